@@ -1,0 +1,201 @@
+#!/usr/bin/env python3
+"""Install pinned programs from conda-forge into `.tools`.
+
+.tools/bin/          the programs
+.tools/providers/    Terraform providers, as a filesystem mirror of both registries
+.tools/terraformrc   a CLI configuration that installs from that mirror only
+.tools/groups/NAME/  one conda prefix for each group, which the above link into
+"""
+
+from __future__ import annotations
+
+import argparse
+import fcntl
+import json
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+TOOLS = (ROOT / ".tools").resolve()
+BIN = TOOLS / "bin"
+MIRROR = TOOLS / "providers"
+TERRAFORMRC = TOOLS / "terraformrc"
+
+RATTLER = "py-rattler==0.26.0"
+REGISTRIES = ("registry.terraform.io", "registry.opentofu.org")
+# conda-forge files every provider under `hashicorp`, whoever publishes it.
+PUBLISHERS = {"kubectl": "alekc"}
+
+
+@dataclass(frozen=True)
+class Group:
+    """Packages that are installed together."""
+
+    packages: tuple[str, ...]
+    # The name in `.tools/bin`, and the name in the package.
+    programs: dict[str, str]
+
+
+def programs(*names: str) -> dict[str, str]:
+    return {name: name for name in names}
+
+
+GROUPS = {
+    "demo": Group(
+        (
+            "terraform==1.15.5",
+            "etcd==3.4.16",
+            "kubernetes-server==1.34.3",
+            "kubernetes-client==1.34.3",
+            "terraform-provider-helm==3.1.2",
+            "terraform-provider-kubernetes==3.1.0",
+            "terraform-provider-local==2.9.0",
+            "terraform-provider-tls==4.3.0",
+        ),
+        programs("terraform", "etcd", "kube-apiserver", "kube-controller-manager", "kubectl"),
+    ),
+    "test": Group(
+        (
+            "opentofu==1.11.5",
+            "terraform-provider-external==2.4.0",
+            "terraform-provider-http==3.6.0",
+            "terraform-provider-kubectl==2.1.3",
+            "terraform-provider-null==3.3.0",
+            "terraform-provider-random==3.9.0",
+            "terraform-provider-time==0.14.0",
+        ),
+        programs("tofu"),
+    ),
+    "oldest": Group(
+        ("terraform==1.9.8", "opentofu==1.9.1", "terraform-provider-helm==2.17.0"),
+        {"terraform-1.9": "terraform", "tofu-1.9": "tofu"},
+    ),
+    "lint": Group(
+        (
+            "python=3.11",
+            "mypy==2.3.0",
+            "py-rattler==0.26.0",
+            "ruff==0.16.9",
+            "shellcheck==0.11.0",
+        ),
+        programs("mypy", "ruff", "shellcheck"),
+    ),
+}
+
+
+class InstallError(Exception):
+    """A group could not be installed."""
+
+
+def install(names: Iterable[str]) -> None:
+    """Bring the named groups up to date, or exit with the reason."""
+    TOOLS.mkdir(exist_ok=True)
+    with (TOOLS / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        for name in names:
+            try:
+                install_group(name, GROUPS[name])
+            except (InstallError, OSError, subprocess.CalledProcessError) as error:
+                sys.exit(f"error: cannot install the {name} tools: {error}")
+        write_terraformrc()
+
+
+def environment() -> dict[str, str]:
+    """This process's environment, with the installed programs and providers in front."""
+    return {
+        **os.environ,
+        "PATH": os.pathsep.join([str(BIN), os.environ.get("PATH", os.defpath)]),
+        "TF_CLI_CONFIG_FILE": str(TERRAFORMRC),
+        "CHECKPOINT_DISABLE": "1",
+    }
+
+
+def install_group(name: str, group: Group) -> None:
+    prefix = TOOLS / "groups" / name
+    stamp = prefix / "installed.json"
+    # A conda prefix cannot be moved, so its place is part of what was installed.
+    wanted = json.dumps([str(prefix), group.packages, group.programs])
+    linked = all((BIN / program).exists() for program in group.programs)
+    if linked and MIRROR.exists() and stamp.exists() and stamp.read_text() == wanted:
+        return
+
+    print(f"Installing {', '.join(group.packages)}", file=sys.stderr, flush=True)
+    shutil.rmtree(prefix, ignore_errors=True)
+    prefix.parent.mkdir(exist_ok=True)
+    subprocess.run([*create_command(prefix), *group.packages], check=True, stdout=sys.stderr)
+    link_programs(prefix, group)
+    link_providers(prefix)
+    stamp.write_text(wanted)
+
+
+def create_command(prefix: Path) -> list[str]:
+    """The command that makes a conda prefix from the packages appended to it."""
+    for name in ("micromamba", "mamba", "conda"):
+        if client := shutil.which(name):
+            channel = ["--override-channels", "--channel", "conda-forge"]
+            return [client, "create", "--yes", "--quiet", "--prefix", str(prefix), *channel]
+    return [str(rattler_python()), str(ROOT / "scripts" / "rattler_create.py"), str(prefix)]
+
+
+def rattler_python() -> Path:
+    """The interpreter of a private virtual environment that has py-rattler."""
+    venv = TOOLS / "rattler"
+    python = venv / "bin" / "python"
+    stamp = venv / "installed.txt"
+    if python.exists() and stamp.exists() and stamp.read_text() == RATTLER:
+        return python
+    if sys.version_info < (3, 10):
+        raise InstallError("this needs Python 3.10 or later, or micromamba on PATH")
+    if subprocess.run([sys.executable, "-m", "venv", "--clear", venv], check=False).returncode:
+        raise InstallError("this needs Python's venv module (python3-venv), or micromamba on PATH")
+    subprocess.run([python, "-m", "pip", "install", "--quiet", RATTLER], check=True)
+    stamp.write_text(RATTLER)
+    return python
+
+
+def link_programs(prefix: Path, group: Group) -> None:
+    BIN.mkdir(exist_ok=True)
+    for name, packaged_name in group.programs.items():
+        program = prefix / "bin" / packaged_name
+        if not program.exists():
+            raise InstallError(f"no package provided {packaged_name}")
+        (BIN / name).unlink(missing_ok=True)
+        (BIN / name).symlink_to(os.path.relpath(program, BIN))
+
+
+def link_providers(prefix: Path) -> None:
+    """Add the prefix's providers to the mirror, by hard link: OpenTofu skips symbolic ones."""
+    MIRROR.mkdir(exist_ok=True)
+    for binary in prefix.glob("plugins/*/*/*/*/*/terraform-provider-*"):
+        name, version, platform = binary.parts[-4:-1]
+        for registry in REGISTRIES:
+            folder = MIRROR / registry / PUBLISHERS.get(name, "hashicorp") / name
+            link = folder / version / platform / binary.name
+            link.parent.mkdir(parents=True, exist_ok=True)
+            link.unlink(missing_ok=True)
+            try:
+                os.link(binary.resolve(), link)
+            except OSError:
+                shutil.copy2(binary, link)
+
+
+def write_terraformrc() -> None:
+    path = json.dumps(str(MIRROR), ensure_ascii=False)
+    text = f"provider_installation {{\n  filesystem_mirror {{\n    path = {path}\n  }}\n}}\n"
+    if not TERRAFORMRC.exists() or TERRAFORMRC.read_text() != text:
+        TERRAFORMRC.write_text(text)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description="Install pinned programs into .tools.")
+    parser.add_argument("groups", nargs="+", choices=GROUPS)
+    install(parser.parse_args().groups)
+
+
+if __name__ == "__main__":
+    main()
