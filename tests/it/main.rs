@@ -1,0 +1,3 @@
+//! The integration tests: stagectl against real programs. `tests/README.md` is the guide.
+
+mod rig;

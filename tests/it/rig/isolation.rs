@@ -1,0 +1,46 @@
+//! Runs a test in a process, a network and a process table of its own.
+//!
+//! A Kubernetes provider whose arguments are unknown dials `localhost:80`, and a detached
+//! Terraform outlives its parent. In a test's own namespaces, the first reaches nothing and the
+//! second ends with the test.
+
+use std::env;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::thread;
+
+use super::repository;
+
+/// Set by `isolate.py`, to the path of its own interpreter.
+const INSIDE: &str = "STAGECTL_TEST_ISOLATED_BY";
+
+/// Starts the current test anew under `isolate.py`, where it runs `body`. This must be all that
+/// the test does: anything around it would run twice.
+pub fn isolated(body: impl FnOnce()) {
+    if env::var_os(INSIDE).is_some() {
+        return body();
+    }
+    let thread = thread::current();
+    let test = thread.name().expect("a test's thread has its name");
+    let output = Command::new(python())
+        .arg(repository("tests/it/rig/isolate.py"))
+        .arg(env::current_exe().unwrap())
+        .args([test, "--exact", "--include-ignored", "--nocapture"])
+        .stdin(Stdio::null())
+        .output()
+        .unwrap();
+    eprint!("{}", String::from_utf8_lossy(&output.stderr));
+    let stdout = String::from_utf8_lossy(&output.stdout);
+    assert!(
+        output.status.success() && stdout.contains(" 1 passed;"),
+        "{stdout}"
+    );
+}
+
+/// Python itself where known: a version manager's shim may not work in a cleared environment.
+pub(super) fn python() -> PathBuf {
+    match env::var_os(INSIDE) {
+        Some(interpreter) => interpreter.into(),
+        None => which::which("python3").expect("the tests need python3 on PATH"),
+    }
+}

@@ -1,0 +1,14 @@
+//! What the tests stand on: workspaces to run programs in, and a cloud for them to build in.
+
+mod isolation;
+mod patience;
+mod programs;
+mod run;
+mod state;
+mod workspace;
+
+pub use isolation::isolated;
+pub use patience::wait_until;
+pub use programs::{Program, repository, tool};
+pub use run::{Finished, Running};
+pub use workspace::Workspace;

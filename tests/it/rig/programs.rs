@@ -1,0 +1,87 @@
+//! The real programs in `.tools`, and the small scripts through which a test reaches them.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+/// Go programs start markedly cheaper when they collect garbage less often.
+pub(super) const RARE_GARBAGE_COLLECTION: (&str, &str) = ("GOGC", "400");
+
+/// The Terraform that a workspace uses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Program {
+    Terraform,
+    Tofu,
+    OldestTerraform,
+    OldestTofu,
+}
+
+impl Program {
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::Terraform => "terraform",
+            Self::Tofu => "tofu",
+            Self::OldestTerraform => "terraform-1.9",
+            Self::OldestTofu => "tofu-1.9",
+        }
+    }
+}
+
+/// A path in the repository.
+pub fn repository(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
+/// The path of an installed program.
+pub fn tool(name: &str) -> PathBuf {
+    let path = repository(".tools/bin").join(name);
+    assert!(path.exists(), "{name} is missing: run scripts/test");
+    path
+}
+
+pub(super) fn quoted(path: &Path) -> String {
+    shlex::try_quote(path.to_str().unwrap()).unwrap().into()
+}
+
+pub(super) fn write_script(path: &Path, body: &str) {
+    fs::create_dir_all(path.parent().unwrap()).unwrap();
+    // The path may be a link to a real program, which must not be written through.
+    let _ = fs::remove_file(path);
+    fs::write(path, format!("#!/bin/sh\n{body}\n")).unwrap();
+    fs::set_permissions(path, fs::Permissions::from_mode(0o755)).unwrap();
+}
+
+/// Mirrors the installed providers in `folder`, each as a script that starts the real one, and
+/// returns a CLI configuration for that. Terraform hashes every provider on every call, which
+/// for the real files is a large part of a short call.
+pub(super) fn mirror_providers(folder: &Path) -> String {
+    let installed = repository(".tools/providers");
+    assert!(
+        installed.exists(),
+        "providers are missing: run scripts/test"
+    );
+    for provider in files_under(&installed) {
+        let start = format!("exec {} \"$@\"", quoted(&installed.join(&provider)));
+        write_script(&folder.join(provider), &start);
+    }
+    format!("provider_installation {{\n  filesystem_mirror {{\n    path = {folder:?}\n  }}\n}}\n")
+}
+
+/// The files below `folder`, relative to it.
+pub(super) fn files_under(folder: &Path) -> Vec<PathBuf> {
+    let entries = fs::read_dir(folder).unwrap_or_else(|error| panic!("{folder:?}: {error}"));
+    let mut files = Vec::new();
+    for entry in entries.map(Result::unwrap) {
+        let name = PathBuf::from(entry.file_name());
+        if entry.path().is_dir() {
+            files.extend(
+                files_under(&entry.path())
+                    .iter()
+                    .map(|file| name.join(file)),
+            );
+        } else {
+            files.push(name);
+        }
+    }
+    files
+}

@@ -1,0 +1,295 @@
+//! A temporary Terraform workspace, and the closed environment in which programs run in it.
+
+use std::cell::Cell;
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use nix::unistd::Pid;
+use serde_json::Value;
+use tempfile::TempDir;
+
+use super::isolation::python;
+use super::programs::{
+    RARE_GARBAGE_COLLECTION, files_under, mirror_providers, quoted, write_script,
+};
+use super::state::State;
+use super::{Finished, Program, Running, repository, tool};
+
+const STAGECTL: &str = env!("CARGO_BIN_EXE_stagectl");
+
+/// Relays between its own pipes and a terminal of 80 columns on which its arguments run.
+const ON_A_TERMINAL: &str = r#"
+import os, pty, sys
+command = ["sh", "-c", 'stty rows 24 cols 80; exec "$@"', "sh", *sys.argv[1:]]
+sys.exit(os.waitstatus_to_exitcode(pty.spawn(command)))
+"#;
+
+/// Command lines are given as one string, and split as a shell would split them.
+pub struct Workspace {
+    /// Holds `workspace`, and beside it `home`, `tmp`, `bin`, `providers` and `calls`.
+    root: TempDir,
+    environment: BTreeMap<String, OsString>,
+    program: Program,
+    initialised: Cell<bool>,
+}
+
+/// One start of Terraform by stagectl.
+#[derive(Debug)]
+pub struct Call {
+    pub pid: Pid,
+    pub subcommand: String,
+    pub arguments: String,
+}
+
+impl Workspace {
+    pub fn empty() -> Self {
+        let root = tempfile::Builder::new()
+            .prefix("stagectl-test-")
+            .tempdir()
+            .unwrap();
+        let inside = |name: &str| root.path().join(name);
+        for folder in ["workspace", "home", "tmp", "bin"] {
+            fs::create_dir(inside(folder)).unwrap();
+        }
+        for name in [
+            "etcd",
+            "kube-apiserver",
+            "kube-controller-manager",
+            "kubectl",
+        ] {
+            symlink(tool(name), inside("bin").join(name)).unwrap();
+        }
+        symlink(python(), inside("bin/python3")).unwrap();
+        fs::write(
+            inside("terraformrc"),
+            mirror_providers(&inside("providers")),
+        )
+        .unwrap();
+
+        let mut workspace = Self {
+            root,
+            environment: BTreeMap::new(),
+            program: Program::Terraform,
+            initialised: Cell::new(false),
+        };
+        let path = format!("{}:/usr/bin:/bin", workspace.beside("bin").display());
+        workspace.set_env("PATH", path);
+        workspace.set_env("HOME", workspace.beside("home"));
+        workspace.set_env("TMPDIR", workspace.beside("tmp"));
+        workspace.set_env("TF_CLI_CONFIG_FILE", workspace.beside("terraformrc"));
+        workspace.set_env("CHECKPOINT_DISABLE", "1");
+        workspace.set_env("AWS_EC2_METADATA_DISABLED", "true");
+        workspace.set_env(RARE_GARBAGE_COLLECTION.0, RARE_GARBAGE_COLLECTION.1);
+        workspace.use_program(Program::Terraform);
+        workspace
+    }
+
+    /// A copy of `tests/fixtures/NAME`.
+    pub fn fixture(name: &str) -> Self {
+        Self::copy_of(&format!("tests/fixtures/{name}"))
+    }
+
+    /// A copy of a folder of the repository, such as `examples/local`.
+    pub fn copy_of(folder: &str) -> Self {
+        let workspace = Self::empty();
+        workspace.copy_in(folder, "");
+        workspace
+    }
+
+    /// Copies a folder of the repository to `destination`, without what a run in it has left.
+    pub fn copy_in(&self, folder: &str, destination: &str) {
+        let source = repository(folder);
+        for file in files_under(&source) {
+            let name = file.to_string_lossy();
+            if name.starts_with(".terraform")
+                || name.starts_with(".run")
+                || name.contains(".tfstate")
+            {
+                continue;
+            }
+            let copy = self.path(destination).join(&file);
+            fs::create_dir_all(copy.parent().unwrap()).unwrap();
+            fs::copy(source.join(&file), copy).unwrap();
+        }
+    }
+
+    /// Chooses the Terraform for both [`Self::stagectl`] and [`Self::terraform`].
+    pub fn use_program(&mut self, program: Program) {
+        self.program = program;
+        self.initialised.set(false);
+        let (calls, real) = (quoted(&self.beside("calls")), quoted(&tool(program.name())));
+        let record_and_start = format!("printf '%s\\0' \"$$ $*\" >>{calls}\nexec {real} \"$@\"");
+        self.install(program.name(), &record_and_start);
+    }
+
+    pub fn set_env(&mut self, name: &str, value: impl AsRef<OsStr>) {
+        self.environment.insert(name.into(), value.as_ref().into());
+    }
+
+    /// Puts a shell script on the `PATH` of all that runs here.
+    pub fn install(&self, name: &str, script: &str) {
+        write_script(&self.beside("bin").join(name), script);
+    }
+
+    pub fn path(&self, file: &str) -> PathBuf {
+        self.beside("workspace").join(file)
+    }
+
+    /// A path next to the workspace: `home`, `tmp` and `bin` exist there.
+    pub fn beside(&self, name: &str) -> PathBuf {
+        self.root.path().join(name)
+    }
+
+    #[track_caller]
+    pub fn read(&self, file: &str) -> String {
+        fs::read_to_string(self.path(file)).unwrap_or_else(|error| panic!("{file}: {error}"))
+    }
+
+    #[track_caller]
+    pub fn read_json(&self, file: &str) -> Value {
+        serde_json::from_str(&self.read(file)).unwrap()
+    }
+
+    pub fn write(&self, file: &str, content: impl AsRef<[u8]>) {
+        let path = self.path(file);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, content).unwrap();
+    }
+
+    /// Replaces every `old` in a file, which must hold it.
+    #[track_caller]
+    pub fn edit(&self, file: &str, old: &str, new: &str) {
+        let text = self.read(file);
+        assert!(text.contains(old), "{file} does not hold {old:?}");
+        self.write(file, text.replace(old, new));
+    }
+
+    #[track_caller]
+    pub fn remove(&self, file: &str) {
+        fs::remove_file(self.path(file)).unwrap();
+    }
+
+    /// The local state, which is empty if there is no file yet.
+    pub fn state(&self) -> State {
+        let file = "terraform.tfstate";
+        State(if self.path(file).exists() {
+            self.read_json(file)
+        } else {
+            Value::Null
+        })
+    }
+
+    /// Runs stagectl to its end, with no terminal.
+    #[track_caller]
+    pub fn stagectl(&self, arguments: &str) -> Finished {
+        self.start(arguments).finish()
+    }
+
+    /// Starts stagectl in the background, with no terminal.
+    pub fn start(&self, arguments: &str) -> Running {
+        let mut command = self.command(STAGECTL);
+        command.args(self.stagectl_arguments(arguments));
+        Running::start(format!("stagectl {arguments}"), &mut command, Stdio::null())
+    }
+
+    /// Starts stagectl on a terminal, whose whole output counts as stdout.
+    pub fn start_on_terminal(&self, arguments: &str) -> Running {
+        let mut command = self.command(python());
+        command
+            .env("TERM", "xterm")
+            .args(["-c", ON_A_TERMINAL, STAGECTL]);
+        command.args(self.stagectl_arguments(arguments));
+        Running::start(
+            format!("stagectl {arguments}"),
+            &mut command,
+            Stdio::piped(),
+        )
+    }
+
+    /// Runs plain Terraform to its end, after an `init` the first time.
+    #[track_caller]
+    pub fn terraform(&self, arguments: &str) -> Finished {
+        self.start_terraform(arguments).finish()
+    }
+
+    #[track_caller]
+    pub fn start_terraform(&self, arguments: &str) -> Running {
+        if !self.initialised.replace(true) && !arguments.starts_with("init") {
+            self.terraform("init").exits(0);
+        }
+        let mut command = self.command(tool(self.program.name()));
+        command
+            .env("TF_INPUT", "0")
+            .env("TF_CLI_ARGS", "-no-color")
+            .args(split(arguments));
+        let label = format!("{} {arguments}", self.program.name());
+        Running::start(label, &mut command, Stdio::null())
+    }
+
+    /// Runs any program on the workspace's `PATH` to its end.
+    #[track_caller]
+    pub fn run(&self, command_line: &str) -> Finished {
+        let words = split(command_line);
+        let mut command = self.command(&words[0]);
+        Running::start(
+            command_line.into(),
+            command.args(&words[1..]),
+            Stdio::null(),
+        )
+        .finish()
+    }
+
+    /// A command in the workspace's folder and environment.
+    pub fn command(&self, program: impl AsRef<Path>) -> Command {
+        let mut command = Command::new(program.as_ref());
+        command
+            .current_dir(self.path(""))
+            .env_clear()
+            .envs(&self.environment);
+        command
+    }
+
+    /// The Terraform calls of the latest stagectl run, in order.
+    pub fn calls(&self) -> Vec<Call> {
+        let log = fs::read_to_string(self.beside("calls")).unwrap_or_default();
+        let parse = |record: &str| {
+            let (pid, arguments) = record.split_once(' ').unwrap();
+            let subcommand = arguments.split(' ').find(|word| !word.starts_with('-'));
+            Call {
+                pid: Pid::from_raw(pid.parse().unwrap()),
+                subcommand: subcommand.unwrap_or_default().into(),
+                arguments: arguments.into(),
+            }
+        };
+        log.split_terminator('\0').map(parse).collect()
+    }
+
+    /// How often the latest stagectl run called a subcommand, such as `plan`.
+    pub fn count_calls(&self, subcommand: &str) -> usize {
+        self.calls()
+            .iter()
+            .filter(|call| call.subcommand == subcommand)
+            .count()
+    }
+
+    fn stagectl_arguments(&self, arguments: &str) -> Vec<String> {
+        fs::write(self.beside("calls"), "").unwrap();
+        let mut words = split(arguments);
+        if self.program != Program::Terraform {
+            let end = words
+                .iter()
+                .position(|word| word == "--")
+                .unwrap_or(words.len());
+            words.insert(end, format!("--terraform={}", self.program.name()));
+        }
+        words
+    }
+}
+
+pub(super) fn split(command_line: &str) -> Vec<String> {
+    shlex::split(command_line).expect("balanced quotes")
+}
