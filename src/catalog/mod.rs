@@ -1,0 +1,1 @@
+//! Knowledge about clouds, controllers and errors, as embedded data.

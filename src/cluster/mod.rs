@@ -1,0 +1,1 @@
+//! Talks to a Kubernetes API with a provider's credentials. Never calls Terraform.

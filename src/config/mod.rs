@@ -1,0 +1,127 @@
+//! Turns `stages.toml` into a validated value.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::model::address::Target;
+use crate::model::problem::Snippet;
+
+/// Defaults are filled in, and paths are absolute.
+#[derive(Clone, Debug)]
+pub struct Config {
+    /// The folder of the file, or the working directory when there is none.
+    pub base: PathBuf,
+    pub terraform: TerraformSettings,
+    pub gate_timeout: Duration,
+    /// Prints a kubeconfig, for providers whose own credentials cannot be evaluated.
+    pub kubeconfig_command: Option<Vec<String>>,
+    /// Per step, the first included.
+    pub max_attempts: u32,
+    pub drain_timeout: Duration,
+    pub catalog: CatalogAdditions,
+    pub environments: BTreeMap<String, EnvironmentSettings>,
+    /// Empty for automatic stages.
+    pub stages: Vec<DeclaredStage>,
+}
+
+#[derive(Clone, Debug)]
+pub struct TerraformSettings {
+    /// A name to find on `PATH`, or an absolute path.
+    pub binary: Option<PathBuf>,
+    pub dir: PathBuf,
+    pub inputs: Inputs,
+    pub lock_timeout: Duration,
+}
+
+/// What is handed to Terraform as it stands. Later entries win.
+#[derive(Clone, Debug, Default)]
+pub struct Inputs {
+    pub var_files: Vec<PathBuf>,
+    /// Each value as `-var` takes it.
+    pub vars: BTreeMap<String, String>,
+    /// `key=value`, or the path of a file.
+    pub backend_config: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct EnvironmentSettings {
+    pub inputs: Inputs,
+    pub workspace: Option<String>,
+    pub state_name: Option<String>,
+    pub protected: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct CatalogAdditions {
+    pub clusters: Vec<Written<Target>>,
+    /// `namespace/type`, in lower case.
+    pub providers: Vec<String>,
+    pub controllers: Vec<Written<Target>>,
+    pub transient_errors: Vec<regex::Regex>,
+}
+
+/// A value with its place in the file, for errors that only the workspace can reveal.
+#[derive(Clone, Debug)]
+pub struct Written<T> {
+    pub value: T,
+    pub at: Snippet,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct DeclaredStage {
+    pub name: String,
+    /// Empty only in a last stage, which takes all the rest.
+    pub targets: Vec<Written<Target>>,
+    pub single_step: bool,
+    pub hooks: Hooks,
+    pub waits: Vec<Wait>,
+}
+
+/// Each hook is a list of commands, and each command a list of arguments that is not empty.
+#[derive(Clone, Debug, Default)]
+pub struct Hooks {
+    pub before_up: Vec<Vec<String>>,
+    pub after_up: Vec<Vec<String>>,
+    pub before_down: Vec<Vec<String>>,
+    pub after_down: Vec<Vec<String>>,
+    pub check_plan: Vec<Vec<String>>,
+    /// For each command.
+    pub timeout: Duration,
+}
+
+/// Its text may hold `${output.NAME}`, which stands for an output of the root module.
+#[derive(Clone, Debug)]
+pub struct Wait {
+    pub condition: WaitCondition,
+    /// Whose credentials `object` and `nodes` use, as in `kubernetes.blue`.
+    pub provider: Option<String>,
+    pub timeout: Duration,
+    pub at: Snippet,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum WaitCondition {
+    Object {
+        /// `KIND/NAME`, as kubectl takes it.
+        object: String,
+        namespace: Option<String>,
+        /// `TYPE` or `TYPE=STATUS`.
+        condition: Option<String>,
+    },
+    /// At least this many nodes are ready.
+    Nodes {
+        count: u32,
+        selector: Option<String>,
+    },
+    /// Without `status`, any 2xx will do.
+    Http {
+        url: String,
+        status: Option<u16>,
+        insecure: bool,
+    },
+    /// `HOST:PORT` takes a connection.
+    Tcp { address: String },
+    /// The command exits with 0.
+    Command { arguments: Vec<String> },
+}

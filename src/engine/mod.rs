@@ -1,0 +1,3 @@
+//! Runs `up`, `down` and `plan`. It acts through the traits in [`ports`], emits events and never prints.
+
+pub mod ports;

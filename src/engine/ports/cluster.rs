@@ -1,0 +1,171 @@
+//! What the engine asks of a Kubernetes API and of other things that it waits for.
+
+use std::collections::BTreeSet;
+use std::fmt::{self, Display, Formatter};
+use std::rc::Rc;
+
+use async_trait::async_trait;
+use secrecy::SecretString;
+use serde_json::{Map, Value};
+
+/// A provider block, evaluated. No `Debug`, since it holds credentials.
+#[derive(Clone, Default, PartialEq)]
+pub struct ProviderArguments {
+    /// As in the block. A nested block is a list of objects, one for each time that it appears.
+    pub values: Map<String, Value>,
+    /// Arguments that are set but cannot be evaluated, nested ones as `kubernetes.token`.
+    pub unknown: BTreeSet<String>,
+}
+
+#[async_trait(?Send)]
+pub trait Network {
+    /// Resolves the arguments as the provider of this type would. Sends nothing yet, and tells
+    /// the run's `Secrets` every credential that it finds. Fails with the reason when the
+    /// provider's address is unknown or missing.
+    fn cluster(
+        &self,
+        r#type: &str,
+        arguments: &ProviderArguments,
+    ) -> Result<Rc<dyn Cluster>, Unresolved>;
+    fn cluster_from_kubeconfig(&self, kubeconfig: &str) -> Result<Rc<dyn Cluster>, Unresolved>;
+    async fn http_ready(&self, url: &str, status: Option<u16>, insecure: bool) -> Readiness;
+    async fn tcp_ready(&self, address: &str) -> Readiness;
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Unresolved {
+    /// Only Terraform can know where this provider connects.
+    #[error("{0}")]
+    Unknown(String),
+    /// The provider would fail too: no address at all, a missing kubeconfig, a bad certificate.
+    #[error("{0}")]
+    Invalid(String),
+}
+
+/// Every call has a deadline of its own, and none retries.
+#[async_trait(?Send)]
+pub trait Cluster {
+    /// The server's URL.
+    fn endpoint(&self) -> &str;
+    /// Why the credentials are incomplete, if they are. Probes then stop at TLS.
+    fn unverifiable(&self) -> Option<&str>;
+    /// The exec plugin's command, if the credentials come from one.
+    fn exec_plugin(&self) -> Option<&str>;
+    /// A self-contained kubeconfig with these credentials.
+    fn kubeconfig(&self) -> SecretString;
+    /// Succeeds when TLS verifies, the caller is authenticated, and it may list namespaces.
+    async fn probe(&self) -> Result<(), Fault>;
+
+    /// The newest revision in Helm's own records, unless that one is uninstalled.
+    async fn helm_release(&self, namespace: &str, name: &str) -> Result<Option<Release>, Fault>;
+    /// Pods that are not ready, and recent warning events. A few lines at most.
+    async fn troubles(&self, namespace: &str) -> Result<Vec<String>, Fault>;
+    /// Terminating namespaces, and the objects in them that finalizers hold.
+    async fn stuck_in_namespaces(&self) -> Result<Vec<Object>, Fault>;
+
+    /// A kind that the cluster does not serve gives no objects.
+    async fn list(&self, class: ObjectClass) -> Result<Vec<Object>, Fault>;
+    /// Scales a [`ObjectClass::Reconciler`] to zero; deletes anything else. Does not wait, and
+    /// succeeds when the object is already gone.
+    async fn remove(&self, object: &Object) -> Result<(), Fault>;
+
+    async fn object_ready(
+        &self,
+        object: &str,
+        namespace: Option<&str>,
+        condition: Option<&str>,
+    ) -> Readiness;
+    async fn nodes_ready(&self, count: u32, selector: Option<&str>) -> Readiness;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Layer {
+    ExecPlugin,
+    Dns,
+    Tcp,
+    Tls,
+    Unauthorized,
+    Forbidden,
+    /// Any other answer.
+    Api,
+}
+
+/// Never holds a credential.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{layer}: {detail}")]
+pub struct Fault {
+    pub layer: Layer,
+    pub detail: String,
+}
+
+impl Display for Layer {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::ExecPlugin => "exec plugin",
+            Self::Dns => "DNS",
+            Self::Tcp => "TCP",
+            Self::Tls => "TLS",
+            Self::Unauthorized => "401 Unauthorized",
+            Self::Forbidden => "403 Forbidden",
+            Self::Api => "API",
+        })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Release {
+    pub revision: u32,
+    /// Helm's word: `deployed`, `failed`, `pending-install`, …
+    pub status: String,
+    /// When this revision's record was made, by the server's clock.
+    pub created: Option<jiff::Timestamp>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum ObjectClass {
+    /// Workloads of Argo CD and Flux that would re-create objects, while they still have replicas.
+    Reconciler,
+    /// Gateways, Ingresses and LoadBalancer Services, owners before what they own.
+    LoadBalancer,
+    /// Karpenter's NodePools and their claims.
+    NodePool,
+    /// Karpenter's node classes.
+    NodeClass,
+    VolumeClaim,
+    /// Volumes that a claim has left and whose disk is still to be deleted.
+    ReleasedVolume,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Object {
+    /// None for an object that was not found by its class.
+    pub class: Option<ObjectClass>,
+    pub api_version: String,
+    pub kind: String,
+    pub plural: String,
+    pub namespace: Option<String>,
+    pub name: String,
+    pub finalizers: Vec<String>,
+    pub terminating: bool,
+}
+
+/// `Service default/web`
+impl Display for Object {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match &self.namespace {
+            Some(namespace) => write!(f, "{} {namespace}/{}", self.kind, self.name),
+            None => write!(f, "{} {}", self.kind, self.name),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Readiness {
+    Ready,
+    /// What is still lacking.
+    Pending(String),
+    /// The API could not be asked; fresh credentials may help.
+    Unreachable(Fault),
+    /// Waiting longer is of no use.
+    Failed(String),
+}

@@ -1,0 +1,3 @@
+//! What the engine needs from the outside world.
+
+pub mod cluster;

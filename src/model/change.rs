@@ -1,0 +1,89 @@
+//! What a plan will do, and what Terraform says when it cannot.
+
+use std::ops::AddAssign;
+
+use serde::{Deserialize, Serialize};
+
+use super::address::InstanceAddress;
+use super::problem::Location;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Action {
+    Create,
+    Read,
+    Update,
+    Replace,
+    Delete,
+    /// Leaves the state, but is not destroyed.
+    Forget,
+    Move,
+    Import,
+}
+
+impl Action {
+    pub fn deletes(self) -> bool {
+        matches!(self, Self::Delete | Self::Replace)
+    }
+
+    pub fn creates(self) -> bool {
+        matches!(self, Self::Create | Self::Replace)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Change {
+    pub address: InstanceAddress,
+    pub action: Action,
+    /// Moves and imports can come together with another action.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub moved_from: Option<InstanceAddress>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub importing: bool,
+}
+
+/// Changes as GitLab counts them: a replacement is one create and one delete.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Counts {
+    pub create: u64,
+    pub update: u64,
+    pub delete: u64,
+}
+
+impl Counts {
+    pub fn of(actions: impl IntoIterator<Item = Action>) -> Self {
+        let mut counts = Self::default();
+        for action in actions {
+            counts.create += u64::from(action.creates());
+            counts.update += u64::from(action == Action::Update);
+            counts.delete += u64::from(action.deletes());
+        }
+        counts
+    }
+}
+
+impl AddAssign for Counts {
+    fn add_assign(&mut self, other: Self) {
+        self.create += other.create;
+        self.update += other.update;
+        self.delete += other.delete;
+    }
+}
+
+/// An error or a warning in Terraform's own words.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Diagnostic {
+    pub summary: String,
+    pub detail: String,
+    pub address: Option<InstanceAddress>,
+    pub location: Option<Location>,
+    /// The source text at that location.
+    pub code: Option<String>,
+}
+
+impl Diagnostic {
+    /// Summary and detail, for matching.
+    pub fn text(&self) -> String {
+        format!("{}\n{}", self.summary, self.detail)
+    }
+}

@@ -1,0 +1,196 @@
+//! What happened during a run. The engine emits these and never prints.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::address::{InstanceAddress, ProviderAddress};
+use super::change::{Action, Change, Counts, Diagnostic};
+use super::problem::Problem;
+
+/// Takes the events of a run, in order.
+pub trait Events {
+    fn emit(&self, event: Event);
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Command {
+    Up,
+    Down,
+    Plan,
+}
+
+/// Stages never overlap, so an event belongs to the stage that started last, unless that one has
+/// finished. A stage can start more than once: `down` empties the clusters before any stage's
+/// cloud resources go.
+#[derive(Clone, Debug, Serialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Event {
+    /// Announces the stages in the order of the run. Notes, warnings, activities and even
+    /// `RunFinished` can come before it.
+    RunStarted {
+        command: Command,
+        /// Such as `Terraform 1.15.5`.
+        tool: String,
+        environment: Option<String>,
+        stages: Vec<String>,
+    },
+    StageStarted {
+        stage: String,
+    },
+    StepStarted {
+        step: usize,
+        of: usize,
+        purpose: String,
+    },
+    /// Replaces the activity before it.
+    ActivityStarted {
+        activity: Activity,
+    },
+    PlanMade {
+        changes: Vec<Change>,
+    },
+    /// Terraform's own text, without colour. May arrive while that plan is being applied.
+    DiffRendered {
+        diff: String,
+    },
+    /// `plan` cannot tell yet what will happen to these.
+    ResourcesDeferred {
+        resources: Vec<String>,
+        reason: String,
+    },
+    ResourceStarted {
+        address: InstanceAddress,
+        action: Action,
+    },
+    /// Comes every ten seconds for each resource in flight.
+    ResourceProgressed {
+        address: InstanceAddress,
+        action: Action,
+        seconds: u64,
+    },
+    ResourceFinished {
+        address: InstanceAddress,
+        action: Action,
+        seconds: u64,
+    },
+    ResourceFailed {
+        address: InstanceAddress,
+        action: Action,
+        seconds: u64,
+    },
+    /// A line from a provisioner or a hook.
+    OutputReceived {
+        source: String,
+        line: String,
+    },
+    /// Comes after each probe that fails. `reason` starts with the failing layer.
+    GateWaited {
+        provider: ProviderAddress,
+        reason: String,
+        seconds: u64,
+    },
+    GateOpened {
+        provider: ProviderAddress,
+        seconds: u64,
+    },
+    GateUnverified {
+        provider: ProviderAddress,
+        reason: String,
+    },
+    /// Comes after each look that finds a wait or a drain not done. Several can be open at once.
+    WaitProgressed {
+        name: String,
+        lacking: String,
+        seconds: u64,
+    },
+    WaitPassed {
+        name: String,
+        seconds: u64,
+    },
+    HookStarted {
+        hook: String,
+        command: String,
+    },
+    /// Objects outside Terraform's plans that are about to be removed.
+    ObjectsListed {
+        title: String,
+        objects: Vec<String>,
+    },
+    RetryScheduled {
+        attempt: u32,
+        of: u32,
+        delay_seconds: u64,
+        cause: String,
+    },
+    Noted {
+        message: String,
+    },
+    Warned {
+        message: String,
+    },
+    TerraformWarned {
+        diagnostic: Diagnostic,
+    },
+    /// A stop was asked for, and Terraform is finishing what it has begun.
+    StopRequested {
+        message: String,
+    },
+    /// With the stage's totals so far.
+    StageFinished {
+        summary: StageSummary,
+    },
+    /// Exactly one ends a run.
+    RunFinished {
+        summary: RunSummary,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Activity {
+    Initializing,
+    Surveying,
+    Planning,
+    Refreshing,
+    Applying,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Succeeded,
+    Failed,
+    Refused,
+    Interrupted,
+    /// This and the following are for stages only.
+    Unchanged,
+    Deferred,
+    NotRun,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct StageSummary {
+    pub name: String,
+    pub result: Outcome,
+    /// What was done; for `plan`, what would be.
+    #[serde(flatten)]
+    pub counts: Counts,
+    pub retries: u32,
+    pub seconds: f64,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct RunSummary {
+    pub command: Command,
+    pub result: Outcome,
+    #[serde(flatten)]
+    pub counts: Counts,
+    pub stages: Vec<StageSummary>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub problem: Option<Problem>,
+    /// The root module's outputs that are not sensitive, after a successful `up`.
+    #[serde(skip)]
+    pub outputs: BTreeMap<String, serde_json::Value>,
+}

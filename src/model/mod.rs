@@ -1,0 +1,21 @@
+//! The values that all other modules share. No I/O.
+
+pub mod address;
+pub mod change;
+pub mod event;
+pub mod problem;
+pub mod secrets;
+pub mod state;
+
+/// Environment variables, passed as a value so that decisions stay pure.
+pub type Environment = std::collections::BTreeMap<String, String>;
+
+/// Settings that make a property test quick and the same on every run.
+#[cfg(test)]
+pub fn seeded() -> proptest::test_runner::Config {
+    proptest::test_runner::Config {
+        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Default::default()
+    }
+}

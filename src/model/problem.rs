@@ -1,0 +1,103 @@
+//! The one shape in which every failure reaches the user.
+
+use std::fmt::{self, Display, Formatter};
+use std::path::PathBuf;
+
+use serde::Serialize;
+
+use super::change::Diagnostic;
+
+/// Decides the exit code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ProblemKind {
+    Failed,
+    /// Bad usage or configuration, found before anything changed.
+    Usage,
+    /// Consent is missing.
+    Refused,
+    Deadline,
+    Interrupted,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Location {
+    pub file: PathBuf,
+    /// From 1.
+    pub line: usize,
+}
+
+impl Display for Location {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.file.display(), self.line)
+    }
+}
+
+/// Text of the user's own, with the bytes to point at.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Snippet {
+    pub file: PathBuf,
+    pub source: std::sync::Arc<str>,
+    pub span: std::ops::Range<usize>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Problem {
+    pub kind: ProblemKind,
+    /// One line, lower case, no full stop.
+    pub title: String,
+    #[serde(skip)]
+    pub snippet: Option<Box<Snippet>>,
+    /// What Terraform said.
+    pub diagnostics: Vec<Diagnostic>,
+    /// Facts and likely causes.
+    pub notes: Vec<String>,
+    /// What to do next.
+    pub hints: Vec<String>,
+}
+
+impl Problem {
+    pub fn new(kind: ProblemKind, title: impl Into<String>) -> Self {
+        Self {
+            kind,
+            title: title.into(),
+            snippet: None,
+            diagnostics: Vec::new(),
+            notes: Vec::new(),
+            hints: Vec::new(),
+        }
+    }
+
+    pub fn failed(title: impl Into<String>) -> Self {
+        Self::new(ProblemKind::Failed, title)
+    }
+
+    pub fn usage(title: impl Into<String>) -> Self {
+        Self::new(ProblemKind::Usage, title)
+    }
+
+    pub fn refused(title: impl Into<String>) -> Self {
+        Self::new(ProblemKind::Refused, title)
+    }
+
+    pub fn at(mut self, snippet: Snippet) -> Self {
+        self.snippet = Some(Box::new(snippet));
+        self
+    }
+
+    pub fn note(mut self, note: impl Into<String>) -> Self {
+        self.notes.push(note.into());
+        self
+    }
+
+    pub fn notes(mut self, notes: impl IntoIterator<Item = impl ToString>) -> Self {
+        self.notes
+            .extend(notes.into_iter().map(|note| note.to_string()));
+        self
+    }
+
+    pub fn hint(mut self, hint: impl Into<String>) -> Self {
+        self.hints.push(hint.into());
+        self
+    }
+}

@@ -1,0 +1,67 @@
+//! What stagectl needs to know of Terraform's state.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::address::{InstanceAddress, ProviderAddress, ResourceAddress};
+
+#[derive(Clone, Debug, Default)]
+pub struct State {
+    /// Empty while no state has been written.
+    pub lineage: String,
+    pub serial: u64,
+    pub instances: Vec<Instance>,
+    pub outputs: BTreeMap<String, Output>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Instance {
+    pub address: InstanceAddress,
+    pub provider: ProviderAddress,
+    /// All ancestors, as they were when the object was last applied.
+    pub dependencies: Vec<Arc<ResourceAddress>>,
+    pub tainted: bool,
+    /// The old object of an unfinished `create_before_destroy`.
+    pub deposed: bool,
+    pub create_before_destroy: bool,
+    /// Whole for the resources that the reader was asked for; otherwise only short values.
+    pub attributes: Value,
+}
+
+#[derive(Clone, Debug)]
+pub struct Output {
+    pub value: Value,
+    pub sensitive: bool,
+}
+
+impl State {
+    pub fn managed(&self) -> impl Iterator<Item = &Instance> {
+        self.instances
+            .iter()
+            .filter(|instance| instance.address.is_managed())
+    }
+
+    pub fn find(&self, address: &InstanceAddress) -> Option<&Instance> {
+        self.instances
+            .iter()
+            .find(|instance| instance.address == *address && !instance.deposed)
+    }
+
+    /// The blocks that have a managed instance.
+    pub fn blocks(&self) -> BTreeSet<ResourceAddress> {
+        self.managed()
+            .map(|instance| instance.address.block())
+            .collect()
+    }
+}
+
+impl Instance {
+    /// A top-level attribute that is a string and not empty.
+    pub fn text(&self, attribute: &str) -> Option<&str> {
+        self.attributes[attribute]
+            .as_str()
+            .filter(|text| !text.is_empty())
+    }
+}

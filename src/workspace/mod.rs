@@ -1,0 +1,115 @@
+//! Reads a Terraform configuration into its providers and a dependency graph.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::model::address::{ModulePath, ProviderAddress, ResourceAddress, Target};
+use crate::model::problem::Location;
+
+/// A root module with all the modules that it calls.
+#[derive(Clone, Debug, Default)]
+pub struct Workspace {
+    /// Every `resource`, `data` and `ephemeral` block.
+    pub resources: BTreeMap<ResourceAddress, Resource>,
+    /// Every provider configuration that is written or implied.
+    pub providers: BTreeMap<ProviderAddress, Provider>,
+    /// Every module call.
+    pub modules: BTreeMap<ModulePath, ModuleCall>,
+    /// The root module's variables.
+    pub variables: BTreeMap<String, Variable>,
+    /// The root module's outputs, each with the nearest resources behind it.
+    pub outputs: BTreeMap<String, BTreeSet<ResourceAddress>>,
+    /// With addresses from the root module, as are those of `removed`.
+    pub moved: Vec<Moved>,
+    pub removed: Vec<Removed>,
+    pub backend: Option<Backend>,
+    /// SHA-256, in hex, of all configuration files. The same on any machine.
+    pub digest: String,
+}
+
+#[derive(Clone, Debug)]
+pub struct Resource {
+    pub provider: ProviderAddress,
+    pub location: Location,
+    /// The nearest resources that this one depends on in any way, its provider's included.
+    pub parents: BTreeSet<ResourceAddress>,
+    /// The nearest resources behind its `count` or `for_each`, and those of the calls around it.
+    pub expansion_parents: BTreeSet<ResourceAddress>,
+    pub replace_triggered_by: BTreeSet<ResourceAddress>,
+    pub create_before_destroy: bool,
+    pub prevent_destroy: bool,
+    /// It, or a call around it, provably has no instance, whatever the variables are.
+    pub disabled: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Provider {
+    /// None when no block configures it.
+    pub location: Option<Location>,
+    /// Names of the arguments that are set, nested ones as `kubernetes.host`.
+    pub arguments: BTreeSet<String>,
+    /// The nearest resources that its block depends on in any way.
+    pub parents: BTreeSet<ResourceAddress>,
+    /// The resources whose values its arguments read. `depends_on` does not count.
+    pub inputs: BTreeSet<ResourceAddress>,
+    /// The resources that its address (`host`, or else the kubeconfig and context) is computed
+    /// from. Values are followed through data sources and local files, and no further than any
+    /// other managed resource. `depends_on` does not count.
+    pub address_sources: BTreeSet<ResourceAddress>,
+}
+
+#[derive(Clone, Debug)]
+pub struct ModuleCall {
+    pub location: Location,
+    /// It has `count` or `for_each`, so a target can enter it only by key.
+    pub keyed: bool,
+    pub expansion_parents: BTreeSet<ResourceAddress>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Variable {
+    pub location: Location,
+    pub required: bool,
+    pub sensitive: bool,
+    pub ephemeral: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Moved {
+    pub from: Target,
+    pub to: Target,
+}
+
+#[derive(Clone, Debug)]
+pub struct Removed {
+    pub from: Target,
+    pub destroy: bool,
+    pub location: Location,
+}
+
+#[derive(Clone, Debug)]
+pub struct Backend {
+    /// `cloud` for a `cloud` block.
+    pub kind: String,
+    /// The arguments that are set, each with its value if that is a plain string.
+    pub arguments: BTreeMap<String, Option<String>>,
+    pub location: Location,
+}
+
+impl Workspace {
+    /// The given resources and all that they depend on.
+    pub fn with_ancestors<'a>(
+        &self,
+        resources: impl IntoIterator<Item = &'a ResourceAddress>,
+    ) -> BTreeSet<ResourceAddress> {
+        let mut found = BTreeSet::new();
+        let mut open: Vec<ResourceAddress> = resources.into_iter().cloned().collect();
+        while let Some(address) = open.pop() {
+            let resource = self.resources.get(&address);
+            if found.insert(address) {
+                let parents = resource.into_iter().flat_map(|resource| &resource.parents);
+                open.extend(parents.filter(|parent| !found.contains(*parent)).cloned());
+            }
+        }
+        found
+    }
+}
