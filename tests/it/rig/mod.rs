@@ -1,5 +1,7 @@
 //! What the tests stand on: workspaces to run programs in, and a cloud for them to build in.
 
+mod cloud;
+mod http;
 mod isolation;
 mod patience;
 mod programs;
@@ -7,6 +9,7 @@ mod run;
 mod state;
 mod workspace;
 
+pub use cloud::{Access, Action, Cloud, Refusal, with_cloud};
 pub use isolation::isolated;
 pub use patience::wait_until;
 pub use programs::{Program, repository, tool};

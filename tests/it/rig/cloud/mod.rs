@@ -1,0 +1,200 @@
+//! The test cloud: stand-in networks, roles and grants around real Kubernetes API servers.
+//!
+//! A test names a resource as `TYPE.NAME`, where NAME is its `name` argument.
+
+mod cluster;
+mod faults;
+mod identity;
+mod ledger;
+mod provider;
+mod types;
+mod world;
+
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::Value;
+use tokio::runtime::{Builder, Runtime};
+
+use super::{Workspace, http, isolated};
+use cluster::Cluster;
+use faults::FaultBuilder;
+pub use identity::{Access, Refusal};
+pub use ledger::Action;
+use ledger::Ledger;
+use world::World;
+
+static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
+    Builder::new_multi_thread()
+        .worker_threads(1)
+        .enable_all()
+        .build()
+        .unwrap()
+});
+
+/// Runs an [`isolated`] test on a copy of `tests/fixtures/FIXTURE`, with a cloud of its own.
+pub fn with_cloud(fixture: &str, test: impl FnOnce(&mut Workspace, &Cloud)) {
+    isolated(|| {
+        let mut workspace = Workspace::fixture(fixture);
+        let cloud = Cloud::attach(&mut workspace);
+        test(&mut workspace, &cloud);
+    });
+}
+
+pub struct Cloud {
+    world: Arc<World>,
+}
+
+impl Cloud {
+    /// Starts an empty cloud, and gives the workspace its provider and the exec plugin
+    /// `cloud-token`. Only an [`isolated`] test may call this.
+    pub fn attach(workspace: &mut Workspace) -> Self {
+        let world = Arc::<World>::default();
+        let asked = Arc::clone(&world);
+        let webhook = http::serve(move |request| identity::answer(&asked, &request));
+        world.webhook.set(webhook).unwrap();
+        let attachment = provider::serve(Arc::clone(&world), &workspace.beside("cloud.sock"));
+        workspace.set_env("TF_REATTACH_PROVIDERS", attachment);
+        workspace.install(
+            "cloud-token",
+            &format!("exec kubectl --kubeconfig=/dev/null --server=http://{webhook} get --raw /credential"),
+        );
+        Self { world }
+    }
+
+    /// Sets a fault. A data source is named by its type alone: `data.TYPE`.
+    pub fn on(&self, action: Action, resource: &str) -> FaultBuilder<'_> {
+        FaultBuilder {
+            world: &self.world,
+            action,
+            resource: resource.into(),
+            times: usize::MAX,
+        }
+    }
+
+    /// How often an action was tried, with or without success.
+    pub fn attempts(&self, action: Action, resource: &str) -> usize {
+        let attempt = (action, resource.to_owned());
+        self.world
+            .lock()
+            .attempts
+            .iter()
+            .filter(|made| **made == attempt)
+            .count()
+    }
+
+    /// Whether a Terraform has asked the provider to stop, as it does on its first interrupt.
+    pub fn was_interrupted(&self) -> bool {
+        self.world.lock().was_interrupted
+    }
+
+    /// What exists now, sorted.
+    pub fn resources(&self) -> Vec<String> {
+        let inventory = self.world.lock();
+        let mut labels: Vec<_> = inventory
+            .resources
+            .iter()
+            .map(|found| found.label.clone())
+            .collect();
+        labels.sort();
+        labels
+    }
+
+    pub fn ledger(&self) -> Ledger {
+        self.world.lock().ledger.clone()
+    }
+
+    /// The cluster that has this name now.
+    #[track_caller]
+    pub fn cluster(&self, name: &str) -> Arc<Cluster> {
+        let found = self.world.lock().cluster(name);
+        found.unwrap_or_else(|| panic!("no cluster is named {name}"))
+    }
+
+    /// Creates a resource behind Terraform's back.
+    pub fn create(&self, resource: &str) {
+        let (kind, name) = resource.split_once('.').unwrap();
+        let definition = &types::TYPES.resources[kind];
+        let arguments = definition
+            .fixed_arguments()
+            .chain(definition.mutable.keys().map(String::as_str));
+        let mut attributes = Value::from(definition.defaults.clone());
+        for argument in arguments.chain(["tags"]) {
+            attributes[argument] = Value::Null;
+        }
+        attributes["name"] = name.into();
+        self.world.create(kind, attributes).unwrap();
+    }
+
+    /// Deletes a resource behind Terraform's back.
+    pub fn delete(&self, resource: &str) {
+        let (kind, name) = resource.split_once('.').unwrap();
+        let mut inventory = self.world.lock();
+        let id = inventory
+            .find(kind, name)
+            .expect("the resource exists")
+            .id
+            .clone();
+        inventory.remove(&id, Vec::new());
+    }
+
+    /// A new token, good for 15 minutes on the cloud's clock.
+    pub fn token(&self) -> String {
+        self.world.lock().identity.issue_token()
+    }
+
+    /// Returns once no cluster accepts any token issued so far.
+    pub fn expire_tokens(&self) {
+        self.world.advance_clock(identity::TOKEN_LIFETIME);
+    }
+
+    /// Returns once the clusters act on it.
+    pub fn set_access(&self, access: Access) {
+        self.world.lock().identity.access = access;
+        self.world.outlast_success_caches();
+    }
+
+    /// Makes each access entry work only this long after it is first used.
+    pub fn delay_grants(&self, delay: Duration) {
+        self.world.lock().identity.grant_delay = delay;
+    }
+
+    /// Why requests were turned down, in order.
+    pub fn refusals(&self) -> Vec<Refusal> {
+        self.world.lock().identity.refusals.clone()
+    }
+
+    /// The tokens and client keys handed out so far that occur in `text`, as they are or in base64.
+    pub fn secrets_in(&self, text: &str) -> Vec<String> {
+        let inventory = self.world.lock();
+        let mut secrets: Vec<_> = inventory.identity.tokens().cloned().collect();
+        for key in inventory.clusters.iter().map(|cluster| &cluster.client.key) {
+            secrets.push(key.clone());
+            secrets.extend(
+                key.lines()
+                    .filter(|line| line.len() == 64)
+                    .map(String::from),
+            );
+        }
+        let encoded: Vec<_> = secrets
+            .iter()
+            .map(|secret| BASE64_STANDARD.encode(secret))
+            .collect();
+        secrets
+            .into_iter()
+            .chain(encoded)
+            .filter(|secret| text.contains(secret))
+            .collect()
+    }
+}
+
+impl Drop for Cloud {
+    fn drop(&mut self) {
+        self.world
+            .lock()
+            .clusters
+            .iter()
+            .for_each(|cluster| cluster.kill());
+    }
+}

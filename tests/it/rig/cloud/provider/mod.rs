@@ -1,0 +1,155 @@
+//! The Terraform provider of the test cloud. It is served from the test's own process, so it
+//! costs no start-up, and a create goes on whatever happens to stagectl or Terraform.
+
+mod grpc;
+mod protocol;
+mod schema;
+mod values;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use prost::Message;
+use serde_json::{Value, json};
+
+use super::types::TYPES;
+use super::world::World;
+use protocol::*;
+use values::{decode, encode, unknown};
+
+const SOURCES: [&str; 4] = [
+    "hashicorp/aws",
+    "hashicorp/azurerm",
+    "hashicorp/google",
+    "aliyun/alicloud",
+];
+
+/// Serves the provider, and returns the value of `TF_REATTACH_PROVIDERS` that attaches it.
+pub fn serve(world: Arc<World>, socket: &Path) -> String {
+    grpc::serve(socket, move |method, request| {
+        answer(&world, method, request)
+    });
+    let attachment = json!({
+        "Protocol": "grpc",
+        "ProtocolVersion": 6,
+        "Pid": std::process::id(),
+        "Test": true,
+        "Addr": { "Network": "unix", "String": socket },
+    });
+    Value::from_iter(SOURCES.map(|source| (source, attachment.clone()))).to_string()
+}
+
+fn answer(world: &Arc<World>, method: &str, request: &[u8]) -> Option<Vec<u8>> {
+    fn call<Q: Message + Default, A: Message>(request: &[u8], f: impl FnOnce(Q) -> A) -> Vec<u8> {
+        f(Q::decode(request).unwrap()).encode_to_vec()
+    }
+    Some(match method {
+        "GetProviderSchema" => schema::of_provider().encode_to_vec(),
+        "UpgradeResourceState" => call(request, upgrade),
+        "ReadResource" => call(request, |request| refresh(world, request)),
+        "PlanResourceChange" => call(request, plan),
+        "ApplyResourceChange" => call(request, |request| apply(world, request)),
+        "ImportResourceState" => call(request, |request| import(world, request)),
+        "ReadDataSource" => call(request, |request| read_data(world, request)),
+        "StopProvider" => {
+            world.lock().was_interrupted = true;
+            Vec::new()
+        }
+        _ if method.starts_with("Validate") || method == "ConfigureProvider" => Vec::new(),
+        _ => return None,
+    })
+}
+
+fn upgrade(request: UpgradeRequest) -> StateResponse {
+    let stored = serde_json::from_slice(&request.raw_state.unwrap().json).unwrap();
+    respond(Ok(stored))
+}
+
+fn refresh(world: &World, request: ReadRequest) -> StateResponse {
+    respond(world.read(&request.type_name, &decode(request.value)))
+}
+
+fn read_data(world: &World, request: ReadRequest) -> StateResponse {
+    respond(world.read_data(&request.type_name, decode(request.value)))
+}
+
+fn plan(request: ChangeRequest) -> PlanResponse {
+    let kind = &TYPES.resources[&request.type_name];
+    let (prior, mut planned) = (decode(request.prior), decode(request.next));
+    let config = decode(request.config);
+    for (name, default) in &kind.defaults {
+        if config[name].is_null() {
+            planned[name] = default.clone();
+        }
+    }
+    let mut requires_replace = Vec::new();
+    if prior.is_null() {
+        for name in kind.computed.keys().map(String::as_str).chain(["id"]) {
+            planned[name] = unknown();
+        }
+    } else {
+        let changed = kind
+            .fixed_arguments()
+            .filter(|name| prior[name] != planned[name]);
+        requires_replace.extend(changed.map(|name| AttributePath {
+            steps: vec![Step {
+                attribute_name: name.into(),
+            }],
+        }));
+    }
+    PlanResponse {
+        state: encode(&planned),
+        requires_replace,
+    }
+}
+
+fn apply(world: &Arc<World>, request: ChangeRequest) -> ApplyResponse {
+    let (prior, planned) = (decode(request.prior), decode(request.next));
+    let kind = &request.type_name;
+    let result = match (&prior, &planned) {
+        (Value::Null, _) => world.create(kind, planned.clone()),
+        (_, Value::Null) => world.delete(kind, &prior),
+        _ => world.update(kind, &planned),
+    };
+    // A new resource that comes back together with an error is what Terraform calls tainted.
+    let (state, error) = match result {
+        Ok(state) => (state, None),
+        Err(failure) => (failure.state.unwrap_or(prior), Some(failure.message)),
+    };
+    ApplyResponse {
+        state: encode(&state),
+        diagnostics: diagnostics(error),
+    }
+}
+
+fn import(world: &World, request: ImportRequest) -> ImportResponse {
+    let inventory = world.lock();
+    let found = inventory
+        .find(&request.type_name, &request.id)
+        .map(|resource| Imported {
+            type_name: request.type_name.clone(),
+            state: encode(&resource.attributes),
+        });
+    let error = found
+        .is_none()
+        .then(|| format!("{} was not found", request.id));
+    ImportResponse {
+        imported: found.into_iter().collect(),
+        diagnostics: diagnostics(error),
+    }
+}
+
+fn respond(result: Result<Value, String>) -> StateResponse {
+    StateResponse {
+        state: result.as_ref().ok().and_then(encode),
+        diagnostics: diagnostics(result.err()),
+    }
+}
+
+fn diagnostics(error: Option<String>) -> Vec<Diagnostic> {
+    let diagnostic = |summary| Diagnostic {
+        severity: SEVERITY_ERROR,
+        summary,
+    };
+    error.into_iter().map(diagnostic).collect()
+}
