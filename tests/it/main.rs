@@ -1,5 +1,9 @@
 //! The integration tests: stagectl against real programs. `tests/README.md` is the guide.
 
+mod gate;
+mod interrupts;
+mod options;
+mod refusals;
 mod rig;
 mod test_cloud;
 mod up_and_down;
