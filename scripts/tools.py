@@ -106,9 +106,12 @@ def install(names: Iterable[str]) -> None:
 
 
 def environment() -> dict[str, str]:
-    """This process's environment, with the installed programs and providers in front."""
+    """This process's environment, with the installed programs and providers in front.
+
+    The user's own settings for Terraform and Kubernetes are left out: they belong to real systems.
+    """
     return {
-        **os.environ,
+        **{name: text for name, text in os.environ.items() if not name.startswith(("TF_", "KUBE"))},
         "PATH": os.pathsep.join([str(BIN), os.environ.get("PATH", os.defpath)]),
         "TF_CLI_CONFIG_FILE": str(TERRAFORMRC),
         "CHECKPOINT_DISABLE": "1",
