@@ -1,11 +1,74 @@
 //! Turns `stages.toml` into a validated value.
 
+mod duration;
+mod error;
+mod file;
+mod keys;
+mod source;
+mod stage;
+#[cfg(test)]
+mod tests;
+mod validate;
+mod values;
+mod vars;
+
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use crate::model::address::Target;
 use crate::model::problem::Snippet;
+
+pub use duration::parse_duration;
+pub use error::{ConfigError, suggest};
+use source::Source;
+
+const FILE_NAME: &str = "stages.toml";
+
+/// Reads `file`, or else the `stages.toml` in `directory` if there is one. Both paths are absolute.
+pub fn load(directory: &Path, file: Option<&Path>) -> Result<Config, ConfigError> {
+    let usual = directory.join(FILE_NAME);
+    let source = match file {
+        Some(file) => Source::read(file)?,
+        // A dangling link must not pass for "no file": that would drop `protected` silently.
+        None if usual.symlink_metadata().is_ok() => Source::read(&usual)?,
+        None => Source::decode(&usual, b"")?,
+    };
+    validate::config(&source, directory)
+}
+
+/// The JSON Schema of `stages.toml`.
+pub fn schema() -> String {
+    format!("{:#}\n", file::schema())
+}
+
+impl Config {
+    /// The settings that `--env` selects. Once any environment is declared, one must be named.
+    pub fn environment(
+        &self,
+        name: Option<&str>,
+    ) -> Result<Option<&EnvironmentSettings>, ConfigError> {
+        let declared = || self.environments.keys().map(String::as_str);
+        let Some(name) = name else {
+            if self.environments.is_empty() {
+                return Ok(None);
+            }
+            let hint = format!("pass --env with one of {}", error::quoted(declared()));
+            return Err(ConfigError::new("no environment was chosen").hint(hint));
+        };
+        if let Some(settings) = self.environments.get(name) {
+            return Ok(Some(settings));
+        }
+        let error = ConfigError::new(format!("environment `{name}` is not declared"));
+        Err(if self.environments.is_empty() {
+            error.hint(format!(
+                "add [env.{name}] to {FILE_NAME}, or leave out --env"
+            ))
+        } else {
+            error.hint(error::choices(name, declared()))
+        })
+    }
+}
 
 /// Defaults are filled in, and paths are absolute.
 #[derive(Clone, Debug)]

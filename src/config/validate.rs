@@ -1,0 +1,251 @@
+//! Turns the file as written into a `Config`: checks values, fills in defaults, resolves paths.
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use serde::Deserialize;
+use toml::de::{DeTable, Deserializer};
+
+use super::values::{At, Texts, TimeLimit};
+use super::{
+    CatalogAdditions, Config, ConfigError, EnvironmentSettings, Inputs, Source, TerraformSettings,
+    Written, file, keys, stage, vars,
+};
+use crate::model::address::Target;
+
+type Checked<T> = Result<T, ConfigError>;
+
+pub fn config(source: &Source, directory: &Path) -> Checked<Config> {
+    let document = DeTable::parse(&source.text).map_err(|error| source.syntax_error(&error))?;
+    keys::check(source, document.get_ref())?;
+    let file = file::File::deserialize(Deserializer::from(document))
+        .map_err(|error| source.error(error.span().unwrap_or_default(), error.message()))?;
+    let attempts = file.retry.max_attempts;
+    let attempts = attempts.map(|at| number(source, "max_attempts", &at, 1..=100));
+    Ok(Config {
+        base: source.folder().to_owned(),
+        terraform: terraform(source, file.terraform, directory)?,
+        gate_timeout: or_minutes(file.gate.timeout, 15),
+        kubeconfig_command: file.gate.kubeconfig_command.map(|command| command.0),
+        max_attempts: attempts.transpose()?.unwrap_or(3),
+        drain_timeout: or_minutes(file.down.drain_timeout, 10),
+        catalog: catalog(source, &file.catalog)?,
+        environments: environments(source, file.env)?,
+        stages: stage::stages(source, file.stage)?,
+    })
+}
+
+fn terraform(
+    source: &Source,
+    file: file::Terraform,
+    directory: &Path,
+) -> Checked<TerraformSettings> {
+    let binary = file.binary.map(|at| {
+        if at.value.contains(['/', '\\']) {
+            path(source, &at)
+        } else {
+            text(source, &at).map(PathBuf::from)
+        }
+    });
+    let dir = file.dir.map(|at| path(source, &at));
+    Ok(TerraformSettings {
+        binary: binary.transpose()?,
+        dir: dir.transpose()?.unwrap_or_else(|| directory.to_owned()),
+        inputs: inputs(source, &file.var_files, file.vars, &file.backend_config)?,
+        lock_timeout: or_minutes(file.lock_timeout, 5),
+    })
+}
+
+fn inputs(source: &Source, files: &Texts, vars: file::Vars, backend: &Texts) -> Checked<Inputs> {
+    Ok(Inputs {
+        var_files: each(files, |at| path(source, at))?,
+        vars: vars::as_arguments(source, vars)?,
+        // Terraform tells a pair from a file by the `=` alone.
+        backend_config: each(backend, |at| {
+            if at.value.contains('=') {
+                Ok(at.value.clone())
+            } else {
+                Ok(path(source, at)?.to_string_lossy().into_owned())
+            }
+        })?,
+    })
+}
+
+fn environments(
+    source: &Source,
+    written: BTreeMap<String, At<file::Environment>>,
+) -> Checked<BTreeMap<String, EnvironmentSettings>> {
+    let mut environments = BTreeMap::<String, EnvironmentSettings>::new();
+    for (name, At { value: file, span }) in written {
+        // The name becomes that of a folder, of CI jobs and of a state.
+        let allowed = |c: char| c.is_ascii_alphanumeric() || matches!(c, '_' | '-');
+        let starts_well = name.starts_with(|c: char| c.is_ascii_alphanumeric());
+        if !starts_well || !name.chars().all(allowed) || name.len() > 63 {
+            let error = source.error(span, format!("`{name}` cannot name an environment"));
+            return Err(
+                error.hint("use up to 63 of A-Z, a-z, 0-9, `_` and `-`, a letter or digit first")
+            );
+        }
+        if let Some(twin) = environments
+            .keys()
+            .find(|other| other.eq_ignore_ascii_case(&name))
+        {
+            let message = format!("environments `{twin}` and `{name}` differ only in case");
+            return Err(source
+                .error(span, message)
+                .hint("rename one: on macOS they share a folder"));
+        }
+        if let Some(at) = &file.state_name
+            && (at.value.contains('/') || at.value.chars().count() > 255)
+        {
+            let message = "a state's name has no `/` and at most 255 characters";
+            return Err(source.error(at.span.clone(), message));
+        }
+        let settings = EnvironmentSettings {
+            inputs: inputs(source, &file.var_files, file.vars, &file.backend_config)?,
+            workspace: optional_text(source, file.workspace.as_ref())?,
+            state_name: optional_text(source, file.state_name.as_ref())?,
+            protected: file.protected,
+        };
+        environments.insert(name, settings);
+    }
+    Ok(environments)
+}
+
+fn catalog(source: &Source, file: &file::Catalog) -> Checked<CatalogAdditions> {
+    Ok(CatalogAdditions {
+        clusters: targets(source, &file.clusters)?,
+        providers: each(&file.providers, |at| provider_source(source, at))?,
+        controllers: targets(source, &file.controllers)?,
+        transient_errors: each(&file.transient_errors, |at| pattern(source, at))?,
+    })
+}
+
+fn provider_source(source: &Source, at: &At<String>) -> Checked<String> {
+    let written = text(source, at)?.to_lowercase();
+    match written.split('/').collect::<Vec<_>>()[..] {
+        [namespace, name] | [_, namespace, name] if !namespace.is_empty() && !name.is_empty() => {
+            Ok(format!("{namespace}/{name}"))
+        }
+        _ => Err(source
+            .error(
+                at.span.clone(),
+                format!("`{written}` is not a provider's source"),
+            )
+            .hint("write NAMESPACE/TYPE, as in `required_providers`")),
+    }
+}
+
+fn pattern(source: &Source, at: &At<String>) -> Checked<regex::Regex> {
+    let fail = |message: String| source.error(at.span.clone(), message);
+    match regex::Regex::new(&at.value) {
+        Ok(pattern) if pattern.is_match("") => Err(fail(
+            "this pattern matches empty text, so every error would be retried".to_owned(),
+        )),
+        Ok(pattern) => Ok(pattern),
+        Err(error) => {
+            // The lines before the last draw the pattern, which the snippet shows already.
+            let error = error.to_string();
+            let cause = error
+                .lines()
+                .last()
+                .unwrap_or_default()
+                .trim_start_matches("error: ");
+            Err(fail(format!("invalid regular expression: {cause}")))
+        }
+    }
+}
+
+pub fn targets(source: &Source, texts: &Texts) -> Checked<Vec<Written<Target>>> {
+    each(texts, |at| {
+        let address = without_flag(at.value.trim());
+        let value = address.parse::<Target>().map_err(|cause| {
+            let error = source.error(at.span.clone(), cause.to_string());
+            if address.contains([',', ' ', '\n']) {
+                error.hint("give each address its own string: [\"module.a\", \"module.b\"]")
+            } else if address.contains('*') {
+                error.hint("there are no wildcards; a module's address covers all that is in it")
+            } else {
+                error
+            }
+        })?;
+        Ok(Written {
+            value,
+            at: source.snippet(at.span.clone()),
+        })
+    })
+}
+
+/// The address in what was pasted from a script, such as `-target='module.a["b"]'`.
+fn without_flag(text: &str) -> String {
+    let flag = text
+        .strip_prefix("--target")
+        .or(text.strip_prefix("-target"));
+    let Some(value) = flag.and_then(|rest| rest.strip_prefix(['=', ' '])) else {
+        return text.to_owned();
+    };
+    let value = value.trim();
+    let quoted = value.starts_with(['\'', '"']) || value.contains("[\\\"");
+    match shlex::split(value).as_deref() {
+        Some([word]) if quoted => word.clone(),
+        _ => value.to_owned(),
+    }
+}
+
+fn path(source: &Source, at: &At<String>) -> Checked<PathBuf> {
+    let fail = |message: &str, hint: &str| Err(source.error(at.span.clone(), message).hint(hint));
+    // TOML reads the `\t` in "env\test.tfvars" as a tab.
+    if at.value.contains(|c: char| c == '\\' || c.is_control()) {
+        return fail("this path has a backslash", "separate folders with `/`");
+    }
+    if at.value.starts_with("~/") {
+        return fail(
+            "`~` is not expanded",
+            "write the path in full, or relative to this file",
+        );
+    }
+    Ok(source
+        .folder()
+        .join(text(source, at)?)
+        .components()
+        .collect())
+}
+
+/// One line that is not empty.
+pub fn text(source: &Source, at: &At<String>) -> Checked<String> {
+    let text = at.value.trim();
+    if text.is_empty() {
+        return Err(source.error(at.span.clone(), "this value is empty"));
+    }
+    if text.contains(char::is_control) {
+        return Err(source.error(at.span.clone(), "this value has a control character"));
+    }
+    Ok(text.to_owned())
+}
+
+pub fn optional_text(source: &Source, at: Option<&At<String>>) -> Checked<Option<String>> {
+    at.map(|at| text(source, at)).transpose()
+}
+
+pub fn number<N>(source: &Source, key: &str, at: &At<i64>, range: RangeInclusive<N>) -> Checked<N>
+where
+    N: TryFrom<i64> + PartialOrd + std::fmt::Display,
+{
+    let number = N::try_from(at.value).ok();
+    number
+        .filter(|number| range.contains(number))
+        .ok_or_else(|| {
+            let message = format!("`{key}` must be from {} to {}", range.start(), range.end());
+            source.error(at.span.clone(), message)
+        })
+}
+
+pub fn or_minutes(limit: Option<TimeLimit>, minutes: u64) -> Duration {
+    limit.map_or(Duration::from_mins(minutes), |limit| limit.0)
+}
+
+fn each<T>(texts: &Texts, check: impl Fn(&At<String>) -> Checked<T>) -> Checked<Vec<T>> {
+    texts.0.iter().map(check).collect()
+}
