@@ -1,1 +1,168 @@
 //! Knowledge about clouds, controllers and errors, as embedded data.
+
+mod controllers;
+mod errors;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::LazyLock;
+
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::config::CatalogAdditions;
+use crate::model::address::{Mode, ProviderAddress, ResourceAddress, ResourceName};
+use crate::model::change::Diagnostic;
+use crate::model::state::Instance;
+
+pub use errors::{Class, Known, Lookup};
+
+static TYPES: LazyLock<Types> = LazyLock::new(|| embedded(include_str!("resources.toml")));
+
+/// `resources.toml`, which explains each field.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Types {
+    cluster_providers: BTreeSet<String>,
+    offline: BTreeSet<String>,
+    network: BTreeSet<String>,
+    slow: BTreeSet<String>,
+    grants: BTreeSet<String>,
+    need_crd: BTreeSet<String>,
+    install_crd: BTreeSet<String>,
+    usual_endpoints: Vec<String>,
+    clusters: BTreeMap<String, Vec<String>>,
+    protection: Protection,
+    values: BTreeMap<String, Vec<String>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Protection {
+    attributes: Vec<String>,
+    on: BTreeSet<String>,
+    lifted_by: BTreeSet<String>,
+}
+
+/// The built-in knowledge, with the user's additions.
+#[derive(Clone, Debug, Default)]
+pub struct Catalog {
+    additions: CatalogAdditions,
+}
+
+impl Catalog {
+    pub fn new(additions: &CatalogAdditions) -> Self {
+        Self {
+            additions: additions.clone(),
+        }
+    }
+
+    /// A data source that looks a cluster up is not one: the workspace does not own what it finds.
+    pub fn is_cluster(&self, block: &ResourceAddress) -> bool {
+        let mut added = self.additions.clusters.iter();
+        block.is_managed()
+            && (TYPES.clusters.contains_key(&block.resource.r#type)
+                || added.any(|target| target.value.touches(block)))
+    }
+
+    pub fn is_cluster_provider(&self, provider: &ProviderAddress) -> bool {
+        TYPES.cluster_providers.contains(provider.r#type())
+            || self.additions.providers.contains(&provider.source)
+    }
+
+    pub fn is_in_cluster(&self, resource: &ResourceName, provider: &ProviderAddress) -> bool {
+        let is_offline = resource.mode == Mode::Data && TYPES.offline.contains(&resource.r#type);
+        self.is_cluster_provider(provider) && !is_offline
+    }
+
+    pub fn is_network(&self, resource: &ResourceName) -> bool {
+        is_one_of(&TYPES.network, resource)
+    }
+
+    /// Whether it is a node pool or an add-on.
+    pub fn is_slow(&self, resource: &ResourceName) -> bool {
+        is_one_of(&TYPES.slow, resource)
+    }
+
+    /// Whether it can let an identity into a cluster.
+    pub fn is_grant(&self, resource: &ResourceName) -> bool {
+        is_one_of(&TYPES.grants, resource)
+    }
+
+    /// Whether it cannot even be planned before the CRD of its kind exists.
+    pub fn needs_crd(&self, resource: &ResourceName) -> bool {
+        is_one_of(&TYPES.need_crd, resource)
+    }
+
+    pub fn can_install_crd(&self, resource: &ResourceName) -> bool {
+        is_one_of(&TYPES.install_crd, resource)
+    }
+
+    /// A cluster's API addresses as its state has them: some lack a scheme or a port.
+    pub fn endpoints(&self, instance: &Instance) -> Vec<String> {
+        if !self.is_cluster(&instance.address.block()) {
+            return Vec::new();
+        }
+        let places = TYPES.clusters.get(&instance.address.resource.r#type);
+        let found = texts_at(instance, places.unwrap_or(&TYPES.usual_endpoints));
+        let distinct: BTreeSet<&str> = found.collect();
+        distinct.into_iter().map(str::to_owned).collect()
+    }
+
+    /// Whether other in-cluster objects need this one in order to be deleted.
+    pub fn is_held_back(&self, instance: &Instance) -> bool {
+        let block = instance.address.block();
+        let mut added = self.additions.controllers.iter();
+        block.is_managed()
+            && (controllers::is_built_in(instance)
+                || added.any(|target| target.value.touches(&block)))
+    }
+
+    /// The name of the attribute that would make the cloud refuse to delete this.
+    pub fn deletion_protection(&self, instance: &Instance) -> Option<&'static str> {
+        let protection = &TYPES.protection;
+        if !instance.address.is_managed()
+            || protection.lifted_by.contains(instance.provider.r#type())
+        {
+            return None;
+        }
+        let mut names = protection.attributes.iter().map(String::as_str);
+        names.find(|name| match &instance.attributes[name] {
+            Value::Bool(on) => *on,
+            Value::String(text) => protection.on.contains(&text.to_lowercase()),
+            _ => false,
+        })
+    }
+
+    pub fn classify(&self, diagnostic: &Diagnostic) -> Known {
+        errors::classify(diagnostic, &self.additions.transient_errors)
+    }
+
+    /// The attributes that matter when a resource of this type fails.
+    pub fn values_to_show(&self, resource_type: &str) -> &'static [String] {
+        TYPES.values.get(resource_type).map_or(&[], Vec::as_slice)
+    }
+}
+
+fn embedded<T: DeserializeOwned>(text: &str) -> T {
+    toml::from_str(text).expect("the embedded catalogue is valid, as its tests show")
+}
+
+fn is_one_of(types: &BTreeSet<String>, resource: &ResourceName) -> bool {
+    resource.mode == Mode::Managed && types.contains(&resource.r#type)
+}
+
+/// The strings at these JSON pointers, or in lists there, but for empty ones.
+fn texts_at<'a>(instance: &'a Instance, places: &'a [String]) -> impl Iterator<Item = &'a str> {
+    places
+        .iter()
+        .filter_map(|place| instance.attributes.pointer(place))
+        .flat_map(|value| match value {
+            Value::Array(items) => items.as_slice(),
+            _ => std::slice::from_ref(value),
+        })
+        .filter_map(Value::as_str)
+        .filter(|text| !text.is_empty())
+}

@@ -1,8 +1,21 @@
 //! Cuts a workspace into ordered stages and steps. No I/O.
 
+mod declared;
+mod graph;
+mod stages;
+mod steps;
+mod targets;
+
 use std::collections::BTreeSet;
 
+use crate::catalog::Catalog;
+use crate::config::DeclaredStage;
 use crate::model::address::{ProviderAddress, ResourceAddress};
+use crate::workspace::Workspace;
+
+pub use declared::{SplitError, check_additions};
+use graph::Graph;
+pub use targets::{Targets, outline, targets};
 
 /// Every resource of the workspace is in exactly one step, and no step depends on a later one.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -18,11 +31,74 @@ pub struct Stage {
     pub steps: Vec<Step>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Step {
     /// The cluster providers that its resources use, and that can be reached before it starts.
     pub gates: BTreeSet<ProviderAddress>,
     pub resources: BTreeSet<ResourceAddress>,
     /// Why this step is cut from the one before it in its stage. None for a stage's first.
     pub reason: Option<String>,
+}
+
+impl Split {
+    /// All steps in order, each with the index of its stage. There is at least one.
+    pub fn steps(&self) -> impl Iterator<Item = (usize, &Step)> {
+        let stages = self.stages.iter().enumerate();
+        stages.flat_map(|(index, stage)| stage.steps.iter().map(move |step| (index, step)))
+    }
+}
+
+/// The stages are automatic when none is declared.
+pub fn split(
+    workspace: &Workspace,
+    catalog: &Catalog,
+    declared: &[DeclaredStage],
+) -> Result<Split, SplitError> {
+    let graph = Graph::new(workspace, catalog);
+    let shares = if declared.is_empty() {
+        stages::automatic(&graph)
+    } else {
+        stages::declared(workspace, &graph, declared)?
+    };
+    let mut stages: Vec<Stage> = shares
+        .into_iter()
+        .map(|share| Stage {
+            steps: steps::cut(&graph, &share.members, share.single_step),
+            name: share.name,
+        })
+        .collect();
+    // A run still needs its final step, to remove what is only in state.
+    if workspace.resources.is_empty()
+        && let Some(last) = stages.last_mut()
+    {
+        last.steps.push(Step::default());
+    }
+    Ok(Split { stages })
+}
+
+/// The steps of a stage that holds just these resources. Those that the configuration lacks are
+/// left out.
+pub fn cut(
+    workspace: &Workspace,
+    catalog: &Catalog,
+    resources: &BTreeSet<ResourceAddress>,
+) -> Vec<Step> {
+    let graph = Graph::new(workspace, catalog);
+    let members = graph.select(|node| resources.contains(node.address));
+    steps::cut(&graph, &members, false)
+}
+
+/// The clusters that the provider's address is computed from.
+pub fn owner(
+    workspace: &Workspace,
+    catalog: &Catalog,
+    provider: &ProviderAddress,
+) -> BTreeSet<ResourceAddress> {
+    let provider = workspace.providers.get(provider);
+    provider
+        .into_iter()
+        .flat_map(|provider| &provider.address_sources)
+        .filter(|source| catalog.is_cluster(source))
+        .cloned()
+        .collect()
 }

@@ -1,0 +1,58 @@
+//! Recognises, in state, the in-cluster objects that a teardown holds back.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::LazyLock;
+
+use serde::Deserialize;
+
+use super::{embedded, texts_at};
+use crate::model::state::Instance;
+
+static CONTROLLERS: LazyLock<Controllers> =
+    LazyLock::new(|| embedded(include_str!("controllers.toml")));
+
+/// `controllers.toml`, which explains each field.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Controllers {
+    charts: BTreeSet<String>,
+    chart_words: Vec<String>,
+    chart_places: Vec<String>,
+    aws_auth: BTreeMap<String, Vec<String>>,
+}
+
+pub fn is_built_in(instance: &Instance) -> bool {
+    let r#type = &instance.address.resource.r#type;
+    if r#type == "helm_release" {
+        return texts_at(instance, &CONTROLLERS.chart_places)
+            .map(chart_name)
+            .any(is_controller);
+    }
+    CONTROLLERS.aws_auth.get(r#type).is_some_and(|places| {
+        texts_at(instance, places).any(|name| last_segment(name) == "aws-auth")
+    })
+}
+
+fn is_controller(chart: &str) -> bool {
+    let hyphenated = format!("-{chart}-");
+    let mut words = CONTROLLERS.chart_words.iter();
+    CONTROLLERS.charts.contains(chart)
+        || words.any(|word| hyphenated.contains(&format!("-{word}-")))
+}
+
+/// A chart can be given as a name, a folder, a URL with a tag, or an archive with its version.
+fn chart_name(reference: &str) -> &str {
+    let file = last_segment(reference);
+    let name = file.split([':', '@', '.']).next().unwrap_or(file);
+    match name.rsplit_once('-') {
+        Some((name, _major_version)) if file.ends_with(".tgz") && file.matches('.').count() > 1 => {
+            name
+        }
+        _ => name,
+    }
+}
+
+fn last_segment(path: &str) -> &str {
+    let mut segments = path.rsplit('/');
+    segments.find(|segment| !segment.is_empty()).unwrap_or(path)
+}

@@ -1,0 +1,115 @@
+//! Tells what an error means, and whether trying again can help.
+
+use std::sync::LazyLock;
+
+use regex::Regex;
+use serde::{Deserialize, Deserializer};
+
+use super::embedded;
+use crate::model::change::Diagnostic;
+
+static RULES: LazyLock<Rules> = LazyLock::new(|| embedded(include_str!("errors.toml")));
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+pub struct Known {
+    pub class: Class,
+    /// Whole sentences, as is the advice. Both are empty for an unknown error.
+    pub causes: Vec<String>,
+    pub advice: Vec<String>,
+    pub lookup: Option<Lookup>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Class {
+    /// Outranks every other error of the run.
+    StateNotSaved,
+    Locked,
+    StalePlan,
+    Transient,
+    /// A second time shows a fault in the workspace.
+    TransientOnce,
+    /// Passes only if access was granted a moment ago.
+    TransientAfterGrant,
+    TransientOnDown,
+    /// A `count` or `for_each` is unknown until something else is applied.
+    UnknownExpansion,
+    Permanent,
+}
+
+/// What is worth finding out before the error is shown.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Lookup {
+    /// How to import an object that already exists.
+    Import,
+    ReleaseStatus,
+    /// Pending pods and warning events.
+    Troubles,
+    StuckNamespaces,
+}
+
+/// `errors.toml`, which explains each field.
+#[derive(Deserialize)]
+struct Rules {
+    error: Vec<Rule>,
+}
+
+#[derive(Deserialize)]
+struct Rule {
+    when: Vec<Pattern>,
+    resource: Option<Pattern>,
+    #[serde(flatten)]
+    known: Known,
+}
+
+struct Pattern(Regex);
+
+impl<'de> Deserialize<'de> for Pattern {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let pattern = Regex::new(&String::deserialize(deserializer)?);
+        pattern.map(Self).map_err(serde::de::Error::custom)
+    }
+}
+
+impl Rule {
+    fn fits(&self, text: &str, resource_type: &str) -> bool {
+        let fits_type = |Pattern(pattern): &Pattern| pattern.is_match(resource_type);
+        self.resource.as_ref().is_none_or(fits_type)
+            && self.when.iter().all(|pattern| pattern.0.is_match(text))
+    }
+}
+
+pub fn classify(diagnostic: &Diagnostic, also_transient: &[Regex]) -> Known {
+    let written = diagnostic.text();
+    let text = written.split_whitespace().collect::<Vec<_>>().join(" ");
+    let address = diagnostic.address.as_ref();
+    let resource_type = address.map_or("", |address| &address.resource.r#type);
+    let rule = RULES
+        .error
+        .iter()
+        .find(|rule| rule.fits(&text, resource_type));
+    let mut known = rule.map_or_else(unknown, |rule| rule.known.clone());
+
+    // However broad the user's pattern is, these need their own handling, not a retry.
+    let is_fixed = matches!(
+        known.class,
+        Class::StateNotSaved | Class::Locked | Class::StalePlan | Class::UnknownExpansion
+    );
+    let fits = |pattern: &Regex| pattern.is_match(&text) || pattern.is_match(&written);
+    if !is_fixed && also_transient.iter().any(fits) {
+        known.class = Class::Transient;
+        let cause = "The message matches `[catalog] transient_errors`.";
+        known.causes.push(cause.to_owned());
+    }
+    known
+}
+
+fn unknown() -> Known {
+    Known {
+        class: Class::Permanent,
+        causes: Vec::new(),
+        advice: Vec::new(),
+        lookup: None,
+    }
+}
