@@ -7,6 +7,7 @@ mod cli;
 mod cluster;
 mod config;
 mod engine;
+mod gitlab;
 mod model;
 mod process;
 mod report;

@@ -1,1 +1,185 @@
-//! Turns events into output.
+//! Turns events into output: a log for people, JSON for programs, and files for CI.
+//!
+//! Nothing here can stop a run. Errors on stdout and stderr are dropped, and those on files are
+//! kept for [`Reporter::files_written`].
+
+mod board;
+mod diff;
+mod dotenv;
+mod files;
+mod job_log;
+mod json;
+mod live;
+mod log;
+mod markdown;
+mod problem;
+mod progress;
+mod streams;
+mod summary;
+#[cfg(test)]
+mod tests;
+mod text;
+
+use std::cell::RefCell;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
+
+use crate::model::Environment;
+use crate::model::event::{Event, Events};
+use crate::model::problem::Problem;
+use crate::model::secrets::Secrets;
+use files::Files;
+use job_log::JobLog;
+use live::Live;
+use log::{Entry, Kind, Log};
+use progress::SharedProgress;
+use streams::Streams;
+use text::Cleaner;
+
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    /// Stdout then holds only events, and all text goes to stderr.
+    pub json: bool,
+    pub verbose: bool,
+    pub report: Option<PathBuf>,
+    pub markdown: Option<PathBuf>,
+    pub dotenv: Option<PathBuf>,
+}
+
+/// Shows one run.
+pub struct Reporter {
+    started: Instant,
+    json: bool,
+    cleaner: Cleaner,
+    progress: SharedProgress,
+    parts: RefCell<Parts>,
+}
+
+struct Parts {
+    streams: Streams,
+    log: Log,
+    live: Option<Live>,
+    job_log: Option<JobLog>,
+    files: Files,
+}
+
+impl Reporter {
+    pub fn new(options: Options, environment: &Environment, secrets: Secrets) -> Self {
+        Self::with_streams(
+            options,
+            environment,
+            secrets,
+            Streams::standard(environment),
+        )
+    }
+
+    fn with_streams(
+        options: Options,
+        environment: &Environment,
+        secrets: Secrets,
+        streams: Streams,
+    ) -> Self {
+        let started = Instant::now();
+        let cleaner = Cleaner::new(secrets, environment);
+        let progress = SharedProgress::default();
+        let in_gitlab = crate::gitlab::is_job(environment);
+        // Under `verbose`, tracing writes to stderr too and would tear the display.
+        let is_live = streams.err.is_terminal && !options.verbose && !in_gitlab;
+        let results = if options.json {
+            &streams.err
+        } else {
+            &streams.out
+        };
+        let log = Log::new(log::Settings {
+            cleaner: cleaner.clone(),
+            palette: streams.err.palette,
+            results_palette: results.palette,
+            verbose: options.verbose,
+            is_live,
+        });
+        Self {
+            started,
+            json: options.json,
+            parts: RefCell::new(Parts {
+                log,
+                live: is_live.then(|| Live::new(progress.clone(), streams.err.palette, started)),
+                job_log: in_gitlab.then(JobLog::default),
+                files: Files::new(options, cleaner.clone()),
+                streams,
+            }),
+            cleaner,
+            progress,
+        }
+    }
+
+    /// Whether the files that were asked for exist. Ask after `RunFinished`.
+    pub fn files_written(&self) -> Result<(), Problem> {
+        self.parts.borrow().files.result()
+    }
+
+    /// Takes the live display off the terminal, for a prompt.
+    pub fn pause(&self) {
+        if let Some(live) = &mut self.parts.borrow_mut().live {
+            live.pause();
+        }
+    }
+
+    pub fn resume(&self) {
+        if let Some(live) = &mut self.parts.borrow_mut().live {
+            live.resume();
+        }
+    }
+
+    fn handle(&self, event: &Event, elapsed: Duration, now: Timestamp) {
+        let parts = &mut *self.parts.borrow_mut();
+        // Files come first: a reader that has stalled can block the writes below.
+        let warnings = parts.files.record(event);
+        let mut entries: Vec<_> = warnings
+            .iter()
+            .map(|text| parts.log.warning(text))
+            .collect();
+        self.progress.lock().record(event, &self.cleaner, elapsed);
+        entries.extend(parts.log.entries(event, &self.progress.lock(), elapsed));
+        if let Some(job_log) = &mut parts.job_log {
+            entries = job_log.frame(event, entries, &self.cleaner, now);
+        }
+        if matches!(event, Event::RunFinished { .. }) {
+            parts.live = None;
+        }
+
+        let streams = &mut parts.streams;
+        let mut write = || {
+            if self.json {
+                streams.out.write(&json::event(event, now, &self.cleaner));
+            }
+            for Entry { kind, text } in &entries {
+                match kind {
+                    Kind::Diff | Kind::Summary if !self.json => streams.out.write(text),
+                    _ => streams.err.write(text),
+                }
+            }
+        };
+        match &parts.live {
+            Some(live) if self.json || !entries.is_empty() => live.above(write),
+            _ => write(),
+        }
+        if let Some(live) = &mut parts.live {
+            live.show();
+        }
+    }
+}
+
+impl Events for Reporter {
+    fn emit(&self, event: Event) {
+        self.handle(&event, self.started.elapsed(), Timestamp::now());
+    }
+}
+
+/// Shows the failure of a command that is not a run.
+pub fn print_problem(problem: &Problem, environment: &Environment, secrets: &Secrets) {
+    let mut stderr = Streams::standard(environment).err;
+    let cleaner = Cleaner::new(secrets.clone(), environment);
+    stderr.write(&problem::render(problem, &cleaner, stderr.palette));
+}

@@ -1,0 +1,159 @@
+//! Points an `http` backend at GitLab's managed state, filling in only what the user left out.
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+
+use super::first_set;
+use crate::model::Environment;
+use crate::model::problem::Problem;
+use crate::workspace::Backend;
+
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC
+    .remove(b'-')
+    .remove(b'_')
+    .remove(b'.')
+    .remove(b'~');
+
+/// What the user says about one argument of the backend.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Given<'a> {
+    Nothing,
+    Value(&'a str),
+    /// An expression, which only Terraform can evaluate.
+    Unknown,
+}
+
+struct Settings<'a> {
+    environment: &'a Environment,
+    backend: &'a Backend,
+    backend_config: &'a [String],
+    added: Environment,
+}
+
+impl<'a> Settings<'a> {
+    /// In Terraform's order of precedence.
+    fn given(&self, argument: &str) -> Given<'a> {
+        let mut pairs = self
+            .backend_config
+            .iter()
+            .filter_map(|pair| pair.split_once('='));
+        if let Some((_, value)) = pairs.rfind(|(name, _)| name.trim() == argument) {
+            return Given::Value(value);
+        }
+        match self.backend.arguments.get(argument) {
+            Some(Some(value)) => Given::Value(value),
+            Some(None) => Given::Unknown,
+            None => first_set(self.environment, &[&variable(argument)])
+                .map_or(Given::Nothing, Given::Value),
+        }
+    }
+
+    fn fill(&mut self, argument: &str, value: &str) {
+        if self.given(argument) == Given::Nothing {
+            self.added.insert(variable(argument), value.to_owned());
+        }
+    }
+
+    /// Whether arguments come from where they cannot be seen: a file, or `TF_CLI_ARGS`.
+    fn has_hidden_arguments(&self) -> bool {
+        let has_flag = |name| {
+            first_set(self.environment, &[name])
+                .is_some_and(|flags| flags.contains("-backend-config"))
+        };
+        self.backend_config.iter().any(|entry| !entry.contains('='))
+            || has_flag("TF_CLI_ARGS")
+            || has_flag("TF_CLI_ARGS_init")
+    }
+
+    /// The slash after the API's URL also ends its host, so no other host can match.
+    fn is_gitlab(&self, address: &str) -> bool {
+        first_set(self.environment, &["CI_API_V4_URL"])
+            .and_then(|api| address.strip_prefix(api.trim_end_matches('/')))
+            .is_some_and(|path| path.starts_with("/projects/"))
+    }
+}
+
+fn variable(argument: &str) -> String {
+    format!("TF_HTTP_{}", argument.to_uppercase())
+}
+
+pub fn variables(
+    environment: &Environment,
+    backend: &Backend,
+    backend_config: &[String],
+    state_name: Option<&str>,
+) -> Result<Environment, Problem> {
+    let mut settings = Settings {
+        environment,
+        backend,
+        backend_config,
+        added: Environment::new(),
+    };
+    if settings.has_hidden_arguments() {
+        return Ok(settings.added);
+    }
+    let address = match settings.given("address") {
+        Given::Nothing => default_address(environment, state_name)?,
+        Given::Value(address) if settings.is_gitlab(address) => address.to_owned(),
+        Given::Value(_) | Given::Unknown => return Ok(settings.added),
+    };
+    settings.fill("address", &address);
+
+    // The backend sends its password to all three addresses.
+    let mut only_gitlab = settings.is_gitlab(&address);
+    for (action, method) in [("lock", "POST"), ("unlock", "DELETE")] {
+        let argument = format!("{action}_address");
+        match settings.given(&argument) {
+            Given::Nothing => settings.fill(&argument, &format!("{address}/lock")),
+            Given::Value(other) if settings.is_gitlab(other) => {}
+            Given::Value(_) | Given::Unknown => {
+                only_gitlab = false;
+                continue;
+            }
+        }
+        settings.fill(&format!("{action}_method"), method);
+    }
+
+    if let Some(password) = first_set(environment, &["TF_PASSWORD"]) {
+        settings.fill("password", password);
+        if let Some(user) = first_set(environment, &["TF_USERNAME", "GITLAB_USER_LOGIN"]) {
+            settings.fill("username", user);
+        }
+    } else if only_gitlab {
+        settings.fill("username", "gitlab-ci-token");
+        if settings.given("password") == Given::Nothing {
+            settings.fill("password", required(environment, "CI_JOB_TOKEN")?);
+        }
+    }
+    Ok(settings.added)
+}
+
+fn default_address(environment: &Environment, state_name: Option<&str>) -> Result<String, Problem> {
+    if let Some(address) = first_set(environment, &["GITLAB_TOFU_STATE_ADDRESS", "TF_ADDRESS"]) {
+        return Ok(address.to_owned());
+    }
+    let name = first_set(environment, &["GITLAB_TOFU_STATE_NAME", "TF_STATE_NAME"])
+        .or(state_name)
+        .unwrap_or("default");
+    if name.contains('/') || name.chars().count() > 255 || matches!(name, "." | "..") {
+        return Err(
+            Problem::usage(format!("`{name}` cannot name a GitLab-managed state")).hint(
+                "use at most 255 characters and no `/`; for a branch, take $CI_COMMIT_REF_SLUG",
+            ),
+        );
+    }
+    Ok(format!(
+        "{}/projects/{}/terraform/state/{}",
+        required(environment, "CI_API_V4_URL")?.trim_end_matches('/'),
+        required(environment, "CI_PROJECT_ID")?,
+        utf8_percent_encode(name, RESERVED),
+    ))
+}
+
+fn required<'a>(environment: &'a Environment, name: &str) -> Result<&'a str, Problem> {
+    first_set(environment, &[name]).ok_or_else(|| {
+        Problem::usage(format!(
+            "GitLab-managed state needs {name}, which is not set"
+        ))
+        .hint("pass the job's variables on to stagectl, or set the TF_HTTP_* variables yourself")
+    })
+}

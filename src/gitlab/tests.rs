@@ -1,0 +1,1 @@
+//! What is taken from a job, and the pipeline.

@@ -1,0 +1,134 @@
+//! The summary of a run for a merge request. Foreign text appears only as code, where Markdown,
+//! HTML, mentions and quick actions have no effect.
+
+use std::collections::BTreeMap;
+
+use super::text::{Cleaner, Palette, verb};
+use super::{problem, summary};
+use crate::model::change::{Action, Counts};
+use crate::model::event::{Command, Event, RunSummary};
+
+/// Collects what the closing summary does not hold.
+#[derive(Default)]
+pub struct Markdown {
+    command: Option<Command>,
+    environment: Option<String>,
+    /// What `plan` found, by address.
+    changes: BTreeMap<String, Action>,
+    /// Deferred resources and objects to drain, by title.
+    lists: BTreeMap<String, Vec<String>>,
+}
+
+impl Markdown {
+    pub fn record(&mut self, event: &Event) {
+        match event {
+            Event::RunStarted {
+                command,
+                environment,
+                ..
+            } => {
+                (self.command, self.environment) = (Some(*command), environment.clone());
+            }
+            Event::PlanMade { changes } if self.command == Some(Command::Plan) => {
+                let changes = changes
+                    .iter()
+                    .filter(|change| change.action != Action::Read);
+                self.changes
+                    .extend(changes.map(|change| (change.address.to_string(), change.action)));
+            }
+            Event::ResourcesDeferred { resources, reason } => {
+                self.list(format!("deferred: {reason}"), resources);
+            }
+            Event::ObjectsListed { title, objects } => self.list(title.clone(), objects),
+            _ => {}
+        }
+    }
+
+    fn list(&mut self, title: String, items: &[String]) {
+        self.lists
+            .entry(title)
+            .or_default()
+            .extend_from_slice(items);
+    }
+
+    pub fn render(&self, run: &RunSummary, cleaner: &Cleaner) -> String {
+        let place = self
+            .environment
+            .iter()
+            .map(|name| format!(" in {}", code(&cleaner.line(name))));
+        let mut text = format!(
+            "### stagectl {}{}: {}\n\n{}.\n",
+            summary::command(run.command),
+            place.collect::<String>(),
+            summary::result(run.result, None).0,
+            summary::totals(run),
+        );
+        if !run.stages.is_empty() {
+            text += "\n| stage | result | create | update | delete | retries | time |\n";
+            text += "|---|---|--:|--:|--:|--:|--:|\n";
+        }
+        for stage in &run.stages {
+            let Counts {
+                create,
+                update,
+                delete,
+            } = stage.counts;
+            text += &format!(
+                "| {} | {} | {create} | {update} | {delete} | {} | {} |\n",
+                // A bar ends a cell even within code, and parsers differ on escaping it.
+                code(&cleaner.line(&stage.name).replace('|', "¦")),
+                summary::result(stage.result, Some(run.command)).0,
+                stage.retries,
+                summary::duration(stage),
+            );
+        }
+        if let Some(problem) = &run.problem {
+            text += &fenced(&problem::render(problem, cleaner, Palette::default()));
+        }
+        let mut changes: Vec<_> = self.changes.iter().collect();
+        changes.sort_by_key(|(_, action)| !action.deletes());
+        let line = |(address, action): (&String, &Action)| {
+            format!("{:7} {}\n", verb(*action).base, cleaner.line(address))
+        };
+        text += &fenced(&changes.into_iter().map(line).collect::<String>());
+        for (title, items) in &self.lists {
+            let items = items
+                .iter()
+                .map(|item| format!("  {}\n", cleaner.line(item)));
+            text += &fenced(&format!(
+                "{}\n{}",
+                cleaner.line(title),
+                items.collect::<String>()
+            ));
+        }
+        text
+    }
+}
+
+/// More backticks than `text` has in a row.
+fn fence(text: &str, least: usize) -> String {
+    let longest = text
+        .split(|c| c != '`')
+        .map(str::len)
+        .max()
+        .unwrap_or_default();
+    "`".repeat(least.max(longest + 1))
+}
+
+fn code(text: &str) -> String {
+    let fence = fence(text, 1);
+    let padding = if text.contains('`') || text.is_empty() {
+        " "
+    } else {
+        ""
+    };
+    format!("{fence}{padding}{text}{padding}{fence}")
+}
+
+fn fenced(text: &str) -> String {
+    if text.is_empty() {
+        return String::new();
+    }
+    let fence = fence(text, 3);
+    format!("\n{fence}text\n{}\n{fence}\n", text.trim_end())
+}

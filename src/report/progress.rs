@@ -1,0 +1,150 @@
+//! What is going on right now. It holds only what is unfinished, so it does not grow with a run.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use super::text::{Cleaner, verb};
+use crate::model::address::{InstanceAddress, ProviderAddress};
+use crate::model::change::Action;
+use crate::model::event::{Activity, Event, Outcome};
+
+/// Shared with the thread that redraws the terminal.
+#[derive(Clone, Default)]
+pub struct SharedProgress(Arc<Mutex<Progress>>);
+
+impl SharedProgress {
+    pub fn lock(&self) -> MutexGuard<'_, Progress> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// All text is cleaned, and all times count from the start of the run.
+#[derive(Default)]
+pub struct Progress {
+    /// Each with its result so far.
+    pub stages: Vec<(String, Outcome)>,
+    pub stage: Option<String>,
+    /// This step's number, and how many the stage has.
+    pub step: Option<(usize, usize)>,
+    pub activity: Option<String>,
+    pub stopping: bool,
+    /// By the name of the gate or wait.
+    pub waits: BTreeMap<String, Waiting>,
+    resources: BTreeMap<(InstanceAddress, Action), InFlight>,
+}
+
+pub struct Waiting {
+    pub lacking: String,
+    pub since: Duration,
+}
+
+pub struct InFlight {
+    pub address: String,
+    pub doing: &'static str,
+    pub since: Duration,
+}
+
+impl Progress {
+    pub fn record(&mut self, event: &Event, cleaner: &Cleaner, now: Duration) {
+        let waiting = |lacking: &str, seconds: u64| Waiting {
+            lacking: cleaner.line(lacking),
+            since: now.saturating_sub(Duration::from_secs(seconds)),
+        };
+        match event {
+            Event::RunStarted { stages, .. } => {
+                let pending = |name: &String| (cleaner.line(name), Outcome::NotRun);
+                self.stages = stages.iter().map(pending).collect();
+            }
+            Event::StageStarted { stage } => {
+                self.begin(None);
+                (self.stage, self.step) = (Some(cleaner.line(stage)), None);
+            }
+            Event::StageFinished { summary } => {
+                self.begin(None);
+                (self.stage, self.step) = (None, None);
+                let name = cleaner.line(&summary.name);
+                if let Some((_, result)) = self.stages.iter_mut().find(|stage| stage.0 == name) {
+                    *result = summary.result;
+                }
+            }
+            Event::StepStarted { step, of, .. } => {
+                self.begin(None);
+                self.step = Some((*step, *of));
+            }
+            Event::ActivityStarted { activity } => self.begin(Some(doing(*activity).to_owned())),
+            Event::HookStarted { hook, .. } => {
+                self.begin(Some(cleaner.line(&format!("running {hook}"))));
+            }
+            Event::RetryScheduled { .. } => self.begin(Some("waiting to try again".to_owned())),
+            Event::StopRequested { .. } => self.stopping = true,
+            Event::ResourceStarted { address, action } => {
+                let resource = InFlight {
+                    address: cleaner.line(&address.to_string()),
+                    doing: verb(*action).ongoing,
+                    since: now,
+                };
+                self.resources.insert((address.clone(), *action), resource);
+            }
+            Event::ResourceFinished {
+                address, action, ..
+            }
+            | Event::ResourceFailed {
+                address, action, ..
+            } => {
+                self.resources.remove(&(address.clone(), *action));
+            }
+            Event::GateWaited {
+                provider,
+                reason,
+                seconds,
+            } => {
+                self.waits
+                    .insert(cleaner.line(&gate(provider)), waiting(reason, *seconds));
+            }
+            Event::GateOpened { provider, .. } | Event::GateUnverified { provider, .. } => {
+                self.waits.remove(&cleaner.line(&gate(provider)));
+            }
+            Event::WaitProgressed {
+                name,
+                lacking,
+                seconds,
+            } => {
+                self.waits
+                    .insert(cleaner.line(name), waiting(lacking, *seconds));
+            }
+            Event::WaitPassed { name, .. } => {
+                self.waits.remove(&cleaner.line(name));
+            }
+            _ => {}
+        }
+    }
+
+    /// The longest-running first.
+    pub fn in_flight(&self) -> Vec<&InFlight> {
+        let mut resources: Vec<_> = self.resources.values().collect();
+        resources.sort_by_key(|resource| resource.since);
+        resources
+    }
+
+    /// What went before is over, even if it was cut short and never said so.
+    fn begin(&mut self, activity: Option<String>) {
+        self.activity = activity;
+        self.resources.clear();
+        self.waits.clear();
+    }
+}
+
+pub fn gate(provider: &ProviderAddress) -> String {
+    format!("the gate of {provider}")
+}
+
+pub fn doing(activity: Activity) -> &'static str {
+    match activity {
+        Activity::Initializing => "initializing",
+        Activity::Surveying => "looking for changes",
+        Activity::Planning => "planning",
+        Activity::Refreshing => "refreshing",
+        Activity::Applying => "applying",
+    }
+}

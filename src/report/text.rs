@@ -1,0 +1,131 @@
+//! Makes foreign text safe to show, and words the values that every format shares.
+
+use std::path::{Path, PathBuf};
+
+use console::Style;
+
+use crate::model::Environment;
+use crate::model::change::Action;
+use crate::model::secrets::Secrets;
+
+/// Removes secrets, and all that a terminal or a log viewer would act on.
+#[derive(Clone)]
+pub struct Cleaner {
+    secrets: Secrets,
+    working_directory: Option<PathBuf>,
+}
+
+impl Cleaner {
+    pub fn new(secrets: Secrets, environment: &Environment) -> Self {
+        Self {
+            secrets,
+            working_directory: environment.get("PWD").map(PathBuf::from),
+        }
+    }
+
+    /// Keeps line breaks and tabs.
+    pub fn block(&self, text: &str) -> String {
+        let masked = self.secrets.mask(text);
+        let mut plain = console::strip_ansi_codes(&masked).into_owned();
+        plain.retain(|c| matches!(c, '\n' | '\t') || !is_unsafe(c));
+        // Again, because a colour code in the middle may have hidden a secret.
+        self.secrets.mask(&plain).into_owned()
+    }
+
+    pub fn line(&self, text: &str) -> String {
+        self.block(text).trim_end().replace(['\n', '\t'], " ")
+    }
+
+    /// Relative to the working directory, if it lies inside.
+    pub fn path(&self, path: &Path) -> String {
+        let base = self.working_directory.as_ref();
+        let relative = base.and_then(|base| path.strip_prefix(base).ok());
+        self.line(&relative.unwrap_or(path).to_string_lossy())
+    }
+}
+
+/// Control characters, and those that break a line or change the direction of text.
+fn is_unsafe(character: char) -> bool {
+    character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+#[derive(Clone, Copy)]
+pub enum Tone {
+    Strong,
+    Faint,
+    Good,
+    Caution,
+    Bad,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Palette {
+    pub coloured: bool,
+}
+
+impl Palette {
+    pub fn paint(self, tone: Tone, text: &str) -> String {
+        let style = Style::new().force_styling(self.coloured);
+        let style = match tone {
+            Tone::Strong => style.bold(),
+            Tone::Faint => style.dim(),
+            Tone::Good => style.green(),
+            Tone::Caution => style.yellow(),
+            Tone::Bad => style.red(),
+        };
+        style.apply_to(text).to_string()
+    }
+}
+
+/// Puts `first` before the first line and `rest` before each other, and ends with a line break.
+pub fn hang(first: &str, rest: &str, text: &str) -> String {
+    let mut result = String::new();
+    for (index, line) in text.trim_end().split('\n').enumerate() {
+        let prefix = if index == 0 { first } else { rest };
+        result += format!("{prefix}{line}").trim_end();
+        result.push('\n');
+    }
+    result
+}
+
+/// At most about `bytes` of cleaned text, with a mark where the rest was left out.
+pub fn clip(text: String, bytes: usize) -> String {
+    if text.len() <= bytes {
+        return text;
+    }
+    let kept = &text[..text.floor_char_boundary(bytes)];
+    let end = if text.ends_with('\n') { "\n" } else { "" };
+    format!("{kept}... ({} more bytes){end}", text.len() - kept.len())
+}
+
+pub fn time(seconds: u64) -> String {
+    match (seconds / 3600, seconds / 60 % 60, seconds % 60) {
+        (0, 0, seconds) => format!("{seconds}s"),
+        (0, minutes, seconds) => format!("{minutes}m{seconds:02}s"),
+        (hours, minutes, _) => format!("{hours}h{minutes:02}m"),
+    }
+}
+
+pub struct Verb {
+    pub base: &'static str,
+    pub ongoing: &'static str,
+    pub past: &'static str,
+}
+
+pub fn verb(action: Action) -> Verb {
+    let (base, ongoing, past) = match action {
+        Action::Create => ("create", "creating", "created"),
+        Action::Read => ("read", "reading", "read"),
+        Action::Update => ("update", "updating", "updated"),
+        Action::Replace => ("replace", "replacing", "replaced"),
+        Action::Delete => ("delete", "deleting", "deleted"),
+        Action::Forget => ("forget", "forgetting", "forgot"),
+        Action::Move => ("move", "moving", "moved"),
+        Action::Import => ("import", "importing", "imported"),
+    };
+    Verb {
+        base,
+        ongoing,
+        past,
+    }
+}

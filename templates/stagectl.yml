@@ -1,0 +1,108 @@
+# The CI/CD component. Include it once for each environment; docs/gitlab.md has an example.
+spec:
+  inputs:
+    environment:
+      description: The name of the GitLab environment, which also names the jobs.
+      default: default
+      regex: ^[A-Za-z0-9][A-Za-z0-9_-]*$
+    options:
+      description: Flags for every command, such as `-C infra --env prod`.
+      default: ""
+    stop_options:
+      description: More flags for `down`. A protected environment needs `--confirm NAME`.
+      default: ""
+    deploy_when:
+      description: With `manual`, someone must start the deployment.
+      default: on_success
+      options: [on_success, manual]
+    image:
+      description: An image with stagectl and Terraform. The same in every include.
+      default: $CI_REGISTRY_IMAGE/stagectl
+    plan_stage:
+      description: The stage of the plan jobs. The same in every include.
+      default: test
+    deploy_stage:
+      description: The stage of the deploy and stop jobs. The same in every include.
+      default: deploy
+---
+.stagectl:
+  image: $[[ inputs.image ]]
+  artifacts:
+    when: always
+    # A rescued state holds secrets. Developers can read the state itself too.
+    access: developer
+    expire_in: 30 days
+
+.stagectl-plan:
+  extends: .stagectl
+  stage: $[[ inputs.plan_stage ]]
+  interruptible: true
+  rules:
+    - if: $CI_PIPELINE_SOURCE == "merge_request_event"
+    - if: $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH
+  artifacts:
+    paths:
+      - stagectl-approval.json
+      - stagectl-plan.md
+    reports:
+      terraform: stagectl-plan.json
+
+.stagectl-apply:
+  extends: .stagectl
+  stage: $[[ inputs.deploy_stage ]]
+  interruptible: false
+  # stagectl stops Terraform in good order ten minutes before this.
+  timeout: 3h
+  rules:
+    - if: $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH
+  artifacts:
+    paths:
+      - stagectl-run.json
+      - stagectl-run.md
+      - "**/errored.tfstate"
+      - "**/.terraform/stagectl/backups/*"
+
+# The jobs of environment $[[ inputs.environment ]].
+"plan:$[[ inputs.environment ]]":
+  extends: .stagectl-plan
+  environment:
+    name: "$[[ inputs.environment ]]"
+    action: prepare
+  script:
+    - >-
+      stagectl plan $[[ inputs.options ]] --lock=false
+      --save-approval "$CI_PROJECT_DIR/stagectl-approval.json"
+      --report "$CI_PROJECT_DIR/stagectl-plan.json" --markdown "$CI_PROJECT_DIR/stagectl-plan.md"
+
+"deploy:$[[ inputs.environment ]]":
+  extends: .stagectl-apply
+  needs: ["plan:$[[ inputs.environment ]]"]
+  when: $[[ inputs.deploy_when ]]
+  allow_failure: false
+  resource_group: "stagectl-$[[ inputs.environment ]]"
+  environment:
+    name: "$[[ inputs.environment ]]"
+    on_stop: "stop:$[[ inputs.environment ]]"
+  script:
+    - >-
+      stagectl up $[[ inputs.options ]] --approval "$CI_PROJECT_DIR/stagectl-approval.json"
+      --report "$CI_PROJECT_DIR/stagectl-run.json" --markdown "$CI_PROJECT_DIR/stagectl-run.md"
+      --dotenv "$CI_PROJECT_DIR/stagectl.env"
+  artifacts:
+    reports:
+      dotenv: stagectl.env
+
+"stop:$[[ inputs.environment ]]":
+  extends: .stagectl-apply
+  needs: []
+  when: manual
+  allow_failure: true
+  manual_confirmation: "Destroy everything in $[[ inputs.environment ]]?"
+  resource_group: "stagectl-$[[ inputs.environment ]]"
+  environment:
+    name: "$[[ inputs.environment ]]"
+    action: stop
+  script:
+    - >-
+      stagectl down $[[ inputs.options ]] --auto-approve $[[ inputs.stop_options ]]
+      --report "$CI_PROJECT_DIR/stagectl-run.json" --markdown "$CI_PROJECT_DIR/stagectl-run.md"
