@@ -1,1 +1,156 @@
 //! Talks to a Kubernetes API with a provider's credentials. Never calls Terraform.
+//!
+//! `access` resolves a provider block without sending anything, `api` makes requests with the
+//! result, and the other modules each ask one kind of question through it.
+
+mod access;
+mod api;
+mod discovery;
+mod drain;
+mod exec_plugin;
+mod helm;
+mod json;
+mod probe;
+mod readiness;
+mod transport;
+mod troubles;
+mod waits;
+
+use std::path::PathBuf;
+use std::rc::Rc;
+
+use async_trait::async_trait;
+use secrecy::SecretString;
+
+use self::access::Access;
+use self::api::Api;
+use self::discovery::KnownKinds;
+use crate::engine::ports::cluster::{
+    Cluster, Fault, Network, Object, ObjectClass, ProviderArguments, Readiness, Release, Unresolved,
+};
+use crate::model::Environment;
+use crate::model::secrets::Secrets;
+
+/// The surroundings that Terraform gives its providers. Nothing else about this process counts.
+#[derive(Clone)]
+pub struct Connector {
+    environment: Environment,
+    directory: PathBuf,
+    secrets: Secrets,
+}
+
+impl Connector {
+    /// `directory` is Terraform's working directory.
+    pub fn new(environment: Environment, directory: PathBuf, secrets: Secrets) -> Self {
+        Self {
+            environment,
+            // Paths built on it go into kubeconfigs, which are read from elsewhere.
+            directory: std::path::absolute(&directory).unwrap_or(directory),
+            secrets,
+        }
+    }
+
+    /// Providers take an empty variable for an unset one.
+    fn variable(&self, name: &str) -> Option<&str> {
+        let value = self.environment.get(name)?;
+        (!value.is_empty()).then_some(value)
+    }
+
+    fn connect(&self, access: Access, driver: helm::Driver) -> Rc<dyn Cluster> {
+        Rc::new(Connection {
+            api: Api::new(access, self.clone()),
+            driver,
+            kinds: KnownKinds::default(),
+        })
+    }
+}
+
+#[async_trait(?Send)]
+impl Network for Connector {
+    fn cluster(
+        &self,
+        r#type: &str,
+        arguments: &ProviderArguments,
+    ) -> Result<Rc<dyn Cluster>, Unresolved> {
+        let access = Access::of_provider(r#type, arguments, self)?;
+        Ok(self.connect(access, helm::Driver::of(r#type, arguments, self)))
+    }
+
+    fn cluster_from_kubeconfig(&self, kubeconfig: &str) -> Result<Rc<dyn Cluster>, Unresolved> {
+        let access = Access::of_kubeconfig(kubeconfig, self)?;
+        Ok(self.connect(access, helm::Driver::Unknown))
+    }
+
+    async fn http_ready(&self, url: &str, status: Option<u16>, insecure: bool) -> Readiness {
+        waits::http(url, status, insecure, self).await
+    }
+
+    async fn tcp_ready(&self, address: &str) -> Readiness {
+        waits::tcp(address).await
+    }
+}
+
+struct Connection {
+    api: Api,
+    driver: helm::Driver,
+    kinds: KnownKinds,
+}
+
+#[async_trait(?Send)]
+impl Cluster for Connection {
+    fn endpoint(&self) -> &str {
+        &self.api.access().route.url
+    }
+
+    fn unverifiable(&self) -> Option<&str> {
+        self.api.access().unverifiable.as_deref()
+    }
+
+    fn exec_plugin(&self) -> Option<&str> {
+        let plugin = self.api.access().user.exec.as_ref()?;
+        Some(&plugin.command)
+    }
+
+    fn kubeconfig(&self) -> SecretString {
+        self.api.access().kubeconfig()
+    }
+
+    async fn probe(&self) -> Result<(), Fault> {
+        probe::probe(&self.api).await
+    }
+
+    async fn helm_release(&self, namespace: &str, name: &str) -> Result<Option<Release>, Fault> {
+        helm::release(&self.api, &self.driver, namespace, name).await
+    }
+
+    async fn troubles(&self, namespace: &str) -> Result<Vec<String>, Fault> {
+        troubles::in_namespace(&self.api, namespace).await
+    }
+
+    async fn stuck_in_namespaces(&self) -> Result<Vec<Object>, Fault> {
+        troubles::stuck_in_namespaces(&self.api).await
+    }
+
+    async fn list(&self, class: ObjectClass) -> Result<Vec<Object>, Fault> {
+        drain::list(&self.api, class).await
+    }
+
+    async fn remove(&self, object: &Object) -> Result<(), Fault> {
+        drain::remove(&self.api, object).await
+    }
+
+    async fn object_ready(
+        &self,
+        object: &str,
+        namespace: Option<&str>,
+        condition: Option<&str>,
+    ) -> Readiness {
+        let verdict = waits::object(&self.api, &self.kinds, object, namespace, condition).await;
+        verdict.unwrap_or_else(Readiness::Unreachable)
+    }
+
+    async fn nodes_ready(&self, count: u32, selector: Option<&str>) -> Readiness {
+        let verdict = waits::nodes(&self.api, count, selector).await;
+        verdict.unwrap_or_else(Readiness::Unreachable)
+    }
+}

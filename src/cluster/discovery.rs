@@ -1,0 +1,249 @@
+//! Which kinds a server serves, and which of them a name such as `deploy` means.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
+
+use futures::{StreamExt, stream};
+use serde_json::Value;
+
+use super::api::{self, Api};
+use super::json::Fields;
+use crate::engine::ports::cluster::{Fault, Layer, Object, ObjectClass};
+
+/// How many requests are in flight when many are needed.
+pub const AT_ONCE: usize = 8;
+
+#[derive(Clone, Debug, Default)]
+pub struct Kind {
+    pub api_version: String,
+    pub kind: String,
+    pub plural: String,
+    pub singular: String,
+    pub short_names: Vec<String>,
+    pub namespaced: bool,
+    pub listable: bool,
+    /// Whether it has the `status` subresource.
+    pub has_status: bool,
+}
+
+pub struct Served {
+    /// In the server's order of preference, each kind in every version that has it.
+    kinds: Vec<Kind>,
+    /// From a group that did not answer, as an aggregated API whose pods are down does not.
+    pub gap: Option<Fault>,
+}
+
+impl Kind {
+    pub fn built_in(api_version: &str, kind: &str, plural: &str) -> Self {
+        Self {
+            api_version: api_version.to_owned(),
+            kind: kind.to_owned(),
+            plural: plural.to_owned(),
+            ..Self::default()
+        }
+    }
+
+    pub fn group(&self) -> &str {
+        group_of(&self.api_version)
+    }
+
+    /// Without a namespace, the collection spans them all.
+    pub fn path(&self, namespace: Option<&str>) -> String {
+        api::collection(&self.api_version, &self.plural, namespace)
+    }
+
+    pub fn object(&self, item: &Value, class: Option<ObjectClass>) -> Object {
+        let namespace = item.text("/metadata/namespace");
+        Object {
+            class,
+            api_version: self.api_version.clone(),
+            kind: self.kind.clone(),
+            plural: self.plural.clone(),
+            namespace: (!namespace.is_empty()).then(|| namespace.to_owned()),
+            name: item.text("/metadata/name").to_owned(),
+            finalizers: item.texts("/metadata/finalizers"),
+            terminating: item.is_terminating(),
+        }
+    }
+}
+
+impl Served {
+    /// Asks only the groups that are `wanted`. The core group's name is empty.
+    pub async fn ask(api: &Api, wanted: impl Fn(&str) -> bool) -> Result<Self, Fault> {
+        let groups = api.get("/apis").await?.json()?;
+        let mut versions = vec!["v1"];
+        for group in groups.items("/groups") {
+            let preferred = group.text("/preferredVersion/groupVersion");
+            let all = group.items("/versions").iter();
+            let mut all: Vec<_> = all.map(|version| version.text("/groupVersion")).collect();
+            all.sort_by_key(|version| *version != preferred);
+            versions.extend(all);
+        }
+        versions.retain(|version| wanted(group_of(version)));
+
+        let mut served = Self {
+            kinds: Vec::new(),
+            gap: None,
+        };
+        let answers = stream::iter(versions).map(|version| kinds_in(api, version));
+        let mut answers = answers.buffered(AT_ONCE);
+        while let Some(answer) = answers.next().await {
+            match answer {
+                Ok(kinds) => served.kinds.extend(kinds),
+                Err(fault) if fault.layer == Layer::Api => served.gap = Some(fault),
+                Err(fault) => return Err(fault),
+            }
+        }
+        Ok(served)
+    }
+
+    /// Each kind once, in its best version.
+    pub fn preferred(&self) -> Vec<&Kind> {
+        let mut seen = BTreeSet::new();
+        let kinds = self.kinds.iter();
+        kinds
+            .filter(|kind| seen.insert((kind.group(), &kind.kind)))
+            .collect()
+    }
+
+    /// As for kubectl, a full name beats a short one, and an earlier group a later one.
+    fn find(&self, name: &KindName) -> Option<&Kind> {
+        let candidates = || self.kinds.iter().filter(|kind| name.admits(kind));
+        let by_full_name = candidates().find(|kind| {
+            let names = [&kind.kind, &kind.plural, &kind.singular];
+            names.iter().any(|own| own.eq_ignore_ascii_case(&name.word))
+        });
+        by_full_name.or_else(|| candidates().find(|kind| kind.short_names.contains(&name.word)))
+    }
+}
+
+/// Remembers the names that were found, since a wait asks again and again.
+#[derive(Default)]
+pub struct KnownKinds(RefCell<BTreeMap<String, Kind>>);
+
+impl KnownKinds {
+    pub async fn find(&self, api: &Api, text: &str) -> Result<Option<Kind>, Fault> {
+        if let Some(kind) = self.0.borrow().get(text) {
+            return Ok(Some(kind.clone()));
+        }
+        let name = KindName::parse(text);
+        let served = Served::ask(api, |group| name.may_be_in(group)).await?;
+        let kind = served.find(&name).cloned();
+        // A group that did not answer may hold a better match.
+        if let (Some(kind), None) = (&kind, &served.gap) {
+            self.0.borrow_mut().insert(text.to_owned(), kind.clone());
+        }
+        Ok(kind)
+    }
+}
+
+/// `word`, `word.group` or `word.version.group`. A group may be cut short at a dot.
+struct KindName {
+    word: String,
+    qualifier: Option<String>,
+}
+
+impl KindName {
+    fn parse(text: &str) -> Self {
+        let text = text.to_lowercase();
+        let mut parts = text.splitn(2, '.').map(str::to_owned);
+        Self {
+            word: parts.next().unwrap_or_default(),
+            qualifier: parts.next(),
+        }
+    }
+
+    fn may_be_in(&self, group: &str) -> bool {
+        self.qualifier.as_deref().is_none_or(|qualifier| {
+            let after_version = qualifier.split_once('.').map(|(_, rest)| rest);
+            names_group(qualifier, group) || after_version == Some(group)
+        })
+    }
+
+    fn admits(&self, kind: &Kind) -> bool {
+        self.qualifier.as_deref().is_none_or(|qualifier| {
+            let version = kind.api_version.rsplit('/').next().unwrap_or_default();
+            names_group(qualifier, kind.group())
+                || qualifier.split_once('.') == Some((version, kind.group()))
+        })
+    }
+}
+
+fn names_group(qualifier: &str, group: &str) -> bool {
+    let rest = group.strip_prefix(qualifier);
+    rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+}
+
+pub fn group_of(api_version: &str) -> &str {
+    api_version.split_once('/').map_or("", |(group, _)| group)
+}
+
+async fn kinds_in(api: &Api, api_version: &str) -> Result<Vec<Kind>, Fault> {
+    let path = api::collection(api_version, "", None);
+    let list = api.get(path.trim_end_matches('/')).await?.found()?;
+    let list = list.unwrap_or_default();
+    let resources = list.items("/resources");
+    let names: BTreeSet<_> = resources
+        .iter()
+        .map(|resource| resource.text("/name"))
+        .collect();
+    Ok(resources
+        .iter()
+        .filter(|resource| !resource.text("/name").contains('/'))
+        .map(|resource| Kind {
+            api_version: api_version.to_owned(),
+            kind: resource.text("/kind").to_owned(),
+            plural: resource.text("/name").to_owned(),
+            singular: resource.text("/singularName").to_owned(),
+            short_names: resource.texts("/shortNames"),
+            namespaced: resource["namespaced"] == true,
+            listable: resource.items("/verbs").iter().any(|verb| verb == "list"),
+            has_status: names.contains(format!("{}/status", resource.text("/name")).as_str()),
+        })
+        .collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_kind_is_named_as_for_kubectl() {
+        let kind = |api_version, kind, plural, short: &str| Kind {
+            short_names: vec![short.to_owned()],
+            ..Kind::built_in(api_version, kind, plural)
+        };
+        let served = Served {
+            kinds: vec![
+                kind("v1", "Service", "services", "svc"),
+                kind("apps/v1", "Deployment", "deployments", "deploy"),
+                kind("a.example/v1", "Thing", "things", "gateway"),
+                kind("serving.knative.dev/v1", "Service", "services", "ksvc"),
+                kind("b.example/v2", "Gateway", "gateways", "gw"),
+                kind("b.example/v1", "Gateway", "gateways", "gw"),
+            ],
+            gap: None,
+        };
+        for (text, expected) in [
+            ("Deployment", Some("apps/v1")),
+            ("deployments", Some("apps/v1")),
+            ("deploy", Some("apps/v1")),
+            ("deploy.apps", Some("apps/v1")),
+            ("service", Some("v1")),
+            (
+                "service.serving.knative.dev",
+                Some("serving.knative.dev/v1"),
+            ),
+            ("service.serving", Some("serving.knative.dev/v1")),
+            ("gateway", Some("b.example/v2")),
+            ("gateways.v1.b.example", Some("b.example/v1")),
+            ("deployment.batch", None),
+            ("kafka", None),
+        ] {
+            let name = KindName::parse(text);
+            let found = served.find(&name);
+            assert_eq!(found.map(|k| k.api_version.as_str()), expected, "{text}");
+            assert!(found.is_none_or(|kind| name.may_be_in(kind.group())));
+        }
+    }
+}

@@ -1,0 +1,217 @@
+//! Finds and removes the objects that hold cloud resources outside Terraform's state.
+
+use std::collections::BTreeSet;
+
+use http::Method;
+use serde_json::{Value, json};
+
+use super::api::{self, Api, JSON, METADATA};
+use super::discovery::{Kind, Served};
+use super::json::Fields;
+use crate::engine::ports::cluster::{Fault, Object, ObjectClass};
+
+pub async fn list(api: &Api, class: ObjectClass) -> Result<Vec<Object>, Fault> {
+    let mut found = Vec::new();
+    for kind in kinds(api, class).await? {
+        let items = match api.pages(&kind.path(None), JSON, &[]).await? {
+            Ok(items) => items,
+            // Its definition was deleted a moment ago, or the group is switched off.
+            Err(answer) if answer.status == 404 && !kind.group().is_empty() => continue,
+            Err(answer) => return Err(answer.into_fault()),
+        };
+        // After the volumes, so that a claim made in between is not missed.
+        let claims = match class {
+            ObjectClass::ReleasedVolume => claim_ids(api).await?,
+            _ => BTreeSet::new(),
+        };
+        let members = items.iter().filter(|item| match class {
+            ObjectClass::Reconciler => is_reconciler(item) && has_replicas(item),
+            ObjectClass::LoadBalancer => kind.kind != "Service" || holds_load_balancer(item),
+            ObjectClass::NodePool => !is_of_auto_mode(item),
+            ObjectClass::NodeClass | ObjectClass::VolumeClaim => true,
+            ObjectClass::ReleasedVolume => awaits_deletion(item, &claims),
+        });
+        found.extend(members.map(|item| kind.object(item, Some(class))));
+    }
+    Ok(found)
+}
+
+pub async fn remove(api: &Api, object: &Object) -> Result<(), Fault> {
+    let namespace = object.namespace.as_deref();
+    let collection = api::collection(&object.api_version, &object.plural, namespace);
+    let path = format!("{collection}/{}", api::escape(&object.name));
+    let (method, path, body) = match object.class {
+        Some(ObjectClass::Reconciler) => (
+            Method::PATCH,
+            format!("{path}/scale"),
+            json!({"spec": {"replicas": 0}}),
+        ),
+        _ => (
+            Method::DELETE,
+            path,
+            json!({"apiVersion": "v1", "kind": "DeleteOptions", "propagationPolicy": "Background"}),
+        ),
+    };
+    let answer = api.send(method, &path, JSON, Some(&body)).await?;
+    answer.found().map(drop)
+}
+
+/// Owners come before what they own.
+async fn kinds(api: &Api, class: ObjectClass) -> Result<Vec<Kind>, Fault> {
+    Ok(match class {
+        ObjectClass::Reconciler => vec![
+            Kind::built_in("apps/v1", "Deployment", "deployments"),
+            Kind::built_in("apps/v1", "StatefulSet", "statefulsets"),
+        ],
+        ObjectClass::LoadBalancer => {
+            let mut kinds = custom(api, |group| group == "gateway.networking.k8s.io").await?;
+            kinds.retain(|kind| kind.kind == "Gateway");
+            kinds.push(Kind::built_in(
+                "networking.k8s.io/v1",
+                "Ingress",
+                "ingresses",
+            ));
+            kinds.push(Kind::built_in("v1", "Service", "services"));
+            kinds
+        }
+        ObjectClass::NodePool => {
+            // Provisioner and Machine are the names from before v1beta1.
+            let order = ["NodePool", "Provisioner", "NodeClaim", "Machine"];
+            let mut kinds = custom(api, |group| group == "karpenter.sh").await?;
+            kinds.retain(|kind| order.contains(&kind.kind.as_str()));
+            kinds.sort_by_key(|kind| order.iter().position(|name| *name == kind.kind));
+            kinds
+        }
+        ObjectClass::NodeClass => {
+            // Each cloud has a group of its own: karpenter.k8s.aws, karpenter.azure.com, …
+            let mut kinds = custom(api, |group| group.starts_with("karpenter.")).await?;
+            kinds.retain(|kind| kind.kind.ends_with("NodeClass") || kind.kind == "AWSNodeTemplate");
+            kinds
+        }
+        ObjectClass::VolumeClaim => vec![claims()],
+        ObjectClass::ReleasedVolume => {
+            vec![Kind::built_in(
+                "v1",
+                "PersistentVolume",
+                "persistentvolumes",
+            )]
+        }
+    })
+}
+
+async fn custom(api: &Api, groups: fn(&str) -> bool) -> Result<Vec<Kind>, Fault> {
+    let served = Served::ask(api, groups).await?;
+    match served.gap {
+        Some(fault) => Err(fault),
+        None => Ok(served.preferred().into_iter().cloned().collect()),
+    }
+}
+
+fn claims() -> Kind {
+    Kind::built_in("v1", "PersistentVolumeClaim", "persistentvolumeclaims")
+}
+
+async fn claim_ids(api: &Api) -> Result<BTreeSet<String>, Fault> {
+    let claims = api.list(&claims().path(None), METADATA, &[]).await?;
+    let ids = claims.iter().map(|claim| claim.text("/metadata/uid"));
+    Ok(ids.map(str::to_owned).collect())
+}
+
+/// Plain manifests, Helm charts and operators each name and label these differently.
+fn is_reconciler(workload: &Value) -> bool {
+    let names = [
+        workload.text("/metadata/name"),
+        workload.label("app.kubernetes.io/name"),
+        workload.label("app.kubernetes.io/component"),
+    ];
+    let is_named = |ending: &str| names.iter().any(|name| name.ends_with(ending));
+    let containers = workload.items("/spec/template/spec/containers");
+    let is_part_of = |product: &str, in_image: &str| {
+        workload.label("app.kubernetes.io/part-of") == product
+            || names.iter().any(|name| name.contains(in_image))
+            || workload.text("/metadata/namespace") == format!("{product}-system")
+            || containers
+                .iter()
+                .any(|c| c.text("/image").contains(in_image))
+    };
+    let of_argo = is_named("application-controller") || is_named("applicationset-controller");
+    let of_flux = is_named("kustomize-controller") || is_named("helm-controller");
+    (of_argo && is_part_of("argocd", "argocd")) || (of_flux && is_part_of("flux", "fluxcd"))
+}
+
+/// A controller works on until its last pod has gone.
+fn has_replicas(workload: &Value) -> bool {
+    workload.number("/spec/replicas") != Some(0) || workload.number("/status/replicas") > Some(0)
+}
+
+/// A Service whose type was changed keeps the finalizer until its load balancer is deleted.
+fn holds_load_balancer(service: &Value) -> bool {
+    let finalizers = service.items("/metadata/finalizers");
+    service.text("/spec/type") == "LoadBalancer"
+        || finalizers.contains(&json!("service.kubernetes.io/load-balancer-cleanup"))
+}
+
+/// EKS removes Auto Mode's instances with the cluster, and until then they may be its only nodes.
+fn is_of_auto_mode(pool_or_claim: &Value) -> bool {
+    let groups = [
+        "/spec/template/spec/nodeClassRef/group",
+        "/spec/nodeClassRef/group",
+    ];
+    groups
+        .iter()
+        .any(|group| pool_or_claim.text(group) == "eks.amazonaws.com")
+}
+
+/// A volume still says `Bound` for a moment after its claim has gone.
+fn awaits_deletion(volume: &Value, claims: &BTreeSet<String>) -> bool {
+    let claim = volume.text("/spec/claimRef/uid");
+    volume.text("/spec/persistentVolumeReclaimPolicy") == "Delete"
+        && match volume.text("/status/phase") {
+            "Released" | "Failed" => true,
+            _ => !claim.is_empty() && !claims.contains(claim),
+        }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_controllers_that_recreate_objects_are_reconcilers() {
+        for (name, part_of, image, expected) in [
+            ("argocd-application-controller", "", "mirror/a:1", true),
+            ("cd-applicationset-controller", "argocd", "mirror/a:1", true),
+            ("cd-application-controller", "", "argoproj/argocd:v3", true),
+            ("kustomize-controller", "flux", "mirror/k:1", true),
+            ("helm-controller", "", "fluxcd/helm-controller:v1", true),
+            ("argocd-server", "argocd", "argoproj/argocd:v3", false),
+            ("source-controller", "flux", "fluxcd/source:v1", false),
+            ("loan-application-controller", "bank", "bank/loans:1", false),
+        ] {
+            let workload = json!({
+                "metadata": {"name": name, "labels": {"app.kubernetes.io/part-of": part_of}},
+                "spec": {"template": {"spec": {"containers": [{"image": image}]}}},
+            });
+            assert_eq!(is_reconciler(&workload), expected, "{name}");
+        }
+    }
+
+    #[test]
+    fn a_volume_awaits_deletion_once_its_claim_is_gone() {
+        let claims = BTreeSet::from(["living".to_owned()]);
+        for (policy, phase, claim, expected) in [
+            ("Delete", "Released", "gone", true),
+            ("Delete", "Failed", "gone", true),
+            ("Delete", "Bound", "gone", true),
+            ("Delete", "Bound", "living", false),
+            ("Delete", "Available", "", false),
+            ("Retain", "Released", "gone", false),
+        ] {
+            let volume = json!({
+                "spec": {"persistentVolumeReclaimPolicy": policy, "claimRef": {"uid": claim}},
+                "status": {"phase": phase},
+            });
+            assert_eq!(awaits_deletion(&volume, &claims), expected, "{volume}");
+        }
+    }
+}

@@ -1,0 +1,37 @@
+//! Finds out whether a provider's credentials work.
+
+use http::Method;
+use serde_json::json;
+
+use super::api::{self, ANONYMOUS, Api, JSON};
+use super::json::Fields;
+use crate::engine::ports::cluster::Fault;
+
+/// `/readyz` and `/version` would not do: they answer anybody.
+pub async fn probe(api: &Api) -> Result<(), Fault> {
+    if api.access().unverifiable.is_some() {
+        return api.reach().await;
+    }
+    let answer = api.get("/api/v1/namespaces?limit=1").await?;
+    if !answer.status.is_success() || answer.body.text("/kind") != "NamespaceList" {
+        return Err(answer.into_fault());
+    }
+    // A bad token is always refused, but a password or a certificate may just be ignored.
+    if !answer.had_token && is_anonymous(api).await? {
+        return Err(api::anonymous());
+    }
+    Ok(())
+}
+
+async fn is_anonymous(api: &Api) -> Result<bool, Fault> {
+    let path = "/apis/authentication.k8s.io/v1/selfsubjectreviews";
+    let review = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"});
+    let answer = api.send(Method::POST, path, JSON, Some(&review)).await?;
+    let user = &api.access().user;
+    Ok(match answer.body.text("/status/userInfo/username") {
+        "" if answer.is_refused_as_anonymous() => true,
+        // Servers before 1.28 cannot say.
+        "" => !user.has_static_credentials() && user.exec.is_none(),
+        name => name == ANONYMOUS,
+    })
+}
