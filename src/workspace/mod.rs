@@ -1,9 +1,54 @@
 //! Reads a Terraform configuration into its providers and a dependency graph.
 
+mod arguments;
+mod constant;
+mod error;
+mod flow;
+mod folder;
+mod graph;
+mod manifest;
+mod module;
+mod providers;
+mod reference;
+mod summary;
+mod syntax;
+#[cfg(test)]
+mod tests;
+mod tree;
+
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+pub use error::WorkspaceError;
+use tree::Tree;
 
 use crate::model::address::{ModulePath, ProviderAddress, ResourceAddress, Target};
 use crate::model::problem::Location;
+
+#[derive(Clone, Debug)]
+pub struct LoadOptions {
+    /// `.terraform`, or what `TF_DATA_DIR` says. Relative to the root module, unless absolute.
+    pub data_dir: PathBuf,
+    /// Read `.tofu` files, each in place of the `.tf` file of the same name.
+    pub opentofu: bool,
+}
+
+/// Reads the root module in `dir` and all the modules that it calls.
+pub fn load(dir: &Path, options: &LoadOptions) -> Result<Workspace, WorkspaceError> {
+    summary::summarize(Arc::new(Tree::load(dir, options)?), options.opentofu)
+}
+
+/// Reads only the root module, so it works before `init`.
+pub fn backend(dir: &Path, opentofu: bool) -> Result<Option<Backend>, WorkspaceError> {
+    Ok(tree::root_module(dir, opentofu)?.backend)
+}
+
+/// Loads a configuration that is given as paths and texts.
+#[cfg(test)]
+pub fn from_files(files: &[(&str, &str)]) -> Workspace {
+    tests::try_load(files, false).unwrap()
+}
 
 /// A root module with all the modules that it calls.
 #[derive(Clone, Debug, Default)]
@@ -24,6 +69,8 @@ pub struct Workspace {
     pub backend: Option<Backend>,
     /// SHA-256, in hex, of all configuration files. The same on any machine.
     pub digest: String,
+    /// The parsed modules. Not private, so that `..Default::default()` works in other modules.
+    pub tree: Arc<Tree>,
 }
 
 #[derive(Clone, Debug)]

@@ -1,0 +1,197 @@
+//! The arguments of a provider block, and where their values come from.
+
+use std::collections::BTreeSet;
+
+use super::Provider;
+use super::flow::{Flow, MemberPath, Reach, Site, output_read};
+use super::providers::META_ARGUMENTS;
+use super::reference::{self, Referent};
+use super::syntax::{Block, Body, Expression, MAX_NESTING};
+use super::tree::{ScopeId, Tree};
+use crate::model::address::ResourceAddress;
+
+/// What says where a provider connects when `host` does not.
+const KUBECONFIG: [&str; 7] = [
+    "config_path",
+    "config_paths",
+    "config_context",
+    "config_context_cluster",
+    "kubeconfig_path",
+    "kubeconfig_raw",
+    "context",
+];
+
+struct Argument<'a> {
+    /// Dotted, as `kubernetes.host`.
+    name: String,
+    /// None for a nested block.
+    value: Option<&'a Expression>,
+    /// What the `dynamic` blocks around it repeat over.
+    collections: Vec<&'a Expression>,
+}
+
+pub struct Arguments<'a> {
+    tree: &'a Tree,
+    site: Site<'a>,
+    block: &'a Block,
+    arguments: Vec<Argument<'a>>,
+}
+
+impl<'a> Arguments<'a> {
+    pub fn of(tree: &'a Tree, scope: ScopeId, block: &'a Block) -> Self {
+        let for_each = block.body.get("for_each");
+        let mut this = Self {
+            tree,
+            site: Site { scope, for_each },
+            block,
+            arguments: Vec::new(),
+        };
+        this.collect("", &block.body, &[]);
+        this
+    }
+
+    pub fn describe(&self, parents: BTreeSet<ResourceAddress>) -> Provider {
+        let names = self.names();
+        let has_host = names.contains("host") || names.contains("kubernetes.host");
+        // An object that a function builds may hold a host too, and is then followed whole.
+        let address: &[&str] = if has_host { &["host"] } else { &KUBECONFIG };
+        let mut sources = Flow::new(self.tree, Reach::Sources);
+        for argument in &self.arguments {
+            for wanted in address {
+                if argument
+                    .name
+                    .strip_prefix("kubernetes.")
+                    .unwrap_or(&argument.name)
+                    == *wanted
+                {
+                    self.follow(argument, &mut sources, Vec::new());
+                } else if argument.name == "kubernetes" && argument.value.is_some() {
+                    let path = match argument.value {
+                        Some(Expression::Tuple(_)) => vec![None, Some(*wanted)],
+                        _ => vec![Some(*wanted)],
+                    };
+                    self.follow(argument, &mut sources, path);
+                }
+            }
+        }
+        let mut inputs = Flow::new(self.tree, Reach::Members);
+        self.follow_all(&mut inputs);
+        Provider {
+            location: Some(self.block.place.location()),
+            arguments: names,
+            parents,
+            inputs: inputs.resources(),
+            address_sources: sources.resources(),
+        }
+    }
+
+    pub fn follow_all(&self, flow: &mut Flow<'a>) {
+        for argument in &self.arguments {
+            self.follow(argument, flow, Vec::new());
+        }
+    }
+
+    fn follow(&self, argument: &Argument<'a>, flow: &mut Flow<'a>, path: MemberPath<'a>) {
+        if let Some(value) = argument.value {
+            flow.add(self.site, value, path);
+        }
+        for collection in &argument.collections {
+            flow.add(self.site, collection, Vec::new());
+        }
+    }
+
+    fn collect(&mut self, prefix: &str, body: &'a Body, collections: &[&'a Expression]) {
+        for attribute in &body.attributes {
+            let name = format!("{prefix}{}", attribute.name);
+            if !META_ARGUMENTS.contains(&name.as_str()) && attribute.value != Expression::Null {
+                self.arguments.push(Argument {
+                    name,
+                    value: Some(&attribute.value),
+                    collections: collections.to_vec(),
+                });
+            }
+        }
+        for block in &body.blocks {
+            let name = format!("{prefix}{}", block.effective_kind());
+            let mut collections = collections.to_vec();
+            let mut content = Some(block);
+            if block.kind == "dynamic" {
+                collections.extend(block.body.get("for_each"));
+                content = block.body.blocks("content").next();
+            }
+            if let Some(content) = content {
+                self.collect(&format!("{name}."), &content.body, &collections);
+            }
+            self.arguments.push(Argument {
+                name,
+                value: None,
+                collections,
+            });
+        }
+    }
+
+    fn names(&self) -> BTreeSet<String> {
+        let mut names = BTreeSet::new();
+        for Argument { name, value, .. } in &self.arguments {
+            names.insert(name.clone());
+            if let Some(value) = value {
+                self.member_names(name, self.site.scope, value, &mut names);
+            }
+        }
+        names
+    }
+
+    fn member_names(
+        &self,
+        outer: &str,
+        scope: ScopeId,
+        value: &'a Expression,
+        names: &mut BTreeSet<String>,
+    ) {
+        // `kubernetes.exec.env.NAME` is as deep as any provider goes.
+        if outer.matches('.').count() >= 3 {
+            return;
+        }
+        let chain = std::iter::successors(Some((scope, value)), |(s, v)| self.definition(*s, v));
+        if let Some((scope, Expression::Object(members))) = chain.take(MAX_NESTING).last() {
+            for (key, value) in members {
+                if let Some(key) = key.key().filter(|_| *value != Expression::Null) {
+                    let name = format!("{outer}.{key}");
+                    self.member_names(&name, scope, value, names);
+                    names.insert(name);
+                }
+            }
+        }
+    }
+
+    /// The expression that a plain reference stands for.
+    fn definition(
+        &self,
+        scope: ScopeId,
+        value: &'a Expression,
+    ) -> Option<(ScopeId, &'a Expression)> {
+        let scopes = &self.tree.scopes;
+        let (root, steps) = match value {
+            Expression::Name(root, steps) => (root, steps),
+            // How JSON may write a nested block.
+            Expression::Tuple(items) if items.len() == 1 => return Some((scope, &items[0])),
+            _ => return None,
+        };
+        match reference::resolve(root, steps)? {
+            (Referent::Local(name), []) => {
+                Some((scope, &scopes[scope].module.locals.get(name)?.value))
+            }
+            (Referent::Variable(name), []) => {
+                let (parent, call) = self.tree.call(scope)?;
+                Some((parent, call.body.get(name)?))
+            }
+            (Referent::Module(name), rest @ [_]) => {
+                let child = *scopes[scope].children.get(name)?;
+                let output = output_read(self.tree.is_keyed(child), rest)?;
+                let output = scopes[child].module.outputs.get(output)?;
+                Some((child, output.body.get("value")?))
+            }
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! Chooses and reads the configuration files of one folder.
+
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::path::Path;
+
+use sha2::{Digest, Sha256};
+
+use super::module::Module;
+use super::{WorkspaceError, syntax};
+
+pub const MAX_FILE_MIB: u64 = 16;
+
+/// `folder` is relative to `root`, and so are the paths in locations and errors.
+pub fn read(root: &Path, folder: &Path, opentofu: bool) -> Result<Module, WorkspaceError> {
+    let path = root.join(folder);
+    let names = file_names(&path).map_err(|source| WorkspaceError::Unreadable { path, source })?;
+    let mut chosen: Vec<(bool, &String)> = names
+        .iter()
+        .filter_map(|name| {
+            let stem = stem(name, &names, opentofu)?;
+            Some((stem == "override" || stem.ends_with("_override"), name))
+        })
+        .collect();
+    chosen.sort();
+
+    let mut module = Module::default();
+    let mut digest = Sha256::new();
+    for (is_override, name) in chosen {
+        let path = folder.join(name);
+        let text = text(root, &path)?;
+        digest.update(format!("{name}\0{}\0", text.len()));
+        digest.update(&text);
+        module.add_file(syntax::parse(path, &text)?, is_override)?;
+    }
+    module.digest = digest.finalize().to_vec();
+    Ok(module)
+}
+
+fn file_names(folder: &Path) -> io::Result<BTreeSet<String>> {
+    let mut names = BTreeSet::new();
+    for entry in fs::read_dir(folder)? {
+        let entry = entry?;
+        if !entry.file_type()?.is_dir() {
+            names.insert(entry.file_name().to_string_lossy().into_owned());
+        }
+    }
+    Ok(names)
+}
+
+/// The name without its ending, if the file is part of the configuration.
+fn stem<'a>(name: &'a str, names: &BTreeSet<String>, opentofu: bool) -> Option<&'a str> {
+    if name.starts_with('.') {
+        return None;
+    }
+    let native = name.strip_suffix(".json").unwrap_or(name);
+    let json = &name[native.len()..];
+    match native.rsplit_once('.')? {
+        (stem, "tofu") if opentofu => Some(stem),
+        (stem, "tf") if !(opentofu && names.contains(&format!("{stem}.tofu{json}"))) => Some(stem),
+        _ => None,
+    }
+}
+
+/// Without a byte order mark and with plain line feeds, so any checkout has the same digest.
+fn text(root: &Path, path: &Path) -> Result<String, WorkspaceError> {
+    let limit = MAX_FILE_MIB << 20;
+    let read = |path: &Path| {
+        // Opening a pipe would wait for ever.
+        if !fs::metadata(path)?.is_file() {
+            return Err(io::Error::other("it is not a regular file"));
+        }
+        let mut bytes = Vec::new();
+        File::open(path)?.take(limit + 1).read_to_end(&mut bytes)?;
+        Ok(bytes)
+    };
+    let path = path.to_owned();
+    match read(&root.join(&path)) {
+        Err(source) => Err(WorkspaceError::Unreadable { path, source }),
+        Ok(bytes) if bytes.len() as u64 > limit => Err(WorkspaceError::TooLarge { path }),
+        Ok(bytes) if matches!(bytes[..], [0xff, 0xfe, ..] | [0xfe, 0xff, ..]) => {
+            Err(WorkspaceError::Utf16 { path })
+        }
+        Ok(bytes) => {
+            let text = String::from_utf8_lossy(&bytes);
+            Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
+        }
+    }
+}

@@ -1,0 +1,103 @@
+//! `modules.json`, where `init` records the modules that it has installed.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+
+#[derive(Default)]
+pub struct Manifest(HashMap<String, Record>);
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct File {
+    modules: Vec<Record>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Record {
+    key: String,
+    source: String,
+    version: Option<String>,
+    dir: PathBuf,
+}
+
+impl Manifest {
+    /// A missing or broken file records nothing, which asks for `init`.
+    pub fn read(data_dir: &Path) -> Self {
+        let bytes = std::fs::read(data_dir.join("modules/modules.json")).unwrap_or_default();
+        let records = serde_json::from_slice(&bytes).map_or(Vec::new(), |file: File| file.modules);
+        Self(records.into_iter().map(|r| (r.key.clone(), r)).collect())
+    }
+
+    /// The folder of a call, or why it needs `init`. A computed source or version is not compared.
+    pub fn folder(
+        &self,
+        key: &str,
+        source: Option<&str>,
+        version: Option<&str>,
+    ) -> Result<&Path, &'static str> {
+        let record = self.0.get(key).ok_or("is not installed")?;
+        if source.is_some_and(|source| !same_source(source, &record.source)) {
+            return Err("was installed from another source");
+        }
+        if let (Some(constraints), Some(installed)) = (version, &record.version)
+            && constraints
+                .split(',')
+                .any(|constraint| satisfies(installed, constraint) == Some(false))
+        {
+            return Err("is installed in another version");
+        }
+        Ok(&record.dir)
+    }
+}
+
+/// `init` records a source in full: with its registry, its scheme and its query sorted. So sources
+/// are compared by the words that this leaves alone.
+fn same_source(written: &str, recorded: &str) -> bool {
+    fn words(source: &str) -> Vec<String> {
+        let source = percent_encoding::percent_decode_str(source).decode_utf8_lossy();
+        let source = source.to_lowercase();
+        let source = source
+            .trim_start_matches("registry.terraform.io/")
+            .trim_start_matches("registry.opentofu.org/");
+        let (path, query) = source.split_once('?').unwrap_or((source, ""));
+        let mut parameters: Vec<&str> = query.split('&').collect();
+        parameters.sort_unstable();
+        let words = path.split(|c: char| !c.is_alphanumeric());
+        words
+            .filter(|word| !matches!(*word, "" | "git" | "https" | "ssh" | "file"))
+            .chain(parameters)
+            .map(str::to_owned)
+            .collect()
+    }
+    // The short forms of bucket addresses are rewritten beyond recognition.
+    let is_bucket = |source: &str| source.starts_with("s3::") || source.starts_with("gcs::");
+    (is_bucket(recorded) && !written.contains("::") && written.contains(".com/"))
+        || words(written) == words(recorded)
+}
+
+/// None for what only Terraform can judge, such as a pre-release.
+fn satisfies(version: &str, constraint: &str) -> Option<bool> {
+    fn numbers(text: &str) -> Option<([u64; 3], usize)> {
+        let parts: Vec<&str> = text.trim().trim_start_matches('v').split('.').collect();
+        let mut numbers = [0; 3];
+        for (position, part) in parts.iter().enumerate() {
+            *numbers.get_mut(position)? = part.parse().ok()?;
+        }
+        Some((numbers, parts.len()))
+    }
+    let (operator, bound) = constraint.split_at(constraint.find(char::is_alphanumeric)?);
+    let ((version, _), (bound, written)) = (numbers(version)?, numbers(bound)?);
+    Some(match operator.trim() {
+        "" | "=" => version == bound,
+        "!=" => version != bound,
+        ">" => version > bound,
+        ">=" => version >= bound,
+        "<" => version < bound,
+        "<=" => version <= bound,
+        "~>" => version >= bound && version[..written - 1] == bound[..written - 1],
+        _ => return None,
+    })
+}

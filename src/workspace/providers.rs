@@ -1,0 +1,87 @@
+//! Finds the provider configuration that a resource uses.
+
+use super::module::ProviderName;
+use super::syntax::{Block, Expression};
+use super::tree::{ScopeId, Tree};
+use crate::model::address::ProviderAddress;
+
+/// Arguments of a provider block that Terraform keeps for itself.
+pub const META_ARGUMENTS: [&str; 3] = ["alias", "version", "for_each"];
+
+fn provider_name(expression: &Expression) -> Option<ProviderName> {
+    let mut words = expression.words()?.into_iter();
+    Some((words.next()?, words.next()))
+}
+
+impl Tree {
+    pub fn provider_address(&self, scope: ScopeId, name: &ProviderName) -> ProviderAddress {
+        let scope = &self.scopes[scope];
+        ProviderAddress {
+            module: scope.path.clone(),
+            source: scope.module.provider_source(&name.0),
+            alias: name.1.clone(),
+        }
+    }
+
+    /// For a resource or an action, whose first label is its type.
+    pub fn provider_of(&self, mut scope: ScopeId, user: &Block) -> ProviderAddress {
+        let written = user.body.get("provider").and_then(provider_name);
+        let name = written.unwrap_or_else(|| {
+            let prefix = user.labels.first().and_then(|kind| kind.split('_').next());
+            (prefix.unwrap_or_default().to_owned(), None)
+        });
+        let mut address = self.provider_address(scope, &name);
+        while let Some((parent, call)) = self.call(scope) {
+            if self.provider_block(scope, &address).is_some()
+                && !self.is_placeholder(scope, &address)
+            {
+                break;
+            }
+            match self.passed(scope, call, &address) {
+                Some(name) => address = self.provider_address(parent, &name),
+                None => address.module = self.scopes[parent].path.clone(),
+            }
+            scope = parent;
+        }
+        address
+    }
+
+    pub fn provider_block(&self, scope: ScopeId, address: &ProviderAddress) -> Option<&Block> {
+        let mut blocks = self.scopes.get(scope)?.module.providers.iter();
+        let found = blocks.find(|(name, _)| self.means(scope, name, address));
+        found.map(|(_, block)| block)
+    }
+
+    /// An empty block only makes room for a configuration that the call passes.
+    pub fn is_placeholder(&self, scope: ScopeId, address: &ProviderAddress) -> bool {
+        let call = self.call(scope);
+        self.provider_block(scope, address).is_some_and(is_empty)
+            && call.is_some_and(|(_, call)| self.passed(scope, call, address).is_some())
+    }
+
+    fn means(&self, scope: ScopeId, name: &ProviderName, address: &ProviderAddress) -> bool {
+        name.1 == address.alias
+            && self.scopes[scope].module.provider_source(&name.0) == address.source
+    }
+
+    /// The caller's name for what its `providers` map passes as `address`.
+    fn passed(
+        &self,
+        scope: ScopeId,
+        call: &Block,
+        address: &ProviderAddress,
+    ) -> Option<ProviderName> {
+        let Expression::Object(pairs) = call.body.get("providers")? else {
+            return None;
+        };
+        let (_, outer) = pairs.iter().find(|(inner, _)| {
+            provider_name(inner).is_some_and(|name| self.means(scope, &name, address))
+        })?;
+        provider_name(outer)
+    }
+}
+
+fn is_empty(block: &Block) -> bool {
+    let mut attributes = block.body.attributes.iter();
+    block.body.blocks.is_empty() && attributes.all(|attribute| attribute.name == "alias")
+}
