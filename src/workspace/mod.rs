@@ -8,6 +8,7 @@ mod folder;
 mod graph;
 mod manifest;
 mod module;
+mod projection;
 mod providers;
 mod reference;
 mod summary;
@@ -21,6 +22,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub use error::WorkspaceError;
+pub use projection::{Evaluated, Projection, ProjectionContext, Wanted};
 use tree::Tree;
 
 use crate::model::address::{ModulePath, ProviderAddress, ResourceAddress, Target};

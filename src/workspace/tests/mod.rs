@@ -1,7 +1,10 @@
 //! Tests of loading and projecting, and what they share.
 
+mod projection;
+
 use std::fs;
 use std::path::Path;
+use std::process::Command;
 
 use super::{LoadOptions, Workspace, WorkspaceError, load};
 
@@ -24,9 +27,36 @@ pub fn try_load(files: &[(&str, &str)], opentofu: bool) -> Result<Workspace, Wor
     load_folder(dir.path(), opentofu)
 }
 
+fn repository() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+}
+
+/// One of the pinned programs, with nothing of the developer's environment but `PATH`.
+fn program(name: &str, dir: &Path) -> Command {
+    let tools = repository().join(".tools");
+    let path = tools.join("bin").join(name);
+    assert!(path.exists(), "{name} is missing: run scripts/test");
+    let mut command = Command::new(path);
+    command
+        .current_dir(dir)
+        .env_clear()
+        .envs(std::env::var_os("PATH").map(|path| ("PATH", path)))
+        .env("HOME", dir)
+        .env("CHECKPOINT_DISABLE", "1")
+        .env("TF_CLI_CONFIG_FILE", tools.join("terraformrc"));
+    command
+}
+
+fn stdout(command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    let errors = String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.success(), "{command:?}: {errors}");
+    String::from_utf8(output.stdout).unwrap()
+}
+
 #[test]
 fn the_local_example_loads() {
-    let dir = Path::new(env!("CARGO_MANIFEST_DIR")).join("examples/local");
+    let dir = repository().join("examples/local");
     let workspace = load_folder(&dir, false).unwrap();
     let release = &workspace.resources[&"helm_release.hello".parse().unwrap()];
     let namespace = "kubernetes_namespace_v1.demo".parse().unwrap();

@@ -1,0 +1,56 @@
+//! Writes the instances of resources and modules as values.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
+use super::code::{Code, quote};
+use crate::model::address::Key;
+use crate::workspace::syntax::Body;
+
+/// Arranges instances as `count` or `for_each` in `body` does. None if the keys do not fit.
+pub fn collection(body: &Body, instances: BTreeMap<Option<Key>, Code>) -> Option<Code> {
+    if body.get("for_each").is_some() {
+        let members = instances.into_iter().map(|(key, code)| match key {
+            Some(Key::Name(name)) => Some((name, code)),
+            _ => None,
+        });
+        return members.collect::<Option<_>>().map(Code::object);
+    }
+    // Terraform moves between no key and the key 0 by itself when `count` comes or goes.
+    let items = (0..).zip(instances).map(|(index, (key, code))| {
+        (key.unwrap_or(Key::Index(0)) == Key::Index(index)).then_some(code)
+    });
+    let items: Vec<Code> = items.collect::<Option<_>>()?;
+    match body.get("count") {
+        Some(_) => Some(Code::tuple(items)),
+        None => items.into_iter().next(),
+    }
+}
+
+pub fn object(attributes: &Value) -> Code {
+    let mut attributes = attributes.clone();
+    for attribute in attributes
+        .as_object_mut()
+        .into_iter()
+        .flat_map(|a| a.values_mut())
+    {
+        // A state pairs an attribute of no fixed type, such as `outputs`, with its type.
+        if let Value::Object(pair) = attribute
+            && pair.len() == 2
+            && pair.get("type").is_some_and(is_type)
+            && let Some(value) = pair.remove("value")
+        {
+            *attribute = value;
+        }
+    }
+    Code::known(format!("jsondecode({})", quote(&attributes.to_string())))
+}
+
+fn is_type(value: &Value) -> bool {
+    matches!(value.as_str(), Some("string" | "number" | "bool"))
+        || matches!(
+            value[0].as_str(),
+            Some("list" | "set" | "map" | "object" | "tuple")
+        )
+}

@@ -1,0 +1,226 @@
+//! Takes a block apart into members that are evaluated alone, and puts their answers together.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use serde_json::{Map, Value};
+
+use super::Evaluated;
+use super::code::{Code, Gaps};
+use super::definitions::{Definitions, Position, iterator};
+use crate::workspace::providers::META_ARGUMENTS;
+use crate::workspace::syntax::{Block, Body, Expression};
+use crate::workspace::tree::{ROOT, ScopeId};
+
+pub enum Shape {
+    Unknown,
+    /// The answer of this number, without the members that are unknown.
+    Answer(usize, UnknownMembers),
+    Object(Vec<(String, Shape)>),
+    /// The nested blocks of one kind.
+    Blocks(Vec<Nested>),
+}
+
+/// Each is a path of keys.
+type UnknownMembers = Vec<Vec<String>>;
+
+pub struct Nested {
+    /// For a `dynamic` block, a list as long as its collection.
+    repeats: Option<Shape>,
+    content: Shape,
+}
+
+pub struct Shaper<'a> {
+    definitions: Definitions<'a>,
+    members: Vec<String>,
+    /// The heads of the loops for the `dynamic` blocks around the member at hand. Each makes its
+    /// answer one list deeper.
+    loops: Vec<String>,
+}
+
+impl<'a> Shaper<'a> {
+    pub fn new(definitions: Definitions<'a>) -> Self {
+        Self {
+            definitions,
+            members: Vec::new(),
+            loops: Vec::new(),
+        }
+    }
+
+    pub fn finish(self) -> (Definitions<'a>, Vec<String>) {
+        (self.definitions, self.members)
+    }
+
+    pub fn provider(&mut self, scope: ScopeId, body: &Body) -> Shape {
+        self.body(&self.definitions.unkeyed(scope), body, &META_ARGUMENTS)
+    }
+
+    pub fn output(&mut self, value: Option<&Expression>) -> Shape {
+        let code = value.and_then(|value| {
+            let position = self.definitions.unkeyed(ROOT);
+            self.definitions.code(&position, value).whole()
+        });
+        Shape::Object(vec![("value".to_owned(), self.member(code.into()))])
+    }
+
+    fn body(&mut self, position: &Position<'a>, body: &Body, skip: &[&str]) -> Shape {
+        let mut members = Vec::new();
+        for attribute in &body.attributes {
+            if !skip.contains(&attribute.name.as_str()) {
+                let shape = self.value(position, &attribute.value);
+                members.push((attribute.name.clone(), shape));
+            }
+        }
+        let mut kinds: BTreeMap<&str, Vec<Nested>> = BTreeMap::new();
+        for block in &body.blocks {
+            let nested = self.nested(position, block);
+            kinds
+                .entry(block.effective_kind())
+                .or_default()
+                .push(nested);
+        }
+        let kinds = kinds.into_iter();
+        members.extend(kinds.map(|(kind, blocks)| (kind.to_owned(), Shape::Blocks(blocks))));
+        Shape::Object(members)
+    }
+
+    fn nested(&mut self, position: &Position<'a>, block: &Block) -> Nested {
+        let Some(name) = block.iterator() else {
+            let (repeats, content) = (None, self.body(position, &block.body, &[]));
+            return Nested { repeats, content };
+        };
+        let collection = block.body.get("for_each");
+        let collection = collection.and_then(|all| self.definitions.code(position, all).whole());
+        let (Some(all), Some(content)) = (collection, block.body.blocks("content").next()) else {
+            let (repeats, content) = (Some(Shape::Unknown), Shape::Unknown);
+            return Nested { repeats, content };
+        };
+        let pairs = format!("[for k, v in {all} : {{key = k, value = v}}]");
+        let head = format!("for {} in {pairs}", iterator(&name));
+        let mut inside = position.clone();
+        inside.iterators.push(name);
+        self.loops.push(head);
+        let repeats = Some(self.member(Code::known("null")));
+        let content = self.body(&inside, &content.body, &[]);
+        self.loops.pop();
+        Nested { repeats, content }
+    }
+
+    fn value(&mut self, position: &Position<'a>, value: &Expression) -> Shape {
+        match value {
+            Expression::Object(members) if members.iter().all(|(key, _)| key.text().is_some()) => {
+                let members = members.iter();
+                let last: BTreeMap<_, _> =
+                    members.filter_map(|(k, v)| k.text().zip(Some(v))).collect();
+                let shapes = last
+                    .into_iter()
+                    .map(|(k, v)| (k.to_owned(), self.value(position, v)));
+                Shape::Object(shapes.collect())
+            }
+            _ => {
+                let code = self.definitions.code(position, value);
+                self.member(code)
+            }
+        }
+    }
+
+    fn member(&mut self, code: Code) -> Shape {
+        if matches!(code.gaps, Gaps::All) {
+            return Shape::Unknown;
+        }
+        let loops = self.loops.iter().rev();
+        let text = loops.fold(code.text, |inner, head| format!("[{head} : {inner}]"));
+        self.members.push(text);
+        Shape::Answer(self.members.len() - 1, unknown_members(&code.gaps))
+    }
+}
+
+fn unknown_members(gaps: &Gaps) -> UnknownMembers {
+    match gaps {
+        Gaps::None => Vec::new(),
+        Gaps::All => vec![Vec::new()],
+        Gaps::Members(members, _) => members
+            .iter()
+            .flat_map(|(name, gaps)| {
+                let paths = unknown_members(gaps).into_iter();
+                paths.map(move |path| [vec![name.clone()], path].concat())
+            })
+            .collect(),
+    }
+}
+
+impl Shape {
+    pub fn read(&self, answers: &HashMap<usize, Value>) -> Evaluated {
+        let mut reading = Reading {
+            answers,
+            names: Vec::new(),
+            indexes: Vec::new(),
+            unknown: BTreeSet::new(),
+        };
+        let values = match reading.value(self) {
+            Some(Value::Object(values)) => values,
+            _ => Map::new(),
+        };
+        let unknown = reading.unknown;
+        Evaluated { values, unknown }
+    }
+}
+
+struct Reading<'a> {
+    answers: &'a HashMap<usize, Value>,
+    /// The way to the member at hand.
+    names: Vec<&'a str>,
+    /// The turn of each `dynamic` block around it.
+    indexes: Vec<usize>,
+    unknown: BTreeSet<String>,
+}
+
+impl<'a> Reading<'a> {
+    fn value(&mut self, shape: &'a Shape) -> Option<Value> {
+        match shape {
+            Shape::Unknown => None,
+            Shape::Answer(number, unknown) => self.answer(*number, unknown),
+            Shape::Object(members) => {
+                let mut object = Map::new();
+                for (name, shape) in members {
+                    self.names.push(name);
+                    if let Some(value) = self.value(shape) {
+                        object.insert(name.clone(), value);
+                    } else {
+                        self.unknown.insert(self.names.join("."));
+                    }
+                    self.names.pop();
+                }
+                Some(Value::Object(object))
+            }
+            Shape::Blocks(blocks) => {
+                let mut objects = Vec::new();
+                for Nested { repeats, content } in blocks {
+                    let Some(repeats) = repeats else {
+                        objects.extend(self.value(content));
+                        continue;
+                    };
+                    for index in 0..self.value(repeats)?.as_array()?.len() {
+                        self.indexes.push(index);
+                        objects.extend(self.value(content));
+                        self.indexes.pop();
+                    }
+                }
+                Some(Value::Array(objects))
+            }
+        }
+    }
+
+    fn answer(&mut self, number: usize, unknown: &UnknownMembers) -> Option<Value> {
+        let mut indexes = self.indexes.iter();
+        let answer = self.answers.get(&number)?;
+        let mut value = indexes.try_fold(answer, |list, at| list.get(at))?.clone();
+        for path in unknown {
+            let (last, outer) = path.split_last()?;
+            let holder = outer.iter().try_fold(&mut value, |v, key| v.get_mut(key));
+            holder?.as_object_mut()?.remove(last);
+            let name = format!("{}.{}", self.names.join("."), path.join("."));
+            self.unknown.insert(name);
+        }
+        Some(value)
+    }
+}
