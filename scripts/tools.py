@@ -39,6 +39,8 @@ class Group:
     packages: tuple[str, ...]
     # The name in `.tools/bin`, and the name in the package.
     programs: dict[str, str]
+    # What conda-forge lacks, installed with the group's own Node.js.
+    npm_packages: tuple[str, ...] = ()
 
 
 def programs(*names: str) -> dict[str, str]:
@@ -74,6 +76,12 @@ GROUPS = {
     "oldest": Group(
         ("terraform==1.9.8", "opentofu==1.9.1", "terraform-provider-helm==2.17.0"),
         {"terraform-1.9": "terraform", "tofu-1.9": "tofu"},
+    ),
+    "pipeline-schema": Group(("check-jsonschema==0.35.0",), programs("check-jsonschema")),
+    "pipeline-runner": Group(
+        ("nodejs==26.10.0", "rsync==3.4.4"),
+        programs("gitlab-ci-local", "node", "rsync"),
+        npm_packages=("gitlab-ci-local@4.75.1",),
     ),
     "lint": Group(
         (
@@ -122,7 +130,7 @@ def install_group(name: str, group: Group) -> None:
     prefix = TOOLS / "groups" / name
     stamp = prefix / "installed.json"
     # A conda prefix cannot be moved, so its place is part of what was installed.
-    wanted = json.dumps([str(prefix), group.packages, group.programs])
+    wanted = json.dumps([str(prefix), group.packages + group.npm_packages, group.programs])
     linked = all((BIN / program).exists() for program in group.programs)
     if linked and MIRROR.exists() and stamp.exists() and stamp.read_text() == wanted:
         return
@@ -131,9 +139,17 @@ def install_group(name: str, group: Group) -> None:
     shutil.rmtree(prefix, ignore_errors=True)
     prefix.parent.mkdir(exist_ok=True)
     subprocess.run([*create_command(prefix), *group.packages], check=True, stdout=sys.stderr)
+    if group.npm_packages:
+        install_from_npm(prefix, group.npm_packages)
     link_programs(prefix, group)
     link_providers(prefix)
     stamp.write_text(wanted)
+
+
+def install_from_npm(prefix: Path, packages: tuple[str, ...]) -> None:
+    path = os.pathsep.join([str(prefix / "bin"), os.environ.get("PATH", os.defpath)])
+    command = ["npm", "install", "--global", "--ignore-scripts", "--prefix", str(prefix), *packages]
+    subprocess.run(command, check=True, stdout=sys.stderr, env={**os.environ, "PATH": path})
 
 
 def create_command(prefix: Path) -> list[str]:

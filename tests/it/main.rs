@@ -3,6 +3,7 @@
 mod gate;
 mod interrupts;
 mod options;
+mod pipeline;
 mod refusals;
 mod rig;
 mod test_cloud;
