@@ -14,6 +14,7 @@ mod log;
 mod markdown;
 mod problem;
 mod progress;
+pub mod stages;
 mod streams;
 mod summary;
 #[cfg(test)]

@@ -5,6 +5,8 @@ mod graph;
 mod stages;
 mod steps;
 mod targets;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeSet;
 

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::declared::{SplitError, matches};
 use super::graph::{Graph, Node, Selection};
 use crate::config::DeclaredStage;
-use crate::model::address::ResourceName;
+use crate::model::address::{Mode, ResourceName};
 use crate::workspace::Workspace;
 
 /// A stage before it is cut into steps.
@@ -75,11 +75,7 @@ pub fn declared(
             stage.single_step,
         );
     }
-    let mut name = "rest".to_owned();
-    while stages.iter().any(|stage| stage.name == name) {
-        name.insert_str(0, "the-");
-    }
-    Ok(shares.finish(graph, &name))
+    Ok(shares.finish(graph, "rest"))
 }
 
 pub fn automatic(graph: &Graph) -> Vec<Share> {
@@ -88,6 +84,12 @@ pub fn automatic(graph: &Graph) -> Vec<Share> {
 
     let mut shares = Shares::new(graph);
     for (name, members) in [("network", network(graph)), ("cluster", outside)] {
+        // No target can name an ephemeral resource: it is opened with the first that needs it.
+        let mut targetable = members;
+        for (member, node) in targetable.iter_mut().zip(&graph.nodes) {
+            *member &= node.address.resource.mode != Mode::Ephemeral;
+        }
+        let members = graph.with_ancestors(targetable);
         let claims = members.iter().zip(&shares.left);
         let new: Selection = claims.map(|(member, left)| *member && *left).collect();
         // Data sources alone are no reason for a stage: they go with the next one.

@@ -1,0 +1,132 @@
+//! The split as a summary for people. It stays short however large the workspace is.
+
+use std::collections::BTreeMap;
+
+use super::{counted, listed};
+use crate::model::address::ResourceAddress;
+use crate::split::{Split, Step};
+use crate::workspace::Workspace;
+
+const WIDTH: usize = 80;
+/// More resources than this, of one module or one type, are counted instead of named.
+const MOST_NAMED: usize = 3;
+/// Lines of contents in one step.
+const MOST_LINES: usize = 30;
+
+pub fn render(workspace: &Workspace, split: &Split) -> String {
+    let is_shown = |address: &&ResourceAddress| {
+        (workspace.resources.get(address)).is_some_and(|resource| !resource.disabled)
+    };
+    let sizes = grouped(workspace.resources.keys().filter(is_shown));
+    let mut text = String::new();
+    for (index, stage) in split.stages.iter().enumerate() {
+        let name = stage.name.replace(char::is_control, " ");
+        text += &wrapped("", 2, &format!("Stage {}: {name}", index + 1));
+        if stage.steps.is_empty() {
+            text += "  Nothing is left for it to build.\n";
+        }
+        for (number, step) in (1..).zip(&stage.steps) {
+            let shown: Vec<_> = step.resources.iter().filter(is_shown).collect();
+            let size = counted(shown.len(), "block");
+            text += &format!("  Step {number} of {}: {size}\n", stage.steps.len());
+            text += &conditions(step);
+            for line in contents(&grouped(shown), &sizes) {
+                text += &wrapped("    - ", 8, &line);
+            }
+        }
+        text.push('\n');
+    }
+
+    let mut summary = format!(
+        "{}, {}.",
+        counted(split.stages.len(), "stage"),
+        counted(split.steps().count(), "step")
+    );
+    let disabled = (workspace.resources.values()).filter(|resource| resource.disabled);
+    if let count @ 1.. = disabled.count() {
+        summary += &format!(" Not shown: {}.", counted(count, "disabled block"));
+    }
+    text + &wrapped("", 0, &(summary + " For every address, use --format json."))
+}
+
+fn conditions(step: &Step) -> String {
+    let gates = (!step.gates.is_empty()).then(|| listed(&step.gates));
+    [("    Why:  ", step.reason.clone()), ("    Gate: ", gates)]
+        .into_iter()
+        .filter_map(|(label, text)| Some(wrapped(label, label.len(), &text?)))
+        .collect()
+}
+
+/// What a line can stand for.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Group<'a> {
+    /// A top-level one.
+    Module(&'a str),
+    /// Managed resources of the root module.
+    Type(&'a str),
+    /// Data sources and ephemeral resources of the root module.
+    Lookups,
+}
+
+type Groups<'a> = BTreeMap<Group<'a>, Vec<&'a ResourceAddress>>;
+
+fn grouped<'a>(addresses: impl IntoIterator<Item = &'a ResourceAddress>) -> Groups<'a> {
+    let mut groups = Groups::new();
+    for address in addresses {
+        let group = match address.module.0.first() {
+            Some(name) => Group::Module(name),
+            None if address.is_managed() => Group::Type(&address.resource.r#type),
+            None => Group::Lookups,
+        };
+        groups.entry(group).or_default().push(address);
+    }
+    groups
+}
+
+fn contents(step: &Groups, workspace: &Groups) -> Vec<String> {
+    let mut lines = Vec::new();
+    for (group, members) in step {
+        let (count, total) = (members.len(), workspace.get(group).map_or(0, Vec::len));
+        match group {
+            Group::Module(name) if count == total => {
+                lines.push(format!("module.{name} ({})", counted(count, "block")));
+            }
+            _ if count <= MOST_NAMED => lines.extend(members.iter().map(ToString::to_string)),
+            Group::Module(name) => lines.push(format!("module.{name} ({count} of {total} blocks)")),
+            Group::Type(name) => lines.push(format!("{name}.* ({count} blocks)")),
+            Group::Lookups => lines.push(format!("{count} data sources")),
+        }
+    }
+    if lines.len() > MOST_LINES {
+        let rest = lines.split_off(MOST_LINES - 1);
+        lines.push(format!("and {} more", rest.len()));
+    }
+    lines
+}
+
+/// Breaks at spaces, and after a dot in an address that no line could hold.
+fn wrapped(prefix: &str, indent: usize, text: &str) -> String {
+    let width = console::measure_text_width;
+    let mut result = String::new();
+    let mut line = prefix.to_owned();
+    let mut is_bare = true;
+    for word in text.split(' ') {
+        let pieces: Vec<&str> = if indent + width(word) > WIDTH {
+            word.split_inclusive('.').collect()
+        } else {
+            vec![word]
+        };
+        let mut gap = if is_bare { "" } else { " " };
+        for piece in pieces {
+            if !is_bare && width(&line) + gap.len() + width(piece) > WIDTH {
+                result += &line;
+                result.push('\n');
+                (line, gap) = (" ".repeat(indent), "");
+            }
+            line += gap;
+            line += piece;
+            (is_bare, gap) = (false, "");
+        }
+    }
+    result + &line + "\n"
+}
