@@ -12,6 +12,8 @@ mod helm;
 mod json;
 mod probe;
 mod readiness;
+#[cfg(test)]
+mod tests;
 mod transport;
 mod troubles;
 mod waits;
