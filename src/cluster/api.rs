@@ -123,8 +123,11 @@ impl Api {
         accept: &str,
         body: Option<&Value>,
     ) -> Result<Answer, Fault> {
-        if let (true, Some(reason)) = (self.access.trust_unknown, &self.access.unverifiable) {
-            return Err(fault(Layer::Tls, reason));
+        // Over plain HTTP the provider has no credentials either, as behind `kubectl proxy`.
+        if let Some(reason) = &self.access.unverifiable
+            && self.access.route.url.starts_with("https:")
+        {
+            return Err(fault(Layer::Unauthorized, reason));
         }
         let session = self.session().await?;
         let content_type = match method {

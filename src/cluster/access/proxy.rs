@@ -10,9 +10,15 @@ use crate::engine::ports::cluster::Unresolved;
 use crate::model::secrets::Secrets;
 
 pub fn parse(text: &str, what: &str, secrets: &Secrets) -> Result<Url, Unresolved> {
-    Url::parse(text, "http", secrets)
+    let url = Url::parse(text, "http", secrets)
         .filter(|url| url.is_web() || matches!(url.scheme(), "socks5" | "socks5h"))
-        .ok_or_else(|| invalid(format!("{what} is not an http, https or socks5 URL")))
+        .ok_or_else(|| invalid(format!("{what} is not an http, https or socks5 URL")))?;
+    if !url.is_web() && url.user().is_some() {
+        return Err(Unresolved::Unknown(format!(
+            "{what} is a SOCKS proxy with a password, which stagectl cannot use"
+        )));
+    }
+    Ok(url)
 }
 
 pub fn from_environment(target: &Url, connector: &Connector) -> Result<Option<Url>, Unresolved> {

@@ -51,6 +51,7 @@ fn by_kind(object: &Value, has_status: bool) -> Readiness {
         ("apps", "ReplicaSet") => counts(object, replicas(object), &[READY, AVAILABLE]),
         ("batch", "Job") => job(object),
         ("apiextensions.k8s.io", "CustomResourceDefinition") => definition(object),
+        ("", "Node") => by_condition(object, "Ready", "True"),
         ("", "Pod") => pod(object),
         ("", "Service") if object.text("/spec/type") != "LoadBalancer" => Ready,
         ("", "Service") | ("networking.k8s.io", "Ingress") => load_balancer(object),

@@ -186,6 +186,7 @@ fn other_built_in_kinds_have_their_own_signs() {
         ("status: {phase: Bound}", "Ready"),
     ];
     check("v1", "PersistentVolumeClaim", None, &cases);
+    check("v1", "Node", None, &[("status: {}", "Pending")]);
 }
 
 #[test]

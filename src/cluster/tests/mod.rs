@@ -161,6 +161,7 @@ async fn with_unknown_arguments_the_probe_stops_at_tls() {
         let cluster = connector(&[]).cluster("kubernetes", &arguments).unwrap();
         assert!(cluster.unverifiable().unwrap().contains(unknown));
         assert_eq!(cluster.probe().await.err().map(|f| f.layer), expected);
+        assert!(cluster.helm_release("web", "web").await.is_err());
     }
     assert_eq!(server.heard().len(), 2);
     assert!(!server.heard().concat().contains("the-right-token"));
