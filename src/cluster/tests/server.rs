@@ -31,7 +31,10 @@ impl Server {
     pub fn tls(script: Script) -> Self {
         let own = rcgen::generate_simple_self_signed([NAME.to_owned()]).unwrap();
         let key = PrivateKeyDer::Pkcs8(own.signing_key.serialize_der().into());
-        let config = ServerConfig::builder()
+        let provider = rustls::crypto::ring::default_provider();
+        let config = ServerConfig::builder_with_provider(provider.into())
+            .with_safe_default_protocol_versions()
+            .unwrap()
             .with_no_client_auth()
             .with_single_cert(vec![own.cert.der().clone()], key);
         let config = Arc::new(config.unwrap());
