@@ -2,26 +2,33 @@
 spec:
   inputs:
     environment:
+      type: string
       description: The name of the GitLab environment, which also names the jobs.
       default: default
       regex: ^[A-Za-z0-9][A-Za-z0-9_-]*$
     options:
+      type: string
       description: Flags for every command, such as `-C infra --env prod`.
       default: ""
     stop_options:
+      type: string
       description: More flags for `down`. A protected environment needs `--confirm NAME`.
       default: ""
     deploy_when:
+      type: string
       description: With `manual`, someone must start the deployment.
       default: on_success
       options: [on_success, manual]
     image:
+      type: string
       description: An image with stagectl and Terraform. The same in every include.
       default: $CI_REGISTRY_IMAGE/stagectl
     plan_stage:
+      type: string
       description: The stage of the plan jobs. The same in every include.
       default: test
     deploy_stage:
+      type: string
       description: The stage of the deploy and stop jobs. The same in every include.
       default: deploy
 ---

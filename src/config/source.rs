@@ -76,6 +76,19 @@ impl Source {
         }
     }
 
+    /// Serde's error, without Rust's names for types.
+    pub fn type_error(&self, error: &toml::de::Error) -> ConfigError {
+        let message = error
+            .message()
+            .replace("expected i64", "expected a whole number without quotes")
+            .replace(
+                "expected a boolean",
+                "expected true or false without quotes",
+            )
+            .replace("missing field", "missing key");
+        self.error(error.span().unwrap_or_default(), message)
+    }
+
     /// The parser's error, with the cause when the line shows a common one.
     pub fn syntax_error(&self, error: &toml::de::Error) -> ConfigError {
         let span = error.span().unwrap_or_default();
@@ -94,6 +107,8 @@ impl Source {
             Some("write paths with `/`, and put other text with backslashes in single quotes")
         } else if line.trim_start().starts_with("//") || line.trim_start().starts_with(';') {
             Some("a comment starts with `#`")
+        } else if line.starts_with("```") {
+            Some("remove the lines of backticks, which belong to Markdown")
         } else {
             None
         };

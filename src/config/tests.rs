@@ -224,6 +224,8 @@ fn each_mistake_is_named_at_its_line() {
         "[gate]\ntimeout\u{a0}= '5m'",
         "[retry]\nmax-attempts = 2",
         "[retry]\nmax_attempts = 0",
+        "[retry]\nmax_attempts = '3'",
+        "```toml",
         "[terraform]\ndir = \"infra\\prod\"",
         "[terraform]\ndir = \"infra\\test\"",
         "[terraform]\ndir = '~/infra'",

@@ -21,7 +21,7 @@ pub fn config(source: &Source, directory: &Path) -> Checked<Config> {
     let document = DeTable::parse(&source.text).map_err(|error| source.syntax_error(&error))?;
     keys::check(source, document.get_ref())?;
     let file = file::File::deserialize(Deserializer::from(document))
-        .map_err(|error| source.error(error.span().unwrap_or_default(), error.message()))?;
+        .map_err(|error| source.type_error(&error))?;
     let attempts = file.retry.max_attempts;
     let attempts = attempts.map(|at| number(source, "max_attempts", &at, 1..=100));
     Ok(Config {
