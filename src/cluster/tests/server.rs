@@ -31,6 +31,7 @@ impl Server {
     pub fn tls(script: Script) -> Self {
         let own = rcgen::generate_simple_self_signed([NAME.to_owned()]).unwrap();
         let key = PrivateKeyDer::Pkcs8(own.signing_key.serialize_der().into());
+        #[expect(deprecated, reason = "ring is the provider that kube is built with")]
         let provider = rustls::crypto::ring::default_provider();
         let config = ServerConfig::builder_with_provider(provider.into())
             .with_safe_default_protocol_versions()
