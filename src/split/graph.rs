@@ -26,6 +26,7 @@ pub struct Node<'a> {
     pub address: &'a ResourceAddress,
     pub provider: &'a ProviderAddress,
     pub parents: Vec<usize>,
+    pub disabled: bool,
     /// It is managed and not disabled, so applying it can change something.
     pub builds: bool,
     /// It is not disabled, and calls a cluster's API.
@@ -53,6 +54,7 @@ impl<'a> Graph<'a> {
                 address,
                 provider: &resource.provider,
                 parents: numbered(&resource.parents),
+                disabled: resource.disabled,
                 builds: !resource.disabled && address.is_managed(),
                 in_cluster: !resource.disabled
                     && catalog.is_in_cluster(&address.resource, &resource.provider),

@@ -2,6 +2,7 @@
 
 mod declared;
 mod graph;
+mod idle;
 mod stages;
 mod steps;
 mod targets;

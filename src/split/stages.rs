@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 
 use super::declared::{SplitError, matches};
 use super::graph::{Graph, Node, Selection};
+use super::idle;
 use crate::config::DeclaredStage;
-use crate::model::address::{Mode, ResourceName};
+use crate::model::address::ResourceName;
 use crate::workspace::Workspace;
 
 /// A stage before it is cut into steps.
@@ -84,12 +85,7 @@ pub fn automatic(graph: &Graph) -> Vec<Share> {
 
     let mut shares = Shares::new(graph);
     for (name, members) in [("network", network(graph)), ("cluster", outside)] {
-        // No target can name an ephemeral resource: it is opened with the first that needs it.
-        let mut targetable = members;
-        for (member, node) in targetable.iter_mut().zip(&graph.nodes) {
-            *member &= node.address.resource.mode != Mode::Ephemeral;
-        }
-        let members = graph.with_ancestors(targetable);
+        let members = idle::left_out(graph, &members);
         let claims = members.iter().zip(&shares.left);
         let new: Selection = claims.map(|(member, left)| *member && *left).collect();
         // Data sources alone are no reason for a stage: they go with the next one.

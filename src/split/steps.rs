@@ -3,8 +3,9 @@
 
 use std::collections::BTreeMap;
 
-use super::Step;
 use super::graph::{Graph, Node, Selection};
+use super::{Step, idle};
+use crate::model::address::Mode;
 
 /// A member of the stage that later ones may have to wait for. The greatest is the one to wait
 /// for and to name: the latest, and within a step a cluster.
@@ -168,20 +169,24 @@ impl Cutter<'_> {
         };
         Lineage {
             step,
-            // An in-cluster data source counts: it can be read only behind its own gate.
-            source: mark(node.is_active()),
+            // An in-cluster data source counts: it can be read only behind its own gate. An
+            // ephemeral resource does not, since no plan can be aimed at it alone.
+            source: mark(node.is_active() && node.address.resource.mode != Mode::Ephemeral),
             crd_installer: mark(node.builds && catalog.can_install_crd(&node.address.resource)),
             slow: mark(node.builds && catalog.is_slow(&node.address.resource)),
         }
     }
 
     fn into_steps(self) -> Vec<Step> {
+        let mut numbers: Vec<_> = self.lineages.iter().map(|lineage| lineage.step).collect();
+        idle::delay(self.graph, self.members, &mut numbers);
+
         let mut steps: BTreeMap<usize, Step> = BTreeMap::new();
         for (index, node) in self.graph.nodes.iter().enumerate() {
             if !self.members[index] {
                 continue;
             }
-            let number = self.lineages[index].step;
+            let number = numbers[index];
             let step = steps.entry(number).or_insert_with(|| Step {
                 reason: self.reasons.get(&number).map(|cut| self.explain(*cut)),
                 ..Step::default()

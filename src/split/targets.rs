@@ -118,6 +118,6 @@ pub fn outline(
 }
 
 /// From the top-level module down to this one.
-fn enclosing(ModulePath(names): &ModulePath) -> impl Iterator<Item = &[String]> {
+pub fn enclosing(ModulePath(names): &ModulePath) -> impl Iterator<Item = &[String]> {
     (1..=names.len()).map(|depth| &names[..depth])
 }

@@ -96,8 +96,8 @@ fn json_marks_a_keyed_module_that_is_entered() {
         document["stages"][1],
         json!({"name": "cluster", "steps": [{
             "gates": [],
-            "targets": ["aws_eks_cluster.main", "aws_s3_bucket.off", "module.team[*].aws_iam_role.this"],
-            "resources": ["aws_eks_cluster.main", "aws_s3_bucket.off", "module.team.aws_iam_role.this"],
+            "targets": ["aws_eks_cluster.main", "module.team[*].aws_iam_role.this"],
+            "resources": ["aws_eks_cluster.main", "module.team.aws_iam_role.this"],
         }]})
     );
     let inside = &document["stages"][2]["steps"][0];
@@ -125,9 +125,9 @@ fn mermaid_chains_the_steps_and_keeps_names_plain() {
     insta::assert_snapshot!(shown(&small(), file, Format::Mermaid), @r##"
     flowchart TD
       subgraph stage0["#60;b#62;#34;all#34;"]
-        step1["5 blocks"]
-        step2["1 block"]
-        step3["1 block"]
+        step1["3 blocks"]
+        step2["2 blocks"]
+        step3["2 blocks"]
       end
       step1 -->|"gate: helm"| step2
       step2 -->|"gate: kubernetes"| step3

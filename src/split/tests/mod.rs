@@ -117,6 +117,15 @@ fn each_cut_is_made_where_it_is_needed_and_nowhere_else() {
             resource "helm_release" "app" { provider = helm.other }"#,
             "in-cluster: [kubernetes] secret | [helm.other] app",
         ),
+        (
+            r#"ephemeral "kubernetes_token_request_v1" "request" {}
+            provider "helm" {
+              alias      = "other"
+              kubernetes = { token = ephemeral.kubernetes_token_request_v1.request.token }
+            }
+            resource "helm_release" "app" { provider = helm.other }"#,
+            "in-cluster: [helm.other] [kubernetes] app request",
+        ),
     ];
     for (text, inside) in table {
         let expected = ["network: vpc", "cluster: eks token", inside];
@@ -132,6 +141,42 @@ fn offline_and_disabled_blocks_cause_no_gate_and_no_stage() {
     );
     let expected = ["network: vpc", "cluster: eks off offline token"];
     assert_eq!(sketch(&workspace, &[]), expected);
+}
+
+#[test]
+fn a_disabled_block_goes_last_unless_its_module_goes_whole() {
+    let root = r#"module "whole" { source = "./whole" }
+    resource "aws_s3_bucket" "alone" { count = 0 }
+    resource "helm_release" "app" {}"#;
+    let whole = r#"resource "aws_iam_role" "role" {}
+    resource "helm_release" "off" { count = 0 }"#;
+    let workspace = from_files(&[("eks.tf", EKS), ("main.tf", root), ("whole/main.tf", whole)]);
+    let expected = [
+        "cluster: eks off role token",
+        "in-cluster: [helm] alone app",
+    ];
+    assert_eq!(sketch(&workspace, &[])[1..], expected);
+}
+
+#[test]
+fn a_module_is_not_entered_just_for_its_data_sources() {
+    let root = r#"module "team" {
+      source   = "./team"
+      for_each = toset(["a"])
+    }
+    resource "aws_iam_role" "role" { name = module.team["a"].region }"#;
+    let team = r#"data "aws_region" "needed" {}
+    data "aws_partition" "idle" {}
+    resource "helm_release" "app" {}
+    output "region" { value = data.aws_region.needed.name }"#;
+    let workspace = from_files(&[("eks.tf", EKS), ("main.tf", root), ("team/main.tf", team)]);
+    let automatic = [
+        "cluster: eks needed role token",
+        "in-cluster: [helm] app idle",
+    ];
+    assert_eq!(sketch(&workspace, &[])[1..], automatic);
+    let declared = ["all: eks needed role token vpc | [helm] app idle"];
+    assert_eq!(sketch(&workspace, &[stage("all", &[])]), declared);
 }
 
 #[test]
