@@ -1,6 +1,9 @@
 //! Tests of loading and projecting, and what they share.
 
+mod oracle;
 mod projection;
+mod refusals;
+mod summary;
 
 use std::fs;
 use std::path::Path;
@@ -52,16 +55,4 @@ fn stdout(command: &mut Command) -> String {
     let errors = String::from_utf8_lossy(&output.stderr);
     assert!(output.status.success(), "{command:?}: {errors}");
     String::from_utf8(output.stdout).unwrap()
-}
-
-#[test]
-fn the_local_example_loads() {
-    let dir = repository().join("examples/local");
-    let workspace = load_folder(&dir, false).unwrap();
-    let release = &workspace.resources[&"helm_release.hello".parse().unwrap()];
-    let namespace = "kubernetes_namespace_v1.demo".parse().unwrap();
-    assert!(release.parents.contains(&namespace));
-    let helm = &workspace.providers[&release.provider];
-    assert!(helm.arguments.contains("kubernetes.host"));
-    assert!(!helm.address_sources.is_empty());
 }
