@@ -42,6 +42,13 @@ fn real_ancestry(dot: &str) -> Ancestry {
             resources.extend(line.split_once(" [label = \""));
         }
     }
+    // A trigger's node follows its resource, but a plan that targets the resource includes it.
+    let nodes: Vec<&str> = edges.keys().copied().collect();
+    for (node, resource) in &resources {
+        let ending = format!(" triggered by {resource} (plan)\"");
+        let triggers = nodes.iter().filter(|node| node.ends_with(&ending));
+        edges.entry(node).or_default().extend(triggers);
+    }
     let mut ancestry = Ancestry::new();
     for (node, resource) in &resources {
         let (mut open, mut seen) = (vec![*node], BTreeSet::new());
@@ -89,12 +96,12 @@ fn check(fixture: &str, programs: &[&str]) {
 
 #[test]
 fn every_reference_in_a_resource_is_an_edge() {
-    check("resources", &["terraform"]);
+    check("resources", &["terraform", "terraform-1.9"]);
 }
 
 #[test]
 fn modules_are_entered_by_input_and_left_by_output() {
-    check("modules", &["terraform"]);
+    check("modules", &["terraform", "terraform-1.9"]);
 }
 
 #[test]

@@ -1,103 +1,18 @@
-//! The dependency graph, with the edges that Terraform's own has.
-//!
-//! Variables, locals, outputs, providers and both ends of each module call are nodes too:
-//! collapsing a module into one node would make false cycles.
+//! The nodes and edges that each kind of block adds to the graph.
 
-use std::collections::{BTreeSet, HashMap};
 use std::rc::Rc;
 
-use petgraph::algo::{kosaraju_scc, toposort};
-use petgraph::graph::{DiGraph, NodeIndex};
+use petgraph::algo::has_path_connecting;
+use petgraph::graph::NodeIndex;
 
-use super::WorkspaceError;
-use super::reference::{self, Referent, body_names, instance_key};
-use super::syntax::{Block, Body, Expression, Place, Step};
-use super::tree::{ROOT, ScopeId, Tree};
-use crate::model::address::{ProviderAddress, ResourceAddress, ResourceName, Target};
+use super::{Graph, Node, Vertex};
+use crate::model::address::{ResourceName, Target};
+use crate::workspace::reference::{self, Referent, body_names, instance_key};
+use crate::workspace::syntax::{Block, Body, Expression, Step};
+use crate::workspace::tree::{ROOT, ScopeId};
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Node<'a> {
-    Resource(ResourceName),
-    Variable(&'a str),
-    Local(&'a str),
-    Output(&'a str),
-    Provider(ProviderAddress),
-    /// What decides how many instances a resource has.
-    Repetition(ResourceName),
-    /// What decides how many instances the module has.
-    Expansion,
-    /// Before all of the module's members.
-    Start,
-    /// After all of them.
-    End,
-}
-
-struct Vertex<'a> {
-    scope: ScopeId,
-    node: Node<'a>,
-    place: Option<&'a Place>,
-}
-
-/// An edge leads from a node to what it depends on.
-pub struct Graph<'a> {
-    tree: &'a Tree,
-    edges: DiGraph<Vertex<'a>, ()>,
-    indexes: HashMap<(ScopeId, Node<'a>), NodeIndex>,
-    /// By node, the resources that it reaches without passing another.
-    nearest: Vec<Rc<Vec<NodeIndex>>>,
-}
-
-impl<'a> Graph<'a> {
-    pub fn build(tree: &'a Tree) -> Result<Self, WorkspaceError> {
-        let mut graph = Self {
-            tree,
-            edges: DiGraph::new(),
-            indexes: HashMap::new(),
-            nearest: Vec::new(),
-        };
-        (0..tree.scopes.len()).for_each(|scope| graph.declare(scope));
-        (0..tree.scopes.len()).for_each(|scope| graph.connect(scope));
-        graph.find_nearest()?;
-        Ok(graph)
-    }
-
-    /// The nearest resources that a node depends on.
-    pub fn parents(&self, scope: ScopeId, node: Node<'a>) -> BTreeSet<ResourceAddress> {
-        let nearest = self.find(scope, node).map(|at| &self.nearest[at.index()]);
-        let vertices = nearest.into_iter().flat_map(|nearest| nearest.iter());
-        vertices
-            .filter_map(|index| match &self.edges[*index] {
-                Vertex {
-                    scope,
-                    node: Node::Resource(name),
-                    ..
-                } => Some(self.tree.scopes[*scope].address(name)),
-                _ => None,
-            })
-            .collect()
-    }
-
-    fn find(&self, scope: ScopeId, node: Node<'a>) -> Option<NodeIndex> {
-        self.indexes.get(&(scope, node)).copied()
-    }
-
-    fn add(&mut self, scope: ScopeId, node: Node<'a>, place: Option<&'a Place>) -> NodeIndex {
-        let entry = self.indexes.entry((scope, node.clone()));
-        *entry.or_insert_with(|| self.edges.add_node(Vertex { scope, node, place }))
-    }
-
-    /// The index of a node that has been declared, or that nothing can name.
-    fn at(&mut self, scope: ScopeId, node: Node<'a>) -> NodeIndex {
-        self.add(scope, node, None)
-    }
-
-    fn link(&mut self, from: NodeIndex, to: impl Into<Option<NodeIndex>>) {
-        if let Some(to) = to.into().filter(|to| *to != from) {
-            self.edges.add_edge(from, to, ());
-        }
-    }
-
-    fn declare(&mut self, scope: ScopeId) {
+impl Graph<'_> {
+    pub(super) fn declare(&mut self, scope: ScopeId) {
         let tree = self.tree;
         let module = &tree.scopes[scope].module;
         let call = tree.call(scope).map(|(_, call)| &call.place);
@@ -128,7 +43,7 @@ impl<'a> Graph<'a> {
         }
     }
 
-    fn connect(&mut self, scope: ScopeId) {
+    pub(super) fn connect(&mut self, scope: ScopeId) {
         let tree = self.tree;
         let module = &tree.scopes[scope].module;
         let call = tree.call(scope);
@@ -201,6 +116,10 @@ impl<'a> Graph<'a> {
             let special = ["ignore_changes", "replace_triggered_by", "action_trigger"];
             self.read_body(from, scope, lifecycle, &special);
             self.read_addresses(from, scope, lifecycle.get("replace_triggered_by"));
+            for trigger in lifecycle.blocks("action_trigger") {
+                let from = self.at(scope, Node::Triggers(name.clone()));
+                self.connect_trigger(from, scope, &trigger.body);
+            }
         }
         for provisioner in body.blocks("provisioner") {
             let when = provisioner.body.get("when").and_then(Expression::words);
@@ -212,6 +131,44 @@ impl<'a> Graph<'a> {
         let repetition = self.at(scope, Node::Repetition(name.clone()));
         self.link(repetition, self.find(scope, Node::Expansion));
         self.read(repetition, scope, body.repetition().or(body.enabled()));
+    }
+
+    fn connect_trigger(&mut self, from: NodeIndex, scope: ScopeId, trigger: &Body) {
+        self.read(from, scope, trigger.get("condition"));
+        let tree = self.tree;
+        let list = trigger.get("actions").map(Expression::unquoted);
+        for address in list.iter().flat_map(Expression::children) {
+            self.read_keys(from, scope, Some(address));
+            if let Some(Ok([_, r#type, name])) = address.words().map(<[String; 3]>::try_from)
+                && let Some(action) = tree.scopes[scope].module.actions.get(&(r#type, name))
+            {
+                self.read_body(from, scope, &action.body, &["provider"]);
+                let provider = Node::Provider(tree.provider_of(scope, action));
+                self.link(from, self.find(ROOT, provider));
+            }
+        }
+    }
+
+    /// A plan that targets a resource takes in what its actions read, so that counts as its
+    /// parents. An action may also read the resource or its dependents, which makes no cycle.
+    /// Returns whether there was any trigger.
+    pub(super) fn fold_triggers(&mut self) -> bool {
+        let triggers = self.edges.node_indices().filter_map(|index| {
+            let Vertex { scope, node, .. } = &self.edges[index];
+            let Node::Triggers(name) = node else {
+                return None;
+            };
+            Some((index, self.find(*scope, Node::Resource(name.clone()))?))
+        });
+        let triggers: Vec<_> = triggers.collect();
+        for (trigger, resource) in &triggers {
+            for read in Rc::clone(&self.nearest[trigger.index()]).iter() {
+                if !has_path_connecting(&self.edges, *read, *resource, None) {
+                    self.link(*resource, *read);
+                }
+            }
+        }
+        !triggers.is_empty()
     }
 
     fn connect_import(&mut self, scope: ScopeId, import: &Body) {
@@ -267,69 +224,5 @@ impl<'a> Graph<'a> {
             }
         };
         self.indexes.get(&key).copied()
-    }
-
-    fn find_nearest(&mut self) -> Result<(), WorkspaceError> {
-        let order = toposort(&self.edges, None).map_err(|cycle| self.cycle(cycle.node_id()))?;
-        self.nearest = vec![Rc::default(); order.len()];
-        for index in order.into_iter().rev() {
-            let mut resources = Vec::new();
-            let mut inherited = Vec::new();
-            for next in self.edges.neighbors(index) {
-                match &self.nearest[next.index()] {
-                    _ if matches!(self.edges[next].node, Node::Resource(_)) => resources.push(next),
-                    nearest if nearest.is_empty() => {}
-                    nearest => inherited.push(nearest),
-                }
-            }
-            inherited.sort_by_key(|nearest| Rc::as_ptr(nearest));
-            inherited.dedup_by_key(|nearest| Rc::as_ptr(nearest));
-            // Most nodes only pass on what one other has, and share its list.
-            self.nearest[index.index()] = match inherited[..] {
-                [only] if resources.is_empty() => Rc::clone(only),
-                _ => {
-                    resources.extend(inherited.iter().flat_map(|nearest| nearest.iter()));
-                    resources.sort_unstable();
-                    resources.dedup();
-                    Rc::new(resources)
-                }
-            };
-        }
-        Ok(())
-    }
-
-    fn cycle(&self, near: NodeIndex) -> WorkspaceError {
-        const SHOWN: usize = 12;
-        let mut components = kosaraju_scc(&self.edges).into_iter();
-        let mut members = components.find(|c| c.len() > 1).unwrap_or(vec![near]);
-        members.sort_unstable();
-        let vertices = || members.iter().map(|index| &self.edges[*index]);
-        let mut names: Vec<String> = vertices().map(|vertex| self.name(vertex)).collect();
-        names.sort();
-        names.dedup();
-        if names.len() > SHOWN {
-            let more = format!("and {} more", names.len() - SHOWN);
-            names.splice(SHOWN.., [more]);
-        }
-        WorkspaceError::Cycle {
-            members: names,
-            snippet: vertices().find_map(|v| v.place).map(Place::snippet),
-        }
-    }
-
-    fn name(&self, vertex: &Vertex<'_>) -> String {
-        let path = &self.tree.scopes[vertex.scope].path;
-        let name = match &vertex.node {
-            Node::Resource(name) | Node::Repetition(name) => name.to_string(),
-            Node::Variable(name) => format!("var.{name}"),
-            Node::Local(name) => format!("local.{name}"),
-            Node::Output(name) => format!("output.{name}"),
-            Node::Provider(address) => return format!("provider {address}"),
-            Node::Expansion | Node::Start | Node::End => return path.to_string(),
-        };
-        match vertex.scope {
-            ROOT => name,
-            _ => format!("{path}.{name}"),
-        }
     }
 }
