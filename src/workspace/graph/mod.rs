@@ -46,7 +46,7 @@ pub struct Graph<'a> {
     tree: &'a Tree,
     edges: DiGraph<Vertex<'a>, ()>,
     indexes: HashMap<(ScopeId, Node<'a>), NodeIndex>,
-    /// By node, the resources that it reaches without passing another.
+    /// By node and sorted, the resources that it reaches without passing another.
     nearest: Vec<Rc<Vec<NodeIndex>>>,
 }
 
@@ -125,11 +125,27 @@ impl<'a> Graph<'a> {
                     resources.extend(inherited.iter().flat_map(|nearest| nearest.iter()));
                     resources.sort_unstable();
                     resources.dedup();
+                    self.drop_implied(index, &mut resources);
                     Rc::new(resources)
                 }
             };
         }
         Ok(())
+    }
+
+    /// A module's resources already depend on all that its start does. Passing that on as well
+    /// would make a chain of modules with `depends_on` quadratic.
+    fn drop_implied(&self, index: NodeIndex, resources: &mut Vec<NodeIndex>) {
+        let Vertex { scope, node, .. } = &self.edges[index];
+        let path = |scope: ScopeId| &self.tree.scopes[scope].path;
+        let is_inside = |other: &NodeIndex| path(*scope).contains(path(self.edges[*other].scope));
+        if matches!(node, Node::End | Node::Output(_))
+            && resources.iter().any(is_inside)
+            && let Some(start) = self.find(*scope, Node::Start)
+        {
+            let implied = &self.nearest[start.index()];
+            resources.retain(|resource| implied.binary_search(resource).is_err());
+        }
     }
 
     fn cycle(&self, near: NodeIndex) -> WorkspaceError {

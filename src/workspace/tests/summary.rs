@@ -240,3 +240,17 @@ fn chains_of_five_thousand_resources_and_locals_load() {
     let sources = &provider(&workspace, "kubernetes").address_sources;
     assert_eq!(names(sources), ["a.r4999"]);
 }
+
+#[test]
+fn in_a_chain_of_modules_only_the_one_before_holds_parents() {
+    let mut main = "module m0 { source = \"./m\" }\n".to_owned();
+    for (before, n) in (0..).zip(1..100) {
+        let arguments = format!("input = module.m{before}.id\ndepends_on = [module.m{before}]");
+        main += &format!("module m{n} {{\nsource = \"./m\"\n{arguments}\n}}\n");
+    }
+    let child = "variable input {}\ndata a b { c = var.input }\noutput id { value = data.a.b.id }";
+    let workspace = from_files(&[("main.tf", &main), ("m/main.tf", child)]);
+    let parents = &resource(&workspace, "module.m99.data.a.b").parents;
+    assert_eq!(names(parents), ["module.m98.data.a.b"]);
+    assert_eq!(workspace.with_ancestors(parents).len(), 99);
+}
