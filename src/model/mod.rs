@@ -6,9 +6,16 @@ pub mod event;
 pub mod problem;
 pub mod secrets;
 pub mod state;
+pub mod status;
+pub mod stop;
 
 /// Environment variables, passed as a value so that decisions stay pure.
 pub type Environment = std::collections::BTreeMap<String, String>;
+
+/// A digest as text.
+pub fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
 
 /// Settings that make a property test quick and the same on every run.
 #[cfg(test)]

@@ -9,11 +9,17 @@ use super::address::{InstanceAddress, ProviderAddress, ResourceAddress};
 
 #[derive(Clone, Debug, Default)]
 pub struct State {
+    pub version: Version,
+    pub instances: Vec<Instance>,
+    pub outputs: BTreeMap<String, Output>,
+}
+
+/// Tells one written state from another.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Version {
     /// Empty while no state has been written.
     pub lineage: String,
     pub serial: u64,
-    pub instances: Vec<Instance>,
-    pub outputs: BTreeMap<String, Output>,
 }
 
 #[derive(Clone, Debug)]

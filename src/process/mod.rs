@@ -1,1 +1,18 @@
 //! Supervises child processes.
+
+mod follow;
+pub mod private_folder;
+pub mod signals;
+pub mod supervise;
+pub mod user_command;
+
+use std::process::ExitStatus;
+
+/// `exit code 2`, or `signal 9`.
+pub fn describe(status: ExitStatus) -> String {
+    use std::os::unix::process::ExitStatusExt;
+    match (status.code(), status.signal()) {
+        (Some(code), _) => format!("exit code {code}"),
+        (None, signal) => format!("signal {}", signal.unwrap_or_default()),
+    }
+}

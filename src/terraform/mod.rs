@@ -1,1 +1,176 @@
 //! Runs Terraform or OpenTofu and reads what they write.
+
+mod arguments;
+pub mod binary;
+mod console;
+pub mod environment;
+mod init;
+mod launch;
+mod local_state;
+mod messages;
+mod plan_file;
+mod state_edits;
+mod state_file;
+
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use serde_json::Value;
+use tokio::time::Instant;
+
+use self::binary::Binary;
+use self::launch::read_text;
+use crate::config::Inputs;
+use crate::engine::ports::terraform::{Applied, Plan, PlanRequest, Terraform};
+use crate::model::Environment;
+use crate::model::address::{InstanceAddress, ResourceAddress};
+use crate::model::event::Events;
+use crate::model::problem::Problem;
+use crate::model::state::State;
+use crate::model::stop::Stop;
+use crate::process::private_folder::PrivateFolder;
+
+/// All that stays the same from one call to the next.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub binary: Binary,
+    /// The root module.
+    pub directory: PathBuf,
+    pub data_directory: PathBuf,
+    /// Terraform's whole environment.
+    pub environment: Environment,
+    pub inputs: Inputs,
+    /// A Terraform workspace to select, and to create if need be.
+    pub workspace: Option<String>,
+    /// None runs without the lock.
+    pub lock_timeout: Option<Duration>,
+    pub parallelism: Option<u32>,
+}
+
+/// Says which resources' attributes are kept whole when a state is read.
+pub type KeepWhole<'a> = Box<dyn Fn(&ResourceAddress) -> bool + 'a>;
+
+pub struct Driver<'a> {
+    pub settings: Settings,
+    pub keep_whole: KeepWhole<'a>,
+    folder: &'a PrivateFolder,
+    stop: &'a Stop,
+    events: &'a dyn Events,
+    /// Every plan repeats the configuration's warnings.
+    warnings_shown: RefCell<BTreeSet<String>>,
+}
+
+impl<'a> Driver<'a> {
+    pub fn new(
+        settings: Settings,
+        folder: &'a PrivateFolder,
+        stop: &'a Stop,
+        events: &'a dyn Events,
+    ) -> Self {
+        let keep_whole = Box::new(|_: &ResourceAddress| false);
+        Self { settings, keep_whole, folder, stop, events, warnings_shown: RefCell::default() }
+    }
+}
+
+#[async_trait(?Send)]
+impl Terraform for Driver<'_> {
+    fn command(&self) -> String {
+        environment::as_typed(&self.settings)
+    }
+
+    async fn state(&self) -> Result<State, Problem> {
+        // Reading the file spares a call, unless it is encrypted or being written just now.
+        let local = local_state::path(&self.settings);
+        if let Some(Ok(state)) = local.map(|path| state_file::read(&path, &self.keep_whole)) {
+            return Ok(state);
+        }
+        let pulled = self.pull_state().await?;
+        let state = state_file::read(&pulled, &self.keep_whole);
+        let _ = std::fs::remove_file(pulled);
+        state.map_err(|error| Problem::failed(format!("cannot read the state: {error}")))
+    }
+
+    async fn plan(&self, request: &PlanRequest) -> Result<Plan, Problem> {
+        let file = self.folder.fresh("plan");
+        let made = Instant::now();
+        let arguments = arguments::plan(&self.settings, request, &file)?;
+        let (status, mut heard) = self.stream(arguments).await?;
+        if heard.ran_remotely {
+            return Err(Problem::usage("this workspace runs Terraform remotely")
+                .hint("set its execution mode to local; the state can stay where it is"));
+        }
+        heard.expect_success(matches!(status.code(), Some(0 | 2)), status);
+        if let Some(unknown) = heard.unknown_change {
+            return Err(Problem::failed(format!("the plan holds an unknown change: {unknown}"))
+                .hint("apply it with plain Terraform, or use a newer stagectl"));
+        }
+        Ok(Plan {
+            based_on: plan_file::version(&file),
+            file,
+            made,
+            has_changes: status.code() == Some(2),
+            changes: heard.changes,
+            vanished: heard.vanished,
+            errors: heard.applied.errors,
+        })
+    }
+
+    async fn apply(&self, plan: &Plan) -> Result<Applied, Problem> {
+        let (status, mut heard) = self.stream(arguments::apply(&self.settings, &plan.file)).await?;
+        heard.expect_success(status.success(), status);
+        Ok(heard.applied)
+    }
+
+    async fn refreshed(&self, plan: &Plan) -> Result<State, Problem> {
+        match plan_file::refreshed(&plan.file, &self.keep_whole) {
+            Ok(state) => Ok(state),
+            // OpenTofu can encrypt its plans.
+            Err(_) => plan_file::refreshed_from_json(&self.plan_json(plan).await?)
+                .map_err(|error| Problem::failed(format!("cannot read the plan: {error}"))),
+        }
+    }
+
+    async fn diff(&self, plan: &Plan) -> Result<String, Problem> {
+        read_text(&self.capture(arguments::show(&self.settings, &plan.file, "-no-color")).await?)
+    }
+
+    async fn plan_json(&self, plan: &Plan) -> Result<PathBuf, Problem> {
+        let file = plan.file.with_extension("json");
+        if !file.exists() {
+            let shown = self.capture(arguments::show(&self.settings, &plan.file, "-json")).await?;
+            std::fs::rename(shown, &file).map_err(launch::file_problem)?;
+        }
+        Ok(file)
+    }
+
+    async fn planned_values(&self, plan: &Plan, address: &InstanceAddress) -> Option<Value> {
+        plan_file::planned_values(&self.plan_json(plan).await.ok()?, address)
+    }
+
+    async fn console(&self, files: &[(&str, &str)], expression: &str) -> Result<String, Problem> {
+        self.evaluate(files, expression).await
+    }
+
+    async fn import(&self, address: &InstanceAddress, id: &str) -> Result<(), Problem> {
+        self.capture(arguments::import(&self.settings, address, id)).await.map(drop)
+    }
+
+    async fn forget(&self, addresses: &[InstanceAddress]) -> Result<PathBuf, Problem> {
+        self.remove_from_state(addresses).await
+    }
+
+    async fn restore(
+        &self,
+        plan: &Plan,
+        addresses: &BTreeSet<InstanceAddress>,
+    ) -> Result<(), Problem> {
+        self.put_back(plan, addresses).await
+    }
+
+    fn keep_files(&self) -> PathBuf {
+        self.folder.keep()
+    }
+}

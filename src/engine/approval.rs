@@ -1,0 +1,186 @@
+//! What a reviewer has agreed to, and whether a fresh plan stays within it.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::address::InstanceAddress;
+use crate::model::change::{Action, Change};
+use crate::model::event::Command;
+use crate::model::problem::Problem;
+
+const FORMAT_VERSION: u64 = 1;
+
+/// An action on a resource, or on a drained object.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Item {
+    pub address: String,
+    pub action: Action,
+}
+
+/// What a run would do.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Proposal {
+    pub changes: BTreeSet<Item>,
+    /// Blocks that could not be planned yet. Their instances may be created and read.
+    pub deferred: BTreeSet<String>,
+    /// Outputs would change, even if no resource does.
+    #[serde(skip)]
+    pub changes_outputs: bool,
+}
+
+/// What must be the same when an approval is used as when it was made.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Subject {
+    pub command: Command,
+    pub environment: Option<String>,
+    pub workspace: String,
+    pub configuration_digest: String,
+    pub variables_digest: String,
+}
+
+/// The content of an approval file. It holds no values.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Approval {
+    format_version: u64,
+    #[serde(flatten)]
+    subject: Subject,
+    /// Empty when there was no state yet.
+    pub lineage: String,
+    #[serde(flatten)]
+    pub proposal: Proposal,
+}
+
+impl Item {
+    pub fn new(address: &impl ToString, action: Action) -> Self {
+        Self { address: address.to_string(), action }
+    }
+
+    /// Reads change nothing, and need no approval. An import that comes with another action does.
+    pub fn all_of<'a>(changes: impl IntoIterator<Item = &'a Change>) -> Vec<Self> {
+        let mut items = Vec::new();
+        for change in changes.into_iter().filter(|change| change.address.is_managed()) {
+            items.push(Self::new(&change.address, change.action));
+            if change.importing && change.action != Action::Import {
+                items.push(Self::new(&change.address, Action::Import));
+            }
+        }
+        items
+    }
+}
+
+impl std::fmt::Display for Item {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} {}", format!("{:?}", self.action).to_lowercase(), self.address)
+    }
+}
+
+impl Proposal {
+    pub fn is_empty(&self) -> bool {
+        self.changes.is_empty() && self.deferred.is_empty() && !self.changes_outputs
+    }
+
+    pub fn covers(&self, item: &Item) -> bool {
+        let has = |action| self.changes.contains(&Item::new(&item.address, action));
+        let is_deferred = || {
+            let block = item.address.parse().map(|address: InstanceAddress| address.block());
+            block.is_ok_and(|block| self.deferred.contains(&block.to_string()))
+        };
+        has(item.action)
+            || match item.action {
+                // A replacement can be half done, and can shrink to an update once the values that
+                // forced it are known.
+                Action::Create => has(Action::Replace) || is_deferred(),
+                Action::Update | Action::Delete => has(Action::Replace),
+                Action::Move => has(Action::Update) || has(Action::Replace),
+                Action::Read => true,
+                Action::Replace | Action::Forget | Action::Import => false,
+            }
+    }
+}
+
+impl Approval {
+    pub fn new(subject: Subject, lineage: String, proposal: Proposal) -> Self {
+        Self { format_version: FORMAT_VERSION, subject, lineage, proposal }
+    }
+
+    pub fn parse(bytes: &[u8]) -> Result<Self, String> {
+        #[derive(Deserialize)]
+        struct Head {
+            format_version: u64,
+        }
+        let head: Head = serde_json::from_slice(bytes).map_err(|error| error.to_string())?;
+        if head.format_version != FORMAT_VERSION {
+            return Err(format!("its format version {} needs a newer stagectl", head.format_version));
+        }
+        serde_json::from_slice(bytes).map_err(|error| error.to_string())
+    }
+
+    pub fn check(&self, now: &Subject) -> Result<(), Problem> {
+        let then = &self.subject;
+        let title = if then.command != now.command {
+            match then.command {
+                Command::Down => "the approval is for `down`".to_owned(),
+                _ => "the approval is for `up`".to_owned(),
+            }
+        } else if then.environment != now.environment {
+            let name = then.environment.as_deref().unwrap_or("none");
+            format!("the approval is for another environment: {name}")
+        } else if then.workspace != now.workspace {
+            format!("the approval is for another Terraform workspace: {}", then.workspace)
+        } else if then.configuration_digest != now.configuration_digest {
+            "the configuration has changed since the approval was made".to_owned()
+        } else if then.variables_digest != now.variables_digest {
+            "the variables have changed since the approval was made".to_owned()
+        } else {
+            return Ok(());
+        };
+        Err(outdated(title))
+    }
+}
+
+pub fn outdated(title: impl Into<String>) -> Problem {
+    Problem::refused(title).hint("make and review a new one: stagectl plan --save-approval FILE")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// As version 1 wrote it. Every later release must open this.
+    const VERSION_1: &str = r#"{"format_version": 1, "command": "up", "environment": "prod",
+        "workspace": "default", "configuration_digest": "c", "variables_digest": "v", "lineage": "l",
+        "changes": [{"address": "a.replaced", "action": "replace"}, {"address": "a.updated", "action": "update"}],
+        "deferred": ["module.m.a.later"]}"#;
+
+    #[test]
+    fn an_approval_covers_its_changes_and_lesser_ones_only() {
+        let approval = Approval::parse(VERSION_1.as_bytes()).unwrap();
+        for (address, action, covered) in [
+            ("a.updated", Action::Update, true),
+            ("a.updated", Action::Replace, false),
+            ("a.updated", Action::Delete, false),
+            ("a.updated[0]", Action::Update, false),
+            ("a.replaced", Action::Create, true),
+            ("a.replaced", Action::Forget, false),
+            ("module.m[\"k\"].a.later[1]", Action::Create, true),
+            ("module.m.a.later", Action::Update, false),
+            ("module.m.a.later", Action::Delete, false),
+            ("a.other", Action::Create, false),
+        ] {
+            let item = Item::new(&address, action);
+            assert_eq!(approval.proposal.covers(&item), covered, "{item}");
+        }
+    }
+
+    #[test]
+    fn version_1_is_written_as_it_is_read() {
+        let written = serde_json::to_value(Approval::parse(VERSION_1.as_bytes()).unwrap()).unwrap();
+        assert_eq!(written, serde_json::from_str::<serde_json::Value>(VERSION_1).unwrap());
+    }
+
+    #[test]
+    fn a_later_format_is_refused_by_its_number() {
+        assert!(Approval::parse(br#"{"format_version": 2}"#).unwrap_err().contains("version 2"));
+    }
+}

@@ -1,0 +1,126 @@
+//! Decides whether a failed plan or apply is tried again, and when.
+
+use std::time::Duration;
+
+use crate::catalog::Class;
+use crate::engine::Run;
+use crate::engine::ports::terraform::Plan;
+use crate::model::change::Diagnostic;
+use crate::model::event::Event;
+use crate::model::problem::Problem;
+
+const FIRST_DELAY: Duration = Duration::from_secs(5);
+const LONGEST_DELAY: Duration = Duration::from_secs(60);
+
+/// Why one attempt at a step did not get through.
+#[derive(Default)]
+pub struct Failure {
+    /// Terraform's.
+    pub errors: Vec<Diagnostic>,
+    /// stagectl's own, about Helm releases. Fresh credentials can cure them.
+    pub doubts: Vec<Diagnostic>,
+    pub plan: Option<Plan>,
+}
+
+/// The failures of one step.
+pub struct Attempts {
+    failed: u32,
+    limit: u32,
+    destroying: bool,
+    /// An error that is worth only one more try has had it.
+    tried_once: bool,
+}
+
+impl Attempts {
+    pub fn new(limit: u32, destroying: bool) -> Self {
+        Self { failed: 0, limit, destroying, tried_once: false }
+    }
+
+    /// The delay before the next attempt, if there is to be one.
+    fn after(&mut self, classes: &[Class], just_granted: bool) -> Option<Duration> {
+        let heals = classes.iter().all(|class| match class {
+            Class::Transient | Class::StalePlan => true,
+            Class::TransientOnce => !self.tried_once,
+            Class::TransientAfterGrant => just_granted,
+            Class::TransientOnDown => self.destroying,
+            // Terraform has already waited for the lock as long as it was told to.
+            Class::StateNotSaved | Class::Locked | Class::UnknownExpansion | Class::Permanent => false,
+        });
+        self.tried_once |= classes.contains(&Class::TransientOnce);
+        self.failed += 1;
+        (heals && self.failed < self.limit).then(|| match classes {
+            [Class::StalePlan] => Duration::ZERO,
+            _ => FIRST_DELAY.saturating_mul(4_u32.saturating_pow(self.failed - 1)).min(LONGEST_DELAY),
+        })
+    }
+}
+
+impl Run<'_> {
+    /// Backs off if another attempt can help; otherwise gives the explained failure.
+    pub(in crate::engine) async fn retry_after(&self, failure: Failure, attempts: &mut Attempts) -> Result<(), Problem> {
+        let catalog = &self.project.catalog;
+        let classes: Vec<_> = failure.errors.iter().map(|error| catalog.classify(error).class).collect();
+        let errors = [failure.errors, failure.doubts].concat();
+        if classes.contains(&Class::StateNotSaved) {
+            return Err(self.explain_unsaved_state(errors));
+        }
+        if let Err(mut stopped) = self.ports.stop.check() {
+            stopped.diagnostics = errors;
+            return Err(stopped);
+        }
+        let Some(delay) = attempts.after(&classes, !self.created.borrow().is_empty()) else {
+            let stage = self.journal.open_stage().map(|stage| &self.project.split.stages[stage].name);
+            let title = match (stage, attempts.failed) {
+                (None, _) => "Terraform could not plan".to_owned(),
+                (Some(stage), 1) => format!("stage {stage} failed"),
+                (Some(stage), count) => format!("stage {stage} failed after {count} attempts"),
+            };
+            return Err(self.explain(title, &errors, failure.plan.as_ref()).await);
+        };
+        self.journal.count_retry();
+        self.emit(Event::RetryScheduled {
+            attempt: attempts.failed + 1,
+            of: attempts.limit,
+            delay_seconds: delay.as_secs(),
+            cause: errors.first().map(cause).unwrap_or_default(),
+        });
+        self.ports.stop.sleep(delay).await
+    }
+}
+
+/// One line, since the retry may make the error irrelevant.
+fn cause(error: &Diagnostic) -> String {
+    let place = error.address.as_ref().map(|address| format!("{address}: ")).unwrap_or_default();
+    let words = [error.summary.as_str(), error.detail.trim().lines().next().unwrap_or_default()];
+    place + words.join(": ").trim_end_matches([':', ' '])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Class::*;
+    use super::*;
+
+    fn delays(classes: &[Class], destroying: bool, just_granted: bool) -> Vec<u64> {
+        let mut attempts = Attempts::new(5, destroying);
+        std::iter::from_fn(|| attempts.after(classes, just_granted)).map(|delay| delay.as_secs()).collect()
+    }
+
+    #[test]
+    fn transient_errors_back_off_up_to_the_limit() {
+        assert_eq!(delays(&[Transient], false, false), [5, 20, 60, 60]);
+        assert_eq!(delays(&[TransientOnce], false, false), [5]);
+    }
+
+    #[test]
+    fn one_error_that_will_not_heal_stops_all() {
+        for class in [Permanent, StateNotSaved, Locked, TransientOnDown, TransientAfterGrant] {
+            assert_eq!(delays(&[Transient, class], false, false), [0; 0], "{class:?}");
+        }
+    }
+
+    #[test]
+    fn some_errors_heal_only_in_their_setting() {
+        assert_eq!(delays(&[TransientOnDown], true, false).len(), 4);
+        assert_eq!(delays(&[TransientAfterGrant], false, true).len(), 4);
+    }
+}

@@ -1,0 +1,41 @@
+//! What the engine asks of the machine that it runs on, and of the person at it.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use async_trait::async_trait;
+
+use crate::model::problem::Problem;
+
+#[async_trait(?Send)]
+pub trait Host {
+    /// Whether the person at the terminal agrees.
+    async fn confirm(&self, question: &str) -> bool;
+    /// Runs one of the user's commands to its end, its time limit or a stop.
+    async fn run(&self, command: &UserCommand<'_>) -> Result<String, CommandFailure>;
+    fn is_on_path(&self, program: &str) -> bool;
+    /// Writes a private file unless it exists, and says whether it did.
+    fn write_if_missing(&self, path: &Path, content: &[u8]) -> Result<bool, Problem>;
+}
+
+pub struct UserCommand<'a> {
+    pub arguments: &'a [String],
+    pub variables: Vec<(&'static str, String)>,
+    pub stdin: Option<PathBuf>,
+    pub timeout: Duration,
+    /// With a name, output is shown under it as it comes. Without, stdout is the result.
+    pub shown_as: Option<&'a str>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum CommandFailure {
+    #[error("could not be started: {0}")]
+    NotStarted(String),
+    /// `status` is such as `exit code 2`; `last_line` is from stderr, with a colon before it.
+    #[error("ended with {status}{last_line}")]
+    Unsuccessful { status: String, last_line: String },
+    #[error("did not finish within {} s", .0.as_secs())]
+    TimedOut(Duration),
+    #[error("was stopped")]
+    Stopped,
+}

@@ -1,0 +1,87 @@
+//! What the engine asks of Terraform.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
+use async_trait::async_trait;
+use serde_json::Value;
+use tokio::time::Instant;
+
+use crate::model::address::{InstanceAddress, Target};
+use crate::model::change::{Action, Change, Diagnostic};
+use crate::model::problem::Problem;
+use crate::model::state::{State, Version};
+
+/// A plan or an apply that Terraform reports as failed is `Ok`, with its errors inside.
+#[async_trait(?Send)]
+pub trait Terraform {
+    /// The command that a user would type, such as `terraform -chdir=infra`.
+    fn command(&self) -> String;
+    async fn state(&self) -> Result<State, Problem>;
+    async fn plan(&self, request: &PlanRequest) -> Result<Plan, Problem>;
+    async fn apply(&self, plan: &Plan) -> Result<Applied, Problem>;
+    /// The state as this plan's refresh found it, with data sources read anew.
+    async fn refreshed(&self, plan: &Plan) -> Result<State, Problem>;
+    async fn diff(&self, plan: &Plan) -> Result<String, Problem>;
+    /// Writes the plan as JSON to a private file.
+    async fn plan_json(&self, plan: &Plan) -> Result<PathBuf, Problem>;
+    /// What the plan gives this resource, without sensitive values.
+    async fn planned_values(&self, plan: &Plan, address: &InstanceAddress) -> Option<Value>;
+    /// Runs `console` on a configuration that has no providers, with this run's variables.
+    async fn console(&self, files: &[(&str, &str)], expression: &str) -> Result<String, Problem>;
+    async fn import(&self, address: &InstanceAddress, id: &str) -> Result<(), Problem>;
+    /// Saves the state, removes these objects from it, and says where it was saved.
+    async fn forget(&self, addresses: &[InstanceAddress]) -> Result<PathBuf, Problem>;
+    /// Puts objects back into the state, as they were before this plan.
+    async fn restore(
+        &self,
+        plan: &Plan,
+        addresses: &BTreeSet<InstanceAddress>,
+    ) -> Result<(), Problem>;
+    /// Keeps the private folder beyond the run, and says where it is.
+    fn keep_files(&self) -> PathBuf;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PlanMode {
+    Normal,
+    RefreshOnly,
+    Destroy { refresh: bool },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Scope {
+    Whole,
+    /// An empty list is an error: Terraform would read it as everything.
+    Targets(Vec<Target>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PlanRequest {
+    pub mode: PlanMode,
+    pub scope: Scope,
+    pub replace: Vec<InstanceAddress>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Plan {
+    pub file: PathBuf,
+    pub made: Instant,
+    /// The state that it was made from, where the file tells.
+    pub based_on: Option<Version>,
+    /// True as well when only outputs change.
+    pub has_changes: bool,
+    /// A plan that fails still lists what it got to.
+    pub changes: Vec<Change>,
+    /// Objects in the state that the refresh did not find.
+    pub vanished: BTreeSet<InstanceAddress>,
+    pub errors: Vec<Diagnostic>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Applied {
+    pub begun: BTreeSet<InstanceAddress>,
+    /// A replacement appears as a delete and a create.
+    pub done: Vec<(InstanceAddress, Action)>,
+    pub errors: Vec<Diagnostic>,
+}

@@ -1,0 +1,111 @@
+//! The one untargeted plan that shows what a run has to do.
+
+use std::collections::BTreeSet;
+
+use crate::catalog::Class;
+use crate::engine::Run;
+use crate::engine::failure::{Attempts, Failure};
+use crate::engine::order::reach;
+use crate::engine::ports::terraform::{Plan, PlanMode, Scope};
+use crate::model::address::ResourceAddress;
+use crate::model::change::{Action, Change, Diagnostic};
+use crate::model::event::Activity;
+use crate::model::problem::Problem;
+
+pub struct Survey {
+    pub plan: Plan,
+    /// The blocks that it did not reach, or planned against a cluster that was not there.
+    pub unplanned: BTreeSet<ResourceAddress>,
+    /// Why a release that it reports as gone is not believed to be.
+    pub doubt: Option<Diagnostic>,
+}
+
+impl Survey {
+    pub fn is_complete(&self) -> bool {
+        self.plan.errors.is_empty() && self.unplanned.is_empty()
+    }
+
+    /// Leaves out the creations that a provider without its cluster makes up.
+    pub fn changes(&self) -> impl Iterator<Item = &Change> {
+        self.plan.changes.iter().filter(|change| {
+            change.action != Action::Create || !self.unplanned.contains(&change.address.block())
+        })
+    }
+}
+
+impl Run<'_> {
+    pub(in crate::engine) async fn survey(&self) -> Result<Survey, Problem> {
+        let mut attempts = Attempts::new(self.project.config.max_attempts, false);
+        loop {
+            let plan = self.make_plan(Activity::Surveying, PlanMode::Normal, Scope::Whole).await?;
+            let errors: Vec<_> = plan.errors.iter().filter(|error| !self.stages_may_cure(error, &plan)).cloned().collect();
+            if errors.is_empty() {
+                return self.assess(plan).await;
+            }
+            self.retry_after(Failure { errors, ..Failure::default() }, &mut attempts).await?;
+        }
+    }
+
+    /// An error that no earlier step can cure stops the run now, as it would stop plain Terraform.
+    fn stages_may_cure(&self, error: &Diagnostic, plan: &Plan) -> bool {
+        let is_protected = error.summary.contains("nstance cannot be destroyed");
+        if is_protected || self.project.catalog.classify(error).class == Class::Locked {
+            return false;
+        }
+        let Some(block) = error.address.as_ref().map(|address| address.block()) else {
+            return true;
+        };
+        let positions = self.order.positions(&self.state(), &self.project.catalog);
+        let lineage = self.project.workspace.with_ancestors([&block]);
+        self.order.stage_of(&positions, &block) > self.last_stage_up()
+            || error.address.as_ref().and_then(|address| self.provider_behind(address)).is_some()
+            || lineage.iter().any(|ancestor| self.project.cluster_provider(ancestor).is_some())
+            // A data source can look up by name what another resource is about to create.
+            || plan.changes.iter().any(|change| !block.is_managed() || lineage.contains(&change.address.block()))
+    }
+
+    async fn assess(&self, plan: Plan) -> Result<Survey, Problem> {
+        let (project, state) = (self.project, self.state());
+        let mut cut_off: BTreeSet<_> =
+            project.cluster_providers().filter(|provider| self.awaits_its_cluster(provider, &plan)).cloned().collect();
+        let dropped = self.dropped_releases(&plan, &state).into_iter().map(|release| project.provider_of(release));
+        let dropped: BTreeSet<_> = dropped.cloned().collect();
+        let mut doubt = None;
+        if !dropped.is_empty() && dropped.is_disjoint(&cut_off) && plan.errors.is_empty() {
+            self.connect_from(&dropped, &plan).await?;
+            doubt = self.doubt_about(&plan).await;
+            cut_off.extend(dropped.into_iter().filter(|_| doubt.is_some()));
+        } else {
+            cut_off.extend(dropped);
+        }
+        let mut failed: BTreeSet<_> = plan.errors.iter().flat_map(|error| self.blocks_at(error)).collect();
+        if plan.errors.iter().any(|error| self.blocks_at(error).is_empty()) {
+            cut_off.extend(project.cluster_providers().cloned());
+        }
+        let blocks = project.workspace.resources.keys();
+        failed.extend(blocks.filter(|block| project.cluster_provider(block).is_some_and(|provider| cut_off.contains(provider))).cloned());
+        let objects = state.managed().filter(|instance| cut_off.contains(project.provider_of(instance)));
+        failed.extend(objects.map(|instance| instance.address.block()));
+        Ok(Survey { unplanned: reach(failed, &[&self.order.children]), plan, doubt })
+    }
+
+    /// The blocks that an error is about. One about `count` or `for_each` has only a place.
+    pub(in crate::engine) fn blocks_at(&self, error: &Diagnostic) -> BTreeSet<ResourceAddress> {
+        if let Some(address) = &error.address {
+            return [address.block()].into();
+        }
+        let is_expansion = self.project.catalog.classify(error).class == Class::UnknownExpansion;
+        let Some(place) = error.location.as_ref().filter(|_| is_expansion) else {
+            return BTreeSet::new();
+        };
+        let workspace = &self.project.workspace;
+        let resources = workspace.resources.values().map(|resource| &resource.location);
+        let starts = resources.chain(workspace.modules.values().map(|call| &call.location));
+        let start = starts.filter(|start| start.file == place.file && start.line <= place.line).max_by_key(|start| start.line);
+        let calls: Vec<_> = workspace.modules.iter().filter(|(_, call)| Some(&call.location) == start).collect();
+        let is_meant = |(block, resource): &(&ResourceAddress, &crate::workspace::Resource)| {
+            Some(&resource.location) == start || calls.iter().any(|(path, _)| path.contains(&block.module))
+        };
+        workspace.resources.iter().filter(is_meant).map(|(block, _)| block.clone()).collect()
+    }
+}

@@ -1,0 +1,62 @@
+//! Turns signals and the deadline into one request to stop.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::time::Instant;
+
+use crate::model::event::{Event, Events};
+use crate::model::problem::Problem;
+use crate::model::stop::{Stop, StopReason};
+
+pub struct Signals([Signal; 3]);
+
+impl Signals {
+    /// From here on, SIGINT, SIGTERM and SIGHUP no longer end this process.
+    pub fn catch() -> Result<Self, Problem> {
+        let catch = |kind| {
+            signal(kind).map_err(|error| Problem::failed(format!("cannot catch signals: {error}")))
+        };
+        Ok(Self([
+            catch(SignalKind::interrupt())?,
+            catch(SignalKind::terminate())?,
+            catch(SignalKind::hangup())?,
+        ]))
+    }
+
+    pub async fn next(&mut self) -> nix::sys::signal::Signal {
+        use nix::sys::signal::Signal::{SIGHUP, SIGINT, SIGTERM};
+        let [interrupt, terminate, hangup] = &mut self.0;
+        tokio::select! {
+            _ = interrupt.recv() => SIGINT,
+            _ = terminate.recv() => SIGTERM,
+            _ = hangup.recv() => SIGHUP,
+        }
+    }
+
+    /// Runs beside the work, and never ends.
+    pub async fn watch(
+        mut self,
+        deadline: Option<Duration>,
+        stop: &Stop,
+        events: &dyn Events,
+    ) -> Infallible {
+        let end = Instant::now() + deadline.unwrap_or_default();
+        let (reason, cause) = tokio::select! {
+            signal = self.next() => (StopReason::Signal, format!("{signal} received")),
+            () = tokio::time::sleep_until(end), if deadline.is_some() => {
+                (StopReason::Deadline, "deadline reached".to_owned())
+            }
+        };
+        stop.request(reason);
+        let mut message = format!("{cause}: stopping once Terraform has saved its state");
+        loop {
+            events.emit(Event::StopRequested { message });
+            self.next().await;
+            message = "still stopping: a second interrupt could cost Terraform its state, so it \
+                       is not passed on"
+                .to_owned();
+        }
+    }
+}

@@ -1,0 +1,132 @@
+//! Runs hooks and the other commands that `stages.toml` names.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::Path;
+use std::process::{ExitStatus, Stdio};
+use std::time::Duration;
+
+use nix::sys::signal::{Signal, killpg};
+use nix::unistd::Pid;
+use tokio::process::Command;
+use tokio::time::Instant;
+
+use super::private_folder::{PrivateFolder, create_private};
+use super::supervise::Detached;
+use crate::engine::ports::host::{CommandFailure, UserCommand};
+use crate::model::Environment;
+use crate::model::event::{Event, Events};
+use crate::model::stop::Stop;
+
+/// Between SIGTERM and SIGKILL.
+const GRACE: Duration = Duration::from_secs(5);
+
+pub struct Launcher<'a> {
+    pub directory: &'a Path,
+    pub environment: &'a Environment,
+    pub folder: &'a PrivateFolder,
+    pub stop: &'a Stop,
+    pub events: &'a dyn Events,
+}
+
+/// Kills a process group when dropped, so that an abandoned command leaves nothing behind.
+struct Group(Option<Pid>);
+
+impl Group {
+    fn signal(&self, signal: Signal) {
+        if let Some(leader) = self.0 {
+            let _ = killpg(leader, signal);
+        }
+    }
+}
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        self.signal(Signal::SIGKILL);
+    }
+}
+
+impl Launcher<'_> {
+    pub async fn run(&self, request: &UserCommand<'_>) -> Result<String, CommandFailure> {
+        let (log, result) = (self.folder.fresh("command.log"), self.folder.fresh("command.out"));
+        let child = self
+            .spawn(request, &log, &result)
+            .map_err(|error| CommandFailure::NotStarted(error.to_string()))?;
+        let mut last_line = String::new();
+        let ended = self
+            .wait(child, request.timeout, &mut |line| match request.shown_as {
+                Some(source) => self.events.emit(Event::OutputReceived {
+                    source: source.to_owned(),
+                    line: line.to_owned(),
+                }),
+                None if line.trim().is_empty() => {}
+                None => last_line = format!(": {}", line.trim()),
+            })
+            .await;
+        let stdout = fs::read(&result).unwrap_or_default();
+        // A wait runs its command every few seconds.
+        let _ = (fs::remove_file(log), fs::remove_file(result));
+        match ended? {
+            status if status.success() => Ok(String::from_utf8_lossy(&stdout).into_owned()),
+            status => {
+                Err(CommandFailure::Unsuccessful { status: super::describe(status), last_line })
+            }
+        }
+    }
+
+    fn spawn(&self, request: &UserCommand<'_>, log: &Path, result: &Path) -> io::Result<Detached> {
+        let (program, arguments) =
+            request.arguments.split_first().ok_or_else(|| io::Error::other("it is empty"))?;
+        let mut command = match program.contains('/') {
+            true => Command::new(self.directory.join(program)),
+            false => Command::new(program),
+        };
+        let stderr = create_private(log)?;
+        let stdout = match request.shown_as {
+            Some(_) => stderr.try_clone()?,
+            None => create_private(result)?,
+        };
+        let stdin = match &request.stdin {
+            Some(path) => File::open(path)?.into(),
+            None => Stdio::null(),
+        };
+        command
+            .args(arguments)
+            .current_dir(self.directory)
+            .env_clear()
+            .envs(self.environment)
+            .envs(request.variables.iter().cloned())
+            .stdin(stdin)
+            .stdout(stdout)
+            .stderr(stderr);
+        Detached::spawn(command, log)
+    }
+
+    async fn wait(
+        &self,
+        mut child: Detached,
+        timeout: Duration,
+        on_line: &mut dyn FnMut(&str),
+    ) -> Result<ExitStatus, CommandFailure> {
+        let lost = |error: io::Error| CommandFailure::NotStarted(error.to_string());
+        let mut group = Group(child.pid());
+        let end = Instant::now() + timeout;
+        let failure = loop {
+            if let Some(status) = child.poll(on_line).await.map_err(lost)? {
+                // What a finished hook left running, such as a tunnel, is meant to stay.
+                group.0 = None;
+                return child.finish(on_line).map(|()| status).map_err(lost);
+            }
+            if self.stop.reason().is_some() {
+                break CommandFailure::Stopped;
+            }
+            if Instant::now() >= end {
+                break CommandFailure::TimedOut(timeout);
+            }
+        };
+        group.signal(Signal::SIGTERM);
+        let end = Instant::now() + GRACE;
+        while Instant::now() < end && child.poll(on_line).await.map_err(lost)?.is_none() {}
+        Err(failure)
+    }
+}

@@ -1,0 +1,145 @@
+//! Builds Terraform's command lines.
+
+use std::ffi::OsString;
+use std::path::Path;
+
+use super::Settings;
+use crate::engine::ports::terraform::{PlanMode, PlanRequest, Scope};
+use crate::model::address::InstanceAddress;
+use crate::model::problem::Problem;
+
+pub type Arguments = Vec<OsString>;
+
+pub fn words(words: &[&str]) -> Arguments {
+    words.iter().map(OsString::from).collect()
+}
+
+pub fn with_path(flag: &str, path: &Path) -> OsString {
+    let mut argument = OsString::from(flag);
+    argument.push(path);
+    argument
+}
+
+pub fn variables(settings: &Settings) -> Arguments {
+    let inputs = &settings.inputs;
+    let files = inputs.var_files.iter().map(|file| with_path("-var-file=", file));
+    let values = inputs.vars.iter().map(|(name, value)| format!("-var={name}={value}").into());
+    files.chain(values).collect()
+}
+
+pub fn lock(settings: &Settings) -> OsString {
+    match settings.lock_timeout {
+        Some(timeout) => format!("-lock-timeout={}s", timeout.as_secs()).into(),
+        None => "-lock=false".into(),
+    }
+}
+
+fn operation(settings: &Settings, name: &str) -> Arguments {
+    let mut arguments = words(&[name, "-json", "-input=false"]);
+    arguments.push(lock(settings));
+    arguments.extend(settings.parallelism.map(|count| format!("-parallelism={count}").into()));
+    arguments
+}
+
+pub fn plan(settings: &Settings, request: &PlanRequest, file: &Path) -> Result<Arguments, Problem> {
+    let mut arguments = operation(settings, "plan");
+    arguments.extend(["-detailed-exitcode".into(), with_path("-out=", file)]);
+    arguments.extend(words(match request.mode {
+        PlanMode::Normal => &[],
+        PlanMode::RefreshOnly => &["-refresh-only"],
+        PlanMode::Destroy { refresh: true } => &["-destroy"],
+        PlanMode::Destroy { refresh: false } => &["-destroy", "-refresh=false"],
+    }));
+    arguments.extend(variables(settings));
+    arguments.extend(request.replace.iter().map(|address| format!("-replace={address}").into()));
+    if let Scope::Targets(targets) = &request.scope {
+        if targets.is_empty() {
+            return Err(Problem::failed("a step has no targets, so it would plan everything")
+                .hint("this is a fault in stagectl; please report it"));
+        }
+        arguments.extend(targets.iter().map(|target| format!("-target={target}").into()));
+    }
+    Ok(arguments)
+}
+
+pub fn apply(settings: &Settings, file: &Path) -> Arguments {
+    let mut arguments = operation(settings, "apply");
+    // Ephemeral variables are not in the plan, and OpenTofu compares the others with it. Version
+    // 1.9 of either refuses variables here.
+    if settings.binary.version >= (1, 10) {
+        arguments.extend(variables(settings));
+    }
+    arguments.push(file.into());
+    arguments
+}
+
+/// OpenTofu needs variables wherever it reads the backend, module sources or encryption settings.
+pub fn early_variables(settings: &Settings) -> Arguments {
+    if settings.binary.opentofu { variables(settings) } else { Vec::new() }
+}
+
+pub fn show(settings: &Settings, file: &Path, format: &str) -> Arguments {
+    [words(&["show", format]), early_variables(settings), vec![file.into()]].concat()
+}
+
+pub fn import(settings: &Settings, address: &InstanceAddress, id: &str) -> Arguments {
+    let start = words(&["import", "-input=false", "-no-color"]);
+    [start, vec![lock(settings)], variables(settings), words(&[&address.to_string(), id])].concat()
+}
+
+#[cfg(test)]
+pub mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::config::Inputs;
+    use crate::terraform::binary::Binary;
+
+    pub fn settings(version: (u32, u32)) -> Settings {
+        Settings {
+            binary: Binary { path: "terraform".into(), opentofu: false, version, title: String::new() },
+            directory: "/w".into(),
+            data_directory: "/w/.terraform".into(),
+            environment: Default::default(),
+            inputs: Inputs {
+                var_files: vec!["/w/a b.tfvars".into()],
+                vars: [("size".to_owned(), "3".to_owned())].into(),
+                backend_config: Vec::new(),
+            },
+            workspace: None,
+            lock_timeout: Some(Duration::from_secs(300)),
+            parallelism: None,
+        }
+    }
+
+    fn destroy(targets: &[&str]) -> Result<Arguments, Problem> {
+        let request = PlanRequest {
+            mode: PlanMode::Destroy { refresh: false },
+            scope: Scope::Targets(targets.iter().map(|target| target.parse().unwrap()).collect()),
+            replace: Vec::new(),
+        };
+        plan(&settings((1, 15)), &request, Path::new("/p"))
+    }
+
+    #[test]
+    fn a_targeted_destroy_has_exactly_these_arguments() {
+        assert_eq!(
+            destroy(&["module.m[\"a b\"]"]).unwrap().join(" | ".as_ref()),
+            "plan | -json | -input=false | -lock-timeout=300s | -detailed-exitcode | -out=/p | \
+             -destroy | -refresh=false | -var-file=/w/a b.tfvars | -var=size=3 | \
+             -target=module.m[\"a b\"]"
+        );
+    }
+
+    #[test]
+    fn an_empty_list_of_targets_is_never_a_command() {
+        assert!(destroy(&[]).is_err());
+    }
+
+    #[test]
+    fn variables_are_repeated_at_apply_from_version_1_10() {
+        let repeats = |version| apply(&settings(version), Path::new("/p")).contains(&"-var=size=3".into());
+        assert!(repeats((1, 10)));
+        assert!(!repeats((1, 9)));
+    }
+}

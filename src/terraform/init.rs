@@ -1,0 +1,78 @@
+//! Runs `init` when it is needed. Never with `-upgrade`, and never so that it would move a state.
+
+use std::fs;
+use std::path::PathBuf;
+
+use sha2::{Digest, Sha256};
+
+use super::Driver;
+use super::arguments::{Arguments, early_variables, lock, words};
+use crate::model::event::{Activity, Event};
+use crate::model::problem::Problem;
+use crate::workspace::Workspace;
+
+impl Driver<'_> {
+    pub fn is_initialized_for(&self, workspace: &Workspace) -> bool {
+        fs::read_to_string(self.stamp_file()).is_ok_and(|stamp| stamp == self.stamp(workspace))
+    }
+
+    /// A stamp that cannot be written only costs the next run an `init`.
+    pub fn record_initialized_for(&self, workspace: &Workspace) {
+        let _ = fs::create_dir_all(&self.settings.data_directory)
+            .and_then(|()| fs::write(self.stamp_file(), self.stamp(workspace)));
+    }
+
+    pub async fn init(&self) -> Result<(), Problem> {
+        self.events.emit(Event::ActivityStarted { activity: Activity::Initializing });
+        let settings = &self.settings;
+        let mut arguments = words(&["init", "-input=false", "-no-color"]);
+        arguments.push(lock(settings));
+        let backend = settings.inputs.backend_config.iter();
+        arguments.extend(backend.map(|setting| format!("-backend-config={setting}").into()));
+        self.set_up(arguments, &[]).await?;
+        match &settings.workspace {
+            Some(name) => self.set_up(words(&["workspace", "select", "-or-create"]), &[name]).await,
+            None => Ok(()),
+        }
+    }
+
+    /// Installs modules only, which needs neither providers nor the backend's credentials.
+    pub async fn get_modules(&self) -> Result<(), Problem> {
+        self.set_up(words(&["get", "-no-color"]), &[]).await
+    }
+
+    async fn set_up(&self, flags: Arguments, operands: &[&str]) -> Result<(), Problem> {
+        self.stop.check()?;
+        let mut command = self.prepare(&[flags, early_variables(&self.settings), words(operands)].concat());
+        if self.settings.workspace.is_some() {
+            // It may not exist yet.
+            command.env_remove("TF_WORKSPACE");
+        }
+        self.capture_from(command, self.stop).await.map(drop)
+    }
+
+    fn stamp_file(&self) -> PathBuf {
+        self.settings.data_directory.join("stagectl-init")
+    }
+
+    /// A digest of what `init` reads and of what it writes, so that one run by hand is noticed too.
+    fn stamp(&self, workspace: &Workspace) -> String {
+        let settings = &self.settings;
+        let mut digest = Sha256::new();
+        digest.update(format!(
+            "{:?}",
+            (&workspace.digest, &settings.binary.title, &settings.inputs.backend_config, &settings.workspace)
+        ));
+        if settings.binary.opentofu {
+            // Its backend and module sources can depend on variables.
+            digest.update(self.variables_digest(workspace).unwrap_or_default());
+        }
+        let written = ["terraform.tfstate", "modules/modules.json"].map(|name| settings.data_directory.join(name));
+        let read = settings.inputs.backend_config.iter().map(String::as_str).chain([".terraform.lock.hcl"]);
+        for file in read.map(|name| settings.directory.join(name)).chain(written) {
+            digest.update(Sha256::digest(fs::read(file).unwrap_or_default()));
+        }
+        digest.update([u8::from(settings.data_directory.join("providers").exists())]);
+        crate::model::hex(&digest.finalize())
+    }
+}

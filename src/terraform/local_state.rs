@@ -1,0 +1,64 @@
+//! Finds a state that is a local file, and the traces of a state that was not saved.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use serde_json::Value;
+
+use super::{Driver, Settings, environment};
+use crate::model::problem::Problem;
+
+pub fn workspace_name(settings: &Settings) -> String {
+    let selected = || fs::read_to_string(settings.data_directory.join("environment")).ok();
+    let from_environment = settings.environment.get("TF_WORKSPACE").filter(|name| !name.is_empty());
+    let name = settings.workspace.as_ref().or(from_environment).cloned().or_else(selected);
+    name.map_or_else(|| "default".to_owned(), |name| name.trim().to_owned())
+}
+
+/// None for any backend but the local one. Only valid after `init`, which records the backend.
+pub fn path(settings: &Settings) -> Option<PathBuf> {
+    let record: Value = match fs::read(settings.data_directory.join("terraform.tfstate")) {
+        Ok(bytes) => serde_json::from_slice(&bytes).ok()?,
+        Err(_) => Value::Null,
+    };
+    let backend = &record["backend"];
+    let is_local = backend.is_null() && record["state_store"].is_null() || backend["type"] == "local";
+    let setting = |name: &str, default| backend["config"][name].as_str().unwrap_or(default);
+    is_local.then(|| match workspace_name(settings).as_str() {
+        "default" => settings.directory.join(setting("path", "terraform.tfstate")),
+        name => {
+            let workspaces = settings.directory.join(setting("workspace_dir", "terraform.tfstate.d"));
+            workspaces.join(name).join("terraform.tfstate")
+        }
+    })
+}
+
+impl Driver<'_> {
+    pub fn workspace_name(&self) -> String {
+        workspace_name(&self.settings)
+    }
+
+    /// Terraform overlooks both cases, and would create everything a second time.
+    pub fn refuse_lost_state(&self) -> Result<(), Problem> {
+        let terraform = environment::as_typed(&self.settings);
+        let errored = self.settings.directory.join("errored.tfstate");
+        if errored.exists() {
+            return Err(Problem::failed("an earlier run could not save its state")
+                .note(format!("{} holds what that run did", errored.display()))
+                .hint(format!("save it: {terraform} state push errored.tfstate"))
+                .hint("then delete errored.tfstate, and run this command again"));
+        }
+        let Some(state) = path(&self.settings) else {
+            return Ok(());
+        };
+        let backup = state.with_added_extension("backup");
+        let size = |path: &Path| fs::metadata(path).map(|file| file.len()).ok();
+        if size(&state) == Some(0) && size(&backup) > Some(0) {
+            return Err(Problem::failed(format!("the state file {} is empty", state.display()))
+                .note("Terraform was probably killed while it wrote the file")
+                .hint(format!("copy {} over it, and run this command again", backup.display()))
+                .hint("if you mean to start from nothing, delete the empty file"));
+        }
+        Ok(())
+    }
+}

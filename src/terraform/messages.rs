@@ -1,0 +1,243 @@
+//! Reads the lines that a plan or an apply prints under `-json`.
+//!
+//! Unknown message types, extra fields and lines that are no JSON are tolerated. A change that
+//! cannot be understood is not, since nothing could check it.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::process::ExitStatus;
+
+use serde_json::Value;
+
+use crate::engine::ports::terraform::Applied;
+use crate::model::address::InstanceAddress;
+use crate::model::change::{Action, Change, Diagnostic};
+use crate::model::event::Event;
+use crate::model::problem::Location;
+use crate::process::supervise::Line;
+
+/// Terraform's warnings about `-target`, which say nothing to someone who runs stagectl.
+const EXPECTED_WARNINGS: [&str; 2] =
+    ["Resource targeting is in effect", "Applied changes may be incomplete"];
+
+#[derive(Debug, Default)]
+pub struct Heard {
+    pub changes: Vec<Change>,
+    pub vanished: BTreeSet<InstanceAddress>,
+    pub applied: Applied,
+    pub unknown_change: Option<String>,
+    pub ran_remotely: bool,
+    plain: Plain,
+}
+
+/// The last lines that were not JSON: a crash, or an error from before `-json` took effect.
+#[derive(Debug, Default)]
+pub struct Plain(VecDeque<String>);
+
+impl Plain {
+    pub fn push(&mut self, line: &str) {
+        let line = console::strip_ansi_codes(line);
+        let line = line.trim_start_matches(['│', '╷', '╵']).trim();
+        // TF_LOG's lines, and a message that was cut short, can hold any secret.
+        let is_log = line.split(' ').nth(1).is_some_and(|level| {
+            ["[TRACE]", "[DEBUG]", "[INFO]", "[WARN]"].contains(&level)
+        });
+        if line.is_empty() || is_log || line.starts_with('{') {
+            return;
+        }
+        if self.0.len() == 40 {
+            self.0.pop_front();
+        }
+        self.0.push_back(line.to_owned());
+    }
+
+    pub fn into_diagnostic(self, status: ExitStatus) -> Diagnostic {
+        let mut lines = Vec::from(self.0);
+        let summary = match lines.iter().position(|line| line.starts_with("Error: ")) {
+            Some(first) => lines.drain(..=first).next_back().unwrap_or_default()["Error: ".len()..].to_owned(),
+            None => format!("Terraform ended with {}", crate::process::describe(status)),
+        };
+        Diagnostic { summary, detail: lines.join("\n"), ..Diagnostic::default() }
+    }
+}
+
+impl Heard {
+    pub fn hear(&mut self, line: &str) -> (Option<Event>, Line) {
+        let message = match serde_json::from_str::<Value>(line) {
+            Ok(message) if message.is_object() => message,
+            _ => {
+                self.plain.push(line);
+                return (None, self.meaning_of(line));
+            }
+        };
+        let event = match text(&message["type"]) {
+            "planned_change" => self.planned(&message["change"]),
+            "resource_drift" => self.drifted(&message["change"]),
+            "diagnostic" => self.diagnosed(&message["diagnostic"]),
+            // Never shown: when Terraform cannot save its state, it logs all of it.
+            "log" => return (None, self.meaning_of(text(&message["@message"]))),
+            kind => self.progressed(kind, &message["hook"]),
+        };
+        (event, Line::Ordinary)
+    }
+
+    /// Makes sure that a failed call has an error to show.
+    pub fn expect_success(&mut self, succeeded: bool, status: ExitStatus) {
+        if !succeeded && self.applied.errors.is_empty() {
+            self.applied.errors.push(std::mem::take(&mut self.plain).into_diagnostic(status));
+        }
+    }
+
+    fn meaning_of(&mut self, log: &str) -> Line {
+        let log = console::strip_ansi_codes(log);
+        self.ran_remotely |= log.trim_start().starts_with("Running plan in ");
+        match log.trim_start().starts_with("Interrupt received") {
+            true => Line::InterruptReceived,
+            false => Line::Ordinary,
+        }
+    }
+
+    fn planned(&mut self, change: &Value) -> Option<Event> {
+        match (address(&change["resource"]), action(&change["action"])) {
+            (Some(instance), Some(action)) => self.changes.push(Change {
+                address: instance,
+                action,
+                moved_from: address(&change["previous_resource"]),
+                importing: change["importing"].is_object(),
+            }),
+            _ => {
+                let (action, address) = (&change["action"], text(&change["resource"]["addr"]));
+                self.unknown_change = Some(format!("{action} for {address}"));
+            }
+        }
+        None
+    }
+
+    fn drifted(&mut self, change: &Value) -> Option<Event> {
+        if action(&change["action"])? == Action::Delete {
+            // The state still has it under the address that it is about to be moved from.
+            let stored = address(&change["previous_resource"]);
+            self.vanished.insert(stored.or_else(|| address(&change["resource"]))?);
+        }
+        None
+    }
+
+    fn diagnosed(&mut self, said: &Value) -> Option<Event> {
+        let range = &said["range"];
+        let line = range["start"]["line"].as_u64().and_then(|line| usize::try_from(line).ok());
+        let diagnostic = Diagnostic {
+            summary: text(&said["summary"]).to_owned(),
+            detail: text(&said["detail"]).to_owned(),
+            address: text(&said["address"]).parse().ok(),
+            location: line.map(|line| Location { file: text(&range["filename"]).into(), line }),
+            code: said["snippet"]["code"].as_str().map(str::to_owned),
+        };
+        self.ran_remotely |= diagnostic.summary.starts_with("Saving a generated plan is currently not");
+        if said["severity"] == "error" {
+            self.applied.errors.push(diagnostic);
+            return None;
+        }
+        let expected = EXPECTED_WARNINGS.contains(&diagnostic.summary.as_str());
+        (!expected).then_some(Event::TerraformWarned { diagnostic })
+    }
+
+    fn progressed(&mut self, kind: &str, hook: &Value) -> Option<Event> {
+        let address = address(&hook["resource"]).filter(InstanceAddress::is_managed)?;
+        if kind == "provision_progress" {
+            let line = text(&hook["output"]).to_owned();
+            return Some(Event::OutputReceived { source: address.to_string(), line });
+        }
+        let action = action(&hook["action"])?;
+        let seconds = hook["elapsed_seconds"].as_f64().unwrap_or_default() as u64;
+        Some(match kind {
+            "apply_start" => {
+                self.applied.begun.insert(address.clone());
+                Event::ResourceStarted { address, action }
+            }
+            "apply_progress" => Event::ResourceProgressed { address, action, seconds },
+            "apply_errored" => Event::ResourceFailed { address, action, seconds },
+            "apply_complete" => {
+                self.applied.done.push((address.clone(), action));
+                Event::ResourceFinished { address, action, seconds }
+            }
+            _ => return None,
+        })
+    }
+}
+
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+fn address(resource: &Value) -> Option<InstanceAddress> {
+    text(&resource["addr"]).parse().ok()
+}
+
+/// `noop` is left out on purpose: Terraform prints it for actions that its own output lacks a
+/// word for.
+fn action(word: &Value) -> Option<Action> {
+    Some(match text(word) {
+        "create" => Action::Create,
+        "read" => Action::Read,
+        "update" => Action::Update,
+        "replace" => Action::Replace,
+        "delete" => Action::Delete,
+        "remove" | "forget" => Action::Forget,
+        "move" => Action::Move,
+        "import" => Action::Import,
+        _ => return None,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::process::ExitStatusExt;
+
+    use proptest::prelude::*;
+    use serde_json::json;
+
+    use super::*;
+
+    fn after(lines: &[String]) -> (Heard, Vec<Event>) {
+        let mut heard = Heard::default();
+        let events = lines.iter().filter_map(|line| heard.hear(line).0).collect();
+        heard.expect_success(false, ExitStatus::from_raw(256));
+        (heard, events)
+    }
+
+    #[test]
+    fn a_move_and_an_import_are_seen_under_another_action() {
+        let change = json!({"type": "planned_change", "change": {"action": "update", "importing": {},
+            "resource": {"addr": "a.new"}, "previous_resource": {"addr": "a.old"}}});
+        let (heard, _) = after(&[change.to_string()]);
+        assert_eq!(heard.changes[0].moved_from, "a.old".parse().ok());
+        assert!(heard.changes[0].importing);
+    }
+
+    #[test]
+    fn an_action_without_a_name_is_not_passed_over() {
+        let change = json!({"type": "planned_change", "change": {"action": "noop", "resource": {"addr": "a.b"}}});
+        assert_eq!(after(&[change.to_string()]).0.unknown_change.unwrap(), "\"noop\" for a.b");
+    }
+
+    #[test]
+    fn a_logged_state_is_never_repeated() {
+        let whole = json!({"type": "log", "@message": "Emergency state dump: hunter2"}).to_string();
+        let cut = whole[..whole.len() - 1].to_owned();
+        let traced = "2026-01-01T00:00:00Z [DEBUG] provider: hunter2".to_owned();
+        let (heard, events) = after(&[whole, cut, traced, "│ Error: no room".to_owned()]);
+        assert!(events.is_empty());
+        assert_eq!(heard.applied.errors[0].text(), "no room\n");
+    }
+
+    proptest! {
+        #![proptest_config(crate::model::seeded())]
+
+        #[test]
+        fn any_damaged_message_leaves_a_failure_with_an_error(at in 0..150_usize, junk in r#"["{}\[\]:,0-9é-]{0,3}"#) {
+            let mut line = json!({"type": "apply_complete", "hook": {"action": "create",
+                "elapsed_seconds": 1, "resource": {"addr": "a.b[0]"}}}).to_string();
+            line.insert_str(at.min(line.len()), &junk);
+            prop_assert_eq!(after(&[line]).0.applied.errors.len(), 1);
+        }
+    }
+}

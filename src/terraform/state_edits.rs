@@ -1,0 +1,125 @@
+//! The two edits that stagectl makes to a state: forgetting objects, and putting them back.
+
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::arguments::{early_variables, lock, with_path, words};
+use super::launch::file_problem;
+use super::state_file::StoredResource;
+use super::{Driver, plan_file};
+use crate::engine::ports::terraform::Plan;
+use crate::model::address::InstanceAddress;
+use crate::model::problem::Problem;
+use crate::process::private_folder::create_private;
+
+impl Driver<'_> {
+    pub(super) async fn pull_state(&self) -> Result<PathBuf, Problem> {
+        self.capture([words(&["state", "pull"]), early_variables(&self.settings)].concat()).await
+    }
+
+    pub(super) async fn remove_from_state(
+        &self,
+        addresses: &[InstanceAddress],
+    ) -> Result<PathBuf, Problem> {
+        // Terraform makes no backup of a remote state.
+        let backups = self.settings.directory.join(".terraform/stagectl/backups");
+        let time = jiff::Timestamp::now().strftime("%Y%m%dT%H%M%S%.3fZ");
+        let backup = backups.join(format!("{time}.tfstate"));
+        let pulled = self.pull_state().await?;
+        copy_durably(&pulled, &backup).map_err(|error| {
+            Problem::failed(format!("cannot back up the state in {}: {error}", backups.display()))
+                .note("nothing was forgotten")
+        })?;
+        let mut arguments = words(&["state", "rm"]);
+        arguments.extend([lock(&self.settings), with_path("-backup=", &self.folder.fresh("backup"))]);
+        arguments.extend(early_variables(&self.settings));
+        arguments.extend(addresses.iter().map(|address| address.to_string().into()));
+        self.capture(arguments).await?;
+        Ok(backup)
+    }
+
+    pub(super) async fn put_back(
+        &self,
+        plan: &Plan,
+        addresses: &BTreeSet<InstanceAddress>,
+    ) -> Result<(), Problem> {
+        let before = plan_file::state_before(&plan.file).map_err(file_problem)?;
+        let pulled = fs::read(self.pull_state().await?).map_err(file_problem)?;
+        let merged = serde_json::from_slice(&pulled)
+            .ok()
+            .and_then(|current| merge(current, &before, addresses))
+            .ok_or_else(|| Problem::failed("the state is not in a known form"))?;
+        let file = self.folder.fresh("restored.tfstate");
+        create_private(&file)
+            .and_then(|mut file| file.write_all(merged.to_string().as_bytes()))
+            .map_err(file_problem)?;
+        // Without `-force`, Terraform refuses this if the state has been written since the pull.
+        let mut arguments = words(&["state", "push"]);
+        arguments.push(lock(&self.settings));
+        arguments.extend(early_variables(&self.settings));
+        arguments.push(file.into());
+        self.capture(arguments).await.map(drop)
+    }
+}
+
+fn copy_durably(from: &Path, to: &Path) -> io::Result<()> {
+    to.parent().map_or(Ok(()), fs::create_dir_all)?;
+    let mut copy = create_private(to)?;
+    io::copy(&mut File::open(from)?, &mut copy)?;
+    copy.sync_all()
+}
+
+/// The next state after `current`: the same, with these instances from `before`.
+fn merge(mut current: Value, before: &Value, addresses: &BTreeSet<InstanceAddress>) -> Option<Value> {
+    current["serial"] = (current["serial"].as_u64()? + 1).into();
+    let resources = current["resources"].as_array_mut()?;
+    for old in before["resources"].as_array()? {
+        let stored = StoredResource::deserialize(old).ok()?;
+        let is_wanted = |instance: &&Value| {
+            stored.address(&instance["index_key"]).is_ok_and(|address| addresses.contains(&address))
+        };
+        let lost: Vec<Value> = old["instances"].as_array()?.iter().filter(is_wanted).cloned().collect();
+        let is_same = |new: &&mut Value| ["module", "mode", "type", "name"].iter().all(|key| new[key] == old[key]);
+        match resources.iter_mut().find(is_same) {
+            Some(new) => new["instances"].as_array_mut()?.extend(lost),
+            None if lost.is_empty() => {}
+            None => {
+                let mut new = old.clone();
+                new["instances"] = lost.into();
+                resources.push(new);
+            }
+        }
+    }
+    Some(current)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn state(serial: u64, resources: &[(&str, &[u64])]) -> Value {
+        let resources: Vec<_> = resources
+            .iter()
+            .map(|(name, keys)| {
+                let instances: Vec<_> = keys.iter().map(|key| json!({"index_key": key})).collect();
+                json!({"mode": "managed", "type": "t", "name": name, "instances": instances})
+            })
+            .collect();
+        json!({"serial": serial, "resources": resources})
+    }
+
+    #[test]
+    fn only_the_named_instances_come_back() {
+        let before = state(1, &[("a", &[0, 1]), ("b", &[0, 1]), ("c", &[0])]);
+        let addresses = ["t.a[1]", "t.b[0]"].map(|text| text.parse().unwrap()).into();
+        let merged = merge(state(5, &[("a", &[0])]), &before, &addresses);
+        assert_eq!(merged, Some(state(6, &[("a", &[0, 1]), ("b", &[0])])));
+    }
+}

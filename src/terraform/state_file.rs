@@ -1,0 +1,237 @@
+//! Reads a state file, one resource at a time, so that a large one takes little memory.
+
+use std::collections::{BTreeMap, HashMap};
+use std::fmt::{self, Formatter};
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read};
+use std::path::Path;
+use std::sync::Arc;
+
+use serde::Deserialize;
+use serde::de::{self, DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor};
+use serde_json::Value;
+
+use crate::model::address::{
+    AddressError, InstanceAddress, Key, Mode, ResourceAddress, ResourceName,
+};
+use crate::model::state::{Instance, Output, State};
+
+type KeepWhole<'a> = &'a dyn Fn(&ResourceAddress) -> bool;
+
+#[derive(Deserialize)]
+pub struct StoredResource {
+    #[serde(default)]
+    module: String,
+    mode: String,
+    r#type: String,
+    name: String,
+    #[serde(default)]
+    provider: String,
+    #[serde(default)]
+    instances: Vec<StoredInstance>,
+}
+
+#[derive(Deserialize)]
+struct StoredInstance {
+    #[serde(default)]
+    index_key: Value,
+    /// OpenTofu keeps it here when the provider has `for_each`.
+    provider: Option<String>,
+    status: Option<String>,
+    deposed: Option<String>,
+    #[serde(default)]
+    attributes: Value,
+    #[serde(default)]
+    dependencies: Vec<String>,
+    #[serde(default)]
+    create_before_destroy: bool,
+}
+
+#[derive(Deserialize)]
+struct StoredOutput {
+    #[serde(default)]
+    value: Value,
+    #[serde(default)]
+    sensitive: bool,
+}
+
+impl StoredResource {
+    pub fn address(&self, index_key: &Value) -> Result<InstanceAddress, AddressError> {
+        let mode = match self.mode.as_str() {
+            "managed" => Mode::Managed,
+            "data" => Mode::Data,
+            _ => Mode::Ephemeral,
+        };
+        Ok(InstanceAddress {
+            module: self.module.parse()?,
+            resource: ResourceName { mode, r#type: self.r#type.clone(), name: self.name.clone() },
+            key: match index_key {
+                Value::String(name) => Some(Key::Name(name.clone())),
+                other => other.as_u64().map(Key::Index),
+            },
+        })
+    }
+}
+
+/// A file that is missing or empty is an empty state.
+pub fn read(path: &Path, keep_whole: KeepWhole<'_>) -> io::Result<State> {
+    match File::open(path) {
+        Ok(file) => parse(file, keep_whole),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(State::default()),
+        Err(error) => Err(error),
+    }
+}
+
+pub fn parse(source: impl Read, keep_whole: KeepWhole<'_>) -> io::Result<State> {
+    let mut source = BufReader::new(source);
+    let mut reader = Reader { state: State::default(), keep_whole, shared: HashMap::new() };
+    if !source.fill_buf()?.trim_ascii().is_empty() {
+        let mut json = serde_json::Deserializer::from_reader(source);
+        // Serde's own message can quote a value, and any value can be a secret.
+        de::Deserializer::deserialize_map(&mut json, &mut reader).map_err(|error| {
+            io::Error::other(format!("it is not in a known form at line {}", error.line()))
+        })?;
+    }
+    Ok(reader.state)
+}
+
+struct Reader<'a> {
+    state: State,
+    keep_whole: KeepWhole<'a>,
+    /// Each instance lists all its ancestors, so the same few addresses come very often.
+    shared: HashMap<String, Arc<ResourceAddress>>,
+}
+
+impl Reader<'_> {
+    fn add(&mut self, mut resource: StoredResource) -> Result<(), AddressError> {
+        for mut stored in std::mem::take(&mut resource.instances) {
+            let address = resource.address(&stored.index_key)?;
+            if !(self.keep_whole)(&address.block()) {
+                keep_short_values(&mut stored.attributes);
+            }
+            let dependencies = stored.dependencies.into_iter().map(|text| self.share(text));
+            let instance = Instance {
+                dependencies: dependencies.collect::<Result<_, _>>()?,
+                address,
+                provider: stored.provider.as_ref().unwrap_or(&resource.provider).parse()?,
+                tainted: stored.status.as_deref() == Some("tainted"),
+                deposed: stored.deposed.is_some(),
+                create_before_destroy: stored.create_before_destroy,
+                attributes: stored.attributes,
+            };
+            self.state.instances.push(instance);
+        }
+        Ok(())
+    }
+
+    fn share(&mut self, text: String) -> Result<Arc<ResourceAddress>, AddressError> {
+        if let Some(address) = self.shared.get(&text) {
+            return Ok(Arc::clone(address));
+        }
+        let address = Arc::new(text.parse()?);
+        self.shared.insert(text, Arc::clone(&address));
+        Ok(address)
+    }
+}
+
+/// Keeps what names an object or protects it: short top-level values, and the name and namespace
+/// of a Kubernetes object.
+fn keep_short_values(attributes: &mut Value) {
+    let Value::Object(members) = attributes else {
+        return;
+    };
+    members.retain(|name, value| match value {
+        Value::Bool(_) => true,
+        Value::String(text) => (1..=256).contains(&text.len()),
+        Value::Array(blocks) if name == "metadata" => {
+            blocks.iter_mut().for_each(keep_short_values);
+            true
+        }
+        _ => false,
+    });
+}
+
+impl<'de> Visitor<'de> for &mut Reader<'_> {
+    type Value = ();
+
+    fn expecting(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        f.write_str("a state")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut members: A) -> Result<(), A::Error> {
+        let mut is_known_format = false;
+        while let Some(name) = members.next_key::<String>()? {
+            match name.as_str() {
+                "version" => is_known_format = members.next_value::<u64>()? == 4,
+                "lineage" => self.state.version.lineage = members.next_value()?,
+                "serial" => self.state.version.serial = members.next_value()?,
+                "resources" => members.next_value_seed(&mut *self)?,
+                "outputs" => {
+                    let outputs: BTreeMap<String, StoredOutput> = members.next_value()?;
+                    self.state.outputs.extend(outputs.into_iter().map(|(name, stored)| {
+                        (name, Output { value: stored.value, sensitive: stored.sensitive })
+                    }));
+                }
+                _ => drop(members.next_value::<IgnoredAny>()?),
+            }
+        }
+        // An encrypted state has a lineage too, and must not pass for an empty one.
+        if is_known_format { Ok(()) } else { Err(de::Error::missing_field("version")) }
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut resources: A) -> Result<(), A::Error> {
+        while let Some(resource) = resources.next_element()? {
+            self.add(resource).map_err(de::Error::custom)?;
+        }
+        Ok(())
+    }
+}
+
+impl<'de> DeserializeSeed<'de> for &mut Reader<'_> {
+    type Value = ();
+
+    fn deserialize<D: de::Deserializer<'de>>(self, resources: D) -> Result<(), D::Error> {
+        resources.deserialize_seq(self)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn stored() -> String {
+        json!({"version": 4, "lineage": "l", "serial": 7, "resources": [{
+            "module": "module.m[\"k\"]", "mode": "managed", "type": "helm_release", "name": "app",
+            "provider": "provider[\"host.example/hashicorp/helm\"].blue",
+            "instances": [{"index_key": 0, "status": "tainted", "dependencies": ["a.b"],
+                "attributes": {"name": "app", "values": ["x"], "notes": "y".repeat(999)}}]}]})
+        .to_string()
+    }
+
+    #[test]
+    fn an_instance_is_read_with_only_its_short_values() {
+        let state = parse(stored().as_bytes(), &|_| false).unwrap();
+        let instance = &state.instances[0];
+        assert_eq!(instance.address.to_string(), "module.m[\"k\"].helm_release.app[0]");
+        assert_eq!(instance.provider.to_string(), "helm.blue");
+        assert_eq!(instance.dependencies[0].to_string(), "a.b");
+        assert!(instance.tainted);
+        assert_eq!(instance.attributes, json!({"name": "app"}));
+        assert_eq!(state.version.serial, 7);
+    }
+
+    #[test]
+    fn a_resource_that_was_asked_for_stays_whole() {
+        let state = parse(stored().as_bytes(), &|_| true).unwrap();
+        assert_eq!(state.instances[0].attributes["values"], json!(["x"]));
+    }
+
+    #[test]
+    fn an_encrypted_or_cut_state_does_not_pass_for_an_empty_one() {
+        let encrypted = json!({"lineage": "l", "serial": 1, "encrypted_data": "AAAA"}).to_string();
+        assert!(parse(encrypted.as_bytes(), &|_| false).is_err());
+        assert!(parse(&stored().as_bytes()[..60], &|_| false).is_err());
+    }
+}
