@@ -1,6 +1,101 @@
 //! The command line: arguments, wiring and exit codes.
 
+mod arguments;
+mod ci;
+mod down;
+mod exec;
+mod exit;
+mod host;
+mod plan;
+mod run;
+mod setup;
+mod stages;
+mod status;
+mod up;
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use clap::CommandFactory;
+use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::prelude::*;
+
+use self::arguments::{Arguments, Subcommand};
+use crate::model::Environment;
+use crate::model::problem::Problem;
+use crate::model::secrets::Secrets;
+
 /// Runs `stagectl` with this process's arguments and returns its exit code.
-pub fn main() -> std::process::ExitCode {
-    std::process::ExitCode::FAILURE
+pub fn main() -> ExitCode {
+    let arguments = match arguments::parse(std::env::args_os()) {
+        Ok(arguments) => arguments,
+        Err(error) => {
+            let _ = error.print();
+            return ExitCode::from(if error.use_stderr() { exit::USAGE } else { exit::DONE });
+        }
+    };
+    if arguments.common.verbose > 0 {
+        // Only our own: the libraries below would log requests, headers and all.
+        let own = Targets::new().with_target(env!("CARGO_CRATE_NAME"), LevelFilter::DEBUG);
+        let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).log_internal_errors(false);
+        let _ = tracing_subscriber::registry().with(lines).with(own).try_init();
+    }
+    let texts = |(name, value): (std::ffi::OsString, std::ffi::OsString)| Some((name.into_string().ok()?, value.into_string().ok()?));
+    let environment: Environment = std::env::vars_os().filter_map(texts).collect();
+    let secrets = Secrets::default();
+    for name in ["CI_JOB_TOKEN", "TF_HTTP_PASSWORD"] {
+        environment.get(name).into_iter().for_each(|value| secrets.add(value));
+    }
+
+    let invocation = Invocation { common: arguments.common, environment, secrets };
+    let result = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
+        Ok(runtime) => {
+            let result = runtime.block_on(dispatch(arguments.command, &invocation));
+            // A name lookup that was abandoned must not hold up the exit.
+            runtime.shutdown_background();
+            result
+        }
+        Err(error) => Err(Problem::failed(format!("cannot start: {error}"))),
+    };
+    ExitCode::from(result.unwrap_or_else(|problem| {
+        crate::report::print_problem(&problem, &invocation.environment, &invocation.secrets);
+        exit::code(problem.kind)
+    }))
+}
+
+/// What every command starts from.
+struct Invocation {
+    common: arguments::Common,
+    environment: Environment,
+    secrets: Secrets,
+}
+
+/// A run shows its own failure and gives its exit code. Any other failure is an `Err`.
+async fn dispatch(command: Subcommand, invocation: &Invocation) -> Result<u8, Problem> {
+    match command {
+        Subcommand::Up(flags) => up::run(&flags, invocation).await,
+        Subcommand::Down(flags) => down::run(&flags, invocation).await,
+        Subcommand::Plan(flags) => plan::run(&flags, invocation).await,
+        Subcommand::Stages(flags) => stages::run(&flags, invocation).await,
+        Subcommand::Status(flags) => status::run(&flags, invocation).await,
+        Subcommand::Exec(flags) => exec::run(&flags, invocation).await,
+        Subcommand::Ci(flags) => ci::run(&flags, invocation),
+        Subcommand::Schema => print(crate::config::schema().as_bytes()),
+        Subcommand::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "stagectl", &mut script);
+            print(&script)
+        }
+    }
+}
+
+/// Writes a command's result. A reader that has seen enough, such as `head`, is no failure.
+fn print(text: &[u8]) -> Result<u8, Problem> {
+    let mut stdout = std::io::stdout();
+    match stdout.write_all(text).and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
+            Err(Problem::failed(format!("cannot write to stdout: {error}")))
+        }
+        _ => Ok(exit::DONE),
+    }
 }

@@ -1,0 +1,153 @@
+//! The commands, and the flags that they all share.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{ArgAction, Args, Parser, ValueEnum};
+
+use super::{ci, down, exec, plan, stages, status, up};
+
+const EXAMPLES: &str = "\
+Examples:
+  stagectl stages                   see how the workspace is split
+  stagectl up                       build it all, asking before each apply
+  stagectl up --through cluster     stop after the stage `cluster`
+  stagectl exec -- kubectl get ns   use the providers' credentials
+  stagectl down --auto-approve      tear it all down without asking
+
+Exit codes:
+  0 done, 1 failed, 2 changes pending, 3 bad usage or configuration,
+  4 consent missing, 124 past the deadline, 130 interrupted";
+
+/// Flags that Terraform spells with one dash.
+const TERRAFORM_FLAGS: [&str; 14] = [
+    "auto-approve", "backend-config", "chdir", "destroy", "detailed-exitcode", "help", "lock",
+    "lock-timeout", "no-color", "parallelism", "replace", "var", "var-file", "version",
+];
+
+/// Brings up and tears down a Terraform workspace that holds a Kubernetes cluster and its contents
+#[derive(Debug, Parser)]
+#[command(name = "stagectl", version, after_help = EXAMPLES, max_term_width = 100, args_override_self = true)]
+pub struct Arguments {
+    #[command(subcommand)]
+    pub command: Subcommand,
+    #[command(flatten)]
+    pub common: Common,
+}
+
+#[derive(Debug, clap::Subcommand)]
+pub enum Subcommand {
+    /// Build the workspace, stage by stage
+    Up(up::Flags),
+    /// Tear the workspace down, in reverse
+    Down(down::Flags),
+    /// Show what `up` or `down` would do
+    Plan(plan::Flags),
+    /// Show the stages, their steps and the reason for each cut
+    Stages(stages::Flags),
+    /// Show what each stage holds, and whether its gates are open
+    Status(status::Flags),
+    /// Run a command with KUBECONFIG set to a provider's credentials
+    Exec(exec::Flags),
+    /// Print a pipeline
+    Ci(ci::Flags),
+    /// Print the JSON Schema of stages.toml
+    Schema,
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Workspace")]
+pub struct Common {
+    /// Work in this folder; other relative paths start there
+    #[arg(short = 'C', long = "chdir", value_name = "DIR", global = true)]
+    pub directory: Option<PathBuf>,
+    /// Read this file instead of stages.toml
+    #[arg(long, value_name = "FILE", global = true)]
+    pub config: Option<PathBuf>,
+    /// Use the settings of [env.NAME]
+    #[arg(long = "env", value_name = "NAME", global = true)]
+    pub environment: Option<String>,
+    /// The program to run [default: terraform, else tofu]
+    #[arg(long, value_name = "BIN", global = true)]
+    pub terraform: Option<PathBuf>,
+    /// Set a variable
+    #[arg(long, value_name = "NAME=VALUE", global = true)]
+    pub var: Vec<String>,
+    /// Read variables from a file
+    #[arg(long, value_name = "FILE", global = true)]
+    pub var_file: Vec<PathBuf>,
+    /// Give `init` a backend setting, or a file of them
+    #[arg(long, value_name = "KEY=VALUE|FILE", global = true)]
+    pub backend_config: Vec<String>,
+    /// How long to wait for the state's lock [default: 5m]
+    #[arg(long, value_name = "TIME", value_parser = duration, global = true)]
+    pub lock_timeout: Option<Duration>,
+    /// How many resources Terraform works on at once
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..), global = true)]
+    pub parallelism: Option<u32>,
+    /// Use no colour, as under NO_COLOR
+    #[arg(long, global = true)]
+    pub no_color: bool,
+    /// Show more, and how long each Terraform call takes
+    #[arg(short, long, action = ArgAction::Count, global = true)]
+    pub verbose: u8,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
+pub enum Format {
+    #[default]
+    Text,
+    Json,
+}
+
+/// Terraform takes a time of nothing, as in `-lock-timeout=0s`.
+pub fn duration(text: &str) -> Result<Duration, String> {
+    match text {
+        "0" | "0s" => Ok(Duration::ZERO),
+        _ => crate::config::parse_duration(text),
+    }
+}
+
+pub fn parse(words: impl IntoIterator<Item = OsString>) -> Result<Arguments, clap::Error> {
+    let mut is_ours = true;
+    Arguments::try_parse_from(words.into_iter().map(|word| {
+        is_ours &= word != "--";
+        let flag = word.to_str().and_then(|text| text.strip_prefix('-')?.split('=').next());
+        if is_ours && flag.is_some_and(|flag| TERRAFORM_FLAGS.contains(&flag)) {
+            return [OsString::from("-"), word].into_iter().collect();
+        }
+        word
+    }))
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+
+    fn parsed(line: &str) -> Arguments {
+        parse(line.split(' ').map(OsString::from)).unwrap()
+    }
+
+    #[test]
+    fn the_definition_is_consistent() {
+        Arguments::command().debug_assert();
+    }
+
+    #[test]
+    fn terraform_s_spellings_mean_the_same() {
+        assert_eq!(
+            format!("{:?}", parsed("s -chdir=d plan -destroy -var a=1 -var=b=2 -var-file=f -lock=false")),
+            format!("{:?}", parsed("s -C d plan --destroy --var a=1 --var b=2 --var-file f --lock=false")),
+        );
+    }
+
+    #[test]
+    fn what_follows_two_dashes_is_left_alone() {
+        assert!(format!("{:?}", parsed("s exec -- tool -var x").command).contains("\"-var\""));
+    }
+}

@@ -1,0 +1,57 @@
+//! `stagectl down`
+
+use clap::Args;
+
+use super::Invocation;
+use super::run::{ConsentFlags, Request, RunFlags, permission};
+use crate::engine::Options;
+use crate::model::event::Command;
+use crate::model::problem::Problem;
+
+const EXAMPLES: &str = "\
+Examples:
+  stagectl down
+  stagectl down --through in-cluster        keep the cluster and the network
+  stagectl down --env prod --confirm prod --auto-approve";
+
+#[derive(Debug, Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Flags {
+    #[command(flatten)]
+    consent: ConsentFlags,
+    /// Repeat the name of a protected environment
+    #[arg(long, value_name = "NAME")]
+    confirm: Option<String>,
+    #[command(flatten)]
+    teardown: TeardownFlags,
+    #[command(flatten)]
+    run: RunFlags,
+}
+
+/// The flags that `plan --destroy` shares.
+#[derive(Debug, Args)]
+pub struct TeardownFlags {
+    /// Drop the objects of an unreachable cluster from the state; with several, say whose
+    #[arg(long, value_name = "PROVIDER", num_args = 0..=1, require_equals = true, default_missing_value = "")]
+    forget_unreachable: Vec<String>,
+    /// Also delete the volume claims in a cluster that is destroyed, and their data
+    #[arg(long)]
+    delete_volumes: bool,
+}
+
+impl TeardownFlags {
+    pub fn options(&self) -> Options {
+        Options { forget_unreachable: permission(&self.forget_unreachable), delete_volumes: self.delete_volumes, ..Options::default() }
+    }
+}
+
+pub async fn run(flags: &Flags, invocation: &Invocation) -> Result<u8, Problem> {
+    let request = Request {
+        options: flags.teardown.options(),
+        consent: Some(&flags.consent),
+        destroys: true,
+        confirmation: Some(flags.confirm.as_deref()),
+        ..Request::default()
+    };
+    invocation.report_on(Command::Down, &flags.run, None, request, async |run, _| run.down().await).await
+}

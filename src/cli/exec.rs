@@ -1,0 +1,68 @@
+//! `stagectl exec`
+
+use std::ffi::OsString;
+use std::io::{self, Write};
+use std::os::unix::process::ExitStatusExt;
+
+use clap::Args;
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use secrecy::ExposeSecret;
+
+use super::run::Request;
+use super::{Invocation, exit};
+use crate::model::problem::Problem;
+use crate::process::private_folder::{PrivateFolder, create_private};
+use crate::process::signals::Signals;
+use crate::report::Notices;
+
+const EXAMPLES: &str = "\
+Examples:
+  stagectl exec -- kubectl get pods -A
+  stagectl exec --provider helm.blue -- helm list";
+
+#[derive(Debug, Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Flags {
+    /// Whose credentials to use, as in kubernetes.blue; needed with several clusters
+    #[arg(long, value_name = "PROVIDER")]
+    provider: Option<String>,
+    /// The command and its arguments; stagectl exits with its code
+    #[arg(value_name = "COMMAND", last = true, required = true)]
+    command: Vec<OsString>,
+}
+
+pub async fn run(flags: &Flags, invocation: &Invocation) -> Result<u8, Problem> {
+    let [program, arguments @ ..] = flags.command.as_slice() else {
+        return Err(Problem::usage("no command was given"));
+    };
+    let cannot_run = |reason: String| Problem::usage(format!("cannot run `{}`: {reason}", program.display()));
+    which::which(program).map_err(|_| cannot_run("no such program".to_owned()))?;
+    let notices = Notices::new(&invocation.display_environment(), invocation.secrets.clone());
+    let request = Request { unlocked: true, ..Request::default() };
+    let name = flags.provider.as_deref();
+    let kubeconfig = invocation.with_run(request, &notices, None, async |run, _| run.kubeconfig(name).await).await?;
+
+    let mut signals = Signals::catch()?;
+    let folder = PrivateFolder::new()?;
+    let file = folder.fresh("kubeconfig");
+    let failed = |error: io::Error| cannot_run(error.to_string());
+    create_private(&file).and_then(|mut file| file.write_all(kubeconfig.expose_secret().as_bytes())).map_err(failed)?;
+    let mut child = tokio::process::Command::new(program).args(arguments).env("KUBECONFIG", &file).spawn().map_err(failed)?;
+    // stagectl outlives the command whatever it is sent, so that the kubeconfig is removed.
+    let status = loop {
+        let pid = child.id().and_then(|id| i32::try_from(id).ok()).map(Pid::from_raw);
+        tokio::select! {
+            status = child.wait() => break status.map_err(failed)?,
+            signal = signals.next() => {
+                // A terminal sends its Ctrl-C to the command as well.
+                let came_to_both = signal == Signal::SIGINT && io::IsTerminal::is_terminal(&io::stdin());
+                if let Some(pid) = pid.filter(|_| !came_to_both) {
+                    let _ = kill(pid, signal);
+                }
+            }
+        }
+    };
+    let code = status.code().or(status.signal().map(|signal| 128 + signal));
+    Ok(code.and_then(|code| u8::try_from(code).ok()).unwrap_or(exit::FAILED))
+}

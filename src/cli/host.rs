@@ -1,0 +1,51 @@
+//! The machine and the terminal, as the engine sees them.
+
+use std::io::{self, Write};
+use std::path::Path;
+
+use async_trait::async_trait;
+
+use crate::engine::ports::host::{CommandFailure, Host, UserCommand};
+use crate::model::problem::Problem;
+use crate::process::private_folder::create_private;
+use crate::process::user_command::Launcher;
+use crate::report::Reporter;
+
+pub struct Machine<'a> {
+    pub launcher: Launcher<'a>,
+    /// Its live display makes way for a prompt.
+    pub reporter: Option<&'a Reporter>,
+}
+
+#[async_trait(?Send)]
+impl Host for Machine<'_> {
+    async fn confirm(&self, question: &str) -> bool {
+        self.reporter.inspect(|reporter| reporter.pause());
+        let _ = write!(io::stderr(), "\n{question} Type yes to go on: ");
+        // A plain thread, because a read of stdin cannot be cancelled and must not block the exit.
+        let (sender, answer) = tokio::sync::oneshot::channel();
+        std::thread::spawn(move || sender.send(io::stdin().lines().next()));
+        let answer = answer.await;
+        let _ = writeln!(io::stderr());
+        self.reporter.inspect(|reporter| reporter.resume());
+        matches!(answer, Ok(Some(Ok(line))) if line.trim() == "yes")
+    }
+
+    async fn run(&self, command: &UserCommand<'_>) -> Result<String, CommandFailure> {
+        self.launcher.run(command).await
+    }
+
+    fn is_on_path(&self, program: &str) -> bool {
+        which::which(program).is_ok()
+    }
+
+    fn write_if_missing(&self, path: &Path, content: &[u8]) -> Result<bool, Problem> {
+        if path.symlink_metadata().is_ok() {
+            return Ok(false);
+        }
+        (path.parent().map_or(Ok(()), std::fs::create_dir_all))
+            .and_then(|()| create_private(path)?.write_all(content))
+            .map(|()| true)
+            .map_err(|error| Problem::failed(format!("cannot write {}: {error}", path.display())))
+    }
+}

@@ -1,0 +1,244 @@
+//! Wires the engine to Terraform, the clusters and the reporters.
+
+use std::io::IsTerminal;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::Args;
+use sha2::{Digest, Sha256};
+
+use super::arguments::{Format, duration};
+use super::host::Machine;
+use super::{Invocation, exit, setup};
+use crate::cluster::Connector;
+use crate::config::suggest;
+use crate::engine::approval::{Approval, Subject};
+use crate::engine::{self, Consent, Options, Permission, Ports, Project, Run};
+use crate::model::event::{Command, Event, Events, RunSummary};
+use crate::model::problem::Problem;
+use crate::model::stop::Stop;
+use crate::process::private_folder::PrivateFolder;
+use crate::process::signals::Signals;
+use crate::process::user_command::Launcher;
+use crate::report::{self, Reporter};
+use crate::terraform::{Driver, environment};
+use crate::workspace::ProjectionContext;
+
+/// The flags of `up`, `down` and `plan`.
+#[derive(Debug, Args)]
+pub struct RunFlags {
+    /// End after this stage
+    #[arg(long, value_name = "STAGE")]
+    pub through: Option<String>,
+    /// Stop in good order after this time, as in 50m
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    deadline: Option<Duration>,
+    /// Write the result as JSON, which GitLab takes as a Terraform report
+    #[arg(long, value_name = "FILE")]
+    report: Option<PathBuf>,
+    /// Write a summary in Markdown
+    #[arg(long, value_name = "FILE")]
+    markdown: Option<PathBuf>,
+    /// With `json`, print one event a line on stdout
+    #[arg(long, value_enum, default_value_t)]
+    format: Format,
+}
+
+/// The flags of `up` and `down`.
+#[derive(Debug, Args)]
+pub struct ConsentFlags {
+    /// Apply without asking
+    #[arg(long, conflicts_with = "approval")]
+    auto_approve: bool,
+    /// Apply what `plan --save-approval` wrote, and nothing more
+    #[arg(long, value_name = "FILE")]
+    approval: Option<PathBuf>,
+}
+
+/// How a command wants its run set up.
+#[derive(Default)]
+pub struct Request<'a> {
+    pub options: Options,
+    pub consent: Option<&'a ConsentFlags>,
+    pub through: Option<&'a str>,
+    /// It goes through the stages in reverse.
+    pub destroys: bool,
+    /// What `--confirm` said, for a command that must not run on a protected environment without.
+    pub confirmation: Option<Option<&'a str>>,
+    pub unlocked: bool,
+    pub deadline: Option<Duration>,
+}
+
+/// Works out, on demand, what an approval of this run is tied to.
+pub type SubjectOf<'a> = &'a dyn Fn() -> Result<Subject, Problem>;
+
+/// Reads a flag that can be given bare or with values.
+pub fn permission(values: &[String]) -> Permission {
+    let (bare, names): (Vec<_>, Vec<_>) = values.iter().cloned().partition(String::is_empty);
+    Permission { unnamed: !bare.is_empty(), names }
+}
+
+impl Invocation {
+    /// Carries out `up`, `down` or `plan`. Its report is written whatever fails.
+    pub async fn report_on(
+        &self,
+        command: Command,
+        flags: &RunFlags,
+        dotenv: Option<&PathBuf>,
+        request: Request<'_>,
+        work: impl AsyncFnOnce(&Run<'_>, SubjectOf<'_>) -> RunSummary,
+    ) -> Result<u8, Problem> {
+        let path = |file: Option<&PathBuf>| file.map(|file| self.path(file));
+        let options = report::Options {
+            json: flags.format == Format::Json,
+            verbose: self.common.verbose > 0,
+            report: path(flags.report.as_ref()),
+            markdown: path(flags.markdown.as_ref()),
+            dotenv: path(dotenv),
+        };
+        let reporter = Reporter::new(options, &self.display_environment(), self.secrets.clone());
+        let job_time = || crate::gitlab::time_left(&self.environment, jiff::Timestamp::now());
+        let request = Request { through: flags.through.as_deref(), deadline: flags.deadline.or_else(job_time), ..request };
+        let summary = self.with_run(request, &reporter, Some(&reporter), async |run, subject| Ok(work(run, subject).await)).await;
+        let summary = summary.unwrap_or_else(|problem| engine::summary_of_failure(command, problem));
+        let failure = summary.problem.as_ref().map(|problem| exit::code(problem.kind));
+        reporter.emit(Event::RunFinished { summary });
+        match (failure, reporter.files_written()) {
+            (None, written) => written.map(|()| exit::DONE),
+            (Some(code), written) => {
+                written.unwrap_or_else(|problem| report::print_problem(&problem, &self.environment, &self.secrets));
+                Ok(code)
+            }
+        }
+    }
+
+    pub async fn with_run<T>(
+        &self,
+        request: Request<'_>,
+        events: &dyn Events,
+        reporter: Option<&Reporter>,
+        work: impl AsyncFnOnce(&Run<'_>, SubjectOf<'_>) -> Result<T, Problem>,
+    ) -> Result<T, Problem> {
+        let stop = Stop::default();
+        let watch = Signals::catch()?.watch(request.deadline, &stop, events);
+        tokio::select! {
+            biased;
+            never = watch => match never {},
+            result = self.wire(request, &stop, events, reporter, work) => result,
+        }
+    }
+
+    async fn wire<T>(
+        &self,
+        request: Request<'_>,
+        stop: &Stop,
+        events: &dyn Events,
+        reporter: Option<&Reporter>,
+        work: impl AsyncFnOnce(&Run<'_>, SubjectOf<'_>) -> Result<T, Problem>,
+    ) -> Result<T, Problem> {
+        let config = self.config()?;
+        let name = self.common.environment.as_deref();
+        let chosen = config.environment(name)?;
+        if let Some(confirmation) = request.confirmation {
+            check_confirmation(name, chosen.is_some_and(|chosen| chosen.protected), confirmation)?;
+        }
+        let mut settings = self.settings(&config, chosen).await?;
+        settings.lock_timeout = settings.lock_timeout.filter(|_| !request.unlocked);
+
+        let folder = PrivateFolder::new()?;
+        let project;
+        let mut driver = Driver::new(settings, &folder, stop, events);
+        project = setup::initialized_project(config, &driver).await.map_err(|problem| stop.check().err().unwrap_or(problem))?;
+        driver.keep_whole = Box::new(project.read_whole());
+        driver.refuse_lost_state()?;
+        environment::hide_pod_cluster(&mut driver.settings.environment, &project.workspace, &project.catalog);
+
+        let subject = || {
+            Ok(Subject {
+                command: if request.destroys { Command::Down } else { Command::Up },
+                environment: name.map(str::to_owned),
+                workspace: driver.workspace_name(),
+                configuration_digest: self.configuration_digest(&project),
+                variables_digest: driver.variables_digest(&project.workspace)?,
+            })
+        };
+        let settings = &driver.settings;
+        let options = Options {
+            tool: settings.binary.title.clone(),
+            environment: name.map(str::to_owned),
+            through: last_stage(&project, request.through, request.destroys)?,
+            consent: request.consent.map_or(Ok(Consent::Automatic), |flags| self.consent(flags, &subject))?,
+            ..request.options
+        };
+
+        let mut for_commands = settings.environment.clone();
+        for_commands.extend(settings.workspace.clone().map(|workspace| ("TF_WORKSPACE".to_owned(), workspace)));
+        for_commands.insert("STAGECTL_ENV".to_owned(), name.unwrap_or_default().to_owned());
+        for_commands.insert("STAGECTL_TERRAFORM".to_owned(), settings.binary.path.display().to_string());
+        let launcher = Launcher { directory: &project.config.base, environment: &for_commands, folder: &folder, stop, events };
+        let host = Machine { launcher, reporter };
+        let network = Connector::new(settings.environment.clone(), settings.directory.clone(), self.secrets.clone());
+        let ports = Ports { terraform: &driver, network: &network, host: &host, events, stop };
+        let context = ProjectionContext { root: settings.directory.clone(), workspace_name: driver.workspace_name() };
+        work(&Run::new(&project, ports, options, context), &subject).await
+    }
+
+    fn consent(&self, flags: &ConsentFlags, subject: SubjectOf<'_>) -> Result<Consent, Problem> {
+        if let Some(file) = &flags.approval {
+            let approval = std::fs::read(self.path(file))
+                .map_err(|error| error.to_string())
+                .and_then(|bytes| Approval::parse(&bytes))
+                .map_err(|reason| {
+                    Problem::usage(format!("cannot read the approval {}: {reason}", file.display()))
+                        .hint("make one with `stagectl plan --save-approval FILE`")
+                })?;
+            approval.check(&subject()?)?;
+            return Ok(Consent::Approved(Box::new(approval)));
+        }
+        match (flags.auto_approve, std::io::stdin().is_terminal()) {
+            (true, _) => Ok(Consent::Automatic),
+            (false, true) => Ok(Consent::Prompt),
+            (false, false) => Err(Problem::refused("there is no terminal to ask for consent on")
+                .hint("pass --auto-approve, or --approval FILE from `stagectl plan --save-approval FILE`")),
+        }
+    }
+
+    /// Covers `stages.toml` too, whose hooks run with the deployment's credentials.
+    fn configuration_digest(&self, project: &Project) -> String {
+        let file = self.path(self.common.config.as_deref().unwrap_or("stages.toml".as_ref()));
+        let digest = Sha256::new().chain_update(&project.workspace.digest);
+        crate::model::hex(&digest.chain_update(std::fs::read(file).unwrap_or_default()).finalize())
+    }
+
+    pub fn display_environment(&self) -> crate::model::Environment {
+        let mut environment = self.environment.clone();
+        environment.extend(self.common.no_color.then(|| ("NO_COLOR".to_owned(), "1".to_owned())));
+        environment
+    }
+}
+
+fn check_confirmation(name: Option<&str>, protected: bool, confirmation: Option<&str>) -> Result<(), Problem> {
+    let title = match (name, confirmation) {
+        (_, Some(other)) if name != confirmation => format!("--confirm {other} does not name the environment of this run"),
+        (Some(name), None) if protected => format!("the environment {name} is protected"),
+        _ => return Ok(()),
+    };
+    Err(Problem::refused(title).hint(match name {
+        Some(name) => format!("to tear {name} down, pass --confirm {name}"),
+        None => "choose the environment with --env".to_owned(),
+    }))
+}
+
+/// None for a whole run, which is also what naming its last stage gives.
+fn last_stage(project: &Project, through: Option<&str>, destroys: bool) -> Result<Option<usize>, Problem> {
+    let Some(name) = through else {
+        return Ok(None);
+    };
+    let names: Vec<_> = project.split.stages.iter().map(|stage| stage.name.as_str()).collect();
+    let index = names.iter().position(|other| *other == name).ok_or_else(|| {
+        let nearest = suggest(name, names.iter().copied()).map(|nearest| format!("did you mean `{nearest}`?"));
+        Problem::usage(format!("there is no stage `{name}`")).hint(nearest.unwrap_or_else(|| format!("the stages are {}", names.join(", "))))
+    })?;
+    let end = if destroys { 0 } else { names.len() - 1 };
+    Ok((index != end).then_some(index))
+}

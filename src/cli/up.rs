@@ -1,0 +1,54 @@
+//! `stagectl up`
+
+use std::path::PathBuf;
+
+use clap::Args;
+
+use super::Invocation;
+use super::run::{ConsentFlags, Request, RunFlags, permission};
+use crate::engine::Options;
+use crate::model::address::InstanceAddress;
+use crate::model::event::Command;
+use crate::model::problem::Problem;
+
+const EXAMPLES: &str = "\
+Examples:
+  stagectl up --var-file prod.tfvars
+  stagectl up --through network --auto-approve
+  stagectl up --approval approval.json --deadline 50m --report report.json";
+
+#[derive(Debug, Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Flags {
+    #[command(flatten)]
+    consent: ConsentFlags,
+    #[command(flatten)]
+    changes: ChangeFlags,
+    #[command(flatten)]
+    run: RunFlags,
+    /// Write the outputs that are not sensitive as NAME=VALUE lines
+    #[arg(long, value_name = "FILE")]
+    dotenv: Option<PathBuf>,
+}
+
+/// The flags that `plan` shares.
+#[derive(Debug, Args)]
+pub struct ChangeFlags {
+    /// Replace this resource instance, even if it has not changed
+    #[arg(long, value_name = "ADDRESS")]
+    replace: Vec<InstanceAddress>,
+    /// Let a plan destroy or replace a cluster; with several, say which
+    #[arg(long, value_name = "ADDRESS", num_args = 0..=1, require_equals = true, default_missing_value = "")]
+    allow_cluster_destroy: Vec<String>,
+}
+
+impl ChangeFlags {
+    pub fn options(&self) -> Options {
+        Options { replace: self.replace.clone(), allow_cluster_destroy: permission(&self.allow_cluster_destroy), ..Options::default() }
+    }
+}
+
+pub async fn run(flags: &Flags, invocation: &Invocation) -> Result<u8, Problem> {
+    let request = Request { options: flags.changes.options(), consent: Some(&flags.consent), ..Request::default() };
+    invocation.report_on(Command::Up, &flags.run, flags.dotenv.as_ref(), request, async |run, _| run.up().await).await
+}
