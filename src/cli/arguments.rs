@@ -22,8 +22,20 @@ Exit codes:
 
 /// Flags that Terraform spells with one dash.
 const TERRAFORM_FLAGS: [&str; 14] = [
-    "auto-approve", "backend-config", "chdir", "destroy", "detailed-exitcode", "help", "lock",
-    "lock-timeout", "no-color", "parallelism", "replace", "var", "var-file", "version",
+    "auto-approve",
+    "backend-config",
+    "chdir",
+    "destroy",
+    "detailed-exitcode",
+    "help",
+    "lock",
+    "lock-timeout",
+    "no-color",
+    "parallelism",
+    "replace",
+    "var",
+    "var-file",
+    "version",
 ];
 
 /// Brings up and tears down a Terraform workspace that holds a Kubernetes cluster and its contents
@@ -115,7 +127,9 @@ pub fn parse(words: impl IntoIterator<Item = OsString>) -> Result<Arguments, cla
     let mut is_ours = true;
     Arguments::try_parse_from(words.into_iter().map(|word| {
         is_ours &= word != "--";
-        let flag = word.to_str().and_then(|text| text.strip_prefix('-')?.split('=').next());
+        let flag = word
+            .to_str()
+            .and_then(|text| text.strip_prefix('-')?.split('=').next());
         if is_ours && flag.is_some_and(|flag| TERRAFORM_FLAGS.contains(&flag)) {
             return [OsString::from("-"), word].into_iter().collect();
         }
@@ -141,8 +155,14 @@ mod tests {
     #[test]
     fn terraform_s_spellings_mean_the_same() {
         assert_eq!(
-            format!("{:?}", parsed("s -chdir=d plan -destroy -var a=1 -var=b=2 -var-file=f -lock=false")),
-            format!("{:?}", parsed("s -C d plan --destroy --var a=1 --var b=2 --var-file f --lock=false")),
+            format!(
+                "{:?}",
+                parsed("s -chdir=d plan -destroy -var a=1 -var=b=2 -var-file=f -lock=false")
+            ),
+            format!(
+                "{:?}",
+                parsed("s -C d plan --destroy --var a=1 --var b=2 --var-file f --lock=false")
+            ),
         );
     }
 

@@ -23,5 +23,11 @@ enum System {
 
 pub fn run(flags: &Flags, invocation: &Invocation) -> Result<u8, Problem> {
     let System::Gitlab = flags.system;
-    print(crate::gitlab::pipeline(&invocation.config()?, invocation.common.directory.as_deref()).as_bytes())
+    print(
+        crate::gitlab::pipeline(
+            &invocation.config()?,
+            invocation.common.directory.as_deref(),
+        )
+        .as_bytes(),
+    )
 }

@@ -41,7 +41,11 @@ pub struct TeardownFlags {
 
 impl TeardownFlags {
     pub fn options(&self) -> Options {
-        Options { forget_unreachable: permission(&self.forget_unreachable), delete_volumes: self.delete_volumes, ..Options::default() }
+        Options {
+            forget_unreachable: permission(&self.forget_unreachable),
+            delete_volumes: self.delete_volumes,
+            ..Options::default()
+        }
     }
 }
 
@@ -53,5 +57,9 @@ pub async fn run(flags: &Flags, invocation: &Invocation) -> Result<u8, Problem> 
         confirmation: Some(flags.confirm.as_deref()),
         ..Request::default()
     };
-    invocation.report_on(Command::Down, &flags.run, None, request, async |run, _| run.down().await).await
+    invocation
+        .report_on(Command::Down, &flags.run, None, request, async |run, _| {
+            run.down().await
+        })
+        .await
 }

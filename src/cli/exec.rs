@@ -36,22 +36,42 @@ pub async fn run(flags: &Flags, invocation: &Invocation) -> Result<u8, Problem> 
     let [program, arguments @ ..] = flags.command.as_slice() else {
         return Err(Problem::usage("no command was given"));
     };
-    let cannot_run = |reason: String| Problem::usage(format!("cannot run `{}`: {reason}", program.display()));
+    let cannot_run =
+        |reason: String| Problem::usage(format!("cannot run `{}`: {reason}", program.display()));
     which::which(program).map_err(|_| cannot_run("no such program".to_owned()))?;
-    let notices = Notices::new(&invocation.display_environment(), invocation.secrets.clone());
-    let request = Request { unlocked: true, ..Request::default() };
+    let notices = Notices::new(
+        &invocation.display_environment(),
+        invocation.secrets.clone(),
+    );
+    let request = Request {
+        unlocked: true,
+        ..Request::default()
+    };
     let name = flags.provider.as_deref();
-    let kubeconfig = invocation.with_run(request, &notices, None, async |run, _| run.kubeconfig(name).await).await?;
+    let kubeconfig = invocation
+        .with_run(request, &notices, None, async |run, _| {
+            run.kubeconfig(name).await
+        })
+        .await?;
 
     let mut signals = Signals::catch()?;
     let folder = PrivateFolder::new()?;
     let file = folder.fresh("kubeconfig");
     let failed = |error: io::Error| cannot_run(error.to_string());
-    create_private(&file).and_then(|mut file| file.write_all(kubeconfig.expose_secret().as_bytes())).map_err(failed)?;
-    let mut child = tokio::process::Command::new(program).args(arguments).env("KUBECONFIG", &file).spawn().map_err(failed)?;
+    create_private(&file)
+        .and_then(|mut file| file.write_all(kubeconfig.expose_secret().as_bytes()))
+        .map_err(failed)?;
+    let mut child = tokio::process::Command::new(program)
+        .args(arguments)
+        .env("KUBECONFIG", &file)
+        .spawn()
+        .map_err(failed)?;
     // stagectl outlives the command whatever it is sent, so that the kubeconfig is removed.
     let status = loop {
-        let pid = child.id().and_then(|id| i32::try_from(id).ok()).map(Pid::from_raw);
+        let pid = child
+            .id()
+            .and_then(|id| i32::try_from(id).ok())
+            .map(Pid::from_raw);
         tokio::select! {
             status = child.wait() => break status.map_err(failed)?,
             signal = signals.next() => {
@@ -64,5 +84,7 @@ pub async fn run(flags: &Flags, invocation: &Invocation) -> Result<u8, Problem> 
         }
     };
     let code = status.code().or(status.signal().map(|signal| 128 + signal));
-    Ok(code.and_then(|code| u8::try_from(code).ok()).unwrap_or(exit::FAILED))
+    Ok(code
+        .and_then(|code| u8::try_from(code).ok())
+        .unwrap_or(exit::FAILED))
 }

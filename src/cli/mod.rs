@@ -31,24 +31,45 @@ pub fn main() -> ExitCode {
         Ok(arguments) => arguments,
         Err(error) => {
             let _ = error.print();
-            return ExitCode::from(if error.use_stderr() { exit::USAGE } else { exit::DONE });
+            return ExitCode::from(if error.use_stderr() {
+                exit::USAGE
+            } else {
+                exit::DONE
+            });
         }
     };
     if arguments.common.verbose > 0 {
         // Only our own: the libraries below would log requests, headers and all.
         let own = Targets::new().with_target(env!("CARGO_CRATE_NAME"), LevelFilter::DEBUG);
-        let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).log_internal_errors(false);
-        let _ = tracing_subscriber::registry().with(lines).with(own).try_init();
+        let lines = tracing_subscriber::fmt::layer()
+            .with_writer(std::io::stderr)
+            .log_internal_errors(false);
+        let _ = tracing_subscriber::registry()
+            .with(lines)
+            .with(own)
+            .try_init();
     }
-    let texts = |(name, value): (std::ffi::OsString, std::ffi::OsString)| Some((name.into_string().ok()?, value.into_string().ok()?));
+    let texts = |(name, value): (std::ffi::OsString, std::ffi::OsString)| {
+        Some((name.into_string().ok()?, value.into_string().ok()?))
+    };
     let environment: Environment = std::env::vars_os().filter_map(texts).collect();
     let secrets = Secrets::default();
     for name in ["CI_JOB_TOKEN", "TF_HTTP_PASSWORD"] {
-        environment.get(name).into_iter().for_each(|value| secrets.add(value));
+        environment
+            .get(name)
+            .into_iter()
+            .for_each(|value| secrets.add(value));
     }
 
-    let invocation = Invocation { common: arguments.common, environment, secrets };
-    let result = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
+    let invocation = Invocation {
+        common: arguments.common,
+        environment,
+        secrets,
+    };
+    let result = match tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+    {
         Ok(runtime) => {
             let result = runtime.block_on(dispatch(arguments.command, &invocation));
             // A name lookup that was abandoned must not hold up the exit.

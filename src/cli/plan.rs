@@ -44,19 +44,41 @@ pub struct Flags {
 }
 
 pub async fn run(flags: &Flags, invocation: &Invocation) -> Result<u8, Problem> {
-    let options = if flags.destroy { flags.teardown.options() } else { flags.changes.options() };
-    let request = Request { options, destroys: flags.destroy, unlocked: !flags.lock, ..Request::default() };
+    let options = if flags.destroy {
+        flags.teardown.options()
+    } else {
+        flags.changes.options()
+    };
+    let request = Request {
+        options,
+        destroys: flags.destroy,
+        unlocked: !flags.lock,
+        ..Request::default()
+    };
     let mut is_pending = false;
-    let code = invocation.report_on(Command::Plan, &flags.run, None, request, async |run, subject| {
-        let (mut summary, proposal) = run.plan(flags.destroy).await;
-        is_pending = proposal.as_ref().is_some_and(|proposal| !proposal.is_empty());
-        if let (Some(file), Some(proposal)) = (&flags.save_approval, proposal)
-            && let Err(problem) = subject().and_then(|subject| save(&invocation.path(file), &Approval::new(subject, run.lineage(), proposal)))
-        {
-            (summary.result, summary.problem) = (Outcome::Failed, Some(problem));
-        }
-        summary
-    });
+    let code = invocation.report_on(
+        Command::Plan,
+        &flags.run,
+        None,
+        request,
+        async |run, subject| {
+            let (mut summary, proposal) = run.plan(flags.destroy).await;
+            is_pending = proposal
+                .as_ref()
+                .is_some_and(|proposal| !proposal.is_empty());
+            if let (Some(file), Some(proposal)) = (&flags.save_approval, proposal)
+                && let Err(problem) = subject().and_then(|subject| {
+                    save(
+                        &invocation.path(file),
+                        &Approval::new(subject, run.lineage(), proposal),
+                    )
+                })
+            {
+                (summary.result, summary.problem) = (Outcome::Failed, Some(problem));
+            }
+            summary
+        },
+    );
     Ok(match code.await? {
         exit::DONE if is_pending && flags.detailed_exitcode => exit::CHANGES_PENDING,
         code => code,
@@ -67,5 +89,10 @@ fn save(file: &Path, approval: &Approval) -> Result<(), Problem> {
     serde_json::to_string_pretty(approval)
         .map_err(std::io::Error::from)
         .and_then(|text| std::fs::write(file, text + "\n"))
-        .map_err(|error| Problem::failed(format!("cannot write the approval {}: {error}", file.display())))
+        .map_err(|error| {
+            Problem::failed(format!(
+                "cannot write the approval {}: {error}",
+                file.display()
+            ))
+        })
 }

@@ -75,7 +75,10 @@ pub type SubjectOf<'a> = &'a dyn Fn() -> Result<Subject, Problem>;
 /// Reads a flag that can be given bare or with values.
 pub fn permission(values: &[String]) -> Permission {
     let (bare, names): (Vec<_>, Vec<_>) = values.iter().cloned().partition(String::is_empty);
-    Permission { unnamed: !bare.is_empty(), names }
+    Permission {
+        unnamed: !bare.is_empty(),
+        names,
+    }
 }
 
 impl Invocation {
@@ -98,15 +101,29 @@ impl Invocation {
         };
         let reporter = Reporter::new(options, &self.display_environment(), self.secrets.clone());
         let job_time = || crate::gitlab::time_left(&self.environment, jiff::Timestamp::now());
-        let request = Request { through: flags.through.as_deref(), deadline: flags.deadline.or_else(job_time), ..request };
-        let summary = self.with_run(request, &reporter, Some(&reporter), async |run, subject| Ok(work(run, subject).await)).await;
-        let summary = summary.unwrap_or_else(|problem| engine::summary_of_failure(command, problem));
-        let failure = summary.problem.as_ref().map(|problem| exit::code(problem.kind));
+        let request = Request {
+            through: flags.through.as_deref(),
+            deadline: flags.deadline.or_else(job_time),
+            ..request
+        };
+        let summary = self
+            .with_run(request, &reporter, Some(&reporter), async |run, subject| {
+                Ok(work(run, subject).await)
+            })
+            .await;
+        let summary =
+            summary.unwrap_or_else(|problem| engine::summary_of_failure(command, problem));
+        let failure = summary
+            .problem
+            .as_ref()
+            .map(|problem| exit::code(problem.kind));
         reporter.emit(Event::RunFinished { summary });
         match (failure, reporter.files_written()) {
             (None, written) => written.map(|()| exit::DONE),
             (Some(code), written) => {
-                written.unwrap_or_else(|problem| report::print_problem(&problem, &self.environment, &self.secrets));
+                written.unwrap_or_else(|problem| {
+                    report::print_problem(&problem, &self.environment, &self.secrets)
+                });
                 Ok(code)
             }
         }
@@ -140,7 +157,11 @@ impl Invocation {
         let name = self.common.environment.as_deref();
         let chosen = config.environment(name)?;
         if let Some(confirmation) = request.confirmation {
-            check_confirmation(name, chosen.is_some_and(|chosen| chosen.protected), confirmation)?;
+            check_confirmation(
+                name,
+                chosen.is_some_and(|chosen| chosen.protected),
+                confirmation,
+            )?;
         }
         let mut settings = self.settings(&config, chosen).await?;
         settings.lock_timeout = settings.lock_timeout.filter(|_| !request.unlocked);
@@ -148,14 +169,24 @@ impl Invocation {
         let folder = PrivateFolder::new()?;
         let project;
         let mut driver = Driver::new(settings, &folder, stop, events);
-        project = setup::initialized_project(config, &driver).await.map_err(|problem| stop.check().err().unwrap_or(problem))?;
+        project = setup::initialized_project(config, &driver)
+            .await
+            .map_err(|problem| stop.check().err().unwrap_or(problem))?;
         driver.keep_whole = Box::new(project.read_whole());
         driver.refuse_lost_state()?;
-        environment::hide_pod_cluster(&mut driver.settings.environment, &project.workspace, &project.catalog);
+        environment::hide_pod_cluster(
+            &mut driver.settings.environment,
+            &project.workspace,
+            &project.catalog,
+        );
 
         let subject = || {
             Ok(Subject {
-                command: if request.destroys { Command::Down } else { Command::Up },
+                command: if request.destroys {
+                    Command::Down
+                } else {
+                    Command::Up
+                },
                 environment: name.map(str::to_owned),
                 workspace: driver.workspace_name(),
                 configuration_digest: self.configuration_digest(&project),
@@ -167,19 +198,51 @@ impl Invocation {
             tool: settings.binary.title.clone(),
             environment: name.map(str::to_owned),
             through: last_stage(&project, request.through, request.destroys)?,
-            consent: request.consent.map_or(Ok(Consent::Automatic), |flags| self.consent(flags, &subject))?,
+            consent: request.consent.map_or(Ok(Consent::Automatic), |flags| {
+                self.consent(flags, &subject)
+            })?,
             ..request.options
         };
 
         let mut for_commands = settings.environment.clone();
-        for_commands.extend(settings.workspace.clone().map(|workspace| ("TF_WORKSPACE".to_owned(), workspace)));
-        for_commands.insert("STAGECTL_ENV".to_owned(), name.unwrap_or_default().to_owned());
-        for_commands.insert("STAGECTL_TERRAFORM".to_owned(), settings.binary.path.display().to_string());
-        let launcher = Launcher { directory: &project.config.base, environment: &for_commands, folder: &folder, stop, events };
+        for_commands.extend(
+            settings
+                .workspace
+                .clone()
+                .map(|workspace| ("TF_WORKSPACE".to_owned(), workspace)),
+        );
+        for_commands.insert(
+            "STAGECTL_ENV".to_owned(),
+            name.unwrap_or_default().to_owned(),
+        );
+        for_commands.insert(
+            "STAGECTL_TERRAFORM".to_owned(),
+            settings.binary.path.display().to_string(),
+        );
+        let launcher = Launcher {
+            directory: &project.config.base,
+            environment: &for_commands,
+            folder: &folder,
+            stop,
+            events,
+        };
         let host = Machine { launcher, reporter };
-        let network = Connector::new(settings.environment.clone(), settings.directory.clone(), self.secrets.clone());
-        let ports = Ports { terraform: &driver, network: &network, host: &host, events, stop };
-        let context = ProjectionContext { root: settings.directory.clone(), workspace_name: driver.workspace_name() };
+        let network = Connector::new(
+            settings.environment.clone(),
+            settings.directory.clone(),
+            self.secrets.clone(),
+        );
+        let ports = Ports {
+            terraform: &driver,
+            network: &network,
+            host: &host,
+            events,
+            stop,
+        };
+        let context = ProjectionContext {
+            root: settings.directory.clone(),
+            workspace_name: driver.workspace_name(),
+        };
         work(&Run::new(&project, ports, options, context), &subject).await
     }
 
@@ -189,8 +252,11 @@ impl Invocation {
                 .map_err(|error| error.to_string())
                 .and_then(|bytes| Approval::parse(&bytes))
                 .map_err(|reason| {
-                    Problem::usage(format!("cannot read the approval {}: {reason}", file.display()))
-                        .hint("make one with `stagectl plan --save-approval FILE`")
+                    Problem::usage(format!(
+                        "cannot read the approval {}: {reason}",
+                        file.display()
+                    ))
+                    .hint("make one with `stagectl plan --save-approval FILE`")
                 })?;
             approval.check(&subject()?)?;
             return Ok(Consent::Approved(Box::new(approval)));
@@ -205,21 +271,40 @@ impl Invocation {
 
     /// Covers `stages.toml` too, whose hooks run with the deployment's credentials.
     fn configuration_digest(&self, project: &Project) -> String {
-        let file = self.path(self.common.config.as_deref().unwrap_or("stages.toml".as_ref()));
+        let file = self.path(
+            self.common
+                .config
+                .as_deref()
+                .unwrap_or("stages.toml".as_ref()),
+        );
         let digest = Sha256::new().chain_update(&project.workspace.digest);
-        crate::model::hex(&digest.chain_update(std::fs::read(file).unwrap_or_default()).finalize())
+        crate::model::hex(
+            &digest
+                .chain_update(std::fs::read(file).unwrap_or_default())
+                .finalize(),
+        )
     }
 
     pub fn display_environment(&self) -> crate::model::Environment {
         let mut environment = self.environment.clone();
-        environment.extend(self.common.no_color.then(|| ("NO_COLOR".to_owned(), "1".to_owned())));
+        environment.extend(
+            self.common
+                .no_color
+                .then(|| ("NO_COLOR".to_owned(), "1".to_owned())),
+        );
         environment
     }
 }
 
-fn check_confirmation(name: Option<&str>, protected: bool, confirmation: Option<&str>) -> Result<(), Problem> {
+fn check_confirmation(
+    name: Option<&str>,
+    protected: bool,
+    confirmation: Option<&str>,
+) -> Result<(), Problem> {
     let title = match (name, confirmation) {
-        (_, Some(other)) if name != confirmation => format!("--confirm {other} does not name the environment of this run"),
+        (_, Some(other)) if name != confirmation => {
+            format!("--confirm {other} does not name the environment of this run")
+        }
         (Some(name), None) if protected => format!("the environment {name} is protected"),
         _ => return Ok(()),
     };
@@ -230,15 +315,29 @@ fn check_confirmation(name: Option<&str>, protected: bool, confirmation: Option<
 }
 
 /// None for a whole run, which is also what naming its last stage gives.
-fn last_stage(project: &Project, through: Option<&str>, destroys: bool) -> Result<Option<usize>, Problem> {
+fn last_stage(
+    project: &Project,
+    through: Option<&str>,
+    destroys: bool,
+) -> Result<Option<usize>, Problem> {
     let Some(name) = through else {
         return Ok(None);
     };
-    let names: Vec<_> = project.split.stages.iter().map(|stage| stage.name.as_str()).collect();
-    let index = names.iter().position(|other| *other == name).ok_or_else(|| {
-        let nearest = suggest(name, names.iter().copied()).map(|nearest| format!("did you mean `{nearest}`?"));
-        Problem::usage(format!("there is no stage `{name}`")).hint(nearest.unwrap_or_else(|| format!("the stages are {}", names.join(", "))))
-    })?;
+    let names: Vec<_> = project
+        .split
+        .stages
+        .iter()
+        .map(|stage| stage.name.as_str())
+        .collect();
+    let index = names
+        .iter()
+        .position(|other| *other == name)
+        .ok_or_else(|| {
+            let nearest = suggest(name, names.iter().copied())
+                .map(|nearest| format!("did you mean `{nearest}`?"));
+            Problem::usage(format!("there is no stage `{name}`"))
+                .hint(nearest.unwrap_or_else(|| format!("the stages are {}", names.join(", "))))
+        })?;
     let end = if destroys { 0 } else { names.len() - 1 };
     Ok((index != end).then_some(index))
 }

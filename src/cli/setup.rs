@@ -14,7 +14,11 @@ use crate::{gitlab, split};
 impl Invocation {
     /// Where relative paths start.
     pub fn directory(&self) -> PathBuf {
-        let given = self.common.directory.clone().or_else(|| gitlab::root_dir(&self.environment));
+        let given = self
+            .common
+            .directory
+            .clone()
+            .or_else(|| gitlab::root_dir(&self.environment));
         let given = given.unwrap_or_else(|| ".".into());
         given.canonicalize().unwrap_or(given)
     }
@@ -26,46 +30,86 @@ impl Invocation {
     pub fn config(&self) -> Result<Config, Problem> {
         let directory = self.directory();
         if !directory.is_dir() {
-            return Err(Problem::usage(format!("there is no folder {}", directory.display()))
-                .hint("give -C the folder that holds stages.toml or the Terraform files"));
+            return Err(
+                Problem::usage(format!("there is no folder {}", directory.display()))
+                    .hint("give -C the folder that holds stages.toml or the Terraform files"),
+            );
         }
-        Ok(config::load(&directory, self.common.config.as_ref().map(|file| self.path(file)).as_deref())?)
+        Ok(config::load(
+            &directory,
+            self.common
+                .config
+                .as_ref()
+                .map(|file| self.path(file))
+                .as_deref(),
+        )?)
     }
 
     pub fn program(&self, config: &Config) -> Result<PathBuf, Problem> {
-        let flag = self.common.terraform.as_ref().map(|name| match name.components().count() {
-            1 => name.clone(),
-            _ => self.path(name),
-        });
+        let flag = self
+            .common
+            .terraform
+            .as_ref()
+            .map(|name| match name.components().count() {
+                1 => name.clone(),
+                _ => self.path(name),
+            });
         binary::find(flag.as_deref().or(config.terraform.binary.as_deref()))
     }
 
     /// Each environment has its own, so that one's backend is never taken for another's.
     pub fn data_directory(&self, config: &Config) -> PathBuf {
-        let given = self.environment.get("TF_DATA_DIR").filter(|path| !path.is_empty());
-        let usual = config.terraform.dir.join(given.map_or(".terraform", String::as_str));
+        let given = self
+            .environment
+            .get("TF_DATA_DIR")
+            .filter(|path| !path.is_empty());
+        let usual = config
+            .terraform
+            .dir
+            .join(given.map_or(".terraform", String::as_str));
         match &self.common.environment {
             Some(name) => usual.join("stagectl/env").join(name),
             None => usual,
         }
     }
 
-    pub async fn settings(&self, config: &Config, chosen: Option<&EnvironmentSettings>) -> Result<Settings, Problem> {
+    pub async fn settings(
+        &self,
+        config: &Config,
+        chosen: Option<&EnvironmentSettings>,
+    ) -> Result<Settings, Problem> {
         environment::refuse_reserved_flags(&self.environment)?;
         let directory = config.terraform.dir.canonicalize().map_err(|error| {
-            Problem::usage(format!("cannot open {}: {error}", config.terraform.dir.display()))
-                .hint("check `dir` under [terraform] in stages.toml")
+            Problem::usage(format!(
+                "cannot open {}: {error}",
+                config.terraform.dir.display()
+            ))
+            .hint("check `dir` under [terraform] in stages.toml")
         })?;
         let binary = binary::identify(self.program(config)?, &directory, &self.environment).await?;
-        let inputs = self.inputs([&config.terraform.inputs].into_iter().chain(chosen.map(|chosen| &chosen.inputs)))?;
+        let inputs = self.inputs(
+            [&config.terraform.inputs]
+                .into_iter()
+                .chain(chosen.map(|chosen| &chosen.inputs)),
+        )?;
         let backend = workspace::backend(&directory, binary.opentofu)?;
         let data_directory = self.data_directory(config);
 
         let mut environment = self.environment.clone();
-        let state_name = chosen.and_then(|chosen| chosen.state_name.as_deref()).or(self.common.environment.as_deref());
-        environment.extend(gitlab::variables(&self.environment, backend.as_ref(), &inputs.backend_config, state_name)?);
+        let state_name = chosen
+            .and_then(|chosen| chosen.state_name.as_deref())
+            .or(self.common.environment.as_deref());
+        environment.extend(gitlab::variables(
+            &self.environment,
+            backend.as_ref(),
+            &inputs.backend_config,
+            state_name,
+        )?);
         if self.common.environment.is_some() {
-            environment.insert("TF_DATA_DIR".to_owned(), data_directory.display().to_string());
+            environment.insert(
+                "TF_DATA_DIR".to_owned(),
+                data_directory.display().to_string(),
+            );
         }
         if backend.is_none() && environment.get("TF_WORKSPACE").is_none_or(String::is_empty) {
             self.refuse_shared_state(config, chosen)?;
@@ -77,26 +121,45 @@ impl Invocation {
             environment,
             inputs,
             workspace: chosen.and_then(|chosen| chosen.workspace.clone()),
-            lock_timeout: Some(self.common.lock_timeout.unwrap_or(config.terraform.lock_timeout)),
+            lock_timeout: Some(
+                self.common
+                    .lock_timeout
+                    .unwrap_or(config.terraform.lock_timeout),
+            ),
             parallelism: self.common.parallelism,
         })
     }
 
     /// Without a backend, only Terraform workspaces keep the environments' states apart.
-    fn refuse_shared_state(&self, config: &Config, chosen: Option<&EnvironmentSettings>) -> Result<(), Problem> {
-        let sharing = config.environments.iter().filter(|(_, other)| chosen.is_some_and(|chosen| chosen.workspace == other.workspace));
+    fn refuse_shared_state(
+        &self,
+        config: &Config,
+        chosen: Option<&EnvironmentSettings>,
+    ) -> Result<(), Problem> {
+        let sharing = config
+            .environments
+            .iter()
+            .filter(|(_, other)| chosen.is_some_and(|chosen| chosen.workspace == other.workspace));
         let names: Vec<_> = sharing.map(|(name, _)| name.as_str()).collect();
         if names.len() < 2 {
             return Ok(());
         }
-        Err(Problem::usage(format!("the environments {} would share one local state", names.join(" and ")))
-            .hint("give each its own `workspace` in stages.toml, or configure a backend"))
+        Err(Problem::usage(format!(
+            "the environments {} would share one local state",
+            names.join(" and ")
+        ))
+        .hint("give each its own `workspace` in stages.toml, or configure a backend"))
     }
 
     /// The layers of `stages.toml`, then the flags.
     fn inputs<'c>(&self, layers: impl Iterator<Item = &'c Inputs>) -> Result<Inputs, Problem> {
         let mut flags = Inputs {
-            var_files: self.common.var_file.iter().map(|file| self.path(file)).collect(),
+            var_files: self
+                .common
+                .var_file
+                .iter()
+                .map(|file| self.path(file))
+                .collect(),
             ..Inputs::default()
         };
         for pair in &self.common.var {
@@ -106,10 +169,17 @@ impl Invocation {
             })?;
             flags.vars.insert(name.to_owned(), value.to_owned());
         }
-        flags.backend_config.extend(self.common.backend_config.iter().map(|setting| match setting.contains('=') {
-            true => setting.clone(),
-            false => self.path(Path::new(setting)).display().to_string(),
-        }));
+        flags
+            .backend_config
+            .extend(
+                self.common
+                    .backend_config
+                    .iter()
+                    .map(|setting| match setting.contains('=') {
+                        true => setting.clone(),
+                        false => self.path(Path::new(setting)).display().to_string(),
+                    }),
+            );
         let mut merged = Inputs::default();
         for layer in layers.cloned().chain([flags]) {
             merged.var_files.extend(layer.var_files);
@@ -117,8 +187,11 @@ impl Invocation {
             merged.backend_config.extend(layer.backend_config);
         }
         match merged.var_files.iter().find(|file| !file.exists()) {
-            Some(file) => Err(Problem::usage(format!("there is no variable file {}", file.display()))
-                .hint("paths in stages.toml start at its folder, and those in flags at -C")),
+            Some(file) => Err(Problem::usage(format!(
+                "there is no variable file {}",
+                file.display()
+            ))
+            .hint("paths in stages.toml start at its folder, and those in flags at -C")),
             None => Ok(merged),
         }
     }
@@ -127,7 +200,10 @@ impl Invocation {
 /// Reads the workspace, after an `init` if it needs one. Mistakes that show without one come first.
 pub async fn initialized_project(config: Config, driver: &Driver<'_>) -> Result<Project, Problem> {
     let settings = &driver.settings;
-    let options = LoadOptions { data_dir: settings.data_directory.clone(), opentofu: settings.binary.opentofu };
+    let options = LoadOptions {
+        data_dir: settings.data_directory.clone(),
+        opentofu: settings.binary.opentofu,
+    };
     match workspace::load(&settings.directory, &options) {
         Ok(workspace) => {
             let loaded = project(config.clone(), workspace)?;
@@ -148,5 +224,10 @@ pub fn project(config: Config, workspace: Workspace) -> Result<Project, Problem>
     split::check_additions(&workspace, &config.catalog)?;
     let catalog = Catalog::new(&config.catalog);
     let split = split::split(&workspace, &catalog, &config.stages)?;
-    Ok(Project { config, workspace, catalog, split })
+    Ok(Project {
+        config,
+        workspace,
+        catalog,
+        split,
+    })
 }

@@ -29,17 +29,43 @@ pub async fn run(flags: &Flags, invocation: &Invocation) -> Result<u8, Problem> 
     let config = invocation.config()?;
     // The split is the same in every environment, so none needs to be named.
     let name = invocation.common.environment.as_deref();
-    let chosen = name.map(|name| config.environment(Some(name))).transpose()?.flatten();
+    let chosen = name
+        .map(|name| config.environment(Some(name)))
+        .transpose()?
+        .flatten();
     // Going by the name spares a call, and works where the program is not installed.
-    let named = || invocation.common.terraform.clone().or(config.terraform.binary.clone());
-    let program = invocation.program(&config).ok().or_else(named).unwrap_or_default();
-    let opentofu = program.file_name().is_some_and(|name| name.to_string_lossy().contains("tofu"));
-    let options = LoadOptions { data_dir: invocation.data_directory(&config), opentofu };
+    let named = || {
+        invocation
+            .common
+            .terraform
+            .clone()
+            .or(config.terraform.binary.clone())
+    };
+    let program = invocation
+        .program(&config)
+        .ok()
+        .or_else(named)
+        .unwrap_or_default();
+    let opentofu = program
+        .file_name()
+        .is_some_and(|name| name.to_string_lossy().contains("tofu"));
+    let options = LoadOptions {
+        data_dir: invocation.data_directory(&config),
+        opentofu,
+    };
     let mut loaded = workspace::load(&config.terraform.dir, &options);
     if loaded.as_ref().is_err_and(|error| error.needs_init()) {
         let (folder, stop) = (PrivateFolder::new()?, Stop::default());
-        let notices = Notices::new(&invocation.display_environment(), invocation.secrets.clone());
-        let driver = Driver::new(invocation.settings(&config, chosen).await?, &folder, &stop, &notices);
+        let notices = Notices::new(
+            &invocation.display_environment(),
+            invocation.secrets.clone(),
+        );
+        let driver = Driver::new(
+            invocation.settings(&config, chosen).await?,
+            &folder,
+            &stop,
+            &notices,
+        );
         tokio::select! {
             never = Signals::catch()?.watch(None, &stop, &notices) => match never {},
             fetched = driver.get_modules() => stop.check().and(fetched)?,

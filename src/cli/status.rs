@@ -19,8 +19,18 @@ pub async fn run(flags: &Flags, invocation: &Invocation) -> Result<u8, Problem> 
     let environment = invocation.display_environment();
     let notices = Notices::new(&environment, invocation.secrets.clone());
     // Without the lock, so that it can look on while a run is under way.
-    let request = Request { unlocked: true, ..Request::default() };
-    let stages = invocation.with_run(request, &notices, None, async |run, _| run.status().await).await?;
-    let text = report::status::render(&stages, flags.format == Format::Json, &environment, invocation.secrets.clone());
+    let request = Request {
+        unlocked: true,
+        ..Request::default()
+    };
+    let stages = invocation
+        .with_run(request, &notices, None, async |run, _| run.status().await)
+        .await?;
+    let text = report::status::render(
+        &stages,
+        flags.format == Format::Json,
+        &environment,
+        invocation.secrets.clone(),
+    );
     print(text.as_bytes())
 }

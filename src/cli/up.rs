@@ -44,11 +44,27 @@ pub struct ChangeFlags {
 
 impl ChangeFlags {
     pub fn options(&self) -> Options {
-        Options { replace: self.replace.clone(), allow_cluster_destroy: permission(&self.allow_cluster_destroy), ..Options::default() }
+        Options {
+            replace: self.replace.clone(),
+            allow_cluster_destroy: permission(&self.allow_cluster_destroy),
+            ..Options::default()
+        }
     }
 }
 
 pub async fn run(flags: &Flags, invocation: &Invocation) -> Result<u8, Problem> {
-    let request = Request { options: flags.changes.options(), consent: Some(&flags.consent), ..Request::default() };
-    invocation.report_on(Command::Up, &flags.run, flags.dotenv.as_ref(), request, async |run, _| run.up().await).await
+    let request = Request {
+        options: flags.changes.options(),
+        consent: Some(&flags.consent),
+        ..Request::default()
+    };
+    invocation
+        .report_on(
+            Command::Up,
+            &flags.run,
+            flags.dotenv.as_ref(),
+            request,
+            async |run, _| run.up().await,
+        )
+        .await
 }

@@ -53,13 +53,19 @@ pub struct Approval {
 
 impl Item {
     pub fn new(address: &impl ToString, action: Action) -> Self {
-        Self { address: address.to_string(), action }
+        Self {
+            address: address.to_string(),
+            action,
+        }
     }
 
     /// Reads change nothing, and need no approval. An import that comes with another action does.
     pub fn all_of<'a>(changes: impl IntoIterator<Item = &'a Change>) -> Vec<Self> {
         let mut items = Vec::new();
-        for change in changes.into_iter().filter(|change| change.address.is_managed()) {
+        for change in changes
+            .into_iter()
+            .filter(|change| change.address.is_managed())
+        {
             items.push(Self::new(&change.address, change.action));
             if change.importing && change.action != Action::Import {
                 items.push(Self::new(&change.address, Action::Import));
@@ -71,7 +77,12 @@ impl Item {
 
 impl std::fmt::Display for Item {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{} {}", format!("{:?}", self.action).to_lowercase(), self.address)
+        write!(
+            f,
+            "{} {}",
+            format!("{:?}", self.action).to_lowercase(),
+            self.address
+        )
     }
 }
 
@@ -83,7 +94,10 @@ impl Proposal {
     pub fn covers(&self, item: &Item) -> bool {
         let has = |action| self.changes.contains(&Item::new(&item.address, action));
         let is_deferred = || {
-            let block = item.address.parse().map(|address: InstanceAddress| address.block());
+            let block = item
+                .address
+                .parse()
+                .map(|address: InstanceAddress| address.block());
             block.is_ok_and(|block| self.deferred.contains(&block.to_string()))
         };
         has(item.action)
@@ -101,7 +115,12 @@ impl Proposal {
 
 impl Approval {
     pub fn new(subject: Subject, lineage: String, proposal: Proposal) -> Self {
-        Self { format_version: FORMAT_VERSION, subject, lineage, proposal }
+        Self {
+            format_version: FORMAT_VERSION,
+            subject,
+            lineage,
+            proposal,
+        }
     }
 
     pub fn parse(bytes: &[u8]) -> Result<Self, String> {
@@ -111,7 +130,10 @@ impl Approval {
         }
         let head: Head = serde_json::from_slice(bytes).map_err(|error| error.to_string())?;
         if head.format_version != FORMAT_VERSION {
-            return Err(format!("its format version {} needs a newer stagectl", head.format_version));
+            return Err(format!(
+                "its format version {} needs a newer stagectl",
+                head.format_version
+            ));
         }
         serde_json::from_slice(bytes).map_err(|error| error.to_string())
     }
@@ -127,7 +149,10 @@ impl Approval {
             let name = then.environment.as_deref().unwrap_or("none");
             format!("the approval is for another environment: {name}")
         } else if then.workspace != now.workspace {
-            format!("the approval is for another Terraform workspace: {}", then.workspace)
+            format!(
+                "the approval is for another Terraform workspace: {}",
+                then.workspace
+            )
         } else if then.configuration_digest != now.configuration_digest {
             "the configuration has changed since the approval was made".to_owned()
         } else if then.variables_digest != now.variables_digest {
@@ -176,11 +201,18 @@ mod tests {
     #[test]
     fn version_1_is_written_as_it_is_read() {
         let written = serde_json::to_value(Approval::parse(VERSION_1.as_bytes()).unwrap()).unwrap();
-        assert_eq!(written, serde_json::from_str::<serde_json::Value>(VERSION_1).unwrap());
+        assert_eq!(
+            written,
+            serde_json::from_str::<serde_json::Value>(VERSION_1).unwrap()
+        );
     }
 
     #[test]
     fn a_later_format_is_refused_by_its_number() {
-        assert!(Approval::parse(br#"{"format_version": 2}"#).unwrap_err().contains("version 2"));
+        assert!(
+            Approval::parse(br#"{"format_version": 2}"#)
+                .unwrap_err()
+                .contains("version 2")
+        );
     }
 }

@@ -32,7 +32,9 @@ impl Hook {
 
 impl Run<'_> {
     pub(super) fn has_hook(&self, stage: usize, hook: Hook) -> bool {
-        self.project.declared(stage).is_some_and(|declared| !hook.select(&declared.hooks).1.is_empty())
+        self.project
+            .declared(stage)
+            .is_some_and(|declared| !hook.select(&declared.hooks).1.is_empty())
     }
 
     pub(super) async fn run_hook(&self, stage: usize, hook: Hook) -> Result<(), Problem> {
@@ -45,14 +47,23 @@ impl Run<'_> {
         stages: impl IntoIterator<Item = usize>,
         plan: &Plan,
     ) -> Result<(), Problem> {
-        for stage in stages.into_iter().filter(|stage| self.has_hook(*stage, Hook::CheckPlan)) {
+        for stage in stages
+            .into_iter()
+            .filter(|stage| self.has_hook(*stage, Hook::CheckPlan))
+        {
             let json = self.ports.terraform.plan_json(plan).await?;
-            self.run_commands(stage, Hook::CheckPlan, Some(json)).await?;
+            self.run_commands(stage, Hook::CheckPlan, Some(json))
+                .await?;
         }
         Ok(())
     }
 
-    async fn run_commands(&self, stage: usize, hook: Hook, plan: Option<PathBuf>) -> Result<(), Problem> {
+    async fn run_commands(
+        &self,
+        stage: usize,
+        hook: Hook,
+        plan: Option<PathBuf>,
+    ) -> Result<(), Problem> {
         let Some(declared) = self.project.declared(stage) else {
             return Ok(());
         };
@@ -60,9 +71,18 @@ impl Run<'_> {
         for arguments in commands {
             self.ports.stop.check()?;
             let command = arguments.join(" ");
-            self.emit(Event::HookStarted { hook: name.to_owned(), command: command.clone() });
-            let mut variables = vec![("STAGECTL_STAGE", declared.name.clone()), ("STAGECTL_HOOK", name.to_owned())];
-            variables.extend(plan.iter().map(|path| ("STAGECTL_PLAN_JSON", path.display().to_string())));
+            self.emit(Event::HookStarted {
+                hook: name.to_owned(),
+                command: command.clone(),
+            });
+            let mut variables = vec![
+                ("STAGECTL_STAGE", declared.name.clone()),
+                ("STAGECTL_HOOK", name.to_owned()),
+            ];
+            variables.extend(
+                plan.iter()
+                    .map(|path| ("STAGECTL_PLAN_JSON", path.display().to_string())),
+            );
             let request = UserCommand {
                 arguments,
                 variables,
@@ -74,8 +94,11 @@ impl Run<'_> {
                 continue;
             };
             self.ports.stop.check()?;
-            let mut problem = Problem::failed(format!("the {name} hook of stage {} {failure}", declared.name))
-                .note(format!("the command was: {command}"));
+            let mut problem = Problem::failed(format!(
+                "the {name} hook of stage {} {failure}",
+                declared.name
+            ))
+            .note(format!("the command was: {command}"));
             match failure {
                 CommandFailure::Unsuccessful { .. } if hook == Hook::CheckPlan => {
                     problem.kind = ProblemKind::Refused;

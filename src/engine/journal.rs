@@ -26,7 +26,11 @@ impl Journal {
             seconds: 0.0,
         });
         let touched = RefCell::new(vec![false; split.stages.len()]);
-        Self { stages: RefCell::new(stages.collect()), touched, open: Cell::new(None) }
+        Self {
+            stages: RefCell::new(stages.collect()),
+            touched,
+            open: Cell::new(None),
+        }
     }
 
     /// Finishes another stage that is still open.
@@ -34,7 +38,9 @@ impl Journal {
         if self.open_stage() != Some(stage) {
             self.finish(events);
             self.open.set(Some((stage, Instant::now())));
-            events.emit(Event::StageStarted { stage: self.stages.borrow()[stage].name.clone() });
+            events.emit(Event::StageStarted {
+                stage: self.stages.borrow()[stage].name.clone(),
+            });
         }
     }
 
@@ -54,8 +60,17 @@ impl Journal {
     }
 
     pub fn finish(&self, events: &dyn Events) {
-        let touched = self.open_stage().is_some_and(|stage| self.touched.borrow()[stage]);
-        self.close(if touched { Outcome::Succeeded } else { Outcome::Unchanged }, events);
+        let touched = self
+            .open_stage()
+            .is_some_and(|stage| self.touched.borrow()[stage]);
+        self.close(
+            if touched {
+                Outcome::Succeeded
+            } else {
+                Outcome::Unchanged
+            },
+            events,
+        );
     }
 
     pub fn fail(&self, kind: ProblemKind, events: &dyn Events) {
@@ -66,8 +81,11 @@ impl Journal {
         if let Some((stage, started)) = self.open.take() {
             let summary = &mut self.stages.borrow_mut()[stage];
             summary.result = result;
-            summary.seconds = ((summary.seconds + started.elapsed().as_secs_f64()) * 10.0).round() / 10.0;
-            events.emit(Event::StageFinished { summary: summary.clone() });
+            summary.seconds =
+                ((summary.seconds + started.elapsed().as_secs_f64()) * 10.0).round() / 10.0;
+            events.emit(Event::StageFinished {
+                summary: summary.clone(),
+            });
         }
     }
 
@@ -87,7 +105,12 @@ impl Journal {
         stages
     }
 
-    pub fn summary(&self, command: Command, reversed: bool, problem: Option<Problem>) -> RunSummary {
+    pub fn summary(
+        &self,
+        command: Command,
+        reversed: bool,
+        problem: Option<Problem>,
+    ) -> RunSummary {
         summarize(command, self.stages(reversed), problem)
     }
 }
@@ -100,8 +123,17 @@ pub fn summary_of_failure(command: Command, problem: Problem) -> RunSummary {
 fn summarize(command: Command, stages: Vec<StageSummary>, problem: Option<Problem>) -> RunSummary {
     let mut counts = Counts::default();
     stages.iter().for_each(|stage| counts += stage.counts);
-    let result = problem.as_ref().map_or(Outcome::Succeeded, |problem| outcome(problem.kind));
-    RunSummary { command, result, counts, stages, problem, outputs: Default::default() }
+    let result = problem
+        .as_ref()
+        .map_or(Outcome::Succeeded, |problem| outcome(problem.kind));
+    RunSummary {
+        command,
+        result,
+        counts,
+        stages,
+        problem,
+        outputs: Default::default(),
+    }
 }
 
 fn outcome(kind: ProblemKind) -> Outcome {

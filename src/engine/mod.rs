@@ -22,8 +22,8 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
-pub use self::consent::Consent;
 use self::approval::Proposal;
+pub use self::consent::Consent;
 use self::gate::Connections;
 use self::journal::Journal;
 use self::order::Order;
@@ -111,7 +111,9 @@ impl Project {
         let providers = self.cluster_providers().cloned().map(Wanted::Provider);
         let waits = self.config.stages.iter().flat_map(|stage| &stage.waits);
         let outputs = waits.flat_map(waits::outputs_in).map(Wanted::Output);
-        let behind = self.workspace.behind(&providers.chain(outputs).collect::<Vec<_>>());
+        let behind = self
+            .workspace
+            .behind(&providers.chain(outputs).collect::<Vec<_>>());
         move |block| {
             behind.contains(block)
                 || self.catalog.is_cluster(block)
@@ -121,13 +123,22 @@ impl Project {
     }
 
     fn cluster_providers(&self) -> impl Iterator<Item = &ProviderAddress> {
-        self.workspace.providers.keys().filter(|provider| self.catalog.is_cluster_provider(provider))
+        self.workspace
+            .providers
+            .keys()
+            .filter(|provider| self.catalog.is_cluster_provider(provider))
     }
 
     /// The provider of a block that is in-cluster and not disabled.
     fn cluster_provider(&self, block: &ResourceAddress) -> Option<&ProviderAddress> {
-        let resource = self.workspace.resources.get(block).filter(|resource| !resource.disabled)?;
-        self.catalog.is_in_cluster(&block.resource, &resource.provider).then_some(&resource.provider)
+        let resource = self
+            .workspace
+            .resources
+            .get(block)
+            .filter(|resource| !resource.disabled)?;
+        self.catalog
+            .is_in_cluster(&block.resource, &resource.provider)
+            .then_some(&resource.provider)
     }
 
     /// The provider that Terraform will use for it: the configuration's, if it is still there.
@@ -137,7 +148,8 @@ impl Project {
     }
 
     fn is_in_cluster(&self, instance: &Instance) -> bool {
-        self.catalog.is_in_cluster(&instance.address.resource, &instance.provider)
+        self.catalog
+            .is_in_cluster(&instance.address.resource, &instance.provider)
     }
 
     fn owners(&self, provider: &ProviderAddress) -> BTreeSet<ResourceAddress> {
@@ -145,17 +157,32 @@ impl Project {
     }
 
     /// The blocks whose values a provider's arguments read.
-    fn inputs(&self, provider: &ProviderAddress) -> impl Iterator<Item = &ResourceAddress> + use<'_> {
-        self.workspace.providers.get(provider).into_iter().flat_map(|provider| &provider.inputs)
+    fn inputs(
+        &self,
+        provider: &ProviderAddress,
+    ) -> impl Iterator<Item = &ResourceAddress> + use<'_> {
+        self.workspace
+            .providers
+            .get(provider)
+            .into_iter()
+            .flat_map(|provider| &provider.inputs)
     }
 
     fn declared(&self, stage: usize) -> Option<&DeclaredStage> {
-        self.config.stages.iter().find(|declared| declared.name == self.split.stages[stage].name)
+        self.config
+            .stages
+            .iter()
+            .find(|declared| declared.name == self.split.stages[stage].name)
     }
 }
 
 impl<'a> Run<'a> {
-    pub fn new(project: &'a Project, ports: Ports<'a>, options: Options, context: ProjectionContext) -> Self {
+    pub fn new(
+        project: &'a Project,
+        ports: Ports<'a>,
+        options: Options,
+        context: ProjectionContext,
+    ) -> Self {
         Self {
             project,
             ports,
@@ -174,21 +201,33 @@ impl<'a> Run<'a> {
     }
 
     pub async fn up(&self) -> RunSummary {
-        let (mut summary, _) = self.conduct(Command::Up, false, async || self.bring_up().await).await;
+        let (mut summary, _) = self
+            .conduct(Command::Up, false, async || self.bring_up().await)
+            .await;
         if summary.problem.is_none() {
             let state = self.state();
             let open = state.outputs.iter().filter(|(_, output)| !output.sensitive);
-            summary.outputs = open.map(|(name, output)| (name.clone(), output.value.clone())).collect();
+            summary.outputs = open
+                .map(|(name, output)| (name.clone(), output.value.clone()))
+                .collect();
         }
         summary
     }
 
     pub async fn down(&self) -> RunSummary {
-        self.conduct(Command::Down, true, async || self.tear_down().await).await.0
+        self.conduct(Command::Down, true, async || self.tear_down().await)
+            .await
+            .0
     }
 
     pub async fn plan(&self, destroy: bool) -> (RunSummary, Option<Proposal>) {
-        let work = async || if destroy { self.preview_down().await } else { self.preview_up().await };
+        let work = async || {
+            if destroy {
+                self.preview_down().await
+            } else {
+                self.preview_up().await
+            }
+        };
         self.conduct(Command::Plan, destroy, work).await
     }
 
@@ -207,7 +246,12 @@ impl<'a> Run<'a> {
             command,
             tool: self.options.tool.clone(),
             environment: self.options.environment.clone(),
-            stages: self.journal.stages(reversed).into_iter().map(|stage| stage.name).collect(),
+            stages: self
+                .journal
+                .stages(reversed)
+                .into_iter()
+                .map(|stage| stage.name)
+                .collect(),
         });
         let mut starts = 0;
         let result = loop {
@@ -254,8 +298,12 @@ impl<'a> Run<'a> {
     /// The cluster providers that have an object in the state.
     fn live_providers(&self) -> BTreeSet<ProviderAddress> {
         let state = self.state();
-        let objects = state.managed().filter(|instance| self.project.is_in_cluster(instance));
-        objects.map(|instance| self.project.provider_of(instance).clone()).collect()
+        let objects = state
+            .managed()
+            .filter(|instance| self.project.is_in_cluster(instance));
+        objects
+            .map(|instance| self.project.provider_of(instance).clone())
+            .collect()
     }
 
     fn emit(&self, event: Event) {
@@ -267,11 +315,15 @@ impl<'a> Run<'a> {
     }
 
     fn note(&self, message: impl Into<String>) {
-        self.emit(Event::Noted { message: message.into() });
+        self.emit(Event::Noted {
+            message: message.into(),
+        });
     }
 
     fn warn(&self, message: impl Into<String>) {
-        self.emit(Event::Warned { message: message.into() });
+        self.emit(Event::Warned {
+            message: message.into(),
+        });
     }
 }
 
@@ -285,7 +337,11 @@ fn quoted(address: &InstanceAddress) -> String {
 fn some_of(items: impl IntoIterator<Item = impl ToString>) -> String {
     const SHOWN: usize = 5;
     let mut items = items.into_iter();
-    let shown: Vec<_> = items.by_ref().take(SHOWN).map(|item| item.to_string()).collect();
+    let shown: Vec<_> = items
+        .by_ref()
+        .take(SHOWN)
+        .map(|item| item.to_string())
+        .collect();
     match items.count() {
         0 => shown.join(", "),
         more => format!("{} and {more} more", shown.join(", ")),

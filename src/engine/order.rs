@@ -32,10 +32,17 @@ impl<'a> Order<'a> {
         let mut children = Edges::new();
         for (block, resource) in &workspace.resources {
             for parent in &resource.parents {
-                children.entry(parent.clone()).or_default().insert(block.clone());
+                children
+                    .entry(parent.clone())
+                    .or_default()
+                    .insert(block.clone());
             }
         }
-        Self { steps, configured, children }
+        Self {
+            steps,
+            configured,
+            children,
+        }
     }
 
     pub fn last(&self) -> usize {
@@ -56,13 +63,20 @@ impl<'a> Order<'a> {
             if self.configured.contains_key(&block) {
                 continue;
             }
-            let gated = || self.steps.iter().position(|(_, step)| step.gates.contains(&instance.provider));
+            let gated = || {
+                self.steps
+                    .iter()
+                    .position(|(_, step)| step.gates.contains(&instance.provider))
+            };
             let earliest = match catalog.is_in_cluster(&block.resource, &instance.provider) {
                 true => gated().unwrap_or(self.last()),
                 false => 0,
             };
             for dependency in &instance.dependencies {
-                dependents.entry((**dependency).clone()).or_default().insert(block.clone());
+                dependents
+                    .entry((**dependency).clone())
+                    .or_default()
+                    .insert(block.clone());
             }
             positions.insert(block, earliest);
         }

@@ -29,21 +29,35 @@ pub fn is_release(address: &InstanceAddress) -> bool {
 
 /// Namespace and name.
 fn identity(release: &Instance) -> (&str, &str) {
-    (release.text("namespace").unwrap_or("default"), release.text("name").unwrap_or_default())
+    (
+        release.text("namespace").unwrap_or("default"),
+        release.text("name").unwrap_or_default(),
+    )
 }
 
 impl Run<'_> {
-    async fn presence(&self, provider: &ProviderAddress, (namespace, name): (&str, &str)) -> Presence {
+    async fn presence(
+        &self,
+        provider: &ProviderAddress,
+        (namespace, name): (&str, &str),
+    ) -> Presence {
         let mut renewed = false;
         loop {
             let cluster = match self.access(provider).await.map(|access| access.verified()) {
                 Ok(Ok(cluster)) => cluster,
                 Ok(Err(_)) => return Presence::Unverifiable,
-                Err(problem) => return Presence::Unanswered(Fault { layer: Layer::Api, detail: problem.title }),
+                Err(problem) => {
+                    return Presence::Unanswered(Fault {
+                        layer: Layer::Api,
+                        detail: problem.title,
+                    });
+                }
             };
             match cluster.helm_release(namespace, name).await {
                 Ok(release) => return release.map_or(Presence::Gone, Presence::Installed),
-                Err(fault) if !renewed && self.renew_after(&fault, provider).await == Ok(true) => renewed = true,
+                Err(fault) if !renewed && self.renew_after(&fault, provider).await == Ok(true) => {
+                    renewed = true
+                }
                 Err(fault) => return Presence::Unanswered(fault),
             }
         }
@@ -51,21 +65,41 @@ impl Run<'_> {
 
     /// The releases that this plan's refresh has dropped.
     pub(super) fn dropped_releases<'s>(&self, plan: &Plan, state: &'s State) -> Vec<&'s Instance> {
-        let recreated = plan.changes.iter().filter(|change| change.action == Action::Create);
-        let recreated: BTreeSet<_> = recreated.map(|change| change.moved_from.as_ref().unwrap_or(&change.address)).collect();
+        let recreated = plan
+            .changes
+            .iter()
+            .filter(|change| change.action == Action::Create);
+        let recreated: BTreeSet<_> = recreated
+            .map(|change| change.moved_from.as_ref().unwrap_or(&change.address))
+            .collect();
         let is_dropped = |address| plan.vanished.contains(address) || recreated.contains(address);
-        state.managed().filter(|instance| is_release(&instance.address) && is_dropped(&instance.address)).collect()
+        state
+            .managed()
+            .filter(|instance| is_release(&instance.address) && is_dropped(&instance.address))
+            .collect()
     }
 
     /// Says why the plan must not be applied, if it has dropped a release that may still be there.
     pub(super) async fn doubt_about(&self, plan: &Plan) -> Option<Diagnostic> {
         let state = self.state();
         for release in self.dropped_releases(plan, &state) {
-            let detail = match self.presence(self.project.provider_of(release), identity(release)).await {
+            let detail = match self
+                .presence(self.project.provider_of(release), identity(release))
+                .await
+            {
                 Presence::Gone => continue,
                 // If the provider is cut off, the install fails too and the release is put back.
-                Presence::Unverifiable if plan.changes.iter().any(|change| change.address == release.address) => continue,
-                Presence::Unverifiable => "stagectl has no credentials to check that with".to_owned(),
+                Presence::Unverifiable
+                    if plan
+                        .changes
+                        .iter()
+                        .any(|change| change.address == release.address) =>
+                {
+                    continue;
+                }
+                Presence::Unverifiable => {
+                    "stagectl has no credentials to check that with".to_owned()
+                }
                 Presence::Installed(_) => "the cluster still has it".to_owned(),
                 Presence::Unanswered(fault) => format!("the cluster does not confirm it: {fault}"),
             };
@@ -80,66 +114,127 @@ impl Run<'_> {
     }
 
     /// Puts back each release that has left the state without having been uninstalled.
-    pub(super) async fn restore_releases(&self, before: &State, plan: &Plan, applied: &Applied) -> Result<Vec<Diagnostic>, Problem> {
+    pub(super) async fn restore_releases(
+        &self,
+        before: &State,
+        plan: &Plan,
+        applied: &Applied,
+    ) -> Result<Vec<Diagnostic>, Problem> {
         let (project, after) = (self.project, self.state());
         let mut errors = Vec::new();
-        for release in before.managed().filter(|instance| is_release(&instance.address)) {
+        for release in before
+            .managed()
+            .filter(|instance| is_release(&instance.address))
+        {
             let provider = project.provider_of(release);
             // It may have been moved, or have handed its name to another resource.
             let is_held = after.managed().any(|other| {
                 other.address == release.address
-                    || is_release(&other.address) && identity(other) == identity(release) && project.provider_of(other) == provider
+                    || is_release(&other.address)
+                        && identity(other) == identity(release)
+                        && project.provider_of(other) == provider
             });
-            let is_let_go = plan.changes.iter().any(|change| change.address == release.address && change.action == Action::Forget);
+            let is_let_go = plan
+                .changes
+                .iter()
+                .any(|change| change.address == release.address && change.action == Action::Forget);
             let owners = || project.owners(provider);
-            let lost_cluster = || applied.done.iter().any(|(address, action)| action.deletes() && owners().contains(&address.block()));
+            let lost_cluster = || {
+                applied.done.iter().any(|(address, action)| {
+                    action.deletes() && owners().contains(&address.block())
+                })
+            };
             if is_held || is_let_go || lost_cluster() {
                 continue;
             }
             let detail = match self.presence(provider, identity(release)).await {
                 Presence::Gone => continue,
                 Presence::Unverifiable if applied.errors.is_empty() => {
-                    self.warn(format!("{} has left the state, but its uninstall could not be checked", release.address));
+                    self.warn(format!(
+                        "{} has left the state, but its uninstall could not be checked",
+                        release.address
+                    ));
                     continue;
                 }
-                Presence::Unverifiable => "the apply failed, and its uninstall cannot be checked".to_owned(),
+                Presence::Unverifiable => {
+                    "the apply failed, and its uninstall cannot be checked".to_owned()
+                }
                 Presence::Installed(_) => "the cluster still has it".to_owned(),
-                Presence::Unanswered(fault) => format!("the cluster does not confirm its uninstall: {fault}"),
+                Presence::Unanswered(fault) => {
+                    format!("the cluster does not confirm its uninstall: {fault}")
+                }
             };
             errors.push(Diagnostic {
-                summary: "the Helm provider dropped this release, so it was put back into the state".to_owned(),
+                summary:
+                    "the Helm provider dropped this release, so it was put back into the state"
+                        .to_owned(),
                 detail,
                 address: Some(release.address.clone()),
                 ..Diagnostic::default()
             });
         }
-        let lost: BTreeSet<_> = errors.iter().filter_map(|error| error.address.clone()).collect();
+        let lost: BTreeSet<_> = errors
+            .iter()
+            .filter_map(|error| error.address.clone())
+            .collect();
         if !lost.is_empty() {
-            self.ports.terraform.restore(plan, &lost).await.map_err(|cause| {
-                let mut problem = Problem::failed(format!("the state has lost {}, which may still be installed", some_of(&lost)))
+            self.ports
+                .terraform
+                .restore(plan, &lost)
+                .await
+                .map_err(|cause| {
+                    let mut problem = Problem::failed(format!(
+                        "the state has lost {}, which may still be installed",
+                        some_of(&lost)
+                    ))
                     .note(format!("putting that back failed: {}", cause.title))
-                    .note(format!("the plan in {} holds the state from before", self.ports.terraform.keep_files().display()))
-                    .hint(format!("import each: {} import ADDRESS NAMESPACE/NAME", self.ports.terraform.command()));
-                problem.diagnostics = cause.diagnostics;
-                problem
-            })?;
+                    .note(format!(
+                        "the plan in {} holds the state from before",
+                        self.ports.terraform.keep_files().display()
+                    ))
+                    .hint(format!(
+                        "import each: {} import ADDRESS NAMESPACE/NAME",
+                        self.ports.terraform.command()
+                    ));
+                    problem.diagnostics = cause.diagnostics;
+                    problem
+                })?;
             self.read_state().await?;
         }
         Ok(errors)
     }
 
     /// Imports each release whose first install, in this very apply, has failed.
-    pub(super) async fn adopt_releases(&self, plan: &Plan, applied: &Applied, began: Timestamp) -> Result<(), Problem> {
-        let failed: BTreeSet<_> = applied.errors.iter().filter(|error| !error.text().contains("re-use a name")).filter_map(|error| error.address.as_ref()).collect();
-        for address in failed.into_iter().filter(|address| is_release(address) && applied.begun.contains(address)) {
+    pub(super) async fn adopt_releases(
+        &self,
+        plan: &Plan,
+        applied: &Applied,
+        began: Timestamp,
+    ) -> Result<(), Problem> {
+        let failed: BTreeSet<_> = applied
+            .errors
+            .iter()
+            .filter(|error| !error.text().contains("re-use a name"))
+            .filter_map(|error| error.address.as_ref())
+            .collect();
+        for address in failed
+            .into_iter()
+            .filter(|address| is_release(address) && applied.begun.contains(address))
+        {
             if self.state().find(address).is_some() {
                 continue;
             }
-            let Some((namespace, name, Presence::Installed(release))) = self.look_up_planned(plan, address).await else {
+            let Some((namespace, name, Presence::Installed(release))) =
+                self.look_up_planned(plan, address).await
+            else {
                 continue;
             };
             // The server keeps whole seconds. If its clock is behind ours, nothing is adopted.
-            if release.revision != 1 || release.created.is_none_or(|created| created.as_second() < began.as_second()) {
+            if release.revision != 1
+                || release
+                    .created
+                    .is_none_or(|created| created.as_second() < began.as_second())
+            {
                 continue;
             }
             match self.ports.terraform.import(address, &format!("{namespace}/{name}")).await {
@@ -147,7 +242,9 @@ impl Run<'_> {
                 Err(_) => self.warn(format!("release {namespace}/{name} is not in the state, and importing it as {address} failed")),
             }
             // Helm refuses to upgrade an install that is still marked as going on.
-            if self.read_state().await?.find(address).is_some() && release.status.starts_with("pending") {
+            if self.read_state().await?.find(address).is_some()
+                && release.status.starts_with("pending")
+            {
                 self.to_replace.borrow_mut().push(address.clone());
             }
         }
@@ -155,10 +252,22 @@ impl Run<'_> {
     }
 
     /// The namespace and name that the plan gives a release, and what the cluster has under them.
-    pub(super) async fn look_up_planned(&self, plan: &Plan, address: &InstanceAddress) -> Option<(String, String, Presence)> {
+    pub(super) async fn look_up_planned(
+        &self,
+        plan: &Plan,
+        address: &InstanceAddress,
+    ) -> Option<(String, String, Presence)> {
         let values = self.ports.terraform.planned_values(plan, address).await?;
-        let (namespace, name) = (values["namespace"].as_str().unwrap_or("default"), values["name"].as_str()?);
-        let presence = self.presence(self.project.cluster_provider(&address.block())?, (namespace, name)).await;
+        let (namespace, name) = (
+            values["namespace"].as_str().unwrap_or("default"),
+            values["name"].as_str()?,
+        );
+        let presence = self
+            .presence(
+                self.project.cluster_provider(&address.block())?,
+                (namespace, name),
+            )
+            .await;
         Some((namespace.to_owned(), name.to_owned(), presence))
     }
 }

@@ -24,9 +24,15 @@ static OUTPUT: LazyLock<Regex> =
 
 fn texts(condition: &mut WaitCondition) -> Vec<&mut String> {
     match condition {
-        WaitCondition::Object { object, namespace, condition } => {
-            [object].into_iter().chain(namespace).chain(condition).collect()
-        }
+        WaitCondition::Object {
+            object,
+            namespace,
+            condition,
+        } => [object]
+            .into_iter()
+            .chain(namespace)
+            .chain(condition)
+            .collect(),
         WaitCondition::Nodes { selector, .. } => selector.iter_mut().collect(),
         WaitCondition::Http { url: text, .. } | WaitCondition::Tcp { address: text } => vec![text],
         WaitCondition::Command { arguments } => arguments.iter_mut().collect(),
@@ -37,7 +43,11 @@ fn texts(condition: &mut WaitCondition) -> Vec<&mut String> {
 pub fn outputs_in(wait: &Wait) -> Vec<String> {
     let mut condition = wait.condition.clone();
     let texts = texts(&mut condition);
-    texts.iter().flat_map(|text| OUTPUT.captures_iter(text)).map(|found| found[1].to_owned()).collect()
+    texts
+        .iter()
+        .flat_map(|text| OUTPUT.captures_iter(text))
+        .map(|found| found[1].to_owned())
+        .collect()
 }
 
 /// As written, since an output can be sensitive.
@@ -45,7 +55,9 @@ fn name(condition: &WaitCondition) -> String {
     match condition {
         WaitCondition::Object { object, .. } => object.clone(),
         WaitCondition::Nodes { count, .. } => format!("{count} nodes"),
-        WaitCondition::Http { url: text, .. } | WaitCondition::Tcp { address: text } => text.clone(),
+        WaitCondition::Http { url: text, .. } | WaitCondition::Tcp { address: text } => {
+            text.clone()
+        }
         WaitCondition::Command { arguments } => arguments.join(" "),
     }
 }
@@ -63,30 +75,53 @@ impl Run<'_> {
     /// Finds the mistakes that only the workspace reveals, before anything changes.
     pub(super) fn check_waits(&self) -> Result<(), Problem> {
         let outputs = &self.project.workspace.outputs;
-        for wait in self.project.config.stages.iter().flat_map(|stage| &stage.waits) {
+        for wait in self
+            .project
+            .config
+            .stages
+            .iter()
+            .flat_map(|stage| &stage.waits)
+        {
             self.provider_for(wait)?;
-            if let Some(unknown) = outputs_in(wait).iter().find(|name| !outputs.contains_key(*name)) {
+            if let Some(unknown) = outputs_in(wait)
+                .iter()
+                .find(|name| !outputs.contains_key(*name))
+            {
                 let nearest = crate::config::suggest(unknown, outputs.keys().map(String::as_str));
-                let hint = nearest.map_or("declare it there".to_owned(), |name| format!("did you mean `{name}`?"));
-                return Err(Problem::usage(format!("the root module has no output `{unknown}`"))
-                    .at(wait.at.clone())
-                    .hint(hint));
+                let hint = nearest.map_or("declare it there".to_owned(), |name| {
+                    format!("did you mean `{name}`?")
+                });
+                return Err(
+                    Problem::usage(format!("the root module has no output `{unknown}`"))
+                        .at(wait.at.clone())
+                        .hint(hint),
+                );
             }
         }
         Ok(())
     }
 
     fn provider_for(&self, wait: &Wait) -> Result<Option<ProviderAddress>, Problem> {
-        if !matches!(wait.condition, WaitCondition::Object { .. } | WaitCondition::Nodes { .. }) {
+        if !matches!(
+            wait.condition,
+            WaitCondition::Object { .. } | WaitCondition::Nodes { .. }
+        ) {
             return Ok(None);
         }
         let chosen = self.choose_provider(wait.provider.as_deref(), "the wait's `provider` key");
-        chosen.map(Some).map_err(|problem| problem.at(wait.at.clone()))
+        chosen
+            .map(Some)
+            .map_err(|problem| problem.at(wait.at.clone()))
     }
 
     pub(super) async fn run_waits(&self, stage: usize) -> Result<(), Problem> {
         let mut prepared = Vec::new();
-        for wait in self.project.declared(stage).into_iter().flat_map(|declared| &declared.waits) {
+        for wait in self
+            .project
+            .declared(stage)
+            .into_iter()
+            .flat_map(|declared| &declared.waits)
+        {
             prepared.push(self.prepare_wait(wait).await?);
         }
         // The first failure ends the others at their next pause: dropping them could abandon a
@@ -109,34 +144,60 @@ impl Run<'_> {
         let evaluated = self.evaluate(&wanted, &state).await.unwrap_or_default();
         let mut values = BTreeMap::new();
         for (index, name) in names.iter().enumerate() {
-            let fresh = evaluated.get(index).and_then(|output| output.values.get("value"));
+            let fresh = evaluated
+                .get(index)
+                .and_then(|output| output.values.get("value"));
             let text = match fresh.or(state.outputs.get(name).map(|output| &output.value)) {
                 Some(Value::String(text)) => text.clone(),
                 Some(value @ (Value::Number(_) | Value::Bool(_))) => value.to_string(),
                 _ => {
-                    return Err(Problem::failed(format!("output `{name}` is no string or number yet"))
-                        .at(wait.at.clone())
-                        .hint("put the wait in the stage that makes its value, or a later one"));
+                    return Err(Problem::failed(format!(
+                        "output `{name}` is no string or number yet"
+                    ))
+                    .at(wait.at.clone())
+                    .hint("put the wait in the stage that makes its value, or a later one"));
                 }
             };
             values.insert(name.as_str(), text);
         }
         let mut condition = wait.condition.clone();
         for text in texts(&mut condition) {
-            *text = OUTPUT.replace_all(text, |found: &Captures| values[&found[1]].clone()).into_owned();
+            *text = OUTPUT
+                .replace_all(text, |found: &Captures| values[&found[1]].clone())
+                .into_owned();
         }
         let filled = values
             .into_iter()
-            .filter(|(name, value)| !value.is_empty() && state.outputs.get(*name).is_none_or(|output| output.sensitive))
+            .filter(|(name, value)| {
+                !value.is_empty()
+                    && state
+                        .outputs
+                        .get(*name)
+                        .is_none_or(|output| output.sensitive)
+            })
             .map(|(name, value)| (value, format!("${{output.{name}}}")))
             .collect();
-        Ok(Prepared { wait, condition, provider: self.provider_for(wait)?, filled })
+        Ok(Prepared {
+            wait,
+            condition,
+            provider: self.provider_for(wait)?,
+            filled,
+        })
     }
 
-    async fn wait_for(&self, prepared: &Prepared<'_>, abandoned: impl Fn() -> bool) -> Result<(), Problem> {
+    async fn wait_for(
+        &self,
+        prepared: &Prepared<'_>,
+        abandoned: impl Fn() -> bool,
+    ) -> Result<(), Problem> {
         let (wait, started) = (prepared.wait, Instant::now());
         let name = name(&wait.condition);
-        let hide = |text: String| prepared.filled.iter().fold(text, |text, (value, name)| text.replace(value, name));
+        let hide = |text: String| {
+            prepared
+                .filled
+                .iter()
+                .fold(text, |text, (value, name)| text.replace(value, name))
+        };
         while !abandoned() {
             let left = wait.timeout.saturating_sub(started.elapsed()).max(PAUSE);
             let readiness = self.look(prepared, left).await?;
@@ -159,12 +220,18 @@ impl Run<'_> {
                 }
             });
             if started.elapsed() >= wait.timeout {
-                return Err(Problem::failed(format!("the wait for {name} timed out after {seconds} s"))
-                    .at(wait.at.clone())
-                    .note(lacking)
-                    .hint("mend that or raise the wait's `timeout`, and run this command again"));
+                return Err(Problem::failed(format!(
+                    "the wait for {name} timed out after {seconds} s"
+                ))
+                .at(wait.at.clone())
+                .note(lacking)
+                .hint("mend that or raise the wait's `timeout`, and run this command again"));
             }
-            self.emit(Event::WaitProgressed { name: name.clone(), lacking, seconds });
+            self.emit(Event::WaitProgressed {
+                name: name.clone(),
+                lacking,
+                seconds,
+            });
             self.ports.stop.sleep(PAUSE).await?;
         }
         Ok(())
@@ -178,17 +245,33 @@ impl Run<'_> {
         let network = self.ports.network;
         let look = async {
             match (&prepared.condition, cluster) {
-                (WaitCondition::Object { object, namespace, condition }, Some(cluster)) => {
-                    cluster.object_ready(object, namespace.as_deref(), condition.as_deref()).await
+                (
+                    WaitCondition::Object {
+                        object,
+                        namespace,
+                        condition,
+                    },
+                    Some(cluster),
+                ) => {
+                    cluster
+                        .object_ready(object, namespace.as_deref(), condition.as_deref())
+                        .await
                 }
                 (WaitCondition::Nodes { count, selector }, Some(cluster)) => {
                     cluster.nodes_ready(*count, selector.as_deref()).await
                 }
-                (WaitCondition::Http { url, status, insecure }, _) => {
-                    network.http_ready(url, *status, *insecure).await
-                }
+                (
+                    WaitCondition::Http {
+                        url,
+                        status,
+                        insecure,
+                    },
+                    _,
+                ) => network.http_ready(url, *status, *insecure).await,
                 (WaitCondition::Tcp { address }, _) => network.tcp_ready(address).await,
-                (WaitCondition::Command { arguments }, _) => self.command_ready(arguments, left).await,
+                (WaitCondition::Command { arguments }, _) => {
+                    self.command_ready(arguments, left).await
+                }
                 (_, None) => Readiness::Failed("it has no provider".to_owned()),
             }
         };
@@ -196,10 +279,18 @@ impl Run<'_> {
     }
 
     async fn command_ready(&self, arguments: &[String], timeout: Duration) -> Readiness {
-        let command = UserCommand { arguments, variables: Vec::new(), stdin: None, timeout, shown_as: None };
+        let command = UserCommand {
+            arguments,
+            variables: Vec::new(),
+            stdin: None,
+            timeout,
+            shown_as: None,
+        };
         match self.ports.host.run(&command).await {
             Ok(_) => Readiness::Ready,
-            Err(failure @ CommandFailure::NotStarted(_)) => Readiness::Failed(format!("it {failure}")),
+            Err(failure @ CommandFailure::NotStarted(_)) => {
+                Readiness::Failed(format!("it {failure}"))
+            }
             Err(failure) => Readiness::Pending(format!("it {failure}")),
         }
     }

@@ -25,7 +25,8 @@ impl Default for Stop {
 impl Stop {
     /// The first reason stands.
     pub fn request(&self, reason: StopReason) {
-        self.0.send_modify(|current| *current = current.or(Some(reason)));
+        self.0
+            .send_modify(|current| *current = current.or(Some(reason)));
     }
 
     pub fn reason(&self) -> Option<StopReason> {
@@ -59,7 +60,9 @@ impl From<StopReason> for Problem {
     fn from(reason: StopReason) -> Self {
         match reason {
             StopReason::Signal => Self::new(ProblemKind::Interrupted, "the run was interrupted"),
-            StopReason::Deadline => Self::new(ProblemKind::Deadline, "the run reached its deadline"),
+            StopReason::Deadline => {
+                Self::new(ProblemKind::Deadline, "the run reached its deadline")
+            }
         }
         .hint("run the same command again to go on from here")
     }

@@ -14,7 +14,10 @@ pub struct Follower {
 
 impl Follower {
     pub fn open(path: &Path) -> io::Result<Self> {
-        Ok(Self { reader: BufReader::new(File::open(path)?), unfinished: Vec::new() })
+        Ok(Self {
+            reader: BufReader::new(File::open(path)?),
+            unfinished: Vec::new(),
+        })
     }
 
     /// Hands over each whole line that has been written since the last call.
@@ -27,7 +30,8 @@ impl Follower {
             let end = available.iter().position(|byte| *byte == b'\n');
             let piece = &available[..end.unwrap_or(available.len())];
             let room = LONGEST_LINE - self.unfinished.len();
-            self.unfinished.extend_from_slice(&piece[..piece.len().min(room)]);
+            self.unfinished
+                .extend_from_slice(&piece[..piece.len().min(room)]);
             let used = piece.len() + usize::from(end.is_some());
             self.reader.consume(used);
             if end.is_some() {
@@ -63,11 +67,15 @@ mod tests {
         let mut follower = Follower::open(file.path()).unwrap();
         let mut lengths = Vec::new();
         file.write_all(b"one\r\ntw").unwrap();
-        follower.catch_up(&mut |line| lengths.push(line.len())).unwrap();
+        follower
+            .catch_up(&mut |line| lengths.push(line.len()))
+            .unwrap();
         assert_eq!(lengths, [3]);
 
         write!(file, "o\n{}\nlast", "x".repeat(LONGEST_LINE + 9)).unwrap();
-        follower.finish(&mut |line| lengths.push(line.len())).unwrap();
+        follower
+            .finish(&mut |line| lengths.push(line.len()))
+            .unwrap();
         assert_eq!(lengths, [3, 3, LONGEST_LINE, 4]);
     }
 }

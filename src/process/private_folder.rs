@@ -25,13 +25,19 @@ impl PrivateFolder {
                 Problem::usage(format!("cannot make a temporary folder: {error}"))
                     .hint("set TMPDIR to a folder that you can write to")
             })?;
-        Ok(Self { folder, files: Cell::new(0), kept: Cell::new(false) })
+        Ok(Self {
+            folder,
+            files: Cell::new(0),
+            kept: Cell::new(false),
+        })
     }
 
     /// A path that no earlier call returned.
     pub fn fresh(&self, name: &str) -> PathBuf {
         self.files.set(self.files.get() + 1);
-        self.folder.path().join(format!("{:03}-{name}", self.files.get()))
+        self.folder
+            .path()
+            .join(format!("{:03}-{name}", self.files.get()))
     }
 
     pub fn keep(&self) -> PathBuf {
@@ -48,5 +54,9 @@ impl Drop for PrivateFolder {
 
 /// Creates a new file that only its owner can read.
 pub fn create_private(path: &Path) -> io::Result<File> {
-    OpenOptions::new().append(true).create_new(true).mode(0o600).open(path)
+    OpenOptions::new()
+        .append(true)
+        .create_new(true)
+        .mode(0o600)
+        .open(path)
 }

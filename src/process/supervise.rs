@@ -39,13 +39,19 @@ impl Detached {
     /// The caller has pointed the command's output at `log`.
     pub fn spawn(command: Command, log: &Path) -> io::Result<Self> {
         let log = Follower::open(log)?;
-        let child = CommandWrap::from(command).wrap(ProcessSession).spawn()?.into_inner();
+        let child = CommandWrap::from(command)
+            .wrap(ProcessSession)
+            .spawn()?
+            .into_inner();
         Ok(Self { child, log })
     }
 
     /// None once the child has been reaped, when the number could be another's.
     pub fn pid(&self) -> Option<Pid> {
-        self.child.id().and_then(|id| i32::try_from(id).ok()).map(Pid::from_raw)
+        self.child
+            .id()
+            .and_then(|id| i32::try_from(id).ok())
+            .map(Pid::from_raw)
     }
 
     /// Waits a moment for the child, and hands over what it has written.

@@ -48,7 +48,10 @@ impl Drop for Group {
 
 impl Launcher<'_> {
     pub async fn run(&self, request: &UserCommand<'_>) -> Result<String, CommandFailure> {
-        let (log, result) = (self.folder.fresh("command.log"), self.folder.fresh("command.out"));
+        let (log, result) = (
+            self.folder.fresh("command.log"),
+            self.folder.fresh("command.out"),
+        );
         let child = self
             .spawn(request, &log, &result)
             .map_err(|error| CommandFailure::NotStarted(error.to_string()))?;
@@ -68,15 +71,18 @@ impl Launcher<'_> {
         let _ = (fs::remove_file(log), fs::remove_file(result));
         match ended? {
             status if status.success() => Ok(String::from_utf8_lossy(&stdout).into_owned()),
-            status => {
-                Err(CommandFailure::Unsuccessful { status: super::describe(status), last_line })
-            }
+            status => Err(CommandFailure::Unsuccessful {
+                status: super::describe(status),
+                last_line,
+            }),
         }
     }
 
     fn spawn(&self, request: &UserCommand<'_>, log: &Path, result: &Path) -> io::Result<Detached> {
-        let (program, arguments) =
-            request.arguments.split_first().ok_or_else(|| io::Error::other("it is empty"))?;
+        let (program, arguments) = request
+            .arguments
+            .split_first()
+            .ok_or_else(|| io::Error::other("it is empty"))?;
         let mut command = match program.contains('/') {
             true => Command::new(self.directory.join(program)),
             false => Command::new(program),

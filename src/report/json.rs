@@ -26,7 +26,7 @@ pub fn report(summary: &RunSummary, cleaner: &Cleaner) -> String {
     format!("{:#}\n", versioned(summary, None, cleaner))
 }
 
-fn versioned(content: &impl Serialize, time: Option<Timestamp>, cleaner: &Cleaner) -> Value {
+pub fn versioned(content: &impl Serialize, time: Option<Timestamp>, cleaner: &Cleaner) -> Value {
     let versioned = Versioned {
         format_version: FORMAT_VERSION,
         time,

@@ -22,8 +22,14 @@ pub fn with_path(flag: &str, path: &Path) -> OsString {
 
 pub fn variables(settings: &Settings) -> Arguments {
     let inputs = &settings.inputs;
-    let files = inputs.var_files.iter().map(|file| with_path("-var-file=", file));
-    let values = inputs.vars.iter().map(|(name, value)| format!("-var={name}={value}").into());
+    let files = inputs
+        .var_files
+        .iter()
+        .map(|file| with_path("-var-file=", file));
+    let values = inputs
+        .vars
+        .iter()
+        .map(|(name, value)| format!("-var={name}={value}").into());
     files.chain(values).collect()
 }
 
@@ -37,7 +43,11 @@ pub fn lock(settings: &Settings) -> OsString {
 fn operation(settings: &Settings, name: &str) -> Arguments {
     let mut arguments = words(&[name, "-json", "-input=false"]);
     arguments.push(lock(settings));
-    arguments.extend(settings.parallelism.map(|count| format!("-parallelism={count}").into()));
+    arguments.extend(
+        settings
+            .parallelism
+            .map(|count| format!("-parallelism={count}").into()),
+    );
     arguments
 }
 
@@ -51,13 +61,24 @@ pub fn plan(settings: &Settings, request: &PlanRequest, file: &Path) -> Result<A
         PlanMode::Destroy { refresh: false } => &["-destroy", "-refresh=false"],
     }));
     arguments.extend(variables(settings));
-    arguments.extend(request.replace.iter().map(|address| format!("-replace={address}").into()));
+    arguments.extend(
+        request
+            .replace
+            .iter()
+            .map(|address| format!("-replace={address}").into()),
+    );
     if let Scope::Targets(targets) = &request.scope {
         if targets.is_empty() {
-            return Err(Problem::failed("a step has no targets, so it would plan everything")
-                .hint("this is a fault in stagectl; please report it"));
+            return Err(
+                Problem::failed("a step has no targets, so it would plan everything")
+                    .hint("this is a fault in stagectl; please report it"),
+            );
         }
-        arguments.extend(targets.iter().map(|target| format!("-target={target}").into()));
+        arguments.extend(
+            targets
+                .iter()
+                .map(|target| format!("-target={target}").into()),
+        );
     }
     Ok(arguments)
 }
@@ -75,16 +96,31 @@ pub fn apply(settings: &Settings, file: &Path) -> Arguments {
 
 /// OpenTofu needs variables wherever it reads the backend, module sources or encryption settings.
 pub fn early_variables(settings: &Settings) -> Arguments {
-    if settings.binary.opentofu { variables(settings) } else { Vec::new() }
+    if settings.binary.opentofu {
+        variables(settings)
+    } else {
+        Vec::new()
+    }
 }
 
 pub fn show(settings: &Settings, file: &Path, format: &str) -> Arguments {
-    [words(&["show", format]), early_variables(settings), vec![file.into()]].concat()
+    [
+        words(&["show", format]),
+        early_variables(settings),
+        vec![file.into()],
+    ]
+    .concat()
 }
 
 pub fn import(settings: &Settings, address: &InstanceAddress, id: &str) -> Arguments {
     let start = words(&["import", "-input=false", "-no-color"]);
-    [start, vec![lock(settings)], variables(settings), words(&[&address.to_string(), id])].concat()
+    [
+        start,
+        vec![lock(settings)],
+        variables(settings),
+        words(&[&address.to_string(), id]),
+    ]
+    .concat()
 }
 
 #[cfg(test)]
@@ -97,7 +133,12 @@ pub mod tests {
 
     pub fn settings(version: (u32, u32)) -> Settings {
         Settings {
-            binary: Binary { path: "terraform".into(), opentofu: false, version, title: String::new() },
+            binary: Binary {
+                path: "terraform".into(),
+                opentofu: false,
+                version,
+                title: String::new(),
+            },
             directory: "/w".into(),
             data_directory: "/w/.terraform".into(),
             environment: Default::default(),
@@ -115,7 +156,12 @@ pub mod tests {
     fn destroy(targets: &[&str]) -> Result<Arguments, Problem> {
         let request = PlanRequest {
             mode: PlanMode::Destroy { refresh: false },
-            scope: Scope::Targets(targets.iter().map(|target| target.parse().unwrap()).collect()),
+            scope: Scope::Targets(
+                targets
+                    .iter()
+                    .map(|target| target.parse().unwrap())
+                    .collect(),
+            ),
             replace: Vec::new(),
         };
         plan(&settings((1, 15)), &request, Path::new("/p"))
@@ -124,7 +170,9 @@ pub mod tests {
     #[test]
     fn a_targeted_destroy_has_exactly_these_arguments() {
         assert_eq!(
-            destroy(&["module.m[\"a b\"]"]).unwrap().join(" | ".as_ref()),
+            destroy(&["module.m[\"a b\"]"])
+                .unwrap()
+                .join(" | ".as_ref()),
             "plan | -json | -input=false | -lock-timeout=300s | -detailed-exitcode | -out=/p | \
              -destroy | -refresh=false | -var-file=/w/a b.tfvars | -var=size=3 | \
              -target=module.m[\"a b\"]"
@@ -138,7 +186,8 @@ pub mod tests {
 
     #[test]
     fn variables_are_repeated_at_apply_from_version_1_10() {
-        let repeats = |version| apply(&settings(version), Path::new("/p")).contains(&"-var=size=3".into());
+        let repeats =
+            |version| apply(&settings(version), Path::new("/p")).contains(&"-var=size=3".into());
         assert!(repeats((1, 10)));
         assert!(!repeats((1, 9)));
     }

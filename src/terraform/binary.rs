@@ -42,7 +42,11 @@ pub async fn identify(
         .arg("version")
         .current_dir(directory)
         .env_clear()
-        .envs(environment.iter().filter(|(name, _)| !name.starts_with("TF_CLI_ARGS")))
+        .envs(
+            environment
+                .iter()
+                .filter(|(name, _)| !name.starts_with("TF_CLI_ARGS")),
+        )
         // Or it would look online for a newer version.
         .env("CHECKPOINT_DISABLE", "1")
         .stdin(Stdio::null())
@@ -50,9 +54,12 @@ pub async fn identify(
         .await
         .map_err(|error| Problem::usage(format!("cannot run `{}`: {error}", path.display())))?;
     let Some(binary) = parse(&path, &String::from_utf8_lossy(&output.stdout)) else {
-        return Err(Problem::usage(format!("`{}` is neither Terraform nor OpenTofu", path.display()))
-            .notes(String::from_utf8_lossy(&output.stderr).lines().take(5))
-            .hint("check what its `version` command prints"));
+        return Err(Problem::usage(format!(
+            "`{}` is neither Terraform nor OpenTofu",
+            path.display()
+        ))
+        .notes(String::from_utf8_lossy(&output.stderr).lines().take(5))
+        .hint("check what its `version` command prints"));
     };
     if binary.version < OLDEST {
         return Err(Problem::usage(format!("{} is too old", binary.title))
@@ -81,8 +88,12 @@ mod tests {
 
     #[test]
     fn the_version_is_found_behind_a_version_manager_s_chatter() {
-        let read = |output| parse(Path::new("x"), output).map(|found| (found.opentofu, found.version));
-        assert_eq!(read("Using v1.2.3\nOpenTofu v1.11.5\non linux"), Some((true, (1, 11))));
+        let read =
+            |output| parse(Path::new("x"), output).map(|found| (found.opentofu, found.version));
+        assert_eq!(
+            read("Using v1.2.3\nOpenTofu v1.11.5\non linux"),
+            Some((true, (1, 11)))
+        );
         assert_eq!(read("Terraform v1.10.0-beta1\n"), Some((false, (1, 10))));
         assert_eq!(read("Terragrunt v1.0.6\n"), None);
     }

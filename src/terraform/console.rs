@@ -22,7 +22,9 @@ impl Driver<'_> {
         expression: &str,
     ) -> Result<String, Problem> {
         let scratch = self.folder.fresh("console");
-        let input = self.fill(&scratch, files, expression).map_err(file_problem)?;
+        let input = self
+            .fill(&scratch, files, expression)
+            .map_err(file_problem)?;
         let mut arguments = words(&["console", "-no-color"]);
         for (flag, value) in environment::variable_flags(&self.settings.environment) {
             arguments.push(match flag.as_str() {
@@ -33,7 +35,14 @@ impl Driver<'_> {
         arguments.extend(variables(&self.settings));
         let mut command = self.prepare(&arguments);
         command.current_dir(&scratch).stdin(input);
-        for name in ["TF_DATA_DIR", "TF_WORKSPACE", "TF_CLI_ARGS", "TF_CLI_ARGS_console", "TF_ENCRYPTION", "TF_LOG_PATH"] {
+        for name in [
+            "TF_DATA_DIR",
+            "TF_WORKSPACE",
+            "TF_CLI_ARGS",
+            "TF_CLI_ARGS_console",
+            "TF_ENCRYPTION",
+            "TF_LOG_PATH",
+        ] {
             command.env_remove(name);
         }
         let output = self.capture_from(command, &Stop::default()).await;
@@ -85,18 +94,30 @@ impl Driver<'_> {
             }
         }
         files.extend(settings.inputs.var_files.iter().cloned());
-        values.extend(settings.inputs.vars.iter().map(|(name, value)| format!("{name}={value}")));
+        values.extend(
+            settings
+                .inputs
+                .vars
+                .iter()
+                .map(|(name, value)| format!("{name}={value}")),
+        );
         values.retain(|pair| {
             let name = pair.split('=').next().unwrap_or_default();
-            workspace.variables.get(name).is_some_and(|variable| !variable.ephemeral)
+            workspace
+                .variables
+                .get(name)
+                .is_some_and(|variable| !variable.ephemeral)
         });
         let mut digest = Sha256::new();
         for file in files {
-            let content = fs::read(&file)
-                .map_err(|error| Problem::usage(format!("cannot read {}: {error}", file.display())))?;
+            let content = fs::read(&file).map_err(|error| {
+                Problem::usage(format!("cannot read {}: {error}", file.display()))
+            })?;
             digest.update(Sha256::digest(content));
         }
-        values.iter().for_each(|pair| digest.update(Sha256::digest(pair)));
+        values
+            .iter()
+            .for_each(|pair| digest.update(Sha256::digest(pair)));
         Ok(crate::model::hex(&digest.finalize()))
     }
 }

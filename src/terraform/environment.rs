@@ -8,14 +8,25 @@ use crate::workspace::Workspace;
 
 /// Terraform would add these to our own arguments, and change what a step covers.
 const RESERVED_FLAGS: [&str; 10] = [
-    "target", "target-file", "exclude", "exclude-file", "destroy", "refresh-only", "replace", "out",
-    "state", "state-out",
+    "target",
+    "target-file",
+    "exclude",
+    "exclude-file",
+    "destroy",
+    "refresh-only",
+    "replace",
+    "out",
+    "state",
+    "state-out",
 ];
 
 /// The words that Terraform adds to `subcommand` from the environment, by variable.
 fn extra_arguments(environment: &Environment, subcommand: &str) -> Vec<(String, String)> {
     let mut found = Vec::new();
-    for name in ["TF_CLI_ARGS".to_owned(), format!("TF_CLI_ARGS_{subcommand}")] {
+    for name in [
+        "TF_CLI_ARGS".to_owned(),
+        format!("TF_CLI_ARGS_{subcommand}"),
+    ] {
         let words = environment.get(&name).and_then(|text| shlex::split(text));
         found.extend(words.into_iter().flatten().map(|word| (name.clone(), word)));
     }
@@ -23,13 +34,18 @@ fn extra_arguments(environment: &Environment, subcommand: &str) -> Vec<(String, 
 }
 
 pub fn refuse_reserved_flags(environment: &Environment) -> Result<(), Problem> {
-    for (variable, word) in ["plan", "apply", "init"].iter().flat_map(|s| extra_arguments(environment, s)) {
+    for (variable, word) in ["plan", "apply", "init"]
+        .iter()
+        .flat_map(|s| extra_arguments(environment, s))
+    {
         let (flag, value) = word.split_once('=').unwrap_or((&word, "true"));
         let name = flag.trim_start_matches('-');
         let skips_refresh = name == "refresh" && value.starts_with(['f', 'F', '0']);
         if flag.starts_with('-') && (RESERVED_FLAGS.contains(&name) || skips_refresh) {
-            return Err(Problem::usage(format!("{variable} holds `{flag}`, which stagectl must control"))
-                .hint(format!("take it out of {variable}")));
+            return Err(Problem::usage(format!(
+                "{variable} holds `{flag}`, which stagectl must control"
+            ))
+            .hint(format!("take it out of {variable}")));
         }
     }
     Ok(())
@@ -37,10 +53,14 @@ pub fn refuse_reserved_flags(environment: &Environment) -> Result<(), Problem> {
 
 /// The `-var` and `-var-file` flags that plans get from the environment, as (flag, value).
 pub fn variable_flags(environment: &Environment) -> Vec<(String, String)> {
-    let mut words = extra_arguments(environment, "plan").into_iter().map(|(_, word)| word);
+    let mut words = extra_arguments(environment, "plan")
+        .into_iter()
+        .map(|(_, word)| word);
     let mut flags = Vec::new();
     while let Some(word) = words.next() {
-        let (flag, value) = word.split_once('=').map_or((&*word, None), |(f, v)| (f, Some(v)));
+        let (flag, value) = word
+            .split_once('=')
+            .map_or((&*word, None), |(f, v)| (f, Some(v)));
         let flag = flag.trim_start_matches('-');
         if matches!(flag, "var" | "var-file") {
             let value = value.map(str::to_owned).or_else(|| words.next());
@@ -55,7 +75,10 @@ pub fn variable_flags(environment: &Environment) -> Vec<(String, String)> {
 pub fn hide_pod_cluster(environment: &mut Environment, workspace: &Workspace, catalog: &Catalog) {
     let names_cluster = |argument: &String| {
         let name = argument.rsplit('.').next().unwrap_or_default();
-        matches!(name, "host" | "config_path" | "config_paths" | "kubeconfig_path" | "kubeconfig_raw")
+        matches!(
+            name,
+            "host" | "config_path" | "config_paths" | "kubeconfig_path" | "kubeconfig_raw"
+        )
     };
     let all_named = workspace
         .resources
@@ -63,7 +86,12 @@ pub fn hide_pod_cluster(environment: &mut Environment, workspace: &Workspace, ca
         .filter(|(address, resource)| catalog.is_in_cluster(&address.resource, &resource.provider))
         .filter_map(|(_, resource)| workspace.providers.get(&resource.provider))
         .all(|provider| provider.arguments.iter().any(names_cluster));
-    if all_named && workspace.backend.as_ref().is_none_or(|backend| backend.kind != "kubernetes") {
+    if all_named
+        && workspace
+            .backend
+            .as_ref()
+            .is_none_or(|backend| backend.kind != "kubernetes")
+    {
         environment.remove("KUBERNETES_SERVICE_HOST");
         environment.remove("KUBERNETES_SERVICE_PORT");
     }
@@ -79,7 +107,14 @@ pub fn as_typed(settings: &Settings) -> String {
     if settings.data_directory != settings.directory.join(".terraform") {
         words.push(format!("TF_DATA_DIR={}", quoted(&settings.data_directory)));
     }
-    words.push(if settings.binary.opentofu { "tofu" } else { "terraform" }.to_owned());
+    words.push(
+        if settings.binary.opentofu {
+            "tofu"
+        } else {
+            "terraform"
+        }
+        .to_owned(),
+    );
     if std::env::current_dir().is_ok_and(|current| current != settings.directory) {
         words.push(format!("-chdir={}", quoted(&settings.directory)));
     }
@@ -105,24 +140,43 @@ mod tests {
             ("-var target=1", false),
         ] {
             for name in ["TF_CLI_ARGS", "TF_CLI_ARGS_plan"] {
-                assert_eq!(refuse_reserved_flags(&with(name, value)).is_err(), refused, "{value}");
+                assert_eq!(
+                    refuse_reserved_flags(&with(name, value)).is_err(),
+                    refused,
+                    "{value}"
+                );
             }
         }
     }
 
     #[test]
     fn variables_are_found_in_both_spellings() {
-        let flags = variable_flags(&with("TF_CLI_ARGS_plan", "-var 'a=b c' -no-color -var-file=f"));
-        assert_eq!(flags, [("var".into(), "a=b c".into()), ("var-file".into(), "f".into())]);
+        let flags = variable_flags(&with(
+            "TF_CLI_ARGS_plan",
+            "-var 'a=b c' -no-color -var-file=f",
+        ));
+        assert_eq!(
+            flags,
+            [
+                ("var".into(), "a=b c".into()),
+                ("var-file".into(), "f".into())
+            ]
+        );
     }
 
     #[test]
     fn the_pod_s_cluster_stays_only_for_a_provider_that_names_no_other() {
         for (arguments, stays) in [("host = \"h\"", false), ("", true)] {
-            let text = format!("provider \"kubernetes\" {{\n{arguments}\n}}\nresource \"kubernetes_secret\" \"a\" {{}}");
+            let text = format!(
+                "provider \"kubernetes\" {{\n{arguments}\n}}\nresource \"kubernetes_secret\" \"a\" {{}}"
+            );
             let workspace = crate::workspace::from_files(&[("main.tf", &text)]);
             let mut environment = with("KUBERNETES_SERVICE_HOST", "pod");
-            hide_pod_cluster(&mut environment, &workspace, &Catalog::new(&Default::default()));
+            hide_pod_cluster(
+                &mut environment,
+                &workspace,
+                &Catalog::new(&Default::default()),
+            );
             assert_eq!(!environment.is_empty(), stays);
         }
     }

@@ -23,7 +23,9 @@ impl Driver<'_> {
     }
 
     pub async fn init(&self) -> Result<(), Problem> {
-        self.events.emit(Event::ActivityStarted { activity: Activity::Initializing });
+        self.events.emit(Event::ActivityStarted {
+            activity: Activity::Initializing,
+        });
         let settings = &self.settings;
         let mut arguments = words(&["init", "-input=false", "-no-color"]);
         arguments.push(lock(settings));
@@ -31,7 +33,10 @@ impl Driver<'_> {
         arguments.extend(backend.map(|setting| format!("-backend-config={setting}").into()));
         self.set_up(arguments, &[]).await?;
         match &settings.workspace {
-            Some(name) => self.set_up(words(&["workspace", "select", "-or-create"]), &[name]).await,
+            Some(name) => {
+                self.set_up(words(&["workspace", "select", "-or-create"]), &[name])
+                    .await
+            }
             None => Ok(()),
         }
     }
@@ -43,7 +48,8 @@ impl Driver<'_> {
 
     async fn set_up(&self, flags: Arguments, operands: &[&str]) -> Result<(), Problem> {
         self.stop.check()?;
-        let mut command = self.prepare(&[flags, early_variables(&self.settings), words(operands)].concat());
+        let mut command =
+            self.prepare(&[flags, early_variables(&self.settings), words(operands)].concat());
         if self.settings.workspace.is_some() {
             // It may not exist yet.
             command.env_remove("TF_WORKSPACE");
@@ -61,15 +67,29 @@ impl Driver<'_> {
         let mut digest = Sha256::new();
         digest.update(format!(
             "{:?}",
-            (&workspace.digest, &settings.binary.title, &settings.inputs.backend_config, &settings.workspace)
+            (
+                &workspace.digest,
+                &settings.binary.title,
+                &settings.inputs.backend_config,
+                &settings.workspace
+            )
         ));
         if settings.binary.opentofu {
             // Its backend and module sources can depend on variables.
             digest.update(self.variables_digest(workspace).unwrap_or_default());
         }
-        let written = ["terraform.tfstate", "modules/modules.json"].map(|name| settings.data_directory.join(name));
-        let read = settings.inputs.backend_config.iter().map(String::as_str).chain([".terraform.lock.hcl"]);
-        for file in read.map(|name| settings.directory.join(name)).chain(written) {
+        let written = ["terraform.tfstate", "modules/modules.json"]
+            .map(|name| settings.data_directory.join(name));
+        let read = settings
+            .inputs
+            .backend_config
+            .iter()
+            .map(String::as_str)
+            .chain([".terraform.lock.hcl"]);
+        for file in read
+            .map(|name| settings.directory.join(name))
+            .chain(written)
+        {
             digest.update(Sha256::digest(fs::read(file).unwrap_or_default()));
         }
         digest.update([u8::from(settings.data_directory.join("providers").exists())]);

@@ -41,7 +41,10 @@ impl Driver<'_> {
     }
 
     /// Runs a plan or an apply, and passes its progress on. A stop interrupts it.
-    pub(super) async fn stream(&self, arguments: Arguments) -> Result<(ExitStatus, Heard), Problem> {
+    pub(super) async fn stream(
+        &self,
+        arguments: Arguments,
+    ) -> Result<(ExitStatus, Heard), Problem> {
         self.stop.check()?;
         let mut heard = Heard::default();
         let command = self.prepare(&arguments);
@@ -67,10 +70,15 @@ impl Driver<'_> {
 
     /// Runs a short call to its end, even after a stop, and returns the file with its stdout.
     pub(super) async fn capture(&self, arguments: Arguments) -> Result<PathBuf, Problem> {
-        self.capture_from(self.prepare(&arguments), &Stop::default()).await
+        self.capture_from(self.prepare(&arguments), &Stop::default())
+            .await
     }
 
-    pub(super) async fn capture_from(&self, command: Command, stop: &Stop) -> Result<PathBuf, Problem> {
+    pub(super) async fn capture_from(
+        &self,
+        command: Command,
+        stop: &Stop,
+    ) -> Result<PathBuf, Problem> {
         let name = subcommand(&command);
         let output = self.folder.fresh("output");
         let mut said = Plain::default();
@@ -114,8 +122,17 @@ impl Driver<'_> {
 /// Such as `terraform state push`.
 fn subcommand(command: &Command) -> String {
     let command = command.as_std();
-    let program = Path::new(command.get_program()).file_name().unwrap_or_default();
-    let words = command.get_args().take(2).take_while(|word| !word.as_encoded_bytes().starts_with(b"-"));
-    let words: Vec<_> = [program].into_iter().chain(words).map(|word| word.to_string_lossy()).collect();
+    let program = Path::new(command.get_program())
+        .file_name()
+        .unwrap_or_default();
+    let words = command
+        .get_args()
+        .take(2)
+        .take_while(|word| !word.as_encoded_bytes().starts_with(b"-"));
+    let words: Vec<_> = [program]
+        .into_iter()
+        .chain(words)
+        .map(|word| word.to_string_lossy())
+        .collect();
     words.join(" ")
 }

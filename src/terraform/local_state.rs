@@ -10,8 +10,16 @@ use crate::model::problem::Problem;
 
 pub fn workspace_name(settings: &Settings) -> String {
     let selected = || fs::read_to_string(settings.data_directory.join("environment")).ok();
-    let from_environment = settings.environment.get("TF_WORKSPACE").filter(|name| !name.is_empty());
-    let name = settings.workspace.as_ref().or(from_environment).cloned().or_else(selected);
+    let from_environment = settings
+        .environment
+        .get("TF_WORKSPACE")
+        .filter(|name| !name.is_empty());
+    let name = settings
+        .workspace
+        .as_ref()
+        .or(from_environment)
+        .cloned()
+        .or_else(selected);
     name.map_or_else(|| "default".to_owned(), |name| name.trim().to_owned())
 }
 
@@ -22,12 +30,17 @@ pub fn path(settings: &Settings) -> Option<PathBuf> {
         Err(_) => Value::Null,
     };
     let backend = &record["backend"];
-    let is_local = backend.is_null() && record["state_store"].is_null() || backend["type"] == "local";
+    let is_local =
+        backend.is_null() && record["state_store"].is_null() || backend["type"] == "local";
     let setting = |name: &str, default| backend["config"][name].as_str().unwrap_or(default);
     is_local.then(|| match workspace_name(settings).as_str() {
-        "default" => settings.directory.join(setting("path", "terraform.tfstate")),
+        "default" => settings
+            .directory
+            .join(setting("path", "terraform.tfstate")),
         name => {
-            let workspaces = settings.directory.join(setting("workspace_dir", "terraform.tfstate.d"));
+            let workspaces = settings
+                .directory
+                .join(setting("workspace_dir", "terraform.tfstate.d"));
             workspaces.join(name).join("terraform.tfstate")
         }
     })
@@ -54,10 +67,15 @@ impl Driver<'_> {
         let backup = state.with_added_extension("backup");
         let size = |path: &Path| fs::metadata(path).map(|file| file.len()).ok();
         if size(&state) == Some(0) && size(&backup) > Some(0) {
-            return Err(Problem::failed(format!("the state file {} is empty", state.display()))
-                .note("Terraform was probably killed while it wrote the file")
-                .hint(format!("copy {} over it, and run this command again", backup.display()))
-                .hint("if you mean to start from nothing, delete the empty file"));
+            return Err(
+                Problem::failed(format!("the state file {} is empty", state.display()))
+                    .note("Terraform was probably killed while it wrote the file")
+                    .hint(format!(
+                        "copy {} over it, and run this command again",
+                        backup.display()
+                    ))
+                    .hint("if you mean to start from nothing, delete the empty file"),
+            );
         }
         Ok(())
     }

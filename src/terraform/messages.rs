@@ -16,8 +16,10 @@ use crate::model::problem::Location;
 use crate::process::supervise::Line;
 
 /// Terraform's warnings about `-target`, which say nothing to someone who runs stagectl.
-const EXPECTED_WARNINGS: [&str; 2] =
-    ["Resource targeting is in effect", "Applied changes may be incomplete"];
+const EXPECTED_WARNINGS: [&str; 2] = [
+    "Resource targeting is in effect",
+    "Applied changes may be incomplete",
+];
 
 #[derive(Debug, Default)]
 pub struct Heard {
@@ -38,9 +40,10 @@ impl Plain {
         let line = console::strip_ansi_codes(line);
         let line = line.trim_start_matches(['│', '╷', '╵']).trim();
         // TF_LOG's lines, and a message that was cut short, can hold any secret.
-        let is_log = line.split(' ').nth(1).is_some_and(|level| {
-            ["[TRACE]", "[DEBUG]", "[INFO]", "[WARN]"].contains(&level)
-        });
+        let is_log = line
+            .split(' ')
+            .nth(1)
+            .is_some_and(|level| ["[TRACE]", "[DEBUG]", "[INFO]", "[WARN]"].contains(&level));
         if line.is_empty() || is_log || line.starts_with('{') {
             return;
         }
@@ -53,10 +56,16 @@ impl Plain {
     pub fn into_diagnostic(self, status: ExitStatus) -> Diagnostic {
         let mut lines = Vec::from(self.0);
         let summary = match lines.iter().position(|line| line.starts_with("Error: ")) {
-            Some(first) => lines.drain(..=first).next_back().unwrap_or_default()["Error: ".len()..].to_owned(),
+            Some(first) => {
+                lines.drain(..=first).next_back().unwrap_or_default()["Error: ".len()..].to_owned()
+            }
             None => format!("Terraform ended with {}", crate::process::describe(status)),
         };
-        Diagnostic { summary, detail: lines.join("\n"), ..Diagnostic::default() }
+        Diagnostic {
+            summary,
+            detail: lines.join("\n"),
+            ..Diagnostic::default()
+        }
     }
 }
 
@@ -83,7 +92,9 @@ impl Heard {
     /// Makes sure that a failed call has an error to show.
     pub fn expect_success(&mut self, succeeded: bool, status: ExitStatus) {
         if !succeeded && self.applied.errors.is_empty() {
-            self.applied.errors.push(std::mem::take(&mut self.plain).into_diagnostic(status));
+            self.applied
+                .errors
+                .push(std::mem::take(&mut self.plain).into_diagnostic(status));
         }
     }
 
@@ -116,22 +127,30 @@ impl Heard {
         if action(&change["action"])? == Action::Delete {
             // The state still has it under the address that it is about to be moved from.
             let stored = address(&change["previous_resource"]);
-            self.vanished.insert(stored.or_else(|| address(&change["resource"]))?);
+            self.vanished
+                .insert(stored.or_else(|| address(&change["resource"]))?);
         }
         None
     }
 
     fn diagnosed(&mut self, said: &Value) -> Option<Event> {
         let range = &said["range"];
-        let line = range["start"]["line"].as_u64().and_then(|line| usize::try_from(line).ok());
+        let line = range["start"]["line"]
+            .as_u64()
+            .and_then(|line| usize::try_from(line).ok());
         let diagnostic = Diagnostic {
             summary: text(&said["summary"]).to_owned(),
             detail: text(&said["detail"]).to_owned(),
             address: text(&said["address"]).parse().ok(),
-            location: line.map(|line| Location { file: text(&range["filename"]).into(), line }),
+            location: line.map(|line| Location {
+                file: text(&range["filename"]).into(),
+                line,
+            }),
             code: said["snippet"]["code"].as_str().map(str::to_owned),
         };
-        self.ran_remotely |= diagnostic.summary.starts_with("Saving a generated plan is currently not");
+        self.ran_remotely |= diagnostic
+            .summary
+            .starts_with("Saving a generated plan is currently not");
         if said["severity"] == "error" {
             self.applied.errors.push(diagnostic);
             return None;
@@ -144,7 +163,10 @@ impl Heard {
         let address = address(&hook["resource"]).filter(InstanceAddress::is_managed)?;
         if kind == "provision_progress" {
             let line = text(&hook["output"]).to_owned();
-            return Some(Event::OutputReceived { source: address.to_string(), line });
+            return Some(Event::OutputReceived {
+                source: address.to_string(),
+                line,
+            });
         }
         let action = action(&hook["action"])?;
         let seconds = hook["elapsed_seconds"].as_f64().unwrap_or_default() as u64;
@@ -153,11 +175,23 @@ impl Heard {
                 self.applied.begun.insert(address.clone());
                 Event::ResourceStarted { address, action }
             }
-            "apply_progress" => Event::ResourceProgressed { address, action, seconds },
-            "apply_errored" => Event::ResourceFailed { address, action, seconds },
+            "apply_progress" => Event::ResourceProgressed {
+                address,
+                action,
+                seconds,
+            },
+            "apply_errored" => Event::ResourceFailed {
+                address,
+                action,
+                seconds,
+            },
             "apply_complete" => {
                 self.applied.done.push((address.clone(), action));
-                Event::ResourceFinished { address, action, seconds }
+                Event::ResourceFinished {
+                    address,
+                    action,
+                    seconds,
+                }
             }
             _ => return None,
         })
@@ -216,7 +250,10 @@ mod tests {
     #[test]
     fn an_action_without_a_name_is_not_passed_over() {
         let change = json!({"type": "planned_change", "change": {"action": "noop", "resource": {"addr": "a.b"}}});
-        assert_eq!(after(&[change.to_string()]).0.unknown_change.unwrap(), "\"noop\" for a.b");
+        assert_eq!(
+            after(&[change.to_string()]).0.unknown_change.unwrap(),
+            "\"noop\" for a.b"
+        );
     }
 
     #[test]

@@ -71,7 +71,14 @@ impl<'a> Driver<'a> {
         events: &'a dyn Events,
     ) -> Self {
         let keep_whole = Box::new(|_: &ResourceAddress| false);
-        Self { settings, keep_whole, folder, stop, events, warnings_shown: RefCell::default() }
+        Self {
+            settings,
+            keep_whole,
+            folder,
+            stop,
+            events,
+            warnings_shown: RefCell::default(),
+        }
     }
 }
 
@@ -104,8 +111,10 @@ impl Terraform for Driver<'_> {
         }
         heard.expect_success(matches!(status.code(), Some(0 | 2)), status);
         if let Some(unknown) = heard.unknown_change {
-            return Err(Problem::failed(format!("the plan holds an unknown change: {unknown}"))
-                .hint("apply it with plain Terraform, or use a newer stagectl"));
+            return Err(
+                Problem::failed(format!("the plan holds an unknown change: {unknown}"))
+                    .hint("apply it with plain Terraform, or use a newer stagectl"),
+            );
         }
         Ok(Plan {
             based_on: plan_file::version(&file),
@@ -119,7 +128,9 @@ impl Terraform for Driver<'_> {
     }
 
     async fn apply(&self, plan: &Plan) -> Result<Applied, Problem> {
-        let (status, mut heard) = self.stream(arguments::apply(&self.settings, &plan.file)).await?;
+        let (status, mut heard) = self
+            .stream(arguments::apply(&self.settings, &plan.file))
+            .await?;
         heard.expect_success(status.success(), status);
         Ok(heard.applied)
     }
@@ -134,13 +145,19 @@ impl Terraform for Driver<'_> {
     }
 
     async fn diff(&self, plan: &Plan) -> Result<String, Problem> {
-        read_text(&self.capture(arguments::show(&self.settings, &plan.file, "-no-color")).await?)
+        read_text(
+            &self
+                .capture(arguments::show(&self.settings, &plan.file, "-no-color"))
+                .await?,
+        )
     }
 
     async fn plan_json(&self, plan: &Plan) -> Result<PathBuf, Problem> {
         let file = plan.file.with_extension("json");
         if !file.exists() {
-            let shown = self.capture(arguments::show(&self.settings, &plan.file, "-json")).await?;
+            let shown = self
+                .capture(arguments::show(&self.settings, &plan.file, "-json"))
+                .await?;
             std::fs::rename(shown, &file).map_err(launch::file_problem)?;
         }
         Ok(file)
@@ -155,7 +172,9 @@ impl Terraform for Driver<'_> {
     }
 
     async fn import(&self, address: &InstanceAddress, id: &str) -> Result<(), Problem> {
-        self.capture(arguments::import(&self.settings, address, id)).await.map(drop)
+        self.capture(arguments::import(&self.settings, address, id))
+            .await
+            .map(drop)
     }
 
     async fn forget(&self, addresses: &[InstanceAddress]) -> Result<PathBuf, Problem> {

@@ -29,17 +29,23 @@ pub fn version(plan: &Path) -> Option<Version> {
         lineage: String,
         serial: u64,
     }
-    let Head { lineage, serial } =
-        with_entry(plan, "tfstate", |entry| Ok(serde_json::from_reader(BufReader::new(entry))?)).ok()?;
+    let Head { lineage, serial } = with_entry(plan, "tfstate", |entry| {
+        Ok(serde_json::from_reader(BufReader::new(entry))?)
+    })
+    .ok()?;
     Some(Version { lineage, serial })
 }
 
 pub fn refreshed(plan: &Path, keep_whole: &dyn Fn(&ResourceAddress) -> bool) -> io::Result<State> {
-    with_entry(plan, "tfstate", |entry| state_file::parse(entry, keep_whole))
+    with_entry(plan, "tfstate", |entry| {
+        state_file::parse(entry, keep_whole)
+    })
 }
 
 pub fn state_before(plan: &Path) -> io::Result<Value> {
-    with_entry(plan, "tfstate-prev", |entry| Ok(serde_json::from_reader(BufReader::new(entry))?))
+    with_entry(plan, "tfstate-prev", |entry| {
+        Ok(serde_json::from_reader(BufReader::new(entry))?)
+    })
 }
 
 fn read_json(path: &Path) -> io::Result<Value> {
@@ -57,7 +63,11 @@ pub fn refreshed_from_json(path: &Path) -> io::Result<State> {
             let address = resource["address"].as_str().unwrap_or_default();
             state.instances.push(Instance {
                 address: address.parse().map_err(io::Error::other)?,
-                provider: ProviderAddress { module: Default::default(), source: String::new(), alias: None },
+                provider: ProviderAddress {
+                    module: Default::default(),
+                    source: String::new(),
+                    alias: None,
+                },
                 dependencies: Vec::new(),
                 tainted: false,
                 deposed: resource["deposed_key"].is_string(),
@@ -73,19 +83,32 @@ pub fn refreshed_from_json(path: &Path) -> io::Result<State> {
 pub fn planned_values(path: &Path, address: &InstanceAddress) -> Option<Value> {
     let plan = read_json(path).ok()?;
     let change = &plan["resource_changes"].as_array()?.iter().find(|change| {
-        change["address"].as_str().and_then(|text| text.parse().ok()).as_ref() == Some(address)
+        change["address"]
+            .as_str()
+            .and_then(|text| text.parse().ok())
+            .as_ref()
+            == Some(address)
     })?["change"];
-    let side = if change["after"].is_null() { "before" } else { "after" };
-    Some(without_sensitive(&change[side], &change[format!("{side}_sensitive")]))
+    let side = if change["after"].is_null() {
+        "before"
+    } else {
+        "after"
+    };
+    Some(without_sensitive(
+        &change[side],
+        &change[format!("{side}_sensitive")],
+    ))
 }
 
 /// `marks` has the shape of `value`, with `true` for each sensitive part.
 fn without_sensitive(value: &Value, marks: &Value) -> Value {
     match value {
         _ if marks == true => Value::Null,
-        Value::Array(items) => {
-            items.iter().enumerate().map(|(at, item)| without_sensitive(item, &marks[at])).collect()
-        }
+        Value::Array(items) => items
+            .iter()
+            .enumerate()
+            .map(|(at, item)| without_sensitive(item, &marks[at]))
+            .collect(),
         Value::Object(members) => members
             .iter()
             .map(|(name, member)| (name.clone(), without_sensitive(member, &marks[name])))

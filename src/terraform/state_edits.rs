@@ -19,7 +19,8 @@ use crate::process::private_folder::create_private;
 
 impl Driver<'_> {
     pub(super) async fn pull_state(&self) -> Result<PathBuf, Problem> {
-        self.capture([words(&["state", "pull"]), early_variables(&self.settings)].concat()).await
+        self.capture([words(&["state", "pull"]), early_variables(&self.settings)].concat())
+            .await
     }
 
     pub(super) async fn remove_from_state(
@@ -32,11 +33,17 @@ impl Driver<'_> {
         let backup = backups.join(format!("{time}.tfstate"));
         let pulled = self.pull_state().await?;
         copy_durably(&pulled, &backup).map_err(|error| {
-            Problem::failed(format!("cannot back up the state in {}: {error}", backups.display()))
-                .note("nothing was forgotten")
+            Problem::failed(format!(
+                "cannot back up the state in {}: {error}",
+                backups.display()
+            ))
+            .note("nothing was forgotten")
         })?;
         let mut arguments = words(&["state", "rm"]);
-        arguments.extend([lock(&self.settings), with_path("-backup=", &self.folder.fresh("backup"))]);
+        arguments.extend([
+            lock(&self.settings),
+            with_path("-backup=", &self.folder.fresh("backup")),
+        ]);
         arguments.extend(early_variables(&self.settings));
         arguments.extend(addresses.iter().map(|address| address.to_string().into()));
         self.capture(arguments).await?;
@@ -75,16 +82,31 @@ fn copy_durably(from: &Path, to: &Path) -> io::Result<()> {
 }
 
 /// The next state after `current`: the same, with these instances from `before`.
-fn merge(mut current: Value, before: &Value, addresses: &BTreeSet<InstanceAddress>) -> Option<Value> {
+fn merge(
+    mut current: Value,
+    before: &Value,
+    addresses: &BTreeSet<InstanceAddress>,
+) -> Option<Value> {
     current["serial"] = (current["serial"].as_u64()? + 1).into();
     let resources = current["resources"].as_array_mut()?;
     for old in before["resources"].as_array()? {
         let stored = StoredResource::deserialize(old).ok()?;
         let is_wanted = |instance: &&Value| {
-            stored.address(&instance["index_key"]).is_ok_and(|address| addresses.contains(&address))
+            stored
+                .address(&instance["index_key"])
+                .is_ok_and(|address| addresses.contains(&address))
         };
-        let lost: Vec<Value> = old["instances"].as_array()?.iter().filter(is_wanted).cloned().collect();
-        let is_same = |new: &&mut Value| ["module", "mode", "type", "name"].iter().all(|key| new[key] == old[key]);
+        let lost: Vec<Value> = old["instances"]
+            .as_array()?
+            .iter()
+            .filter(is_wanted)
+            .cloned()
+            .collect();
+        let is_same = |new: &&mut Value| {
+            ["module", "mode", "type", "name"]
+                .iter()
+                .all(|key| new[key] == old[key])
+        };
         match resources.iter_mut().find(is_same) {
             Some(new) => new["instances"].as_array_mut()?.extend(lost),
             None if lost.is_empty() => {}
@@ -118,7 +140,9 @@ mod tests {
     #[test]
     fn only_the_named_instances_come_back() {
         let before = state(1, &[("a", &[0, 1]), ("b", &[0, 1]), ("c", &[0])]);
-        let addresses = ["t.a[1]", "t.b[0]"].map(|text| text.parse().unwrap()).into();
+        let addresses = ["t.a[1]", "t.b[0]"]
+            .map(|text| text.parse().unwrap())
+            .into();
         let merged = merge(state(5, &[("a", &[0])]), &before, &addresses);
         assert_eq!(merged, Some(state(6, &[("a", &[0, 1]), ("b", &[0])])));
     }

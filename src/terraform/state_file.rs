@@ -64,7 +64,11 @@ impl StoredResource {
         };
         Ok(InstanceAddress {
             module: self.module.parse()?,
-            resource: ResourceName { mode, r#type: self.r#type.clone(), name: self.name.clone() },
+            resource: ResourceName {
+                mode,
+                r#type: self.r#type.clone(),
+                name: self.name.clone(),
+            },
             key: match index_key {
                 Value::String(name) => Some(Key::Name(name.clone())),
                 other => other.as_u64().map(Key::Index),
@@ -84,12 +88,19 @@ pub fn read(path: &Path, keep_whole: KeepWhole<'_>) -> io::Result<State> {
 
 pub fn parse(source: impl Read, keep_whole: KeepWhole<'_>) -> io::Result<State> {
     let mut source = BufReader::new(source);
-    let mut reader = Reader { state: State::default(), keep_whole, shared: HashMap::new() };
+    let mut reader = Reader {
+        state: State::default(),
+        keep_whole,
+        shared: HashMap::new(),
+    };
     if !source.fill_buf()?.trim_ascii().is_empty() {
         let mut json = serde_json::Deserializer::from_reader(source);
         // Serde's own message can quote a value, and any value can be a secret.
         de::Deserializer::deserialize_map(&mut json, &mut reader).map_err(|error| {
-            io::Error::other(format!("it is not in a known form at line {}", error.line()))
+            io::Error::other(format!(
+                "it is not in a known form at line {}",
+                error.line()
+            ))
         })?;
     }
     Ok(reader.state)
@@ -113,7 +124,11 @@ impl Reader<'_> {
             let instance = Instance {
                 dependencies: dependencies.collect::<Result<_, _>>()?,
                 address,
-                provider: stored.provider.as_ref().unwrap_or(&resource.provider).parse()?,
+                provider: stored
+                    .provider
+                    .as_ref()
+                    .unwrap_or(&resource.provider)
+                    .parse()?,
                 tainted: stored.status.as_deref() == Some("tainted"),
                 deposed: stored.deposed.is_some(),
                 create_before_destroy: stored.create_before_destroy,
@@ -168,15 +183,27 @@ impl<'de> Visitor<'de> for &mut Reader<'_> {
                 "resources" => members.next_value_seed(&mut *self)?,
                 "outputs" => {
                     let outputs: BTreeMap<String, StoredOutput> = members.next_value()?;
-                    self.state.outputs.extend(outputs.into_iter().map(|(name, stored)| {
-                        (name, Output { value: stored.value, sensitive: stored.sensitive })
-                    }));
+                    self.state
+                        .outputs
+                        .extend(outputs.into_iter().map(|(name, stored)| {
+                            (
+                                name,
+                                Output {
+                                    value: stored.value,
+                                    sensitive: stored.sensitive,
+                                },
+                            )
+                        }));
                 }
                 _ => drop(members.next_value::<IgnoredAny>()?),
             }
         }
         // An encrypted state has a lineage too, and must not pass for an empty one.
-        if is_known_format { Ok(()) } else { Err(de::Error::missing_field("version")) }
+        if is_known_format {
+            Ok(())
+        } else {
+            Err(de::Error::missing_field("version"))
+        }
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut resources: A) -> Result<(), A::Error> {
@@ -214,7 +241,10 @@ mod tests {
     fn an_instance_is_read_with_only_its_short_values() {
         let state = parse(stored().as_bytes(), &|_| false).unwrap();
         let instance = &state.instances[0];
-        assert_eq!(instance.address.to_string(), "module.m[\"k\"].helm_release.app[0]");
+        assert_eq!(
+            instance.address.to_string(),
+            "module.m[\"k\"].helm_release.app[0]"
+        );
         assert_eq!(instance.provider.to_string(), "helm.blue");
         assert_eq!(instance.dependencies[0].to_string(), "a.b");
         assert!(instance.tainted);

@@ -20,33 +20,57 @@ const CREDENTIALS_LIFETIME: Duration = Duration::from_secs(60);
 
 /// Exact addresses: a module's would also have Terraform refresh its in-cluster members.
 pub fn destroy_targets<'s>(instances: impl IntoIterator<Item = &'s Instance>) -> Vec<Target> {
-    let resources = instances.into_iter().map(|instance| InstanceAddress { key: None, ..instance.address.clone() });
-    resources.collect::<BTreeSet<_>>().into_iter().map(Target::Resource).collect()
+    let resources = instances.into_iter().map(|instance| InstanceAddress {
+        key: None,
+        ..instance.address.clone()
+    });
+    resources
+        .collect::<BTreeSet<_>>()
+        .into_iter()
+        .map(Target::Resource)
+        .collect()
 }
 
 fn says_not_found(error: &Diagnostic) -> bool {
     let text = error.text().to_lowercase();
-    ["not found", "notfound", "404", "does not exist"].iter().any(|words| text.contains(words))
+    ["not found", "notfound", "404", "does not exist"]
+        .iter()
+        .any(|words| text.contains(words))
 }
 
 impl Run<'_> {
-    pub(super) async fn destroy(&self, teardown: &Teardown, index: usize, mut untargeted: bool) -> Result<(), Problem> {
+    pub(super) async fn destroy(
+        &self,
+        teardown: &Teardown,
+        index: usize,
+        mut untargeted: bool,
+    ) -> Result<(), Problem> {
         let (project, phase) = (self.project, &teardown.phases[index]);
         // A refresh plans the configuration too, and loses a cluster that is tainted or to be
         // replaced. In an untargeted plan it would also dial clusters that are gone by now.
-        let reaches_clusters = phase.wave != Wave::Cloud || untargeted && project.cluster_providers().next().is_some();
+        let reaches_clusters =
+            phase.wave != Wave::Cloud || untargeted && project.cluster_providers().next().is_some();
         let mut refresh = !reaches_clusters;
         let mut attempts = Attempts::new(project.config.max_attempts, true);
         let (mut settled, mut has_failed) = (false, false);
         loop {
             let before = self.state();
-            let doomed: Vec<_> = before.managed().filter(|instance| phase.blocks.contains(&instance.address.block())).collect();
+            let doomed: Vec<_> = before
+                .managed()
+                .filter(|instance| phase.blocks.contains(&instance.address.block()))
+                .collect();
             if doomed.is_empty() {
                 return Ok(());
             }
             self.open_gates(&doomed, has_failed).await?;
-            let scope = if untargeted { Scope::Whole } else { Scope::Targets(destroy_targets(doomed.iter().copied())) };
-            let plan = self.make_plan(Activity::Planning, PlanMode::Destroy { refresh }, scope).await?;
+            let scope = if untargeted {
+                Scope::Whole
+            } else {
+                Scope::Targets(destroy_targets(doomed.iter().copied()))
+            };
+            let plan = self
+                .make_plan(Activity::Planning, PlanMode::Destroy { refresh }, scope)
+                .await?;
             let moves = unsettled_moves(&plan.errors);
             if !moves.is_empty() && !std::mem::replace(&mut settled, true) {
                 self.settle_moves(moves).await?;
@@ -61,14 +85,25 @@ impl Run<'_> {
                 }
             } else if refresh && !self.is_locked(&plan) {
                 // After a failed `up`, the configuration may not be plannable at all.
-                self.warn(format!("planning without a refresh, which failed: {}", plan.errors[0].summary));
+                self.warn(format!(
+                    "planning without a refresh, which failed: {}",
+                    plan.errors[0].summary
+                ));
                 (refresh, has_failed) = (false, true);
                 continue;
             } else {
-                Failure { errors: plan.errors, ..Failure::default() }
+                Failure {
+                    errors: plan.errors,
+                    ..Failure::default()
+                }
             };
             let is_first_failure = !std::mem::replace(&mut has_failed, true);
-            if is_first_failure && !refresh && phase.wave == Wave::Cloud && failure.errors.iter().any(says_not_found) && !self.has_lost_state(&failure.errors) {
+            if is_first_failure
+                && !refresh
+                && phase.wave == Wave::Cloud
+                && failure.errors.iter().any(says_not_found)
+                && !self.has_lost_state(&failure.errors)
+            {
                 self.note("something was deleted outside Terraform, so this step is planned again with a refresh");
                 (refresh, untargeted) = (true, false);
                 continue;
@@ -78,29 +113,47 @@ impl Run<'_> {
     }
 
     pub(in crate::engine) fn is_locked(&self, plan: &Plan) -> bool {
-        plan.errors.iter().any(|error| self.project.catalog.classify(error).class == crate::catalog::Class::Locked)
+        plan.errors.iter().any(|error| {
+            self.project.catalog.classify(error).class == crate::catalog::Class::Locked
+        })
     }
 
     fn has_lost_state(&self, errors: &[Diagnostic]) -> bool {
-        errors.iter().any(|error| self.project.catalog.classify(error).class == crate::catalog::Class::StateNotSaved)
+        errors.iter().any(|error| {
+            self.project.catalog.classify(error).class == crate::catalog::Class::StateNotSaved
+        })
     }
 
     /// A plan without a refresh uses the credentials in the state, so those are what the gates try.
     async fn open_gates(&self, doomed: &[&Instance], has_failed: bool) -> Result<(), Problem> {
         let project = self.project;
-        let objects = || doomed.iter().filter(|instance| project.is_in_cluster(instance));
-        let providers: BTreeSet<_> = objects().map(|instance| project.provider_of(instance).clone()).collect();
+        let objects = || {
+            doomed
+                .iter()
+                .filter(|instance| project.is_in_cluster(instance))
+        };
+        let providers: BTreeSet<_> = objects()
+            .map(|instance| project.provider_of(instance).clone())
+            .collect();
         if providers.is_empty() {
             return Ok(());
         }
-        if has_failed || providers.iter().any(|provider| !self.connections.is_younger(provider, CREDENTIALS_LIFETIME)) {
+        if has_failed
+            || providers
+                .iter()
+                .any(|provider| !self.connections.is_younger(provider, CREDENTIALS_LIFETIME))
+        {
             self.renew(&providers).await?;
         }
         self.pass_gates(&providers).await?;
 
         // Where the gate cannot tell, a refresh can: a provider that is cut off finds no release.
-        let is_unverified = |instance: &Instance| self.known_access(project.provider_of(instance)).is_none_or(|access| access.verified().is_err());
-        let unchecked = objects().filter(|instance| is_release(&instance.address) && is_unverified(instance));
+        let is_unverified = |instance: &Instance| {
+            self.known_access(project.provider_of(instance))
+                .is_none_or(|access| access.verified().is_err())
+        };
+        let unchecked =
+            objects().filter(|instance| is_release(&instance.address) && is_unverified(instance));
         let unchecked: BTreeSet<_> = unchecked.map(|instance| instance.address.block()).collect();
         if unchecked.is_empty() {
             return Ok(());
@@ -121,14 +174,33 @@ impl Run<'_> {
 }
 
 /// The plan may delete only this phase and earlier ones, and must delete all of this one.
-fn check_destroy_plan(plan: &Plan, teardown: &Teardown, index: usize, doomed: &[&Instance]) -> Result<(), Problem> {
-    let is_due = |address: &InstanceAddress| teardown.phases[..=index].iter().any(|phase| phase.blocks.contains(&address.block()));
+fn check_destroy_plan(
+    plan: &Plan,
+    teardown: &Teardown,
+    index: usize,
+    doomed: &[&Instance],
+) -> Result<(), Problem> {
+    let is_due = |address: &InstanceAddress| {
+        teardown.phases[..=index]
+            .iter()
+            .any(|phase| phase.blocks.contains(&address.block()))
+    };
     // OpenTofu forgets a resource whose lifecycle says `destroy = false`.
-    beyond_step(plan.changes.iter().filter(|change| !matches!(change.action, Action::Delete | Action::Forget) || !is_due(&change.address)))?;
-    let planned: BTreeSet<_> = plan.changes.iter().flat_map(|change| change.moved_from.iter().chain([&change.address])).collect();
+    beyond_step(plan.changes.iter().filter(|change| {
+        !matches!(change.action, Action::Delete | Action::Forget) || !is_due(&change.address)
+    }))?;
+    let planned: BTreeSet<_> = plan
+        .changes
+        .iter()
+        .flat_map(|change| change.moved_from.iter().chain([&change.address]))
+        .collect();
     // A refresh finds cloud resources that are already gone. Nothing is refreshed in a cluster.
     let trusts_refresh = teardown.phases[index].wave == Wave::Cloud;
-    let missing: Vec<_> = doomed.iter().map(|instance| &instance.address).filter(|address| !trusts_refresh && !planned.contains(address)).collect();
+    let missing: Vec<_> = doomed
+        .iter()
+        .map(|instance| &instance.address)
+        .filter(|address| !trusts_refresh && !planned.contains(address))
+        .collect();
     if missing.is_empty() {
         return Ok(());
     }

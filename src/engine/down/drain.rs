@@ -39,28 +39,51 @@ pub struct Drain {
 impl Drain {
     /// Node claims come and go by themselves, and consent to their pool covers them.
     pub fn items(&self, objects: &[Object]) -> Vec<Item> {
-        let lasting = objects.iter().filter(|object| !matches!(object.kind.as_str(), "NodeClaim" | "Machine"));
-        lasting.map(|object| Item::new(&format!("{object} in {}", self.cluster), action(object))).collect()
+        let lasting = objects
+            .iter()
+            .filter(|object| !matches!(object.kind.as_str(), "NodeClaim" | "Machine"));
+        lasting
+            .map(|object| Item::new(&format!("{object} in {}", self.cluster), action(object)))
+            .collect()
     }
 
     pub fn title(&self) -> String {
-        format!("to be drained from {}, outside Terraform's plans", self.cluster)
+        format!(
+            "to be drained from {}, outside Terraform's plans",
+            self.cluster
+        )
     }
 
     pub fn lines(objects: &[Object]) -> Vec<String> {
-        let verb = |object| if action(object) == Action::Update { "stop" } else { "delete" };
-        objects.iter().map(|object| format!("{} {object}", verb(object))).collect()
+        let verb = |object| {
+            if action(object) == Action::Update {
+                "stop"
+            } else {
+                "delete"
+            }
+        };
+        objects
+            .iter()
+            .map(|object| format!("{} {object}", verb(object)))
+            .collect()
     }
 }
 
 fn action(object: &Object) -> Action {
-    if object.class == Some(ObjectClass::Reconciler) { Action::Update } else { Action::Delete }
+    if object.class == Some(ObjectClass::Reconciler) {
+        Action::Update
+    } else {
+        Action::Delete
+    }
 }
 
 pub fn held_by(object: &Object) -> String {
     match object.finalizers.is_empty() {
         true => format!("{object} is still there"),
-        false => format!("{object} is held by the finalizer {}", object.finalizers.join(", ")),
+        false => format!(
+            "{object} is held by the finalizer {}",
+            object.finalizers.join(", ")
+        ),
     }
 }
 
@@ -72,19 +95,35 @@ impl Run<'_> {
             Round::Second => {
                 let claims = self.options.delete_volumes.then_some(VolumeClaim);
                 // Disks go before nodes, on which their driver may run.
-                [Reconciler, LoadBalancer].into_iter().chain(claims).chain([ReleasedVolume, NodePool, NodeClass]).collect()
+                [Reconciler, LoadBalancer]
+                    .into_iter()
+                    .chain(claims)
+                    .chain([ReleasedVolume, NodePool, NodeClass])
+                    .collect()
             }
         }
     }
 
     /// Looks only into clusters that are in the state and that this run will destroy.
-    pub(super) async fn list_drains(&self, teardown: &Teardown, open: &BTreeSet<ProviderAddress>) -> Result<Vec<Drain>, Problem> {
+    pub(super) async fn list_drains(
+        &self,
+        teardown: &Teardown,
+        open: &BTreeSet<ProviderAddress>,
+    ) -> Result<Vec<Drain>, Problem> {
         let state = self.state();
         let mut drains = Vec::new();
-        for cluster in self.clusters_in(&state).into_iter().filter(|cluster| teardown.covers(&cluster.address.block())) {
+        for cluster in self
+            .clusters_in(&state)
+            .into_iter()
+            .filter(|cluster| teardown.covers(&cluster.address.block()))
+        {
             let belongs = |provider: &&ProviderAddress| {
-                self.known_access(provider).is_some_and(|access| access.verified().is_ok())
-                    && self.clusters_of(provider, &state).iter().any(|other| other.address == cluster.address)
+                self.known_access(provider)
+                    .is_some_and(|access| access.verified().is_ok())
+                    && self
+                        .clusters_of(provider, &state)
+                        .iter()
+                        .any(|other| other.address == cluster.address)
             };
             match open.iter().find(belongs) {
                 Some(provider) => drains.push(self.list_drain(&cluster.address, provider).await?),
@@ -98,7 +137,11 @@ impl Run<'_> {
         Ok(drains)
     }
 
-    async fn list_drain(&self, cluster: &InstanceAddress, provider: &ProviderAddress) -> Result<Drain, Problem> {
+    async fn list_drain(
+        &self,
+        cluster: &InstanceAddress,
+        provider: &ProviderAddress,
+    ) -> Result<Drain, Problem> {
         use ObjectClass::*;
         let mut drain = Drain {
             cluster: cluster.clone(),
@@ -108,19 +151,30 @@ impl Run<'_> {
             consented: RefCell::default(),
         };
         let api = self.verified_cluster(provider).await?;
-        for class in [Reconciler, LoadBalancer, VolumeClaim, ReleasedVolume, NodePool, NodeClass] {
+        for class in [
+            Reconciler,
+            LoadBalancer,
+            VolumeClaim,
+            ReleasedVolume,
+            NodePool,
+            NodeClass,
+        ] {
             match self.ports.stop.unless_stopped(api.list(class)).await? {
                 Ok(_) if class == ReleasedVolume => {}
-                Ok(claims) if class == VolumeClaim && !self.options.delete_volumes => self.warn_of_claims(cluster, claims),
+                Ok(claims) if class == VolumeClaim && !self.options.delete_volumes => {
+                    self.warn_of_claims(cluster, claims)
+                }
                 Ok(objects) => drain.objects.extend(objects),
                 Err(fault) if fault.layer == Layer::Forbidden => {
                     self.warn(format!("{cluster} cannot be drained in full: {fault}"));
                     drain.forbidden.insert(class);
                 }
                 Err(fault) => {
-                    return Err(Problem::failed(format!("cannot list what {cluster} holds, so nothing was destroyed"))
-                        .note(fault.to_string())
-                        .hint("run this command again once the cluster answers"));
+                    return Err(Problem::failed(format!(
+                        "cannot list what {cluster} holds, so nothing was destroyed"
+                    ))
+                    .note(fault.to_string())
+                    .hint("run this command again once the cluster answers"));
                 }
             }
         }
@@ -129,10 +183,21 @@ impl Run<'_> {
 
     fn warn_of_claims(&self, cluster: &InstanceAddress, mut claims: Vec<Object>) {
         let state = self.state();
-        let managed = state.managed().filter(|instance| instance.address.resource.r#type.starts_with("kubernetes_persistent_volume_claim"));
-        let managed: Vec<_> = managed.map(|claim| &claim.attributes["metadata"][0]).collect();
+        let managed = state.managed().filter(|instance| {
+            instance
+                .address
+                .resource
+                .r#type
+                .starts_with("kubernetes_persistent_volume_claim")
+        });
+        let managed: Vec<_> = managed
+            .map(|claim| &claim.attributes["metadata"][0])
+            .collect();
         claims.retain(|claim| {
-            !managed.iter().any(|metadata| metadata["name"] == *claim.name && metadata["namespace"].as_str() == claim.namespace.as_deref())
+            !managed.iter().any(|metadata| {
+                metadata["name"] == *claim.name
+                    && metadata["namespace"].as_str() == claim.namespace.as_deref()
+            })
         });
         if !claims.is_empty() {
             self.emit(Event::ObjectsListed {
@@ -142,17 +207,29 @@ impl Run<'_> {
         }
     }
 
-    pub(super) async fn get_consent_to_drain(&self, drain: &Drain, objects: &[Object]) -> Result<(), Problem> {
+    pub(super) async fn get_consent_to_drain(
+        &self,
+        drain: &Drain,
+        objects: &[Object],
+    ) -> Result<(), Problem> {
         let items = drain.items(objects);
-        if !items.iter().all(|item| drain.consented.borrow().contains(item)) {
-            self.get_consent_for_list(drain.title(), Drain::lines(objects), &items).await?;
+        if !items
+            .iter()
+            .all(|item| drain.consented.borrow().contains(item))
+        {
+            self.get_consent_for_list(drain.title(), Drain::lines(objects), &items)
+                .await?;
             drain.consented.borrow_mut().extend(items);
         }
         Ok(())
     }
 
     pub(super) async fn drain(&self, drain: &Drain, round: Round) -> Result<(), Problem> {
-        for class in self.classes(round).into_iter().filter(|class| !drain.forbidden.contains(class)) {
+        for class in self
+            .classes(round)
+            .into_iter()
+            .filter(|class| !drain.forbidden.contains(class))
+        {
             self.drain_class(drain, class).await?;
         }
         Ok(())
@@ -191,13 +268,22 @@ impl Run<'_> {
                     .hint("then run this command again; `drain_timeout` under [down] sets this wait"));
             }
             waited = true;
-            self.emit(Event::WaitProgressed { name: name.clone(), lacking: some_of(lacking), seconds });
+            self.emit(Event::WaitProgressed {
+                name: name.clone(),
+                lacking: some_of(lacking),
+                seconds,
+            });
             self.ports.stop.sleep(PAUSE).await?;
         }
     }
 
     /// Gives what was there before the removal.
-    async fn remove_all(&self, drain: &Drain, class: ObjectClass, api: &dyn Cluster) -> Result<Result<Vec<Object>, Fault>, Problem> {
+    async fn remove_all(
+        &self,
+        drain: &Drain,
+        class: ObjectClass,
+        api: &dyn Cluster,
+    ) -> Result<Result<Vec<Object>, Fault>, Problem> {
         let objects = match self.ports.stop.unless_stopped(api.list(class)).await? {
             // Deleting a volume's object would leave its disk.
             Ok(objects) if class != ObjectClass::ReleasedVolume => objects,

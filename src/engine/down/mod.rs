@@ -9,8 +9,8 @@ mod teardown;
 use std::collections::BTreeSet;
 
 pub use self::destroy::destroy_targets;
-pub use self::drain::{Drain, held_by};
 use self::drain::Round;
+pub use self::drain::{Drain, held_by};
 use self::teardown::{Teardown, Wave};
 use super::approval::Item;
 use super::hooks::Hook;
@@ -31,14 +31,28 @@ pub struct Prospect {
 impl Prospect {
     /// Everything that an approval must cover, but for the deletes.
     pub fn side_items(&self) -> Vec<Item> {
-        let forgotten = self.forgotten.iter().map(|address| Item::new(address, Action::Forget));
-        forgotten.chain(self.drains.iter().flat_map(|drain| drain.items(&drain.objects))).collect()
+        let forgotten = self
+            .forgotten
+            .iter()
+            .map(|address| Item::new(address, Action::Forget));
+        forgotten
+            .chain(
+                self.drains
+                    .iter()
+                    .flat_map(|drain| drain.items(&drain.objects)),
+            )
+            .collect()
     }
 }
 
 impl Run<'_> {
     fn teardown(&self) -> Teardown {
-        Teardown::new(self.project, &self.order, &self.state(), self.options.through.unwrap_or(0))
+        Teardown::new(
+            self.project,
+            &self.order,
+            &self.state(),
+            self.options.through.unwrap_or(0),
+        )
     }
 
     pub(super) async fn prospect(&self) -> Result<Prospect, Problem> {
@@ -47,19 +61,27 @@ impl Run<'_> {
         let reached = self.reach_clusters(&teardown).await?;
         let state = self.state();
         let forgotten = teardown.instances(&state).filter(|instance| {
-            self.project.is_in_cluster(instance) && reached.lost.contains(self.project.provider_of(instance))
+            self.project.is_in_cluster(instance)
+                && reached.lost.contains(self.project.provider_of(instance))
         });
         let forgotten: BTreeSet<_> = forgotten.map(|instance| instance.address.clone()).collect();
         let drains = self.list_drains(&teardown, &reached.open).await?;
         // The refresh may have recorded moves.
-        Ok(Prospect { teardown: self.teardown(), forgotten: forgotten.into_iter().collect(), drains })
+        Ok(Prospect {
+            teardown: self.teardown(),
+            forgotten: forgotten.into_iter().collect(),
+            drains,
+        })
     }
 
     pub(super) async fn tear_down(&self) -> Result<(), Problem> {
         self.connections.stores_renewals.set(true);
         let prospect = self.prospect().await?;
         let state = self.state();
-        let deleted = prospect.teardown.instances(&state).filter(|instance| !prospect.forgotten.contains(&instance.address));
+        let deleted = prospect
+            .teardown
+            .instances(&state)
+            .filter(|instance| !prospect.forgotten.contains(&instance.address));
         let deletes = deleted.map(|instance| Item::new(&instance.address, Action::Delete));
         self.check_approved(&deletes.chain(prospect.side_items()).collect::<Vec<_>>())?;
         drop(state);
@@ -72,22 +94,34 @@ impl Run<'_> {
         // Objects that have just moved are only now under their `prevent_destroy`.
         let teardown = self.teardown();
         self.check_protection(&teardown)?;
-        for drain in prospect.drains.iter().filter(|drain| !drain.objects.is_empty()) {
+        for drain in prospect
+            .drains
+            .iter()
+            .filter(|drain| !drain.objects.is_empty())
+        {
             self.get_consent_to_drain(drain, &drain.objects).await?;
         }
 
         if let Err(problem) = self.go_through_phases(&teardown, &prospect.drains).await {
             for instance in teardown.instances(&self.state()) {
-                let stage = self.order.stage_of(&teardown.positions, &instance.address.block());
+                let stage = self
+                    .order
+                    .stage_of(&teardown.positions, &instance.address.block());
                 self.journal.mark_unfinished(stage, problem.kind);
             }
             return Err(problem);
         }
         let state = self.state();
-        let left: Vec<_> = teardown.instances(&state).map(|instance| &instance.address).collect();
+        let left: Vec<_> = teardown
+            .instances(&state)
+            .map(|instance| &instance.address)
+            .collect();
         match left.is_empty() {
             true => Ok(()),
-            false => Err(Problem::failed(format!("the state still holds {}", some_of(left))).hint("run this command again")),
+            false => Err(
+                Problem::failed(format!("the state still holds {}", some_of(left)))
+                    .hint("run this command again"),
+            ),
         }
     }
 
@@ -96,39 +130,70 @@ impl Run<'_> {
         if addresses.is_empty() {
             return Ok(());
         }
-        let items: Vec<_> = addresses.iter().map(|address| Item::new(address, Action::Forget)).collect();
-        let title = "their cluster is out of reach, so these leave the state without being deleted".to_owned();
-        self.get_consent_for_list(title, addresses.iter().map(ToString::to_string).collect(), &items).await?;
+        let items: Vec<_> = addresses
+            .iter()
+            .map(|address| Item::new(address, Action::Forget))
+            .collect();
+        let title = "their cluster is out of reach, so these leave the state without being deleted"
+            .to_owned();
+        self.get_consent_for_list(
+            title,
+            addresses.iter().map(ToString::to_string).collect(),
+            &items,
+        )
+        .await?;
         self.ports.stop.check()?;
         self.acted.set(true);
         let backup = self.ports.terraform.forget(addresses).await?;
         self.note(format!("the state from before is in {}", backup.display()));
         for address in addresses {
-            self.journal.count(self.order.stage_of(&prospect.teardown.positions, &address.block()), Default::default());
+            self.journal.count(
+                self.order
+                    .stage_of(&prospect.teardown.positions, &address.block()),
+                Default::default(),
+            );
         }
         self.read_state().await.map(drop)
     }
 
-    async fn go_through_phases(&self, teardown: &Teardown, drains: &[Drain]) -> Result<(), Problem> {
+    async fn go_through_phases(
+        &self,
+        teardown: &Teardown,
+        drains: &[Drain],
+    ) -> Result<(), Problem> {
         let events = self.ports.events;
         let mut rounds = [Round::First, Round::Second].into_iter().peekable();
         let busy: BTreeSet<_> = teardown.phases.iter().map(|phase| phase.stage).collect();
-        for idle in (self.options.through.unwrap_or(0)..self.project.split.stages.len()).rev().filter(|stage| !busy.contains(stage)) {
+        for idle in (self.options.through.unwrap_or(0)..self.project.split.stages.len())
+            .rev()
+            .filter(|stage| !busy.contains(stage))
+        {
             self.journal.start(idle, events);
         }
         for (index, phase) in teardown.phases.iter().enumerate() {
-            let count = |phases: &[teardown::Phase]| phases.iter().filter(|other| other.stage == phase.stage).count();
+            let count = |phases: &[teardown::Phase]| {
+                phases
+                    .iter()
+                    .filter(|other| other.stage == phase.stage)
+                    .count()
+            };
             let (step, of) = (count(&teardown.phases[..=index]), count(&teardown.phases));
             self.journal.start(phase.stage, events);
             if step == 1 {
                 self.run_hook(phase.stage, Hook::BeforeDown).await?;
             }
-            while let Some(round) = rounds.next_if(|round| *round == Round::First || phase.wave > Wave::Objects) {
+            while let Some(round) =
+                rounds.next_if(|round| *round == Round::First || phase.wave > Wave::Objects)
+            {
                 for drain in drains {
                     self.drain(drain, round).await?;
                 }
             }
-            self.emit(Event::StepStarted { step, of, purpose: phase.wave.purpose().to_owned() });
+            self.emit(Event::StepStarted {
+                step,
+                of,
+                purpose: phase.wave.purpose().to_owned(),
+            });
             let ends_all = index + 1 == teardown.phases.len() && self.options.through.is_none();
             self.destroy(teardown, index, ends_all).await?;
             if step == of {

@@ -14,7 +14,10 @@ impl Run<'_> {
             let (address, block) = (&instance.address, instance.address.block());
             let resource = workspace.resources.get(&block);
             if let Some(resource) = resource.filter(|resource| resource.prevent_destroy) {
-                notes.insert(format!("{block} has prevent_destroy, at {}", resource.location));
+                notes.insert(format!(
+                    "{block} has prevent_destroy, at {}",
+                    resource.location
+                ));
                 hints.insert("take prevent_destroy out if the resource is meant to go");
             }
             if let Some(attribute) = self.project.catalog.deletion_protection(instance) {
@@ -22,16 +25,28 @@ impl Run<'_> {
                 hints.insert("switch the protection off in the configuration, and run `stagectl up` to apply that");
             }
             // A destroy plan disregards such a block, and deletes what it was meant to spare.
-            let spares = |removed: &&crate::workspace::Removed| !removed.destroy && removed.from.touches(&block);
-            if let Some(removed) = workspace.removed.iter().find(spares).filter(|_| resource.is_none()) {
-                notes.insert(format!("{address} is to be kept, by the `removed` block at {}", removed.location));
+            let spares = |removed: &&crate::workspace::Removed| {
+                !removed.destroy && removed.from.touches(&block)
+            };
+            if let Some(removed) = workspace
+                .removed
+                .iter()
+                .find(spares)
+                .filter(|_| resource.is_none())
+            {
+                notes.insert(format!(
+                    "{address} is to be kept, by the `removed` block at {}",
+                    removed.location
+                ));
                 hints.insert("run `stagectl up` first, so that it leaves the state undestroyed");
             }
         }
         if notes.is_empty() {
             return Ok(());
         }
-        let mut problem = Problem::failed("protected resources stand in the way, so nothing was destroyed").notes(notes);
+        let mut problem =
+            Problem::failed("protected resources stand in the way, so nothing was destroyed")
+                .notes(notes);
         problem.hints.extend(hints.into_iter().map(str::to_owned));
         Err(problem.hint("or stop short of them with --through STAGE"))
     }

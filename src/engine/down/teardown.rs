@@ -56,24 +56,40 @@ impl Teardown {
         for instance in state.managed() {
             let block = instance.address.block();
             for dependency in &instance.dependencies {
-                dependents.entry((**dependency).clone()).or_default().insert(block.clone());
+                dependents
+                    .entry((**dependency).clone())
+                    .or_default()
+                    .insert(block.clone());
             }
         }
         let mut dependencies = Edges::new();
         for (block, children) in &dependents {
-            children.iter().for_each(|child| drop(dependencies.entry(child.clone()).or_default().insert(block.clone())));
+            for child in children {
+                dependencies
+                    .entry(child.clone())
+                    .or_default()
+                    .insert(block.clone());
+            }
         }
         let mut positions = order.positions(state, &project.catalog);
         raise(&mut positions, &[&dependents]);
 
         let with_ancestors = |test: &dyn Fn(&Instance) -> bool| {
-            reach(state.managed().filter(|instance| test(instance)).map(|instance| instance.address.block()), &[&dependencies])
+            reach(
+                state
+                    .managed()
+                    .filter(|instance| test(instance))
+                    .map(|instance| instance.address.block()),
+                &[&dependencies],
+            )
         };
         let catalog = &project.catalog;
         let held_back = with_ancestors(&|instance| catalog.is_held_back(instance));
         let foundations = with_ancestors(&|instance| {
             let block = instance.address.block();
-            catalog.is_cluster(&block) || catalog.is_slow(&block)
+            catalog.is_cluster(&block)
+                || catalog.is_slow(&block.resource)
+                || catalog.is_grant(&block.resource)
         });
         let mut groups = BTreeMap::<_, Blocks>::new();
         for instance in state.managed() {
@@ -86,7 +102,10 @@ impl Teardown {
             };
             let stage = order.stage_of(&positions, &block);
             if stage >= lowest {
-                groups.entry((wave, Reverse(stage))).or_default().insert(block);
+                groups
+                    .entry((wave, Reverse(stage)))
+                    .or_default()
+                    .insert(block);
             }
         }
 
@@ -95,10 +114,18 @@ impl Teardown {
             let mut blocks = reach(blocks, &[&dependents]);
             blocks.retain(|block| stored.contains(block) && covered.insert(block.clone()));
             if !blocks.is_empty() {
-                phases.push(Phase { wave, stage, blocks });
+                phases.push(Phase {
+                    wave,
+                    stage,
+                    blocks,
+                });
             }
         }
-        Self { phases, positions, covered }
+        Self {
+            phases,
+            positions,
+            covered,
+        }
     }
 
     pub fn covers(&self, block: &ResourceAddress) -> bool {
@@ -107,6 +134,8 @@ impl Teardown {
 
     /// What it has yet to destroy.
     pub fn instances<'s>(&self, state: &'s State) -> impl Iterator<Item = &'s Instance> {
-        state.managed().filter(|instance| self.covers(&instance.address.block()))
+        state
+            .managed()
+            .filter(|instance| self.covers(&instance.address.block()))
     }
 }

@@ -1,9 +1,9 @@
 //! Adds to Terraform's errors their likely causes, the values that matter and the next command.
 
 use crate::catalog::{Class, Lookup};
-use crate::engine::{Run, quoted};
 use crate::engine::ports::terraform::Plan;
 use crate::engine::releases::Presence;
+use crate::engine::{Run, quoted};
 use crate::model::address::InstanceAddress;
 use crate::model::change::Diagnostic;
 use crate::model::problem::{Problem, ProblemKind};
@@ -25,7 +25,11 @@ fn is_about_input(error: &Diagnostic) -> bool {
 
 /// The value on the `ID:` line of Terraform's description of a lock.
 fn lock_id(error: &Diagnostic) -> Option<&str> {
-    error.detail.lines().find_map(|line| line.trim().strip_prefix("ID:")).map(str::trim)
+    error
+        .detail
+        .lines()
+        .find_map(|line| line.trim().strip_prefix("ID:"))
+        .map(str::trim)
 }
 
 impl Run<'_> {
@@ -33,20 +37,36 @@ impl Run<'_> {
         let terraform = self.ports.terraform;
         let mut problem = Problem::failed("Terraform could not save its state")
             .note("what it did is recorded only in errored.tfstate, in the root module's folder")
-            .note(format!("if that file could not be written either, the state is in the last log in {}", terraform.keep_files().display()))
-            .hint(format!("once the backend works again, save it: {} state push errored.tfstate", terraform.command()))
+            .note(format!(
+                "if that file could not be written either, the state is in the last log in {}",
+                terraform.keep_files().display()
+            ))
+            .hint(format!(
+                "once the backend works again, save it: {} state push errored.tfstate",
+                terraform.command()
+            ))
             .hint("then delete errored.tfstate, and run this command again");
-        problem.hints.extend(errors.iter().filter_map(|error| self.unlock_advice(error)));
+        problem
+            .hints
+            .extend(errors.iter().filter_map(|error| self.unlock_advice(error)));
         problem.diagnostics = errors;
         problem
     }
 
     fn unlock_advice(&self, error: &Diagnostic) -> Option<String> {
         let terraform = self.ports.terraform.command();
-        Some(format!("only if the lock's holder is no longer running: {terraform} force-unlock {}", lock_id(error)?))
+        Some(format!(
+            "only if the lock's holder is no longer running: {terraform} force-unlock {}",
+            lock_id(error)?
+        ))
     }
 
-    pub(in crate::engine) async fn explain(&self, title: String, errors: &[Diagnostic], plan: Option<&Plan>) -> Problem {
+    pub(in crate::engine) async fn explain(
+        &self,
+        title: String,
+        errors: &[Diagnostic],
+        plan: Option<&Plan>,
+    ) -> Problem {
         let mut problem = Problem::failed(title);
         for (index, error) in errors.iter().enumerate() {
             let known = self.project.catalog.classify(error);
@@ -63,9 +83,14 @@ impl Run<'_> {
         if !errors.is_empty() && errors.iter().all(is_about_input) {
             problem.kind = ProblemKind::Usage;
             problem.title = "the variables are missing or wrong".to_owned();
-            problem.hints.push("give them with --var or --var-file, or under [terraform] in stages.toml".to_owned());
+            problem.hints.push(
+                "give them with --var or --var-file, or under [terraform] in stages.toml"
+                    .to_owned(),
+            );
         } else {
-            problem.hints.push("once the cause is mended, run this command again; it goes on from here".to_owned());
+            problem.hints.push(
+                "once the cause is mended, run this command again; it goes on from here".to_owned(),
+            );
         }
         for lines in [&mut problem.notes, &mut problem.hints] {
             let mut seen = std::collections::BTreeSet::new();
@@ -75,55 +100,107 @@ impl Run<'_> {
         problem
     }
 
-    async fn look_up(&self, lookup: Option<Lookup>, error: &Diagnostic, plan: Option<&Plan>, problem: &mut Problem) {
+    async fn look_up(
+        &self,
+        lookup: Option<Lookup>,
+        error: &Diagnostic,
+        plan: Option<&Plan>,
+        problem: &mut Problem,
+    ) {
         if lookup == Some(Lookup::StuckNamespaces) {
             problem.notes.extend(self.stuck_objects().await);
         }
         let (Some(address), Some(plan)) = (&error.address, plan) else {
             return;
         };
-        problem.notes.extend(self.values_that_matter(plan, address).await);
-        let import = |id: &str| format!("{} import {} {id}", self.ports.terraform.command(), quoted(address));
+        problem
+            .notes
+            .extend(self.values_that_matter(plan, address).await);
+        let import = |id: &str| {
+            format!(
+                "{} import {} {id}",
+                self.ports.terraform.command(),
+                quoted(address)
+            )
+        };
         match lookup {
-            Some(Lookup::Import) => problem.hints.push(format!("to keep it, fill in its ID: {}", import("ID"))),
+            Some(Lookup::Import) => problem
+                .hints
+                .push(format!("to keep it, fill in its ID: {}", import("ID"))),
             Some(Lookup::ReleaseStatus) => {
-                if let Some((namespace, name, Presence::Installed(release))) = self.look_up_planned(plan, address).await {
-                    let since = release.created.map(|time| format!(" since {time}")).unwrap_or_default();
-                    problem.notes.push(format!("release {namespace}/{name} is {}{since}, at revision {}", release.status, release.revision));
+                if let Some((namespace, name, Presence::Installed(release))) =
+                    self.look_up_planned(plan, address).await
+                {
+                    let since = release
+                        .created
+                        .map(|time| format!(" since {time}"))
+                        .unwrap_or_default();
+                    problem.notes.push(format!(
+                        "release {namespace}/{name} is {}{since}, at revision {}",
+                        release.status, release.revision
+                    ));
                     let is_unknown = self.state().find(address).is_none();
                     if is_unknown {
-                        problem.hints.push(format!("to keep it: {}", import(&format!("{namespace}/{name}"))));
+                        problem.hints.push(format!(
+                            "to keep it: {}",
+                            import(&format!("{namespace}/{name}"))
+                        ));
                     }
-                    let verb = if is_unknown || release.revision == 1 { "uninstall" } else { "rollback" };
-                    problem.hints.push(format!("to clear it: stagectl exec -- helm {verb} {name} --namespace {namespace}"));
+                    let verb = if is_unknown || release.revision == 1 {
+                        "uninstall"
+                    } else {
+                        "rollback"
+                    };
+                    problem.hints.push(format!(
+                        "to clear it: stagectl exec -- helm {verb} {name} --namespace {namespace}"
+                    ));
                 }
             }
-            Some(Lookup::Troubles) => problem.notes.extend(self.troubles(plan, address).await.into_iter().flatten()),
+            Some(Lookup::Troubles) => problem
+                .notes
+                .extend(self.troubles(plan, address).await.into_iter().flatten()),
             Some(Lookup::StuckNamespaces) | None => {}
         }
     }
 
     async fn values_that_matter(&self, plan: &Plan, address: &InstanceAddress) -> Vec<String> {
-        let names = self.project.catalog.values_to_show(&address.resource.r#type);
+        let names = self
+            .project
+            .catalog
+            .values_to_show(&address.resource.r#type);
         if names.is_empty() {
             return Vec::new();
         }
-        let values = self.ports.terraform.planned_values(plan, address).await.unwrap_or_default();
+        let values = self
+            .ports
+            .terraform
+            .planned_values(plan, address)
+            .await
+            .unwrap_or_default();
         let shown = names.iter().filter(|name| !values[name].is_null());
-        shown.map(|name| format!("{address} has {name} = {}", values[name])).collect()
+        shown
+            .map(|name| format!("{address} has {name} = {}", values[name]))
+            .collect()
     }
 
     async fn troubles(&self, plan: &Plan, address: &InstanceAddress) -> Option<Vec<String>> {
         let values = self.ports.terraform.planned_values(plan, address).await?;
-        let cluster = self.verified_cluster(self.project.cluster_provider(&address.block())?).await.ok()?;
-        cluster.troubles(values["namespace"].as_str().unwrap_or("default")).await.ok()
+        let cluster = self
+            .verified_cluster(self.project.cluster_provider(&address.block())?)
+            .await
+            .ok()?;
+        cluster
+            .troubles(values["namespace"].as_str().unwrap_or("default"))
+            .await
+            .ok()
     }
 
     /// The error for a namespace that does not go carries no address, so every cluster is asked.
     async fn stuck_objects(&self) -> Vec<String> {
         let mut lines = Vec::new();
         for provider in self.live_providers() {
-            if let Some(Ok(cluster)) = self.known_access(&provider).map(|access| access.verified()) {
+            if let Some(Ok(cluster)) = self.known_access(&provider).map(|access| access.verified())
+            {
                 let stuck = cluster.stuck_in_namespaces().await.unwrap_or_default();
                 lines.extend(stuck.iter().map(crate::engine::down::held_by));
             }

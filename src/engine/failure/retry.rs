@@ -33,7 +33,12 @@ pub struct Attempts {
 
 impl Attempts {
     pub fn new(limit: u32, destroying: bool) -> Self {
-        Self { failed: 0, limit, destroying, tried_once: false }
+        Self {
+            failed: 0,
+            limit,
+            destroying,
+            tried_once: false,
+        }
     }
 
     /// The delay before the next attempt, if there is to be one.
@@ -44,22 +49,34 @@ impl Attempts {
             Class::TransientAfterGrant => just_granted,
             Class::TransientOnDown => self.destroying,
             // Terraform has already waited for the lock as long as it was told to.
-            Class::StateNotSaved | Class::Locked | Class::UnknownExpansion | Class::Permanent => false,
+            Class::StateNotSaved | Class::Locked | Class::UnknownExpansion | Class::Permanent => {
+                false
+            }
         });
         self.tried_once |= classes.contains(&Class::TransientOnce);
         self.failed += 1;
         (heals && self.failed < self.limit).then(|| match classes {
             [Class::StalePlan] => Duration::ZERO,
-            _ => FIRST_DELAY.saturating_mul(4_u32.saturating_pow(self.failed - 1)).min(LONGEST_DELAY),
+            _ => FIRST_DELAY
+                .saturating_mul(4_u32.saturating_pow(self.failed - 1))
+                .min(LONGEST_DELAY),
         })
     }
 }
 
 impl Run<'_> {
     /// Backs off if another attempt can help; otherwise gives the explained failure.
-    pub(in crate::engine) async fn retry_after(&self, failure: Failure, attempts: &mut Attempts) -> Result<(), Problem> {
+    pub(in crate::engine) async fn retry_after(
+        &self,
+        failure: Failure,
+        attempts: &mut Attempts,
+    ) -> Result<(), Problem> {
         let catalog = &self.project.catalog;
-        let classes: Vec<_> = failure.errors.iter().map(|error| catalog.classify(error).class).collect();
+        let classes: Vec<_> = failure
+            .errors
+            .iter()
+            .map(|error| catalog.classify(error).class)
+            .collect();
         let errors = [failure.errors, failure.doubts].concat();
         if classes.contains(&Class::StateNotSaved) {
             return Err(self.explain_unsaved_state(errors));
@@ -69,7 +86,10 @@ impl Run<'_> {
             return Err(stopped);
         }
         let Some(delay) = attempts.after(&classes, !self.created.borrow().is_empty()) else {
-            let stage = self.journal.open_stage().map(|stage| &self.project.split.stages[stage].name);
+            let stage = self
+                .journal
+                .open_stage()
+                .map(|stage| &self.project.split.stages[stage].name);
             let title = match (stage, attempts.failed) {
                 (None, _) => "Terraform could not plan".to_owned(),
                 (Some(stage), 1) => format!("stage {stage} failed"),
@@ -90,8 +110,15 @@ impl Run<'_> {
 
 /// One line, since the retry may make the error irrelevant.
 fn cause(error: &Diagnostic) -> String {
-    let place = error.address.as_ref().map(|address| format!("{address}: ")).unwrap_or_default();
-    let words = [error.summary.as_str(), error.detail.trim().lines().next().unwrap_or_default()];
+    let place = error
+        .address
+        .as_ref()
+        .map(|address| format!("{address}: "))
+        .unwrap_or_default();
+    let words = [
+        error.summary.as_str(),
+        error.detail.trim().lines().next().unwrap_or_default(),
+    ];
     place + words.join(": ").trim_end_matches([':', ' '])
 }
 
@@ -102,7 +129,9 @@ mod tests {
 
     fn delays(classes: &[Class], destroying: bool, just_granted: bool) -> Vec<u64> {
         let mut attempts = Attempts::new(5, destroying);
-        std::iter::from_fn(|| attempts.after(classes, just_granted)).map(|delay| delay.as_secs()).collect()
+        std::iter::from_fn(|| attempts.after(classes, just_granted))
+            .map(|delay| delay.as_secs())
+            .collect()
     }
 
     #[test]
@@ -113,8 +142,18 @@ mod tests {
 
     #[test]
     fn one_error_that_will_not_heal_stops_all() {
-        for class in [Permanent, StateNotSaved, Locked, TransientOnDown, TransientAfterGrant] {
-            assert_eq!(delays(&[Transient, class], false, false), [0; 0], "{class:?}");
+        for class in [
+            Permanent,
+            StateNotSaved,
+            Locked,
+            TransientOnDown,
+            TransientAfterGrant,
+        ] {
+            assert_eq!(
+                delays(&[Transient, class], false, false),
+                [0; 0],
+                "{class:?}"
+            );
         }
     }
 

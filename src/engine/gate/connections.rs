@@ -54,11 +54,17 @@ impl Connections {
     }
 
     pub fn is_younger(&self, provider: &ProviderAddress, age: Duration) -> bool {
-        self.known.borrow().get(provider).is_some_and(|connection| connection.made.elapsed() < age)
+        self.known
+            .borrow()
+            .get(provider)
+            .is_some_and(|connection| connection.made.elapsed() < age)
     }
 
     pub fn is_unsettled(&self, provider: &ProviderAddress) -> bool {
-        self.settled.borrow().as_ref().is_some_and(|settled| !settled.contains(provider))
+        self.settled
+            .borrow()
+            .as_ref()
+            .is_some_and(|settled| !settled.contains(provider))
     }
 
     pub fn mark_settled(&self, provider: &ProviderAddress) {
@@ -72,7 +78,9 @@ impl Access {
     /// The cluster, if requests to it can be authenticated.
     pub fn verified(&self) -> Result<Rc<dyn Cluster>, String> {
         match self {
-            Self::Cluster(cluster) => cluster.unverifiable().map_or(Ok(Rc::clone(cluster)), |reason| Err(reason.to_owned())),
+            Self::Cluster(cluster) => cluster
+                .unverifiable()
+                .map_or(Ok(Rc::clone(cluster)), |reason| Err(reason.to_owned())),
             Self::Unresolved(reason) => Err(reason.to_string()),
         }
     }
@@ -80,29 +88,54 @@ impl Access {
 
 impl Run<'_> {
     /// In the order of `wanted`.
-    pub(in crate::engine) async fn evaluate(&self, wanted: &[Wanted], state: &State) -> Result<Vec<Evaluated>, String> {
+    pub(in crate::engine) async fn evaluate(
+        &self,
+        wanted: &[Wanted],
+        state: &State,
+    ) -> Result<Vec<Evaluated>, String> {
         if wanted.is_empty() {
             return Ok(Vec::new());
         }
         let projection = self.project.workspace.project(wanted, state, &self.context);
-        let files: Vec<_> = projection.files.iter().map(|(name, text)| (name.as_str(), text.as_str())).collect();
-        let printed = self.ports.terraform.console(&files, &projection.expression).await;
+        let files: Vec<_> = projection
+            .files
+            .iter()
+            .map(|(name, text)| (name.as_str(), text.as_str()))
+            .collect();
+        let printed = self
+            .ports
+            .terraform
+            .console(&files, &projection.expression)
+            .await;
         let printed = printed.map_err(|problem| problem.title)?;
-        projection.read(&printed).ok_or_else(|| "`console` printed no result".to_owned())
+        projection
+            .read(&printed)
+            .ok_or_else(|| "`console` printed no result".to_owned())
     }
 
     /// Evaluates the providers' blocks with the values in `state`. Contacts no cluster.
-    pub(in crate::engine) async fn connect(&self, providers: &BTreeSet<ProviderAddress>, state: &State) {
+    pub(in crate::engine) async fn connect(
+        &self,
+        providers: &BTreeSet<ProviderAddress>,
+        state: &State,
+    ) {
         let wanted: Vec<_> = providers.iter().cloned().map(Wanted::Provider).collect();
         let evaluated = self.evaluate(&wanted, state).await;
         for (index, provider) in providers.iter().enumerate() {
             let resolved = match evaluated.as_ref().map(|all| all.get(index)) {
                 Ok(Some(Evaluated { values, unknown })) => {
-                    let arguments = ProviderArguments { values: values.clone(), unknown: unknown.clone() };
+                    let arguments = ProviderArguments {
+                        values: values.clone(),
+                        unknown: unknown.clone(),
+                    };
                     self.ports.network.cluster(provider.r#type(), &arguments)
                 }
-                Ok(None) => Err(Unresolved::Unknown("its block was not evaluated".to_owned())),
-                Err(reason) => Err(Unresolved::Unknown(format!("its block cannot be evaluated: {reason}"))),
+                Ok(None) => Err(Unresolved::Unknown(
+                    "its block was not evaluated".to_owned(),
+                )),
+                Err(reason) => Err(Unresolved::Unknown(format!(
+                    "its block cannot be evaluated: {reason}"
+                ))),
             };
             let mut access = resolved.map_or_else(Access::Unresolved, Access::Cluster);
             if access.verified().is_err()
@@ -111,20 +144,37 @@ impl Run<'_> {
                 access = resolved.map_or_else(Access::Unresolved, Access::Cluster);
             }
             let renewal = (Instant::now() + FIRST_RENEWAL, FIRST_RENEWAL);
-            self.connections.known.borrow_mut().insert(provider.clone(), Connection { access, made: Instant::now(), renewal });
+            self.connections.known.borrow_mut().insert(
+                provider.clone(),
+                Connection {
+                    access,
+                    made: Instant::now(),
+                    renewal,
+                },
+            );
         }
     }
 
     /// Takes fresh credentials from a plan that was needed anyway.
-    pub(in crate::engine) async fn connect_from(&self, providers: &BTreeSet<ProviderAddress>, plan: &Plan) -> Result<(), Problem> {
+    pub(in crate::engine) async fn connect_from(
+        &self,
+        providers: &BTreeSet<ProviderAddress>,
+        plan: &Plan,
+    ) -> Result<(), Problem> {
         if providers.is_empty() {
             return Ok(());
         }
         let refreshed = self.ports.terraform.refreshed(plan).await;
         match refreshed {
-            Ok(state) if plan.errors.is_empty() || self.data_sources(providers).iter().all(|source| {
-                state.instances.iter().any(|instance| instance.address.block() == *source)
-            }) => {
+            Ok(state)
+                if plan.errors.is_empty()
+                    || self.data_sources(providers).iter().all(|source| {
+                        state
+                            .instances
+                            .iter()
+                            .any(|instance| instance.address.block() == *source)
+                    }) =>
+            {
                 self.connect(providers, &state).await;
                 Ok(())
             }
@@ -133,13 +183,24 @@ impl Run<'_> {
     }
 
     /// The data sources whose values these providers read.
-    pub(in crate::engine) fn data_sources(&self, providers: &BTreeSet<ProviderAddress>) -> BTreeSet<ResourceAddress> {
-        let inputs = providers.iter().flat_map(|provider| self.project.inputs(provider));
-        inputs.filter(|input| input.resource.mode == Mode::Data).cloned().collect()
+    pub(in crate::engine) fn data_sources(
+        &self,
+        providers: &BTreeSet<ProviderAddress>,
+    ) -> BTreeSet<ResourceAddress> {
+        let inputs = providers
+            .iter()
+            .flat_map(|provider| self.project.inputs(provider));
+        inputs
+            .filter(|input| input.resource.mode == Mode::Data)
+            .cloned()
+            .collect()
     }
 
     /// Reads the providers' data sources anew, and connects.
-    pub(in crate::engine) async fn renew(&self, providers: &BTreeSet<ProviderAddress>) -> Result<(), Problem> {
+    pub(in crate::engine) async fn renew(
+        &self,
+        providers: &BTreeSet<ProviderAddress>,
+    ) -> Result<(), Problem> {
         let sources = self.data_sources(providers);
         if sources.is_empty() {
             self.connect(providers, &self.state()).await;
@@ -147,30 +208,57 @@ impl Run<'_> {
         }
         let plan = self.refresh(&sources).await?;
         if !plan.errors.is_empty() {
-            let title = format!("the credentials of provider {} cannot be read", some_of(providers));
+            let title = format!(
+                "the credentials of provider {} cannot be read",
+                some_of(providers)
+            );
             return Err(self.explain(title, &plan.errors, None).await);
         }
         if self.connections.stores_renewals.get() {
             self.store_refresh(&plan).await?;
         }
-        self.connect(providers, &self.ports.terraform.refreshed(&plan).await?).await;
+        self.connect(providers, &self.ports.terraform.refreshed(&plan).await?)
+            .await;
         Ok(())
     }
 
     /// Renews the credentials if that could cure this fault and is due, and says whether it did.
-    pub(in crate::engine) async fn renew_after(&self, fault: &Fault, provider: &ProviderAddress) -> Result<bool, Problem> {
+    pub(in crate::engine) async fn renew_after(
+        &self,
+        fault: &Fault,
+        provider: &ProviderAddress,
+    ) -> Result<bool, Problem> {
         let _alone = self.connections.renewing.lock().await;
-        let renewal = self.connections.known.borrow().get(provider).map(|connection| connection.renewal);
-        let Some((_, pause)) = renewal.filter(|(due, _)| fault.layer == Layer::Unauthorized && Instant::now() >= *due) else {
+        let renewal = self
+            .connections
+            .known
+            .borrow()
+            .get(provider)
+            .map(|connection| connection.renewal);
+        let Some((_, pause)) =
+            renewal.filter(|(due, _)| fault.layer == Layer::Unauthorized && Instant::now() >= *due)
+        else {
             return Ok(false);
         };
         // Providers usually share their token, and one refresh then serves them all.
         let sources = |provider: &ProviderAddress| self.data_sources(&[provider.clone()].into());
-        let alike: BTreeSet<_> =
-            self.connections.known.borrow().keys().filter(|other| sources(other) == sources(provider)).cloned().collect();
+        let alike: BTreeSet<_> = self
+            .connections
+            .known
+            .borrow()
+            .keys()
+            .filter(|other| sources(other) == sources(provider))
+            .cloned()
+            .collect();
         self.renew(&alike).await?;
         let pause = (pause * 2).min(SLOWEST_RENEWAL);
-        for (_, connection) in self.connections.known.borrow_mut().iter_mut().filter(|(other, _)| alike.contains(other)) {
+        for (_, connection) in self
+            .connections
+            .known
+            .borrow_mut()
+            .iter_mut()
+            .filter(|(other, _)| alike.contains(other))
+        {
             connection.renewal = (Instant::now() + pause, pause);
         }
         Ok(true)
@@ -178,29 +266,45 @@ impl Run<'_> {
 
     /// The latest connection of a provider, without making one.
     pub(in crate::engine) fn known_access(&self, provider: &ProviderAddress) -> Option<Access> {
-        self.connections.known.borrow().get(provider).map(|connection| connection.access.clone())
+        self.connections
+            .known
+            .borrow()
+            .get(provider)
+            .map(|connection| connection.access.clone())
     }
 
     /// The latest connection of a provider, made now if there is none.
-    pub(in crate::engine) async fn access(&self, provider: &ProviderAddress) -> Result<Access, Problem> {
+    pub(in crate::engine) async fn access(
+        &self,
+        provider: &ProviderAddress,
+    ) -> Result<Access, Problem> {
         if self.known_access(provider).is_none() {
             let _alone = self.connections.renewing.lock().await;
             if self.known_access(provider).is_none() {
                 self.renew(&[provider.clone()].into()).await?;
             }
         }
-        self.known_access(provider).ok_or_else(|| Problem::failed(format!("provider {provider} has no connection")))
+        self.known_access(provider)
+            .ok_or_else(|| Problem::failed(format!("provider {provider} has no connection")))
     }
 
-    pub(in crate::engine) async fn verified_cluster(&self, provider: &ProviderAddress) -> Result<Rc<dyn Cluster>, Problem> {
+    pub(in crate::engine) async fn verified_cluster(
+        &self,
+        provider: &ProviderAddress,
+    ) -> Result<Rc<dyn Cluster>, Problem> {
         self.access(provider).await?.verified().map_err(|reason| {
-            Problem::failed(format!("the credentials of provider {provider} are not available"))
-                .note(reason)
-                .hint("if its cluster exists, set `kubeconfig_command` under [gate] in stages.toml")
+            Problem::failed(format!(
+                "the credentials of provider {provider} are not available"
+            ))
+            .note(reason)
+            .hint("if its cluster exists, set `kubeconfig_command` under [gate] in stages.toml")
         })
     }
 
-    async fn ask_kubeconfig_command(&self, provider: &ProviderAddress) -> Option<Result<Rc<dyn Cluster>, Unresolved>> {
+    async fn ask_kubeconfig_command(
+        &self,
+        provider: &ProviderAddress,
+    ) -> Option<Result<Rc<dyn Cluster>, Unresolved>> {
         let command = UserCommand {
             arguments: self.project.config.kubeconfig_command.as_deref()?,
             variables: vec![("STAGECTL_PROVIDER", provider.to_string())],
@@ -215,38 +319,55 @@ impl Run<'_> {
     }
 
     /// The provider with this name or, without one, any that reaches the only cluster.
-    pub(in crate::engine) fn choose_provider(&self, name: Option<&str>, option: &str) -> Result<ProviderAddress, Problem> {
+    pub(in crate::engine) fn choose_provider(
+        &self,
+        name: Option<&str>,
+        option: &str,
+    ) -> Result<ProviderAddress, Problem> {
         let project = self.project;
-        let is_written = |provider: &&ProviderAddress| project.workspace.providers[*provider].location.is_some();
+        let is_written =
+            |provider: &&ProviderAddress| project.workspace.providers[*provider].location.is_some();
         let mut candidates: Vec<_> = project.cluster_providers().collect();
         if name.is_none() && candidates.iter().any(is_written) {
             candidates.retain(is_written);
         }
         candidates.sort_by_key(|provider| provider.r#type() != "kubernetes");
         let chosen = match name {
-            Some(name) => candidates.iter().find(|provider| provider.to_string() == name),
-            None => candidates.first().filter(|_| self.count_clusters(candidates.iter().copied()) == 1),
+            Some(name) => candidates
+                .iter()
+                .find(|provider| provider.to_string() == name),
+            None => candidates
+                .first()
+                .filter(|_| self.count_clusters(candidates.iter().copied()) == 1),
         };
-        chosen.map(|provider| (*provider).clone()).ok_or_else(|| match (name, candidates.is_empty()) {
-            (_, true) => Problem::usage("this workspace has no Kubernetes or Helm provider"),
-            (Some(name), _) => Problem::usage(format!("there is no cluster provider `{name}`")),
-            (None, _) => Problem::usage("this workspace reaches several clusters"),
-        }
-        .hint(match candidates.is_empty() {
-            true => "add a `provider \"kubernetes\"` block, whose credentials stagectl can use".to_owned(),
-            false => format!("name a provider with {option}: {}", some_of(&candidates)),
-        }))
+        chosen.map(|provider| (*provider).clone()).ok_or_else(|| {
+            match (name, candidates.is_empty()) {
+                (_, true) => Problem::usage("this workspace has no Kubernetes or Helm provider"),
+                (Some(name), _) => Problem::usage(format!("there is no cluster provider `{name}`")),
+                (None, _) => Problem::usage("this workspace reaches several clusters"),
+            }
+            .hint(match candidates.is_empty() {
+                true => "add a `provider \"kubernetes\"` block, whose credentials stagectl can use"
+                    .to_owned(),
+                false => format!("name a provider with {option}: {}", some_of(&candidates)),
+            })
+        })
     }
 
     /// Providers count as one cluster when their addresses have the same source and their aliases
     /// do not set them apart.
-    pub(in crate::engine) fn count_clusters<'p>(&self, providers: impl IntoIterator<Item = &'p ProviderAddress>) -> usize {
+    pub(in crate::engine) fn count_clusters<'p>(
+        &self,
+        providers: impl IntoIterator<Item = &'p ProviderAddress>,
+    ) -> usize {
         let mut kinds = BTreeMap::<_, usize>::new();
         let mut owners = BTreeSet::new();
         for provider in providers {
             *kinds.entry(provider.r#type()).or_default() += 1;
             owners.insert(self.project.owners(provider));
         }
-        owners.len().max(kinds.into_values().max().unwrap_or_default())
+        owners
+            .len()
+            .max(kinds.into_values().max().unwrap_or_default())
     }
 }

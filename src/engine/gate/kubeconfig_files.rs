@@ -11,13 +11,25 @@ use crate::model::problem::Problem;
 use crate::model::state::Instance;
 
 pub fn is_local_file(block: &ResourceAddress) -> bool {
-    block.is_managed() && matches!(block.resource.r#type.as_str(), "local_file" | "local_sensitive_file")
+    block.is_managed()
+        && matches!(
+            block.resource.r#type.as_str(),
+            "local_file" | "local_sensitive_file"
+        )
 }
 
 fn kubeconfig(file: &Instance) -> Option<String> {
-    let plain = file.text("content").or(file.text("sensitive_content")).map(str::to_owned);
-    let decoded = || String::from_utf8(BASE64_STANDARD.decode(file.text("content_base64")?).ok()?).ok();
-    plain.or_else(decoded).filter(|text| ["clusters", "contexts", "server"].iter().all(|key| text.contains(key)))
+    let plain = file
+        .text("content")
+        .or(file.text("sensitive_content"))
+        .map(str::to_owned);
+    let decoded =
+        || String::from_utf8(BASE64_STANDARD.decode(file.text("content_base64")?).ok()?).ok();
+    plain.or_else(decoded).filter(|text| {
+        ["clusters", "contexts", "server"]
+            .iter()
+            .all(|key| text.contains(key))
+    })
 }
 
 impl Run<'_> {
@@ -25,10 +37,21 @@ impl Run<'_> {
         if self.project.cluster_providers().next().is_none() {
             return Ok(());
         }
-        for file in self.state().managed().filter(|instance| is_local_file(&instance.address.block())) {
+        for file in self
+            .state()
+            .managed()
+            .filter(|instance| is_local_file(&instance.address.block()))
+        {
             if let (Some(name), Some(content)) = (file.text("filename"), kubeconfig(file)) {
-                match self.ports.host.write_if_missing(&self.context.root.join(name), content.as_bytes()) {
-                    Ok(true) => self.note(format!("wrote {name} again, from {} in the state", file.address)),
+                match self
+                    .ports
+                    .host
+                    .write_if_missing(&self.context.root.join(name), content.as_bytes())
+                {
+                    Ok(true) => self.note(format!(
+                        "wrote {name} again, from {} in the state",
+                        file.address
+                    )),
                     Ok(false) => {}
                     Err(problem) => self.warn(problem.title),
                 }

@@ -33,7 +33,10 @@ pub struct Passage {
 
 impl Run<'_> {
     /// Says whether it had to wait. The providers must have been connected.
-    pub(super) async fn pass_gates(&self, providers: &BTreeSet<ProviderAddress>) -> Result<bool, Problem> {
+    pub(super) async fn pass_gates(
+        &self,
+        providers: &BTreeSet<ProviderAddress>,
+    ) -> Result<bool, Problem> {
         let timeout = self.project.config.gate_timeout;
         let passage = self.try_gates(providers, timeout).await?;
         match passage.closed.into_iter().next() {
@@ -47,21 +50,32 @@ impl Run<'_> {
         providers: &BTreeSet<ProviderAddress>,
         timeout: Duration,
     ) -> Result<Passage, Problem> {
-        let each = providers.iter().map(|provider| self.try_gate(provider, timeout));
+        let each = providers
+            .iter()
+            .map(|provider| self.try_gate(provider, timeout));
         let mut passage = Passage::default();
         for (provider, result) in providers.iter().zip(futures::future::join_all(each).await) {
             let (waited, fault) = result?;
             passage.waited |= waited;
-            passage.closed.extend(fault.map(|fault| (provider.clone(), fault)));
+            passage
+                .closed
+                .extend(fault.map(|fault| (provider.clone(), fault)));
         }
         Ok(passage)
     }
 
-    async fn try_gate(&self, provider: &ProviderAddress, timeout: Duration) -> Result<(bool, Option<Fault>), Problem> {
+    async fn try_gate(
+        &self,
+        provider: &ProviderAddress,
+        timeout: Duration,
+    ) -> Result<(bool, Option<Fault>), Problem> {
         let started = Instant::now();
         let mut watch = Watch::new(self.demands(provider, timeout));
         let unverified = |reason: &str| {
-            self.emit(Event::GateUnverified { provider: provider.clone(), reason: reason.to_owned() });
+            self.emit(Event::GateUnverified {
+                provider: provider.clone(),
+                reason: reason.to_owned(),
+            });
         };
         loop {
             let cluster = match self.access(provider).await? {
@@ -78,7 +92,10 @@ impl Run<'_> {
                 Verdict::Open => {
                     match cluster.unverifiable() {
                         Some(reason) => unverified(reason),
-                        None => self.emit(Event::GateOpened { provider: provider.clone(), seconds }),
+                        None => self.emit(Event::GateOpened {
+                            provider: provider.clone(),
+                            seconds,
+                        }),
                     }
                     self.connections.mark_settled(provider);
                     return Ok((watch.has_waited(), None));
@@ -87,7 +104,11 @@ impl Run<'_> {
                 Verdict::Confirm => self.ports.stop.sleep(SHORT_PAUSE).await?,
                 Verdict::Wait(fault) => {
                     let reason = fault.to_string();
-                    self.emit(Event::GateWaited { provider: provider.clone(), reason, seconds });
+                    self.emit(Event::GateWaited {
+                        provider: provider.clone(),
+                        reason,
+                        seconds,
+                    });
                     if !self.renew_after(&fault, provider).await? {
                         self.ports.stop.sleep(PAUSE).await?;
                     }
@@ -107,22 +128,35 @@ impl Run<'_> {
             (true, false) => Duration::from_secs(30),
             (false, _) => Duration::ZERO,
         };
-        Demands { successes: if is_fresh { 3 } else { 1 }, authorization, timeout }
+        Demands {
+            successes: if is_fresh { 3 } else { 1 },
+            authorization,
+            timeout,
+        }
     }
 }
 
 pub fn closed(provider: &ProviderAddress, fault: &Fault, waited: Duration) -> Problem {
     let hint = match fault.layer {
         Layer::ExecPlugin => "run the provider's `exec` command by hand to see why it fails",
-        Layer::Dns => "check that the name resolves from here; a private endpoint needs its network's DNS",
-        Layer::Tcp => "check that the cluster runs, and that its endpoint and allow-list admit this machine",
+        Layer::Dns => {
+            "check that the name resolves from here; a private endpoint needs its network's DNS"
+        }
+        Layer::Tcp => {
+            "check that the cluster runs, and that its endpoint and allow-list admit this machine"
+        }
         Layer::Tls => "check the provider's CA certificate and server name",
-        Layer::Unauthorized => "check that the provider's identity has been granted access to the cluster",
+        Layer::Unauthorized => {
+            "check that the provider's identity has been granted access to the cluster"
+        }
         Layer::Forbidden => "check the roles that the provider's identity has in the cluster",
         Layer::Api => "check the health of the API server",
     };
-    Problem::failed(format!("the gate of provider {provider} stayed closed for {} s", waited.as_secs()))
-        .note(fault.to_string())
-        .hint(hint)
-        .hint("to wait longer, set `timeout` under [gate] in stages.toml")
+    Problem::failed(format!(
+        "the gate of provider {provider} stayed closed for {} s",
+        waited.as_secs()
+    ))
+    .note(fault.to_string())
+    .hint(hint)
+    .hint("to wait longer, set `timeout` under [gate] in stages.toml")
 }

@@ -30,7 +30,11 @@ pub struct Watch {
 
 impl Watch {
     pub fn new(demands: Demands) -> Self {
-        Self { demands, successes: 0, waited: false }
+        Self {
+            demands,
+            successes: 0,
+            waited: false,
+        }
     }
 
     pub fn has_waited(&self) -> bool {
@@ -38,14 +42,26 @@ impl Watch {
     }
 
     pub fn judge(&mut self, probe: Result<(), Fault>, elapsed: Duration) -> Verdict {
-        let Demands { successes, authorization, timeout } = self.demands;
+        let Demands {
+            successes,
+            authorization,
+            timeout,
+        } = self.demands;
         match probe {
             Ok(()) => {
                 self.successes += 1;
-                if self.successes >= successes { Verdict::Open } else { Verdict::Confirm }
+                if self.successes >= successes {
+                    Verdict::Open
+                } else {
+                    Verdict::Confirm
+                }
             }
             // The caller is authenticated, and may well have the rights that its objects need.
-            Err(fault) if fault.layer == Layer::Forbidden && elapsed >= authorization.min(timeout) => Verdict::Open,
+            Err(fault)
+                if fault.layer == Layer::Forbidden && elapsed >= authorization.min(timeout) =>
+            {
+                Verdict::Open
+            }
             Err(fault) if elapsed >= timeout => Verdict::Closed(fault),
             Err(fault) => {
                 (self.successes, self.waited) = (0, true);
@@ -62,8 +78,17 @@ mod tests {
     /// One probe a second: `.` succeeds, `1` is a 401 and `3` a 403.
     fn verdicts(probes: &str) -> String {
         let seconds = Duration::from_secs;
-        let mut watch = Watch::new(Demands { successes: 3, authorization: seconds(3), timeout: seconds(6) });
-        let fault = |layer| Err(Fault { layer, detail: String::new() });
+        let mut watch = Watch::new(Demands {
+            successes: 3,
+            authorization: seconds(3),
+            timeout: seconds(6),
+        });
+        let fault = |layer| {
+            Err(Fault {
+                layer,
+                detail: String::new(),
+            })
+        };
         (0..)
             .zip(probes.chars())
             .map(|(second, probe)| {

@@ -5,7 +5,8 @@ use crate::model::address::InstanceAddress;
 /// The address in a line such as `  # a.b["x y"] will be created`.
 fn heading(line: &str) -> Option<InstanceAddress> {
     let rest = line.strip_prefix("  # ")?;
-    rest.match_indices(' ').find_map(|(end, _)| rest[..end].parse().ok())
+    rest.match_indices(' ')
+        .find_map(|(end, _)| rest[..end].parse().ok())
 }
 
 /// Each resource's part and, without an address, that of the outputs. The prose is left out.
@@ -36,8 +37,13 @@ mod tests {
         let first = "  # a.b[\"x y\"] must be replaced\n  # (moved from a.old)\n-/+ resource {\n      # c.d is text\n    }\n\n";
         let second = "  # a.c will be created\n  + resource {}\n\n";
         let outputs = "Changes to Outputs:\n  + o = 1\n";
-        let diff = format!("Symbols:\n  + create\n\nActions:\n\n{first}{second}Plan: 2 to add.\n\n{outputs}");
+        let diff = format!(
+            "Symbols:\n  + create\n\nActions:\n\n{first}{second}Plan: 2 to add.\n\n{outputs}"
+        );
         let expected = [("a.b[\"x y\"]", first), ("a.c", second), ("", outputs)];
-        assert_eq!(sections(&diff), expected.map(|(address, text)| (address.parse().ok(), text.to_owned())));
+        assert_eq!(
+            sections(&diff),
+            expected.map(|(address, text)| (address.parse().ok(), text.to_owned()))
+        );
     }
 }

@@ -37,16 +37,36 @@ pub fn beyond_step<'c>(changes: impl IntoIterator<Item = &'c Change>) -> Result<
     if items.is_empty() {
         return Ok(());
     }
-    Err(Problem::failed(format!("the plan reaches beyond its step: {}", some_of(&items)))
-        .note("it was not applied: Terraform sees a dependency that stagectl does not")
-        .hint("name those resources in this stage's `targets`, and please report this as a fault"))
+    Err(Problem::failed(format!(
+        "the plan reaches beyond its step: {}",
+        some_of(&items)
+    ))
+    .note("it was not applied: Terraform sees a dependency that stagectl does not")
+    .hint("name those resources in this stage's `targets`, and please report this as a fault"))
 }
 
 impl Run<'_> {
-    pub(super) async fn make_plan(&self, activity: Activity, mode: PlanMode, scope: Scope) -> Result<Plan, Problem> {
+    pub(super) async fn make_plan(
+        &self,
+        activity: Activity,
+        mode: PlanMode,
+        scope: Scope,
+    ) -> Result<Plan, Problem> {
         self.begin(activity);
-        let replace = if mode == PlanMode::Normal { self.to_replace.borrow().clone() } else { Vec::new() };
-        let plan = self.ports.terraform.plan(&PlanRequest { mode, scope, replace }).await?;
+        let replace = if mode == PlanMode::Normal {
+            self.to_replace.borrow().clone()
+        } else {
+            Vec::new()
+        };
+        let plan = self
+            .ports
+            .terraform
+            .plan(&PlanRequest {
+                mode,
+                scope,
+                replace,
+            })
+            .await?;
         // An interrupted plan is incomplete, whatever it says.
         self.ports.stop.check()?;
         let state = self.state();
@@ -67,23 +87,36 @@ impl Run<'_> {
         let configured = self.project.cluster_provider(&address.block()).cloned();
         configured.or_else(|| {
             let state = self.state();
-            let stored = state.find(address).filter(|instance| self.project.is_in_cluster(instance))?;
+            let stored = state
+                .find(address)
+                .filter(|instance| self.project.is_in_cluster(instance))?;
             Some(self.project.provider_of(stored).clone())
         })
     }
 
     /// Shows a plan that has passed its checks, gets consent, and applies it.
-    pub(super) async fn carry_out(&self, plan: Plan, positions: &Positions) -> Result<Attempt, Problem> {
+    pub(super) async fn carry_out(
+        &self,
+        plan: Plan,
+        positions: &Positions,
+    ) -> Result<Attempt, Problem> {
         let items = Item::all_of(&plan.changes);
-        let stages = plan.changes.iter().map(|change| self.order.stage_of(positions, &change.address.block()));
+        let stages = plan
+            .changes
+            .iter()
+            .map(|change| self.order.stage_of(positions, &change.address.block()));
         let stages: BTreeSet<_> = stages.chain(self.journal.open_stage()).collect();
-        self.emit(Event::PlanMade { changes: plan.changes.clone() });
+        self.emit(Event::PlanMade {
+            changes: plan.changes.clone(),
+        });
         self.check_approved(&items)?;
         self.check_plan(stages, &plan).await?;
 
         let asks = self.prompts() && !self.has_agreed_to(&items);
         if asks {
-            self.emit(Event::DiffRendered { diff: self.ports.terraform.diff(&plan).await? });
+            self.emit(Event::DiffRendered {
+                diff: self.ports.terraform.diff(&plan).await?,
+            });
             self.get_consent(&items, "Apply this plan?").await?;
             if is_old(&plan) {
                 self.note("the plan is more than five minutes old, so it is made anew");
@@ -95,7 +128,9 @@ impl Run<'_> {
             if !asks && !plan.changes.is_empty() {
                 match self.ports.terraform.diff(&plan).await {
                     Ok(diff) => self.emit(Event::DiffRendered { diff }),
-                    Err(problem) => self.warn(format!("the diff cannot be shown: {}", problem.title)),
+                    Err(problem) => {
+                        self.warn(format!("the diff cannot be shown: {}", problem.title))
+                    }
                 }
             }
         };
@@ -105,30 +140,52 @@ impl Run<'_> {
             // An apply that is interrupted between two resources can end without an error.
             return self.ports.stop.check().map(|()| Attempt::Done);
         }
-        Ok(Attempt::Failed(Box::new(Failure { plan: Some(plan), ..failure })))
+        Ok(Attempt::Failed(Box::new(Failure {
+            plan: Some(plan),
+            ..failure
+        })))
     }
 
     async fn apply(&self, plan: &Plan, positions: &Positions) -> Result<Failure, Problem> {
         self.begin(Activity::Applying);
         let (before, began) = (self.state(), jiff::Timestamp::now());
         let applied = self.ports.terraform.apply(plan).await?;
-        let classes: Vec<_> = applied.errors.iter().map(|error| self.project.catalog.classify(error).class).collect();
+        let classes: Vec<_> = applied
+            .errors
+            .iter()
+            .map(|error| self.project.catalog.classify(error).class)
+            .collect();
         // Terraform has refused the plan, and the state is someone else's doing.
-        if classes.iter().any(|class| matches!(class, Class::StalePlan | Class::Locked)) {
-            return Ok(Failure { errors: applied.errors, ..Failure::default() });
+        if classes
+            .iter()
+            .any(|class| matches!(class, Class::StalePlan | Class::Locked))
+        {
+            return Ok(Failure {
+                errors: applied.errors,
+                ..Failure::default()
+            });
         }
         self.acted.set(true);
         self.record(plan, &applied, positions);
         if classes.contains(&Class::StateNotSaved) {
-            return Ok(Failure { errors: applied.errors, ..Failure::default() });
+            return Ok(Failure {
+                errors: applied.errors,
+                ..Failure::default()
+            });
         }
         let mended = async {
             self.read_state().await?;
             let doubts = self.restore_releases(&before, plan, &applied).await?;
-            self.adopt_releases(plan, &applied, began).await.map(|()| doubts)
+            self.adopt_releases(plan, &applied, began)
+                .await
+                .map(|()| doubts)
         };
         match mended.await {
-            Ok(doubts) => Ok(Failure { errors: applied.errors, doubts, plan: None }),
+            Ok(doubts) => Ok(Failure {
+                errors: applied.errors,
+                doubts,
+                plan: None,
+            }),
             Err(mut problem) => {
                 problem.diagnostics.splice(..0, applied.errors);
                 Err(problem)
@@ -139,21 +196,42 @@ impl Run<'_> {
     fn record(&self, plan: &Plan, applied: &Applied, positions: &Positions) {
         // Moves, imports and forgetting have no events of their own.
         let silent = plan.changes.iter().filter(|change| {
-            applied.errors.is_empty() && matches!(change.action, Action::Move | Action::Import | Action::Forget)
+            applied.errors.is_empty()
+                && matches!(
+                    change.action,
+                    Action::Move | Action::Import | Action::Forget
+                )
         });
         let silent = silent.map(|change| (&change.address, change.action));
-        for (address, action) in applied.done.iter().map(|(address, action)| (address, *action)).chain(silent) {
-            self.journal.count(self.order.stage_of(positions, &address.block()), Counts::of([action]));
+        for (address, action) in applied
+            .done
+            .iter()
+            .map(|(address, action)| (address, *action))
+            .chain(silent)
+        {
+            self.journal.count(
+                self.order.stage_of(positions, &address.block()),
+                Counts::of([action]),
+            );
         }
-        let begun = plan.changes.iter().filter(|change| applied.begun.contains(&change.address));
+        let begun = plan
+            .changes
+            .iter()
+            .filter(|change| applied.begun.contains(&change.address));
         for change in begun.filter(|change| change.action != Action::Delete) {
-            if change.action == Action::Create || applied.done.contains(&(change.address.clone(), Action::Create)) {
+            if change.action == Action::Create
+                || applied
+                    .done
+                    .contains(&(change.address.clone(), Action::Create))
+            {
                 self.created.borrow_mut().insert(change.address.clone());
             }
             if self.provider_behind(&change.address).is_none() {
                 self.connections.unsettle();
             }
         }
-        self.to_replace.borrow_mut().retain(|address| !applied.done.iter().any(|(done, _)| done == address));
+        self.to_replace
+            .borrow_mut()
+            .retain(|address| !applied.done.iter().any(|(done, _)| done == address));
     }
 }

@@ -13,26 +13,53 @@ use crate::model::problem::Problem;
 /// A pending move fails every targeted plan that lacks one of its ends, and the error lists the
 /// missing ones. They must never be added to a destroy plan, which would destroy them.
 pub fn unsettled_moves(errors: &[Diagnostic]) -> Vec<Target> {
-    let errors = errors.iter().filter(|error| error.summary.starts_with("Moved resource instances excluded"));
-    let quoted = errors.flat_map(|error| error.detail.lines()).filter_map(|line| line.trim().strip_prefix("-target="));
-    quoted.filter_map(|text| serde_json::from_str::<String>(text).ok()?.parse().ok()).collect()
+    let errors = errors.iter().filter(|error| {
+        error
+            .summary
+            .starts_with("Moved resource instances excluded")
+    });
+    let quoted = errors
+        .flat_map(|error| error.detail.lines())
+        .filter_map(|line| line.trim().strip_prefix("-target="));
+    quoted
+        .filter_map(|text| serde_json::from_str::<String>(text).ok()?.parse().ok())
+        .collect()
 }
 
 impl Run<'_> {
     /// Plans a refresh of these blocks and their ancestors. Writes nothing.
-    pub(in crate::engine) async fn refresh(&self, blocks: &BTreeSet<ResourceAddress>) -> Result<Plan, Problem> {
-        let known = self.state().instances.iter().map(|instance| instance.address.clone()).collect();
+    pub(in crate::engine) async fn refresh(
+        &self,
+        blocks: &BTreeSet<ResourceAddress>,
+    ) -> Result<Plan, Problem> {
+        let known = self
+            .state()
+            .instances
+            .iter()
+            .map(|instance| instance.address.clone())
+            .collect();
         let allowed = |block: &ResourceAddress| blocks.contains(block);
-        let mut targets = crate::split::targets(&self.project.workspace, blocks, &allowed, &known).list;
+        let mut targets =
+            crate::split::targets(&self.project.workspace, blocks, &allowed, &known).list;
         if targets.is_empty() {
             // They lie in modules without instances. A target without keys is valid and matches nothing.
-            targets.extend(blocks.iter().filter_map(|block| block.to_string().parse().ok()));
+            targets.extend(
+                blocks
+                    .iter()
+                    .filter_map(|block| block.to_string().parse().ok()),
+            );
         }
         self.refresh_targets(targets).await
     }
 
     async fn refresh_targets(&self, mut targets: Vec<Target>) -> Result<Plan, Problem> {
-        let plan = |targets| self.make_plan(Activity::Refreshing, PlanMode::RefreshOnly, Scope::Targets(targets));
+        let plan = |targets| {
+            self.make_plan(
+                Activity::Refreshing,
+                PlanMode::RefreshOnly,
+                Scope::Targets(targets),
+            )
+        };
         let first = plan(targets.clone()).await?;
         let moved = unsettled_moves(&first.errors);
         if moved.is_empty() {
@@ -46,12 +73,17 @@ impl Run<'_> {
     pub(in crate::engine) async fn store_refresh(&self, plan: &Plan) -> Result<(), Problem> {
         let state = self.state();
         let dropped = self.dropped_releases(plan, &state).into_iter();
-        let providers = dropped.map(|release| self.project.provider_of(release).clone()).collect::<BTreeSet<_>>();
+        let providers = dropped
+            .map(|release| self.project.provider_of(release).clone())
+            .collect::<BTreeSet<_>>();
         let mut failure = Failure::default();
         if !providers.is_empty() {
-            self.connect(&providers, &self.ports.terraform.refreshed(plan).await?).await;
+            self.connect(&providers, &self.ports.terraform.refreshed(plan).await?)
+                .await;
             // Boxed, because a check may renew credentials, and a renewal can be stored.
-            failure.doubts.extend(Box::pin(self.doubt_about(plan)).await);
+            failure
+                .doubts
+                .extend(Box::pin(self.doubt_about(plan)).await);
         }
         if failure.doubts.is_empty() {
             failure.errors = self.ports.terraform.apply(plan).await?.errors;
@@ -59,18 +91,28 @@ impl Run<'_> {
                 return self.read_state().await.map(drop);
             }
         }
-        self.retry_after(failure, &mut Attempts::new(1, false)).await
+        self.retry_after(failure, &mut Attempts::new(1, false))
+            .await
     }
 
     /// Records pending moves in the state, and changes nothing else.
     pub(in crate::engine) async fn settle_moves(&self, ends: Vec<Target>) -> Result<(), Problem> {
         let plan = self.refresh_targets(ends).await?;
         if !plan.errors.is_empty() {
-            return Err(self.explain("the pending moves cannot be recorded".to_owned(), &plan.errors, None).await);
+            return Err(self
+                .explain(
+                    "the pending moves cannot be recorded".to_owned(),
+                    &plan.errors,
+                    None,
+                )
+                .await);
         }
         if self.prompts() {
-            self.emit(crate::model::event::Event::DiffRendered { diff: self.ports.terraform.diff(&plan).await? });
-            self.get_consent(&[], "Record these moves in the state?").await?;
+            self.emit(crate::model::event::Event::DiffRendered {
+                diff: self.ports.terraform.diff(&plan).await?,
+            });
+            self.get_consent(&[], "Record these moves in the state?")
+                .await?;
         }
         self.store_refresh(&plan).await?;
         self.note("recorded the pending moves in the state");
@@ -84,10 +126,18 @@ impl Run<'_> {
         let pending = state.managed().filter(|instance| {
             let is_at = |end: &Target| end.touches(&instance.address.block());
             // A move that only changes keys leaves the block in place, and Terraform reports it.
-            moved.iter().any(|moved| is_at(&moved.from) && !is_at(&moved.to))
-                && !self.project.workspace.resources.contains_key(&instance.address.block())
+            moved
+                .iter()
+                .any(|moved| is_at(&moved.from) && !is_at(&moved.to))
+                && !self
+                    .project
+                    .workspace
+                    .resources
+                    .contains_key(&instance.address.block())
         });
-        pending.map(|instance| Target::Resource(instance.address.clone())).collect()
+        pending
+            .map(|instance| Target::Resource(instance.address.clone()))
+            .collect()
     }
 }
 
@@ -99,10 +149,14 @@ mod tests {
     fn the_missing_ends_are_read_from_terraform_s_error() {
         let error = Diagnostic {
             summary: "Moved resource instances excluded by targeting".to_owned(),
-            detail: "add these:\n  -target=\"module.m[\\\"k\\\"].a.b\"\n  -target=\"a.c\"\n\nNote".to_owned(),
+            detail: "add these:\n  -target=\"module.m[\\\"k\\\"].a.b\"\n  -target=\"a.c\"\n\nNote"
+                .to_owned(),
             ..Diagnostic::default()
         };
-        let ends: Vec<_> = unsettled_moves(&[error]).iter().map(Target::to_string).collect();
+        let ends: Vec<_> = unsettled_moves(&[error])
+            .iter()
+            .map(Target::to_string)
+            .collect();
         assert_eq!(ends, ["module.m[\"k\"].a.b", "a.c"]);
     }
 }

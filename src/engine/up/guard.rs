@@ -8,20 +8,32 @@ use crate::model::state::{Instance, State};
 
 impl Run<'_> {
     pub(in crate::engine) fn clusters_in<'s>(&self, state: &'s State) -> Vec<&'s Instance> {
-        let is_cluster = |instance: &&Instance| !instance.deposed && self.project.catalog.is_cluster(&instance.address.block());
+        let is_cluster = |instance: &&Instance| {
+            !instance.deposed && self.project.catalog.is_cluster(&instance.address.block())
+        };
         state.managed().filter(is_cluster).collect()
     }
 
     pub(super) fn check_cluster_permission(&self) -> Result<(), Problem> {
         let permission = &self.options.allow_cluster_destroy;
         let state = self.state();
-        let clusters: Vec<_> = self.clusters_in(&state).into_iter().map(|cluster| &cluster.address).collect();
+        let clusters: Vec<_> = self
+            .clusters_in(&state)
+            .into_iter()
+            .map(|cluster| &cluster.address)
+            .collect();
         if permission.unnamed && clusters.len() > 1 {
-            return Err(Problem::usage("with several clusters, --allow-cluster-destroy needs an address")
-                .hint(format!("write --allow-cluster-destroy=ADDRESS with one of: {}", some_of(clusters))));
+            return Err(Problem::usage(
+                "with several clusters, --allow-cluster-destroy needs an address",
+            )
+            .hint(format!(
+                "write --allow-cluster-destroy=ADDRESS with one of: {}",
+                some_of(clusters)
+            )));
         }
         for name in &permission.names {
-            name.parse::<Target>().map_err(|error| Problem::usage(format!("--allow-cluster-destroy: {error}")))?;
+            name.parse::<Target>()
+                .map_err(|error| Problem::usage(format!("--allow-cluster-destroy: {error}")))?;
         }
         Ok(())
     }
@@ -29,7 +41,11 @@ impl Run<'_> {
     pub(in crate::engine) fn guard_clusters(&self, changes: &[Change]) -> Result<(), Problem> {
         let permission = &self.options.allow_cluster_destroy;
         let is_allowed = |address: &InstanceAddress| {
-            permission.unnamed || permission.names.iter().any(|name| name.parse().is_ok_and(|target: Target| target.covers(address)))
+            permission.unnamed
+                || permission.names.iter().any(|name| {
+                    name.parse()
+                        .is_ok_and(|target: Target| target.covers(address))
+                })
         };
         let endangered = changes.iter().find(|change| {
             change.action.deletes()
@@ -40,11 +56,21 @@ impl Run<'_> {
         let Some(change) = endangered else {
             return Ok(());
         };
-        let verb = if change.action == Action::Replace { "replace" } else { "destroy" };
-        Err(Problem::refused(format!("the plan would {verb} the cluster {}", change.address))
-            .note("everything that runs in it would be lost")
-            .hint("see what forces this: stagectl plan")
-            .hint(format!("if it is meant: --allow-cluster-destroy={}", crate::engine::quoted(&change.address))))
+        let verb = if change.action == Action::Replace {
+            "replace"
+        } else {
+            "destroy"
+        };
+        Err(Problem::refused(format!(
+            "the plan would {verb} the cluster {}",
+            change.address
+        ))
+        .note("everything that runs in it would be lost")
+        .hint("see what forces this: stagectl plan")
+        .hint(format!(
+            "if it is meant: --allow-cluster-destroy={}",
+            crate::engine::quoted(&change.address)
+        )))
     }
 
     fn is_cluster_change(&self, change: &Change) -> bool {
@@ -58,7 +84,10 @@ impl Run<'_> {
             owners.is_empty() || owners.contains(&address.block())
         };
         let state = self.state();
-        let mut objects = state.managed().filter(|instance| instance.address == *address).peekable();
+        let mut objects = state
+            .managed()
+            .filter(|instance| instance.address == *address)
+            .peekable();
         // Beside a tainted new cluster, the working one can be waiting as a deposed object.
         objects.peek().is_some()
             && objects.all(|cluster| cluster.tainted && !cluster.deposed)

@@ -14,7 +14,9 @@ use crate::engine::failure::{Attempts, Failure};
 use crate::engine::order::Positions;
 use crate::engine::ports::terraform::{Plan, PlanMode, Scope};
 use crate::engine::step::{Attempt, beyond_step, is_old, unsettled_moves};
-use crate::model::address::{InstanceAddress, ModulePath, ProviderAddress, ResourceAddress, Target};
+use crate::model::address::{
+    InstanceAddress, ModulePath, ProviderAddress, ResourceAddress, Target,
+};
 use crate::model::event::Activity;
 use crate::model::problem::Problem;
 
@@ -31,19 +33,39 @@ pub struct Walk {
 
 impl Walk {
     pub fn new(positions: Positions, survey: Option<&Survey>) -> Self {
-        let planned = survey.iter().flat_map(|survey| &survey.plan.changes).map(|change| change.address.clone());
+        let planned = survey
+            .iter()
+            .flat_map(|survey| &survey.plan.changes)
+            .map(|change| change.address.clone());
         let knows_all_keys = survey.is_some_and(|survey| survey.plan.errors.is_empty());
-        Self { positions, planned: RefCell::new(planned.collect()), knows_all_keys }
+        Self {
+            positions,
+            planned: RefCell::new(planned.collect()),
+            knows_all_keys,
+        }
     }
 }
 
 impl Run<'_> {
-    pub(super) async fn run_leg(&self, leg: &Leg, walk: &Walk, ready: Option<Plan>) -> Result<(), Problem> {
-        self.run_leg_within(leg, walk, ready, MOST_EXPANSIONS).await.map(drop)
+    pub(super) async fn run_leg(
+        &self,
+        leg: &Leg,
+        walk: &Walk,
+        ready: Option<Plan>,
+    ) -> Result<(), Problem> {
+        self.run_leg_within(leg, walk, ready, MOST_EXPANSIONS)
+            .await
+            .map(drop)
     }
 
     /// Says whether it applied anything.
-    async fn run_leg_within(&self, leg: &Leg, walk: &Walk, mut ready: Option<Plan>, mut expansions: u32) -> Result<bool, Problem> {
+    async fn run_leg_within(
+        &self,
+        leg: &Leg,
+        walk: &Walk,
+        mut ready: Option<Plan>,
+        mut expansions: u32,
+    ) -> Result<bool, Problem> {
         let mut attempts = Attempts::new(self.project.config.max_attempts, false);
         let (mut applied, mut settled, mut gated) = (false, false, false);
         loop {
@@ -61,28 +83,42 @@ impl Run<'_> {
             }
             if let Some(producers) = self.producers_for(&plan, leg).filter(|_| expansions > 0) {
                 expansions -= 1;
-                self.note("a count or for_each is unknown until apply, so what it reads is applied first");
+                self.note(
+                    "a count or for_each is unknown until apply, so what it reads is applied first",
+                );
                 if Box::pin(self.run_leg_within(&producers, walk, None, expansions)).await? {
                     applied = true;
                     continue;
                 }
             }
             if plan.errors.is_empty() {
-                beyond_step(plan.changes.iter().filter(|change| !leg.allowed.contains(&change.address.block())))?;
+                beyond_step(
+                    plan.changes
+                        .iter()
+                        .filter(|change| !leg.allowed.contains(&change.address.block())),
+                )?;
                 self.guard_clusters(&plan.changes)?;
             }
 
             let providers = self.gates_for(&plan, leg);
             self.connect_from(&providers, &plan).await?;
             let waited = self.pass_gates(&providers).await?;
-            let doubt = if plan.errors.is_empty() { self.doubt_about(&plan).await } else { None };
+            let doubt = if plan.errors.is_empty() {
+                self.doubt_about(&plan).await
+            } else {
+                None
+            };
             let is_spoiled = waited || !plan.errors.is_empty() || doubt.is_some();
             if is_spoiled && !providers.is_empty() && !std::mem::replace(&mut gated, true) {
                 continue;
             }
 
             let failure = if !plan.errors.is_empty() || doubt.is_some() {
-                Failure { errors: plan.errors, doubts: doubt.into_iter().collect(), plan: None }
+                Failure {
+                    errors: plan.errors,
+                    doubts: doubt.into_iter().collect(),
+                    plan: None,
+                }
             } else if plan.has_changes {
                 applied = true;
                 match self.carry_out(plan, &walk.positions).await? {
@@ -107,13 +143,27 @@ impl Run<'_> {
         let (mut targets, unkeyed) = self.targets(wanted, leg, walk);
         if !unkeyed.is_empty() && !walk.knows_all_keys {
             // A plan lists instances even when it fails. This one is read, and never applied.
-            let outermost = unkeyed.iter().filter(|path| !unkeyed.iter().any(|other| other != *path && other.contains(path)));
-            let scout = plan(Scope::Targets(outermost.map(|path| Target::Module(path.unkeyed())).collect())).await?;
-            walk.planned.borrow_mut().extend(scout.changes.iter().map(|change| change.address.clone()));
+            let outermost = unkeyed.iter().filter(|path| {
+                !unkeyed
+                    .iter()
+                    .any(|other| other != *path && other.contains(path))
+            });
+            let scout = plan(Scope::Targets(
+                outermost
+                    .map(|path| Target::Module(path.unkeyed()))
+                    .collect(),
+            ))
+            .await?;
+            walk.planned
+                .borrow_mut()
+                .extend(scout.changes.iter().map(|change| change.address.clone()));
             // An error before or within the leg may have hidden keys, and is the leg's own.
             let is_own = |error: &&crate::model::change::Diagnostic| {
                 let blocks = self.blocks_at(error);
-                blocks.iter().any(|block| leg.allowed.contains(block)) || blocks.is_empty() && scout.changes.is_empty() && self.project.catalog.classify(error).class == Class::Locked
+                blocks.iter().any(|block| leg.allowed.contains(block))
+                    || blocks.is_empty()
+                        && scout.changes.is_empty()
+                        && self.project.catalog.classify(error).class == Class::Locked
             };
             let mut errors: Vec<_> = scout.errors.iter().filter(is_own).cloned().collect();
             if !unsettled_moves(&scout.errors).is_empty() {
@@ -131,21 +181,47 @@ impl Run<'_> {
     }
 
     /// Also gives the modules that had to be entered by key.
-    fn targets(&self, wanted: &BTreeSet<ResourceAddress>, leg: &Leg, walk: &Walk) -> (Vec<Target>, BTreeSet<ModulePath>) {
+    fn targets(
+        &self,
+        wanted: &BTreeSet<ResourceAddress>,
+        leg: &Leg,
+        walk: &Walk,
+    ) -> (Vec<Target>, BTreeSet<ModulePath>) {
         let mut known = walk.planned.borrow().clone();
-        known.extend(self.state().managed().map(|instance| instance.address.clone()));
-        let targets = crate::split::targets(&self.project.workspace, wanted, &|block| leg.allowed.contains(block), &known);
+        known.extend(
+            self.state()
+                .managed()
+                .map(|instance| instance.address.clone()),
+        );
+        let targets = crate::split::targets(
+            &self.project.workspace,
+            wanted,
+            &|block| leg.allowed.contains(block),
+            &known,
+        );
         (targets.list, targets.unkeyed)
     }
 
     /// A leg of what the plan's unknown `count` and `for_each` expressions read.
     fn producers_for(&self, plan: &Plan, leg: &Leg) -> Option<Leg> {
         let workspace = &self.project.workspace;
-        let unknown = plan.errors.iter().filter(|error| self.project.catalog.classify(error).class == Class::UnknownExpansion);
-        let blocked: BTreeSet<_> = unknown.flat_map(|error| self.blocks_at(error)).filter(|block| leg.allowed.contains(block)).collect();
-        let producers = blocked.iter().filter_map(|block| workspace.resources.get(block)).flat_map(|resource| &resource.expansion_parents);
+        let unknown = plan
+            .errors
+            .iter()
+            .filter(|error| self.project.catalog.classify(error).class == Class::UnknownExpansion);
+        let blocked: BTreeSet<_> = unknown
+            .flat_map(|error| self.blocks_at(error))
+            .filter(|block| leg.allowed.contains(block))
+            .collect();
+        let producers = blocked
+            .iter()
+            .filter_map(|block| workspace.resources.get(block))
+            .flat_map(|resource| &resource.expansion_parents);
         // Inside a module that cannot be expanded, a producer is itself still blocked.
-        let wanted: BTreeSet<_> = producers.filter(|producer| workspace.with_ancestors([*producer]).is_disjoint(&blocked)).cloned().collect();
+        let wanted: BTreeSet<_> = producers
+            .filter(|producer| workspace.with_ancestors([*producer]).is_disjoint(&blocked))
+            .cloned()
+            .collect();
         (!wanted.is_empty()).then(|| Leg {
             stage: leg.stage,
             purpose: String::new(),
@@ -157,14 +233,42 @@ impl Run<'_> {
     /// The providers that this plan has work for, or may have failed on.
     fn gates_for(&self, plan: &Plan, leg: &Leg) -> BTreeSet<ProviderAddress> {
         let state = self.state();
-        let changed = plan.changes.iter().filter(|_| plan.errors.is_empty()).map(|change| &change.address);
-        let dropped = self.dropped_releases(plan, &state).into_iter().map(|release| &release.address);
-        let failed = plan.errors.iter().filter_map(|error| error.address.as_ref());
-        let mut providers: BTreeSet<_> = changed.chain(dropped).chain(failed).filter_map(|address| self.provider_behind(address)).collect();
-        let is_transient = |error| matches!(self.project.catalog.classify(error).class, Class::Transient | Class::TransientAfterGrant);
-        if plan.errors.iter().any(|error| error.address.is_none() && is_transient(error)) {
+        let changed = plan
+            .changes
+            .iter()
+            .filter(|_| plan.errors.is_empty())
+            .map(|change| &change.address);
+        let dropped = self
+            .dropped_releases(plan, &state)
+            .into_iter()
+            .map(|release| &release.address);
+        let failed = plan
+            .errors
+            .iter()
+            .filter_map(|error| error.address.as_ref());
+        let mut providers: BTreeSet<_> = changed
+            .chain(dropped)
+            .chain(failed)
+            .filter_map(|address| self.provider_behind(address))
+            .collect();
+        let is_transient = |error| {
+            matches!(
+                self.project.catalog.classify(error).class,
+                Class::Transient | Class::TransientAfterGrant
+            )
+        };
+        if plan
+            .errors
+            .iter()
+            .any(|error| error.address.is_none() && is_transient(error))
+        {
             let blocks = leg.wanted.as_ref().unwrap_or(&leg.allowed);
-            providers.extend(blocks.iter().filter_map(|block| self.project.cluster_provider(block)).cloned());
+            providers.extend(
+                blocks
+                    .iter()
+                    .filter_map(|block| self.project.cluster_provider(block))
+                    .cloned(),
+            );
         }
         // Under `single_step` the cluster comes in the same apply, and there is nothing to ask yet.
         providers.retain(|provider| !self.awaits_its_cluster(provider, plan));
@@ -172,15 +276,39 @@ impl Run<'_> {
     }
 
     /// Whether this plan has yet to create the provider's cluster, or something else that it reads.
-    pub(in crate::engine) fn awaits_its_cluster(&self, provider: &ProviderAddress, plan: &Plan) -> bool {
-        let created: BTreeSet<_> = plan.changes.iter().filter(|change| change.action.creates()).map(|change| change.address.block()).collect();
+    pub(in crate::engine) fn awaits_its_cluster(
+        &self,
+        provider: &ProviderAddress,
+        plan: &Plan,
+    ) -> bool {
+        let created: BTreeSet<_> = plan
+            .changes
+            .iter()
+            .filter(|change| change.action.creates())
+            .map(|change| change.address.block())
+            .collect();
         let owners = self.project.owners(provider);
         let inputs = self.project.inputs(provider).chain(&owners);
-        let is_new_cluster = || created.iter().any(|block| self.project.catalog.is_cluster(block));
-        let depends_on_new_cluster = || {
-            let parents = self.project.workspace.providers.get(provider).into_iter().flat_map(|block| &block.parents);
-            self.project.workspace.with_ancestors(parents).iter().any(|block| created.contains(block) && self.project.catalog.is_cluster(block))
+        let is_new_cluster = || {
+            created
+                .iter()
+                .any(|block| self.project.catalog.is_cluster(block))
         };
-        inputs.into_iter().any(|input| created.contains(input)) || is_new_cluster() && depends_on_new_cluster()
+        let depends_on_new_cluster = || {
+            let parents = self
+                .project
+                .workspace
+                .providers
+                .get(provider)
+                .into_iter()
+                .flat_map(|block| &block.parents);
+            self.project
+                .workspace
+                .with_ancestors(parents)
+                .iter()
+                .any(|block| created.contains(block) && self.project.catalog.is_cluster(block))
+        };
+        inputs.into_iter().any(|input| created.contains(input))
+            || is_new_cluster() && depends_on_new_cluster()
     }
 }

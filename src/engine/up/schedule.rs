@@ -28,7 +28,12 @@ pub struct Leg {
 
 impl Leg {
     pub fn whole(stage: usize, positions: &Positions) -> Self {
-        Self { stage, purpose: "all changes".to_owned(), wanted: None, allowed: positions.keys().cloned().collect() }
+        Self {
+            stage,
+            purpose: "all changes".to_owned(),
+            wanted: None,
+            allowed: positions.keys().cloned().collect(),
+        }
     }
 }
 
@@ -43,13 +48,22 @@ impl<'a> Outlook<'a> {
     fn new(project: &'a Project, survey: &'a Survey) -> Self {
         let mut actions = BTreeMap::<_, BTreeSet<_>>::new();
         for change in survey.changes() {
-            actions.entry(change.address.block()).or_default().insert(change.action);
+            actions
+                .entry(change.address.block())
+                .or_default()
+                .insert(change.action);
         }
-        Self { project, survey, actions }
+        Self {
+            project,
+            survey,
+            actions,
+        }
     }
 
     fn has(&self, block: &ResourceAddress, test: impl Fn(Action) -> bool) -> bool {
-        self.actions.get(block).is_some_and(|actions| actions.iter().copied().any(test))
+        self.actions
+            .get(block)
+            .is_some_and(|actions| actions.iter().copied().any(test))
     }
 
     fn is_orphan(&self, block: &ResourceAddress) -> bool {
@@ -57,7 +71,8 @@ impl<'a> Outlook<'a> {
     }
 
     fn deletes(&self, block: &ResourceAddress) -> bool {
-        self.has(block, Action::deletes) || self.is_orphan(block) && !self.has(block, |action| action == Action::Forget)
+        self.has(block, Action::deletes)
+            || self.is_orphan(block) && !self.has(block, |action| action == Action::Forget)
     }
 
     fn is_unplanned(&self, block: &ResourceAddress) -> bool {
@@ -67,28 +82,63 @@ impl<'a> Outlook<'a> {
     /// From each block to those that must not go before it.
     fn ties(&self, state: &State) -> Edges {
         let (project, mut ties) = (self.project, Edges::new());
-        let creates_first = state.managed().filter(|instance| instance.create_before_destroy);
-        let mut creates_first: Blocks = creates_first.map(|instance| instance.address.block()).collect();
-        let configured = project.workspace.resources.iter().filter(|(_, resource)| resource.create_before_destroy);
+        let creates_first = state
+            .managed()
+            .filter(|instance| instance.create_before_destroy);
+        let mut creates_first: Blocks = creates_first
+            .map(|instance| instance.address.block())
+            .collect();
+        let configured = project
+            .workspace
+            .resources
+            .iter()
+            .filter(|(_, resource)| resource.create_before_destroy);
         // Terraform passes the setting on to all that such a resource depends on.
-        creates_first.extend(project.workspace.with_ancestors(configured.map(|(block, _)| block)));
+        creates_first.extend(
+            project
+                .workspace
+                .with_ancestors(configured.map(|(block, _)| block)),
+        );
 
         for instance in state.managed() {
             // An object goes with a cluster that is replaced, in no order that matters.
             let owners = || project.owners(project.provider_of(instance));
-            if project.is_in_cluster(instance) && owners().iter().any(|owner| self.has(owner, Action::creates)) {
+            if project.is_in_cluster(instance)
+                && owners()
+                    .iter()
+                    .any(|owner| self.has(owner, Action::creates))
+            {
                 continue;
             }
             let block = instance.address.block();
-            let (deletes, updates) = (self.deletes(&block), self.has(&block, |action| action == Action::Update));
-            let deleted = instance.dependencies.iter().map(|dependency| &**dependency).filter(|dependency| {
-                let waits_for_updates = || self.has(dependency, |action| action == Action::Delete) || creates_first.contains(*dependency);
-                dependency.is_managed()
-                    && self.deletes(dependency)
-                    && (deletes || updates && waits_for_updates() || self.is_unplanned(&block) && self.is_orphan(dependency))
+            let (deletes, updates) = (
+                self.deletes(&block),
+                self.has(&block, |action| action == Action::Update),
+            );
+            let deleted = instance
+                .dependencies
+                .iter()
+                .map(|dependency| &**dependency)
+                .filter(|dependency| {
+                    let waits_for_updates = || {
+                        self.has(dependency, |action| action == Action::Delete)
+                            || creates_first.contains(*dependency)
+                    };
+                    dependency.is_managed()
+                        && self.deletes(dependency)
+                        && (deletes
+                            || updates && waits_for_updates()
+                            || self.is_unplanned(&block) && self.is_orphan(dependency))
+                });
+            let triggers = project
+                .workspace
+                .resources
+                .get(&block)
+                .into_iter()
+                .flat_map(|resource| &resource.replace_triggered_by);
+            let triggers = triggers.filter(|trigger| {
+                self.actions.contains_key(*trigger) || self.is_unplanned(trigger)
             });
-            let triggers = project.workspace.resources.get(&block).into_iter().flat_map(|resource| &resource.replace_triggered_by);
-            let triggers = triggers.filter(|trigger| self.actions.contains_key(*trigger) || self.is_unplanned(trigger));
             let tied: Blocks = deleted.chain(triggers).cloned().collect();
             ties.entry(block).or_default().extend(tied);
         }
@@ -98,20 +148,35 @@ impl<'a> Outlook<'a> {
     /// Ties can bring a new cluster into the step of its own objects, which must be cut again.
     fn recut(&self, blocks: Blocks) -> Vec<Blocks> {
         let project = self.project;
-        let providers: BTreeSet<_> = blocks.iter().filter_map(|block| project.cluster_provider(block)).collect();
-        let mut inputs = providers.into_iter().flat_map(|provider| project.inputs(provider));
+        let providers: BTreeSet<_> = blocks
+            .iter()
+            .filter_map(|block| project.cluster_provider(block))
+            .collect();
+        let mut inputs = providers
+            .into_iter()
+            .flat_map(|provider| project.inputs(provider));
         if !inputs.any(|input| blocks.contains(input) && self.has(input, Action::creates)) {
             return vec![blocks];
         }
-        let (orphans, configured): (Blocks, Blocks) = blocks.into_iter().partition(|block| self.is_orphan(block));
+        let (orphans, configured): (Blocks, Blocks) =
+            blocks.into_iter().partition(|block| self.is_orphan(block));
         let steps = crate::split::cut(&project.workspace, &project.catalog, &configured);
         let mut pieces: Vec<_> = steps.into_iter().map(|step| step.resources).collect();
-        pieces.last_mut().into_iter().for_each(|last| last.extend(orphans.iter().cloned()));
+        pieces
+            .last_mut()
+            .into_iter()
+            .for_each(|last| last.extend(orphans.iter().cloned()));
         pieces
     }
 }
 
-pub fn legs(project: &Project, order: &Order<'_>, state: &State, survey: Option<&Survey>, through: Option<usize>) -> Vec<Leg> {
+pub fn legs(
+    project: &Project,
+    order: &Order<'_>,
+    state: &State,
+    survey: Option<&Survey>,
+    through: Option<usize>,
+) -> Vec<Leg> {
     let outlook = survey.map(|survey| Outlook::new(project, survey));
     let untied = order.positions(state, &project.catalog);
     let mut positions = untied.clone();
@@ -133,24 +198,42 @@ pub fn legs(project: &Project, order: &Order<'_>, state: &State, survey: Option<
         for wanted in pieces {
             allowed.extend(wanted.iter().cloned());
             let purpose = purpose(project, &wanted);
-            legs.push(Leg { stage: order.stage(position), purpose, wanted: Some(wanted), allowed: allowed.clone() });
+            legs.push(Leg {
+                stage: order.stage(position),
+                purpose,
+                wanted: Some(wanted),
+                allowed: allowed.clone(),
+            });
         }
     }
     match through {
         Some(last) => legs.retain(|leg| leg.stage <= last),
         // Untargeted, it also settles outputs and whatever no target reaches.
-        None => legs.last_mut().into_iter().for_each(|last| last.wanted = None),
+        None => legs
+            .last_mut()
+            .into_iter()
+            .for_each(|last| last.wanted = None),
     }
     let complete = outlook.filter(|outlook| outlook.survey.is_complete());
     let has_work = |block: &ResourceAddress| {
-        block.is_managed() && complete.as_ref().is_none_or(|outlook| outlook.has(block, |action| action != Action::Move))
+        block.is_managed()
+            && complete
+                .as_ref()
+                .is_none_or(|outlook| outlook.has(block, |action| action != Action::Move))
     };
-    legs.retain(|leg| leg.wanted.as_ref().is_none_or(|wanted| wanted.iter().any(has_work)));
+    legs.retain(|leg| {
+        leg.wanted
+            .as_ref()
+            .is_none_or(|wanted| wanted.iter().any(has_work))
+    });
     legs
 }
 
 fn purpose(project: &Project, blocks: &Blocks) -> String {
-    match blocks.iter().any(|block| project.cluster_provider(block).is_some()) {
+    match blocks
+        .iter()
+        .any(|block| project.cluster_provider(block).is_some())
+    {
         true => "in-cluster objects".to_owned(),
         false => "cloud resources".to_owned(),
     }

@@ -37,12 +37,26 @@ impl Run<'_> {
     pub(in crate::engine) async fn survey(&self) -> Result<Survey, Problem> {
         let mut attempts = Attempts::new(self.project.config.max_attempts, false);
         loop {
-            let plan = self.make_plan(Activity::Surveying, PlanMode::Normal, Scope::Whole).await?;
-            let errors: Vec<_> = plan.errors.iter().filter(|error| !self.stages_may_cure(error, &plan)).cloned().collect();
+            let plan = self
+                .make_plan(Activity::Surveying, PlanMode::Normal, Scope::Whole)
+                .await?;
+            let errors: Vec<_> = plan
+                .errors
+                .iter()
+                .filter(|error| !self.stages_may_cure(error, &plan))
+                .cloned()
+                .collect();
             if errors.is_empty() {
                 return self.assess(plan).await;
             }
-            self.retry_after(Failure { errors, ..Failure::default() }, &mut attempts).await?;
+            self.retry_after(
+                Failure {
+                    errors,
+                    ..Failure::default()
+                },
+                &mut attempts,
+            )
+            .await?;
         }
     }
 
@@ -66,9 +80,15 @@ impl Run<'_> {
 
     async fn assess(&self, plan: Plan) -> Result<Survey, Problem> {
         let (project, state) = (self.project, self.state());
-        let mut cut_off: BTreeSet<_> =
-            project.cluster_providers().filter(|provider| self.awaits_its_cluster(provider, &plan)).cloned().collect();
-        let dropped = self.dropped_releases(&plan, &state).into_iter().map(|release| project.provider_of(release));
+        let mut cut_off: BTreeSet<_> = project
+            .cluster_providers()
+            .filter(|provider| self.awaits_its_cluster(provider, &plan))
+            .cloned()
+            .collect();
+        let dropped = self
+            .dropped_releases(&plan, &state)
+            .into_iter()
+            .map(|release| project.provider_of(release));
         let dropped: BTreeSet<_> = dropped.cloned().collect();
         let mut doubt = None;
         if !dropped.is_empty() && dropped.is_disjoint(&cut_off) && plan.errors.is_empty() {
@@ -78,15 +98,37 @@ impl Run<'_> {
         } else {
             cut_off.extend(dropped);
         }
-        let mut failed: BTreeSet<_> = plan.errors.iter().flat_map(|error| self.blocks_at(error)).collect();
-        if plan.errors.iter().any(|error| self.blocks_at(error).is_empty()) {
+        let mut failed: BTreeSet<_> = plan
+            .errors
+            .iter()
+            .flat_map(|error| self.blocks_at(error))
+            .collect();
+        if plan
+            .errors
+            .iter()
+            .any(|error| self.blocks_at(error).is_empty())
+        {
             cut_off.extend(project.cluster_providers().cloned());
         }
         let blocks = project.workspace.resources.keys();
-        failed.extend(blocks.filter(|block| project.cluster_provider(block).is_some_and(|provider| cut_off.contains(provider))).cloned());
-        let objects = state.managed().filter(|instance| cut_off.contains(project.provider_of(instance)));
+        failed.extend(
+            blocks
+                .filter(|block| {
+                    project
+                        .cluster_provider(block)
+                        .is_some_and(|provider| cut_off.contains(provider))
+                })
+                .cloned(),
+        );
+        let objects = state
+            .managed()
+            .filter(|instance| cut_off.contains(project.provider_of(instance)));
         failed.extend(objects.map(|instance| instance.address.block()));
-        Ok(Survey { unplanned: reach(failed, &[&self.order.children]), plan, doubt })
+        Ok(Survey {
+            unplanned: reach(failed, &[&self.order.children]),
+            plan,
+            doubt,
+        })
     }
 
     /// The blocks that an error is about. One about `count` or `for_each` has only a place.
@@ -99,13 +141,28 @@ impl Run<'_> {
             return BTreeSet::new();
         };
         let workspace = &self.project.workspace;
-        let resources = workspace.resources.values().map(|resource| &resource.location);
+        let resources = workspace
+            .resources
+            .values()
+            .map(|resource| &resource.location);
         let starts = resources.chain(workspace.modules.values().map(|call| &call.location));
-        let start = starts.filter(|start| start.file == place.file && start.line <= place.line).max_by_key(|start| start.line);
-        let calls: Vec<_> = workspace.modules.iter().filter(|(_, call)| Some(&call.location) == start).collect();
+        let start = starts
+            .filter(|start| start.file == place.file && start.line <= place.line)
+            .max_by_key(|start| start.line);
+        let calls: Vec<_> = workspace
+            .modules
+            .iter()
+            .filter(|(_, call)| Some(&call.location) == start)
+            .collect();
         let is_meant = |(block, resource): &(&ResourceAddress, &crate::workspace::Resource)| {
-            Some(&resource.location) == start || calls.iter().any(|(path, _)| path.contains(&block.module))
+            Some(&resource.location) == start
+                || calls.iter().any(|(path, _)| path.contains(&block.module))
         };
-        workspace.resources.iter().filter(is_meant).map(|(block, _)| block.clone()).collect()
+        workspace
+            .resources
+            .iter()
+            .filter(is_meant)
+            .map(|(block, _)| block.clone())
+            .collect()
     }
 }

@@ -1,0 +1,36 @@
+//! Shows the few events that matter to a command whose result is something else.
+
+use std::cell::RefCell;
+
+use super::streams::{Stream, Streams};
+use super::text::Cleaner;
+use crate::model::Environment;
+use crate::model::event::{Event, Events};
+use crate::model::secrets::Secrets;
+
+pub struct Notices {
+    cleaner: Cleaner,
+    stderr: RefCell<Stream>,
+}
+
+impl Notices {
+    pub fn new(environment: &Environment, secrets: Secrets) -> Self {
+        Self {
+            cleaner: Cleaner::new(secrets, environment),
+            stderr: RefCell::new(Streams::standard(environment).err),
+        }
+    }
+}
+
+impl Events for Notices {
+    fn emit(&self, event: Event) {
+        let (label, message) = match event {
+            Event::Warned { message } => ("warning", message),
+            Event::Noted { message } | Event::StopRequested { message } => ("note", message),
+            _ => return,
+        };
+        self.stderr
+            .borrow_mut()
+            .write(&format!("{label}: {}\n", self.cleaner.line(&message)));
+    }
+}
