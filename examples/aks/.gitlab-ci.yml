@@ -1,5 +1,8 @@
 # Made by `stagectl ci gitlab`: plans on merge requests, deploys from the default branch.
 #
+# The workspace needs a remote backend, or its state is lost with the job. An empty
+# `backend "http" {}` is enough for GitLab's managed state.
+#
 # Jobs get stagectl and Terraform from the image below. Build it from stagectl's Dockerfile and
 # push it to this project's container registry:
 #   docker build --tag REGISTRY/GROUP/PROJECT/stagectl . && docker push REGISTRY/GROUP/PROJECT/stagectl
