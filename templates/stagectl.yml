@@ -79,7 +79,7 @@ spec:
     - >-
       stagectl plan $[[ inputs.options ]] --lock=false
       --save-approval "$CI_PROJECT_DIR/stagectl-approval.json"
-      --report "$CI_PROJECT_DIR/stagectl-plan.json" --markdown "$CI_PROJECT_DIR/stagectl-plan.md"
+      --report "$CI_PROJECT_DIR/stagectl-plan.json" --markdown "$CI_PROJECT_DIR/stagectl-plan.md" 2>&1
 
 "deploy:$[[ inputs.environment ]]":
   extends: .stagectl-apply
@@ -94,7 +94,7 @@ spec:
     - >-
       stagectl up $[[ inputs.options ]] --approval "$CI_PROJECT_DIR/stagectl-approval.json"
       --report "$CI_PROJECT_DIR/stagectl-run.json" --markdown "$CI_PROJECT_DIR/stagectl-run.md"
-      --dotenv "$CI_PROJECT_DIR/stagectl.env"
+      --dotenv "$CI_PROJECT_DIR/stagectl.env" 2>&1
   artifacts:
     reports:
       dotenv: stagectl.env
@@ -112,4 +112,4 @@ spec:
   script:
     - >-
       stagectl down $[[ inputs.options ]] --auto-approve $[[ inputs.stop_options ]]
-      --report "$CI_PROJECT_DIR/stagectl-run.json" --markdown "$CI_PROJECT_DIR/stagectl-run.md"
+      --report "$CI_PROJECT_DIR/stagectl-run.json" --markdown "$CI_PROJECT_DIR/stagectl-run.md" 2>&1

@@ -55,7 +55,7 @@
     - >-
       stagectl plan --lock=false
       --save-approval "$CI_PROJECT_DIR/stagectl-approval.json"
-      --report "$CI_PROJECT_DIR/stagectl-plan.json" --markdown "$CI_PROJECT_DIR/stagectl-plan.md"
+      --report "$CI_PROJECT_DIR/stagectl-plan.json" --markdown "$CI_PROJECT_DIR/stagectl-plan.md" 2>&1
 
 "deploy:default":
   extends: .stagectl-apply
@@ -70,7 +70,7 @@
     - >-
       stagectl up --approval "$CI_PROJECT_DIR/stagectl-approval.json"
       --report "$CI_PROJECT_DIR/stagectl-run.json" --markdown "$CI_PROJECT_DIR/stagectl-run.md"
-      --dotenv "$CI_PROJECT_DIR/stagectl.env"
+      --dotenv "$CI_PROJECT_DIR/stagectl.env" 2>&1
   artifacts:
     reports:
       dotenv: stagectl.env
@@ -88,4 +88,4 @@
   script:
     - >-
       stagectl down --auto-approve
-      --report "$CI_PROJECT_DIR/stagectl-run.json" --markdown "$CI_PROJECT_DIR/stagectl-run.md"
+      --report "$CI_PROJECT_DIR/stagectl-run.json" --markdown "$CI_PROJECT_DIR/stagectl-run.md" 2>&1

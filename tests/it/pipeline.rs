@@ -85,16 +85,19 @@ fn make_project(workspace: &Workspace) {
 fn plan_deploy_and_stop_run_the_local_example() {
     isolated(|| {
         let workspace = Workspace::copy_of("examples/local");
-        workspace.write("stages.toml", workspace.read("stages.toml") + ENVIRONMENTS);
+        let stages = workspace.read("stages.toml") + "\n[env.prod]\nprotected = true\n";
+        workspace.write("stages.toml", stages);
         generate(&workspace, ".gitlab-ci.yml");
+        // With an image, even a forced shell job gets a container's CI_PROJECT_DIR under /builds.
+        workspace.edit(
+            ".gitlab-ci.yml",
+            "  image: $CI_REGISTRY_IMAGE/stagectl\n",
+            "",
+        );
         make_project(&workspace);
-        let job = |name: &str| {
-            workspace
-                .run(&format!("gitlab-ci-local --force-shell-executor {name}"))
-                .exits(0)
-        };
+        let job = |name: &str| workspace.run(&format!("gitlab-ci-local {name}")).exits(0);
 
-        job("plan:prod").says("deferred");
+        job("plan:prod").says("deferred").says("exported artifacts");
         assert!(workspace.read_json("stagectl-plan.json")["create"].as_u64() > Some(0));
         assert!(workspace.state().addresses().is_empty());
 
