@@ -1,10 +1,12 @@
 //! The integration tests: stagectl against real programs. `tests/README.md` is the guide.
 
+mod examples;
 mod gate;
 mod interrupts;
 mod options;
 mod pipeline;
 mod refusals;
 mod rig;
+mod stages;
 mod test_cloud;
 mod up_and_down;
