@@ -77,13 +77,12 @@ GROUPS = {
         ("terraform==1.9.8", "opentofu==1.9.1", "terraform-provider-helm==2.17.0"),
         {"terraform-1.9": "terraform", "tofu-1.9": "tofu"},
     ),
-<<<<<<< Updated upstream
     "pipeline-schema": Group(("check-jsonschema==0.35.0",), programs("check-jsonschema")),
     "pipeline-runner": Group(
         ("nodejs==26.10.0", "rsync==3.4.4"),
         programs("gitlab-ci-local", "node", "rsync"),
         npm_packages=("gitlab-ci-local@4.75.1",),
-=======
+    ),
     "clouds": Group(
         (
             "terraform-provider-aws==6.46.0",
@@ -91,7 +90,6 @@ GROUPS = {
             "terraform-provider-google==7.33.0",
         ),
         programs(),
->>>>>>> Stashed changes
     ),
     "lint": Group(
         (
