@@ -7,6 +7,7 @@ use std::time::Duration;
 use clap::{ArgAction, Args, Parser, ValueEnum};
 
 use super::{ci, down, exec, plan, stages, status, up};
+use crate::terraform::environment::flags_with_values;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -87,13 +88,17 @@ pub struct Common {
     pub terraform: Option<PathBuf>,
     /// Set a variable
     #[arg(long, value_name = "NAME=VALUE", global = true)]
-    pub var: Vec<String>,
+    var: Vec<String>,
     /// Read variables from a file
     #[arg(long, value_name = "FILE", global = true)]
-    pub var_file: Vec<PathBuf>,
+    var_file: Vec<PathBuf>,
     /// Give `init` a backend setting, or a file of them
     #[arg(long, value_name = "KEY=VALUE|FILE", global = true)]
-    pub backend_config: Vec<String>,
+    backend_config: Vec<String>,
+    /// Each use of the three flags above, as (name, value). Their order decides which value wins,
+    /// and clap drops those before the command when there are more after it.
+    #[arg(skip)]
+    pub repeated: Vec<(String, String)>,
     /// How long to wait for the state's lock [default: 5m]
     #[arg(long, value_name = "TIME", value_parser = duration, global = true)]
     pub lock_timeout: Option<Duration>,
@@ -125,16 +130,26 @@ pub fn duration(text: &str) -> Result<Duration, String> {
 
 pub fn parse(words: impl IntoIterator<Item = OsString>) -> Result<Arguments, clap::Error> {
     let mut is_ours = true;
-    Arguments::try_parse_from(words.into_iter().map(|word| {
-        is_ours &= word != "--";
-        let flag = word
-            .to_str()
-            .and_then(|text| text.strip_prefix('-')?.split('=').next());
-        if is_ours && flag.is_some_and(|flag| TERRAFORM_FLAGS.contains(&flag)) {
-            return [OsString::from("-"), word].into_iter().collect();
-        }
-        word
-    }))
+    let words: Vec<_> = words
+        .into_iter()
+        .map(|word| {
+            is_ours &= word != "--";
+            let flag = word
+                .to_str()
+                .and_then(|text| text.strip_prefix('-')?.split('=').next());
+            if is_ours && flag.is_some_and(|flag| TERRAFORM_FLAGS.contains(&flag)) {
+                return [OsString::from("-"), word].into_iter().collect();
+            }
+            word
+        })
+        .collect();
+    let mut arguments = Arguments::try_parse_from(&words)?;
+    let ours = words
+        .iter()
+        .map(|word| word.to_string_lossy().into_owned())
+        .take_while(|word| word != "--");
+    arguments.common.repeated = flags_with_values(ours, &["var", "var-file", "backend-config"]);
+    Ok(arguments)
 }
 
 #[cfg(test)]
@@ -164,6 +179,18 @@ mod tests {
                 parsed("s -C d plan --destroy --var a=1 --var b=2 --var-file f --lock=false")
             ),
         );
+    }
+
+    #[test]
+    fn variables_keep_their_order_on_both_sides_of_the_command() {
+        let repeated = parsed("s --var a=1 up --var-file=f -var b=2")
+            .common
+            .repeated;
+        let words: Vec<_> = repeated
+            .iter()
+            .flat_map(|(name, value)| [name, value])
+            .collect();
+        assert_eq!(words, ["var", "a=1", "var-file", "f", "var", "b=2"]);
     }
 
     #[test]

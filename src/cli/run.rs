@@ -180,6 +180,10 @@ impl Invocation {
             &project.catalog,
         );
 
+        for message in self.doubts_about_state(&project.config, &driver) {
+            events.emit(Event::Warned { message });
+        }
+
         let subject = || {
             Ok(Subject {
                 command: if request.destroys {

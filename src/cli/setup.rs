@@ -7,7 +7,7 @@ use crate::catalog::Catalog;
 use crate::config::{self, Config, EnvironmentSettings, Inputs};
 use crate::engine::Project;
 use crate::model::problem::Problem;
-use crate::terraform::{Driver, Settings, binary, environment};
+use crate::terraform::{Driver, Settings, Variables, binary, environment};
 use crate::workspace::{self, LoadOptions, Workspace};
 use crate::{gitlab, split};
 
@@ -87,7 +87,7 @@ impl Invocation {
             .hint("check `dir` under [terraform] in stages.toml")
         })?;
         let binary = binary::identify(self.program(config)?, &directory, &self.environment).await?;
-        let inputs = self.inputs(
+        let (variables, backend_config) = self.inputs(
             [&config.terraform.inputs]
                 .into_iter()
                 .chain(chosen.map(|chosen| &chosen.inputs)),
@@ -102,7 +102,7 @@ impl Invocation {
         environment.extend(gitlab::variables(
             &self.environment,
             backend.as_ref(),
-            &inputs.backend_config,
+            &backend_config,
             state_name,
         )?);
         if self.common.environment.is_some() {
@@ -119,7 +119,8 @@ impl Invocation {
             directory,
             data_directory,
             environment,
-            inputs,
+            variables,
+            backend_config,
             workspace: chosen.and_then(|chosen| chosen.workspace.clone()),
             lock_timeout: Some(
                 self.common
@@ -151,49 +152,69 @@ impl Invocation {
         .hint("give each its own `workspace` in stages.toml, or configure a backend"))
     }
 
-    /// The layers of `stages.toml`, then the flags.
-    fn inputs<'c>(&self, layers: impl Iterator<Item = &'c Inputs>) -> Result<Inputs, Problem> {
-        let mut flags = Inputs {
-            var_files: self
-                .common
-                .var_file
-                .iter()
-                .map(|file| self.path(file))
-                .collect(),
-            ..Inputs::default()
-        };
-        for pair in &self.common.var {
-            // The text is not repeated, since it may be a secret that lacks its name.
-            let (name, value) = pair.split_once('=').ok_or_else(|| {
-                Problem::usage("a --var has no `=` in it").hint("write --var NAME=VALUE")
-            })?;
-            flags.vars.insert(name.to_owned(), value.to_owned());
+    /// Set-ups that work, but are likely to lose a state or to mix two.
+    pub fn doubts_about_state(&self, config: &Config, driver: &Driver<'_>) -> Vec<String> {
+        let mut doubts = Vec::new();
+        if gitlab::is_job(&self.environment) && driver.has_local_state() {
+            doubts.push("the state is a local file, which ends with this job; add `backend \"http\" {}` to have GitLab keep it".to_owned());
         }
-        flags
-            .backend_config
-            .extend(
-                self.common
-                    .backend_config
+        let address = driver.settings.environment.get("TF_HTTP_ADDRESS");
+        if let (Some(name), Some(address), 2..) =
+            (&self.common.environment, address, config.environments.len())
+            && config
+                .environments
+                .get(name)
+                .is_some_and(|own| own.state_name.is_none() && own.inputs.backend_config.is_empty())
+            && !address.contains(name)
+        {
+            doubts.push(format!("a variable sets the state's address, and it does not mention {name}: check that the environments do not share one state"));
+        }
+        doubts
+    }
+
+    /// The variables and the backend settings: the layers of `stages.toml`, then the flags.
+    fn inputs<'c>(
+        &self,
+        layers: impl Iterator<Item = &'c Inputs>,
+    ) -> Result<(Vec<Variables>, Vec<String>), Problem> {
+        let (mut variables, mut backend) = (Vec::new(), Vec::new());
+        for layer in layers {
+            variables.extend(layer.var_files.iter().cloned().map(Variables::File));
+            variables.extend(
+                layer
+                    .vars
                     .iter()
-                    .map(|setting| match setting.contains('=') {
-                        true => setting.clone(),
-                        false => self.path(Path::new(setting)).display().to_string(),
-                    }),
+                    .map(|(name, value)| Variables::Pair(format!("{name}={value}"))),
             );
-        let mut merged = Inputs::default();
-        for layer in layers.cloned().chain([flags]) {
-            merged.var_files.extend(layer.var_files);
-            merged.vars.extend(layer.vars);
-            merged.backend_config.extend(layer.backend_config);
+            backend.extend(layer.backend_config.iter().cloned());
         }
-        match merged.var_files.iter().find(|file| !file.exists()) {
-            Some(file) => Err(Problem::usage(format!(
-                "there is no variable file {}",
-                file.display()
-            ))
-            .hint("paths in stages.toml start at its folder, and those in flags at -C")),
-            None => Ok(merged),
+        let flags = &self.common.repeated;
+        variables.extend(environment::variables_among(flags, &self.directory()));
+        for (_, setting) in flags.iter().filter(|(name, _)| name == "backend-config") {
+            backend.push(match setting.contains('=') {
+                true => setting.clone(),
+                false => self.path(Path::new(setting)).display().to_string(),
+            });
         }
+        for given in &variables {
+            match given {
+                // The text is not repeated, since it may be a secret that lacks its name.
+                Variables::Pair(pair) if !pair.contains('=') => {
+                    return Err(
+                        Problem::usage("a --var has no `=` in it").hint("write --var NAME=VALUE")
+                    );
+                }
+                Variables::File(file) if !file.exists() => {
+                    return Err(Problem::usage(format!(
+                        "there is no variable file {}",
+                        file.display()
+                    ))
+                    .hint("paths in stages.toml start at its folder, and those in flags at -C"));
+                }
+                _ => {}
+            }
+        }
+        Ok((variables, backend))
     }
 }
 

@@ -108,11 +108,6 @@ impl Cluster for Connection {
         self.api.access().unverifiable.as_deref()
     }
 
-    fn exec_plugin(&self) -> Option<&str> {
-        let plugin = self.api.access().user.exec.as_ref()?;
-        Some(&plugin.command)
-    }
-
     fn kubeconfig(&self) -> SecretString {
         self.api.access().kubeconfig()
     }

@@ -123,7 +123,7 @@ impl Transport {
         } else {
             hop.origin()
         };
-        let layer = if mentions("dns error") {
+        let layer = if mentions("dns error") || mentions("invalid dns name") {
             Layer::Dns
         } else if mentions("tcp connect error") {
             Layer::Tcp

@@ -6,7 +6,6 @@ use serde_json::Value;
 
 use super::*;
 use crate::config;
-use crate::model::problem::Location;
 
 const TOKEN: &str = "glcbt-job-token";
 const STATES: &str = "https://git-1.example.test/api/v4/projects/7/terraform/state";
@@ -35,10 +34,6 @@ fn http(arguments: &[(&str, Option<&str>)]) -> Backend {
     Backend {
         kind: "http".into(),
         arguments: arguments.collect(),
-        location: Location {
-            file: "main.tf".into(),
-            line: 1,
-        },
     }
 }
 

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::path::Path;
 
-use super::Settings;
+use super::{Settings, Variables};
 use crate::engine::ports::terraform::{PlanMode, PlanRequest, Scope};
 use crate::model::address::InstanceAddress;
 use crate::model::problem::Problem;
@@ -20,17 +20,15 @@ pub fn with_path(flag: &str, path: &Path) -> OsString {
     argument
 }
 
-pub fn variables(settings: &Settings) -> Arguments {
-    let inputs = &settings.inputs;
-    let files = inputs
-        .var_files
-        .iter()
-        .map(|file| with_path("-var-file=", file));
-    let values = inputs
-        .vars
-        .iter()
-        .map(|(name, value)| format!("-var={name}={value}").into());
-    files.chain(values).collect()
+pub fn variable(given: &Variables) -> OsString {
+    match given {
+        Variables::Pair(pair) => format!("-var={pair}").into(),
+        Variables::File(file) => with_path("-var-file=", file),
+    }
+}
+
+fn variables(settings: &Settings) -> Arguments {
+    settings.variables.iter().map(variable).collect()
 }
 
 pub fn lock(settings: &Settings) -> OsString {
@@ -124,14 +122,14 @@ pub fn import(settings: &Settings, address: &InstanceAddress, id: &str) -> Argum
 }
 
 #[cfg(test)]
-pub mod tests {
+mod tests {
     use std::time::Duration;
 
     use super::*;
-    use crate::config::Inputs;
+
     use crate::terraform::binary::Binary;
 
-    pub fn settings(version: (u32, u32)) -> Settings {
+    fn settings(version: (u32, u32)) -> Settings {
         Settings {
             binary: Binary {
                 path: "terraform".into(),
@@ -142,11 +140,11 @@ pub mod tests {
             directory: "/w".into(),
             data_directory: "/w/.terraform".into(),
             environment: Default::default(),
-            inputs: Inputs {
-                var_files: vec!["/w/a b.tfvars".into()],
-                vars: [("size".to_owned(), "3".to_owned())].into(),
-                backend_config: Vec::new(),
-            },
+            variables: vec![
+                Variables::File("/w/a b.tfvars".into()),
+                Variables::Pair("size=3".to_owned()),
+            ],
+            backend_config: Vec::new(),
             workspace: None,
             lock_timeout: Some(Duration::from_secs(300)),
             parallelism: None,

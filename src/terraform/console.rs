@@ -8,9 +8,9 @@ use std::path::{Path, PathBuf};
 
 use sha2::{Digest, Sha256};
 
-use super::arguments::{variables, with_path, words};
+use super::arguments::{variable, words};
 use super::launch::{file_problem, read_text};
-use super::{Driver, environment};
+use super::{Driver, Variables, environment};
 use crate::model::problem::Problem;
 use crate::model::stop::Stop;
 use crate::workspace::Workspace;
@@ -26,13 +26,7 @@ impl Driver<'_> {
             .fill(&scratch, files, expression)
             .map_err(file_problem)?;
         let mut arguments = words(&["console", "-no-color"]);
-        for (flag, value) in environment::variable_flags(&self.settings.environment) {
-            arguments.push(match flag.as_str() {
-                "var" => format!("-var={value}").into(),
-                _ => with_path("-var-file=", &self.settings.directory.join(value)),
-            });
-        }
-        arguments.extend(variables(&self.settings));
+        arguments.extend(self.given_variables().iter().map(variable));
         let mut command = self.prepare(&arguments);
         command.current_dir(&scratch).stdin(input);
         for name in [
@@ -64,6 +58,14 @@ impl Driver<'_> {
         File::open(input)
     }
 
+    /// Those in `TF_CLI_ARGS`, then our own.
+    fn given_variables(&self) -> Vec<Variables> {
+        let mut given =
+            environment::variable_flags(&self.settings.environment, &self.settings.directory);
+        given.extend(self.settings.variables.iter().cloned());
+        given
+    }
+
     fn automatic_variable_files(&self) -> io::Result<Vec<PathBuf>> {
         let mut files = Vec::new();
         for entry in fs::read_dir(&self.settings.directory)? {
@@ -82,42 +84,36 @@ impl Driver<'_> {
     /// those that describe a CI job, which differ between a plan and its deployment by design.
     pub fn variables_digest(&self, workspace: &Workspace) -> Result<String, Problem> {
         let settings = &self.settings;
-        let mut files = self.automatic_variable_files().map_err(file_problem)?;
-        let mut values: Vec<String> = (settings.environment.iter())
+        let files = self.automatic_variable_files().map_err(file_problem)?;
+        // Each keeps its place, since the order decides which value wins.
+        let given = self.given_variables();
+        let pairs = (settings.environment.iter())
             .filter_map(|(name, value)| Some(format!("{}={value}", name.strip_prefix("TF_VAR_")?)))
-            .filter(|pair| !pair.to_lowercase().starts_with("ci_"))
-            .collect();
-        for (flag, value) in environment::variable_flags(&settings.environment) {
-            match flag.as_str() {
-                "var" => values.push(value),
-                _ => files.push(settings.directory.join(value)),
-            }
-        }
-        files.extend(settings.inputs.var_files.iter().cloned());
-        values.extend(
-            settings
-                .inputs
-                .vars
-                .iter()
-                .map(|(name, value)| format!("{name}={value}")),
-        );
-        values.retain(|pair| {
-            let name = pair.split('=').next().unwrap_or_default();
-            workspace
-                .variables
-                .get(name)
-                .is_some_and(|variable| !variable.ephemeral)
-        });
+            .filter(|pair| !pair.to_lowercase().starts_with("ci_"));
+        let all = pairs
+            .map(Variables::Pair)
+            .chain(files.into_iter().map(Variables::File))
+            .chain(given);
         let mut digest = Sha256::new();
-        for file in files {
-            let content = fs::read(&file).map_err(|error| {
-                Problem::usage(format!("cannot read {}: {error}", file.display()))
-            })?;
+        for variables in all {
+            let content = match variables {
+                Variables::File(file) => fs::read(&file).map_err(|error| {
+                    Problem::usage(format!("cannot read {}: {error}", file.display()))
+                })?,
+                Variables::Pair(pair) => {
+                    let name = pair.split('=').next().unwrap_or_default();
+                    if workspace
+                        .variables
+                        .get(name)
+                        .is_none_or(|variable| variable.ephemeral)
+                    {
+                        continue;
+                    }
+                    pair.into_bytes()
+                }
+            };
             digest.update(Sha256::digest(content));
         }
-        values
-            .iter()
-            .for_each(|pair| digest.update(Sha256::digest(pair)));
         Ok(crate::model::hex(&digest.finalize()))
     }
 }

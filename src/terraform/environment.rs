@@ -1,6 +1,8 @@
 //! Decides what Terraform's environment holds.
 
-use super::Settings;
+use std::path::Path;
+
+use super::{Settings, Variables};
 use crate::catalog::Catalog;
 use crate::model::Environment;
 use crate::model::problem::Problem;
@@ -51,23 +53,40 @@ pub fn refuse_reserved_flags(environment: &Environment) -> Result<(), Problem> {
     Ok(())
 }
 
-/// The `-var` and `-var-file` flags that plans get from the environment, as (flag, value).
-pub fn variable_flags(environment: &Environment) -> Vec<(String, String)> {
-    let mut words = extra_arguments(environment, "plan")
+/// The `-var` and `-var-file` flags that plans get from the environment.
+pub fn variable_flags(environment: &Environment, directory: &Path) -> Vec<Variables> {
+    let words = extra_arguments(environment, "plan")
         .into_iter()
         .map(|(_, word)| word);
-    let mut flags = Vec::new();
+    variables_among(&flags_with_values(words, &["var", "var-file"]), directory)
+}
+
+/// Each use of the named flags with its value, in order, with one dash or two and with or without `=`.
+pub fn flags_with_values(
+    words: impl IntoIterator<Item = String>,
+    names: &[&str],
+) -> Vec<(String, String)> {
+    let (mut words, mut flags) = (words.into_iter(), Vec::new());
     while let Some(word) = words.next() {
         let (flag, value) = word
             .split_once('=')
-            .map_or((&*word, None), |(f, v)| (f, Some(v)));
-        let flag = flag.trim_start_matches('-');
-        if matches!(flag, "var" | "var-file") {
+            .map_or((&*word, None), |(flag, value)| (flag, Some(value)));
+        let name = flag.trim_start_matches('-');
+        if name != flag && names.contains(&name) {
             let value = value.map(str::to_owned).or_else(|| words.next());
-            flags.extend(value.map(|value| (flag.to_owned(), value)));
+            flags.extend(value.map(|value| (name.to_owned(), value)));
         }
     }
     flags
+}
+
+pub fn variables_among(flags: &[(String, String)], directory: &Path) -> Vec<Variables> {
+    let read = |(name, value): &(String, String)| match name.as_str() {
+        "var" => Some(Variables::Pair(value.clone())),
+        "var-file" => Some(Variables::File(directory.join(value))),
+        _ => None,
+    };
+    flags.iter().filter_map(read).collect()
 }
 
 /// In a pod, a provider whose arguments are still unknown falls back to the pod's own cluster.
@@ -99,7 +118,7 @@ pub fn hide_pod_cluster(environment: &mut Environment, workspace: &Workspace, ca
 
 /// The start of a command that reaches the same state, for advice.
 pub fn as_typed(settings: &Settings) -> String {
-    let quoted = |path: &std::path::Path| {
+    let quoted = |path: &Path| {
         let text = path.to_string_lossy();
         shlex::try_quote(&text).map_or_else(|_| text.to_string(), |text| text.into_owned())
     };
@@ -151,17 +170,12 @@ mod tests {
 
     #[test]
     fn variables_are_found_in_both_spellings() {
-        let flags = variable_flags(&with(
-            "TF_CLI_ARGS_plan",
-            "-var 'a=b c' -no-color -var-file=f",
-        ));
-        assert_eq!(
-            flags,
-            [
-                ("var".into(), "a=b c".into()),
-                ("var-file".into(), "f".into())
-            ]
-        );
+        let environment = with("TF_CLI_ARGS_plan", "-var 'a=b c' -no-color -var-file=f");
+        let expected = [
+            Variables::Pair("a=b c".into()),
+            Variables::File("/w/f".into()),
+        ];
+        assert_eq!(variable_flags(&environment, Path::new("/w")), expected);
     }
 
     #[test]

@@ -29,7 +29,7 @@ impl Driver<'_> {
         let settings = &self.settings;
         let mut arguments = words(&["init", "-input=false", "-no-color"]);
         arguments.push(lock(settings));
-        let backend = settings.inputs.backend_config.iter();
+        let backend = settings.backend_config.iter();
         arguments.extend(backend.map(|setting| format!("-backend-config={setting}").into()));
         self.set_up(arguments, &[]).await?;
         match &settings.workspace {
@@ -70,7 +70,7 @@ impl Driver<'_> {
             (
                 &workspace.digest,
                 &settings.binary.title,
-                &settings.inputs.backend_config,
+                &settings.backend_config,
                 &settings.workspace
             )
         ));
@@ -81,7 +81,6 @@ impl Driver<'_> {
         let written = ["terraform.tfstate", "modules/modules.json"]
             .map(|name| settings.data_directory.join(name));
         let read = settings
-            .inputs
             .backend_config
             .iter()
             .map(String::as_str)

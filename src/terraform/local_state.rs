@@ -51,6 +51,10 @@ impl Driver<'_> {
         workspace_name(&self.settings)
     }
 
+    pub fn has_local_state(&self) -> bool {
+        path(&self.settings).is_some()
+    }
+
     /// Terraform overlooks both cases, and would create everything a second time.
     pub fn refuse_lost_state(&self) -> Result<(), Problem> {
         let terraform = environment::as_typed(&self.settings);

@@ -23,7 +23,7 @@ use tokio::time::Instant;
 
 use self::binary::Binary;
 use self::launch::read_text;
-use crate::config::Inputs;
+
 use crate::engine::ports::terraform::{Applied, Plan, PlanRequest, Terraform};
 use crate::model::Environment;
 use crate::model::address::{InstanceAddress, ResourceAddress};
@@ -42,12 +42,23 @@ pub struct Settings {
     pub data_directory: PathBuf,
     /// Terraform's whole environment.
     pub environment: Environment,
-    pub inputs: Inputs,
+    /// Later ones win.
+    pub variables: Vec<Variables>,
+    /// `key=value`, or the path of a file.
+    pub backend_config: Vec<String>,
     /// A Terraform workspace to select, and to create if need be.
     pub workspace: Option<String>,
     /// None runs without the lock.
     pub lock_timeout: Option<Duration>,
     pub parallelism: Option<u32>,
+}
+
+/// One `-var` or `-var-file`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Variables {
+    /// `NAME=VALUE`
+    Pair(String),
+    File(PathBuf),
 }
 
 /// Says which resources' attributes are kept whole when a state is read.

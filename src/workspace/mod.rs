@@ -22,7 +22,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub use error::WorkspaceError;
-pub use projection::{Evaluated, Projection, ProjectionContext, Wanted};
+pub use projection::{Evaluated, ProjectionContext, Wanted};
 use tree::Tree;
 
 use crate::model::address::{ModulePath, ProviderAddress, ResourceAddress, Target};
@@ -111,14 +111,10 @@ pub struct ModuleCall {
     pub location: Location,
     /// It has `count` or `for_each`, so a target can enter it only by key.
     pub keyed: bool,
-    pub expansion_parents: BTreeSet<ResourceAddress>,
 }
 
 #[derive(Clone, Debug)]
 pub struct Variable {
-    pub location: Location,
-    pub required: bool,
-    pub sensitive: bool,
     pub ephemeral: bool,
 }
 
@@ -141,7 +137,6 @@ pub struct Backend {
     pub kind: String,
     /// The arguments that are set, each with its value if that is a plain string.
     pub arguments: BTreeMap<String, Option<String>>,
-    pub location: Location,
 }
 
 impl Workspace {

@@ -156,7 +156,6 @@ fn backend(kind: String, block: &Block) -> Backend {
     Backend {
         kind,
         arguments: attributes.chain(blocks).collect(),
-        location: block.place.location(),
     }
 }
 

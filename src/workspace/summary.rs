@@ -38,9 +38,6 @@ pub fn summarize(tree: Arc<Tree>, opentofu: bool) -> Result<Workspace, Workspace
 
 fn variable(block: &Block) -> Variable {
     Variable {
-        location: block.place.location(),
-        required: block.body.get("default").is_none(),
-        sensitive: block.body.flag("sensitive") == Some(true),
         ephemeral: block.body.flag("ephemeral") == Some(true),
     }
 }
@@ -54,7 +51,6 @@ fn add_resources(workspace: &mut Workspace, tree: &Tree, graph: &Graph<'_>) {
             let call = ModuleCall {
                 location: call.place.location(),
                 keyed: tree.is_keyed(id),
-                expansion_parents: graph.parents(id, Node::Expansion),
             };
             workspace.modules.insert(scope.path.clone(), call);
         }

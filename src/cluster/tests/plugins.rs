@@ -78,7 +78,7 @@ async fn a_credential_is_kept_until_it_expires_or_is_refused() {
 async fn a_plugin_gets_terraforms_surroundings_and_no_others() {
     let report = r#"echo "$0|$OUTER|$INNER|$CARGO" > seen; echo "$KUBERNETES_EXEC_INFO" > info"#;
     let plugin = Plugin::new(&format!("{report}; {}", printing("the-right-token", 2999)));
-    assert_eq!(plugin.cluster.exec_plugin(), Some("sh"));
+
     assert_eq!(plugin.cluster.probe().await, Ok(()));
     assert_eq!(plugin.file("seen"), "$HOME; two words|outer|inner|\n");
     assert_eq!(

@@ -49,8 +49,6 @@ pub trait Cluster {
     fn endpoint(&self) -> &str;
     /// Why the credentials are incomplete, if they are. Probes then stop at TLS.
     fn unverifiable(&self) -> Option<&str>;
-    /// The exec plugin's command, if the credentials come from one.
-    fn exec_plugin(&self) -> Option<&str>;
     /// A self-contained kubeconfig with these credentials.
     fn kubeconfig(&self) -> SecretString;
     /// Succeeds when TLS verifies, the caller is authenticated, and it may list namespaces.

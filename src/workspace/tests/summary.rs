@@ -189,7 +189,7 @@ fn blocks_in_a_module_are_described_from_the_root() {
     assert!(this.prevent_destroy && !this.create_before_destroy);
     let call = workspace.modules.values().next().unwrap();
     assert!(call.keyed);
-    assert_eq!(names(&call.expansion_parents), ["a.keys"]);
+
     assert_eq!(
         workspace.moved[0].from.to_string(),
         r#"module.m.a.old["k"]"#
