@@ -4,6 +4,9 @@
 terraform {
   required_version = ">= 1.9"
 
+  # For .gitlab-ci.yml, where GitLab keeps the state:
+  # backend "http" {}
+
   required_providers {
     azurerm    = { source = "hashicorp/azurerm", version = "~> 4.0" }
     helm       = { source = "hashicorp/helm", version = "~> 3.1" }

@@ -8,7 +8,8 @@ use serde_json::{Value, json};
 use super::{load_folder, program, stdout, write};
 use crate::model::address::ProviderAddress;
 use crate::model::state::{Instance, State};
-use crate::workspace::{Projection, ProjectionContext, Wanted, from_files};
+use crate::workspace::projection::Projection;
+use crate::workspace::{ProjectionContext, Wanted, from_files};
 
 const PROGRAMS: [&str; 4] = ["terraform", "terraform-1.9", "tofu", "tofu-1.9"];
 

@@ -10,6 +10,7 @@ mod state;
 mod workspace;
 
 pub use cloud::{Access, Action, Cloud, Refusal, with_cloud};
+pub use http::serve;
 pub use isolation::isolated;
 pub use patience::wait_until;
 pub use programs::{Program, repository, tool};
