@@ -10,6 +10,9 @@ pub struct Request {
     pub method: String,
     /// Without the query.
     pub path: String,
+    pub query: String,
+    /// By name in lower case.
+    pub headers: BTreeMap<String, String>,
     pub body: Vec<u8>,
 }
 
@@ -53,7 +56,7 @@ fn read_request(reader: &mut BufReader<&TcpStream>) -> io::Result<Request> {
         .map(|header| {
             (
                 header.name.to_lowercase(),
-                String::from_utf8_lossy(header.value),
+                String::from_utf8_lossy(header.value).into_owned(),
             )
         })
         .collect();
@@ -63,12 +66,12 @@ fn read_request(reader: &mut BufReader<&TcpStream>) -> io::Result<Request> {
     let mut body = vec![0; length.map_err(io::Error::other)?];
     reader.read_exact(&mut body)?;
     let target = parsed.path.unwrap_or_default();
+    let (path, query) = target.split_once('?').unwrap_or((target, ""));
     Ok(Request {
         method: parsed.method.unwrap_or_default().into(),
-        path: target
-            .split_once('?')
-            .map_or(target, |(path, _)| path)
-            .into(),
+        path: path.into(),
+        query: query.into(),
+        headers,
         body,
     })
 }

@@ -1,5 +1,6 @@
 //! What the tests stand on: workspaces to run programs in, and a cloud for them to build in.
 
+mod advice;
 mod cloud;
 mod http;
 mod isolation;
@@ -7,6 +8,7 @@ mod patience;
 mod programs;
 mod run;
 mod state;
+mod state_server;
 mod workspace;
 
 pub use cloud::{Access, Action, Cloud, Refusal, with_cloud};
@@ -15,4 +17,5 @@ pub use isolation::isolated;
 pub use patience::wait_until;
 pub use programs::{Program, repository, tool};
 pub use run::{Finished, Running};
+pub use state_server::StateServer;
 pub use workspace::Workspace;

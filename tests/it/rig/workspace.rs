@@ -183,6 +183,15 @@ impl Workspace {
         })
     }
 
+    /// The text in stagectl's temporary folders, where a running Terraform's own log is.
+    pub fn private_text(&self) -> String {
+        let entries = |folder: PathBuf| folder.read_dir().into_iter().flatten().flatten();
+        let files = entries(self.beside("tmp")).flat_map(|folder| entries(folder.path()));
+        files
+            .filter_map(|file| fs::read_to_string(file.path()).ok())
+            .collect()
+    }
+
     /// Runs stagectl to its end, with no terminal.
     #[track_caller]
     pub fn stagectl(&self, arguments: &str) -> Finished {

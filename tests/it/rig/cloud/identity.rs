@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
+use super::ledger::Action;
 use super::types::Role;
 use super::world::{Inventory, World};
 use crate::rig::http::Request;
@@ -95,8 +96,12 @@ impl Identity {
 /// Answers `POST /CLUSTER/authenticate`, `POST /CLUSTER/authorize` and, for the exec plugin,
 /// `GET /credential`.
 pub fn answer(world: &World, request: &Request) -> (u16, String) {
-    let mut inventory = world.lock();
     let mut review: Value = serde_json::from_slice(&request.body).unwrap_or_default();
+    if let Some(reason) = fault(world, &review["spec"]) {
+        review["status"] = json!({ "allowed": false, "reason": reason });
+        return (200, review.to_string());
+    }
+    let mut inventory = world.lock();
     match (
         &*request.method,
         &request.path.split('/').collect::<Vec<_>>()[1..],
@@ -126,6 +131,20 @@ pub fn answer(world: &World, request: &Request) -> (u16, String) {
         _ => return (404, "{}".into()),
     }
     (200, review.to_string())
+}
+
+/// Subjects a create or delete in a cluster to the faults set for `RESOURCE.NAMESPACE`.
+fn fault(world: &World, request: &Value) -> Option<String> {
+    let attributes = &request["resourceAttributes"];
+    let text = |name: &str| attributes[name].as_str();
+    let action = match text("verb").filter(|_| request["user"] == USER)? {
+        "create" => Action::Create,
+        "delete" => Action::Delete,
+        _ => return None,
+    };
+    let label = format!("{}.{}", text("resource")?, text("namespace")?);
+    let attempt = world.attempt(action, &label, || Ok(Value::Null));
+    attempt.err().map(|failure| failure.message)
 }
 
 fn authenticate(inventory: &mut Inventory, cluster: &str, token: &str) -> Result<(), Refusal> {

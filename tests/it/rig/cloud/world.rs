@@ -245,7 +245,7 @@ impl World {
     }
 
     /// Runs `job` subject to the faults that are set for it.
-    fn attempt(
+    pub fn attempt(
         &self,
         action: Action,
         label: &str,

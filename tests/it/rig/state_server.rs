@@ -1,0 +1,144 @@
+//! A stand-in for GitLab's managed state, which holds one state and fails on demand.
+//!
+//! Its answers follow `lib/api/terraform/state.rb` in GitLab's source.
+
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::{Value, json};
+
+use super::Workspace;
+use super::http::{self, Request};
+use super::state::State;
+
+const JOB_TOKEN: &str = "glcbt-64_dGhlLWpvYi10b2tlbg";
+const STATE_PATH: &str = "/api/v4/projects/42/terraform/state/default";
+
+pub struct StateServer(Arc<Mutex<Store>>);
+
+#[derive(Default)]
+struct Store {
+    state: Value,
+    serials: BTreeSet<u64>,
+    lock: Option<Value>,
+    conflicts: usize,
+    refuses_writes: bool,
+}
+
+impl StateServer {
+    /// Gives the workspace an empty `http` backend, and the variables that any GitLab job has.
+    pub fn attach(workspace: &mut Workspace) -> Self {
+        let server = Self(Arc::default());
+        let shared = Self(Arc::clone(&server.0));
+        let address = http::serve(move |request| {
+            let (status, body) = shared.store().answer(&request);
+            (
+                status,
+                body.map(|body| body.to_string()).unwrap_or_default(),
+            )
+        });
+        workspace.write("backend.tf", "terraform {\n  backend \"http\" {}\n}\n");
+        workspace.set_env("GITLAB_CI", "true");
+        workspace.set_env("CI_API_V4_URL", format!("http://{address}/api/v4"));
+        workspace.set_env("CI_PROJECT_ID", "42");
+        workspace.set_env("CI_JOB_TOKEN", JOB_TOKEN);
+        server
+    }
+
+    pub fn state(&self) -> State {
+        State(self.store().state.clone())
+    }
+
+    pub fn is_locked(&self) -> bool {
+        self.store().lock.is_some()
+    }
+
+    /// How often the lock was asked for while it was held.
+    pub fn conflicts(&self) -> usize {
+        self.store().conflicts
+    }
+
+    /// Takes the lock as a job that is then killed.
+    pub fn abandon_lock(&self, id: &str) {
+        self.store().lock = Some(lock(id, &json!("OperationTypeApply")));
+    }
+
+    /// Reads and locks go on working. The status is one that Terraform does not try again.
+    pub fn refuse_writes(&self, refuse: bool) {
+        self.store().refuses_writes = refuse;
+    }
+
+    /// Whether `text` holds the job token, as it is or as it travels in a request.
+    pub fn token_is_in(&self, text: &str) -> bool {
+        text.contains(JOB_TOKEN) || text.contains(&credentials())
+    }
+
+    fn store(&self) -> MutexGuard<'_, Store> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Store {
+    fn answer(&mut self, request: &Request) -> (u16, Option<Value>) {
+        if request.headers.get("authorization") != Some(&format!("Basic {}", credentials())) {
+            return (401, None);
+        }
+        let body: Value = serde_json::from_slice(&request.body).unwrap_or_default();
+        match (&*request.method, request.path.strip_prefix(STATE_PATH)) {
+            ("GET", Some("")) if !self.state.is_null() => (200, Some(self.state.clone())),
+            ("GET", Some("")) if self.lock.is_some() => (204, None),
+            ("POST", Some("")) => (self.write(request.query.strip_prefix("ID="), body), None),
+            ("POST", Some("/lock")) => {
+                let status = match (&self.lock, body["ID"].as_str()) {
+                    (_, None) => 400,
+                    (Some(_), _) => {
+                        self.conflicts += 1;
+                        409
+                    }
+                    (None, Some(id)) => {
+                        self.lock = Some(lock(id, &body["Operation"]));
+                        200
+                    }
+                };
+                (status, self.lock.clone())
+            }
+            ("DELETE", Some("/lock")) => {
+                // A forced unlock may carry no ID.
+                if body["ID"].is_string() && body["ID"].as_str() != self.holder() {
+                    return (409, None);
+                }
+                self.lock = None;
+                (200, None)
+            }
+            _ => (404, None),
+        }
+    }
+
+    fn write(&mut self, lock_id: Option<&str>, state: Value) -> u16 {
+        if self.refuses_writes {
+            return 413;
+        }
+        if lock_id != self.holder() {
+            return 409;
+        }
+        // Each version is a row whose serial must be new.
+        if !(state["serial"].as_u64()).is_some_and(|serial| self.serials.insert(serial)) {
+            return 422;
+        }
+        self.state = state;
+        200
+    }
+
+    fn holder(&self) -> Option<&str> {
+        self.lock.as_ref()?["ID"].as_str()
+    }
+}
+
+fn lock(id: &str, operation: &Value) -> Value {
+    json!({ "ID": id, "Operation": operation, "Who": "maintainer", "Created": "2026-01-01T00:00:00Z" })
+}
+
+fn credentials() -> String {
+    BASE64_STANDARD.encode(format!("gitlab-ci-token:{JOB_TOKEN}"))
+}
