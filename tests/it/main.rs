@@ -1,7 +1,13 @@
 //! The integration tests: stagectl against real programs. `tests/README.md` is the guide.
 
+mod approvals;
+mod environments;
 mod examples;
 mod gate;
+mod help;
+mod hooks;
+mod inspect;
+mod installation;
 mod interrupts;
 mod options;
 mod pipeline;
@@ -10,3 +16,4 @@ mod rig;
 mod stages;
 mod test_cloud;
 mod up_and_down;
+mod waits;

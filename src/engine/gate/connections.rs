@@ -37,9 +37,9 @@ struct Connection {
 #[derive(Default)]
 pub struct Connections {
     known: RefCell<BTreeMap<ProviderAddress, Connection>>,
-    /// The providers whose gates have opened since the run last changed a cloud resource. None
-    /// while it has changed none.
-    settled: RefCell<Option<BTreeSet<ProviderAddress>>>,
+    /// The providers whose gates have opened since the run last changed a cloud resource.
+    open: RefCell<BTreeSet<ProviderAddress>>,
+    changed_cloud: Cell<bool>,
     /// Gates and waits run side by side, but only one Terraform may hold the state's lock.
     renewing: tokio::sync::Mutex<()>,
     /// Renewed credentials are written to the state, where a plan without a refresh finds them.
@@ -50,7 +50,8 @@ impl Connections {
     /// Cloud resources have changed, so endpoints, certificates and grants may have too.
     pub fn unsettle(&self) {
         self.known.borrow_mut().clear();
-        self.settled.replace(Some(BTreeSet::new()));
+        self.open.borrow_mut().clear();
+        self.changed_cloud.set(true);
     }
 
     pub fn is_younger(&self, provider: &ProviderAddress, age: Duration) -> bool {
@@ -61,16 +62,12 @@ impl Connections {
     }
 
     pub fn is_unsettled(&self, provider: &ProviderAddress) -> bool {
-        self.settled
-            .borrow()
-            .as_ref()
-            .is_some_and(|settled| !settled.contains(provider))
+        self.changed_cloud.get() && !self.open.borrow().contains(provider)
     }
 
-    pub fn mark_settled(&self, provider: &ProviderAddress) {
-        if let Some(settled) = self.settled.borrow_mut().as_mut() {
-            settled.insert(provider.clone());
-        }
+    /// Says whether that is new.
+    pub fn mark_open(&self, provider: &ProviderAddress) -> bool {
+        self.open.borrow_mut().insert(provider.clone())
     }
 }
 

@@ -90,14 +90,15 @@ impl Run<'_> {
             let seconds = started.elapsed().as_secs();
             match watch.judge(probe, started.elapsed()) {
                 Verdict::Open => {
+                    let is_news = self.connections.mark_open(provider) || watch.has_waited();
                     match cluster.unverifiable() {
                         Some(reason) => unverified(reason),
-                        None => self.emit(Event::GateOpened {
+                        None if is_news => self.emit(Event::GateOpened {
                             provider: provider.clone(),
                             seconds,
                         }),
+                        None => {}
                     }
-                    self.connections.mark_settled(provider);
                     return Ok((watch.has_waited(), None));
                 }
                 Verdict::Closed(fault) => return Ok((true, Some(fault))),

@@ -24,6 +24,7 @@ resource "terraform_data" "etcd" {
   triggers_replace = var.ports
 
   provisioner "local-exec" {
+    quiet       = true
     interpreter = ["python3", "${path.module}/server.py", "start", var.folder]
     command = jsonencode([
       "etcd",
@@ -35,6 +36,7 @@ resource "terraform_data" "etcd" {
   }
 
   provisioner "local-exec" {
+    quiet       = true
     when        = destroy
     interpreter = ["python3", "${path.module}/server.py", "stop", self.input.folder]
     command     = "etcd"
@@ -46,6 +48,7 @@ resource "terraform_data" "api_server" {
   triggers_replace = terraform_data.etcd.id
 
   provisioner "local-exec" {
+    quiet       = true
     interpreter = ["python3", "${path.module}/server.py", "start", var.folder]
     command = jsonencode([
       "kube-apiserver",
@@ -66,11 +69,13 @@ resource "terraform_data" "api_server" {
   }
 
   provisioner "local-exec" {
+    quiet       = true
     interpreter = ["python3", "${path.module}/server.py", "wait", var.folder]
     command     = "${local.endpoint}/readyz"
   }
 
   provisioner "local-exec" {
+    quiet       = true
     when        = destroy
     interpreter = ["python3", "${path.module}/server.py", "stop", self.input.folder]
     command     = "kube-apiserver"
@@ -83,6 +88,7 @@ resource "terraform_data" "controller_manager" {
   triggers_replace = terraform_data.api_server.id
 
   provisioner "local-exec" {
+    quiet       = true
     interpreter = ["python3", "${path.module}/server.py", "start", var.folder]
     command = jsonencode([
       "kube-controller-manager",
@@ -94,6 +100,7 @@ resource "terraform_data" "controller_manager" {
   }
 
   provisioner "local-exec" {
+    quiet       = true
     when        = destroy
     interpreter = ["python3", "${path.module}/server.py", "stop", self.input.folder]
     command     = "kube-controller-manager"
