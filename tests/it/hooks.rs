@@ -1,6 +1,9 @@
 //! Each hook runs at its moment, stops the run when it fails, and is ended at its time limit.
 
-use crate::rig::{Workspace, isolated};
+use nix::sys::signal::kill;
+use nix::unistd::Pid;
+
+use crate::rig::{Workspace, isolated, wait_until};
 
 const UP: &str = "up --auto-approve";
 const DOWN: &str = "down --auto-approve";
@@ -93,11 +96,8 @@ fn a_hook_that_fails_or_overruns_stops_the_run_where_it_stands() {
                     .says(words);
                 assert_eq!(held(&workspace), left, "{hook}: {script}");
                 if let Ok(child) = std::fs::read_to_string(workspace.path("child")) {
-                    let status = std::fs::read_to_string(format!("/proc/{}/status", child.trim()));
-                    assert!(
-                        status.is_err() || status.is_ok_and(|status| status.contains("zombie")),
-                        "{hook} left a process"
-                    );
+                    let child = Pid::from_raw(child.trim().parse().unwrap());
+                    wait_until("the hook's child has ended", || kill(child, None).is_err());
                 }
             }
         }
