@@ -273,7 +273,7 @@ impl<'a> Run<'a> {
                     problem.kind = ProblemKind::Failed;
                 }
                 self.journal.fail(problem.kind, self.ports.events);
-                (None, Some(problem))
+                (None, Some(self.ports.terraform.complete_advice(problem)))
             }
         };
         (self.journal.summary(command, reversed, problem), value)

@@ -10,6 +10,7 @@ use jiff::Timestamp;
 use super::ports::cluster::{Fault, Layer, Release};
 use super::ports::terraform::{Applied, Plan};
 use super::{Run, some_of};
+use crate::catalog::Lookup;
 use crate::model::address::{InstanceAddress, ProviderAddress};
 use crate::model::change::{Action, Diagnostic};
 use crate::model::problem::Problem;
@@ -214,7 +215,10 @@ impl Run<'_> {
         let failed: BTreeSet<_> = applied
             .errors
             .iter()
-            .filter(|error| !error.text().contains("re-use a name"))
+            // These errors are about a release that was there before.
+            .filter(|error| {
+                self.project.catalog.classify(error).lookup != Some(Lookup::ReleaseStatus)
+            })
             .filter_map(|error| error.address.as_ref())
             .collect();
         for address in failed

@@ -16,6 +16,7 @@ use crate::model::problem::Problem;
 use crate::workspace::Backend;
 
 pub use pipeline::pipeline;
+pub use state::export_line;
 
 /// The time that Terraform gets to stop is a sixth of the job's, up to this.
 const LONGEST_MARGIN: Duration = Duration::from_mins(10);

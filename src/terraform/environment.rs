@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::{Settings, Variables};
+use super::Variables;
 use crate::catalog::Catalog;
 use crate::model::Environment;
 use crate::model::problem::Problem;
@@ -114,30 +114,6 @@ pub fn hide_pod_cluster(environment: &mut Environment, workspace: &Workspace, ca
         environment.remove("KUBERNETES_SERVICE_HOST");
         environment.remove("KUBERNETES_SERVICE_PORT");
     }
-}
-
-/// The start of a command that reaches the same state, for advice.
-pub fn as_typed(settings: &Settings) -> String {
-    let quoted = |path: &Path| {
-        let text = path.to_string_lossy();
-        shlex::try_quote(&text).map_or_else(|_| text.to_string(), |text| text.into_owned())
-    };
-    let mut words = Vec::new();
-    if settings.data_directory != settings.directory.join(".terraform") {
-        words.push(format!("TF_DATA_DIR={}", quoted(&settings.data_directory)));
-    }
-    words.push(
-        if settings.binary.opentofu {
-            "tofu"
-        } else {
-            "terraform"
-        }
-        .to_owned(),
-    );
-    if std::env::current_dir().is_ok_and(|current| current != settings.directory) {
-        words.push(format!("-chdir={}", quoted(&settings.directory)));
-    }
-    words.join(" ")
 }
 
 #[cfg(test)]

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use super::{Driver, Settings, environment};
+use super::{Driver, Settings, advice};
 use crate::model::problem::Problem;
 
 pub fn workspace_name(settings: &Settings) -> String {
@@ -57,13 +57,16 @@ impl Driver<'_> {
 
     /// Terraform overlooks both cases, and would create everything a second time.
     pub fn refuse_lost_state(&self) -> Result<(), Problem> {
-        let terraform = environment::as_typed(&self.settings);
         let errored = self.settings.directory.join("errored.tfstate");
         if errored.exists() {
-            return Err(Problem::failed("an earlier run could not save its state")
+            let problem = Problem::failed("an earlier run could not save its state")
                 .note(format!("{} holds what that run did", errored.display()))
-                .hint(format!("save it: {terraform} state push errored.tfstate"))
-                .hint("then delete errored.tfstate, and run this command again"));
+                .hint(format!(
+                    "save it: {}",
+                    advice::save_errored_state(&self.settings)
+                ))
+                .hint("then run this command again");
+            return Err(advice::complete(&self.settings, problem));
         }
         let Some(state) = path(&self.settings) else {
             return Ok(());
@@ -74,11 +77,10 @@ impl Driver<'_> {
             return Err(
                 Problem::failed(format!("the state file {} is empty", state.display()))
                     .note("Terraform was probably killed while it wrote the file")
-                    .hint(format!(
-                        "copy {} over it, and run this command again",
-                        backup.display()
-                    ))
-                    .hint("if you mean to start from nothing, delete the empty file"),
+                    .note("the backup is from before its last apply, so what that made must be imported")
+                    .hint(format!("restore the backup: cp {} {}", advice::quoted(&backup), advice::quoted(&state)))
+                    .hint("then run this command again")
+                    .hint("or, to start from nothing, delete the empty file"),
             );
         }
         Ok(())

@@ -1,5 +1,6 @@
 //! Runs Terraform or OpenTofu and reads what they write.
 
+mod advice;
 mod arguments;
 pub mod binary;
 mod console;
@@ -96,7 +97,15 @@ impl<'a> Driver<'a> {
 #[async_trait(?Send)]
 impl Terraform for Driver<'_> {
     fn command(&self) -> String {
-        environment::as_typed(&self.settings)
+        advice::command(&self.settings)
+    }
+
+    fn command_to_save_errored_state(&self) -> String {
+        advice::save_errored_state(&self.settings)
+    }
+
+    fn complete_advice(&self, problem: Problem) -> Problem {
+        advice::complete(&self.settings, problem)
     }
 
     async fn state(&self) -> Result<State, Problem> {

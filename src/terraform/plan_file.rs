@@ -107,7 +107,11 @@ fn without_sensitive(value: &Value, marks: &Value) -> Value {
         Value::Array(items) => items
             .iter()
             .enumerate()
-            .map(|(at, item)| without_sensitive(item, &marks[at]))
+            .map(|(at, item)| match marks[at] == true {
+                // A null would read as a mistake in the list.
+                true => "(sensitive)".into(),
+                false => without_sensitive(item, &marks[at]),
+            })
             .collect(),
         Value::Object(members) => members
             .iter()
@@ -127,7 +131,7 @@ mod tests {
     fn sensitive_parts_are_dropped_at_any_depth() {
         let value = json!({"a": "secret", "b": ["open", "secret"], "c": {"d": "open"}});
         let marks = json!({"a": true, "b": [false, true]});
-        let expected = json!({"a": null, "b": ["open", null], "c": {"d": "open"}});
+        let expected = json!({"a": null, "b": ["open", "(sensitive)"], "c": {"d": "open"}});
         assert_eq!(without_sensitive(&value, &marks), expected);
     }
 }

@@ -3,7 +3,7 @@
 use crate::catalog::{Class, Lookup};
 use crate::engine::ports::terraform::Plan;
 use crate::engine::releases::Presence;
-use crate::engine::{Run, quoted};
+use crate::engine::{Run, quoted, some_of};
 use crate::model::address::InstanceAddress;
 use crate::model::change::Diagnostic;
 use crate::model::problem::{Problem, ProblemKind};
@@ -23,13 +23,12 @@ fn is_about_input(error: &Diagnostic) -> bool {
     .contains(&error.summary.as_str())
 }
 
-/// The value on the `ID:` line of Terraform's description of a lock.
+/// The ID of the lock that is in the way.
 fn lock_id(error: &Diagnostic) -> Option<&str> {
-    error
-        .detail
-        .lines()
-        .find_map(|line| line.trim().strip_prefix("ID:"))
-        .map(str::trim)
+    // In older versions, the `http` backend's "Lock Info" describes the lock that was asked for.
+    let (_, rest) = (error.detail.split_once("already locked: ID="))
+        .or_else(|| error.detail.split_once("  ID:"))?;
+    rest.split_whitespace().next()
 }
 
 impl Run<'_> {
@@ -41,16 +40,30 @@ impl Run<'_> {
                 "if that file could not be written either, the state is in the last log in {}",
                 terraform.keep_files().display()
             ))
-            .hint(format!(
-                "once the backend works again, save it: {} state push errored.tfstate",
-                terraform.command()
-            ))
-            .hint("then delete errored.tfstate, and run this command again");
-        problem
-            .hints
-            .extend(errors.iter().filter_map(|error| self.unlock_advice(error)));
+            .note("apply nothing before it is saved: Terraform would do the same work again");
+        let unlock = errors.iter().filter_map(|error| self.unlock_advice(error));
+        problem.hints.extend(unlock);
+        problem.hints.extend([
+            format!(
+                "once the backend works again, save it: {}",
+                terraform.command_to_save_errored_state()
+            ),
+            "then run this command again".to_owned(),
+        ]);
         problem.diagnostics = errors;
         problem
+    }
+
+    pub(super) fn tainted_remains(&self) -> Option<String> {
+        let state = self.state();
+        let tainted = state.managed().filter(|instance| instance.tainted);
+        let tainted: Vec<_> = tainted.map(|instance| &instance.address).collect();
+        (!tainted.is_empty()).then(|| {
+            format!(
+                "what was left half made is tainted, and the next `up` replaces: {}",
+                some_of(tainted)
+            )
+        })
     }
 
     fn unlock_advice(&self, error: &Diagnostic) -> Option<String> {
@@ -163,24 +176,20 @@ impl Run<'_> {
         }
     }
 
-    async fn values_that_matter(&self, plan: &Plan, address: &InstanceAddress) -> Vec<String> {
+    async fn values_that_matter(&self, plan: &Plan, address: &InstanceAddress) -> Option<String> {
         let names = self
             .project
             .catalog
             .values_to_show(&address.resource.r#type);
         if names.is_empty() {
-            return Vec::new();
+            return None;
         }
-        let values = self
-            .ports
-            .terraform
-            .planned_values(plan, address)
-            .await
-            .unwrap_or_default();
+        let values = self.ports.terraform.planned_values(plan, address).await?;
         let shown = names.iter().filter(|name| !values[name].is_null());
-        shown
-            .map(|name| format!("{address} has {name} = {}", values[name]))
-            .collect()
+        let lines: String = shown
+            .map(|name| format!("\n  {name} = {}", values[name]))
+            .collect();
+        (!lines.is_empty()).then(|| format!("{address} has:{lines}"))
     }
 
     async fn troubles(&self, plan: &Plan, address: &InstanceAddress) -> Option<Vec<String>> {
@@ -206,5 +215,32 @@ impl Run<'_> {
             }
         }
         lines
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_holder_s_lock_id_wins_over_our_own() {
+        let info = "Lock Info:\n  ID:        described\n  Path:      \n";
+        for (detail, expected) in [
+            (
+                format!("Error message: HTTP remote state already locked: ID=holder\n{info}"),
+                Some("holder"),
+            ),
+            (
+                format!("Error message: ConditionalCheckFailed, RequestID: 7\n{info}"),
+                Some("described"),
+            ),
+            ("Error message: AccessDenied, RequestID: 7".to_owned(), None),
+        ] {
+            let error = Diagnostic {
+                detail,
+                ..Diagnostic::default()
+            };
+            assert_eq!(lock_id(&error), expected);
+        }
     }
 }

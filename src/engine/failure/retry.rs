@@ -11,6 +11,7 @@ use crate::model::problem::Problem;
 
 const FIRST_DELAY: Duration = Duration::from_secs(5);
 const LONGEST_DELAY: Duration = Duration::from_secs(60);
+const LONGEST_CAUSE: usize = 300;
 
 /// Why one attempt at a step did not get through.
 #[derive(Default)]
@@ -85,7 +86,10 @@ impl Run<'_> {
             stopped.diagnostics = errors;
             return Err(stopped);
         }
-        let Some(delay) = attempts.after(&classes, !self.created.borrow().is_empty()) else {
+        // What has itself been turned down cannot be the grant.
+        let failed: Vec<_> = errors.iter().flat_map(|error| &error.address).collect();
+        let just_granted = (self.created.borrow().iter()).any(|made| !failed.contains(&made));
+        let Some(delay) = attempts.after(&classes, just_granted) else {
             let stage = self
                 .journal
                 .open_stage()
@@ -95,7 +99,11 @@ impl Run<'_> {
                 (Some(stage), 1) => format!("stage {stage} failed"),
                 (Some(stage), count) => format!("stage {stage} failed after {count} attempts"),
             };
-            return Err(self.explain(title, &errors, failure.plan.as_ref()).await);
+            let mut problem = self.explain(title, &errors, failure.plan.as_ref()).await;
+            if failure.plan.is_some() && !attempts.destroying {
+                problem.notes.extend(self.tainted_remains());
+            }
+            return Err(problem);
         };
         self.journal.count_retry();
         self.emit(Event::RetryScheduled {
@@ -115,11 +123,10 @@ fn cause(error: &Diagnostic) -> String {
         .as_ref()
         .map(|address| format!("{address}: "))
         .unwrap_or_default();
-    let words = [
-        error.summary.as_str(),
-        error.detail.trim().lines().next().unwrap_or_default(),
-    ];
-    place + words.join(": ").trim_end_matches([':', ' '])
+    // Helm's first line can be as bare as "1 error occurred:".
+    let text = format!("{place}{}: {}", error.summary, error.detail);
+    let line = text.split_whitespace().collect::<Vec<_>>().join(" ");
+    console::truncate_str(line.trim_end_matches(':'), LONGEST_CAUSE, "...").into_owned()
 }
 
 #[cfg(test)]

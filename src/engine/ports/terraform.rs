@@ -17,6 +17,10 @@ use crate::model::state::{State, Version};
 pub trait Terraform {
     /// The command that a user would type, such as `terraform -chdir=infra`.
     fn command(&self) -> String;
+    /// What a user would type to push `errored.tfstate` and be rid of it.
+    fn command_to_save_errored_state(&self) -> String;
+    /// Adds what must come before the Terraform commands in a problem's hints.
+    fn complete_advice(&self, problem: Problem) -> Problem;
     async fn state(&self) -> Result<State, Problem>;
     async fn plan(&self, request: &PlanRequest) -> Result<Plan, Problem>;
     async fn apply(&self, plan: &Plan) -> Result<Applied, Problem>;

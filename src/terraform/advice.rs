@@ -1,0 +1,62 @@
+//! Commands for the user to paste, which reach the same state as this run.
+
+use std::path::Path;
+
+use super::Settings;
+use crate::gitlab;
+use crate::model::problem::Problem;
+
+pub fn quoted(path: &Path) -> String {
+    let text = path.to_string_lossy();
+    shlex::try_quote(&text).map_or_else(|_| text.to_string(), |text| text.into_owned())
+}
+
+/// The start of a Terraform command.
+pub fn command(settings: &Settings) -> String {
+    let mut words = Vec::new();
+    if settings.data_directory != settings.directory.join(".terraform") {
+        words.push(format!("TF_DATA_DIR={}", quoted(&settings.data_directory)));
+    }
+    let program = if settings.binary.opentofu {
+        "tofu"
+    } else {
+        "terraform"
+    };
+    words.push(program.to_owned());
+    if is_elsewhere(settings) {
+        words.push(format!("-chdir={}", quoted(&settings.directory)));
+    }
+    words.join(" ")
+}
+
+fn is_elsewhere(settings: &Settings) -> bool {
+    std::env::current_dir().is_ok_and(|current| current != settings.directory)
+}
+
+/// `state push` leaves the file behind, and a run refuses to start while it is there.
+pub fn save_errored_state(settings: &Settings) -> String {
+    let name = "errored.tfstate";
+    let file = match is_elsewhere(settings) {
+        true => quoted(&settings.directory.join(name)),
+        false => name.to_owned(),
+    };
+    format!("{} state push {name} && rm {file}", command(settings))
+}
+
+/// Plain Terraform does not find GitLab's managed state from the job's variables, as stagectl does.
+pub fn complete(settings: &Settings, mut problem: Problem) -> Problem {
+    let start = format!(": {} ", command(settings));
+    if let Some(first) = problem.hints.iter().position(|hint| hint.contains(&start))
+        && let Some(export) = gitlab::export_line(&settings.environment)
+    {
+        problem.hints.splice(
+            first..first,
+            [
+                format!("point Terraform at GitLab's state: {export}"),
+                "outside this job, use your own user name and access token, and run `init` next"
+                    .to_owned(),
+            ],
+        );
+    }
+    problem
+}
