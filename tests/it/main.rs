@@ -3,7 +3,9 @@
 mod approvals;
 mod environments;
 mod examples;
+mod failures;
 mod gate;
+mod gitlab_state;
 mod help;
 mod hooks;
 mod inspect;
@@ -14,6 +16,8 @@ mod pipeline;
 mod refusals;
 mod rig;
 mod stages;
+mod state_safety;
+mod sweep;
 mod test_cloud;
 mod up_and_down;
 mod waits;

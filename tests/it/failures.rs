@@ -1,0 +1,189 @@
+//! A failure is healed within the run, or tried once and explained.
+
+use std::time::Duration;
+
+use crate::rig::Action::{Create, Delete};
+use crate::rig::{Refusal, with_cloud};
+
+const UP: &str = "up --auto-approve --report report.json";
+const SUBNET: &str = "aws_subnet.private";
+
+/// Its service does not exist, so the API server turns down every ConfigMap that Helm makes.
+const UNREADY_WEBHOOK: &str = "
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata: {name: policy}
+webhooks:
+  - name: policy.example.com
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    clientConfig: {service: {namespace: default, name: policy}}
+    objectSelector: {matchLabels: {app.kubernetes.io/managed-by: Helm}}
+    rules: [{apiGroups: [''], apiVersions: [v1], operations: [CREATE], resources: [configmaps]}]
+";
+
+#[test]
+fn an_expired_token_a_missing_aws_auth_and_an_unready_webhook_heal_in_one_run() {
+    with_cloud("eks", |workspace, cloud| {
+        workspace.copy_in("tests/fixtures/healing", "");
+        cloud
+            .on(Create, "aws_s3_bucket.slow")
+            .take(Duration::from_mins(16));
+        let hold = cloud.on(Create, "aws_eks_addon.storage").hold();
+        let mut up = workspace.start(UP);
+        hold.wait_for(&mut up);
+        let cluster = cloud.cluster("main");
+        cluster.apply(UNREADY_WEBHOOK);
+        hold.release();
+
+        up.wait_for(r#""aws-auth" does not exist"#);
+        cluster.kubectl("create configmap aws-auth --namespace=kube-system");
+        up.wait_for("failed calling webhook");
+        cluster.kubectl("delete validatingwebhookconfiguration policy");
+        up.finish().exits(0).says("imported helm_release.app");
+
+        assert!(cloud.refusals().contains(&Refusal::ExpiredToken));
+        let report = workspace.read_json("report.json");
+        for stage in 1..=3 {
+            assert!(
+                report["stages"][stage]["retries"].as_u64() > Some(0),
+                "{report}"
+            );
+        }
+        assert!(cluster.objects().contains(&"configmap/default/app".into()));
+        let state = workspace.state();
+        assert_eq!(
+            state.instance("helm_release.app")["attributes"]["status"],
+            "deployed"
+        );
+        workspace.terraform("plan -detailed-exitcode").exits(0);
+    });
+}
+
+#[test]
+fn a_release_that_was_there_before_is_not_adopted() {
+    with_cloud("eks", |workspace, _| {
+        workspace.remove("stages.toml");
+        workspace.stagectl(UP).exits(0);
+        workspace.terraform("state rm helm_release.app").exits(0);
+
+        let failed = workspace
+            .stagectl(UP)
+            .exits(1)
+            .says("release default/app is deployed");
+        assert_eq!(workspace.count_calls("import"), 0);
+        assert!(!workspace.state().holds("helm_release.app"));
+        workspace.paste(&failed.advice());
+        assert!(workspace.state().holds("helm_release.app"));
+    });
+}
+
+#[test]
+fn a_failed_alibaba_node_pool_is_tried_once_and_shown_with_its_open_values() {
+    with_cloud("failing-ack", |workspace, cloud| {
+        let [gpu, private] = ["gpu", "private"].map(|name| {
+            let pool = format!("alicloud_cs_kubernetes_node_pool.{name}");
+            let error = "Failed to reach target status. Last status: failed. TaskID: T-6f1c";
+            cloud.on(Create, &pool).fail(error);
+            pool
+        });
+        workspace.set_env("TF_VAR_secret", "not-to-be-seen");
+        let failed = workspace.stagectl(&format!("{UP} -vvv")).exits(1);
+
+        assert_eq!(cloud.attempts(Create, &gpu), 1);
+        let state = workspace.state();
+        let vswitch = &state.instance("alicloud_vswitch.nodes")["attributes"]["id"];
+        failed
+            .says("TaskID: T-6f1c")
+            .says(&format!("with {gpu} at main.tf:23"))
+            .says("the instance type is not sold in the zone")
+            .says(&format!(
+                r#"{gpu} has:
+                   instance_types = ["ecs.gn7i-c8g1.2xlarge"]
+                   vswitch_ids = [{vswitch}]
+                   system_disk_category = "cloud_efficiency"
+                   key_name = "operators""#
+            ))
+            .says(&format!(
+                r#"{private} has: instance_types = ["ecs.g7.large","(sensitive)"]"#
+            ))
+            .never_says("not-to-be-seen");
+        assert!(!workspace.read("report.json").contains("not-to-be-seen"));
+    });
+}
+
+#[test]
+fn already_exists_on_gcp_points_at_the_earlier_deployment_and_gives_an_import_line() {
+    with_cloud("cloud-only", |workspace, cloud| {
+        workspace.remove("stages.toml");
+        let cluster = "resource \"google_container_cluster\" \"this\" {\n\
+                       for_each = toset([\"main\"])\nname = each.key\n}\n";
+        workspace.write("main.tf", cluster);
+        cloud.create("google_container_cluster.main");
+
+        let failed = workspace.stagectl(UP).exits(1);
+        let failed = failed
+            .says("Error 409: Already exists")
+            .says("An earlier deployment");
+        assert_eq!(workspace.count_calls("apply"), 1);
+        assert_eq!(workspace.state().addresses(), [""; 0]);
+
+        let [import] = &failed.advice()[..] else {
+            panic!("expected one command: {:?}", failed.advice());
+        };
+        workspace.paste(&[import.replace(" ID", " main")]);
+        workspace.stagectl(UP).exits(0);
+        assert_eq!(cloud.ledger().resources(Create).len(), 1);
+    });
+}
+
+#[test]
+fn an_unknown_error_is_retried_only_when_declared_transient_and_only_as_often_as_set() {
+    with_cloud("cloud-only", |workspace, cloud| {
+        cloud
+            .on(Create, SUBNET)
+            .times(4)
+            .fail("Throttling: slow down");
+        workspace.stagectl(UP).exits(1).says("stage network failed");
+        assert_eq!(cloud.attempts(Create, SUBNET), 1);
+
+        let settings =
+            "[retry]\nmax_attempts = 2\n[catalog]\ntransient_errors = ['Throttl(ing|ed)']\n";
+        workspace.write("stages.toml", workspace.read("stages.toml") + settings);
+        workspace
+            .stagectl(UP)
+            .exits(1)
+            .says("failed after 2 attempts");
+        assert_eq!(cloud.attempts(Create, SUBNET), 3);
+
+        workspace.stagectl(UP).exits(0);
+        assert_eq!(
+            workspace.read_json("report.json")["stages"][0]["retries"],
+            1
+        );
+        assert_eq!(workspace.state().addresses(), cloud.resources());
+    });
+}
+
+#[test]
+fn a_tainted_resource_is_shown_and_replaced() {
+    with_cloud("cloud-only", |workspace, cloud| {
+        cloud
+            .on(Create, SUBNET)
+            .times(1)
+            .fail_afterwards("it never became available");
+        workspace
+            .stagectl(UP)
+            .exits(1)
+            .says(&format!("tainted, and the next `up` replaces: {SUBNET}"));
+        assert_eq!(workspace.state().instance(SUBNET)["status"], "tainted");
+
+        workspace
+            .stagectl(UP)
+            .exits(0)
+            .says(&format!("to be replaced: {SUBNET}"));
+        assert_eq!(cloud.ledger().resources(Delete), [SUBNET]);
+        assert!(workspace.state().instance(SUBNET)["status"].is_null());
+        assert_eq!(workspace.state().addresses(), cloud.resources());
+    });
+}
