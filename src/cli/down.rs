@@ -3,7 +3,8 @@
 use clap::Args;
 
 use super::Invocation;
-use super::run::{ConsentFlags, Request, RunFlags, permission};
+use super::consent::{ConsentFlags, permission};
+use super::run::{Request, RunFlags};
 use crate::engine::Options;
 use crate::model::event::Command;
 use crate::model::problem::Problem;

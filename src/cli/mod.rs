@@ -2,6 +2,7 @@
 
 mod arguments;
 mod ci;
+mod consent;
 mod down;
 mod exec;
 mod exit;

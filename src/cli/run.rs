@@ -1,19 +1,18 @@
 //! Wires the engine to Terraform, the clusters and the reporters.
 
-use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
-use sha2::{Digest, Sha256};
 
 use super::arguments::{Format, duration};
+use super::consent::{ConsentFlags, SubjectOf, check_confirmation};
 use super::host::Machine;
 use super::{Invocation, exit, setup};
 use crate::cluster::Connector;
 use crate::config::suggest;
-use crate::engine::approval::{Approval, Subject};
-use crate::engine::{self, Consent, Options, Permission, Ports, Project, Run};
+use crate::engine::approval::Subject;
+use crate::engine::{self, Consent, Options, Ports, Project, Run};
 use crate::model::event::{Command, Event, Events, RunSummary};
 use crate::model::problem::Problem;
 use crate::model::stop::Stop;
@@ -29,7 +28,7 @@ use crate::workspace::ProjectionContext;
 pub struct RunFlags {
     /// End after this stage
     #[arg(long, value_name = "STAGE")]
-    pub through: Option<String>,
+    through: Option<String>,
     /// Stop in good order after this time, as in 50m
     #[arg(long, value_name = "TIME", value_parser = duration)]
     deadline: Option<Duration>,
@@ -44,17 +43,6 @@ pub struct RunFlags {
     format: Format,
 }
 
-/// The flags of `up` and `down`.
-#[derive(Debug, Args)]
-pub struct ConsentFlags {
-    /// Apply without asking
-    #[arg(long, conflicts_with = "approval")]
-    auto_approve: bool,
-    /// Apply what `plan --save-approval` wrote, and nothing more
-    #[arg(long, value_name = "FILE")]
-    approval: Option<PathBuf>,
-}
-
 /// How a command wants its run set up.
 #[derive(Default)]
 pub struct Request<'a> {
@@ -67,18 +55,6 @@ pub struct Request<'a> {
     pub confirmation: Option<Option<&'a str>>,
     pub unlocked: bool,
     pub deadline: Option<Duration>,
-}
-
-/// Works out, on demand, what an approval of this run is tied to.
-pub type SubjectOf<'a> = &'a dyn Fn() -> Result<Subject, Problem>;
-
-/// Reads a flag that can be given bare or with values.
-pub fn permission(values: &[String]) -> Permission {
-    let (bare, names): (Vec<_>, Vec<_>) = values.iter().cloned().partition(String::is_empty);
-    Permission {
-        unnamed: !bare.is_empty(),
-        names,
-    }
 }
 
 impl Invocation {
@@ -250,45 +226,6 @@ impl Invocation {
         work(&Run::new(&project, ports, options, context), &subject).await
     }
 
-    fn consent(&self, flags: &ConsentFlags, subject: SubjectOf<'_>) -> Result<Consent, Problem> {
-        if let Some(file) = &flags.approval {
-            let approval = std::fs::read(self.path(file))
-                .map_err(|error| error.to_string())
-                .and_then(|bytes| Approval::parse(&bytes))
-                .map_err(|reason| {
-                    Problem::usage(format!(
-                        "cannot read the approval {}: {reason}",
-                        file.display()
-                    ))
-                    .hint("make one with `stagectl plan --save-approval FILE`")
-                })?;
-            approval.check(&subject()?)?;
-            return Ok(Consent::Approved(Box::new(approval)));
-        }
-        match (flags.auto_approve, std::io::stdin().is_terminal()) {
-            (true, _) => Ok(Consent::Automatic),
-            (false, true) => Ok(Consent::Prompt),
-            (false, false) => Err(Problem::refused("there is no terminal to ask for consent on")
-                .hint("pass --auto-approve, or --approval FILE from `stagectl plan --save-approval FILE`")),
-        }
-    }
-
-    /// Covers `stages.toml` too, whose hooks run with the deployment's credentials.
-    fn configuration_digest(&self, project: &Project) -> String {
-        let file = self.path(
-            self.common
-                .config
-                .as_deref()
-                .unwrap_or("stages.toml".as_ref()),
-        );
-        let digest = Sha256::new().chain_update(&project.workspace.digest);
-        crate::model::hex(
-            &digest
-                .chain_update(std::fs::read(file).unwrap_or_default())
-                .finalize(),
-        )
-    }
-
     pub fn display_environment(&self) -> crate::model::Environment {
         let mut environment = self.environment.clone();
         environment.extend(
@@ -298,24 +235,6 @@ impl Invocation {
         );
         environment
     }
-}
-
-fn check_confirmation(
-    name: Option<&str>,
-    protected: bool,
-    confirmation: Option<&str>,
-) -> Result<(), Problem> {
-    let title = match (name, confirmation) {
-        (_, Some(other)) if name != confirmation => {
-            format!("--confirm {other} does not name the environment of this run")
-        }
-        (Some(name), None) if protected => format!("the environment {name} is protected"),
-        _ => return Ok(()),
-    };
-    Err(Problem::refused(title).hint(match name {
-        Some(name) => format!("to tear {name} down, pass --confirm {name}"),
-        None => "choose the environment with --env".to_owned(),
-    }))
 }
 
 /// None for a whole run, which is also what naming its last stage gives.

@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use clap::Args;
 
 use super::Invocation;
-use super::run::{ConsentFlags, Request, RunFlags, permission};
+use super::consent::{ConsentFlags, permission};
+use super::run::{Request, RunFlags};
 use crate::engine::Options;
 use crate::model::address::InstanceAddress;
 use crate::model::event::Command;

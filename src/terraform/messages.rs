@@ -163,10 +163,9 @@ impl Heard {
         let address = address(&hook["resource"]).filter(InstanceAddress::is_managed)?;
         if kind == "provision_progress" {
             let line = text(&hook["output"]).to_owned();
-            return Some(Event::OutputReceived {
-                source: address.to_string(),
-                line,
-            });
+            let is_placeholder = line.ends_with("Suppressed by quiet=true");
+            let source = address.to_string();
+            return (!is_placeholder).then_some(Event::OutputReceived { source, line });
         }
         let action = action(&hook["action"])?;
         let seconds = hook["elapsed_seconds"].as_f64().unwrap_or_default() as u64;
