@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use super::api::{self, Api, JSON, METADATA};
 use super::discovery::{Kind, Served};
+use super::gitops::{self, Reconciler};
 use super::json::Fields;
 use crate::engine::ports::cluster::{Fault, Object, ObjectClass};
 
@@ -25,7 +26,7 @@ pub async fn list(api: &Api, class: ObjectClass) -> Result<Vec<Object>, Fault> {
             _ => BTreeSet::new(),
         };
         let members = items.iter().filter(|item| match class {
-            ObjectClass::Reconciler => is_reconciler(item) && has_replicas(item),
+            ObjectClass::Reconciler => reconciler(&kind).is_some_and(|it| it.is_active(item)),
             ObjectClass::LoadBalancer => kind.kind != "Service" || holds_load_balancer(item),
             ObjectClass::NodePool => !is_of_auto_mode(item),
             ObjectClass::NodeClass | ObjectClass::VolumeClaim => true,
@@ -40,15 +41,11 @@ pub async fn remove(api: &Api, object: &Object) -> Result<(), Fault> {
     let namespace = object.namespace.as_deref();
     let collection = api::collection(&object.api_version, &object.plural, namespace);
     let path = format!("{collection}/{}", api::escape(&object.name));
-    let (method, path, body) = match object.class {
-        Some(ObjectClass::Reconciler) => (
-            Method::PATCH,
-            format!("{path}/scale"),
-            json!({"spec": {"replicas": 0}}),
-        ),
-        _ => (
+    let group = object.api_version.split('/').next().unwrap_or_default();
+    let (method, body) = match Reconciler::of(group, &object.kind) {
+        Some(reconciler) => (Method::PATCH, reconciler.pause()),
+        None => (
             Method::DELETE,
-            path,
             json!({"apiVersion": "v1", "kind": "DeleteOptions", "propagationPolicy": "Background"}),
         ),
     };
@@ -59,10 +56,12 @@ pub async fn remove(api: &Api, object: &Object) -> Result<(), Fault> {
 /// Owners come before what they own.
 async fn kinds(api: &Api, class: ObjectClass) -> Result<Vec<Kind>, Fault> {
     Ok(match class {
-        ObjectClass::Reconciler => vec![
-            Kind::built_in("apps/v1", "Deployment", "deployments"),
-            Kind::built_in("apps/v1", "StatefulSet", "statefulsets"),
-        ],
+        ObjectClass::Reconciler => {
+            let mut kinds = custom(api, gitops::is_group).await?;
+            kinds.retain(|kind| reconciler(kind).is_some());
+            kinds.sort_by_key(reconciler);
+            kinds
+        }
         ObjectClass::LoadBalancer => {
             let mut kinds = custom(api, |group| group == "gateway.networking.k8s.io").await?;
             kinds.retain(|kind| kind.kind == "Gateway");
@@ -117,31 +116,8 @@ async fn claim_ids(api: &Api) -> Result<BTreeSet<String>, Fault> {
     Ok(ids.map(str::to_owned).collect())
 }
 
-/// Plain manifests, Helm charts and operators each name and label these differently.
-fn is_reconciler(workload: &Value) -> bool {
-    let names = [
-        workload.text("/metadata/name"),
-        workload.label("app.kubernetes.io/name"),
-        workload.label("app.kubernetes.io/component"),
-    ];
-    let is_named = |ending: &str| names.iter().any(|name| name.ends_with(ending));
-    let containers = workload.items("/spec/template/spec/containers");
-    let is_part_of = |product: &str, in_image: &str| {
-        workload.label("app.kubernetes.io/part-of") == product
-            || names.iter().any(|name| name.contains(in_image))
-            || workload.text("/metadata/namespace") == format!("{product}-system")
-            || containers
-                .iter()
-                .any(|c| c.text("/image").contains(in_image))
-    };
-    let of_argo = is_named("application-controller") || is_named("applicationset-controller");
-    let of_flux = is_named("kustomize-controller") || is_named("helm-controller");
-    (of_argo && is_part_of("argocd", "argocd")) || (of_flux && is_part_of("flux", "fluxcd"))
-}
-
-/// A controller works on until its last pod has gone.
-fn has_replicas(workload: &Value) -> bool {
-    workload.number("/spec/replicas") != Some(0) || workload.number("/status/replicas") > Some(0)
+fn reconciler(kind: &Kind) -> Option<Reconciler> {
+    Reconciler::of(kind.group(), &kind.kind)
 }
 
 /// A Service whose type was changed keeps the finalizer until its load balancer is deleted.
@@ -175,26 +151,6 @@ fn awaits_deletion(volume: &Value, claims: &BTreeSet<String>) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn only_controllers_that_recreate_objects_are_reconcilers() {
-        for (name, part_of, image, expected) in [
-            ("argocd-application-controller", "", "mirror/a:1", true),
-            ("cd-applicationset-controller", "argocd", "mirror/a:1", true),
-            ("cd-application-controller", "", "argoproj/argocd:v3", true),
-            ("kustomize-controller", "flux", "mirror/k:1", true),
-            ("helm-controller", "", "fluxcd/helm-controller:v1", true),
-            ("argocd-server", "argocd", "argoproj/argocd:v3", false),
-            ("source-controller", "flux", "fluxcd/source:v1", false),
-            ("loan-application-controller", "bank", "bank/loans:1", false),
-        ] {
-            let workload = json!({
-                "metadata": {"name": name, "labels": {"app.kubernetes.io/part-of": part_of}},
-                "spec": {"template": {"spec": {"containers": [{"image": image}]}}},
-            });
-            assert_eq!(is_reconciler(&workload), expected, "{name}");
-        }
-    }
 
     #[test]
     fn a_volume_awaits_deletion_once_its_claim_is_gone() {

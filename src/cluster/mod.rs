@@ -8,6 +8,7 @@ mod api;
 mod discovery;
 mod drain;
 mod exec_plugin;
+mod gitops;
 mod helm;
 mod json;
 mod probe;

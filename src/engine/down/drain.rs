@@ -57,7 +57,7 @@ impl Drain {
     pub fn lines(objects: &[Object]) -> Vec<String> {
         let verb = |object| {
             if action(object) == Action::Update {
-                "stop"
+                "pause"
             } else {
                 "delete"
             }
@@ -78,6 +78,9 @@ fn action(object: &Object) -> Action {
 }
 
 pub fn held_by(object: &Object) -> String {
+    if object.class == Some(ObjectClass::Reconciler) {
+        return format!("{object} is not paused");
+    }
     match object.finalizers.is_empty() {
         true => format!("{object} is still there"),
         false => format!(
@@ -256,9 +259,15 @@ impl Run<'_> {
                 }
             };
             if waited && started.elapsed() >= self.project.config.drain_timeout {
-                // The volume may have been left long ago, and nothing in the teardown waits for it.
-                if class == ObjectClass::ReleasedVolume {
-                    self.warn(format!("disks may stay behind: {}", some_of(lacking)));
+                // Nothing in the teardown waits for these: a volume may have been left long ago,
+                // and whatever undoes a pause may be gone by the second round.
+                let risk = match class {
+                    ObjectClass::ReleasedVolume => Some("disks may stay behind"),
+                    ObjectClass::Reconciler => Some("drained objects may come back"),
+                    _ => None,
+                };
+                if let Some(risk) = risk {
+                    self.warn(format!("{risk}: {}", some_of(lacking)));
                     return Ok(());
                 }
                 return Err(Problem::failed(format!("the {name} did not finish within {seconds} s"))

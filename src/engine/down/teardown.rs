@@ -139,3 +139,113 @@ impl Teardown {
             .filter(|instance| self.covers(&instance.address.block()))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use serde_json::json;
+
+    use super::*;
+    use crate::catalog::Catalog;
+    use crate::workspace::from_files;
+
+    const EKS: &str = r#"
+        resource "aws_vpc" "vpc" {}
+        resource "aws_eks_cluster" "eks" { vpc = aws_vpc.vpc.id }
+        provider "kubernetes" { host = aws_eks_cluster.eks.endpoint }
+        provider "helm" { kubernetes = { host = aws_eks_cluster.eks.endpoint } }
+    "#;
+
+    fn project(more: &str) -> Project {
+        let workspace = from_files(&[("eks.tf", EKS), ("main.tf", more)]);
+        let (catalog, folder) = (Catalog::default(), tempfile::tempdir().unwrap());
+        Project {
+            config: crate::config::load(folder.path(), None).unwrap(),
+            split: crate::split::split(&workspace, &catalog, &[]).unwrap(),
+            workspace,
+            catalog,
+        }
+    }
+
+    /// The state after an apply. Each release's chart has the resource's name.
+    fn state(project: &Project) -> State {
+        let resources = project.workspace.resources.iter();
+        let instances = resources.map(|(block, resource)| Instance {
+            address: block.to_string().parse().unwrap(),
+            provider: resource.provider.clone(),
+            dependencies: resource.parents.iter().cloned().map(Arc::new).collect(),
+            tainted: false,
+            deposed: false,
+            create_before_destroy: false,
+            attributes: json!({"chart": block.resource.name}),
+        });
+        State {
+            instances: instances.collect(),
+            ..State::default()
+        }
+    }
+
+    /// The phases as `Wave: names | …`, when `applied` has since been edited into `configured`.
+    fn sketch(applied: &str, configured: &str, lowest: usize) -> String {
+        let (state, project) = (state(&project(applied)), project(configured));
+        let order = Order::new(&project.workspace, &project.split);
+        let teardown = Teardown::new(&project, &order, &state, lowest);
+        let phases = teardown.phases.iter().map(|phase| {
+            let names = phase.blocks.iter().map(|block| &*block.resource.name);
+            let names: Vec<_> = names.collect::<BTreeSet<_>>().into_iter().collect();
+            format!("{:?}: {}", phase.wave, names.join(" "))
+        });
+        phases.collect::<Vec<_>>().join(" | ")
+    }
+
+    #[test]
+    fn each_block_goes_in_the_last_wave_that_needs_it() {
+        for (configuration, expected) in [
+            (r#"resource "helm_release" "app" {}"#, "Objects: app"),
+            // A controller is held back with its namespace, but not with its users.
+            (
+                r#"resource "kubernetes_namespace" "system" {}
+                resource "helm_release" "karpenter" { namespace = kubernetes_namespace.system.id }
+                resource "helm_release" "app" { depends_on = [helm_release.karpenter] }"#,
+                "Objects: app | HeldBack: karpenter system",
+            ),
+            // A destroy target takes its dependents, cloud resources too.
+            (
+                r#"resource "helm_release" "app" {}
+                resource "aws_route53_record" "dns" { name = helm_release.app.name }"#,
+                "Objects: app dns",
+            ),
+            // Nodes outlive every object that they do not rest on.
+            (
+                r#"resource "helm_release" "cilium" {}
+                resource "aws_eks_node_group" "nodes" { depends_on = [helm_release.cilium] }
+                resource "helm_release" "karpenter" {}
+                resource "helm_release" "app" {}"#,
+                "Objects: app | HeldBack: karpenter | Foundations: cilium nodes",
+            ),
+        ] {
+            let expected = format!("{expected} | Cloud: eks | Cloud: vpc");
+            assert_eq!(sketch(configuration, configuration, 0), expected);
+        }
+    }
+
+    #[test]
+    fn what_has_left_the_configuration_keeps_its_place() {
+        let applied = r#"resource "kubernetes_namespace" "system" {}
+            resource "helm_release" "karpenter" { namespace = kubernetes_namespace.system.id }
+            resource "helm_release" "app" {}"#;
+        let configured = r#"resource "kubernetes_namespace" "system" {}"#;
+        assert_eq!(
+            sketch(applied, configured, 0),
+            "Objects: app | HeldBack: karpenter system | Cloud: eks | Cloud: vpc"
+        );
+    }
+
+    #[test]
+    fn earlier_stages_are_left_alone() {
+        let app = r#"resource "helm_release" "app" {}"#;
+        assert_eq!(sketch(app, app, 2), "Objects: app");
+        assert_eq!(sketch(app, app, 1), "Objects: app | Cloud: eks");
+    }
+}

@@ -63,7 +63,7 @@ pub trait Cluster {
 
     /// A kind that the cluster does not serve gives no objects.
     async fn list(&self, class: ObjectClass) -> Result<Vec<Object>, Fault>;
-    /// Scales a [`ObjectClass::Reconciler`] to zero; deletes anything else. Does not wait, and
+    /// Pauses an [`ObjectClass::Reconciler`]; deletes anything else. Does not wait, and
     /// succeeds when the object is already gone.
     async fn remove(&self, object: &Object) -> Result<(), Fault>;
 
@@ -121,7 +121,7 @@ pub struct Release {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum ObjectClass {
-    /// Workloads of Argo CD and Flux that would re-create objects, while they still have replicas.
+    /// Objects of Argo CD and Flux that would re-create others, until they are paused.
     Reconciler,
     /// Gateways, Ingresses and LoadBalancer Services, owners before what they own.
     LoadBalancer,

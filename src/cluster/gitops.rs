@@ -1,0 +1,142 @@
+//! Keeps Argo CD and Flux from putting back what a drain deletes.
+//!
+//! Their objects are paused, and their controllers left running: only those clear the objects'
+//! finalizers, for which Terraform waits when it deletes such an object or its namespace. Argo CD's
+//! `skip-reconcile` annotation would stop that too.
+
+use serde_json::{Value, json};
+
+use super::json::Fields;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Reconciler {
+    // Before what they usually own, since an owner undoes the pause of its objects.
+    Kustomization,
+    HelmRelease,
+    ApplicationSet,
+    Application,
+}
+
+const KINDS: [(&str, &str, Reconciler); 4] = [
+    (
+        "kustomize.toolkit.fluxcd.io",
+        "Kustomization",
+        Reconciler::Kustomization,
+    ),
+    (
+        "helm.toolkit.fluxcd.io",
+        "HelmRelease",
+        Reconciler::HelmRelease,
+    ),
+    ("argoproj.io", "ApplicationSet", Reconciler::ApplicationSet),
+    ("argoproj.io", "Application", Reconciler::Application),
+];
+
+pub fn is_group(group: &str) -> bool {
+    KINDS.iter().any(|(own, ..)| *own == group)
+}
+
+impl Reconciler {
+    pub fn of(group: &str, kind: &str) -> Option<Self> {
+        let mut kinds = KINDS.into_iter();
+        kinds.find_map(|(own_group, own_kind, reconciler)| {
+            (own_group == group && own_kind == kind).then_some(reconciler)
+        })
+    }
+
+    /// Whether it would put a deleted object back.
+    pub fn is_active(self, object: &Value) -> bool {
+        let spec = &object["spec"];
+        let is_automated = |spec: &Value| {
+            let automated = &spec["syncPolicy"]["automated"];
+            automated.is_object() && automated["enabled"] != false
+        };
+        !object.is_terminating()
+            && match self {
+                Self::Kustomization => spec["suspend"] != true,
+                Self::HelmRelease => {
+                    spec["suspend"] != true && spec["driftDetection"]["mode"] == "enabled"
+                }
+                Self::Application => is_automated(spec),
+                // A generator's template and `templatePatch` can switch it on as well.
+                Self::ApplicationSet => {
+                    let overrides = [&spec["generators"], &spec["templatePatch"]];
+                    is_automated(&spec["template"]["spec"])
+                        || overrides
+                            .iter()
+                            .any(|text| text.to_string().contains("automated"))
+                            && spec["ignoreApplicationDifferences"] != ignored_differences()
+                }
+            }
+    }
+
+    /// The merge patch after which it is not active.
+    pub fn pause(self) -> Value {
+        let manual = json!({"syncPolicy": {"automated": null}});
+        let spec = match self {
+            Self::Kustomization => json!({"suspend": true}),
+            // A suspended one would not be uninstalled when it is deleted.
+            Self::HelmRelease => json!({"driftDetection": {"mode": "disabled"}}),
+            Self::Application => manual,
+            Self::ApplicationSet => json!({
+                "template": {"spec": manual},
+                "ignoreApplicationDifferences": ignored_differences(),
+            }),
+        };
+        json!({"spec": spec})
+    }
+}
+
+fn ignored_differences() -> Value {
+    json!([{"jsonPointers": ["/spec/syncPolicy"]}])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Reconciler::*;
+    use super::*;
+
+    #[test]
+    fn only_what_would_put_an_object_back_is_active() {
+        let sync = |automated| json!({"syncPolicy": {"automated": automated}});
+        let patch = "spec: {syncPolicy: {automated: {}}}";
+        let ignored = ignored_differences();
+        for (reconciler, spec, expected) in [
+            (Kustomization, json!({}), true),
+            (Kustomization, json!({"suspend": true}), false),
+            (HelmRelease, json!({}), false),
+            (
+                HelmRelease,
+                json!({"driftDetection": {"mode": "warn"}}),
+                false,
+            ),
+            (
+                HelmRelease,
+                json!({"driftDetection": {"mode": "enabled"}}),
+                true,
+            ),
+            (Application, json!({}), false),
+            (Application, sync(json!({})), true),
+            (Application, sync(json!({"enabled": false})), false),
+            (ApplicationSet, json!({"template": {"spec": {}}}), false),
+            (
+                ApplicationSet,
+                json!({"template": {"spec": sync(json!({}))}}),
+                true,
+            ),
+            (ApplicationSet, json!({"templatePatch": patch}), true),
+            (
+                ApplicationSet,
+                json!({"templatePatch": patch, "ignoreApplicationDifferences": ignored}),
+                false,
+            ),
+        ] {
+            let object = json!({"spec": spec});
+            assert_eq!(
+                reconciler.is_active(&object),
+                expected,
+                "{reconciler:?} {object}"
+            );
+        }
+    }
+}
