@@ -18,6 +18,7 @@ mod rig;
 mod stages;
 mod state_safety;
 mod sweep;
+mod teardown;
 mod test_cloud;
 mod up_and_down;
 mod waits;

@@ -1,0 +1,51 @@
+//! `down` on workspaces that plain `destroy` cannot finish, or would finish by losing something.
+
+mod drain;
+mod order;
+mod protection;
+mod remains;
+mod unreachable;
+
+use crate::rig::Action::Delete;
+use crate::rig::{Cloud, Workspace, wait_until};
+
+const UP: &str = "up --auto-approve";
+const DOWN: &str = "down --auto-approve";
+
+/// What the `eks` fixture puts into its cluster.
+const FILLED: [&str; 3] = [
+    "configmap/default/app",
+    "configmap/default/settings",
+    "release/default/app",
+];
+
+fn append(workspace: &Workspace, file: &str, text: &str) {
+    workspace.write(file, format!("{}\n{text}\n", workspace.read(file)));
+}
+
+/// Makes a LoadBalancer Service outside Terraform, and waits for its balancer.
+fn add_balancer(cloud: &Cloud, cluster: &str, name: &str) {
+    let create = format!("create service loadbalancer {name} --tcp=80");
+    cloud.cluster(cluster).kubectl(&create);
+    wait_until("the balancer exists", || has_balancer(cloud, name));
+}
+
+fn has_balancer(cloud: &Cloud, name: &str) -> bool {
+    let balancer = format!("balancer.default/{name}");
+    cloud.resources().contains(&balancer)
+}
+
+#[track_caller]
+fn assert_nothing_is_left(workspace: &Workspace, cloud: &Cloud) {
+    assert_eq!(workspace.state().addresses(), [""; 0]);
+    assert_eq!(cloud.resources(), [""; 0]);
+}
+
+/// The objects were really deleted, and did not just go down with their cluster.
+#[track_caller]
+fn assert_the_cluster_was_emptied_first(cloud: &Cloud) {
+    for entry in cloud.ledger().entries(Delete) {
+        let resource = &entry.resource;
+        assert_eq!(entry.objects_left, [""; 0], "{resource} went too early");
+    }
+}

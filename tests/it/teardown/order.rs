@@ -1,0 +1,207 @@
+//! The order of a whole teardown. The test plays the controllers: it looks at the cluster while a
+//! finalizer holds the run up, and then lets go.
+
+use serde_json::{Value, json};
+
+use super::*;
+use crate::rig::{Running, with_cloud};
+
+pub const CLAIM_PATH: &str = "/api/v1/namespaces/default/persistentvolumeclaims/data";
+pub const CLAIM: &str = "
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata: {name: data}
+spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}
+";
+
+const CONTROLLERS: &str = r#"
+resource "helm_release" "controller" {
+  for_each = toset(["argo-cd", "karpenter"])
+  name     = each.key
+  chart    = "${path.root}/${each.key}"
+}
+
+resource "kubernetes_manifest" "shop" {
+  manifest = {
+    apiVersion = "argoproj.io/v1"
+    kind       = "Application"
+    metadata   = { name = "shop", namespace = "default", finalizers = ["resources-finalizer.argocd.argoproj.io"] }
+    spec       = { syncPolicy = { automated = { selfHeal = true } } }
+  }
+}
+"#;
+
+/// A custom resource named `shop`, in the namespace `default`.
+#[derive(Clone, Copy)]
+struct Custom {
+    group: &'static str,
+    kind: &'static str,
+    plural: &'static str,
+}
+
+const fn custom(group: &'static str, kind: &'static str, plural: &'static str) -> Custom {
+    Custom {
+        group,
+        kind,
+        plural,
+    }
+}
+
+const APPLICATION: Custom = custom("argoproj.io", "Application", "applications");
+const APPLICATION_SET: Custom = custom("argoproj.io", "ApplicationSet", "applicationsets");
+const KUSTOMIZATION: Custom = custom(
+    "kustomize.toolkit.fluxcd.io",
+    "Kustomization",
+    "kustomizations",
+);
+const HELM_RELEASE: Custom = custom("helm.toolkit.fluxcd.io", "HelmRelease", "helmreleases");
+const NODE_POOL: Custom = custom("karpenter.sh", "NodePool", "nodepools");
+const NODE_CLASS: Custom = custom("karpenter.k8s.aws", "EC2NodeClass", "ec2nodeclasses");
+
+impl Custom {
+    fn is_namespaced(self) -> bool {
+        !self.group.starts_with("karpenter")
+    }
+
+    fn path(self) -> String {
+        let scope = match self.is_namespaced() {
+            true => "namespaces/default/",
+            false => "",
+        };
+        format!("/apis/{}/v1/{scope}{}/shop", self.group, self.plural)
+    }
+
+    fn definition(self) -> Value {
+        let anything = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
+        let schema = json!({"type": "object", "properties": {"spec": anything}});
+        json!({
+            "apiVersion": "apiextensions.k8s.io/v1",
+            "kind": "CustomResourceDefinition",
+            "metadata": {"name": format!("{}.{}", self.plural, self.group)},
+            "spec": {
+                "group": self.group,
+                "scope": if self.is_namespaced() { "Namespaced" } else { "Cluster" },
+                "names": {"kind": self.kind, "plural": self.plural},
+                "versions": [
+                    {"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": schema}},
+                ],
+            },
+        })
+    }
+
+    fn object(self, spec: Value) -> Value {
+        json!({
+            "apiVersion": format!("{}/v1", self.group),
+            "kind": self.kind,
+            "metadata": {"name": "shop", "finalizers": [format!("{}/termination", self.group)]},
+            "spec": spec,
+        })
+    }
+}
+
+fn list(items: &[Value]) -> String {
+    json!({"apiVersion": "v1", "kind": "List", "items": items}).to_string()
+}
+
+fn build(workspace: &Workspace, cloud: &Cloud) {
+    for chart in ["argo-cd", "karpenter"] {
+        workspace.copy_in("tests/fixtures/eks/chart", chart);
+        workspace.edit(
+            &format!("{chart}/Chart.yaml"),
+            "name: app",
+            &format!("name: {chart}"),
+        );
+    }
+    workspace.write("controllers.tf", CONTROLLERS);
+    (workspace.stagectl("up --auto-approve --through cluster")).exits(0);
+    let cluster = cloud.cluster("main");
+    let kinds = [
+        APPLICATION,
+        APPLICATION_SET,
+        KUSTOMIZATION,
+        HELM_RELEASE,
+        NODE_POOL,
+        NODE_CLASS,
+    ];
+    cluster.apply(&list(&kinds.map(Custom::definition)));
+    cluster.kubectl("wait --for=condition=Established crd --all --timeout=10m");
+    workspace.stagectl(UP).exits(0);
+    cluster.apply(&list(&[
+        APPLICATION_SET.object(json!({"template": {"spec": {"syncPolicy": {"automated": {}}}}})),
+        KUSTOMIZATION.object(json!({"prune": true})),
+        HELM_RELEASE.object(json!({"driftDetection": {"mode": "enabled"}})),
+        NODE_POOL.object(json!({})),
+        NODE_CLASS.object(json!({})),
+    ]));
+    cluster.apply(CLAIM);
+    cluster.kubectl("create deployment argocd-application-controller --image=argoproj/argocd");
+    add_balancer(cloud, "main", "web");
+}
+
+#[test]
+fn gitops_is_paused_first_and_controllers_outlive_both_rounds() {
+    with_cloud("eks", |workspace, cloud| {
+        build(workspace, cloud);
+        let cluster = cloud.cluster("main");
+        let spec = |custom: Custom| cluster.get(&custom.path()).unwrap()["spec"].clone();
+        let is_going =
+            |path: &str| !cluster.get(path).unwrap()["metadata"]["deletionTimestamp"].is_null();
+        let is_installed = |name| {
+            cluster
+                .objects()
+                .contains(&format!("release/default/{name}"))
+        };
+        let wait_for_delete = |down: &mut Running, path: &str| {
+            down.wait_until(&format!("it deletes {path}"), |_| is_going(path));
+        };
+        let let_go = |object: &str| {
+            cluster.kubectl(&format!(
+                r#"patch {object} --type=merge '--patch={{"metadata":{{"finalizers":null}}}}'"#
+            ));
+        };
+
+        cluster.stall_balancers(true);
+        let mut down = workspace.start("down --auto-approve --delete-volumes");
+        wait_for_delete(&mut down, "/api/v1/namespaces/default/services/web");
+        assert_eq!(spec(APPLICATION)["syncPolicy"], json!({}));
+        assert_eq!(
+            spec(APPLICATION_SET)["template"]["spec"]["syncPolicy"],
+            json!({})
+        );
+        assert_eq!(spec(KUSTOMIZATION)["suspend"], true);
+        assert_eq!(
+            spec(HELM_RELEASE),
+            json!({"driftDetection": {"mode": "disabled"}})
+        );
+        assert!(is_installed("app"));
+        cluster.stall_balancers(false);
+
+        // Terraform waits for the Application's finalizer, which only a running Argo CD clears.
+        wait_for_delete(&mut down, &APPLICATION.path());
+        let argo = "/apis/apps/v1/namespaces/default/deployments/argocd-application-controller";
+        assert_eq!(cluster.get(argo).unwrap()["spec"]["replicas"], 1);
+        assert!(is_installed("argo-cd"));
+        assert!(!is_going(CLAIM_PATH));
+        add_balancer(cloud, "main", "late");
+        let_go("application/shop");
+
+        wait_for_delete(&mut down, CLAIM_PATH);
+        assert!(!has_balancer(cloud, "late") && !is_installed("app"));
+        assert!(!is_going(&NODE_POOL.path()));
+        let_go("persistentvolumeclaim/data");
+
+        wait_for_delete(&mut down, &NODE_POOL.path());
+        assert!(!is_going(&NODE_CLASS.path()));
+        let_go("nodepool/shop");
+
+        wait_for_delete(&mut down, &NODE_CLASS.path());
+        assert!(is_installed("karpenter"));
+        let_go("ec2nodeclass/shop");
+
+        (down.finish().exits(0))
+            .says("pause Application default/shop")
+            .says("delete NodePool shop");
+        assert_nothing_is_left(workspace, cloud);
+        assert_the_cluster_was_emptied_first(cloud);
+    });
+}

@@ -1,0 +1,83 @@
+//! What stops `down` before its first delete.
+
+use super::*;
+use crate::rig::with_cloud;
+
+const NETWORK: &str = "modules/network/main.tf";
+const VPC: &str = r#"resource "aws_vpc" "this" {"#;
+const PREVENTED: &str = "lifecycle { prevent_destroy = true }";
+
+#[test]
+fn protection_anywhere_stops_down_before_its_first_delete() {
+    with_cloud("eks", |workspace, cloud| {
+        let bucket = |name: &str, more: &str| {
+            format!("resource \"aws_s3_bucket\" \"{name}\" {{\nname = \"logs\"\n{more}\n}}\n")
+        };
+        workspace.write("bucket.tf", bucket("logs", ""));
+        let mode = "authentication_mode = \"API\"";
+        let protected = format!("{mode}\ndeletion_protection = true");
+        workspace.edit("modules/eks/main.tf", mode, &protected);
+        workspace.stagectl(UP).exits(0);
+        add_balancer(cloud, "main", "web");
+        let objects = cloud.cluster("main").objects();
+        let is_stopped_by = |reason: &str| {
+            workspace.stagectl(DOWN).exits(1).says(reason);
+            assert_eq!(cloud.ledger().resources(Delete), [""; 0]);
+            assert_eq!(cloud.cluster("main").objects(), objects);
+        };
+
+        is_stopped_by("module.eks.aws_eks_cluster.this has deletion_protection");
+        workspace.edit("modules/eks/main.tf", &protected, mode);
+        workspace.stagectl(UP).exits(0);
+
+        workspace.edit(NETWORK, VPC, &format!("{VPC}\n{PREVENTED}"));
+        is_stopped_by("module.network.aws_vpc.this has prevent_destroy");
+        workspace.edit(NETWORK, PREVENTED, "");
+
+        let removed = "removed {\nfrom = aws_s3_bucket.logs\nlifecycle { destroy = false }\n}";
+        workspace.write("bucket.tf", removed);
+        is_stopped_by("aws_s3_bucket.logs is to be kept, by the `removed` block");
+
+        let moved = "moved {\nfrom = aws_s3_bucket.logs\nto = aws_s3_bucket.audit\n}";
+        workspace.write("bucket.tf", bucket("audit", PREVENTED) + moved);
+        is_stopped_by("aws_s3_bucket.audit has prevent_destroy");
+    });
+}
+
+#[test]
+fn pending_moves_are_settled_and_what_is_kept_survives() {
+    with_cloud("eks", |workspace, cloud| {
+        workspace.write(
+            "bucket.tf",
+            r#"resource "aws_s3_bucket" "logs" { name = "logs" }"#,
+        );
+        workspace.stagectl(UP).exits(0);
+        let removed = "removed {\nfrom = aws_s3_bucket.logs\nlifecycle { destroy = false }\n}";
+        workspace.write("bucket.tf", removed);
+        workspace
+            .stagectl(DOWN)
+            .exits(1)
+            .says("run `stagectl up` first");
+        workspace.stagectl(UP).exits(0);
+
+        // One move with a block, and one that adding `count` implies.
+        workspace.edit(
+            "main.tf",
+            r#""helm_release" "app""#,
+            r#""helm_release" "shop""#,
+        );
+        append(
+            workspace,
+            "main.tf",
+            "moved {\nfrom = helm_release.app\nto = helm_release.shop\n}",
+        );
+        let gateway = r#"resource "aws_nat_gateway" "this" {"#;
+        workspace.edit(NETWORK, gateway, &format!("{gateway}\ncount = 1"));
+        cloud.expire_tokens();
+
+        workspace.stagectl(DOWN).exits(0);
+        assert_eq!(workspace.state().addresses(), [""; 0]);
+        assert_eq!(cloud.resources(), ["aws_s3_bucket.logs"]);
+        assert_the_cluster_was_emptied_first(cloud);
+    });
+}
