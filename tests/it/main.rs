@@ -20,5 +20,6 @@ mod state_safety;
 mod sweep;
 mod teardown;
 mod test_cloud;
+mod up;
 mod up_and_down;
 mod waits;

@@ -1,0 +1,135 @@
+//! The same edits by `up` and by plain `apply`, each in a cloud of its own.
+
+use super::*;
+use crate::rig::Action::Delete;
+use crate::rig::{Cloud, isolated};
+
+const CHAINS: [&str; 4] = ["removed", "keyed", "swapped", "triggered"];
+
+/// Deleted from the code, one copy in each round.
+const REMOVED: &str = r#"
+resource "aws_iam_role" "removed_N" { name = "removed-N" }
+resource "kubernetes_config_map_v1" "removed_N" {
+  metadata { name = aws_iam_role.removed_N.name }
+}
+resource "aws_s3_bucket" "removed_N" {
+  name       = "removed-N"
+  depends_on = [kubernetes_config_map_v1.removed_N]
+}
+"#;
+
+struct Side {
+    cloud: Cloud,
+    workspace: Workspace,
+}
+
+impl Side {
+    fn built() -> Self {
+        let mut workspace = Workspace::fixture("gate-token");
+        let cloud = Cloud::attach(&mut workspace);
+        workspace.copy_in("tests/fixtures/edits", "");
+        workspace.write("provider.tf", PROVIDER);
+        for round in ["1", "2", "3"] {
+            workspace.write(&format!("removed{round}.tf"), REMOVED.replace('N', round));
+        }
+        workspace.write("terraform.tfvars", "generation = 0");
+        workspace.terraform("apply -auto-approve").exits(0);
+        Self { cloud, workspace }
+    }
+
+    /// Makes a round's edits, has them applied, and tells what happened and what is left.
+    fn after(&self, round: usize, apply: impl FnOnce(&Workspace)) -> Vec<Vec<String>> {
+        let Self { cloud, workspace } = self;
+        workspace.remove(&format!("removed{round}.tf"));
+        workspace.write("terraform.tfvars", format!("generation = {round}"));
+        let earlier = cloud.ledger().0.len();
+        apply(workspace);
+
+        let ledger = cloud.ledger();
+        // Chains run side by side, so only the order within each is defined.
+        let story = |chain: &str| {
+            let entries = ledger.0[earlier..].iter();
+            let own = entries.filter(|entry| entry.resource.contains(chain));
+            // So do the old key and the new one.
+            let ordered = own.filter(|entry| chain != "keyed" || entry.action == Delete);
+            let lines = ordered.map(|entry| {
+                let (_, name) = entry.resource.split_once('.').unwrap();
+                let object = format!("configmap/default/{name}");
+                let beside = match entry.objects_left.contains(&object) {
+                    true => " before its object",
+                    false => "",
+                };
+                format!("{:?} {}{beside}", entry.action, entry.resource)
+            });
+            lines.collect()
+        };
+        let cluster = cloud.cluster("main");
+        let swapped = cluster.get("/api/v1/namespaces/default/configmaps/swapped");
+        let mut outcome = CHAINS.map(story).to_vec();
+        outcome.extend([
+            workspace.state().addresses(),
+            cloud.resources(),
+            cluster.objects(),
+            vec![swapped.unwrap()["data"].to_string()],
+        ]);
+        outcome
+    }
+}
+
+#[test]
+fn edits_end_as_by_plain_apply_and_delete_in_the_same_order_on_every_route() {
+    isolated(|| {
+        let (ours, plain) = (Side::built(), Side::built());
+        let apply =
+            |workspace: &Workspace| drop(workspace.terraform("apply -auto-approve").exits(0));
+
+        let expected = plain.after(1, apply);
+        assert_eq!(
+            expected[..CHAINS.len()].concat(),
+            [
+                "Delete aws_s3_bucket.removed-1 before its object",
+                "Delete aws_iam_role.removed-1",
+                "Delete aws_s3_bucket.keyed-0 before its object",
+                "Delete aws_iam_role.keyed-0",
+                "Create aws_iam_role.swapped-1",
+                "Update aws_s3_bucket.swapped",
+                "Delete aws_iam_role.swapped-0",
+                "Delete aws_s3_bucket.triggered before its object",
+                "Update aws_iam_role.triggered",
+                "Create aws_s3_bucket.triggered",
+            ]
+        );
+        let in_one_apply = ours.after(1, |workspace| {
+            up(workspace, "");
+            assert_eq!(plans_and_applies(workspace), (1, 1));
+        });
+        assert_eq!(in_one_apply, expected, "in one apply");
+
+        let walk = |workspace: &Workspace| {
+            up(workspace, "");
+            assert!(walked(workspace));
+        };
+        for side in [&ours, &plain] {
+            upgrade_cluster(&side.workspace, "2");
+        }
+        assert_eq!(ours.after(2, walk), plain.after(2, apply), "on a walk");
+
+        // A token that depends on the cluster is unknown while the cluster has a change pending.
+        // Then no plan reaches the objects, and plain Terraform needs a targeted apply first.
+        for side in [&ours, &plain] {
+            upgrade_cluster(&side.workspace, "3");
+            side.workspace.write(
+                "token_override.tf",
+                r#"data "aws_eks_cluster_auth" "main" { name = aws_eks_cluster.main.name }"#,
+            );
+        }
+        let expected = plain.after(3, |workspace| {
+            workspace.terraform("plan").exits(1);
+            let cluster_first = "apply -auto-approve -target=aws_eks_cluster.main";
+            workspace.terraform(cluster_first).exits(0);
+            apply(workspace);
+        });
+        assert_eq!(ours.after(3, walk), expected, "after a failed survey");
+        assert_settled(&ours.workspace);
+    });
+}
