@@ -5,6 +5,8 @@ mod leg;
 mod route;
 mod schedule;
 mod survey;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeSet;
 

@@ -100,6 +100,13 @@ impl<'a> Outlook<'a> {
                 .with_ancestors(configured.map(|(block, _)| block)),
         );
 
+        let blocks = project
+            .cluster_providers()
+            .filter_map(|provider| project.workspace.providers.get(provider));
+        let behind_providers = project
+            .workspace
+            .with_ancestors(blocks.flat_map(|block| &block.parents));
+
         for instance in state.managed() {
             // An object goes with a cluster that is replaced, in no order that matters.
             let owners = || project.owners(project.provider_of(instance));
@@ -115,6 +122,14 @@ impl<'a> Outlook<'a> {
                 self.deletes(&block),
                 self.has(&block, |action| action == Action::Update),
             );
+            // An unplanned block may turn out to be deleted too. But what keeps it from being
+            // planned has to go first.
+            let is_awaited = |dependency: &ResourceAddress| {
+                behind_providers.contains(dependency)
+                    || project.catalog.needs_crd(&block.resource)
+                        && project.catalog.can_install_crd(&dependency.resource)
+                        && self.has(dependency, Action::creates)
+            };
             let deleted = instance
                 .dependencies
                 .iter()
@@ -128,7 +143,7 @@ impl<'a> Outlook<'a> {
                         && self.deletes(dependency)
                         && (deletes
                             || updates && waits_for_updates()
-                            || self.is_unplanned(&block) && self.is_orphan(dependency))
+                            || self.is_unplanned(&block) && !is_awaited(dependency))
                 });
             let triggers = project
                 .workspace

@@ -57,9 +57,8 @@ impl Case {
             files.push(("old.tf", DELETED_FROM_THE_CODE));
         }
         let applied = crate::workspace::from_files(&files);
-        let address = |block: &ResourceAddress| -> InstanceAddress {
-            block.to_string().parse().unwrap()
-        };
+        let address =
+            |block: &ResourceAddress| -> InstanceAddress { block.to_string().parse().unwrap() };
         let instances = applied.resources.iter().map(|(block, resource)| Instance {
             address: address(block),
             provider: resource.provider.clone(),
@@ -167,7 +166,7 @@ fn the_survey_decides_the_route() {
         ("~app +watcher", at_once(2, 2)),
         ("~eks ~role", at_once(1, 1)),
         (">vpc ~app", at_once(2, 2)),
-        ("-old_role -old_app", at_once(1, 2)),
+        ("-old_role -old_app", at_once(0, 2)),
         ("~vpc ±policy ~app", at_once(0, 2)),
         ("~vpc ~app", Route::Walk),
         ("+role +app", Route::Walk),
@@ -205,7 +204,7 @@ fn a_change_is_put_off_to_the_step_that_it_is_tied_to() {
         ("~eks ~key ±watcher", "eks | key watcher *"),
         // Terraform itself deletes this role before it updates the release.
         ("~eks ±role ~app", "eks role | app *"),
-        ("~eks !old_role -old_app", "eks old_role | old_app *"),
+        ("~eks !old_role -old_app", "old_role | eks | old_app *"),
     ] {
         assert_eq!(Case::new(survey).schedule(None), schedule, "{survey}");
     }
