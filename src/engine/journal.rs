@@ -49,7 +49,12 @@ impl Journal {
     }
 
     pub fn count(&self, stage: usize, counts: Counts) {
-        self.stages.borrow_mut()[stage].counts += counts;
+        let summary = &mut self.stages.borrow_mut()[stage];
+        summary.counts += counts;
+        // A change can be put off until its stage has finished.
+        if summary.result == Outcome::Unchanged {
+            summary.result = Outcome::Succeeded;
+        }
         self.touched.borrow_mut()[stage] = true;
     }
 

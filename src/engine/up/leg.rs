@@ -7,6 +7,7 @@ use std::cell::RefCell;
 use std::collections::BTreeSet;
 
 use super::Survey;
+use super::itinerary::Itinerary;
 use super::schedule::Leg;
 use crate::catalog::Class;
 use crate::engine::Run;
@@ -46,34 +47,42 @@ impl Walk {
     }
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Ending {
+    Unchanged,
+    Applied,
+    /// Its plan has changed the itinerary, and was not applied.
+    Rescheduled,
+}
+
 impl Run<'_> {
     pub(super) async fn run_leg(
         &self,
         leg: &Leg,
         walk: &Walk,
+        itinerary: &mut Itinerary<'_>,
         ready: Option<Plan>,
-    ) -> Result<(), Problem> {
-        self.run_leg_within(leg, walk, ready, MOST_EXPANSIONS)
+    ) -> Result<Ending, Problem> {
+        self.run_leg_within(leg, walk, itinerary, ready, MOST_EXPANSIONS)
             .await
-            .map(drop)
     }
 
-    /// Says whether it applied anything.
     async fn run_leg_within(
         &self,
         leg: &Leg,
         walk: &Walk,
+        itinerary: &mut Itinerary<'_>,
         mut ready: Option<Plan>,
         mut expansions: u32,
-    ) -> Result<bool, Problem> {
+    ) -> Result<Ending, Problem> {
         let mut attempts = Attempts::new(self.project.config.max_attempts, false);
-        let (mut applied, mut settled, mut gated) = (false, false, false);
+        let (mut ending, mut settled, mut gated) = (Ending::Unchanged, false, false);
         loop {
             let plan = match ready.take().filter(|plan| !is_old(plan)) {
                 Some(plan) => plan,
                 None => match self.plan_leg(leg, walk).await? {
                     Some(plan) => plan,
-                    None => return Ok(applied),
+                    None => return Ok(ending),
                 },
             };
             let moves = unsettled_moves(&plan.errors);
@@ -86,9 +95,14 @@ impl Run<'_> {
                 self.note(
                     "a count or for_each is unknown until apply, so what it reads is applied first",
                 );
-                if Box::pin(self.run_leg_within(&producers, walk, None, expansions)).await? {
-                    applied = true;
-                    continue;
+                let first = self.run_leg_within(&producers, walk, itinerary, None, expansions);
+                match Box::pin(first).await? {
+                    Ending::Unchanged => {}
+                    Ending::Applied => {
+                        ending = Ending::Applied;
+                        continue;
+                    }
+                    Ending::Rescheduled => return Ok(Ending::Rescheduled),
                 }
             }
             if plan.errors.is_empty() {
@@ -98,6 +112,10 @@ impl Run<'_> {
                         .filter(|change| !leg.allowed.contains(&change.address.block())),
                 )?;
                 self.guard_clusters(&plan.changes)?;
+                if itinerary.revise(&plan.changes) {
+                    self.note("this plan deletes what a later step still uses, so that is put off");
+                    return Ok(Ending::Rescheduled);
+                }
             }
 
             let providers = self.gates_for(&plan, leg);
@@ -120,14 +138,14 @@ impl Run<'_> {
                     plan: None,
                 }
             } else if plan.has_changes {
-                applied = true;
+                ending = Ending::Applied;
                 match self.carry_out(plan, &walk.positions).await? {
-                    Attempt::Done => return Ok(true),
+                    Attempt::Done => return Ok(ending),
                     Attempt::PlanAnew => continue,
                     Attempt::Failed(failure) => *failure,
                 }
             } else {
-                return Ok(applied);
+                return Ok(ending);
             };
             self.retry_after(failure, &mut attempts).await?;
             gated = false;
@@ -227,6 +245,7 @@ impl Run<'_> {
             purpose: String::new(),
             allowed: workspace.with_ancestors(&wanted),
             wanted: Some(wanted),
+            put_off: BTreeSet::new(),
         })
     }
 

@@ -1,6 +1,7 @@
 //! `up`: surveys the workspace, picks a route, and goes through the stages.
 
 mod guard;
+mod itinerary;
 mod leg;
 mod route;
 mod schedule;
@@ -10,12 +11,13 @@ mod tests;
 
 use std::collections::BTreeSet;
 
-use self::leg::Walk;
+use self::itinerary::Itinerary;
+use self::leg::{Ending, Walk};
 use self::route::Route;
-use self::schedule::Leg;
 pub use self::survey::Survey;
 use super::approval::Item;
 use super::hooks::Hook;
+use super::ports::terraform::Plan;
 use super::{Run, some_of};
 use crate::model::address::Target;
 use crate::model::event::Event;
@@ -93,35 +95,49 @@ impl Run<'_> {
                 positions = self.order.positions(&self.state(), &self.project.catalog);
             }
         }
-        let legs = match route {
-            Route::Nothing => Vec::new(),
-            Route::AtOnce { first, .. } => vec![Leg::whole(self.order.stage(first), &positions)],
-            Route::Walk => schedule::legs(
-                self.project,
-                &self.order,
-                &self.state(),
-                survey.as_ref(),
-                self.options.through,
-            ),
-        };
-        self.go_through_stages(&legs, route, &Walk::new(positions, survey.as_ref()), survey)
+        let walk = Walk::new(positions, survey.as_ref());
+        let surveyed = survey.as_ref().filter(|_| route != Route::Walk);
+        let surveyed = surveyed.map(|survey| survey.plan.clone());
+        let itinerary = Itinerary::new(
+            self.project,
+            &self.order,
+            self.state(),
+            survey,
+            route,
+            self.options.through,
+        );
+        self.warn_of_left_out(&itinerary);
+        self.go_through_stages(itinerary, route, &walk, surveyed)
             .await
+    }
+
+    /// `--through` can end the run before the step to which a change has been put off.
+    fn warn_of_left_out(&self, itinerary: &Itinerary<'_>) {
+        let positions = self.order.positions(&self.state(), &self.project.catalog);
+        let covered = itinerary.left_out().filter(|change| {
+            self.order.stage_of(&positions, &change.address.block()) <= self.last_stage_up()
+        });
+        let items = Item::all_of(covered);
+        if !items.is_empty() {
+            self.warn(format!(
+                "not applied, since they must go together with changes in a later stage: {}",
+                some_of(&items)
+            ));
+        }
     }
 
     async fn go_through_stages(
         &self,
-        legs: &[Leg],
+        mut itinerary: Itinerary<'_>,
         route: Route,
         walk: &Walk,
-        survey: Option<Survey>,
+        mut surveyed: Option<Plan>,
     ) -> Result<(), Problem> {
-        let mut surveyed = survey
-            .filter(|_| route != Route::Walk)
-            .map(|survey| survey.plan);
+        let mut unconcluded = Vec::new();
         let mut announced = BTreeSet::new();
         for stage in 0..=self.last_stage_up() {
             self.journal.start(stage, self.ports.events);
-            let own: Vec<_> = legs.iter().filter(|leg| leg.stage == stage).collect();
+            let own = itinerary.legs_in(stage);
             // One apply for several stages comes after the `before_up` hooks of them all.
             let furthest = match route {
                 Route::AtOnce { last, .. } if !own.is_empty() => self.order.stage(last),
@@ -134,17 +150,39 @@ impl Run<'_> {
                 }
                 self.run_hook(next, Hook::BeforeUp).await?;
             }
-            for (index, leg) in own.iter().enumerate() {
+            let mut done = 0;
+            while let [leg, later @ ..] = &itinerary.legs_in(stage)[..] {
                 self.emit(Event::StepStarted {
-                    step: index + 1,
-                    of: own.len(),
+                    step: done + 1,
+                    of: done + 1 + later.len(),
                     purpose: leg.purpose.clone(),
                 });
-                self.run_leg(leg, walk, surveyed.take()).await?;
+                let ending = self.run_leg(leg, walk, &mut itinerary, surveyed.take());
+                if ending.await? != Ending::Rescheduled {
+                    itinerary.finish_leg();
+                    done += 1;
+                    self.conclude(&mut unconcluded, &itinerary).await?;
+                }
             }
+            if itinerary.owes(stage) {
+                self.note("some of this stage's changes must go with those of a later one");
+            }
+            unconcluded.push(stage);
+            self.conclude(&mut unconcluded, &itinerary).await?;
+            self.journal.finish(self.ports.events);
+        }
+        Ok(())
+    }
+
+    /// Runs the waits and `after_up` hooks of those stages whose changes have all been applied.
+    async fn conclude(
+        &self,
+        stages: &mut Vec<usize>,
+        itinerary: &Itinerary<'_>,
+    ) -> Result<(), Problem> {
+        for stage in stages.extract_if(.., |stage| !itinerary.owes(*stage)) {
             self.run_waits(stage).await?;
             self.run_hook(stage, Hook::AfterUp).await?;
-            self.journal.finish(self.ports.events);
         }
         Ok(())
     }

@@ -16,7 +16,7 @@ use crate::model::state::State;
 type Blocks = BTreeSet<ResourceAddress>;
 
 /// One plan and its apply.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Leg {
     pub stage: usize,
     pub purpose: String,
@@ -24,6 +24,8 @@ pub struct Leg {
     pub wanted: Option<Blocks>,
     /// What its plan may change.
     pub allowed: Blocks,
+    /// The earlier stages whose resources it may build or update.
+    pub put_off: BTreeSet<usize>,
 }
 
 impl Leg {
@@ -33,6 +35,7 @@ impl Leg {
             purpose: "all changes".to_owned(),
             wanted: None,
             allowed: positions.keys().cloned().collect(),
+            put_off: BTreeSet::new(),
         }
     }
 }
@@ -77,6 +80,13 @@ impl<'a> Outlook<'a> {
 
     fn is_unplanned(&self, block: &ResourceAddress) -> bool {
         self.survey.unplanned.contains(block)
+    }
+
+    fn may_build(&self, block: &ResourceAddress) -> bool {
+        block.is_managed()
+            && !self.is_orphan(block)
+            && (self.is_unplanned(block)
+                || self.has(block, |action| action.creates() || action == Action::Update))
     }
 
     /// From each block to those that must not go before it.
@@ -212,10 +222,15 @@ pub fn legs(
         };
         for wanted in pieces {
             allowed.extend(wanted.iter().cloned());
-            let purpose = purpose(project, &wanted);
+            let stage = order.stage(position);
+            let built = wanted
+                .iter()
+                .filter(|block| outlook.iter().any(|outlook| outlook.may_build(block)));
+            let homes = built.map(|block| order.stage_of(&untied, block));
             legs.push(Leg {
-                stage: order.stage(position),
-                purpose,
+                stage,
+                purpose: purpose(project, &wanted),
+                put_off: homes.filter(|home| *home < stage).collect(),
                 wanted: Some(wanted),
                 allowed: allowed.clone(),
             });

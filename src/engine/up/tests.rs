@@ -3,9 +3,11 @@
 //! `?name` a block that it could not plan.
 
 use std::path::Path;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use super::Survey;
+use super::itinerary::Itinerary;
 use super::route::{Route, choose};
 use super::schedule::legs;
 use crate::catalog::Catalog;
@@ -238,4 +240,22 @@ fn a_new_cluster_comes_after_its_network_and_before_its_objects() {
 fn a_run_that_is_cut_short_has_no_untargeted_leg_and_leaves_what_was_put_off() {
     let case = Case::new("~vpc ~eks -old_role -old_app");
     assert_eq!(case.schedule(Some(1)), "vpc | eks");
+}
+
+#[test]
+fn a_stage_is_owed_what_was_put_off_unless_the_run_ends_before() {
+    for (survey, through, owed, left_out) in [
+        ("~eks ±policy ~app", None, true, 0),
+        ("~eks ±policy ~app", Some(1), false, 2),
+        ("~eks ~app", Some(1), false, 1),
+        // No wait can be for something that is deleted.
+        ("~eks -role -app", None, false, 0),
+    ] {
+        let case = Case::new(survey);
+        let order = Order::new(&case.project.workspace, &case.project.split);
+        let (state, found) = (Rc::new(case.state), Some(case.survey));
+        let itinerary = Itinerary::new(&case.project, &order, state, found, Route::Walk, through);
+        assert_eq!(itinerary.owes(1), owed, "{survey}");
+        assert_eq!(itinerary.left_out().count(), left_out, "{survey}");
+    }
 }

@@ -29,10 +29,19 @@ fn a_replaced_cluster_is_refused_and_with_the_flag_refilled() {
         workspace.edit("modules/network/main.tf", "\"private\"\n", "\"inner\"\n");
         assert_refused(workspace, cloud, "", "module.eks.aws_eks_cluster.this");
 
-        up(workspace, "--allow-cluster-destroy");
+        // The add-on must go first, which puts the cluster off to the last stage.
+        let hook = "after_up = [[\"cp\", \"terraform.tfstate\", \"seen\"]]\nname = \"cluster\"";
+        workspace.edit("stages.toml", "name = \"cluster\"", hook);
+        up(workspace, "--allow-cluster-destroy --report report.json");
         let new = cloud.cluster("main");
         assert_ne!(new.id, old.id);
         assert_eq!(new.objects(), objects);
+        assert!(
+            workspace.read("seen").contains(&new.id),
+            "the hook ran early"
+        );
+        let report = workspace.read("report.json");
+        assert!(!report.contains("unchanged"), "{report}");
         assert!(new.get(TOPIC).is_some());
         let ledger = cloud.ledger();
         let deleted = ledger.resources(Delete);

@@ -141,8 +141,7 @@ fn an_object_in_the_cluster_s_own_module_waits_for_the_grant() {
         workspace.write("modules/eks/auth.tf", AWS_AUTH);
         cloud.delay_grants(Duration::from_secs(1));
         let events = up(workspace, "--through cluster");
-        assert_eq!(events.of("gate_opened", "provider"), ["kubernetes"]);
-        assert!(!events.of("gate_waited", "reason").is_empty());
+        assert!(events.of("gate_waited", "reason")[0].starts_with("401"));
         assert_eq!(
             cloud.cluster("main").objects(),
             ["configmap/default/aws-auth"]

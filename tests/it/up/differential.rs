@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::rig::Action::Delete;
-use crate::rig::{Cloud, isolated};
+use crate::rig::{Cloud, isolated, with_cloud};
 
 const CHAINS: [&str; 4] = ["removed", "keyed", "swapped", "triggered"];
 
@@ -17,6 +17,10 @@ resource "aws_s3_bucket" "removed_N" {
   depends_on = [kubernetes_config_map_v1.removed_N]
 }
 "#;
+
+/// A token that depends on the cluster is unknown while the cluster has a change pending.
+const LATE_TOKEN: &str =
+    r#"data "aws_eks_cluster_auth" "main" { name = aws_eks_cluster.main.name }"#;
 
 struct Side {
     cloud: Cloud,
@@ -114,14 +118,10 @@ fn edits_end_as_by_plain_apply_and_delete_in_the_same_order_on_every_route() {
         }
         assert_eq!(ours.after(2, walk), plain.after(2, apply), "on a walk");
 
-        // A token that depends on the cluster is unknown while the cluster has a change pending.
-        // Then no plan reaches the objects, and plain Terraform needs a targeted apply first.
+        // No plan reaches the objects, so plain Terraform needs a targeted apply first.
         for side in [&ours, &plain] {
             upgrade_cluster(&side.workspace, "3");
-            side.workspace.write(
-                "token_override.tf",
-                r#"data "aws_eks_cluster_auth" "main" { name = aws_eks_cluster.main.name }"#,
-            );
+            side.workspace.write("token_override.tf", LATE_TOKEN);
         }
         let expected = plain.after(3, |workspace| {
             workspace.terraform("plan").exits(1);
@@ -131,5 +131,43 @@ fn edits_end_as_by_plain_apply_and_delete_in_the_same_order_on_every_route() {
         });
         assert_eq!(ours.after(3, walk), expected, "after a failed survey");
         assert_settled(&ours.workspace);
+    });
+}
+
+/// The manifest comes a step after the release that it depends on.
+const OPERATOR: &str = r#"
+variable "enabled" { default = true }
+resource "helm_release" "operator" {
+  count = var.enabled ? 1 : 0
+  name  = "operator"
+  chart = "./chart"
+}
+resource "kubernetes_manifest" "operand" {
+  count      = var.enabled ? 1 : 0
+  manifest   = { apiVersion = "v1", kind = "ConfigMap", metadata = { name = "operand", namespace = "default" } }
+  depends_on = [helm_release.operator]
+}
+"#;
+
+#[test]
+fn deletes_that_the_survey_cannot_see_keep_their_order_too() {
+    with_cloud("gate-token", |workspace, cloud| {
+        workspace.copy_in("tests/fixtures/eks/chart", "chart");
+        workspace.write("app.tf", [PROVIDER, HELM, OPERATOR].concat());
+        workspace.write("token_override.tf", LATE_TOKEN);
+        up(workspace, "");
+        assert_eq!(cloud.cluster("main").objects().len(), 3);
+
+        upgrade_cluster(workspace, "2");
+        let events = up(workspace, "--var enabled=false");
+        assert_eq!(
+            events.of("resource_finished", "address"),
+            [
+                "aws_eks_cluster.main",
+                "kubernetes_manifest.operand[0]",
+                "helm_release.operator[0]"
+            ]
+        );
+        assert_eq!(cloud.cluster("main").objects(), [""; 0]);
     });
 }
