@@ -10,6 +10,7 @@ mod host;
 mod plan;
 mod run;
 mod setup;
+mod shared_state;
 mod stages;
 mod status;
 mod up;

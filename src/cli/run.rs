@@ -142,6 +142,9 @@ impl Invocation {
         let mut settings = self.settings(&config, chosen).await?;
         settings.lock_timeout = settings.lock_timeout.filter(|_| !request.unlocked);
 
+        let backend = crate::workspace::backend(&settings.directory, settings.binary.opentofu)?;
+        let doubt = self.check_states_apart(&config, &settings, backend.as_ref())?;
+
         let folder = PrivateFolder::new()?;
         let project;
         let mut driver = Driver::new(settings, &folder, stop, events);
@@ -156,7 +159,10 @@ impl Invocation {
             &project.catalog,
         );
 
-        for message in self.doubts_about_state(&project.config, &driver) {
+        for message in doubt
+            .into_iter()
+            .chain(self.warn_of_local_state(driver.has_local_state()))
+        {
             events.emit(Event::Warned { message });
         }
 

@@ -111,9 +111,6 @@ impl Invocation {
                 data_directory.display().to_string(),
             );
         }
-        if backend.is_none() && environment.get("TF_WORKSPACE").is_none_or(String::is_empty) {
-            self.refuse_shared_state(config, chosen)?;
-        }
         Ok(Settings {
             binary,
             directory,
@@ -129,47 +126,6 @@ impl Invocation {
             ),
             parallelism: self.common.parallelism,
         })
-    }
-
-    /// Without a backend, only Terraform workspaces keep the environments' states apart.
-    fn refuse_shared_state(
-        &self,
-        config: &Config,
-        chosen: Option<&EnvironmentSettings>,
-    ) -> Result<(), Problem> {
-        let sharing = config
-            .environments
-            .iter()
-            .filter(|(_, other)| chosen.is_some_and(|chosen| chosen.workspace == other.workspace));
-        let names: Vec<_> = sharing.map(|(name, _)| name.as_str()).collect();
-        if names.len() < 2 {
-            return Ok(());
-        }
-        Err(Problem::usage(format!(
-            "the environments {} would share one local state",
-            names.join(" and ")
-        ))
-        .hint("give each its own `workspace` in stages.toml, or configure a backend"))
-    }
-
-    /// Set-ups that work, but are likely to lose a state or to mix two.
-    pub fn doubts_about_state(&self, config: &Config, driver: &Driver<'_>) -> Vec<String> {
-        let mut doubts = Vec::new();
-        if gitlab::is_job(&self.environment) && driver.has_local_state() {
-            doubts.push("the state is a local file, which ends with this job; add `backend \"http\" {}` to have GitLab keep it".to_owned());
-        }
-        let address = driver.settings.environment.get("TF_HTTP_ADDRESS");
-        if let (Some(name), Some(address), 2..) =
-            (&self.common.environment, address, config.environments.len())
-            && config
-                .environments
-                .get(name)
-                .is_some_and(|own| own.state_name.is_none() && own.inputs.backend_config.is_empty())
-            && !address.contains(name)
-        {
-            doubts.push(format!("a variable sets the state's address, and it does not mention {name}: check that the environments do not share one state"));
-        }
-        doubts
     }
 
     /// The variables and the backend settings: the layers of `stages.toml`, then the flags.

@@ -105,6 +105,12 @@ pub struct Run<'a> {
     overtaken: Cell<bool>,
 }
 
+impl Permission {
+    fn is_given(&self) -> bool {
+        self.unnamed || !self.names.is_empty()
+    }
+}
+
 impl Project {
     /// The resources whose attributes a run reads in full.
     pub fn read_whole(&self) -> impl Fn(&ResourceAddress) -> bool + use<'_> {

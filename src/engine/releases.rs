@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use super::ports::cluster::{Fault, Layer, Release};
 use super::ports::terraform::{Applied, Plan};
 use super::{Run, some_of};
-use crate::catalog::Lookup;
+use crate::catalog::{Class, Lookup};
 use crate::model::address::{InstanceAddress, ProviderAddress};
 use crate::model::change::{Action, Diagnostic};
 use crate::model::problem::Problem;
@@ -150,7 +150,7 @@ impl Run<'_> {
             }
             let detail = match self.presence(provider, identity(release)).await {
                 Presence::Gone => continue,
-                Presence::Unverifiable if applied.errors.is_empty() => {
+                Presence::Unverifiable if !self.may_have_been_cut_off(release, applied) => {
                     self.warn(format!(
                         "{} has left the state, but its uninstall could not be checked",
                         release.address
@@ -203,6 +203,19 @@ impl Run<'_> {
             self.read_state().await?;
         }
         Ok(errors)
+    }
+
+    /// Without an answer from the cluster, only the apply's errors can cast doubt on an uninstall.
+    fn may_have_been_cut_off(&self, release: &Instance, applied: &Applied) -> bool {
+        let was_deleted = applied
+            .done
+            .contains(&(release.address.clone(), Action::Delete));
+        applied.errors.iter().any(|error| {
+            let class = self.project.catalog.classify(error).class;
+            !was_deleted
+                || error.address.as_ref() == Some(&release.address)
+                || matches!(class, Class::Transient | Class::TransientAfterGrant)
+        })
     }
 
     /// Imports each release whose first install, in this very apply, has failed.

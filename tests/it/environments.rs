@@ -23,6 +23,11 @@ fn each_environment_has_its_own_backend_and_a_protected_one_needs_its_name() {
             "main.tf",
             format!("terraform {{\n  backend \"local\" {{}}\n}}\n{BUCKET}"),
         );
+        declare(workspace, "", "");
+        workspace
+            .stagectl("down --auto-approve --env test")
+            .exits(3)
+            .says("share one state");
         declare(
             workspace,
             "backend_config = [\"path=test.tfstate\"]",
@@ -66,7 +71,7 @@ fn without_a_backend_environments_need_workspaces() {
         workspace
             .stagectl("up --auto-approve --env test")
             .exits(3)
-            .says("share one local state");
+            .says("share one state");
 
         declare(workspace, "workspace = \"test\"", "workspace = \"prod\"");
         workspace.stagectl("up --auto-approve --env test").exits(0);

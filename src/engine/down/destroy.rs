@@ -47,10 +47,16 @@ impl Run<'_> {
     ) -> Result<(), Problem> {
         let (project, phase) = (self.project, &teardown.phases[index]);
         // A refresh plans the configuration too, and loses a cluster that is tainted or to be
-        // replaced. In an untargeted plan it would also dial clusters that are gone by now.
-        let reaches_clusters =
-            phase.wave != Wave::Cloud || untargeted && project.cluster_providers().next().is_some();
-        let mut refresh = !reaches_clusters;
+        // replaced. In an untargeted plan it would also dial clusters that are gone by now, so
+        // where a cloud provider needs its data sources read, the plan stays targeted.
+        let has_clusters = project.cluster_providers().next().is_some();
+        let others = project
+            .workspace
+            .providers
+            .keys()
+            .filter(|provider| !project.catalog.is_cluster_provider(provider));
+        untargeted &= !has_clusters || self.data_sources(&others.cloned().collect()).is_empty();
+        let mut refresh = phase.wave == Wave::Cloud && !(untargeted && has_clusters);
         let mut attempts = Attempts::new(project.config.max_attempts, true);
         let (mut settled, mut has_failed) = (false, false);
         loop {
@@ -112,6 +118,43 @@ impl Run<'_> {
         }
     }
 
+    /// A drain cannot be undone. So before it, the first plan must be possible and pass its checks:
+    /// the variables are there, the lock is free, and no hook objects.
+    pub(super) async fn rehearse(&self, teardown: &Teardown) -> Result<(), Problem> {
+        let Some(phase) = teardown.phases.first() else {
+            return Ok(());
+        };
+        let state = self.state();
+        let doomed: Vec<_> = state
+            .managed()
+            .filter(|instance| phase.blocks.contains(&instance.address.block()))
+            .collect();
+        let scope = Scope::Targets(destroy_targets(doomed));
+        let plan = || {
+            self.make_plan(
+                Activity::Planning,
+                PlanMode::Destroy { refresh: false },
+                scope.clone(),
+            )
+        };
+        let mut made = plan().await?;
+        let moves = unsettled_moves(&made.errors);
+        if !moves.is_empty() {
+            self.settle_moves(moves).await?;
+            made = plan().await?;
+        }
+        if !made.errors.is_empty() {
+            return Err(self
+                .explain(
+                    "the teardown cannot be planned, so nothing was drained".to_owned(),
+                    &made.errors,
+                    None,
+                )
+                .await);
+        }
+        self.check_plan([phase.stage], &made).await
+    }
+
     pub(in crate::engine) fn is_locked(&self, plan: &Plan) -> bool {
         plan.errors.iter().any(|error| {
             self.project.catalog.classify(error).class == crate::catalog::Class::Locked
@@ -138,7 +181,9 @@ impl Run<'_> {
         if providers.is_empty() {
             return Ok(());
         }
+        // Without data sources a renewal costs nothing, and shows a kubeconfig that has changed.
         if has_failed
+            || self.data_sources(&providers).is_empty()
             || providers
                 .iter()
                 .any(|provider| !self.connections.is_younger(provider, CREDENTIALS_LIFETIME))

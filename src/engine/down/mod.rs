@@ -18,7 +18,7 @@ use super::{Run, some_of};
 use crate::model::address::InstanceAddress;
 use crate::model::change::Action;
 use crate::model::event::Event;
-use crate::model::problem::Problem;
+use crate::model::problem::{Problem, ProblemKind};
 
 /// All that `down` finds out before it changes anything.
 pub struct Prospect {
@@ -76,6 +76,18 @@ impl Run<'_> {
 
     pub(super) async fn tear_down(&self) -> Result<(), Problem> {
         self.connections.stores_renewals.set(true);
+        // First, since a provider finds its cluster under the new address only.
+        let moves = self.pending_moves();
+        if !moves.is_empty() {
+            match self.settle_moves(moves).await {
+                // The objects that stand in the way may be about to be forgotten.
+                Err(problem)
+                    if problem.kind == ProblemKind::Failed
+                        && self.options.forget_unreachable.is_given()
+                        && !self.overtaken.get() => {}
+                settled => settled?,
+            }
+        }
         let prospect = self.prospect().await?;
         let state = self.state();
         let deleted = prospect
@@ -94,11 +106,15 @@ impl Run<'_> {
         // Objects that have just moved are only now under their `prevent_destroy`.
         let teardown = self.teardown();
         self.check_protection(&teardown)?;
-        for drain in prospect
+        let busy: Vec<_> = prospect
             .drains
             .iter()
             .filter(|drain| !drain.objects.is_empty())
-        {
+            .collect();
+        if !busy.is_empty() {
+            self.rehearse(&teardown).await?;
+        }
+        for drain in busy {
             self.get_consent_to_drain(drain, &drain.objects).await?;
         }
 

@@ -123,7 +123,7 @@ impl Run<'_> {
         if self.clusters_in(&stored).iter().any(is_doomed) {
             all.extend(project.cluster_providers().cloned());
         }
-        self.connect(&all, &stored).await;
+        self.connect(&all, &stored).await?;
         all.retain(|provider| {
             live.contains(provider) || self.clusters_of(provider, &stored).iter().any(is_doomed)
         });
@@ -192,6 +192,7 @@ impl Run<'_> {
                 reached.open.insert(idle.clone());
             }
         }
+        self.connections.pin_endpoints();
         Ok(reached)
     }
 

@@ -40,6 +40,8 @@ pub struct Connections {
     /// The providers whose gates have opened since the run last changed a cloud resource.
     open: RefCell<BTreeSet<ProviderAddress>>,
     changed_cloud: Cell<bool>,
+    /// The servers that `down` has checked. A kubeconfig's context can be switched under a run.
+    pinned: RefCell<BTreeMap<ProviderAddress, String>>,
     /// Gates and waits run side by side, but only one Terraform may hold the state's lock.
     renewing: tokio::sync::Mutex<()>,
     /// Renewed credentials are written to the state, where a plan without a refresh finds them.
@@ -52,6 +54,33 @@ impl Connections {
         self.known.borrow_mut().clear();
         self.open.borrow_mut().clear();
         self.changed_cloud.set(true);
+    }
+
+    /// From here on, a provider that leads to another server stops the run.
+    pub fn pin_endpoints(&self) {
+        for (provider, connection) in self.known.borrow().iter() {
+            if let Access::Cluster(cluster) = &connection.access {
+                self.pinned
+                    .borrow_mut()
+                    .insert(provider.clone(), cluster.endpoint().to_owned());
+            }
+        }
+    }
+
+    fn check_pin(&self, provider: &ProviderAddress, access: &Access) -> Result<(), Problem> {
+        match (self.pinned.borrow().get(provider), access) {
+            (Some(pinned), Access::Cluster(cluster)) if cluster.endpoint() != pinned => {
+                Err(Problem::failed(format!(
+                    "provider {provider} has switched to another cluster during this run"
+                ))
+                .note(format!(
+                    "it led to {pinned}, and now leads to {}",
+                    cluster.endpoint()
+                ))
+                .hint("switch its kubeconfig back before you run this command again"))
+            }
+            _ => Ok(()),
+        }
     }
 
     pub fn is_younger(&self, provider: &ProviderAddress, age: Duration) -> bool {
@@ -115,7 +144,7 @@ impl Run<'_> {
         &self,
         providers: &BTreeSet<ProviderAddress>,
         state: &State,
-    ) {
+    ) -> Result<(), Problem> {
         let wanted: Vec<_> = providers.iter().cloned().map(Wanted::Provider).collect();
         let evaluated = self.evaluate(&wanted, state).await;
         for (index, provider) in providers.iter().enumerate() {
@@ -140,6 +169,7 @@ impl Run<'_> {
             {
                 access = resolved.map_or_else(Access::Unresolved, Access::Cluster);
             }
+            self.connections.check_pin(provider, &access)?;
             let renewal = (Instant::now() + FIRST_RENEWAL, FIRST_RENEWAL);
             self.connections.known.borrow_mut().insert(
                 provider.clone(),
@@ -150,6 +180,7 @@ impl Run<'_> {
                 },
             );
         }
+        Ok(())
     }
 
     /// Takes fresh credentials from a plan that was needed anyway.
@@ -172,8 +203,7 @@ impl Run<'_> {
                             .any(|instance| instance.address.block() == *source)
                     }) =>
             {
-                self.connect(providers, &state).await;
-                Ok(())
+                self.connect(providers, &state).await
             }
             _ => self.renew(providers).await,
         }
@@ -200,8 +230,7 @@ impl Run<'_> {
     ) -> Result<(), Problem> {
         let sources = self.data_sources(providers);
         if sources.is_empty() {
-            self.connect(providers, &self.state()).await;
-            return Ok(());
+            return self.connect(providers, &self.state()).await;
         }
         let plan = self.refresh(&sources).await?;
         if !plan.errors.is_empty() {
@@ -215,8 +244,7 @@ impl Run<'_> {
             self.store_refresh(&plan).await?;
         }
         self.connect(providers, &self.ports.terraform.refreshed(&plan).await?)
-            .await;
-        Ok(())
+            .await
     }
 
     /// Renews the credentials if that could cure this fault and is due, and says whether it did.
@@ -225,7 +253,10 @@ impl Run<'_> {
         fault: &Fault,
         provider: &ProviderAddress,
     ) -> Result<bool, Problem> {
-        let _alone = self.connections.renewing.lock().await;
+        // Not waited for: the renewal under way may be the very one that has led here.
+        let Ok(_alone) = self.connections.renewing.try_lock() else {
+            return Ok(false);
+        };
         let renewal = self
             .connections
             .known

@@ -181,6 +181,10 @@ impl Run<'_> {
     }
 
     pub(super) async fn preview_down(&self) -> Result<Proposal, Problem> {
+        let moves = self.pending_moves();
+        if !moves.is_empty() {
+            self.assume_moves(moves).await?;
+        }
         let prospect = self.prospect().await?;
         let state = self.state();
         let is_kept = |instance: &&crate::model::state::Instance| {

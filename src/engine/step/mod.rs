@@ -112,7 +112,10 @@ impl Run<'_> {
         self.check_approved(&items)?;
         self.check_plan(stages, &plan).await?;
 
-        let asks = self.prompts() && !self.has_agreed_to(&items);
+        // Other workspaces may read the outputs, so a plan of those alone is asked for too, unless
+        // it only rounds off what has been applied.
+        let asks = self.prompts()
+            && !(self.has_agreed_to(&items) && (self.acted.get() || !items.is_empty()));
         if asks {
             self.emit(Event::DiffRendered {
                 diff: self.ports.terraform.diff(&plan).await?,
@@ -125,7 +128,7 @@ impl Run<'_> {
         }
         // Nobody waits for the diff, so it is rendered beside the apply.
         let show = async {
-            if !asks && !plan.changes.is_empty() {
+            if !asks {
                 match self.ports.terraform.diff(&plan).await {
                     Ok(diff) => self.emit(Event::DiffRendered { diff }),
                     Err(problem) => {

@@ -79,7 +79,7 @@ impl Run<'_> {
         let mut failure = Failure::default();
         if !providers.is_empty() {
             self.connect(&providers, &self.ports.terraform.refreshed(plan).await?)
-                .await;
+                .await?;
             // Boxed, because a check may renew credentials, and a renewal can be stored.
             failure
                 .doubts
@@ -116,6 +116,16 @@ impl Run<'_> {
         }
         self.store_refresh(&plan).await?;
         self.note("recorded the pending moves in the state");
+        Ok(())
+    }
+
+    /// Takes the pending moves as made, in memory only.
+    pub(in crate::engine) async fn assume_moves(&self, ends: Vec<Target>) -> Result<(), Problem> {
+        let plan = self.refresh_targets(ends).await?;
+        if plan.errors.is_empty() {
+            self.state
+                .replace(self.ports.terraform.refreshed(&plan).await?.into());
+        }
         Ok(())
     }
 
