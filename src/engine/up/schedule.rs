@@ -11,7 +11,7 @@ use crate::engine::Project;
 use crate::engine::order::{Edges, Order, Positions, raise};
 use crate::model::address::ResourceAddress;
 use crate::model::change::Action;
-use crate::model::state::State;
+use crate::model::state::{Instance, State};
 
 type Blocks = BTreeSet<ResourceAddress>;
 
@@ -44,11 +44,16 @@ impl Leg {
 struct Outlook<'a> {
     project: &'a Project,
     survey: &'a Survey,
+    state: &'a State,
     actions: BTreeMap<ResourceAddress, BTreeSet<Action>>,
+    /// Those under `create_before_destroy`.
+    creates_first: Blocks,
+    /// All that a cluster provider depends on.
+    behind_providers: Blocks,
 }
 
 impl<'a> Outlook<'a> {
-    fn new(project: &'a Project, survey: &'a Survey) -> Self {
+    fn new(project: &'a Project, state: &'a State, survey: &'a Survey) -> Self {
         let mut actions = BTreeMap::<_, BTreeSet<_>>::new();
         for change in survey.changes() {
             actions
@@ -56,10 +61,25 @@ impl<'a> Outlook<'a> {
                 .or_default()
                 .insert(change.action);
         }
+        let workspace = &project.workspace;
+        let resources = workspace.resources.iter();
+        let configured = resources.filter(|(_, resource)| resource.create_before_destroy);
+        // Terraform passes the setting on to all that such a resource depends on.
+        let mut creates_first = workspace.with_ancestors(configured.map(|(block, _)| block));
+        let stored = state
+            .managed()
+            .filter(|instance| instance.create_before_destroy);
+        creates_first.extend(stored.map(|instance| instance.address.block()));
+        let providers = project
+            .cluster_providers()
+            .filter_map(|provider| workspace.providers.get(provider));
         Self {
             project,
             survey,
+            state,
             actions,
+            creates_first,
+            behind_providers: workspace.with_ancestors(providers.flat_map(|block| &block.parents)),
         }
     }
 
@@ -89,35 +109,49 @@ impl<'a> Outlook<'a> {
                 || self.has(block, |action| action.creates() || action == Action::Update))
     }
 
+    /// Whether the survey deletes every instance of a cluster, and makes no new one.
+    fn is_given_up(&self, block: &ResourceAddress) -> bool {
+        let is_deleted = |instance: &Instance| {
+            let mut changes = self.survey.changes();
+            changes.any(|change| change.address == instance.address && change.action.deletes())
+        };
+        self.project.catalog.is_cluster(block)
+            && !self.has(block, Action::creates)
+            && (self.state.managed())
+                .filter(|instance| instance.address.block() == *block)
+                .all(is_deleted)
+    }
+
+    /// Whether the change to one of a block's stored dependencies must not come before its own.
+    fn holds_back(&self, block: &ResourceAddress, dependency: &ResourceAddress) -> bool {
+        let catalog = &self.project.catalog;
+        let updates = |block| self.has(block, |action| action == Action::Update);
+        if !self.deletes(dependency) {
+            // Terraform deletes before it updates, but credentials must be read after slow work.
+            return self.deletes(block)
+                && updates(dependency)
+                && !self.behind_providers.contains(dependency)
+                && !catalog.is_slow(&dependency.resource);
+        }
+        let outlasts_updates = self.has(dependency, |action| action == Action::Delete)
+            || self.creates_first.contains(dependency);
+        // An unplanned block may turn out to be deleted too. But what keeps it from being planned
+        // has to go first.
+        let is_awaited = || {
+            self.behind_providers.contains(dependency) && !self.is_given_up(dependency)
+                || catalog.needs_crd(&block.resource)
+                    && catalog.can_install_crd(&dependency.resource)
+                    && self.has(dependency, Action::creates)
+        };
+        self.deletes(block)
+            || updates(block) && outlasts_updates
+            || self.is_unplanned(block) && !is_awaited()
+    }
+
     /// From each block to those that must not go before it.
-    fn ties(&self, state: &State) -> Edges {
+    fn ties(&self) -> Edges {
         let (project, mut ties) = (self.project, Edges::new());
-        let creates_first = state
-            .managed()
-            .filter(|instance| instance.create_before_destroy);
-        let mut creates_first: Blocks = creates_first
-            .map(|instance| instance.address.block())
-            .collect();
-        let configured = project
-            .workspace
-            .resources
-            .iter()
-            .filter(|(_, resource)| resource.create_before_destroy);
-        // Terraform passes the setting on to all that such a resource depends on.
-        creates_first.extend(
-            project
-                .workspace
-                .with_ancestors(configured.map(|(block, _)| block)),
-        );
-
-        let blocks = project
-            .cluster_providers()
-            .filter_map(|provider| project.workspace.providers.get(provider));
-        let behind_providers = project
-            .workspace
-            .with_ancestors(blocks.flat_map(|block| &block.parents));
-
-        for instance in state.managed() {
+        for instance in self.state.managed() {
             // An object goes with a cluster that is replaced, in no order that matters.
             let owners = || project.owners(project.provider_of(instance));
             if project.is_in_cluster(instance)
@@ -128,32 +162,12 @@ impl<'a> Outlook<'a> {
                 continue;
             }
             let block = instance.address.block();
-            let (deletes, updates) = (
-                self.deletes(&block),
-                self.has(&block, |action| action == Action::Update),
-            );
-            // An unplanned block may turn out to be deleted too. But what keeps it from being
-            // planned has to go first.
-            let is_awaited = |dependency: &ResourceAddress| {
-                behind_providers.contains(dependency)
-                    || project.catalog.needs_crd(&block.resource)
-                        && project.catalog.can_install_crd(&dependency.resource)
-                        && self.has(dependency, Action::creates)
-            };
-            let deleted = instance
+            let held_back = instance
                 .dependencies
                 .iter()
                 .map(|dependency| &**dependency)
                 .filter(|dependency| {
-                    let waits_for_updates = || {
-                        self.has(dependency, |action| action == Action::Delete)
-                            || creates_first.contains(*dependency)
-                    };
-                    dependency.is_managed()
-                        && self.deletes(dependency)
-                        && (deletes
-                            || updates && waits_for_updates()
-                            || self.is_unplanned(&block) && !is_awaited(dependency))
+                    dependency.is_managed() && self.holds_back(&block, dependency)
                 });
             let triggers = project
                 .workspace
@@ -164,7 +178,7 @@ impl<'a> Outlook<'a> {
             let triggers = triggers.filter(|trigger| {
                 self.actions.contains_key(*trigger) || self.is_unplanned(trigger)
             });
-            let tied: Blocks = deleted.chain(triggers).cloned().collect();
+            let tied: Blocks = held_back.chain(triggers).cloned().collect();
             ties.entry(block).or_default().extend(tied);
         }
         ties
@@ -202,11 +216,11 @@ pub fn legs(
     survey: Option<&Survey>,
     through: Option<usize>,
 ) -> Vec<Leg> {
-    let outlook = survey.map(|survey| Outlook::new(project, survey));
+    let outlook = survey.map(|survey| Outlook::new(project, state, survey));
     let untied = order.positions(state, &project.catalog);
     let mut positions = untied.clone();
     if let Some(outlook) = &outlook {
-        raise(&mut positions, &[&outlook.ties(state), &order.children]);
+        raise(&mut positions, &[&outlook.ties(), &order.children]);
     }
     let mut steps = vec![Blocks::new(); order.last() + 1];
     for (block, position) in positions {

@@ -204,6 +204,7 @@ fn a_change_is_put_off_to_the_step_that_it_is_tied_to() {
         ("~eks ±role ±app", "eks | role app *"),
         ("~eks ±policy ~app", "eks | policy app *"),
         ("~eks ~key ±watcher", "eks | key watcher *"),
+        ("~eks ~role -app", "eks | role app *"),
         // Terraform itself deletes this role before it updates the release.
         ("~eks ±role ~app", "eks role | app *"),
         ("~eks !old_role -old_app", "old_role | eks | old_app *"),
@@ -219,6 +220,7 @@ fn an_object_that_could_not_be_planned_may_yet_need_what_is_deleted() {
         ("~eks -role ?app", ". | eks | role app *"),
         ("~eks ±policy ?app", ". | eks | policy app *"),
         ("~eks ~key ?watcher", ". | eks | key watcher *"),
+        ("-eks ?app", ". | . | eks app *"),
         // It cannot be planned until its provider can be configured.
         ("±grant ?app", ". | grant | app *"),
     ] {

@@ -99,3 +99,33 @@ fn a_tainted_cluster_is_replaced_unasked_only_while_it_is_empty() {
         assert_refused(workspace, cloud, "", "aws_eks_cluster.main");
     });
 }
+
+const OPTIONAL_CLUSTER: &str = r#"
+variable "create" { default = true }
+resource "aws_eks_cluster" "main" {
+  count = var.create ? 1 : 0
+  name  = "main"
+}
+data "aws_eks_cluster_auth" "main" { name = "main" }
+locals {
+  endpoint  = try(aws_eks_cluster.main[0].endpoint, "")
+  authority = try(base64decode(aws_eks_cluster.main[0].certificate_authority[0].data), "")
+  token     = data.aws_eks_cluster_auth.main.token
+}
+"#;
+
+#[test]
+fn a_cluster_that_is_switched_off_is_not_destroyed_under_its_objects() {
+    with_cloud("gate-token", |workspace, cloud| {
+        let object = config_map("app", "count = var.create ? 1 : 0");
+        workspace.write("main.tf", [OPTIONAL_CLUSTER, PROVIDER, &object].concat());
+        workspace.write("stages.toml", "[retry]\nmax_attempts = 1\n");
+        workspace.terraform("apply -auto-approve").exits(0);
+
+        workspace.terraform("plan -var create=false").exits(1);
+        workspace
+            .stagectl("up --auto-approve --var create=false --allow-cluster-destroy")
+            .exits(1);
+        assert_eq!(cloud.cluster("main").objects(), ["configmap/default/app"]);
+    });
+}

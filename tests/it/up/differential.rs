@@ -8,7 +8,10 @@ const CHAINS: [&str; 4] = ["removed", "keyed", "swapped", "triggered"];
 
 /// Deleted from the code, one copy in each round.
 const REMOVED: &str = r#"
-resource "aws_iam_role" "removed_N" { name = "removed-N" }
+resource "aws_iam_role" "removed_N" {
+  name       = "removed-N"
+  depends_on = [aws_iam_role.narrowed]
+}
 resource "kubernetes_config_map_v1" "removed_N" {
   metadata { name = aws_iam_role.removed_N.name }
 }
@@ -93,6 +96,7 @@ fn edits_end_as_by_plain_apply_and_delete_in_the_same_order_on_every_route() {
             [
                 "Delete aws_s3_bucket.removed-1 before its object",
                 "Delete aws_iam_role.removed-1",
+                "Update aws_iam_role.used-by-removed",
                 "Delete aws_s3_bucket.keyed-0 before its object",
                 "Delete aws_iam_role.keyed-0",
                 "Create aws_iam_role.swapped-1",
