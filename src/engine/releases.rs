@@ -1,7 +1,9 @@
 //! Keeps the state true to Helm's own records.
 //!
 //! The Helm provider takes any failed lookup, a 401 included, for "the release is gone", and drops
-//! it from the state. It also leaves a first install that fails out of the state.
+//! it from the state. It also leaves a first install that fails out of the state. And when a token
+//! expires at the very end, Helm reports success but leaves its record pending, which blocks every
+//! later upgrade.
 
 use std::collections::BTreeSet;
 
@@ -266,6 +268,41 @@ impl Run<'_> {
             }
         }
         Ok(())
+    }
+
+    /// Finds the releases that this apply has finished, but whose records still say otherwise.
+    /// A first install is marked for replacement.
+    pub(super) async fn unrecorded_releases(&self, applied: &Applied) -> Vec<Diagnostic> {
+        let (state, mut doubts) = (self.state(), Vec::new());
+        for (address, action) in &applied.done {
+            let is_changed = is_release(address) && *action != Action::Delete;
+            let Some(stored) = state.find(address).filter(|_| is_changed) else {
+                continue;
+            };
+            let (namespace, name) = identity(stored);
+            let provider = self.project.provider_of(stored);
+            let release = match self.presence(provider, (namespace, name)).await {
+                Presence::Installed(release) if release.status.starts_with("pending") => release,
+                _ => continue,
+            };
+            let summary = format!("Helm has left its record of the release {}", release.status);
+            if *action == Action::Create && release.revision == 1 {
+                self.to_replace.borrow_mut().push(address.clone());
+                doubts.push(Diagnostic {
+                    summary,
+                    detail: "it cannot be upgraded like that, and must be installed anew"
+                        .to_owned(),
+                    address: Some(address.clone()),
+                    ..Diagnostic::default()
+                });
+            } else {
+                self.warn(format!(
+                    "{address}: {summary}, which blocks upgrades; to clear that, run \
+                     `stagectl exec -- helm rollback {name} --namespace {namespace}`, then `up`"
+                ));
+            }
+        }
+        doubts
     }
 
     /// The namespace and name that the plan gives a release, and what the cluster has under them.

@@ -61,6 +61,25 @@ fn an_expired_token_a_missing_aws_auth_and_an_unready_webhook_heal_in_one_run() 
 }
 
 #[test]
+fn a_token_that_expires_within_a_first_helm_install_heals() {
+    with_cloud("eks", |workspace, cloud| {
+        // This leaves the release's ConfigMap as the only one in its namespace.
+        let name = r#"name = "settings""#;
+        workspace.edit(
+            "main.tf",
+            name,
+            &format!("{name}\nnamespace = \"kube-public\""),
+        );
+        let fault = cloud.on(Create, "configmaps.default").times(1);
+        fault.take(Duration::from_mins(16));
+
+        workspace.stagectl(UP).exits(0).says("pending-install");
+        assert!(cloud.refusals().contains(&Refusal::ExpiredToken));
+        workspace.terraform("plan -detailed-exitcode").exits(0);
+    });
+}
+
+#[test]
 fn a_release_that_was_there_before_is_not_adopted() {
     with_cloud("eks", |workspace, _| {
         workspace.remove("stages.toml");

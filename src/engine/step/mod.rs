@@ -178,7 +178,8 @@ impl Run<'_> {
         }
         let mended = async {
             self.read_state().await?;
-            let doubts = self.restore_releases(&before, plan, &applied).await?;
+            let mut doubts = self.restore_releases(&before, plan, &applied).await?;
+            doubts.extend(self.unrecorded_releases(&applied).await);
             self.adopt_releases(plan, &applied, began)
                 .await
                 .map(|()| doubts)
