@@ -185,3 +185,27 @@ fn a_held_lock_is_left_alone_and_the_advice_frees_it() {
         assert_built_once(&server, cloud);
     });
 }
+
+#[test]
+fn a_backend_lost_in_mid_apply_leaves_the_state_in_a_file_and_a_word_on_the_lock() {
+    with_cloud("cloud-only", |workspace, cloud| {
+        let server = StateServer::attach(workspace);
+        let hold = cloud.on(Create, SUBNET).hold();
+        let mut up = workspace.start(UP);
+        hold.wait_for(&mut up);
+        server.revoke_token();
+        hold.release();
+
+        up.finish()
+            .exits(1)
+            .says("could not save its state")
+            .says("lock may still be held");
+        assert!(server.is_locked());
+        let saved = workspace.read_json("errored.tfstate");
+        assert_eq!(
+            saved["resources"].as_array().unwrap().len(),
+            cloud.resources().len()
+        );
+        assert_eq!(workspace.read_json("report.json")["result"], "failed");
+    });
+}

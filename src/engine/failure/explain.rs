@@ -1,5 +1,7 @@
 //! Adds to Terraform's errors their likely causes, the values that matter and the next command.
 
+use std::collections::BTreeSet;
+
 use crate::catalog::{Class, Lookup};
 use crate::engine::ports::terraform::Plan;
 use crate::engine::releases::Presence;
@@ -41,6 +43,15 @@ impl Run<'_> {
                 terraform.keep_files().display()
             ))
             .note("apply nothing before it is saved: Terraform would do the same work again");
+        let known = errors
+            .iter()
+            .map(|error| self.project.catalog.classify(error));
+        let others = known.filter(|known| known.class != Class::StateNotSaved);
+        problem.notes.extend(
+            others
+                .flat_map(|known| known.causes)
+                .collect::<BTreeSet<_>>(),
+        );
         let unlock = errors.iter().filter_map(|error| self.unlock_advice(error));
         problem.hints.extend(unlock);
         problem.hints.extend([
@@ -106,7 +117,7 @@ impl Run<'_> {
             );
         }
         for lines in [&mut problem.notes, &mut problem.hints] {
-            let mut seen = std::collections::BTreeSet::new();
+            let mut seen = BTreeSet::new();
             lines.retain(|line| seen.insert(line.clone()));
         }
         problem.diagnostics = errors.to_vec();

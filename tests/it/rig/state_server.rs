@@ -24,6 +24,7 @@ struct Store {
     lock: Option<Value>,
     conflicts: usize,
     refuses_writes: bool,
+    has_revoked_token: bool,
 }
 
 impl StateServer {
@@ -69,6 +70,11 @@ impl StateServer {
         self.store().refuses_writes = refuse;
     }
 
+    /// Refuses every request from now on, as GitLab does once the job has ended.
+    pub fn revoke_token(&self) {
+        self.store().has_revoked_token = true;
+    }
+
     /// Whether `text` holds the job token, as it is or as it travels in a request.
     pub fn token_is_in(&self, text: &str) -> bool {
         text.contains(JOB_TOKEN) || text.contains(&credentials())
@@ -81,7 +87,8 @@ impl StateServer {
 
 impl Store {
     fn answer(&mut self, request: &Request) -> (u16, Option<Value>) {
-        if request.headers.get("authorization") != Some(&format!("Basic {}", credentials())) {
+        let expected = format!("Basic {}", credentials());
+        if self.has_revoked_token || request.headers.get("authorization") != Some(&expected) {
             return (401, None);
         }
         let body: Value = serde_json::from_slice(&request.body).unwrap_or_default();
