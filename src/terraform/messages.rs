@@ -9,7 +9,7 @@ use std::process::ExitStatus;
 use serde_json::Value;
 
 use crate::engine::ports::terraform::Applied;
-use crate::model::address::InstanceAddress;
+use crate::model::address::{InstanceAddress, Mode};
 use crate::model::change::{Action, Change, Diagnostic};
 use crate::model::event::Event;
 use crate::model::problem::Location;
@@ -109,6 +109,8 @@ impl Heard {
 
     fn planned(&mut self, change: &Value) -> Option<Event> {
         match (address(&change["resource"]), action(&change["action"])) {
+            // OpenTofu lists the opening of an ephemeral resource, which changes nothing.
+            (Some(instance), _) if instance.resource.mode == Mode::Ephemeral => {}
             (Some(instance), Some(action)) => self.changes.push(Change {
                 address: instance,
                 action,

@@ -1,7 +1,7 @@
 //! Providers whose cluster or credentials come from somewhere unusual.
 
 use super::*;
-use crate::rig::with_cloud;
+use crate::rig::{Cloud, Program, with_cloud};
 
 /// Makes the `gate-token` fixture look its cluster up.
 fn use_cluster_made_elsewhere(workspace: &Workspace) {
@@ -53,31 +53,47 @@ fn a_cluster_made_elsewhere_is_gated_and_filled() {
 #[test]
 fn an_ephemeral_token_is_unverified_until_a_command_gives_credentials() {
     with_cloud("gate-token", |workspace, cloud| {
-        let ephemeral = "ephemeral \"random_password\" \"salt\" { length = 8 }\n";
-        let provider = PROVIDER.replace(
-            "local.token",
-            "trimsuffix(local.token, ephemeral.random_password.salt.result)",
-        );
-        workspace.write("provider.tf", provider + ephemeral);
-        workspace.write("first.tf", config_map("first", ""));
-        let events = up(workspace, "");
-        assert_eq!(events.of("gate_unverified", "provider"), ["kubernetes"]);
-        assert_eq!(events.of("gate_opened", "provider"), [""; 0]);
-
-        let cluster = cloud.cluster("main");
-        workspace.write("kubernetes.json", cluster.kubeconfig());
-        workspace.install("credentials", "cat \"$STAGECTL_PROVIDER.json\"");
-        let command = "[gate]\nkubeconfig_command = [\"credentials\"]\n";
-        workspace.write("stages.toml", command);
-        workspace.write("second.tf", config_map("second", ""));
-        let events = up(workspace, "");
-        assert_eq!(events.of("gate_unverified", "provider"), [""; 0]);
-        assert_eq!(events.of("gate_opened", "provider"), ["kubernetes"]);
-        assert_eq!(
-            cluster.objects(),
-            ["configmap/default/first", "configmap/default/second"]
-        );
+        use_ephemeral_token(workspace, cloud)
     });
+}
+
+#[test]
+fn opentofu_s_opening_of_an_ephemeral_resource_is_no_change() {
+    with_cloud("gate-token", |workspace, cloud| {
+        workspace.use_program(Program::Tofu);
+        use_ephemeral_token(workspace, cloud);
+        up(workspace, "");
+        assert_eq!(plans_and_applies(workspace), (1, 0));
+        workspace.stagectl("down --auto-approve").exits(0);
+        assert_eq!(cloud.resources(), [""; 0]);
+    });
+}
+
+fn use_ephemeral_token(workspace: &Workspace, cloud: &Cloud) {
+    let ephemeral = "ephemeral \"random_password\" \"salt\" { length = 8 }\n";
+    let provider = PROVIDER.replace(
+        "local.token",
+        "trimsuffix(local.token, ephemeral.random_password.salt.result)",
+    );
+    workspace.write("provider.tf", provider + ephemeral);
+    workspace.write("first.tf", config_map("first", ""));
+    let events = up(workspace, "");
+    assert_eq!(events.of("gate_unverified", "provider"), ["kubernetes"]);
+    assert_eq!(events.of("gate_opened", "provider"), [""; 0]);
+
+    let cluster = cloud.cluster("main");
+    workspace.write("kubernetes.json", cluster.kubeconfig());
+    workspace.install("credentials", "cat \"$STAGECTL_PROVIDER.json\"");
+    let command = "[gate]\nkubeconfig_command = [\"credentials\"]\n";
+    workspace.write("stages.toml", command);
+    workspace.write("second.tf", config_map("second", ""));
+    let events = up(workspace, "");
+    assert_eq!(events.of("gate_unverified", "provider"), [""; 0]);
+    assert_eq!(events.of("gate_opened", "provider"), ["kubernetes"]);
+    assert_eq!(
+        cluster.objects(),
+        ["configmap/default/first", "configmap/default/second"]
+    );
 }
 
 const KUBECONFIG_FILE: &str = r#"
