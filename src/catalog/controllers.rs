@@ -22,13 +22,16 @@ struct Controllers {
 }
 
 pub fn is_built_in(instance: &Instance) -> bool {
-    let r#type = &instance.address.resource.r#type;
-    if r#type == "helm_release" {
-        return texts_at(instance, &CONTROLLERS.chart_places)
+    instance.address.resource.r#type == "helm_release"
+        && texts_at(instance, &CONTROLLERS.chart_places)
             .map(chart_name)
-            .any(is_controller);
-    }
-    CONTROLLERS.aws_auth.get(r#type).is_some_and(|places| {
+            .any(is_controller)
+        || is_aws_auth(instance)
+}
+
+pub fn is_aws_auth(instance: &Instance) -> bool {
+    let places = CONTROLLERS.aws_auth.get(&instance.address.resource.r#type);
+    places.is_some_and(|places| {
         texts_at(instance, places).any(|name| last_segment(name) == "aws-auth")
     })
 }

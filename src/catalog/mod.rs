@@ -120,6 +120,11 @@ impl Catalog {
                 || added.any(|target| target.value.touches(&block)))
     }
 
+    /// Whether the providers' own access may end with this in-cluster object.
+    pub fn holds_access(&self, instance: &Instance) -> bool {
+        controllers::is_aws_auth(instance)
+    }
+
     /// The name of the attribute that would make the cloud refuse to delete this.
     pub fn deletion_protection(&self, instance: &Instance) -> Option<&'static str> {
         let protection = &TYPES.protection;

@@ -166,3 +166,16 @@ fn the_report_counts_what_each_stage_did_even_after_a_failure() {
         assert_eq!(report(workspace)["down"], json!(["succeeded", 0, 0, 5]));
     });
 }
+
+#[test]
+fn a_change_of_outputs_alone_is_asked_for_too() {
+    with_cloud("cloud-only", |workspace, _| {
+        workspace.stagectl("up --auto-approve").exits(0);
+        workspace.write("more.tf", "output \"more\" { value = 1 }");
+        let mut up = workspace.start_on_terminal("up");
+        up.wait_for("Type yes to go on");
+        up.type_in("no\n");
+        up.finish().exits(4).says("Changes to Outputs");
+        assert!(!workspace.read("terraform.tfstate").contains("\"more\""));
+    });
+}

@@ -36,6 +36,13 @@ pub struct Drain {
     consented: RefCell<BTreeSet<Item>>,
 }
 
+/// What has become of one class's objects in one round.
+#[derive(Default)]
+struct Tally {
+    deleted: BTreeSet<String>,
+    came_back: BTreeSet<String>,
+}
+
 impl Drain {
     /// Node claims come and go by themselves, and consent to their pool covers them.
     pub fn items(&self, objects: &[Object]) -> Vec<Item> {
@@ -233,24 +240,37 @@ impl Run<'_> {
             .into_iter()
             .filter(|class| !drain.forbidden.contains(class))
         {
-            self.drain_class(drain, class).await?;
+            let came_back = self.drain_class(drain, class).await?;
+            // After the first round, what makes them may yet be destroyed.
+            if round == Round::Second && !came_back.is_empty() {
+                self.warn(format!(
+                    "something in {} re-creates {}, whose cloud resources may stay behind",
+                    drain.cluster,
+                    some_of(came_back)
+                ));
+            }
         }
         Ok(())
     }
 
-    async fn drain_class(&self, drain: &Drain, class: ObjectClass) -> Result<(), Problem> {
+    /// Gives the objects that were deleted and have been made again.
+    async fn drain_class(
+        &self,
+        drain: &Drain,
+        class: ObjectClass,
+    ) -> Result<BTreeSet<String>, Problem> {
         let (name, started) = (format!("drain of {}", drain.cluster), Instant::now());
-        let mut waited = false;
+        let (mut waited, mut tally) = (false, Tally::default());
         loop {
             let api = self.verified_cluster(&drain.provider).await?;
-            let remaining = self.remove_all(drain, class, &*api).await?;
+            let remaining = self.remove_all(drain, class, &*api, &mut tally).await?;
             let seconds = started.elapsed().as_secs();
             let lacking = match remaining {
                 Ok(objects) if objects.is_empty() => {
                     if waited {
                         self.emit(Event::WaitPassed { name, seconds });
                     }
-                    return Ok(());
+                    return Ok(tally.came_back);
                 }
                 Ok(objects) => objects.iter().map(held_by).collect(),
                 Err(fault) => {
@@ -268,7 +288,7 @@ impl Run<'_> {
                 };
                 if let Some(risk) = risk {
                     self.warn(format!("{risk}: {}", some_of(lacking)));
-                    return Ok(());
+                    return Ok(tally.came_back);
                 }
                 return Err(Problem::failed(format!("the {name} did not finish within {seconds} s"))
                     .notes(lacking)
@@ -292,17 +312,29 @@ impl Run<'_> {
         drain: &Drain,
         class: ObjectClass,
         api: &dyn Cluster,
+        tally: &mut Tally,
     ) -> Result<Result<Vec<Object>, Fault>, Problem> {
-        let objects = match self.ports.stop.unless_stopped(api.list(class)).await? {
+        let mut objects = match self.ports.stop.unless_stopped(api.list(class)).await? {
             // Deleting a volume's object would leave its disk.
             Ok(objects) if class != ObjectClass::ReleasedVolume => objects,
             other => return Ok(other),
         };
+        // To delete such an object again and again would only churn its cloud resources.
+        objects.retain(|object| {
+            let came_back = !object.terminating && tally.deleted.contains(&object.to_string());
+            tally
+                .came_back
+                .extend(came_back.then(|| object.to_string()));
+            !came_back
+        });
         self.get_consent_to_drain(drain, &objects).await?;
         for object in objects.iter().filter(|object| !object.terminating) {
             self.acted.set(true);
             if let Err(fault) = self.ports.stop.unless_stopped(api.remove(object)).await? {
                 return Ok(Err(fault));
+            }
+            if action(object) == Action::Delete {
+                tally.deleted.insert(object.to_string());
             }
         }
         Ok(Ok(objects))

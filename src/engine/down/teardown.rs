@@ -18,6 +18,8 @@ pub enum Wave {
     HeldBack,
     /// In-cluster objects that nodes or another cluster depend on, and so take with them.
     Foundations,
+    /// `aws-auth`, after which the providers may be locked out.
+    Access,
     Cloud,
 }
 
@@ -27,6 +29,7 @@ impl Wave {
             Self::Objects => "in-cluster objects",
             Self::HeldBack => "held-back controllers",
             Self::Foundations => "in-cluster objects that nodes or clusters rest on",
+            Self::Access => "access to the cluster",
             Self::Cloud => "cloud resources",
         }
     }
@@ -85,6 +88,7 @@ impl Teardown {
         };
         let catalog = &project.catalog;
         let held_back = with_ancestors(&|instance| catalog.is_held_back(instance));
+        let access = with_ancestors(&|instance| catalog.holds_access(instance));
         let foundations = with_ancestors(&|instance| {
             let block = instance.address.block();
             catalog.is_cluster(&block)
@@ -96,6 +100,7 @@ impl Teardown {
             let block = instance.address.block();
             let wave = match project.is_in_cluster(instance) {
                 false => Wave::Cloud,
+                true if access.contains(&block) => Wave::Access,
                 true if foundations.contains(&block) => Wave::Foundations,
                 true if held_back.contains(&block) => Wave::HeldBack,
                 true => Wave::Objects,
@@ -178,7 +183,7 @@ mod tests {
             tainted: false,
             deposed: false,
             create_before_destroy: false,
-            attributes: json!({"chart": block.resource.name}),
+            attributes: json!({"chart": block.resource.name, "id": block.resource.name}),
         });
         State {
             instances: instances.collect(),
@@ -209,6 +214,12 @@ mod tests {
                 resource "helm_release" "karpenter" { namespace = kubernetes_namespace.system.id }
                 resource "helm_release" "app" { depends_on = [helm_release.karpenter] }"#,
                 "Objects: app | HeldBack: karpenter system",
+            ),
+            // The controllers' uninstalls need the access that aws-auth gives.
+            (
+                r#"resource "kubernetes_config_map" "aws-auth" {}
+                resource "helm_release" "karpenter" {}"#,
+                "HeldBack: karpenter | Access: aws-auth",
             ),
             // A destroy target takes its dependents, cloud resources too.
             (

@@ -4,6 +4,7 @@ mod drain;
 mod order;
 mod protection;
 mod remains;
+mod safeguards;
 mod unreachable;
 
 use crate::rig::Action::Delete;
