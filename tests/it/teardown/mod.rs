@@ -24,6 +24,15 @@ fn append(workspace: &Workspace, file: &str, text: &str) {
     workspace.write(file, format!("{}\n{text}\n", workspace.read(file)));
 }
 
+/// Has the `eks` fixture's providers find their cluster through a data source, which cannot be
+/// read while the cluster is gone or about to be replaced.
+fn look_the_cluster_up(workspace: &Workspace) {
+    let lookup = r#"data "aws_eks_cluster" "main" { name = module.eks.cluster_id }"#;
+    append(workspace, "main.tf", lookup);
+    let host = "host                   = module.eks.endpoint";
+    workspace.edit("main.tf", host, "host = data.aws_eks_cluster.main.endpoint");
+}
+
 /// Makes a LoadBalancer Service outside Terraform, and waits for its balancer.
 fn add_balancer(cloud: &Cloud, cluster: &str, name: &str) {
     let create = format!("create service loadbalancer {name} --tcp=80");

@@ -38,6 +38,14 @@ fn protection_anywhere_stops_down_before_its_first_delete() {
         workspace.write("bucket.tf", removed);
         is_stopped_by("aws_s3_bucket.logs is to be kept, by the `removed` block");
 
+        workspace.write("bucket.tf", bucket("logs", ""));
+        let stages = workspace.read("stages.toml");
+        workspace.install("veto", "exit 1");
+        append(workspace, "stages.toml", r#"check_plan = [["veto"]]"#);
+        workspace.stagectl(DOWN).exits(4).says("vetoed");
+        assert_eq!(cloud.cluster("main").objects(), objects);
+        workspace.write("stages.toml", stages);
+
         let moved = "moved {\nfrom = aws_s3_bucket.logs\nto = aws_s3_bucket.audit\n}";
         workspace.write("bucket.tf", bucket("audit", PREVENTED) + moved);
         is_stopped_by("aws_s3_bucket.audit has prevent_destroy");
@@ -78,6 +86,30 @@ fn pending_moves_are_settled_and_what_is_kept_survives() {
         workspace.stagectl(DOWN).exits(0);
         assert_eq!(workspace.state().addresses(), [""; 0]);
         assert_eq!(cloud.resources(), ["aws_s3_bucket.logs"]);
+        assert_the_cluster_was_emptied_first(cloud);
+    });
+}
+
+#[test]
+fn a_cluster_with_a_pending_move_is_found_and_drained() {
+    with_cloud("eks", |workspace, cloud| {
+        workspace.stagectl(UP).exits(0);
+        add_balancer(cloud, "main", "web");
+        workspace.edit("main.tf", r#"module "eks""#, r#"module "platform""#);
+        for file in ["main.tf", "stages.toml"] {
+            workspace.edit(file, "module.eks", "module.platform");
+        }
+        let moved = "moved {\nfrom = module.eks\nto = module.platform\n}";
+        append(workspace, "main.tf", moved);
+
+        let plan = workspace.stagectl("plan --destroy --save-approval approval.json");
+        plan.exits(0).says("delete Service default/web");
+        assert!(workspace.state().holds("module.eks.aws_eks_cluster.this"));
+
+        // The flag must not find a reason to forget anything.
+        let down = workspace.stagectl("down --approval approval.json --forget-unreachable");
+        down.exits(0).never_says("without being deleted");
+        assert_nothing_is_left(workspace, cloud);
         assert_the_cluster_was_emptied_first(cloud);
     });
 }

@@ -22,6 +22,7 @@ data "kubernetes_namespace_v1" "default" {
 fn goes_down_after(program: Program, change: impl FnOnce(&Workspace)) {
     with_cloud("eks", |workspace, cloud| {
         workspace.use_program(program);
+        look_the_cluster_up(workspace);
         workspace.write("manifest.tf", NEED_A_CLUSTER);
         workspace.stagectl(UP).exits(0);
         change(workspace);
@@ -69,6 +70,10 @@ fn down_finishes_after_an_up_that_failed_on_a_cloud_resource() {
                 .fail_afterwards("it broke");
             workspace.stagectl(UP).exits(1).says("it broke");
             assert!(cloud.resources().contains(&resource.to_owned()));
+            // The cluster is drained although the state holds nothing in it.
+            if resource == "aws_eks_addon.storage" {
+                add_balancer(cloud, "main", "web");
+            }
             workspace.stagectl(DOWN).exits(0);
             assert_nothing_is_left(workspace, cloud);
         }

@@ -53,11 +53,7 @@ fn nothing_is_lost_to_revoked_access_and_a_dead_cluster_needs_the_flag() {
 #[test]
 fn the_objects_of_a_deleted_cluster_are_forgotten_without_a_flag() {
     with_cloud("eks", |workspace, cloud| {
-        // Unlike the token's data source, this one fails once the cluster is gone.
-        let lookup = r#"data "aws_eks_cluster" "main" { name = module.eks.cluster_id }"#;
-        append(workspace, "main.tf", lookup);
-        let host = "host                   = module.eks.endpoint";
-        workspace.edit("main.tf", host, "host = data.aws_eks_cluster.main.endpoint");
+        look_the_cluster_up(workspace);
         workspace.stagectl(UP).exits(0);
         append(workspace, "stages.toml", SHORT_GATE);
         cloud.delete("aws_eks_cluster.main");
