@@ -91,16 +91,27 @@ fn pending_moves_are_settled_and_what_is_kept_survives() {
 }
 
 #[test]
-fn a_cluster_with_a_pending_move_is_found_and_drained() {
+fn a_cluster_in_a_renamed_module_is_found_and_drained() {
+    goes_down_with_the_cluster_moved("module.platform", |workspace| {
+        workspace.edit("main.tf", r#"module "eks""#, r#"module "platform""#);
+        workspace.edit("stages.toml", "module.eks", "module.platform");
+    });
+}
+
+#[test]
+fn a_cluster_whose_module_has_gained_a_count_is_found_and_drained() {
+    goes_down_with_the_cluster_moved("module.eks[0]", |workspace| {
+        workspace.edit("main.tf", r#"module "eks" {"#, "module \"eks\" {\ncount = 1");
+    });
+}
+
+fn goes_down_with_the_cluster_moved(to: &str, change: impl FnOnce(&Workspace)) {
     with_cloud("eks", |workspace, cloud| {
         workspace.stagectl(UP).exits(0);
         add_balancer(cloud, "main", "web");
-        workspace.edit("main.tf", r#"module "eks""#, r#"module "platform""#);
-        for file in ["main.tf", "stages.toml"] {
-            workspace.edit(file, "module.eks", "module.platform");
-        }
-        let moved = "moved {\nfrom = module.eks\nto = module.platform\n}";
-        append(workspace, "main.tf", moved);
+        change(workspace);
+        workspace.edit("main.tf", "module.eks.", &format!("{to}."));
+        append(workspace, "main.tf", &format!("moved {{\nfrom = module.eks\nto = {to}\n}}"));
 
         let plan = workspace.stagectl("plan --destroy --save-approval approval.json");
         plan.exits(0).says("delete Service default/web");
