@@ -130,18 +130,22 @@ impl Run<'_> {
             .filter(|instance| phase.blocks.contains(&instance.address.block()))
             .collect();
         let scope = Scope::Targets(destroy_targets(doomed));
-        let plan = || {
+        let plan = |refresh| {
             self.make_plan(
                 Activity::Planning,
-                PlanMode::Destroy { refresh: false },
+                PlanMode::Destroy { refresh },
                 scope.clone(),
             )
         };
-        let mut made = plan().await?;
+        let mut made = plan(false).await?;
         let moves = unsettled_moves(&made.errors);
         if !moves.is_empty() {
             self.settle_moves(moves).await?;
-            made = plan().await?;
+            made = plan(false).await?;
+        }
+        // A cloud provider may need its own data sources read, as the step itself would do.
+        if !made.errors.is_empty() && phase.wave == Wave::Cloud && !self.is_locked(&made) {
+            made = plan(true).await?;
         }
         if !made.errors.is_empty() {
             return Err(self

@@ -1,14 +1,16 @@
 //! Refresh-only plans: they read fresh credentials, and record moves.
 
 use std::collections::BTreeSet;
+use std::iter::zip;
 
 use crate::engine::Run;
 use crate::engine::failure::{Attempts, Failure};
 use crate::engine::ports::terraform::{Plan, PlanMode, Scope};
-use crate::model::address::{ResourceAddress, Target};
+use crate::model::address::{InstanceAddress, Key, ResourceAddress, Target};
 use crate::model::change::Diagnostic;
 use crate::model::event::Activity;
 use crate::model::problem::Problem;
+use crate::workspace::Moved;
 
 /// A pending move fails every targeted plan that lacks one of its ends, and the error lists the
 /// missing ones. They must never be added to a destroy plan, which would destroy them.
@@ -24,6 +26,22 @@ pub fn unsettled_moves(errors: &[Diagnostic]) -> Vec<Target> {
     quoted
         .filter_map(|text| serde_json::from_str::<String>(text).ok()?.parse().ok())
         .collect()
+}
+
+/// For a move that leaves the instance in its block. Where neither end has a key, any will do.
+fn changes_key(moved: &Moved, instance: &InstanceAddress) -> bool {
+    fn keys(target: &Target) -> Vec<&Option<Key>> {
+        let (module, own) = match target {
+            Target::Module(module) => (module, None),
+            Target::Resource(resource) => (&resource.module, Some(&resource.key)),
+        };
+        module.0.iter().map(|(_, key)| key).chain(own).collect()
+    }
+    let stored = Target::Resource(instance.clone());
+    let ends: Vec<_> = zip(keys(&moved.from), keys(&moved.to)).collect();
+    ends.iter().any(|(from, to)| from != to)
+        && zip(ends, keys(&stored))
+            .all(|((from, to), key)| from == key || from.is_none() && to.is_none())
 }
 
 impl Run<'_> {
@@ -134,16 +152,13 @@ impl Run<'_> {
         let state = self.state();
         let moved = &self.project.workspace.moved;
         let pending = state.managed().filter(|instance| {
-            let is_at = |end: &Target| end.touches(&instance.address.block());
-            // A move that only changes keys leaves the block in place, and Terraform reports it.
-            moved
-                .iter()
-                .any(|moved| is_at(&moved.from) && !is_at(&moved.to))
-                && !self
-                    .project
-                    .workspace
-                    .resources
-                    .contains_key(&instance.address.block())
+            let block = instance.address.block();
+            let is_configured = self.project.workspace.resources.contains_key(&block);
+            let mut moves = moved.iter().filter(|moved| moved.from.touches(&block));
+            moves.any(|moved| match moved.to.touches(&block) {
+                true => changes_key(moved, &instance.address),
+                false => !is_configured,
+            })
         });
         pending
             .map(|instance| Target::Resource(instance.address.clone()))
@@ -154,6 +169,31 @@ impl Run<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_change_of_key_is_pending_only_for_the_old_key() {
+        for (from, to, instance, expected) in [
+            ("module.m", "module.m[0]", "module.m.a.b[1]", true),
+            ("module.m", "module.m[0]", "module.m[0].a.b", false),
+            ("module.m", "module.m[0]", "module.m[1].a.b", false),
+            ("a.b[0]", "a.b", "a.b[0]", true),
+            ("a.b[0]", "a.b", "a.b", false),
+            ("module.m.a.b", "module.m.a.b[0]", "module.m[2].a.b", true),
+            (
+                "module.m",
+                "module.m.module.n",
+                "module.m.module.n.a.b",
+                false,
+            ),
+        ] {
+            let moved = Moved {
+                from: from.parse().unwrap(),
+                to: to.parse().unwrap(),
+            };
+            let found = changes_key(&moved, &instance.parse().unwrap());
+            assert_eq!(found, expected, "{moved:?} {instance}");
+        }
+    }
 
     #[test]
     fn the_missing_ends_are_read_from_terraform_s_error() {

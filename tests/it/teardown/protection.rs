@@ -101,7 +101,11 @@ fn a_cluster_in_a_renamed_module_is_found_and_drained() {
 #[test]
 fn a_cluster_whose_module_has_gained_a_count_is_found_and_drained() {
     goes_down_with_the_cluster_moved("module.eks[0]", |workspace| {
-        workspace.edit("main.tf", r#"module "eks" {"#, "module \"eks\" {\ncount = 1");
+        workspace.edit(
+            "main.tf",
+            r#"module "eks" {"#,
+            "module \"eks\" {\ncount = 1",
+        );
     });
 }
 
@@ -111,7 +115,11 @@ fn goes_down_with_the_cluster_moved(to: &str, change: impl FnOnce(&Workspace)) {
         add_balancer(cloud, "main", "web");
         change(workspace);
         workspace.edit("main.tf", "module.eks.", &format!("{to}."));
-        append(workspace, "main.tf", &format!("moved {{\nfrom = module.eks\nto = {to}\n}}"));
+        append(
+            workspace,
+            "main.tf",
+            &format!("moved {{\nfrom = module.eks\nto = {to}\n}}"),
+        );
 
         let plan = workspace.stagectl("plan --destroy --save-approval approval.json");
         plan.exits(0).says("delete Service default/web");
