@@ -154,14 +154,15 @@ impl Run<'_> {
                 }
                 self.connect_from(&all, &plan).await?;
             }
-            Some(_) if !waiting.is_empty() => match self.renew(&waiting).await {
-                Err(problem) => match waiting.iter().find(|provider| !self.may_forget(provider)) {
-                    Some(provider) => return Err(offer_forgetting(problem, provider)),
-                    // The stored credentials decide, and no wait could renew them.
-                    None => patience = Duration::ZERO,
-                },
-                Ok(()) => {}
-            },
+            Some(_) if !waiting.is_empty() => {
+                if let Err(problem) = self.renew(&waiting).await {
+                    match waiting.iter().find(|provider| !self.may_forget(provider)) {
+                        Some(provider) => return Err(offer_forgetting(problem, provider)),
+                        // The stored credentials decide, and no wait could renew them.
+                        None => patience = Duration::ZERO,
+                    }
+                }
+            }
             _ => {}
         }
 
