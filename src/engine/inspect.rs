@@ -122,7 +122,7 @@ impl Run<'_> {
 
     /// Fresh credentials of the named provider, or of the only cluster.
     pub async fn kubeconfig(&self, name: Option<&str>) -> Result<SecretString, Problem> {
-        let provider = self.choose_provider(name, "--provider")?;
+        let provider = self.project.choose_provider(name, "--provider")?;
         self.prepare().await?;
         if !self.has_cluster(&provider) {
             return Err(Problem::failed(format!(

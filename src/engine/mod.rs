@@ -13,6 +13,7 @@ mod journal;
 mod order;
 pub mod ports;
 mod preview;
+mod project;
 mod releases;
 mod step;
 mod up;
@@ -30,28 +31,20 @@ use self::order::Order;
 use self::ports::cluster::Network;
 use self::ports::host::Host;
 use self::ports::terraform::Terraform;
-use crate::catalog::Catalog;
-use crate::config::{Config, DeclaredStage};
-use crate::model::address::{InstanceAddress, ProviderAddress, ResourceAddress};
+pub use self::project::Project;
+use crate::catalog::Class;
+use crate::model::address::{InstanceAddress, ProviderAddress};
+use crate::model::change::Diagnostic;
 use crate::model::event::{Activity, Command, Event, Events, RunSummary};
 use crate::model::problem::{Problem, ProblemKind};
-use crate::model::state::{Instance, State};
+use crate::model::state::State;
 use crate::model::stop::Stop;
-use crate::split::Split;
-use crate::workspace::{ProjectionContext, Wanted, Workspace};
+use crate::workspace::ProjectionContext;
 
 pub use self::journal::summary_of_failure;
 
 /// How often a run starts over because another was still writing the state when it began.
 const FRESH_STARTS: u32 = 2;
-
-/// What the user has written, read and split.
-pub struct Project {
-    pub config: Config,
-    pub workspace: Workspace,
-    pub catalog: Catalog,
-    pub split: Split,
-}
 
 #[derive(Clone, Copy)]
 pub struct Ports<'a> {
@@ -108,77 +101,6 @@ pub struct Run<'a> {
 impl Permission {
     fn is_given(&self) -> bool {
         self.unnamed || !self.names.is_empty()
-    }
-}
-
-impl Project {
-    /// The resources whose attributes a run reads in full.
-    pub fn read_whole(&self) -> impl Fn(&ResourceAddress) -> bool + use<'_> {
-        let providers = self.cluster_providers().cloned().map(Wanted::Provider);
-        let waits = self.config.stages.iter().flat_map(|stage| &stage.waits);
-        let outputs = waits.flat_map(waits::outputs_in).map(Wanted::Output);
-        let behind = self
-            .workspace
-            .behind(&providers.chain(outputs).collect::<Vec<_>>());
-        move |block| {
-            behind.contains(block)
-                || self.catalog.is_cluster(block)
-                || gate::is_local_file(block)
-                || block.resource.r#type == "kubernetes_manifest"
-        }
-    }
-
-    fn cluster_providers(&self) -> impl Iterator<Item = &ProviderAddress> {
-        self.workspace
-            .providers
-            .keys()
-            .filter(|provider| self.catalog.is_cluster_provider(provider))
-    }
-
-    /// The provider of a block that is in-cluster and not disabled.
-    fn cluster_provider(&self, block: &ResourceAddress) -> Option<&ProviderAddress> {
-        let resource = self
-            .workspace
-            .resources
-            .get(block)
-            .filter(|resource| !resource.disabled)?;
-        self.catalog
-            .is_in_cluster(&block.resource, &resource.provider)
-            .then_some(&resource.provider)
-    }
-
-    /// The provider that Terraform will use for it: the configuration's, if it is still there.
-    fn provider_of<'s>(&'s self, instance: &'s Instance) -> &'s ProviderAddress {
-        let resource = self.workspace.resources.get(&instance.address.block());
-        resource.map_or(&instance.provider, |resource| &resource.provider)
-    }
-
-    fn is_in_cluster(&self, instance: &Instance) -> bool {
-        self.catalog
-            .is_in_cluster(&instance.address.resource, &instance.provider)
-    }
-
-    fn owners(&self, provider: &ProviderAddress) -> BTreeSet<ResourceAddress> {
-        crate::split::owner(&self.workspace, &self.catalog, provider)
-    }
-
-    /// The blocks whose values a provider's arguments read.
-    fn inputs(
-        &self,
-        provider: &ProviderAddress,
-    ) -> impl Iterator<Item = &ResourceAddress> + use<'_> {
-        self.workspace
-            .providers
-            .get(provider)
-            .into_iter()
-            .flat_map(|provider| &provider.inputs)
-    }
-
-    fn declared(&self, stage: usize) -> Option<&DeclaredStage> {
-        self.config
-            .stages
-            .iter()
-            .find(|declared| declared.name == self.split.stages[stage].name)
     }
 }
 
@@ -310,6 +232,14 @@ impl<'a> Run<'a> {
         objects
             .map(|instance| self.project.provider_of(instance).clone())
             .collect()
+    }
+
+    fn class_of(&self, error: &Diagnostic) -> Class {
+        self.project.catalog.classify(error).class
+    }
+
+    fn has_error(&self, errors: &[Diagnostic], class: Class) -> bool {
+        errors.iter().any(|error| self.class_of(error) == class)
     }
 
     fn emit(&self, event: Event) {

@@ -213,7 +213,7 @@ impl Run<'_> {
             .done
             .contains(&(release.address.clone(), Action::Delete));
         applied.errors.iter().any(|error| {
-            let class = self.project.catalog.classify(error).class;
+            let class = self.class_of(error);
             !was_deleted
                 || error.address.as_ref() == Some(&release.address)
                 || matches!(class, Class::Transient | Class::TransientAfterGrant)

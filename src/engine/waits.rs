@@ -108,7 +108,9 @@ impl Run<'_> {
         ) {
             return Ok(None);
         }
-        let chosen = self.choose_provider(wait.provider.as_deref(), "the wait's `provider` key");
+        let chosen = self
+            .project
+            .choose_provider(wait.provider.as_deref(), "the wait's `provider` key");
         chosen
             .map(Some)
             .map_err(|problem| problem.at(wait.at.clone()))

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::teardown::{Teardown, Wave};
+use crate::catalog::Class;
 use crate::engine::failure::{Attempts, Failure};
 use crate::engine::ports::terraform::{Plan, PlanMode, Scope};
 use crate::engine::releases::is_release;
@@ -89,7 +90,7 @@ impl Run<'_> {
                     Attempt::PlanAnew => continue,
                     Attempt::Failed(failure) => *failure,
                 }
-            } else if refresh && !self.is_locked(&plan) {
+            } else if refresh && !self.has_error(&plan.errors, Class::Locked) {
                 // After a failed `up`, the configuration may not be plannable at all.
                 self.warn(format!(
                     "planning without a refresh, which failed: {}",
@@ -108,7 +109,7 @@ impl Run<'_> {
                 && !refresh
                 && phase.wave == Wave::Cloud
                 && failure.errors.iter().any(says_not_found)
-                && !self.has_lost_state(&failure.errors)
+                && !self.has_error(&failure.errors, Class::StateNotSaved)
             {
                 self.note("something was deleted outside Terraform, so this step is planned again with a refresh");
                 (refresh, untargeted) = (true, false);
@@ -144,7 +145,10 @@ impl Run<'_> {
             made = plan(false).await?;
         }
         // A cloud provider may need its own data sources read, as the step itself would do.
-        if !made.errors.is_empty() && phase.wave == Wave::Cloud && !self.is_locked(&made) {
+        if !made.errors.is_empty()
+            && phase.wave == Wave::Cloud
+            && !self.has_error(&made.errors, Class::Locked)
+        {
             made = plan(true).await?;
         }
         if !made.errors.is_empty() {
@@ -157,18 +161,6 @@ impl Run<'_> {
                 .await);
         }
         self.check_plan([phase.stage], &made).await
-    }
-
-    pub(in crate::engine) fn is_locked(&self, plan: &Plan) -> bool {
-        plan.errors.iter().any(|error| {
-            self.project.catalog.classify(error).class == crate::catalog::Class::Locked
-        })
-    }
-
-    fn has_lost_state(&self, errors: &[Diagnostic]) -> bool {
-        errors.iter().any(|error| {
-            self.project.catalog.classify(error).class == crate::catalog::Class::StateNotSaved
-        })
     }
 
     /// A plan without a refresh uses the credentials in the state, so those are what the gates try.

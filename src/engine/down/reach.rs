@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::teardown::Teardown;
+use crate::catalog::Class;
 use crate::engine::gate::{self, Access};
 use crate::engine::ports::cluster::{Layer, Unresolved};
 use crate::engine::ports::terraform::Plan;
@@ -88,7 +89,7 @@ impl Run<'_> {
         };
         let title = match permission.names.iter().find(|name| !is_known(name)) {
             Some(name) => format!("--forget-unreachable: there is no cluster provider `{name}`"),
-            None if permission.unnamed && self.count_clusters(live) > 1 => {
+            None if permission.unnamed && self.project.count_clusters(live) > 1 => {
                 "with several clusters, --forget-unreachable needs a provider".to_owned()
             }
             None => return Ok(()),
@@ -226,7 +227,7 @@ impl Run<'_> {
         let sources = self.data_sources(providers);
         if !sources.is_empty() {
             let plan = self.refresh(&(&sources | &clusters)).await?;
-            if self.is_locked(&plan) {
+            if self.has_error(&plan.errors, Class::Locked) {
                 return Err(self
                     .explain("the state is locked".to_owned(), &plan.errors, None)
                     .await);

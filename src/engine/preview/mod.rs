@@ -11,6 +11,7 @@ use super::order::Positions;
 use super::ports::terraform::{Plan, PlanMode, Scope};
 use super::step::unsettled_moves;
 use super::up::Survey;
+use crate::catalog::Class;
 use crate::model::address::ResourceAddress;
 use crate::model::change::{Action, Change, Counts, Diagnostic};
 use crate::model::event::{Activity, Event, Outcome};
@@ -230,7 +231,7 @@ impl Run<'_> {
                     .filter(|change| change.moved_from.is_some()),
             ));
             match made.errors.first() {
-                Some(_) if self.is_locked(&made) => {
+                Some(_) if self.has_error(&made.errors, Class::Locked) => {
                     return Err(self
                         .explain("the state is locked".to_owned(), &made.errors, None)
                         .await);

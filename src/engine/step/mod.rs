@@ -156,7 +156,7 @@ impl Run<'_> {
         let classes: Vec<_> = applied
             .errors
             .iter()
-            .map(|error| self.project.catalog.classify(error).class)
+            .map(|error| self.class_of(error))
             .collect();
         // Terraform has refused the plan, and the state is someone else's doing.
         if classes

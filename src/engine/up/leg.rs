@@ -181,7 +181,7 @@ impl Run<'_> {
                 blocks.iter().any(|block| leg.allowed.contains(block))
                     || blocks.is_empty()
                         && scout.changes.is_empty()
-                        && self.project.catalog.classify(error).class == Class::Locked
+                        && self.class_of(error) == Class::Locked
             };
             let mut errors: Vec<_> = scout.errors.iter().filter(is_own).cloned().collect();
             if !unsettled_moves(&scout.errors).is_empty() {
@@ -226,7 +226,7 @@ impl Run<'_> {
         let unknown = plan
             .errors
             .iter()
-            .filter(|error| self.project.catalog.classify(error).class == Class::UnknownExpansion);
+            .filter(|error| self.class_of(error) == Class::UnknownExpansion);
         let blocked: BTreeSet<_> = unknown
             .flat_map(|error| self.blocks_at(error))
             .filter(|block| leg.allowed.contains(block))
@@ -272,7 +272,7 @@ impl Run<'_> {
             .collect();
         let is_transient = |error| {
             matches!(
-                self.project.catalog.classify(error).class,
+                self.class_of(error),
                 Class::Transient | Class::TransientAfterGrant
             )
         };

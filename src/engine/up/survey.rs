@@ -63,7 +63,7 @@ impl Run<'_> {
     /// An error that no earlier step can cure stops the run now, as it would stop plain Terraform.
     fn stages_may_cure(&self, error: &Diagnostic, plan: &Plan) -> bool {
         let is_protected = error.summary.contains("nstance cannot be destroyed");
-        if is_protected || self.project.catalog.classify(error).class == Class::Locked {
+        if is_protected || self.class_of(error) == Class::Locked {
             return false;
         }
         let Some(block) = error.address.as_ref().map(|address| address.block()) else {
@@ -136,7 +136,7 @@ impl Run<'_> {
         if let Some(address) = &error.address {
             return [address.block()].into();
         }
-        let is_expansion = self.project.catalog.classify(error).class == Class::UnknownExpansion;
+        let is_expansion = self.class_of(error) == Class::UnknownExpansion;
         let Some(place) = error.location.as_ref().filter(|_| is_expansion) else {
             return BTreeSet::new();
         };
