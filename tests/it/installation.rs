@@ -11,6 +11,7 @@ fn cargo(arguments: &[&str]) {
         .args(arguments)
         .args([
             "--locked",
+            "--offline",
             "--target-dir",
             concat!(env!("CARGO_TARGET_TMPDIR"), "/installation"),
         ])
@@ -47,11 +48,18 @@ fn install_and_run_the_example(source: &[&str]) {
 #[ignore = "slow: builds stagectl again"]
 fn it_runs_the_example_from_a_git_url_and_from_the_packaged_crate() {
     isolated(|| {
-        // Cargo fetches a local repository only when it is not offline.
         let url = format!("file://{}", repository("").display());
+        // Offline, cargo uses only a repository that it has cloned before. Asked for a package that
+        // is not there, it clones and stops before it needs a registry.
+        let cloning = Command::new(env!("CARGO"))
+            .args(["install", "--git", &url, "absent"])
+            .output();
+        assert!(
+            String::from_utf8_lossy(&cloning.unwrap().stderr).contains("could not find `absent`")
+        );
         install_and_run_the_example(&["--git", &url, "stagectl"]);
 
-        cargo(&["package", "--no-verify", "--allow-dirty", "--offline"]);
+        cargo(&["package", "--no-verify", "--allow-dirty"]);
         let name = concat!("stagectl-", env!("CARGO_PKG_VERSION"));
         let archive = Path::new(env!("CARGO_TARGET_TMPDIR"))
             .join(format!("installation/package/{name}.crate"));
@@ -65,10 +73,6 @@ fn it_runs_the_example_from_a_git_url_and_from_the_packaged_crate() {
                 .unwrap()
                 .success()
         );
-        install_and_run_the_example(&[
-            "--offline",
-            "--path",
-            unpacked.path().join(name).to_str().unwrap(),
-        ]);
+        install_and_run_the_example(&["--path", unpacked.path().join(name).to_str().unwrap()]);
     });
 }
