@@ -73,5 +73,6 @@ pub async fn run(flags: &Flags, invocation: &Invocation) -> Result<u8, Problem> 
         loaded = workspace::load(&config.terraform.dir, &options);
     }
     let project = setup::project(config, loaded?)?;
-    print(render(&project.workspace, &project.split, flags.format).as_bytes())
+    let verbose = invocation.common.verbose > 0;
+    print(render(&project.workspace, &project.split, flags.format, verbose).as_bytes())
 }

@@ -8,7 +8,13 @@ use super::{Invocation, print};
 use crate::model::problem::Problem;
 use crate::report::{self, Notices};
 
+const EXAMPLES: &str = "\
+Examples:
+  stagectl status
+  stagectl status --env prod --format json";
+
 #[derive(Debug, Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Flags {
     /// `json` also lists every resource
     #[arg(long, value_enum, default_value_t)]

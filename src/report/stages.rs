@@ -5,7 +5,7 @@ mod starter;
 mod tests;
 mod text;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
@@ -26,11 +26,11 @@ pub enum Format {
     Mermaid,
 }
 
-/// The result ends with a line break.
-pub fn render(workspace: &Workspace, split: &Split, format: Format) -> String {
+/// The result ends with a line break. `verbose` adds the dependency graph to JSON.
+pub fn render(workspace: &Workspace, split: &Split, format: Format, verbose: bool) -> String {
     match format {
         Format::Text => text::render(workspace, split),
-        Format::Json => json(workspace, split),
+        Format::Json => json(workspace, split, verbose),
         Format::Toml => starter::render(workspace, split),
         Format::Mermaid => mermaid(split),
     }
@@ -40,6 +40,8 @@ pub fn render(workspace: &Workspace, split: &Split, format: Format) -> String {
 struct JsonSplit<'a> {
     format_version: u32,
     stages: Vec<JsonStage<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    dependencies: Option<BTreeMap<&'a ResourceAddress, &'a BTreeSet<ResourceAddress>>>,
 }
 
 #[derive(Serialize)]
@@ -57,7 +59,7 @@ struct JsonStep<'a> {
     reason: Option<&'a str>,
 }
 
-fn json(workspace: &Workspace, split: &Split) -> String {
+fn json(workspace: &Workspace, split: &Split, verbose: bool) -> String {
     let mut stages: Vec<_> = (split.stages.iter())
         .map(|stage| JsonStage {
             name: &stage.name,
@@ -78,9 +80,14 @@ fn json(workspace: &Workspace, split: &Split) -> String {
             reason: step.reason.as_deref(),
         });
     }
+    let parents = workspace
+        .resources
+        .iter()
+        .map(|(block, resource)| (block, &resource.parents));
     let document = JsonSplit {
         format_version: 1,
         stages,
+        dependencies: verbose.then(|| parents.collect()),
     };
     serde_json::to_string_pretty(&document).expect("it holds only strings and lists") + "\n"
 }

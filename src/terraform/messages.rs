@@ -258,6 +258,16 @@ mod tests {
     }
 
     #[test]
+    fn remote_execution_is_noticed() {
+        let refusal = json!({"type": "diagnostic", "diagnostic": {"severity": "error",
+            "summary": "Saving a generated plan is currently not supported"}});
+        let notice = "\u{1b}[33mRunning plan in HCP Terraform. Output will stream here.";
+        assert!(after(&[refusal.to_string()]).0.ran_remotely);
+        assert!(after(&[notice.to_owned()]).0.ran_remotely);
+        assert!(!after(&["Refreshing state".to_owned()]).0.ran_remotely);
+    }
+
+    #[test]
     fn a_logged_state_is_never_repeated() {
         let whole = json!({"type": "log", "@message": "Emergency state dump: hunter2"}).to_string();
         let cut = whole[..whole.len() - 1].to_owned();

@@ -98,7 +98,7 @@ fn approvals_carry_a_first_up_a_change_after_the_token_expired_and_a_teardown() 
 }
 
 #[test]
-fn a_plan_that_cannot_reach_the_cluster_fails_rather_than_promise_new_releases() {
+fn plan_and_up_fail_rather_than_take_an_unreachable_release_for_gone() {
     with_cloud("eks", |workspace, cloud| {
         workspace.edit(
             "main.tf",
@@ -109,6 +109,12 @@ fn a_plan_that_cannot_reach_the_cluster_fails_rather_than_promise_new_releases()
         cloud.set_access(Access::Revoked);
         workspace.stagectl(SAVE).exits(1).says("401");
         assert!(!workspace.path("approval.json").exists());
+
+        // Terraform's own plan succeeds, and would drop the release from the state.
+        workspace.write("stages.toml", "[gate]\ntimeout = \"2s\"");
+        workspace.stagectl("up --auto-approve").exits(1).says("401");
+        assert_eq!(workspace.count_calls("apply"), 0);
+        assert!(workspace.state().holds("helm_release.app"));
     });
 }
 
@@ -178,6 +184,11 @@ resource "aws_s3_bucket" "more" {
             r#"delete aws_s3_bucket.more["b"]"#,
         );
         workspace.write("names.txt", "a b");
+
+        let lineage = workspace.read_json("approval.json")["lineage"].to_string();
+        workspace.edit("approval.json", &lineage, "\"elsewhere\"");
+        assert_refused(workspace, cloud, &approved, "another state");
+        workspace.edit("approval.json", "\"elsewhere\"", &lineage);
 
         workspace.stagectl(&approved).exits(0);
         assert_eq!(workspace.state().output("owner"), "us");

@@ -39,6 +39,7 @@ fn up_and_down_need_only_the_ci_variables_and_never_print_the_token() {
         let mut printed = up.exits(0).output();
         assert_built_once(&server, cloud);
         assert!(!workspace.path("terraform.tfstate").exists());
+        assert!(printed.contains("section_start:") && printed.contains("section_end:"));
         let stored = server.state().output("careless").to_string();
         assert!(server.token_is_in(&stored));
         printed.extend(["report.json", "run.md", "outputs.env"].map(|file| workspace.read(file)));
@@ -179,6 +180,9 @@ fn a_held_lock_is_left_alone_and_the_advice_frees_it() {
         let failed = failed.says("force-unlock held-by-a-dead-job");
         assert!(server.is_locked() && cloud.resources().is_empty());
         assert_eq!(workspace.count_calls("plan"), 1);
+        workspace.stagectl("plan").exits(1);
+        workspace.stagectl("plan --lock=false").exits(0);
+        workspace.stagectl("status").exits(0);
 
         workspace.paste(&failed.advice());
         workspace.stagectl(UP).exits(0);
@@ -207,5 +211,18 @@ fn a_backend_lost_in_mid_apply_leaves_the_state_in_a_file_and_a_word_on_the_lock
             cloud.resources().len()
         );
         assert_eq!(workspace.read_json("report.json")["result"], "failed");
+    });
+}
+
+#[test]
+fn a_job_that_is_about_to_time_out_starts_no_apply() {
+    with_cloud("cloud-only", |workspace, cloud| {
+        StateServer::attach(workspace);
+        workspace.set_env("CI_JOB_TIMEOUT", "3600");
+        let started = jiff::Timestamp::now() - jiff::SignedDuration::from_mins(59);
+        workspace.set_env("CI_JOB_STARTED_AT", started.to_string());
+        workspace.stagectl(UP).exits(124);
+        assert_eq!(cloud.resources(), [""; 0]);
+        assert_eq!(workspace.read_json("report.json")["result"], "interrupted");
     });
 }

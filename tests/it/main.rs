@@ -6,6 +6,7 @@ mod examples;
 mod failures;
 mod gate;
 mod gitlab_state;
+mod graph;
 mod help;
 mod hooks;
 mod inspect;

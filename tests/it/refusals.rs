@@ -95,8 +95,36 @@ fn a_missing_variable_is_named() {
     with_cloud("cloud-only", |workspace, cloud| {
         workspace.write("variables.tf", "variable \"bucket_name\" {}\n");
         workspace.edit("main.tf", "name = \"logs\"", "name = var.bucket_name");
-        let up = workspace.stagectl(UP).says("bucket_name");
-        assert!(matches!(up.code, 1 | 3));
+        workspace.stagectl(UP).exits(3).says("bucket_name");
         assert_nothing_changed(workspace, cloud);
+    });
+}
+
+/// A wrapper stands in for a dependency that Terraform sees and stagectl does not.
+#[test]
+fn a_plan_that_differs_from_its_step_is_not_applied() {
+    with_cloud("eks", |workspace, cloud| {
+        let meddled = |command: &str, edit: &str| {
+            workspace.install(
+                "meddler",
+                &format!("[ \"$1\" != plan ] || {{ {edit}; }}\nexec terraform \"$@\""),
+            );
+            let stagectl = env!("CARGO_BIN_EXE_stagectl");
+            workspace
+                .run(&format!(
+                    "'{stagectl}' {command} --auto-approve --terraform meddler"
+                ))
+                .exits(1)
+        };
+        let add_role = r#"set -- "$@" -target=module.eks.aws_iam_role.cluster"#;
+        meddled("up", add_role).says("beyond its step: create module.eks.aws_iam_role.cluster");
+        assert_nothing_changed(workspace, cloud);
+
+        workspace.stagectl(UP).exits(0);
+        let built = workspace.state().addresses();
+        meddled("down", add_role).says("beyond its step: delete module.eks.");
+        let drop_release = r#"for word; do shift; [ "$word" = -target=helm_release.app ] || set -- "$@" "$word"; done"#;
+        meddled("down", drop_release).says("no delete for helm_release.app");
+        assert_eq!(workspace.state().addresses(), built);
     });
 }

@@ -35,7 +35,7 @@ fn split_by(workspace: &Workspace, file: &str) -> Split {
 }
 
 fn shown(workspace: &Workspace, file: &str, format: Format) -> String {
-    render(workspace, &split_by(workspace, file), format)
+    render(workspace, &split_by(workspace, file), format, false)
 }
 
 #[test]

@@ -1,6 +1,5 @@
 //! Which resources depend on which, compared with the real `graph -type=plan`.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::Path;
 use std::process::Command;
@@ -10,8 +9,10 @@ use tempfile::TempDir;
 use super::{load_folder, program, repository, stdout};
 use crate::workspace::{LoadOptions, Workspace, load};
 
-/// Pairs of a resource and an ancestor. Each resource is its own.
-type Ancestry = BTreeSet<(String, String)>;
+#[path = "../../../tests/it/rig/dot.rs"]
+mod dot;
+
+use dot::{Ancestry, real_ancestry};
 
 fn copy(from: &Path, to: &Path, edit: &dyn Fn(String) -> String) {
     fs::create_dir_all(to).unwrap();
@@ -30,37 +31,6 @@ fn copy_of(folder: &str, edit: &dyn Fn(String) -> String) -> TempDir {
     let dir = tempfile::tempdir().unwrap();
     copy(&repository().join(folder), dir.path(), edit);
     dir
-}
-
-fn real_ancestry(dot: &str) -> Ancestry {
-    let mut resources = BTreeMap::new();
-    let mut edges: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
-    for line in dot.lines().map(str::trim) {
-        if let Some((from, to)) = line.split_once(" -> ") {
-            edges.entry(from).or_default().push(to);
-        } else if let Some(line) = line.strip_suffix("\", shape = \"box\"]") {
-            resources.extend(line.split_once(" [label = \""));
-        }
-    }
-    // A trigger's node follows its resource, but a plan that targets the resource includes it.
-    let nodes: Vec<&str> = edges.keys().copied().collect();
-    for (node, resource) in &resources {
-        let ending = format!(" triggered by {resource} (plan)\"");
-        let triggers = nodes.iter().filter(|node| node.ends_with(&ending));
-        edges.entry(node).or_default().extend(triggers);
-    }
-    let mut ancestry = Ancestry::new();
-    for (node, resource) in &resources {
-        let (mut open, mut seen) = (vec![*node], BTreeSet::new());
-        while let Some(next) = open.pop() {
-            if seen.insert(next) {
-                open.extend(edges.get(next).into_iter().flatten());
-            }
-        }
-        let ancestors = seen.iter().filter_map(|node| resources.get(node));
-        ancestry.extend(ancestors.map(|ancestor| (resource.to_string(), ancestor.to_string())));
-    }
-    ancestry
 }
 
 fn our_ancestry(workspace: &Workspace) -> Ancestry {

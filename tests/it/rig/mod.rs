@@ -2,6 +2,7 @@
 
 mod advice;
 mod cloud;
+mod dot;
 mod http;
 mod isolation;
 mod patience;
@@ -12,6 +13,7 @@ mod state_server;
 mod workspace;
 
 pub use cloud::{Access, Action, Cloud, Refusal, with_cloud};
+pub use dot::{Ancestry, real_ancestry};
 pub use http::serve;
 pub use isolation::isolated;
 pub use patience::wait_until;

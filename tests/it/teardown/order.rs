@@ -14,6 +14,19 @@ metadata: {name: data}
 spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}
 ";
 
+/// Bound to a claim that is gone, as its driver finds it before it deletes the disk.
+const VOLUME: &str = "
+apiVersion: v1
+kind: PersistentVolume
+metadata: {name: disk}
+spec:
+  accessModes: [ReadWriteOnce]
+  capacity: {storage: 1Gi}
+  persistentVolumeReclaimPolicy: Delete
+  csi: {driver: disks.example, volumeHandle: disk}
+  claimRef: {namespace: default, name: gone, uid: gone}
+";
+
 const CONTROLLERS: &str = r#"
 resource "helm_release" "controller" {
   for_each = toset(["argo-cd", "karpenter"])
@@ -55,6 +68,7 @@ const KUSTOMIZATION: Custom = custom(
     "kustomizations",
 );
 const HELM_RELEASE: Custom = custom("helm.toolkit.fluxcd.io", "HelmRelease", "helmreleases");
+const GATEWAY: Custom = custom("gateway.networking.k8s.io", "Gateway", "gateways");
 const NODE_POOL: Custom = custom("karpenter.sh", "NodePool", "nodepools");
 const NODE_CLASS: Custom = custom("karpenter.k8s.aws", "EC2NodeClass", "ec2nodeclasses");
 
@@ -77,7 +91,10 @@ impl Custom {
         json!({
             "apiVersion": "apiextensions.k8s.io/v1",
             "kind": "CustomResourceDefinition",
-            "metadata": {"name": format!("{}.{}", self.plural, self.group)},
+            "metadata": {
+                "name": format!("{}.{}", self.plural, self.group),
+                "annotations": {"api-approved.kubernetes.io": "unapproved, a stand-in"},
+            },
             "spec": {
                 "group": self.group,
                 "scope": if self.is_namespaced() { "Namespaced" } else { "Cluster" },
@@ -120,6 +137,7 @@ fn build(workspace: &Workspace, cloud: &Cloud) {
         APPLICATION_SET,
         KUSTOMIZATION,
         HELM_RELEASE,
+        GATEWAY,
         NODE_POOL,
         NODE_CLASS,
     ];
@@ -130,10 +148,13 @@ fn build(workspace: &Workspace, cloud: &Cloud) {
         APPLICATION_SET.object(json!({"template": {"spec": {"syncPolicy": {"automated": {}}}}})),
         KUSTOMIZATION.object(json!({"prune": true})),
         HELM_RELEASE.object(json!({"driftDetection": {"mode": "enabled"}})),
+        GATEWAY.object(json!({})),
         NODE_POOL.object(json!({})),
         NODE_CLASS.object(json!({})),
     ]));
     cluster.apply(CLAIM);
+    cluster.apply(VOLUME);
+    cluster.kubectl("create ingress shop --rule=/=web:80");
     cluster.kubectl("create deployment argocd-application-controller --image=argoproj/argocd");
     add_balancer(cloud, "main", "web");
 }
@@ -173,7 +194,12 @@ fn gitops_is_paused_first_and_controllers_outlive_both_rounds() {
             spec(HELM_RELEASE),
             json!({"driftDetection": {"mode": "disabled"}})
         );
-        assert!(is_installed("app"));
+        assert!(is_installed("app") && is_going(&GATEWAY.path()));
+        assert_eq!(
+            cluster.get("/apis/networking.k8s.io/v1/namespaces/default/ingresses/shop"),
+            None
+        );
+        let_go("gateway/shop");
         cluster.stall_balancers(false);
 
         // Terraform waits for the Application's finalizer, which only a running Argo CD clears.
@@ -189,6 +215,11 @@ fn gitops_is_paused_first_and_controllers_outlive_both_rounds() {
         assert!(!has_balancer(cloud, "late") && !is_installed("app"));
         assert!(!is_going(&NODE_POOL.path()));
         let_go("persistentvolumeclaim/data");
+
+        down.wait_for("PersistentVolume disk");
+        assert!(!is_going("/api/v1/persistentvolumes/disk") && !is_going(&NODE_POOL.path()));
+        let_go("persistentvolume/disk");
+        cluster.kubectl("delete persistentvolume disk");
 
         wait_for_delete(&mut down, &NODE_POOL.path());
         assert!(!is_going(&NODE_CLASS.path()));
