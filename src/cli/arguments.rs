@@ -7,6 +7,7 @@ use std::time::Duration;
 use clap::{ArgAction, Args, Parser, ValueEnum};
 
 use super::{ci, down, exec, plan, stages, status, up};
+use crate::config::parse_duration;
 use crate::terraform::environment::flags_with_values;
 
 const EXAMPLES: &str = "\
@@ -124,7 +125,7 @@ pub enum Format {
 pub fn duration(text: &str) -> Result<Duration, String> {
     match text {
         "0" | "0s" => Ok(Duration::ZERO),
-        _ => crate::config::parse_duration(text),
+        _ => parse_duration(text),
     }
 }
 

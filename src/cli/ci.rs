@@ -3,6 +3,7 @@
 use clap::{Args, ValueEnum};
 
 use super::{Invocation, print};
+use crate::gitlab;
 use crate::model::problem::Problem;
 
 const EXAMPLES: &str = "\
@@ -23,11 +24,6 @@ enum System {
 
 pub fn run(flags: &Flags, invocation: &Invocation) -> Result<u8, Problem> {
     let System::Gitlab = flags.system;
-    print(
-        crate::gitlab::pipeline(
-            &invocation.config()?,
-            invocation.common.directory.as_deref(),
-        )
-        .as_bytes(),
-    )
+    let directory = invocation.common.directory.as_deref();
+    print(gitlab::pipeline(&invocation.config()?, directory).as_bytes())
 }

@@ -9,6 +9,7 @@ use sha2::{Digest, Sha256};
 use super::Invocation;
 use crate::engine::approval::{Approval, Subject};
 use crate::engine::{Consent, Permission, Project};
+use crate::model::hex;
 use crate::model::problem::Problem;
 
 /// The flags of `up` and `down`.
@@ -70,12 +71,10 @@ impl Invocation {
                 .as_deref()
                 .unwrap_or("stages.toml".as_ref()),
         );
-        let digest = Sha256::new().chain_update(&project.workspace.digest);
-        crate::model::hex(
-            &digest
-                .chain_update(std::fs::read(file).unwrap_or_default())
-                .finalize(),
-        )
+        let digest = Sha256::new()
+            .chain_update(&project.workspace.digest)
+            .chain_update(std::fs::read(file).unwrap_or_default());
+        hex(&digest.finalize())
     }
 }
 

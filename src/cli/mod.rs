@@ -15,6 +15,7 @@ mod stages;
 mod status;
 mod up;
 
+use std::ffi::OsString;
 use std::io::Write;
 use std::process::ExitCode;
 
@@ -26,6 +27,7 @@ use self::arguments::{Arguments, Subcommand};
 use crate::model::Environment;
 use crate::model::problem::Problem;
 use crate::model::secrets::Secrets;
+use crate::{config, report};
 
 /// Runs `stagectl` with this process's arguments and returns its exit code.
 pub fn main() -> ExitCode {
@@ -51,7 +53,7 @@ pub fn main() -> ExitCode {
             .with(own)
             .try_init();
     }
-    let texts = |(name, value): (std::ffi::OsString, std::ffi::OsString)| {
+    let texts = |(name, value): (OsString, OsString)| {
         Some((name.into_string().ok()?, value.into_string().ok()?))
     };
     let environment: Environment = std::env::vars_os().filter_map(texts).collect();
@@ -81,7 +83,7 @@ pub fn main() -> ExitCode {
         Err(error) => Err(Problem::failed(format!("cannot start: {error}"))),
     };
     ExitCode::from(result.unwrap_or_else(|problem| {
-        crate::report::print_problem(&problem, &invocation.environment, &invocation.secrets);
+        report::print_problem(&problem, &invocation.environment, &invocation.secrets);
         exit::code(problem.kind)
     }))
 }
@@ -103,7 +105,7 @@ async fn dispatch(command: Subcommand, invocation: &Invocation) -> Result<u8, Pr
         Subcommand::Status(flags) => status::run(&flags, invocation).await,
         Subcommand::Exec(flags) => exec::run(&flags, invocation).await,
         Subcommand::Ci(flags) => ci::run(&flags, invocation),
-        Subcommand::Schema => print(crate::config::schema().as_bytes()),
+        Subcommand::Schema => print(config::schema().as_bytes()),
         Subcommand::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), "stagectl", &mut script);

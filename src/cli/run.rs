@@ -13,6 +13,8 @@ use crate::cluster::Connector;
 use crate::config::suggest;
 use crate::engine::approval::Subject;
 use crate::engine::{self, Consent, Options, Ports, Project, Run};
+use crate::gitlab;
+use crate::model::Environment;
 use crate::model::event::{Command, Event, Events, RunSummary};
 use crate::model::problem::Problem;
 use crate::model::stop::Stop;
@@ -21,7 +23,7 @@ use crate::process::signals::Signals;
 use crate::process::user_command::Launcher;
 use crate::report::{self, Reporter};
 use crate::terraform::{Driver, environment};
-use crate::workspace::ProjectionContext;
+use crate::workspace::{self, ProjectionContext};
 
 /// The flags of `up`, `down` and `plan`.
 #[derive(Debug, Args)]
@@ -76,7 +78,7 @@ impl Invocation {
             dotenv: path(dotenv),
         };
         let reporter = Reporter::new(options, &self.display_environment(), self.secrets.clone());
-        let job_time = || crate::gitlab::time_left(&self.environment, jiff::Timestamp::now());
+        let job_time = || gitlab::time_left(&self.environment, jiff::Timestamp::now());
         let request = Request {
             through: flags.through.as_deref(),
             deadline: flags.deadline.or_else(job_time),
@@ -142,7 +144,7 @@ impl Invocation {
         let mut settings = self.settings(&config, chosen).await?;
         settings.lock_timeout = settings.lock_timeout.filter(|_| !request.unlocked);
 
-        let backend = crate::workspace::backend(&settings.directory, settings.binary.opentofu)?;
+        let backend = workspace::backend(&settings.directory, settings.binary.opentofu)?;
         let doubt = self.check_states_apart(&config, &settings, backend.as_ref())?;
 
         let folder = PrivateFolder::new()?;
@@ -232,7 +234,7 @@ impl Invocation {
         work(&Run::new(&project, ports, options, context), &subject).await
     }
 
-    pub fn display_environment(&self) -> crate::model::Environment {
+    pub fn display_environment(&self) -> Environment {
         let mut environment = self.environment.clone();
         environment.extend(
             self.common

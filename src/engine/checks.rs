@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use super::Run;
+use crate::config::suggest;
 use crate::model::address::ProviderAddress;
 use crate::model::problem::Problem;
 use crate::workspace::Wanted;
@@ -93,8 +94,7 @@ impl Run<'_> {
             .managed()
             .map(|instance| instance.address.to_string())
             .collect();
-        let nearest =
-            crate::config::suggest(&unknown.to_string(), known.iter().map(String::as_str));
+        let nearest = suggest(&unknown.to_string(), known.iter().map(String::as_str));
         let list = || {
             format!(
                 "see what it holds: {} state list",

@@ -8,7 +8,7 @@ use crate::config::{Config, DeclaredStage};
 use crate::model::address::{ProviderAddress, ResourceAddress};
 use crate::model::problem::Problem;
 use crate::model::state::Instance;
-use crate::split::Split;
+use crate::split::{self, Split};
 use crate::workspace::{Wanted, Workspace};
 
 /// What the user has written, read and split.
@@ -67,7 +67,7 @@ impl Project {
     }
 
     pub(super) fn owners(&self, provider: &ProviderAddress) -> BTreeSet<ResourceAddress> {
-        crate::split::owner(&self.workspace, &self.catalog, provider)
+        split::owner(&self.workspace, &self.catalog, provider)
     }
 
     /// The blocks whose values a provider's arguments read.

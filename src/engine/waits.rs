@@ -1,5 +1,6 @@
 //! Runs the waits that a stage declares, side by side.
 
+use std::cell::OnceCell;
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 use std::time::Duration;
@@ -11,7 +12,7 @@ use tokio::time::Instant;
 use super::Run;
 use super::ports::cluster::Readiness;
 use super::ports::host::{CommandFailure, UserCommand};
-use crate::config::{Wait, WaitCondition};
+use crate::config::{Wait, WaitCondition, suggest};
 use crate::model::address::ProviderAddress;
 use crate::model::event::Event;
 use crate::model::problem::Problem;
@@ -87,7 +88,7 @@ impl Run<'_> {
                 .iter()
                 .find(|name| !outputs.contains_key(*name))
             {
-                let nearest = crate::config::suggest(unknown, outputs.keys().map(String::as_str));
+                let nearest = suggest(unknown, outputs.keys().map(String::as_str));
                 let hint = nearest.map_or("declare it there".to_owned(), |name| {
                     format!("did you mean `{name}`?")
                 });
@@ -128,7 +129,7 @@ impl Run<'_> {
         }
         // The first failure ends the others at their next pause: dropping them could abandon a
         // Terraform process that renews credentials.
-        let failure = std::cell::OnceCell::new();
+        let failure = OnceCell::new();
         let each = prepared.iter().map(async |wait| {
             if let Err(problem) = self.wait_for(wait, || failure.get().is_some()).await {
                 let _ = failure.set(problem);

@@ -1,7 +1,9 @@
 //! The one shape in which every failure reaches the user.
 
 use std::fmt::{self, Display, Formatter};
+use std::ops::Range;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use serde::Serialize;
 
@@ -37,8 +39,8 @@ impl Display for Location {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Snippet {
     pub file: PathBuf,
-    pub source: std::sync::Arc<str>,
-    pub span: std::ops::Range<usize>,
+    pub source: Arc<str>,
+    pub span: Range<usize>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]

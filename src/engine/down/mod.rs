@@ -11,7 +11,7 @@ use std::collections::BTreeSet;
 pub use self::destroy::destroy_targets;
 use self::drain::Round;
 pub use self::drain::{Drain, held_by};
-use self::teardown::{Teardown, Wave};
+use self::teardown::{Phase, Teardown, Wave};
 use super::approval::Item;
 use super::hooks::Hook;
 use super::{Run, some_of};
@@ -187,7 +187,7 @@ impl Run<'_> {
             self.journal.start(idle, events);
         }
         for (index, phase) in teardown.phases.iter().enumerate() {
-            let count = |phases: &[teardown::Phase]| {
+            let count = |phases: &[Phase]| {
                 phases
                     .iter()
                     .filter(|other| other.stage == phase.stage)

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use super::teardown::Teardown;
 use crate::engine::Run;
 use crate::model::problem::Problem;
+use crate::workspace::Removed;
 
 impl Run<'_> {
     pub(super) fn check_protection(&self, teardown: &Teardown) -> Result<(), Problem> {
@@ -25,9 +26,7 @@ impl Run<'_> {
                 hints.insert("switch the protection off in the configuration, and run `stagectl up` to apply that");
             }
             // A destroy plan disregards such a block, and deletes what it was meant to spare.
-            let spares = |removed: &&crate::workspace::Removed| {
-                !removed.destroy && removed.from.touches(&block)
-            };
+            let spares = |removed: &&Removed| !removed.destroy && removed.from.touches(&block);
             if let Some(removed) = workspace
                 .removed
                 .iter()

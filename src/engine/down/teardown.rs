@@ -154,6 +154,7 @@ mod tests {
     use super::*;
     use crate::catalog::Catalog;
     use crate::workspace::from_files;
+    use crate::{config, split};
 
     const EKS: &str = r#"
         resource "aws_vpc" "vpc" {}
@@ -166,8 +167,8 @@ mod tests {
         let workspace = from_files(&[("eks.tf", EKS), ("main.tf", more)]);
         let (catalog, folder) = (Catalog::default(), tempfile::tempdir().unwrap());
         Project {
-            config: crate::config::load(folder.path(), None).unwrap(),
-            split: crate::split::split(&workspace, &catalog, &[]).unwrap(),
+            config: config::load(folder.path(), None).unwrap(),
+            split: split::split(&workspace, &catalog, &[]).unwrap(),
             workspace,
             catalog,
         }

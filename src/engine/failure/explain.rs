@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::catalog::{Class, Lookup};
+use crate::engine::down::held_by;
 use crate::engine::ports::terraform::Plan;
 use crate::engine::releases::Presence;
 use crate::engine::{Run, quoted, some_of};
@@ -222,7 +223,7 @@ impl Run<'_> {
             if let Some(Ok(cluster)) = self.known_access(&provider).map(|access| access.verified())
             {
                 let stuck = cluster.stuck_in_namespaces().await.unwrap_or_default();
-                lines.extend(stuck.iter().map(crate::engine::down::held_by));
+                lines.extend(stuck.iter().map(held_by));
             }
         }
         lines

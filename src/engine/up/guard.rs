@@ -1,6 +1,6 @@
 //! Keeps `up` from destroying a cluster unasked.
 
-use crate::engine::{Run, some_of};
+use crate::engine::{Run, quoted, some_of};
 use crate::model::address::{InstanceAddress, Target};
 use crate::model::change::{Action, Change};
 use crate::model::problem::Problem;
@@ -69,7 +69,7 @@ impl Run<'_> {
         .hint("see what forces this: stagectl plan")
         .hint(format!(
             "if it is meant: --allow-cluster-destroy={}",
-            crate::engine::quoted(&change.address)
+            quoted(&change.address)
         )))
     }
 

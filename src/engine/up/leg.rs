@@ -18,8 +18,10 @@ use crate::engine::step::{Attempt, beyond_step, is_old, unsettled_moves};
 use crate::model::address::{
     InstanceAddress, ModulePath, ProviderAddress, ResourceAddress, Target,
 };
+use crate::model::change::Diagnostic;
 use crate::model::event::Activity;
 use crate::model::problem::Problem;
+use crate::split;
 
 /// How often one leg applies what an unknown `count` or `for_each` needs, and plans again.
 const MOST_EXPANSIONS: u32 = 8;
@@ -176,7 +178,7 @@ impl Run<'_> {
                 .borrow_mut()
                 .extend(scout.changes.iter().map(|change| change.address.clone()));
             // An error before or within the leg may have hidden keys, and is the leg's own.
-            let is_own = |error: &&crate::model::change::Diagnostic| {
+            let is_own = |error: &&Diagnostic| {
                 let blocks = self.blocks_at(error);
                 blocks.iter().any(|block| leg.allowed.contains(block))
                     || blocks.is_empty()
@@ -211,7 +213,7 @@ impl Run<'_> {
                 .managed()
                 .map(|instance| instance.address.clone()),
         );
-        let targets = crate::split::targets(
+        let targets = split::targets(
             &self.project.workspace,
             wanted,
             &|block| leg.allowed.contains(block),

@@ -12,6 +12,7 @@ use crate::engine::order::{Edges, Order, Positions, raise};
 use crate::model::address::ResourceAddress;
 use crate::model::change::Action;
 use crate::model::state::{Instance, State};
+use crate::split;
 
 type Blocks = BTreeSet<ResourceAddress>;
 
@@ -199,7 +200,7 @@ impl<'a> Outlook<'a> {
         }
         let (orphans, configured): (Blocks, Blocks) =
             blocks.into_iter().partition(|block| self.is_orphan(block));
-        let steps = crate::split::cut(&project.workspace, &project.catalog, &configured);
+        let steps = split::cut(&project.workspace, &project.catalog, &configured);
         let mut pieces: Vec<_> = steps.into_iter().map(|step| step.resources).collect();
         pieces
             .last_mut()

@@ -11,6 +11,7 @@ use crate::model::address::ResourceAddress;
 use crate::model::change::{Action, Change, Diagnostic};
 use crate::model::event::Activity;
 use crate::model::problem::Problem;
+use crate::workspace::Resource;
 
 pub struct Survey {
     pub plan: Plan,
@@ -154,7 +155,7 @@ impl Run<'_> {
             .iter()
             .filter(|(_, call)| Some(&call.location) == start)
             .collect();
-        let is_meant = |(block, resource): &(&ResourceAddress, &crate::workspace::Resource)| {
+        let is_meant = |(block, resource): &(&ResourceAddress, &Resource)| {
             Some(&resource.location) == start
                 || calls.iter().any(|(path, _)| path.contains(&block.module))
         };

@@ -17,6 +17,8 @@ use crate::engine::ports::terraform::Plan;
 use crate::model::address::{InstanceAddress, ResourceAddress};
 use crate::model::change::{Action, Change};
 use crate::model::state::{Instance, State};
+use crate::workspace::from_files;
+use crate::{config, split};
 
 /// Its steps: `vpc subnet`, then the other cloud resources, then `app watcher`.
 const CONFIGURATION: &str = r#"
@@ -54,11 +56,11 @@ struct Case {
 impl Case {
     fn new(sketch: &str) -> Self {
         let mut files = vec![("main.tf", CONFIGURATION)];
-        let workspace = crate::workspace::from_files(&files);
+        let workspace = from_files(&files);
         if sketch.contains("old_") {
             files.push(("old.tf", DELETED_FROM_THE_CODE));
         }
-        let applied = crate::workspace::from_files(&files);
+        let applied = from_files(&files);
         let address =
             |block: &ResourceAddress| -> InstanceAddress { block.to_string().parse().unwrap() };
         let instances = applied.resources.iter().map(|(block, resource)| Instance {
@@ -118,8 +120,8 @@ impl Case {
                 ..State::default()
             },
             project: Project {
-                config: crate::config::load(Path::new("/no/such/folder"), None).unwrap(),
-                split: crate::split::split(&workspace, &catalog, &[]).unwrap(),
+                config: config::load(Path::new("/no/such/folder"), None).unwrap(),
+                split: split::split(&workspace, &catalog, &[]).unwrap(),
                 workspace,
                 catalog,
             },

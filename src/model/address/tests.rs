@@ -1,6 +1,7 @@
 use proptest::prelude::*;
 
 use super::*;
+use crate::model::seeded;
 
 #[test]
 fn addresses_print_as_they_were_written() {
@@ -57,7 +58,7 @@ fn a_provider_is_the_same_from_either_registry() {
 }
 
 proptest! {
-    #![proptest_config(crate::model::seeded())]
+    #![proptest_config(seeded())]
 
     #[test]
     fn any_key_survives_printing_and_parsing(name in r#"(\PC|["\\$%{\n\x01])*"#) {
