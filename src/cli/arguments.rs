@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::{ArgAction, Args, Parser, ValueEnum};
+use clap::{ArgAction, Args, Parser, ValueEnum, value_parser};
 
 use super::{ci, down, exec, plan, stages, status, up};
 use crate::config::parse_duration;
@@ -42,7 +42,8 @@ const TERRAFORM_FLAGS: [&str; 14] = [
 
 /// Brings up and tears down a Terraform workspace that holds a Kubernetes cluster and its contents
 #[derive(Debug, Parser)]
-#[command(name = "stagectl", version, after_help = EXAMPLES, max_term_width = 100, args_override_self = true)]
+#[command(name = "stagectl", version, after_help = EXAMPLES)]
+#[command(max_term_width = 100, args_override_self = true)]
 pub struct Arguments {
     #[command(subcommand)]
     pub command: Subcommand,
@@ -104,7 +105,7 @@ pub struct Common {
     #[arg(long, value_name = "TIME", value_parser = duration, global = true)]
     pub lock_timeout: Option<Duration>,
     /// How many resources Terraform works on at once
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..), global = true)]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..), global = true)]
     pub parallelism: Option<u32>,
     /// Use no colour, as under NO_COLOR
     #[arg(long, global = true)]

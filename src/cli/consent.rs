@@ -58,8 +58,12 @@ impl Invocation {
         match (flags.auto_approve, std::io::stdin().is_terminal()) {
             (true, _) => Ok(Consent::Automatic),
             (false, true) => Ok(Consent::Prompt),
-            (false, false) => Err(Problem::refused("there is no terminal to ask for consent on")
-                .hint("pass --auto-approve, or --approval FILE from `stagectl plan --save-approval FILE`")),
+            (false, false) => Err(
+                Problem::refused("there is no terminal to ask for consent on").hint(
+                    "pass --auto-approve, or --approval FILE from `stagectl plan --save-approval \
+                 FILE`",
+                ),
+            ),
         }
     }
 

@@ -33,7 +33,8 @@ pub struct Flags {
 #[derive(Debug, Args)]
 pub struct TeardownFlags {
     /// Drop the objects of an unreachable cluster from the state; with several, say whose
-    #[arg(long, value_name = "PROVIDER", num_args = 0..=1, require_equals = true, default_missing_value = "")]
+    #[arg(long, value_name = "PROVIDER")]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "")]
     forget_unreachable: Vec<String>,
     /// Also delete the volume claims in a cluster that is destroyed, and their data
     #[arg(long)]

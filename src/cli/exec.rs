@@ -1,7 +1,7 @@
 //! `stagectl exec`
 
 use std::ffi::OsString;
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 use std::os::unix::process::ExitStatusExt;
 
 use clap::Args;
@@ -76,7 +76,7 @@ pub async fn run(flags: &Flags, invocation: &Invocation) -> Result<u8, Problem> 
             status = child.wait() => break status.map_err(failed)?,
             signal = signals.next() => {
                 // A terminal sends its Ctrl-C to the command as well.
-                let came_to_both = signal == Signal::SIGINT && io::IsTerminal::is_terminal(&io::stdin());
+                let came_to_both = signal == Signal::SIGINT && io::stdin().is_terminal();
                 if let Some(pid) = pid.filter(|_| !came_to_both) {
                     let _ = kill(pid, signal);
                 }

@@ -76,13 +76,20 @@ impl Invocation {
         let is_named = from_outside
             .iter()
             .any(|text| text.contains(state_name) || text.contains(name));
-        Ok((!is_named).then(|| format!("nothing shows that the environments {name} and {twin} have different states; check that they do")))
+        Ok((!is_named).then(|| {
+            format!(
+                "nothing shows that the environments {name} and {twin} have different states; \
+                 check that they do"
+            )
+        }))
     }
 
     /// Takes the backend that `init` has recorded.
     pub fn warn_of_local_state(&self, is_local: bool) -> Option<String> {
         (is_local && gitlab::is_job(&self.environment)).then(|| {
-            "the state is a local file, which ends with this job; add `backend \"http\" {}` to have GitLab keep it".to_owned()
+            "the state is a local file, which ends with this job; add `backend \"http\" {}` to \
+             have GitLab keep it"
+                .to_owned()
         })
     }
 }

@@ -39,7 +39,8 @@ pub struct ChangeFlags {
     #[arg(long, value_name = "ADDRESS")]
     replace: Vec<InstanceAddress>,
     /// Let a plan destroy or replace a cluster; with several, say which
-    #[arg(long, value_name = "ADDRESS", num_args = 0..=1, require_equals = true, default_missing_value = "")]
+    #[arg(long, value_name = "ADDRESS")]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "")]
     allow_cluster_destroy: Vec<String>,
 }
 

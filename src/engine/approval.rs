@@ -175,8 +175,10 @@ mod tests {
 
     /// As version 1 wrote it. Every later release must open this.
     const VERSION_1: &str = r#"{"format_version": 1, "command": "up", "environment": "prod",
-        "workspace": "default", "configuration_digest": "c", "variables_digest": "v", "lineage": "l",
-        "changes": [{"address": "a.replaced", "action": "replace"}, {"address": "a.updated", "action": "update"}],
+        "workspace": "default", "configuration_digest": "c", "variables_digest": "v",
+        "lineage": "l",
+        "changes": [{"address": "a.replaced", "action": "replace"},
+                    {"address": "a.updated", "action": "update"}],
         "deferred": ["module.m.a.later"]}"#;
 
     #[test]

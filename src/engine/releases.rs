@@ -256,9 +256,14 @@ impl Run<'_> {
             {
                 continue;
             }
-            match self.ports.terraform.import(address, &format!("{namespace}/{name}")).await {
-                Ok(()) => self.note(format!("imported {address}, which its failed install had left out of the state")),
-                Err(_) => self.warn(format!("release {namespace}/{name} is not in the state, and importing it as {address} failed")),
+            let id = format!("{namespace}/{name}");
+            match self.ports.terraform.import(address, &id).await {
+                Ok(()) => self.note(format!(
+                    "imported {address}, which its failed install had left out of the state"
+                )),
+                Err(_) => self.warn(format!(
+                    "release {id} is not in the state, and importing it as {address} failed"
+                )),
             }
             // Helm refuses to upgrade an install that is still marked as going on.
             if self.read_state().await?.find(address).is_some()

@@ -111,7 +111,10 @@ impl Run<'_> {
                 && failure.errors.iter().any(says_not_found)
                 && !self.has_error(&failure.errors, Class::StateNotSaved)
             {
-                self.note("something was deleted outside Terraform, so this step is planned again with a refresh");
+                self.note(
+                    "something was deleted outside Terraform, so this step is planned again with \
+                     a refresh",
+                );
                 (refresh, untargeted) = (true, false);
                 continue;
             }
@@ -205,10 +208,19 @@ impl Run<'_> {
         if dropped.is_empty() && refresh.errors.is_empty() {
             return Ok(());
         }
-        let mut problem = Problem::failed(format!("the Helm provider cannot find {}", some_of(&unchecked)))
-            .note("it says the same when its credentials are refused, and stagectl has none to check with")
-            .hint("give it some with `kubeconfig_command` under [gate] in stages.toml")
-            .hint(format!("or, for a release that is really gone: {} state rm ADDRESS", self.ports.terraform.command()));
+        let mut problem = Problem::failed(format!(
+            "the Helm provider cannot find {}",
+            some_of(&unchecked)
+        ))
+        .note(
+            "it says the same when its credentials are refused, and stagectl has none to check \
+             with",
+        )
+        .hint("give it some with `kubeconfig_command` under [gate] in stages.toml")
+        .hint(format!(
+            "or, for a release that is really gone: {} state rm ADDRESS",
+            self.ports.terraform.command()
+        ));
         problem.diagnostics = refresh.errors;
         Err(problem)
     }
@@ -246,6 +258,7 @@ fn check_destroy_plan(
         return Ok(());
     }
     Err(Problem::failed(format!("the plan shows no delete for {}", some_of(missing)))
-        .note("it was not applied, since it could drop those objects from the state and leave them running")
+        .note("it was not applied, since it could drop those objects from the state and leave them \
+         running")
         .hint("run this command again"))
 }

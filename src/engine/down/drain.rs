@@ -139,7 +139,8 @@ impl Run<'_> {
                 Some(provider) => drains.push(self.list_drain(&cluster.address, provider).await?),
                 None if self.project.cluster_providers().next().is_none() => {}
                 None => self.warn(format!(
-                    "{} is not drained, since no provider is known to reach it; load balancers made from within it may stay behind",
+                    "{} is not drained, since no provider is known to reach it; load balancers \
+                     made from within it may stay behind",
                     cluster.address
                 )),
             }
@@ -211,7 +212,10 @@ impl Run<'_> {
         });
         if !claims.is_empty() {
             self.emit(Event::ObjectsListed {
-                title: format!("volume claims in {cluster} whose disks may outlive it (--delete-volumes deletes them)"),
+                title: format!(
+                    "volume claims in {cluster} whose disks may outlive it (--delete-volumes \
+                     deletes them)"
+                ),
                 objects: claims.iter().map(Object::to_string).collect(),
             });
         }
@@ -290,11 +294,16 @@ impl Run<'_> {
                     self.warn(format!("{risk}: {}", some_of(lacking)));
                     return Ok(tally.came_back);
                 }
-                return Err(Problem::failed(format!("the {name} did not finish within {seconds} s"))
-                    .notes(lacking)
-                    .note("stagectl never strips a finalizer: the cloud resource behind it would stay")
-                    .hint("see why the finalizer's controller does not act: stagectl exec -- kubectl get events -A")
-                    .hint("then run this command again; `drain_timeout` under [down] sets this wait"));
+                return Err(Problem::failed(format!(
+                    "the {name} did not finish within {seconds} s"
+                ))
+                .notes(lacking)
+                .note("stagectl never strips a finalizer: the cloud resource behind it would stay")
+                .hint(
+                    "see why the finalizer's controller does not act: stagectl exec -- kubectl \
+                     get events -A",
+                )
+                .hint("then run this command again; `drain_timeout` under [down] sets this wait"));
             }
             waited = true;
             self.emit(Event::WaitProgressed {

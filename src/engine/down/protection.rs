@@ -23,7 +23,10 @@ impl Run<'_> {
             }
             if let Some(attribute) = self.project.catalog.deletion_protection(instance) {
                 notes.insert(format!("{address} has {attribute} switched on"));
-                hints.insert("switch the protection off in the configuration, and run `stagectl up` to apply that");
+                hints.insert(
+                    "switch the protection off in the configuration, and run `stagectl up` to \
+                     apply that",
+                );
             }
             // A destroy plan disregards such a block, and deletes what it was meant to spare.
             let spares = |removed: &&Removed| !removed.destroy && removed.from.touches(&block);

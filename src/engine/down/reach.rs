@@ -36,7 +36,10 @@ fn server(endpoint: &str) -> String {
 }
 
 fn offer_forgetting(problem: Problem, provider: &ProviderAddress) -> Problem {
-    problem.hint(format!("if the cluster is gone for good, drop its objects from the state: --forget-unreachable={provider}"))
+    problem.hint(format!(
+        "if the cluster is gone for good, drop its objects from the state: \
+         --forget-unreachable={provider}"
+    ))
 }
 
 impl Run<'_> {
@@ -274,7 +277,8 @@ impl Run<'_> {
                 return Ok(true);
             }
             format!(
-                "Terraform finds {names} deleted, but its endpoint is not known to be dead; is this the right cloud account?"
+                "Terraform finds {names} deleted, but its endpoint is not known to be dead; is \
+                 this the right cloud account?"
             )
         } else {
             // Such a provider would fall back to localhost, or to an ambient cluster.

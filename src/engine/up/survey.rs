@@ -67,16 +67,21 @@ impl Run<'_> {
         if is_protected || self.class_of(error) == Class::Locked {
             return false;
         }
-        let Some(block) = error.address.as_ref().map(|address| address.block()) else {
+        let Some(address) = &error.address else {
             return true;
         };
+        let block = address.block();
         let positions = self.order.positions(&self.state(), &self.project.catalog);
         let lineage = self.project.workspace.with_ancestors([&block]);
+        // A data source can look up by name what another resource is about to create.
+        let may_cure =
+            |change: &Change| !block.is_managed() || lineage.contains(&change.address.block());
         self.order.stage_of(&positions, &block) > self.last_stage_up()
-            || error.address.as_ref().and_then(|address| self.provider_behind(address)).is_some()
-            || lineage.iter().any(|ancestor| self.project.cluster_provider(ancestor).is_some())
-            // A data source can look up by name what another resource is about to create.
-            || plan.changes.iter().any(|change| !block.is_managed() || lineage.contains(&change.address.block()))
+            || self.provider_behind(address).is_some()
+            || lineage
+                .iter()
+                .any(|ancestor| self.project.cluster_provider(ancestor).is_some())
+            || plan.changes.iter().any(may_cure)
     }
 
     async fn assess(&self, plan: Plan) -> Result<Survey, Problem> {

@@ -33,7 +33,10 @@ resource "aws_kms_key" "key" {}
 resource "aws_eks_access_entry" "grant" {}
 data "aws_eks_cluster_auth" "token" { depends_on = [aws_eks_access_entry.grant] }
 provider "helm" {
-  kubernetes = { host = aws_eks_cluster.eks.endpoint, token = data.aws_eks_cluster_auth.token.token }
+  kubernetes = {
+    host  = aws_eks_cluster.eks.endpoint
+    token = data.aws_eks_cluster_auth.token.token
+  }
 }
 resource "helm_release" "app" { values = [aws_iam_role.role.arn, aws_iam_policy.policy.arn] }
 resource "helm_release" "watcher" {

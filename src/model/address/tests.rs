@@ -57,6 +57,8 @@ fn a_provider_is_the_same_from_either_registry() {
     assert_eq!(read("one.example").to_string(), "module.m.helm.blue");
 }
 
+const ADDRESS_LIKE: &str = r#"(module\.|data\.|a\.|b|é|\[|\]|"|\\|\$|\{|1|u){0,12}"#;
+
 proptest! {
     #![proptest_config(seeded())]
 
@@ -68,7 +70,7 @@ proptest! {
     }
 
     #[test]
-    fn whatever_parses_prints_to_the_same_address(text in r#"(module\.|data\.|a\.|b|é|\[|\]|"|\\|\$|\{|1|u){0,12}"#) {
+    fn whatever_parses_prints_to_the_same_address(text in ADDRESS_LIKE) {
         if let Ok(target) = text.parse::<Target>() {
             prop_assert_eq!(target.to_string().parse(), Ok(target));
         }
