@@ -14,7 +14,6 @@ use super::{Invocation, exit};
 use crate::model::problem::Problem;
 use crate::process::private_folder::{PrivateFolder, create_private};
 use crate::process::signals::Signals;
-use crate::report::Notices;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -39,10 +38,7 @@ pub async fn run(flags: &Flags, invocation: &Invocation) -> Result<u8, Problem> 
     let cannot_run =
         |reason: String| Problem::usage(format!("cannot run `{}`: {reason}", program.display()));
     which::which(program).map_err(|_| cannot_run("no such program".to_owned()))?;
-    let notices = Notices::new(
-        &invocation.display_environment(),
-        invocation.secrets.clone(),
-    );
+    let notices = invocation.notices();
     let request = Request {
         unlocked: true,
         ..Request::default()

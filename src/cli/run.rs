@@ -21,7 +21,7 @@ use crate::model::stop::Stop;
 use crate::process::private_folder::PrivateFolder;
 use crate::process::signals::Signals;
 use crate::process::user_command::Launcher;
-use crate::report::{self, Reporter};
+use crate::report::{self, Notices, Reporter};
 use crate::terraform::{Driver, environment};
 use crate::workspace::{self, ProjectionContext};
 
@@ -232,6 +232,10 @@ impl Invocation {
             workspace_name: driver.workspace_name(),
         };
         work(&Run::new(&project, ports, options, context), &subject).await
+    }
+
+    pub fn notices(&self) -> Notices {
+        Notices::new(&self.display_environment(), self.secrets.clone())
     }
 
     pub fn display_environment(&self) -> Environment {

@@ -7,7 +7,6 @@ use crate::model::problem::Problem;
 use crate::model::stop::Stop;
 use crate::process::private_folder::PrivateFolder;
 use crate::process::signals::Signals;
-use crate::report::Notices;
 use crate::report::stages::{Format, render};
 use crate::terraform::Driver;
 use crate::workspace::{self, LoadOptions};
@@ -56,10 +55,7 @@ pub async fn run(flags: &Flags, invocation: &Invocation) -> Result<u8, Problem> 
     let mut loaded = workspace::load(&config.terraform.dir, &options);
     if loaded.as_ref().is_err_and(|error| error.needs_init()) {
         let (folder, stop) = (PrivateFolder::new()?, Stop::default());
-        let notices = Notices::new(
-            &invocation.display_environment(),
-            invocation.secrets.clone(),
-        );
+        let notices = invocation.notices();
         let driver = Driver::new(
             invocation.settings(&config, chosen).await?,
             &folder,

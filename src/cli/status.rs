@@ -6,7 +6,7 @@ use super::arguments::Format;
 use super::run::Request;
 use super::{Invocation, print};
 use crate::model::problem::Problem;
-use crate::report::{self, Notices};
+use crate::report;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -22,8 +22,7 @@ pub struct Flags {
 }
 
 pub async fn run(flags: &Flags, invocation: &Invocation) -> Result<u8, Problem> {
-    let environment = invocation.display_environment();
-    let notices = Notices::new(&environment, invocation.secrets.clone());
+    let notices = invocation.notices();
     // Without the lock, so that it can look on while a run is under way.
     let request = Request {
         unlocked: true,
@@ -35,7 +34,7 @@ pub async fn run(flags: &Flags, invocation: &Invocation) -> Result<u8, Problem> 
     let text = report::status::render(
         &stages,
         flags.format == Format::Json,
-        &environment,
+        &invocation.display_environment(),
         invocation.secrets.clone(),
     );
     print(text.as_bytes())

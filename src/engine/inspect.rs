@@ -72,15 +72,11 @@ impl Run<'_> {
                     Some("its cluster is not in the state".to_owned()),
                 ),
                 (Err(problem), _) => {
-                    let causes = problem
-                        .diagnostics
-                        .iter()
-                        .take(1)
-                        .map(|error| format!(": {}", error.summary));
-                    (
-                        GateState::Unverified,
-                        Some(causes.fold(problem.title.clone(), |title, cause| title + &cause)),
-                    )
+                    let reason = match problem.diagnostics.first() {
+                        Some(error) => format!("{}: {}", problem.title, error.summary),
+                        None => problem.title.clone(),
+                    };
+                    (GateState::Unverified, Some(reason))
                 }
                 (_, Some(Access::Cluster(cluster))) => {
                     match self.ports.stop.unless_stopped(cluster.probe()).await? {

@@ -38,6 +38,15 @@ fn identity(release: &Instance) -> (&str, &str) {
     )
 }
 
+fn doubt(release: &InstanceAddress, summary: &str, detail: &str) -> Diagnostic {
+    Diagnostic {
+        summary: summary.to_owned(),
+        detail: detail.to_owned(),
+        address: Some(release.clone()),
+        ..Diagnostic::default()
+    }
+}
+
 impl Run<'_> {
     async fn presence(
         &self,
@@ -106,12 +115,11 @@ impl Run<'_> {
                 Presence::Installed(_) => "the cluster still has it".to_owned(),
                 Presence::Unanswered(fault) => format!("the cluster does not confirm it: {fault}"),
             };
-            return Some(Diagnostic {
-                summary: "the Helm provider reports this release as gone".to_owned(),
-                detail,
-                address: Some(release.address.clone()),
-                ..Diagnostic::default()
-            });
+            return Some(doubt(
+                &release.address,
+                "the Helm provider reports this release as gone",
+                &detail,
+            ));
         }
         None
     }
@@ -167,14 +175,11 @@ impl Run<'_> {
                     format!("the cluster does not confirm its uninstall: {fault}")
                 }
             };
-            errors.push(Diagnostic {
-                summary:
-                    "the Helm provider dropped this release, so it was put back into the state"
-                        .to_owned(),
-                detail,
-                address: Some(release.address.clone()),
-                ..Diagnostic::default()
-            });
+            errors.push(doubt(
+                &release.address,
+                "the Helm provider dropped this release, so it was put back into the state",
+                &detail,
+            ));
         }
         let lost: BTreeSet<_> = errors
             .iter()
@@ -293,13 +298,11 @@ impl Run<'_> {
             let summary = format!("Helm has left its record of the release {}", release.status);
             if *action == Action::Create && release.revision == 1 {
                 self.to_replace.borrow_mut().push(address.clone());
-                doubts.push(Diagnostic {
-                    summary,
-                    detail: "it cannot be upgraded like that, and must be installed anew"
-                        .to_owned(),
-                    address: Some(address.clone()),
-                    ..Diagnostic::default()
-                });
+                doubts.push(doubt(
+                    address,
+                    &summary,
+                    "it cannot be upgraded like that, and must be installed anew",
+                ));
             } else {
                 self.warn(format!(
                     "{address}: {summary}, which blocks upgrades; to clear that, run \

@@ -62,10 +62,7 @@ impl Run<'_> {
         let (mut settled, mut has_failed) = (false, false);
         loop {
             let before = self.state();
-            let doomed: Vec<_> = before
-                .managed()
-                .filter(|instance| phase.blocks.contains(&instance.address.block()))
-                .collect();
+            let doomed: Vec<_> = phase.instances(&before).collect();
             if doomed.is_empty() {
                 return Ok(());
             }
@@ -129,11 +126,7 @@ impl Run<'_> {
             return Ok(());
         };
         let state = self.state();
-        let doomed: Vec<_> = state
-            .managed()
-            .filter(|instance| phase.blocks.contains(&instance.address.block()))
-            .collect();
-        let scope = Scope::Targets(destroy_targets(doomed));
+        let scope = Scope::Targets(destroy_targets(phase.instances(&state)));
         let plan = |refresh| {
             self.make_plan(
                 Activity::Planning,

@@ -16,7 +16,7 @@ use super::approval::Item;
 use super::hooks::Hook;
 use super::{Run, some_of};
 use crate::model::address::InstanceAddress;
-use crate::model::change::Action;
+use crate::model::change::{Action, Counts};
 use crate::model::event::Event;
 use crate::model::problem::{Problem, ProblemKind};
 
@@ -31,17 +31,17 @@ pub struct Prospect {
 impl Prospect {
     /// Everything that an approval must cover, but for the deletes.
     pub fn side_items(&self) -> Vec<Item> {
-        let forgotten = self
-            .forgotten
+        let drained = self
+            .drains
             .iter()
-            .map(|address| Item::new(address, Action::Forget));
-        forgotten
-            .chain(
-                self.drains
-                    .iter()
-                    .flat_map(|drain| drain.items(&drain.objects)),
-            )
-            .collect()
+            .flat_map(|drain| drain.items(&drain.objects));
+        self.forgotten_items().chain(drained).collect()
+    }
+
+    fn forgotten_items(&self) -> impl Iterator<Item = Item> {
+        self.forgotten
+            .iter()
+            .map(|address| Item::new(address, Action::Forget))
     }
 }
 
@@ -146,10 +146,7 @@ impl Run<'_> {
         if addresses.is_empty() {
             return Ok(());
         }
-        let items: Vec<_> = addresses
-            .iter()
-            .map(|address| Item::new(address, Action::Forget))
-            .collect();
+        let items: Vec<_> = prospect.forgotten_items().collect();
         let title = "their cluster is out of reach, so these leave the state without being deleted"
             .to_owned();
         self.get_consent_for_list(
@@ -166,7 +163,7 @@ impl Run<'_> {
             self.journal.count(
                 self.order
                     .stage_of(&prospect.teardown.positions, &address.block()),
-                Default::default(),
+                Counts::default(),
             );
         }
         self.read_state().await.map(drop)

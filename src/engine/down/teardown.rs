@@ -51,6 +51,15 @@ pub struct Teardown {
     covered: Blocks,
 }
 
+impl Phase {
+    /// What it has yet to destroy.
+    pub fn instances<'s>(&self, state: &'s State) -> impl Iterator<Item = &'s Instance> {
+        state
+            .managed()
+            .filter(|instance| self.blocks.contains(&instance.address.block()))
+    }
+}
+
 impl Teardown {
     /// Covers the stages from `lowest` on.
     pub fn new(project: &Project, order: &Order<'_>, state: &State, lowest: usize) -> Self {

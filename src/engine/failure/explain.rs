@@ -66,10 +66,14 @@ impl Run<'_> {
         problem
     }
 
-    pub(super) fn tainted_remains(&self) -> Option<String> {
+    pub(in crate::engine) fn tainted_addresses(&self) -> Vec<InstanceAddress> {
         let state = self.state();
         let tainted = state.managed().filter(|instance| instance.tainted);
-        let tainted: Vec<_> = tainted.map(|instance| &instance.address).collect();
+        tainted.map(|instance| instance.address.clone()).collect()
+    }
+
+    pub(super) fn tainted_remains(&self) -> Option<String> {
+        let tainted = self.tainted_addresses();
         (!tainted.is_empty()).then(|| {
             format!(
                 "what was left half made is tainted, and the next `up` replaces: {}",

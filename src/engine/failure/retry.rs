@@ -72,11 +72,10 @@ impl Run<'_> {
         failure: Failure,
         attempts: &mut Attempts,
     ) -> Result<(), Problem> {
-        let catalog = &self.project.catalog;
         let classes: Vec<_> = failure
             .errors
             .iter()
-            .map(|error| catalog.classify(error).class)
+            .map(|error| self.class_of(error))
             .collect();
         let errors = [failure.errors, failure.doubts].concat();
         if classes.contains(&Class::StateNotSaved) {

@@ -309,7 +309,7 @@ impl Run<'_> {
             .map(|change| change.address.block())
             .collect();
         let owners = self.project.owners(provider);
-        let inputs = self.project.inputs(provider).chain(&owners);
+        let mut inputs = self.project.inputs(provider).chain(&owners);
         let is_new_cluster = || {
             created
                 .iter()
@@ -329,7 +329,6 @@ impl Run<'_> {
                 .iter()
                 .any(|block| created.contains(block) && self.project.catalog.is_cluster(block))
         };
-        inputs.into_iter().any(|input| created.contains(input))
-            || is_new_cluster() && depends_on_new_cluster()
+        inputs.any(|input| created.contains(input)) || is_new_cluster() && depends_on_new_cluster()
     }
 }

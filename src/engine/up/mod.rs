@@ -46,12 +46,7 @@ impl Run<'_> {
                 .collect(),
         )
         .await?;
-        let state = self.state();
-        let tainted: Vec<_> = state
-            .managed()
-            .filter(|instance| instance.tainted)
-            .map(|instance| &instance.address)
-            .collect();
+        let tainted = self.tainted_addresses();
         if !tainted.is_empty() {
             self.note(format!(
                 "tainted by an earlier failure, and to be replaced: {}",

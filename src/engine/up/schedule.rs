@@ -202,10 +202,9 @@ impl<'a> Outlook<'a> {
             blocks.into_iter().partition(|block| self.is_orphan(block));
         let steps = split::cut(&project.workspace, &project.catalog, &configured);
         let mut pieces: Vec<_> = steps.into_iter().map(|step| step.resources).collect();
-        pieces
-            .last_mut()
-            .into_iter()
-            .for_each(|last| last.extend(orphans.iter().cloned()));
+        if let Some(last) = pieces.last_mut() {
+            last.extend(orphans);
+        }
         pieces
     }
 }
