@@ -23,7 +23,7 @@ use clap::CommandFactory;
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
 
-use self::arguments::{Arguments, Subcommand};
+use self::arguments::{Arguments, Common, Subcommand};
 use crate::model::Environment;
 use crate::model::problem::Problem;
 use crate::model::secrets::Secrets;
@@ -43,33 +43,9 @@ pub fn main() -> ExitCode {
         }
     };
     if arguments.common.verbose > 0 {
-        // Only our own: the libraries below would log requests, headers and all.
-        let own = Targets::new().with_target(env!("CARGO_CRATE_NAME"), LevelFilter::DEBUG);
-        let lines = tracing_subscriber::fmt::layer()
-            .with_writer(std::io::stderr)
-            .log_internal_errors(false);
-        let _ = tracing_subscriber::registry()
-            .with(lines)
-            .with(own)
-            .try_init();
+        start_tracing();
     }
-    let texts = |(name, value): (OsString, OsString)| {
-        Some((name.into_string().ok()?, value.into_string().ok()?))
-    };
-    let environment: Environment = std::env::vars_os().filter_map(texts).collect();
-    let secrets = Secrets::default();
-    for name in ["CI_JOB_TOKEN", "TF_HTTP_PASSWORD"] {
-        environment
-            .get(name)
-            .into_iter()
-            .for_each(|value| secrets.add(value));
-    }
-
-    let invocation = Invocation {
-        common: arguments.common,
-        environment,
-        secrets,
-    };
+    let invocation = Invocation::new(arguments.common);
     let result = match tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()
@@ -88,11 +64,43 @@ pub fn main() -> ExitCode {
     }))
 }
 
+fn start_tracing() {
+    // Only our own: the libraries below would log requests, headers and all.
+    let own = Targets::new().with_target(env!("CARGO_CRATE_NAME"), LevelFilter::DEBUG);
+    let lines = tracing_subscriber::fmt::layer()
+        .with_writer(std::io::stderr)
+        .log_internal_errors(false);
+    let _ = tracing_subscriber::registry()
+        .with(lines)
+        .with(own)
+        .try_init();
+}
+
 /// What every command starts from.
 struct Invocation {
-    common: arguments::Common,
+    common: Common,
     environment: Environment,
     secrets: Secrets,
+}
+
+impl Invocation {
+    fn new(common: Common) -> Self {
+        let texts = |(name, value): (OsString, OsString)| {
+            Some((name.into_string().ok()?, value.into_string().ok()?))
+        };
+        let environment: Environment = std::env::vars_os().filter_map(texts).collect();
+        let secrets = Secrets::default();
+        for name in ["CI_JOB_TOKEN", "TF_HTTP_PASSWORD"] {
+            if let Some(value) = environment.get(name) {
+                secrets.add(value);
+            }
+        }
+        Self {
+            common,
+            environment,
+            secrets,
+        }
+    }
 }
 
 /// A run shows its own failure and gives its exit code. Any other failure is an `Err`.

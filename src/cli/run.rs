@@ -22,7 +22,7 @@ use crate::process::private_folder::PrivateFolder;
 use crate::process::signals::Signals;
 use crate::process::user_command::Launcher;
 use crate::report::{self, Notices, Reporter};
-use crate::terraform::{Driver, environment};
+use crate::terraform::{Driver, Settings, environment};
 use crate::workspace::{self, ProjectionContext};
 
 /// The flags of `up`, `down` and `plan`.
@@ -148,6 +148,7 @@ impl Invocation {
         let doubt = self.check_states_apart(&config, &settings, backend.as_ref())?;
 
         let folder = PrivateFolder::new()?;
+        // Declared first, because the driver borrows it and must be dropped before it.
         let project;
         let mut driver = Driver::new(settings, &folder, stop, events);
         project = setup::initialized_project(config, &driver)
@@ -192,21 +193,7 @@ impl Invocation {
             ..request.options
         };
 
-        let mut for_commands = settings.environment.clone();
-        for_commands.extend(
-            settings
-                .workspace
-                .clone()
-                .map(|workspace| ("TF_WORKSPACE".to_owned(), workspace)),
-        );
-        for_commands.insert(
-            "STAGECTL_ENV".to_owned(),
-            name.unwrap_or_default().to_owned(),
-        );
-        for_commands.insert(
-            "STAGECTL_TERRAFORM".to_owned(),
-            settings.binary.path.display().to_string(),
-        );
+        let for_commands = command_environment(settings, name);
         let launcher = Launcher {
             directory: &project.config.base,
             environment: &for_commands,
@@ -247,6 +234,23 @@ impl Invocation {
         );
         environment
     }
+}
+
+/// The variables that the user's own commands get.
+fn command_environment(settings: &Settings, name: Option<&str>) -> Environment {
+    let mut variables = settings.environment.clone();
+    if let Some(workspace) = &settings.workspace {
+        variables.insert("TF_WORKSPACE".to_owned(), workspace.clone());
+    }
+    variables.insert(
+        "STAGECTL_ENV".to_owned(),
+        name.unwrap_or_default().to_owned(),
+    );
+    variables.insert(
+        "STAGECTL_TERRAFORM".to_owned(),
+        settings.binary.path.display().to_string(),
+    );
+    variables
 }
 
 /// None for a whole run, which is also what naming its last stage gives.

@@ -190,26 +190,28 @@ impl Run<'_> {
                 .terraform
                 .restore(plan, &lost)
                 .await
-                .map_err(|cause| {
-                    let mut problem = Problem::failed(format!(
-                        "the state has lost {}, which may still be installed",
-                        some_of(&lost)
-                    ))
-                    .note(format!("putting that back failed: {}", cause.title))
-                    .note(format!(
-                        "the plan in {} holds the state from before",
-                        self.ports.terraform.keep_files().display()
-                    ))
-                    .hint(format!(
-                        "import each: {} import ADDRESS NAMESPACE/NAME",
-                        self.ports.terraform.command()
-                    ));
-                    problem.diagnostics = cause.diagnostics;
-                    problem
-                })?;
+                .map_err(|cause| self.explain_failed_restore(&lost, cause))?;
             self.read_state().await?;
         }
         Ok(errors)
+    }
+
+    fn explain_failed_restore(&self, lost: &BTreeSet<InstanceAddress>, cause: Problem) -> Problem {
+        let mut problem = Problem::failed(format!(
+            "the state has lost {}, which may still be installed",
+            some_of(lost)
+        ))
+        .note(format!("putting that back failed: {}", cause.title))
+        .note(format!(
+            "the plan in {} holds the state from before",
+            self.ports.terraform.keep_files().display()
+        ))
+        .hint(format!(
+            "import each: {} import ADDRESS NAMESPACE/NAME",
+            self.ports.terraform.command()
+        ));
+        problem.diagnostics = cause.diagnostics;
+        problem
     }
 
     /// Without an answer from the cluster, only the apply's errors can cast doubt on an uninstall.

@@ -145,51 +145,53 @@ impl Run<'_> {
         problem
             .notes
             .extend(self.values_that_matter(plan, address).await);
-        let import = |id: &str| {
-            format!(
-                "{} import {} {id}",
-                self.ports.terraform.command(),
-                quoted(address)
-            )
-        };
         match lookup {
-            Some(Lookup::Import) => problem
-                .hints
-                .push(format!("to keep it, fill in its ID: {}", import("ID"))),
-            Some(Lookup::ReleaseStatus) => {
-                if let Some((namespace, name, Presence::Installed(release))) =
-                    self.look_up_planned(plan, address).await
-                {
-                    let since = release
-                        .created
-                        .map(|time| format!(" since {time}"))
-                        .unwrap_or_default();
-                    problem.notes.push(format!(
-                        "release {namespace}/{name} is {}{since}, at revision {}",
-                        release.status, release.revision
-                    ));
-                    let is_unknown = self.state().find(address).is_none();
-                    if is_unknown {
-                        problem.hints.push(format!(
-                            "to keep it: {}",
-                            import(&format!("{namespace}/{name}"))
-                        ));
-                    }
-                    let verb = if is_unknown || release.revision == 1 {
-                        "uninstall"
-                    } else {
-                        "rollback"
-                    };
-                    problem.hints.push(format!(
-                        "to clear it: stagectl exec -- helm {verb} {name} --namespace {namespace}"
-                    ));
-                }
-            }
+            Some(Lookup::Import) => problem.hints.push(format!(
+                "to keep it, fill in its ID: {}",
+                self.import_command(address, "ID")
+            )),
+            Some(Lookup::ReleaseStatus) => self.explain_release(plan, address, problem).await,
             Some(Lookup::Troubles) => problem
                 .notes
                 .extend(self.troubles(plan, address).await.into_iter().flatten()),
             Some(Lookup::StuckNamespaces) | None => {}
         }
+    }
+
+    async fn explain_release(&self, plan: &Plan, address: &InstanceAddress, problem: &mut Problem) {
+        let Some((namespace, name, Presence::Installed(release))) =
+            self.look_up_planned(plan, address).await
+        else {
+            return;
+        };
+        let since = release
+            .created
+            .map(|time| format!(" since {time}"))
+            .unwrap_or_default();
+        problem.notes.push(format!(
+            "release {namespace}/{name} is {}{since}, at revision {}",
+            release.status, release.revision
+        ));
+        let is_unknown = self.state().find(address).is_none();
+        if is_unknown {
+            problem.hints.push(format!(
+                "to keep it: {}",
+                self.import_command(address, &format!("{namespace}/{name}"))
+            ));
+        }
+        let verb = if is_unknown || release.revision == 1 {
+            "uninstall"
+        } else {
+            "rollback"
+        };
+        problem.hints.push(format!(
+            "to clear it: stagectl exec -- helm {verb} {name} --namespace {namespace}"
+        ));
+    }
+
+    fn import_command(&self, address: &InstanceAddress, id: &str) -> String {
+        let terraform = self.ports.terraform.command();
+        format!("{terraform} import {} {id}", quoted(address))
     }
 
     async fn values_that_matter(&self, plan: &Plan, address: &InstanceAddress) -> Option<String> {
