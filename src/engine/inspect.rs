@@ -1,4 +1,4 @@
-//! `status` and `exec`: they look at the state and the clusters, and write nothing.
+//! `status` and `exec`: they look at the state and the clusters, and change neither.
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -11,7 +11,7 @@ use crate::split::Split;
 
 pub struct Journal {
     stages: RefCell<Vec<StageSummary>>,
-    /// Counts miss moves, imports and forgetting.
+    /// Whether each stage has changed anything. Its counts miss moves, imports and forgetting.
     touched: RefCell<Vec<bool>>,
     open: Cell<Option<(usize, Instant)>>,
 }

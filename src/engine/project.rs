@@ -124,20 +124,19 @@ impl Project {
         })
     }
 
-    /// Providers count as one cluster when their addresses have the same source and their aliases
-    /// do not set them apart.
+    /// Providers count as one cluster when they have the same owners and no two are of one type.
     pub(super) fn count_clusters<'p>(
         &self,
         providers: impl IntoIterator<Item = &'p ProviderAddress>,
     ) -> usize {
-        let mut kinds = BTreeMap::<_, usize>::new();
+        let mut per_type = BTreeMap::<_, usize>::new();
         let mut owners = BTreeSet::new();
         for provider in providers {
-            *kinds.entry(provider.r#type()).or_default() += 1;
+            *per_type.entry(provider.r#type()).or_default() += 1;
             owners.insert(self.owners(provider));
         }
         owners
             .len()
-            .max(kinds.into_values().max().unwrap_or_default())
+            .max(per_type.into_values().max().unwrap_or_default())
     }
 }

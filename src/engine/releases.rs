@@ -251,7 +251,7 @@ impl Run<'_> {
                 continue;
             }
             let Some((namespace, name, Presence::Installed(release))) =
-                self.look_up_planned(plan, address).await
+                self.planned_release(plan, address).await
             else {
                 continue;
             };
@@ -316,7 +316,7 @@ impl Run<'_> {
     }
 
     /// The namespace and name that the plan gives a release, and what the cluster has under them.
-    pub(super) async fn look_up_planned(
+    pub(super) async fn planned_release(
         &self,
         plan: &Plan,
         address: &InstanceAddress,

@@ -16,7 +16,7 @@ use crate::model::event::Activity;
 use crate::model::problem::Problem;
 use crate::model::state::Instance;
 
-/// Credentials that were stored longer ago are read again before a step.
+/// Credentials that were stored longer ago are read again before a phase.
 const CREDENTIALS_LIFETIME: Duration = Duration::from_secs(60);
 
 /// Exact addresses: a module's would also have Terraform refresh its in-cluster members.
@@ -140,7 +140,7 @@ impl Run<'_> {
             self.settle_moves(moves).await?;
             made = plan(false).await?;
         }
-        // A cloud provider may need its own data sources read, as the step itself would do.
+        // A cloud provider may need its own data sources read, as the phase itself would do.
         if !made.errors.is_empty()
             && phase.wave == Wave::Cloud
             && !self.has_error(&made.errors, Class::Locked)

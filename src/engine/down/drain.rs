@@ -98,7 +98,7 @@ pub fn held_by(object: &Object) -> String {
 }
 
 impl Run<'_> {
-    fn classes(&self, round: Round) -> Vec<ObjectClass> {
+    fn classes_to_drain(&self, round: Round) -> Vec<ObjectClass> {
         use ObjectClass::*;
         match round {
             Round::First => vec![Reconciler, LoadBalancer],
@@ -240,7 +240,7 @@ impl Run<'_> {
 
     pub(super) async fn drain(&self, drain: &Drain, round: Round) -> Result<(), Problem> {
         for class in self
-            .classes(round)
+            .classes_to_drain(round)
             .into_iter()
             .filter(|class| !drain.forbidden.contains(class))
         {

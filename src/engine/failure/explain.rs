@@ -160,7 +160,7 @@ impl Run<'_> {
 
     async fn explain_release(&self, plan: &Plan, address: &InstanceAddress, problem: &mut Problem) {
         let Some((namespace, name, Presence::Installed(release))) =
-            self.look_up_planned(plan, address).await
+            self.planned_release(plan, address).await
         else {
             return;
         };

@@ -13,7 +13,7 @@ const FIRST_DELAY: Duration = Duration::from_secs(5);
 const LONGEST_DELAY: Duration = Duration::from_secs(60);
 const LONGEST_CAUSE: usize = 300;
 
-/// Why one attempt at a step did not get through.
+/// Why one attempt at a plan and its apply did not get through.
 #[derive(Default)]
 pub struct Failure {
     /// Terraform's.
@@ -23,7 +23,7 @@ pub struct Failure {
     pub plan: Option<Plan>,
 }
 
-/// The failures of one step.
+/// The failures of one survey, leg, phase or refresh.
 pub struct Attempts {
     failed: u32,
     limit: u32,

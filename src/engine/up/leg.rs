@@ -160,7 +160,7 @@ impl Run<'_> {
         let Some(wanted) = &leg.wanted else {
             return plan(Scope::Whole).await.map(Some);
         };
-        let (mut targets, unkeyed) = self.targets(wanted, leg, walk);
+        let (mut targets, unkeyed) = self.leg_targets(wanted, leg, walk);
         if !unkeyed.is_empty() && !walk.knows_all_keys {
             // A plan lists instances even when it fails. This one is read, and never applied.
             let outermost = unkeyed.iter().filter(|path| {
@@ -192,7 +192,7 @@ impl Run<'_> {
             if !errors.is_empty() {
                 return Ok(Some(Plan { errors, ..scout }));
             }
-            targets = self.targets(wanted, leg, walk).0;
+            targets = self.leg_targets(wanted, leg, walk).0;
         }
         match targets.is_empty() {
             true => Ok(None),
@@ -201,7 +201,7 @@ impl Run<'_> {
     }
 
     /// Also gives the modules that had to be entered by key.
-    fn targets(
+    fn leg_targets(
         &self,
         wanted: &BTreeSet<ResourceAddress>,
         leg: &Leg,
