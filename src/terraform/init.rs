@@ -8,6 +8,7 @@ use sha2::{Digest, Sha256};
 use super::Driver;
 use super::arguments::{Arguments, early_variables, lock, words};
 use crate::model::event::{Activity, Event};
+use crate::model::hex;
 use crate::model::problem::Problem;
 use crate::workspace::Workspace;
 
@@ -68,14 +69,14 @@ impl Driver<'_> {
         digest.update(format!(
             "{:?}",
             (
-                &workspace.digest,
+                &workspace.requirements.text,
                 &settings.binary.title,
                 &settings.backend_config,
                 &settings.workspace
             )
         ));
-        if settings.binary.opentofu {
-            // Its backend and module sources can depend on variables.
+        if workspace.requirements.is_computed {
+            digest.update(&workspace.digest);
             digest.update(self.variables_digest(workspace).unwrap_or_default());
         }
         let written = ["terraform.tfstate", "modules/modules.json"]
@@ -92,6 +93,6 @@ impl Driver<'_> {
             digest.update(Sha256::digest(fs::read(file).unwrap_or_default()));
         }
         digest.update([u8::from(settings.data_directory.join("providers").exists())]);
-        crate::model::hex(&digest.finalize())
+        hex(&digest.finalize())
     }
 }

@@ -11,6 +11,7 @@ mod module;
 mod projection;
 mod providers;
 mod reference;
+mod requirements;
 mod summary;
 mod syntax;
 #[cfg(test)]
@@ -23,6 +24,7 @@ use std::sync::Arc;
 
 pub use error::WorkspaceError;
 pub use projection::{Evaluated, ProjectionContext, Wanted};
+use requirements::Requirements;
 use tree::Tree;
 
 use crate::model::address::{ModulePath, ProviderAddress, ResourceAddress, Target};
@@ -71,6 +73,7 @@ pub struct Workspace {
     pub backend: Option<Backend>,
     /// SHA-256, in hex, of all configuration files. The same on any machine.
     pub digest: String,
+    pub requirements: Requirements,
     /// The parsed modules. Not private, so that `..Default::default()` works in other modules.
     pub tree: Arc<Tree>,
 }

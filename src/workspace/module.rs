@@ -23,6 +23,8 @@ pub struct Module {
     pub imports: Vec<Block>,
     pub moved: Vec<Block>,
     pub removed: Vec<Block>,
+    /// The `terraform` blocks.
+    pub settings: Vec<Body>,
     pub backend: Option<Backend>,
     pub file_count: usize,
     pub digest: Vec<u8>,
@@ -93,13 +95,13 @@ impl Module {
             "import" => self.imports.push(block),
             "moved" => self.moved.push(block),
             "removed" => self.removed.push(block),
-            "terraform" => self.add_settings(&block.body)?,
+            "terraform" => self.add_settings(block.body)?,
             _ => {}
         }
         Ok(())
     }
 
-    fn add_settings(&mut self, settings: &Body) -> Result<(), WorkspaceError> {
+    fn add_settings(&mut self, settings: Body) -> Result<(), WorkspaceError> {
         for block in &settings.blocks {
             match block.kind.as_str() {
                 "backend" => {
@@ -118,6 +120,7 @@ impl Module {
                 _ => {}
             }
         }
+        self.settings.push(settings);
         Ok(())
     }
 

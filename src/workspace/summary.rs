@@ -7,6 +7,7 @@ use super::arguments::Arguments;
 use super::constant::Constants;
 use super::graph::{Graph, Node};
 use super::reference::{self, Referent};
+use super::requirements::Requirements;
 use super::syntax::Block;
 use super::tree::{ROOT, Scope, Tree};
 use super::{ModuleCall, Moved, Removed, Resource, Variable, Workspace, WorkspaceError};
@@ -18,6 +19,7 @@ pub fn summarize(tree: Arc<Tree>, opentofu: bool) -> Result<Workspace, Workspace
     let mut workspace = Workspace {
         backend: root.backend.clone(),
         digest: tree.digest(),
+        requirements: Requirements::of(&tree),
         tree: Arc::clone(&tree),
         ..Workspace::default()
     };

@@ -11,6 +11,7 @@ use super::module::Module;
 use super::syntax::{Block, Expression};
 use super::{LoadOptions, WorkspaceError, folder};
 use crate::model::address::{ModulePath, ResourceAddress, ResourceName};
+use crate::model::hex;
 
 const MAX_MODULE_DEPTH: usize = 64;
 /// Modules that each call the next one twice grow exponentially without being deep.
@@ -119,8 +120,7 @@ impl Tree {
             digest.update(format!("{}\0", scope.path));
             digest.update(&scope.module.digest);
         }
-        let bytes = digest.finalize();
-        bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+        hex(&digest.finalize())
     }
 }
 
