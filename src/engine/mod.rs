@@ -4,6 +4,7 @@
 pub mod approval;
 mod checks;
 mod consent;
+mod diff;
 mod down;
 mod failure;
 mod gate;

@@ -9,8 +9,9 @@ use std::path::{Path, PathBuf};
 use sha2::{Digest, Sha256};
 
 use super::arguments::{variable, words};
-use super::launch::{file_problem, read_text};
+use super::launch::file_problem;
 use super::{Driver, Variables, environment};
+use crate::model::hex;
 use crate::model::problem::Problem;
 use crate::model::stop::Stop;
 use crate::workspace::Workspace;
@@ -42,7 +43,8 @@ impl Driver<'_> {
         let output = self.capture_from(command, &Stop::default()).await;
         let _ = fs::remove_dir_all(scratch);
         // Its errors can quote the values that it was given.
-        read_text(&output.map_err(|problem| Problem::failed(problem.title))?)
+        let output = output.map_err(|problem| Problem::failed(problem.title))?;
+        fs::read_to_string(output).map_err(file_problem)
     }
 
     fn fill(&self, scratch: &Path, files: &[(&str, &str)], expression: &str) -> io::Result<File> {
@@ -114,6 +116,6 @@ impl Driver<'_> {
             };
             digest.update(Sha256::digest(content));
         }
-        Ok(crate::model::hex(&digest.finalize()))
+        Ok(hex(&digest.finalize()))
     }
 }

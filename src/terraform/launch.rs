@@ -20,10 +20,6 @@ pub fn file_problem(error: io::Error) -> Problem {
         .hint("check that TMPDIR has room")
 }
 
-pub fn read_text(path: &Path) -> Result<String, Problem> {
-    Ok(String::from_utf8_lossy(&std::fs::read(path).map_err(file_problem)?).into_owned())
-}
-
 impl Driver<'_> {
     pub(super) fn prepare(&self, arguments: &Arguments) -> Command {
         let mut command = Command::new(&self.settings.binary.path);

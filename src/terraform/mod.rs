@@ -15,6 +15,8 @@ mod state_file;
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -23,9 +25,8 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 use self::binary::Binary;
-use self::launch::read_text;
-
-use crate::engine::ports::terraform::{Applied, Plan, PlanRequest, Terraform};
+use self::launch::file_problem;
+use crate::engine::ports::terraform::{Applied, OnLine, Plan, PlanRequest, Terraform};
 use crate::model::Environment;
 use crate::model::address::{InstanceAddress, ResourceAddress};
 use crate::model::event::Events;
@@ -92,6 +93,16 @@ impl<'a> Driver<'a> {
             warnings_shown: RefCell::default(),
         }
     }
+
+    /// The file with what `show` prints of a plan, which is made at the first request.
+    async fn shown(&self, plan: &Plan, flag: &str, extension: &str) -> Result<PathBuf, Problem> {
+        let file = plan.file.with_extension(extension);
+        if !file.exists() {
+            let arguments = arguments::show(&self.settings, &plan.file, flag);
+            fs::rename(self.capture(arguments).await?, &file).map_err(file_problem)?;
+        }
+        Ok(file)
+    }
 }
 
 #[async_trait(?Send)]
@@ -116,7 +127,7 @@ impl Terraform for Driver<'_> {
         }
         let pulled = self.pull_state().await?;
         let state = state_file::read(&pulled, &self.keep_whole);
-        let _ = std::fs::remove_file(pulled);
+        let _ = fs::remove_file(pulled);
         state.map_err(|error| Problem::failed(format!("cannot read the state: {error}")))
     }
 
@@ -140,6 +151,7 @@ impl Terraform for Driver<'_> {
             based_on: plan_file::version(&file),
             file,
             made,
+            took: made.elapsed(),
             has_changes: status.code() == Some(2),
             changes: heard.changes,
             vanished: heard.vanished,
@@ -164,23 +176,16 @@ impl Terraform for Driver<'_> {
         }
     }
 
-    async fn diff(&self, plan: &Plan) -> Result<String, Problem> {
-        read_text(
-            &self
-                .capture(arguments::show(&self.settings, &plan.file, "-no-color"))
-                .await?,
-        )
+    async fn diff(&self, plan: &Plan, on_line: OnLine<'_>) -> Result<(), Problem> {
+        let file = File::open(self.shown(plan, "-no-color", "txt").await?).map_err(file_problem)?;
+        for line in BufReader::new(file).split(b'\n') {
+            on_line(&String::from_utf8_lossy(&line.map_err(file_problem)?));
+        }
+        Ok(())
     }
 
     async fn plan_json(&self, plan: &Plan) -> Result<PathBuf, Problem> {
-        let file = plan.file.with_extension("json");
-        if !file.exists() {
-            let shown = self
-                .capture(arguments::show(&self.settings, &plan.file, "-json"))
-                .await?;
-            std::fs::rename(shown, &file).map_err(launch::file_problem)?;
-        }
-        Ok(file)
+        self.shown(plan, "-json", "json").await
     }
 
     async fn planned_values(&self, plan: &Plan, address: &InstanceAddress) -> Option<Value> {

@@ -1,4 +1,4 @@
-//! Turns provider blocks into connections, and renews their credentials.
+//! Turns provider blocks into connections, and keeps what the run knows of each.
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
@@ -7,18 +7,15 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::engine::ports::cluster::{Cluster, Fault, Layer, ProviderArguments, Unresolved};
+use super::renewal::SHORTEST_PAUSE;
+use crate::engine::Run;
+use crate::engine::ports::cluster::{Cluster, ProviderArguments, Unresolved};
 use crate::engine::ports::host::UserCommand;
-use crate::engine::ports::terraform::Plan;
-use crate::engine::{Run, some_of};
-use crate::model::address::{Mode, ProviderAddress, ResourceAddress};
+use crate::model::address::ProviderAddress;
 use crate::model::problem::Problem;
 use crate::model::state::State;
 use crate::workspace::{Evaluated, Wanted};
 
-/// A renewal starts providers, so a gate that keeps getting a 401 asks for one less and less often.
-const FIRST_RENEWAL: Duration = Duration::from_secs(5);
-const SLOWEST_RENEWAL: Duration = Duration::from_secs(120);
 const KUBECONFIG_COMMAND_TIMEOUT: Duration = Duration::from_secs(120);
 
 #[derive(Clone)]
@@ -27,23 +24,23 @@ pub enum Access {
     Unresolved(Unresolved),
 }
 
-struct Connection {
+pub(super) struct Connection {
     access: Access,
-    made: Instant,
-    /// When a 401 next leads to a renewal, and the pause before the one after it.
-    renewal: (Instant, Duration),
+    pub made: Instant,
+    /// How long after that a 401 leads to a renewal.
+    pub renewal_pause: Duration,
 }
 
 #[derive(Default)]
 pub struct Connections {
-    known: RefCell<BTreeMap<ProviderAddress, Connection>>,
+    pub(super) known: RefCell<BTreeMap<ProviderAddress, Connection>>,
     /// The providers whose gates have opened since the run last changed a cloud resource.
     open: RefCell<BTreeSet<ProviderAddress>>,
     changed_cloud: Cell<bool>,
     /// The servers that `down` has checked. A kubeconfig's context can be switched under a run.
     pinned: RefCell<BTreeMap<ProviderAddress, String>>,
     /// Gates and waits run side by side, but only one Terraform may hold the state's lock.
-    renewing: tokio::sync::Mutex<()>,
+    pub(super) renewing: tokio::sync::Mutex<()>,
     /// Renewed credentials are written to the state, where a plan without a refresh finds them.
     pub stores_renewals: Cell<bool>,
 }
@@ -170,126 +167,16 @@ impl Run<'_> {
                 access = resolved.map_or_else(Access::Unresolved, Access::Cluster);
             }
             self.connections.check_pin(provider, &access)?;
-            let renewal = (Instant::now() + FIRST_RENEWAL, FIRST_RENEWAL);
             self.connections.known.borrow_mut().insert(
                 provider.clone(),
                 Connection {
                     access,
                     made: Instant::now(),
-                    renewal,
+                    renewal_pause: SHORTEST_PAUSE,
                 },
             );
         }
         Ok(())
-    }
-
-    /// Takes fresh credentials from a plan that was needed anyway.
-    pub(in crate::engine) async fn connect_from(
-        &self,
-        providers: &BTreeSet<ProviderAddress>,
-        plan: &Plan,
-    ) -> Result<(), Problem> {
-        if providers.is_empty() {
-            return Ok(());
-        }
-        let refreshed = self.ports.terraform.refreshed(plan).await;
-        match refreshed {
-            Ok(state)
-                if plan.errors.is_empty()
-                    || self.data_sources(providers).iter().all(|source| {
-                        state
-                            .instances
-                            .iter()
-                            .any(|instance| instance.address.block() == *source)
-                    }) =>
-            {
-                self.connect(providers, &state).await
-            }
-            _ => self.renew(providers).await,
-        }
-    }
-
-    /// The data sources whose values these providers read.
-    pub(in crate::engine) fn data_sources(
-        &self,
-        providers: &BTreeSet<ProviderAddress>,
-    ) -> BTreeSet<ResourceAddress> {
-        let inputs = providers
-            .iter()
-            .flat_map(|provider| self.project.inputs(provider));
-        inputs
-            .filter(|input| input.resource.mode == Mode::Data)
-            .cloned()
-            .collect()
-    }
-
-    /// Reads the providers' data sources anew, and connects.
-    pub(in crate::engine) async fn renew(
-        &self,
-        providers: &BTreeSet<ProviderAddress>,
-    ) -> Result<(), Problem> {
-        let sources = self.data_sources(providers);
-        if sources.is_empty() {
-            return self.connect(providers, &self.state()).await;
-        }
-        let plan = self.refresh(&sources).await?;
-        if !plan.errors.is_empty() {
-            let title = format!(
-                "the credentials of provider {} cannot be read",
-                some_of(providers)
-            );
-            return Err(self.explain(title, &plan.errors, None).await);
-        }
-        if self.connections.stores_renewals.get() {
-            self.store_refresh(&plan).await?;
-        }
-        self.connect(providers, &self.ports.terraform.refreshed(&plan).await?)
-            .await
-    }
-
-    /// Renews the credentials if that could cure this fault and is due, and says whether it did.
-    pub(in crate::engine) async fn renew_after(
-        &self,
-        fault: &Fault,
-        provider: &ProviderAddress,
-    ) -> Result<bool, Problem> {
-        // Not waited for: the renewal under way may be the very one that has led here.
-        let Ok(_alone) = self.connections.renewing.try_lock() else {
-            return Ok(false);
-        };
-        let renewal = self
-            .connections
-            .known
-            .borrow()
-            .get(provider)
-            .map(|connection| connection.renewal);
-        let Some((_, pause)) =
-            renewal.filter(|(due, _)| fault.layer == Layer::Unauthorized && Instant::now() >= *due)
-        else {
-            return Ok(false);
-        };
-        // Providers usually share their token, and one refresh then serves them all.
-        let sources = |provider: &ProviderAddress| self.data_sources(&[provider.clone()].into());
-        let alike: BTreeSet<_> = self
-            .connections
-            .known
-            .borrow()
-            .keys()
-            .filter(|other| sources(other) == sources(provider))
-            .cloned()
-            .collect();
-        self.renew(&alike).await?;
-        let pause = (pause * 2).min(SLOWEST_RENEWAL);
-        for (_, connection) in self
-            .connections
-            .known
-            .borrow_mut()
-            .iter_mut()
-            .filter(|(other, _)| alike.contains(other))
-        {
-            connection.renewal = (Instant::now() + pause, pause);
-        }
-        Ok(true)
     }
 
     /// The latest connection of a provider, without making one.

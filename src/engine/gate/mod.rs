@@ -2,6 +2,7 @@
 
 mod connections;
 mod kubeconfig_files;
+mod renewal;
 mod verdict;
 
 use std::collections::{BTreeMap, BTreeSet};

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use serde_json::Value;
@@ -11,6 +12,8 @@ use crate::model::address::{InstanceAddress, Target};
 use crate::model::change::{Action, Change, Diagnostic};
 use crate::model::problem::Problem;
 use crate::model::state::{State, Version};
+
+pub type OnLine<'a> = &'a mut dyn FnMut(&str);
 
 /// A plan or an apply that Terraform reports as failed is `Ok`, with its errors inside.
 #[async_trait(?Send)]
@@ -26,7 +29,8 @@ pub trait Terraform {
     async fn apply(&self, plan: &Plan) -> Result<Applied, Problem>;
     /// The state as this plan's refresh found it, with data sources read anew.
     async fn refreshed(&self, plan: &Plan) -> Result<State, Problem>;
-    async fn diff(&self, plan: &Plan) -> Result<String, Problem>;
+    /// Hands over the plan's text line by line. It is rendered once, however often it is asked for.
+    async fn diff(&self, plan: &Plan, on_line: OnLine<'_>) -> Result<(), Problem>;
     /// Writes the plan as JSON to a private file.
     async fn plan_json(&self, plan: &Plan) -> Result<PathBuf, Problem>;
     /// What the plan gives this resource, without sensitive values.
@@ -71,6 +75,7 @@ pub struct PlanRequest {
 pub struct Plan {
     pub file: PathBuf,
     pub made: Instant,
+    pub took: Duration,
     /// The state that it was made from, where the file tells.
     pub based_on: Option<Version>,
     /// True as well when only outputs change.

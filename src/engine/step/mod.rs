@@ -16,6 +16,7 @@ use crate::model::address::{InstanceAddress, ProviderAddress};
 use crate::model::change::{Action, Change, Counts};
 use crate::model::event::{Activity, Event};
 use crate::model::problem::Problem;
+use crate::model::state::Version;
 
 /// A plan holds the tokens that were read for it, and they must last through its apply.
 const PLAN_LIFETIME: Duration = Duration::from_secs(300);
@@ -70,14 +71,15 @@ impl Run<'_> {
         // An interrupted plan is incomplete, whatever it says.
         self.ports.stop.check()?;
         let state = self.state();
-        let is_same = |found: &crate::model::state::Version| {
+        let is_same = |found: &Version| {
             *found == state.version || state.version.lineage.is_empty() && found.serial == 0
         };
         if plan.errors.is_empty() && !plan.based_on.as_ref().is_none_or(is_same) {
             self.overtaken.set(true);
-            return Err(Problem::failed("someone else has changed the state during this run")
+            let problem = Problem::failed("someone else has changed the state during this run")
                 .note("nothing more was applied, since two runs at once can undo each other's work")
-                .hint("once the other run has ended, run this command again"));
+                .hint("once the other run has ended, run this command again");
+            return Err(problem);
         }
         Ok(plan)
     }
@@ -117,9 +119,7 @@ impl Run<'_> {
         let asks = self.prompts()
             && !(self.has_agreed_to(&items) && (self.acted.get() || !items.is_empty()));
         if asks {
-            self.emit(Event::DiffRendered {
-                diff: self.ports.terraform.diff(&plan).await?,
-            });
+            self.show_diff(&plan).await?;
             self.get_consent(&items, "Apply this plan?").await?;
             if is_old(&plan) {
                 self.note("the plan is more than five minutes old, so it is made anew");
@@ -128,13 +128,8 @@ impl Run<'_> {
         }
         // Nobody waits for the diff, so it is rendered beside the apply.
         let show = async {
-            if !asks {
-                match self.ports.terraform.diff(&plan).await {
-                    Ok(diff) => self.emit(Event::DiffRendered { diff }),
-                    Err(problem) => {
-                        self.warn(format!("the diff cannot be shown: {}", problem.title))
-                    }
-                }
+            if !asks && let Err(problem) = self.show_diff(&plan).await {
+                self.warn(format!("the diff cannot be shown: {}", problem.title));
             }
         };
         let ((), failure) = tokio::join!(show, self.apply(&plan, positions));

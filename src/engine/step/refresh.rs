@@ -10,6 +10,7 @@ use crate::model::address::{InstanceAddress, Key, ResourceAddress, Target};
 use crate::model::change::Diagnostic;
 use crate::model::event::Activity;
 use crate::model::problem::Problem;
+use crate::split;
 use crate::workspace::Moved;
 
 /// A pending move fails every targeted plan that lacks one of its ends, and the error lists the
@@ -57,8 +58,7 @@ impl Run<'_> {
             .map(|instance| instance.address.clone())
             .collect();
         let allowed = |block: &ResourceAddress| blocks.contains(block);
-        let mut targets =
-            crate::split::targets(&self.project.workspace, blocks, &allowed, &known).list;
+        let mut targets = split::targets(&self.project.workspace, blocks, &allowed, &known).list;
         if targets.is_empty() {
             // They lie in modules without instances. A target without keys is valid and matches nothing.
             targets.extend(
@@ -126,9 +126,7 @@ impl Run<'_> {
                 .await);
         }
         if self.prompts() {
-            self.emit(crate::model::event::Event::DiffRendered {
-                diff: self.ports.terraform.diff(&plan).await?,
-            });
+            self.show_diff(&plan).await?;
             self.get_consent(&[], "Record these moves in the state?")
                 .await?;
         }

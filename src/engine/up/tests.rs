@@ -81,6 +81,7 @@ impl Case {
         let mut survey = Survey {
             plan: Plan {
                 file: "survey".into(),
+                took: Default::default(),
                 made: tokio::time::Instant::now(),
                 based_on: None,
                 has_changes: !sketch.is_empty(),

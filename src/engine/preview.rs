@@ -1,11 +1,10 @@
 //! `plan`: shows what `up` or `down` would do, per stage, and writes no state.
 
-mod diff;
-
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use super::Run;
 use super::approval::{Item, Proposal};
+use super::diff::Section;
 use super::down::{Drain, destroy_targets};
 use super::order::Positions;
 use super::ports::terraform::{Plan, PlanMode, Scope};
@@ -285,29 +284,18 @@ impl Run<'_> {
     ) -> Result<(), Problem> {
         let stage_of = |block: &ResourceAddress| self.order.stage_of(preview.positions, block);
         let plan = preview.plan.filter(|plan| plan.has_changes);
-        let text = match &plan {
-            Some(plan) => self.ports.terraform.diff(plan).await?,
-            None => String::new(),
-        };
         let shown: BTreeSet<_> = preview
             .changes
             .iter()
             .map(|change| &change.address)
             .collect();
-        let mut diffs = BTreeMap::<usize, String>::new();
-        for (address, section) in diff::sections(&text) {
-            match address {
-                Some(address) if shown.contains(&address) => {
-                    *diffs.entry(stage_of(&address.block())).or_default() += &section
-                }
-                Some(_) => {}
-                None => {
-                    *diffs
-                        .entry(self.order.stage(self.order.last()))
-                        .or_default() += &section
-                }
+        let stage_of_section = |section: &Section| match section {
+            Section::Resource(address) if shown.contains(address) => {
+                Some(stage_of(&address.block()))
             }
-        }
+            Section::Outputs => Some(self.order.stage(self.order.last())),
+            _ => None,
+        };
         for stage in stages {
             self.journal.start(stage, self.ports.events);
             let changes: Vec<_> = preview
@@ -325,8 +313,9 @@ impl Run<'_> {
                     changes: changes.clone(),
                 });
             }
-            if let Some(diff) = diffs.remove(&stage) {
-                self.emit(Event::DiffRendered { diff });
+            if let Some(plan) = &plan {
+                self.show_part_of_diff(plan, |section| stage_of_section(section) == Some(stage))
+                    .await?;
             }
             if let Some(plan) = plan.as_ref().filter(|_| !changes.is_empty()) {
                 self.check_plan([stage], plan).await?;
