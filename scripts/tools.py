@@ -83,14 +83,13 @@ GROUPS = {
         programs("gitlab-ci-local", "node", "rsync"),
         npm_packages=("gitlab-ci-local@4.75.1",),
     ),
-    "clouds": Group(
-        (
-            "terraform-provider-aws==6.46.0",
-            "terraform-provider-azurerm==4.74.0",
-            "terraform-provider-google==7.33.0",
-        ),
-        programs(),
+    "aws": Group(
+        ("python=3.11", "moto==5.1.22", "terraform-provider-aws==6.46.0"), programs("moto_server")
     ),
+    "clouds": Group(
+        ("terraform-provider-azurerm==4.74.0", "terraform-provider-google==7.33.0"), programs()
+    ),
+    "benchmark": Group(("terragrunt==1.0.6",), programs("terragrunt")),
     "lint": Group(
         (
             "python=3.11",

@@ -1,6 +1,8 @@
 //! The integration tests: stagectl against real programs. `tests/README.md` is the guide.
 
 mod approvals;
+mod aws;
+mod cost;
 mod environments;
 mod examples;
 mod failures;

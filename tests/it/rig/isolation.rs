@@ -17,14 +17,12 @@ const INSIDE: &str = "STAGECTL_TEST_ISOLATED_BY";
 /// Starts the current test anew under `isolate.py`, where it runs `body`. This must be all that
 /// the test does: anything around it would run twice.
 pub fn isolated(body: impl FnOnce()) {
-    if env::var_os(INSIDE).is_some() {
+    let Some(mut again) = isolated_restart() else {
         return body();
-    }
+    };
     let thread = thread::current();
     let test = thread.name().expect("a test's thread has its name");
-    let output = Command::new(python())
-        .arg(repository("tests/it/rig/isolate.py"))
-        .arg(env::current_exe().unwrap())
+    let output = again
         .args([test, "--exact", "--include-ignored", "--nocapture"])
         .stdin(Stdio::null())
         .output()
@@ -35,6 +33,14 @@ pub fn isolated(body: impl FnOnce()) {
         output.status.success() && stdout.contains(" 1 passed;"),
         "{stdout}"
     );
+}
+
+/// The command that starts this program anew in isolation, unless that is how it runs.
+pub fn isolated_restart() -> Option<Command> {
+    let mut command = Command::new(python());
+    command.arg(repository("tests/it/rig/isolate.py"));
+    command.arg(env::current_exe().unwrap());
+    env::var_os(INSIDE).is_none().then_some(command)
 }
 
 /// Python itself where known: a version manager's shim may not work in a cleared environment.

@@ -4,7 +4,7 @@ mod advice;
 mod cloud;
 mod dot;
 mod http;
-mod isolation;
+pub mod isolation;
 mod patience;
 mod programs;
 mod run;

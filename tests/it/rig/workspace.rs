@@ -285,6 +285,17 @@ impl Workspace {
             .count()
     }
 
+    /// The latest stagectl run's calls that start providers, as `plan` or `apply`. Diffs, which
+    /// `show` renders beside an apply, are left out, and so is `console`, which has no providers.
+    pub fn costly_calls(&self) -> Vec<String> {
+        let is_costly = |call: &Call| match &*call.subcommand {
+            "show" => call.arguments.contains("-json"),
+            other => !["version", "init", "get", "state", "output", "console"].contains(&other),
+        };
+        let costly = self.calls().into_iter().filter(is_costly);
+        costly.map(|call| call.subcommand).collect()
+    }
+
     fn stagectl_arguments(&self, arguments: &str) -> Vec<String> {
         fs::write(self.beside("calls"), "").unwrap();
         let mut words = split(arguments);

@@ -53,7 +53,7 @@ impl FaultBuilder<'_> {
         self.add(Effect::FailAfterwards(message.into()));
     }
 
-    /// Takes this long on the cloud's clock, so that tokens age, but costs the test no such time.
+    /// Takes this long on the cloud's clock, so that tokens age. Without a pace, the clock jumps.
     pub fn take(self, duration: Duration) {
         self.add(Effect::Take(duration));
     }

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
+use super::aws;
 use super::ledger::Action;
 use super::types::Role;
 use super::world::{Inventory, World};
@@ -38,6 +39,8 @@ pub enum Refusal {
 pub struct Identity {
     pub access: Access,
     pub grant_delay: Duration,
+    /// How many times as fast as the real clock tokens age.
+    pub pace: Option<u32>,
     pub refusals: Vec<Refusal>,
     /// When each token was issued, and how far the cloud's clock has jumped since.
     tokens: BTreeMap<String, (Instant, Duration)>,
@@ -77,7 +80,7 @@ impl Identity {
 
     fn check(&self, token: &str) -> Result<(), Refusal> {
         let (issued, jumped) = self.tokens.get(token).ok_or(Refusal::UnknownToken)?;
-        if issued.elapsed() + *jumped >= TOKEN_LIFETIME {
+        if issued.elapsed() * self.pace.unwrap_or(1) + *jumped >= TOKEN_LIFETIME {
             return Err(Refusal::ExpiredToken);
         }
         Ok(())
@@ -148,6 +151,10 @@ fn fault(world: &World, request: &Value) -> Option<String> {
 }
 
 fn authenticate(inventory: &mut Inventory, cluster: &str, token: &str) -> Result<(), Refusal> {
+    if let Some(age) = aws::token::age(token) {
+        let known = inventory.identity.tokens.entry(token.into());
+        known.or_insert((Instant::now(), age));
+    }
     inventory.identity.check(token)?;
     let granted = !needs_grants(inventory, cluster)
         || grant(inventory, cluster, Role::AccessEntry)

@@ -2,6 +2,7 @@
 //!
 //! A test names a resource as `TYPE.NAME`, where NAME is its `name` argument.
 
+mod aws;
 mod cluster;
 mod faults;
 mod identity;
@@ -17,7 +18,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 use tokio::runtime::{Builder, Runtime};
 
-use super::{Workspace, http, isolated};
+use super::{Workspace, isolated};
 use cluster::Cluster;
 use faults::FaultBuilder;
 pub use identity::{Access, Refusal};
@@ -44,23 +45,39 @@ pub fn with_cloud(fixture: &str, test: impl FnOnce(&mut Workspace, &Cloud)) {
 
 pub struct Cloud {
     world: Arc<World>,
+    _moto: Option<aws::Server>,
 }
 
 impl Cloud {
     /// Starts an empty cloud, and gives the workspace its provider and the exec plugin
     /// `cloud-token`. Only an [`isolated`] test may call this.
     pub fn attach(workspace: &mut Workspace) -> Self {
-        let world = Arc::<World>::default();
-        let asked = Arc::clone(&world);
-        let webhook = http::serve(move |request| identity::answer(&asked, &request));
-        world.webhook.set(webhook).unwrap();
+        let world = World::start();
+        let webhook = world.webhook.wait();
         let attachment = provider::serve(Arc::clone(&world), &workspace.beside("cloud.sock"));
         workspace.set_env("TF_REATTACH_PROVIDERS", attachment);
         workspace.install(
             "cloud-token",
             &format!("exec kubectl --kubeconfig=/dev/null --server=http://{webhook} get --raw /credential"),
         );
-        Self { world }
+        Self { world, _moto: None }
+    }
+
+    /// Makes a workspace of `examples/eks`, with local charts and no `stages.toml`, and a cloud
+    /// that serves the real AWS provider. The cloud lists, and has faults for, EKS's objects only.
+    pub fn with_eks_example() -> (Workspace, Self) {
+        let mut workspace = Workspace::copy_of("examples/eks");
+        workspace.copy_in("tests/fixtures/eks-charts", "");
+        workspace.remove("stages.toml");
+        let world = World::start();
+        let _moto = Some(aws::serve(Arc::clone(&world), &mut workspace));
+        (workspace, Self { world, _moto })
+    }
+
+    /// Lets the cloud's clock run this many times as fast as the real one. An action that is set
+    /// to `take` some time then really does.
+    pub fn set_pace(&self, pace: u32) {
+        self.world.lock().identity.pace = Some(pace);
     }
 
     /// Sets a fault. A data source is named by its type alone: `data.TYPE`.

@@ -3,17 +3,18 @@
 use std::net::SocketAddr;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
-use std::time::Duration;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 
 use super::cluster::{Cluster, run_controllers};
 use super::faults::{Effect, Fault};
-use super::identity::Identity;
+use super::identity::{self, Identity};
 use super::ledger::{Action, Entry, Ledger};
 use super::types::{Role, TYPES, Type};
-use crate::rig::wait_until;
+use crate::rig::{http, wait_until};
 
 /// The type of what a LoadBalancer Service gets. Terraform does not know it.
 pub const BALANCER: &str = "balancer";
@@ -115,6 +116,15 @@ impl Inventory {
 }
 
 impl World {
+    /// An empty one, whose webhook is being served.
+    pub fn start() -> Arc<Self> {
+        let world = Arc::<Self>::default();
+        let asked = Arc::clone(&world);
+        let webhook = http::serve(move |request| identity::answer(&asked, &request));
+        world.webhook.set(webhook).unwrap();
+        world
+    }
+
     /// Never hold this across a call to a cluster: its webhooks need it too.
     pub fn lock(&self) -> MutexGuard<'_, Inventory> {
         self.inventory
@@ -251,12 +261,16 @@ impl World {
         label: &str,
         job: impl FnOnce() -> Result<Value, String>,
     ) -> Result<Value, Failure> {
-        let mut late_failure = None;
+        let (mut late_failure, mut end) = (None, Instant::now());
+        let pace = self.lock().identity.pace;
         for effect in self.take_effects(action, label) {
             match effect {
                 Effect::Fail(message) => return Err(message.into()),
                 Effect::FailAfterwards(message) => late_failure = Some(message),
-                Effect::Take(duration) => self.advance_clock(duration),
+                Effect::Take(duration) => match pace {
+                    Some(pace) => end += duration / pace,
+                    None => self.advance_clock(duration),
+                },
                 Effect::Hold(barrier) => {
                     barrier.reached.store(true, SeqCst);
                     barrier.released.wait();
@@ -264,6 +278,7 @@ impl World {
             }
         }
         let state = job()?;
+        sleep(end.saturating_duration_since(Instant::now()));
         match late_failure {
             Some(message) => Err(Failure {
                 message,

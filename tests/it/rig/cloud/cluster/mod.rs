@@ -19,7 +19,8 @@ use crate::rig::workspace::split;
 use crate::rig::{Finished, Running, tool, wait_until};
 use certificates::{Authority, Certified};
 pub(super) use controllers::run_controllers;
-use servers::{Servers, free_address};
+use servers::Servers;
+pub(super) use servers::free_address;
 
 const ADMIN_TOKEN: &str = "administrator";
 const START_ATTEMPTS: usize = 3;

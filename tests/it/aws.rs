@@ -1,0 +1,53 @@
+//! `examples/eks` through the real AWS provider, against moto and a real API server.
+
+use std::time::Duration;
+
+use crate::rig::Action::Delete;
+use crate::rig::{Cloud, Refusal, isolated};
+
+/// Network, cloud resources, the releases, and the objects whose CRDs a release installs.
+const STEPS: usize = 4;
+
+#[test]
+#[ignore = "needs the large AWS provider, and moto"]
+fn the_eks_example_goes_up_and_down() {
+    isolated(|| {
+        let (workspace, cloud) = Cloud::with_eks_example();
+        cloud.delay_grants(Duration::from_secs(3));
+
+        let up = workspace.stagectl("up --auto-approve --report up.json -vvv");
+        let up = up.exits(0).says("opened the gate of helm");
+        assert!(cloud.refusals().contains(&Refusal::NoGrant));
+        assert!(!cloud.refusals().contains(&Refusal::UnknownToken));
+        let calls = workspace.costly_calls();
+        assert_eq!(calls.len(), 2 * STEPS + 1, "one more after the wait");
+        let report = workspace.read_json("up.json");
+        let stages = report["stages"].as_array().unwrap();
+        let names = Vec::from_iter(stages.iter().map(|stage| &stage["name"]));
+        assert_eq!(names, ["network", "cluster", "in-cluster"]);
+        assert!(stages.iter().all(|stage| stage["retries"] == 0), "{report}");
+        let state = workspace.state();
+        assert_eq!(report["create"], state.addresses().len());
+        let token = &state.instance("data.aws_eks_cluster_auth.this")["attributes"]["token"];
+        assert!(token.as_str().unwrap().starts_with("k8s-aws-v1."));
+        let cluster = cloud.cluster("kafka");
+        assert!(cluster.objects().contains(&"release/kafka/strimzi".into()));
+        assert!(
+            cluster
+                .get("/apis/karpenter.sh/v1/nodepools/brokers")
+                .is_some()
+        );
+
+        workspace.stagectl("up --auto-approve").exits(0);
+        assert_eq!(workspace.costly_calls(), ["plan"]);
+
+        cloud.expire_tokens();
+        let down = workspace.stagectl("down --auto-approve -vvv").exits(0);
+        assert_eq!(workspace.state().addresses(), [""; 0]);
+        assert_eq!(cloud.resources(), [""; 0]);
+        for entry in cloud.ledger().entries(Delete) {
+            assert_eq!(entry.objects_left, [""; 0], "{}", entry.resource);
+        }
+        assert_eq!(cloud.secrets_in(&(up.output() + &down.output())), [""; 0]);
+    });
+}

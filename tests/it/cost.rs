@@ -1,0 +1,96 @@
+//! What staging costs, counted in the Terraform calls that start providers.
+
+use std::time::Duration;
+
+use crate::rig::Action::Create;
+use crate::rig::{Access, Program, Refusal, Workspace, with_cloud};
+
+const STEP: [&str; 2] = ["plan", "apply"];
+
+#[test]
+fn a_whole_life_costs_two_calls_for_each_step_and_at_most_two_for_the_gate() {
+    with_cloud("eks", |workspace, cloud| {
+        // The motivating deployment, whose add-on outlasts a token, in a few seconds.
+        cloud.set_pace(2);
+        cloud
+            .on(Create, "aws_eks_addon.storage")
+            .take(Duration::from_secs(4));
+        cloud.delay_grants(Duration::from_secs(2));
+
+        workspace.stagectl("up --auto-approve").exits(0);
+        assert!(cloud.refusals().contains(&Refusal::NoGrant));
+        let before_the_gate = ["plan"];
+        let expected = [&STEP[..], &STEP, &before_the_gate, &STEP].concat();
+        assert_eq!(workspace.costly_calls(), expected);
+
+        workspace.stagectl("up --auto-approve").exits(0);
+        assert_eq!(workspace.costly_calls(), ["plan"]);
+        assert_eq!(workspace.calls().len(), 2, "and `version`");
+
+        workspace.edit("main.tf", "blue", "green");
+        workspace.stagectl("up --auto-approve").exits(0);
+        assert_eq!(workspace.costly_calls(), STEP);
+        assert_eq!(workspace.count_calls("init"), 0);
+
+        let down = workspace
+            .stagectl("down --auto-approve --format json")
+            .exits(0);
+        let steps = down.stdout.matches("\"step_started\"").count();
+        let storing_a_token = STEP;
+        assert_eq!(
+            workspace.costly_calls(),
+            [storing_a_token.to_vec(), STEP.repeat(steps)].concat()
+        );
+    });
+}
+
+#[test]
+fn a_token_that_expires_at_the_gate_is_renewed() {
+    with_cloud("eks", |workspace, cloud| {
+        cloud.set_access(Access::Revoked);
+        let mut up = workspace.start("up --auto-approve");
+        up.wait_for("401");
+        cloud.expire_tokens();
+        cloud.set_access(Access::Granted);
+        up.finish().exits(0);
+        assert!(cloud.refusals().contains(&Refusal::ExpiredToken));
+        let calls = workspace.calls();
+        assert!(
+            calls
+                .iter()
+                .any(|call| call.arguments.contains("-refresh-only"))
+        );
+    });
+}
+
+#[test]
+fn init_runs_again_only_for_what_it_reads() {
+    let mut workspace = Workspace::empty();
+    workspace.use_program(Program::Tofu);
+    let inits = |flags: &str| {
+        workspace.stagectl(&format!("plan {flags}")).exits(0);
+        workspace.count_calls("init")
+    };
+    workspace.write("main.tf", "variable \"folder\" { default = \"./a\" }\n");
+    workspace.write("a/main.tf", "");
+    workspace.write("b/main.tf", "");
+    assert_eq!(inits(""), 1);
+
+    workspace.write("note.tf", "resource \"terraform_data\" \"note\" {}\n");
+    assert_eq!(inits("--var folder=./b"), 0, "a resource and a value");
+
+    workspace.write(
+        "key.tf",
+        "resource \"tls_private_key\" \"key\" { algorithm = \"ED25519\" }\n",
+    );
+    assert_eq!(inits(""), 1, "a provider");
+
+    workspace.write("call.tf", "module \"chosen\" { source = var.folder }\n");
+    assert_eq!(inits(""), 1, "a module");
+    assert_eq!(inits(""), 0);
+    assert_eq!(
+        inits("--var folder=./b"),
+        1,
+        "a value that chooses a module"
+    );
+}
