@@ -79,7 +79,11 @@ fn the_more_specific_rule_wins_and_other_wordings_are_known() {
         ("Failed to save state: Unauthorized", StateNotSaved, None),
         ("the state has been written to errored.tfstate", StateNotSaved, None),
         ("Invalid for_each argument: keys will be known only after apply", UnknownExpansion, None),
-        ("Kubernetes cluster unreachable: dial tcp 127.0.0.1:80: connection refused", Permanent, None),
+        (
+            "Kubernetes cluster unreachable: dial tcp 127.0.0.1:80: connection refused",
+            Permanent,
+            None,
+        ),
         ("Kubernetes cluster unreachable: no configuration has been provided", Permanent, None),
         ("Kubernetes cluster unreachable: lookup a.example: no such host", Transient, None),
         (r#"Get "https://a.example/api/v1/namespaces/a": connection refused"#, Transient, None),
@@ -89,7 +93,11 @@ fn the_more_specific_rule_wins_and_other_wordings_are_known() {
         ("ResourceInUseException: Cluster already exists", Permanent, Some(Lookup::Import)),
         ("Network vpc-1 has some mapped public address(es)", TransientOnDown, None),
         ("The network 'a' is already being used by 'k8s-fw'", TransientOnDown, None),
-        ("OperationNotAllowed: exceeding approved Cores quota; requests in progress", Permanent, None),
+        (
+            "OperationNotAllowed: exceeding approved Cores quota; requests in progress",
+            Permanent,
+            None,
+        ),
         ("EtagMismatch", Transient, None),
         ("Please wait and try again once it is done.", Transient, None),
         ("something nobody has seen", Permanent, None),
@@ -140,7 +148,11 @@ fn clusters_are_managed_and_give_their_endpoints() {
         ("aws_eks_cluster.a[0]", json!({"endpoint": "https://a"}), vec!["https://a"]),
         ("data.aws_eks_cluster.a", json!({"endpoint": "https://a"}), vec![]),
         ("aws_db_instance.a", json!({"endpoint": "a:5432"}), vec![]),
-        ("azurerm_kubernetes_cluster.a", json!({"kube_config": [{"host": "h"}], "fqdn": ""}), vec!["h"]),
+        (
+            "azurerm_kubernetes_cluster.a",
+            json!({"kube_config": [{"host": "h"}], "fqdn": ""}),
+            vec!["h"],
+        ),
         ("linode_lke_cluster.a", json!({"api_endpoints": ["a", "b"]}), vec!["a", "b"]),
         ("module.k3s[1].hcloud_server.main", json!({"endpoint": "e"}), vec!["e"]),
     ];

@@ -254,7 +254,8 @@ impl Answer {
 pub fn anonymous() -> Fault {
     fault(
         Layer::Unauthorized,
-        "the server takes the caller for anonymous: there are no credentials, or none of a kind that it reads",
+        "the server takes the caller for anonymous: there are no credentials, or none of a kind \
+         that it reads",
     )
 }
 

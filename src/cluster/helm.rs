@@ -80,7 +80,10 @@ mod tests {
 
     #[test]
     fn the_highest_revision_decides() {
-        let record = |version, status| json!({"metadata": {"labels": {"version": version, "status": status}}});
+        let record = |version, status| {
+            let labels = json!({"version": version, "status": status});
+            json!({"metadata": {"labels": labels}})
+        };
         let mut records = vec![record("10", "failed"), record("9", "deployed")];
         let release = newest(&records).unwrap();
         assert_eq!((release.revision, release.status.as_str()), (10, "failed"));

@@ -167,7 +167,8 @@ fn shaped(
 }
 
 fn is_object(text: &str) -> bool {
-    matches!(text.split('/').collect::<Vec<_>>()[..], [kind, name] if !kind.is_empty() && !name.is_empty())
+    let parts: Vec<_> = text.split('/').collect();
+    matches!(parts[..], [kind, name] if !kind.is_empty() && !name.is_empty())
 }
 
 fn is_url(text: &str) -> bool {

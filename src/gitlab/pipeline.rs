@@ -17,7 +17,8 @@ const HEADER: &str = "\
 #
 # Jobs get stagectl and Terraform from the image below. Build it from stagectl's Dockerfile and
 # push it to this project's container registry:
-#   docker build --tag REGISTRY/GROUP/PROJECT/stagectl . && docker push REGISTRY/GROUP/PROJECT/stagectl
+#   docker build --tag REGISTRY/GROUP/PROJECT/stagectl . && \
+docker push REGISTRY/GROUP/PROJECT/stagectl
 # On a runner with the shell executor, put both programs on its PATH.
 
 ";

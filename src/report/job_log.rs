@@ -32,10 +32,11 @@ impl JobLog {
         now: Timestamp,
     ) -> Vec<Entry> {
         let mut framed = Vec::new();
-        if let Event::StageStarted { .. } | Event::StageFinished { .. } | Event::RunFinished { .. } =
-            event
-            && let Some(name) = self.open_section.take()
-        {
+        let ends_section = matches!(
+            event,
+            Event::StageStarted { .. } | Event::StageFinished { .. } | Event::RunFinished { .. }
+        );
+        if ends_section && let Some(name) = self.open_section.take() {
             framed.push(marker("end", &name, "", now));
         }
         if let Event::StageStarted { stage } = event {

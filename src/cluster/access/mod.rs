@@ -158,7 +158,8 @@ impl Settings {
         if let (None, Some(pair)) = (&self.unverifiable, self.user.key_pair())
             && !route.unverified().supports(Some(&pair))
         {
-            let reason = "the client certificate and key do not match, or are of a kind that stagectl cannot use";
+            let reason = "the client certificate and key do not match, or are of a kind that \
+                          stagectl cannot use";
             self.unverifiable = Some(reason.to_owned());
         }
         if self.unverifiable.is_some() {

@@ -148,7 +148,14 @@ fn credentials_are_masked_even_when_they_go_unused() {
         "password": "the-password",
         "client_key": "the-client-key",
         "proxy_url": "http://me:proxy%20password@proxy",
-        "exec": [{"command": "x", "args": ["--client-secret", "flag-secret", "--token=joined-secret", "--cluster-name", "production"]}],
+        "exec": [{
+            "command": "x",
+            "args": [
+                "--client-secret", "flag-secret",
+                "--token=joined-secret",
+                "--cluster-name", "production",
+            ],
+        }],
     });
     let arguments = ProviderArguments {
         values: block.as_object().unwrap().clone(),

@@ -170,7 +170,10 @@ async fn with_unknown_arguments_the_probe_stops_at_tls() {
 #[tokio::test]
 async fn a_list_is_read_to_its_last_page() {
     let server = Server::tls(|head| {
-        let page = |name, next| json!({"items": [{"metadata": {"name": name}}], "metadata": {"continue": next}});
+        let page = |name, next| {
+            let item = json!({"metadata": {"name": name}});
+            json!({"items": [item], "metadata": {"continue": next}})
+        };
         match head.contains("&continue=a%2Bb ") {
             false => (200, page("first", "a+b")),
             true => (200, page("second", "")),

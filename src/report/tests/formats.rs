@@ -49,7 +49,12 @@ fn json_puts_only_versioned_events_on_stdout() {
     assert!(events.iter().all(|event| event["format_version"] == 1));
     assert_eq!(
         events[1],
-        json!({"format_version": 1, "time": "1970-01-01T00:00:00Z", "type": "stage_started", "stage": "network"})
+        json!({
+            "format_version": 1,
+            "time": "1970-01-01T00:00:00Z",
+            "type": "stage_started",
+            "stage": "network",
+        })
     );
     assert!(run.stderr.text().contains("aws_vpc.main will be created"));
 }
@@ -105,7 +110,8 @@ fn dotenv_of(outputs: Value) -> (String, String) {
 fn dotenv_holds_only_outputs_that_arrive_unchanged() {
     let (file, warnings) = dotenv_of(json!({
         "a-b": "x=y z", "a_b": "twin", "path": ["a", 1], "unset": null, "é": "a",
-        "lines": "a\nPATH=/tmp", "padded": " a", "expands": "$CI_JOB_TOKEN", "large": "x".repeat(5000),
+        "lines": "a\nPATH=/tmp", "padded": " a", "expands": "$CI_JOB_TOKEN",
+        "large": "x".repeat(5000),
     }));
     assert_snapshot!(file + &warnings);
 }

@@ -175,7 +175,8 @@ fn busy() -> Progress {
             purpose: String::new(),
         },
     );
-    let reason = "401: the API server refuses the token of data.aws_eks_cluster_auth.this; access may still be spreading";
+    let reason = "401: the API server refuses the token of data.aws_eks_cluster_auth.this; \
+                  access may still be spreading";
     record(
         70,
         Event::GateWaited {
@@ -253,7 +254,8 @@ proptest! {
         end in 0..40_usize,
     ) {
         let snippet = Snippet { file: "a.tf".into(), source: source.into(), span: start..end };
-        let shown = problem::render(&Problem::usage("bad").at(snippet), &cleaner(), Palette::default());
+        let bad = Problem::usage("bad").at(snippet);
+        let shown = problem::render(&bad, &cleaner(), Palette::default());
         prop_assert!(shown.starts_with("error: bad") && !shown.contains(['\x1b', '\r']));
     }
 }

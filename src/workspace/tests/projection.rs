@@ -341,7 +341,11 @@ fn paths_and_the_workspace_keep_their_meaning() {
         }"#;
     let child = r#"
         output "read" {
-          value = [path.module, templatefile("${path.module}/t", { a = 1 }), fileset(path.module, "t")]
+          value = [
+            path.module,
+            templatefile("${path.module}/t", { a = 1 }),
+            fileset(path.module, "t"),
+          ]
         }"#;
     Case {
         files: &[

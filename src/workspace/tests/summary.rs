@@ -48,7 +48,10 @@ fn a_providers_address_is_traced_by_value_and_by_member() {
             blue  = { host = data.aws_eks_cluster.blue.endpoint }
             green = { host = one(values(module.green)[*].endpoint) }
           }
-          access = { host = module.green[var.key].endpoint, token = data.aws_eks_cluster_auth.this.token }
+          access = {
+            host  = module.green[var.key].endpoint
+            token = data.aws_eks_cluster_auth.this.token
+          }
         }
         provider "kubernetes" {
           host  = local.all["blue"].host
