@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::*;
 use crate::config::Written;
-use crate::model::address::Target;
+use crate::model::address::{InstanceAddress, Target};
 use crate::model::problem::Snippet;
 
 fn provider(source: &str) -> ProviderAddress {
@@ -16,7 +16,7 @@ fn provider(source: &str) -> ProviderAddress {
 }
 
 fn instance(address: &str, attributes: Value) -> Instance {
-    let address: crate::model::address::InstanceAddress = address.parse().unwrap();
+    let address: InstanceAddress = address.parse().unwrap();
     let r#type = address.resource.r#type.split('_').next().unwrap();
     Instance {
         provider: provider(&format!("example/{type}")),

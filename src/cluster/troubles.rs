@@ -1,5 +1,8 @@
 //! Looks for the reason why something in a cluster does not come up or go away.
 
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+
 use futures::{StreamExt, stream};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
@@ -54,8 +57,8 @@ fn recent_warnings(events: &[Value], now: Timestamp) -> Vec<String> {
         (now.duration_since(time) < RECENT).then_some((time, event))
     });
     let mut timed: Vec<_> = timed.collect();
-    timed.sort_by_key(|(time, _)| std::cmp::Reverse(*time));
-    let mut seen = std::collections::BTreeSet::new();
+    timed.sort_by_key(|(time, _)| Reverse(*time));
+    let mut seen = BTreeSet::new();
     let distinct = timed.iter().filter(|(_, e)| seen.insert(explanation(e)));
     distinct
         .take(MOST_LINES)

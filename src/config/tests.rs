@@ -6,6 +6,7 @@ use std::fs;
 use proptest::prelude::*;
 
 use super::*;
+use crate::model::seeded;
 
 const EXAMPLE: &str = include_str!("../../stages.example.toml");
 const REFERENCE: &str = include_str!("../../docs/configuration.md");
@@ -360,7 +361,7 @@ fn the_samples_in_the_docs_load() {
 }
 
 proptest! {
-    #![proptest_config(crate::model::seeded())]
+    #![proptest_config(seeded())]
 
     #[test]
     fn a_damaged_file_is_read_or_refused_at_a_place_in_it(

@@ -6,11 +6,11 @@ pub mod signals;
 pub mod supervise;
 pub mod user_command;
 
+use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
 /// `exit code 2`, or `signal 9`.
 pub fn describe(status: ExitStatus) -> String {
-    use std::os::unix::process::ExitStatusExt;
     match (status.code(), status.signal()) {
         (Some(code), _) => format!("exit code {code}"),
         (None, signal) => format!("signal {}", signal.unwrap_or_default()),

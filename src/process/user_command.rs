@@ -11,6 +11,7 @@ use nix::unistd::Pid;
 use tokio::process::Command;
 use tokio::time::Instant;
 
+use super::describe;
 use super::private_folder::{PrivateFolder, create_private};
 use super::supervise::Detached;
 use crate::engine::ports::host::{CommandFailure, UserCommand};
@@ -72,7 +73,7 @@ impl Launcher<'_> {
         match ended? {
             status if status.success() => Ok(String::from_utf8_lossy(&stdout).into_owned()),
             status => Err(CommandFailure::Unsuccessful {
-                status: super::describe(status),
+                status: describe(status),
                 last_line,
             }),
         }

@@ -11,7 +11,7 @@ use serde_json::{Map, Value, json};
 use tempfile::TempDir;
 
 use super::*;
-use crate::model::Environment;
+use crate::model::{Environment, seeded};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -199,7 +199,7 @@ fn no_proxy_is_read_as_go_reads_it() {
 }
 
 proptest! {
-    #![proptest_config(crate::model::seeded())]
+    #![proptest_config(seeded())]
 
     #[test]
     fn what_is_shown_of_a_url_holds_no_password(rest in r"[a-c0-9:/@\[\].%?#é ]{0,12}") {

@@ -4,6 +4,7 @@ use insta::assert_snapshot;
 use proptest::prelude::*;
 
 use super::*;
+use crate::model::seeded;
 use crate::report::board::Size;
 use crate::report::progress::Progress;
 use crate::report::text::Palette;
@@ -245,7 +246,7 @@ fn a_closed_stream_neither_panics_nor_costs_the_report() {
 }
 
 proptest! {
-    #![proptest_config(crate::model::seeded())]
+    #![proptest_config(seeded())]
 
     #[test]
     fn any_span_of_any_text_can_be_shown(

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use super::{load_folder, program, stdout, write};
 use crate::model::address::ProviderAddress;
+use crate::model::seeded;
 use crate::model::state::{Instance, State};
 use crate::workspace::projection::Projection;
 use crate::workspace::{ProjectionContext, Wanted, from_files};
@@ -412,7 +413,7 @@ fn any_output_of_console_is_read_without_a_panic() {
         format!("\"stagectl:{number}:{}\",", BASE64_STANDARD.encode(json))
     });
     let line = prop_oneof![4 => answer, 1 => "(\"stagectl:)?[^d]{0,12}"];
-    proptest!(crate::model::seeded(), |(lines in prop::collection::vec(line, 0..8))| {
+    proptest!(seeded(), |(lines in prop::collection::vec(line, 0..8))| {
         let printed = lines.join("\n");
         prop_assert!(projection.read(&printed).is_none());
         let ended = projection.read(&(printed + "\n\"stagectl:end\""));

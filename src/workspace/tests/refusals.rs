@@ -4,6 +4,7 @@ use proptest::prelude::*;
 
 use super::{load_folder, try_load};
 use crate::model::problem::{Problem, ProblemKind};
+use crate::model::seeded;
 use crate::workspace::syntax::{self, MAX_NESTING};
 use crate::workspace::{ProjectionContext, Wanted};
 
@@ -197,7 +198,7 @@ fn a_damaged_file_is_parsed_or_refused_within_its_text() {
     ];
     let damage = r#"(é|\PC|\n|\\u|<<-?|[$%]\{~?|%\{endif\}|/\*|["{}\[\]().]){0,3}"#;
     let edits = prop::collection::vec((0..2500usize, 0..20usize, damage), 1..4);
-    proptest!(crate::model::seeded(), |(edits in edits)| {
+    proptest!(seeded(), |(edits in edits)| {
         for (name, text) in files {
             let mut text = text.to_owned();
             for (at, length, insertion) in &edits {
