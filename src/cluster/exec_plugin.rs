@@ -7,8 +7,6 @@ use std::process::{Output, Stdio};
 use std::time::Duration;
 
 use jiff::Timestamp;
-use nix::sys::signal::{Signal, killpg};
-use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::process::Command;
@@ -18,6 +16,7 @@ use super::access::cluster_entry;
 use super::json::{Fields, one_line};
 use super::transport::{KeyPair, Route};
 use crate::engine::ports::cluster::{Fault, Layer};
+use crate::process::group::Group;
 
 const TIME_LIMIT: Duration = Duration::from_secs(60);
 const STDERR_LINES: usize = 3;
@@ -131,11 +130,12 @@ impl ExecPlugin {
             .kill_on_drop(true)
             .spawn()
             .map_err(|error| format!("could not be started: {error}"))?;
-        let mut group = Group(child.id());
+        // Many plugins are wrapper scripts, whose children must end with them.
+        let group = Group::led_by(child.id());
         let output = tokio::time::timeout(TIME_LIMIT, child.wait_with_output())
             .await
             .map_err(|_| format!("did not finish within {} s", TIME_LIMIT.as_secs()))?;
-        group.0 = None;
+        group.release();
         output.map_err(|error| format!("could not be read: {error}"))
     }
 
@@ -168,16 +168,5 @@ impl ExecPlugin {
             ));
         }
         Ok(credential)
-    }
-}
-
-/// Kills an unfinished plugin with its children, since many plugins are wrapper scripts.
-struct Group(Option<u32>);
-
-impl Drop for Group {
-    fn drop(&mut self) {
-        if let Some(Ok(leader)) = self.0.map(i32::try_from) {
-            let _ = killpg(Pid::from_raw(leader), Signal::SIGKILL);
-        }
     }
 }

@@ -1,6 +1,7 @@
 //! Supervises child processes.
 
 mod follow;
+pub mod group;
 pub mod private_folder;
 pub mod signals;
 pub mod supervise;
@@ -9,10 +10,16 @@ pub mod user_command;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
+use nix::unistd::Pid;
+
 /// `exit code 2`, or `signal 9`.
 pub fn describe(status: ExitStatus) -> String {
     match (status.code(), status.signal()) {
         (Some(code), _) => format!("exit code {code}"),
         (None, signal) => format!("signal {}", signal.unwrap_or_default()),
     }
+}
+
+fn pid(child_id: u32) -> Option<Pid> {
+    i32::try_from(child_id).ok().map(Pid::from_raw)
 }

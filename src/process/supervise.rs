@@ -9,12 +9,12 @@ use std::process::ExitStatus;
 use std::time::Duration;
 
 use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
 use process_wrap::tokio::{ChildWrapper, CommandWrap, ProcessSession};
 use tokio::process::Command;
 use tokio::time::Instant;
 
 use super::follow::Follower;
+use super::pid;
 use crate::model::stop::{Stop, StopReason};
 
 const POLL: Duration = Duration::from_millis(50);
@@ -47,11 +47,8 @@ impl Detached {
     }
 
     /// None once the child has been reaped, when the number could be another's.
-    pub fn pid(&self) -> Option<Pid> {
-        self.child
-            .id()
-            .and_then(|id| i32::try_from(id).ok())
-            .map(Pid::from_raw)
+    pub fn id(&self) -> Option<u32> {
+        self.child.id()
     }
 
     /// Waits a moment for the child, and hands over what it has written.
@@ -87,7 +84,7 @@ impl Detached {
             });
             if !interrupted
                 && due.is_some_and(|due| Instant::now() >= due)
-                && let Some(pid) = self.pid()
+                && let Some(pid) = self.id().and_then(pid)
             {
                 interrupted = true;
                 // Only to the child itself: it stops its providers in its own time.

@@ -6,12 +6,12 @@ use std::path::Path;
 use std::process::{ExitStatus, Stdio};
 use std::time::Duration;
 
-use nix::sys::signal::{Signal, killpg};
-use nix::unistd::Pid;
+use nix::sys::signal::Signal;
 use tokio::process::Command;
 use tokio::time::Instant;
 
 use super::describe;
+use super::group::Group;
 use super::private_folder::{PrivateFolder, create_private};
 use super::supervise::Detached;
 use crate::engine::ports::host::{CommandFailure, UserCommand};
@@ -28,23 +28,6 @@ pub struct Launcher<'a> {
     pub folder: &'a PrivateFolder,
     pub stop: &'a Stop,
     pub events: &'a dyn Events,
-}
-
-/// Kills a process group when dropped, so that an abandoned command leaves nothing behind.
-struct Group(Option<Pid>);
-
-impl Group {
-    fn signal(&self, signal: Signal) {
-        if let Some(leader) = self.0 {
-            let _ = killpg(leader, signal);
-        }
-    }
-}
-
-impl Drop for Group {
-    fn drop(&mut self) {
-        self.signal(Signal::SIGKILL);
-    }
 }
 
 impl Launcher<'_> {
@@ -116,12 +99,12 @@ impl Launcher<'_> {
         on_line: &mut dyn FnMut(&str),
     ) -> Result<ExitStatus, CommandFailure> {
         let lost = |error: io::Error| CommandFailure::NotStarted(error.to_string());
-        let mut group = Group(child.pid());
+        let group = Group::led_by(child.id());
         let end = Instant::now() + timeout;
         let failure = loop {
             if let Some(status) = child.poll(on_line).await.map_err(lost)? {
                 // What a finished hook left running, such as a tunnel, is meant to stay.
-                group.0 = None;
+                group.release();
                 return child.finish(on_line).map(|()| status).map_err(lost);
             }
             if self.stop.reason().is_some() {
