@@ -6,7 +6,7 @@ use http::Method;
 use serde_json::{Value, json};
 
 use super::api::{self, Api, JSON, METADATA};
-use super::discovery::{Kind, Served};
+use super::discovery::{Kind, Served, group_of};
 use super::gitops::{self, Reconciler};
 use super::json::Fields;
 use crate::engine::ports::cluster::{Fault, Object, ObjectClass};
@@ -41,8 +41,7 @@ pub async fn remove(api: &Api, object: &Object) -> Result<(), Fault> {
     let namespace = object.namespace.as_deref();
     let collection = api::collection(&object.api_version, &object.plural, namespace);
     let path = format!("{collection}/{}", api::escape(&object.name));
-    let group = object.api_version.split('/').next().unwrap_or_default();
-    let (method, body) = match Reconciler::of(group, &object.kind) {
+    let (method, body) = match Reconciler::of(group_of(&object.api_version), &object.kind) {
         Some(reconciler) => (Method::PATCH, reconciler.pause()),
         None => (
             Method::DELETE,

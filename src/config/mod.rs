@@ -22,6 +22,7 @@ use crate::model::problem::Snippet;
 pub use duration::parse_duration;
 pub use error::{ConfigError, suggest};
 use source::Source;
+pub use stage::IMPLICIT_STAGE;
 
 const FILE_NAME: &str = "stages.toml";
 

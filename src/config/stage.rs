@@ -7,7 +7,7 @@ use super::values::At;
 use super::{ConfigError, DeclaredStage, Hooks, Source, Wait, WaitCondition, file};
 
 /// The stage that takes what no target covers.
-const IMPLICIT_STAGE: &str = "rest";
+pub const IMPLICIT_STAGE: &str = "rest";
 
 pub fn stages(
     source: &Source,

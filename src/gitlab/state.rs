@@ -63,10 +63,6 @@ impl<'a> Settings<'a> {
             || has_flag("TF_CLI_ARGS")
             || has_flag("TF_CLI_ARGS_init")
     }
-
-    fn is_gitlab(&self, address: &str) -> bool {
-        is_gitlab(self.environment, address)
-    }
 }
 
 /// The slash after the API's URL also ends its host, so no other host can match.
@@ -129,18 +125,18 @@ pub fn variables(
     }
     let address = match settings.given("address") {
         Given::Nothing => default_address(environment, state_name)?,
-        Given::Value(address) if settings.is_gitlab(address) => address.to_owned(),
+        Given::Value(address) if is_gitlab(environment, address) => address.to_owned(),
         Given::Value(_) | Given::Unknown => return Ok(settings.added),
     };
     settings.fill("address", &address);
 
     // The backend sends its password to all three addresses.
-    let mut only_gitlab = settings.is_gitlab(&address);
+    let mut only_gitlab = is_gitlab(environment, &address);
     for (action, method) in [("lock", "POST"), ("unlock", "DELETE")] {
         let argument = format!("{action}_address");
         match settings.given(&argument) {
             Given::Nothing => settings.fill(&argument, &format!("{address}/lock")),
-            Given::Value(other) if settings.is_gitlab(other) => {}
+            Given::Value(other) if is_gitlab(environment, other) => {}
             Given::Value(_) | Given::Unknown => {
                 only_gitlab = false;
                 continue;

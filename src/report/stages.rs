@@ -9,6 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
+use super::text::counted;
 use crate::model::address::{ModulePath, ProviderAddress, ResourceAddress, Target};
 use crate::split::{self, Split};
 use crate::workspace::Workspace;
@@ -145,10 +146,6 @@ fn label(text: &str) -> String {
         })
         .collect();
     format!("\"{escaped}\"")
-}
-
-fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 fn listed(items: impl IntoIterator<Item = impl ToString>) -> String {

@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::json;
-use super::text::Cleaner;
+use super::text::{Cleaner, counted};
 use crate::model::Environment;
 use crate::model::secrets::Secrets;
 use crate::model::status::{GateState, StageStatus};
@@ -29,8 +29,7 @@ pub fn render(
     for stage in stages {
         lines.push(match stage.resources.len() {
             0 => format!("{}: nothing in the state", stage.name),
-            1 => format!("{}: 1 resource", stage.name),
-            count => format!("{}: {count} resources", stage.name),
+            count => format!("{}: {}", stage.name, counted(count, "resource")),
         });
         lines.extend(
             stage

@@ -106,6 +106,10 @@ pub fn time(seconds: u64) -> String {
     }
 }
 
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
 pub struct Verb {
     pub base: &'static str,
     pub ongoing: &'static str,

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::declared::{SplitError, matches};
 use super::graph::{Graph, Node, Selection};
 use super::idle;
-use crate::config::DeclaredStage;
+use crate::config::{DeclaredStage, IMPLICIT_STAGE};
 use crate::model::address::ResourceName;
 use crate::workspace::Workspace;
 
@@ -76,7 +76,7 @@ pub fn declared(
             stage.single_step,
         );
     }
-    Ok(shares.finish(graph, "rest"))
+    Ok(shares.finish(graph, IMPLICIT_STAGE))
 }
 
 pub fn automatic(graph: &Graph) -> Vec<Share> {

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::{counted, listed};
+use super::listed;
 use crate::model::address::ResourceAddress;
+use crate::report::text::counted;
 use crate::split::{Split, Step};
 use crate::workspace::Workspace;
 
