@@ -13,6 +13,7 @@ mod helm;
 mod json;
 mod probe;
 mod readiness;
+mod stuck;
 #[cfg(test)]
 mod tests;
 mod transport;
@@ -126,7 +127,7 @@ impl Cluster for Connection {
     }
 
     async fn stuck_in_namespaces(&self) -> Result<Vec<Object>, Fault> {
-        troubles::stuck_in_namespaces(&self.api).await
+        stuck::in_namespaces(&self.api).await
     }
 
     async fn list(&self, class: ObjectClass) -> Result<Vec<Object>, Fault> {

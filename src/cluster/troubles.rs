@@ -1,17 +1,15 @@
-//! Looks for the reason why something in a cluster does not come up or go away.
+//! Looks among pods and events for the reason why something in a namespace does not come up.
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
-use futures::{StreamExt, stream};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
-use super::api::{self, Api, JSON, METADATA};
-use super::discovery::{AT_ONCE, Kind, Served};
+use super::api::{self, Api, JSON};
 use super::json::{Fields, explanation};
 use super::readiness;
-use crate::engine::ports::cluster::{Fault, Layer, Object, Readiness};
+use crate::engine::ports::cluster::{Fault, Readiness};
 
 /// Of pods, and of events.
 const MOST_LINES: usize = 3;
@@ -68,41 +66,6 @@ fn recent_warnings(events: &[Value], now: Timestamp) -> Vec<String> {
             format!("{kind} {name}: {}", explanation(event))
         })
         .collect()
-}
-
-pub async fn stuck_in_namespaces(api: &Api) -> Result<Vec<Object>, Fault> {
-    let kind = Kind::built_in("v1", "Namespace", "namespaces");
-    let mut namespaces = api.list(&kind.path(None), METADATA, &[]).await?;
-    namespaces.retain(Fields::is_terminating);
-    if namespaces.is_empty() {
-        return Ok(Vec::new());
-    }
-    let served = Served::ask(api, |_| true).await?;
-    let mut kinds = served.preferred();
-    kinds.retain(|kind| kind.namespaced && kind.listable && kind.kind != "Event");
-
-    let mut stuck = Vec::new();
-    for namespace in &namespaces {
-        stuck.push(kind.object(namespace, None));
-        let name = namespace.text("/metadata/name");
-        let lists = stream::iter(&kinds).map(|kind| held(api, kind, name));
-        let mut lists = lists.buffered(AT_ONCE);
-        while let Some(list) = lists.next().await {
-            match list {
-                Ok(objects) => stuck.extend(objects),
-                // A kind that is broken or closed to us must not hide what the others hold.
-                Err(fault) if matches!(fault.layer, Layer::Api | Layer::Forbidden) => {}
-                Err(fault) => return Err(fault),
-            }
-        }
-    }
-    Ok(stuck)
-}
-
-async fn held(api: &Api, kind: &Kind, namespace: &str) -> Result<Vec<Object>, Fault> {
-    let items = api.list(&kind.path(Some(namespace)), METADATA, &[]).await?;
-    let objects = items.iter().map(|item| kind.object(item, None));
-    Ok(objects.filter(|o| !o.finalizers.is_empty()).collect())
 }
 
 #[cfg(test)]

@@ -1,4 +1,4 @@
-//! Reads and writes kubeconfigs.
+//! Reads kubeconfigs, and selects a cluster and a user from them.
 //!
 //! kube's own reader is not used: its errors quote the file, credentials included.
 
@@ -8,11 +8,9 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-use serde_json::{Value, json};
 
 use super::{Settings, User, invalid};
 use crate::cluster::exec_plugin::ExecPlugin;
-use crate::cluster::transport::Route;
 use crate::engine::ports::cluster::Unresolved;
 use crate::model::secrets::Secrets;
 
@@ -217,54 +215,4 @@ fn data_or_file(
             "the kubeconfig's {key}-data is not base64"
         ))),
     }
-}
-
-/// A kubeconfig that names no other file. It is JSON, which every reader takes as YAML.
-pub fn write(route: &Route, user: &User) -> String {
-    let exec = user.exec.as_ref().map(|plugin| {
-        let mut exec = json!(plugin);
-        exec["interactiveMode"] = json!("IfAvailable");
-        without_nulls(exec)
-    });
-    let user = without_nulls(json!({
-        "token": user.token.as_deref().map(str::trim),
-        "username": user.username,
-        "password": user.password,
-        "client-certificate-data": encode(&user.certificate),
-        "client-key-data": encode(&user.key),
-        "exec": exec,
-        "as": user.acts_as,
-        "as-groups": user.acts_as.as_ref().map(|_| &user.acts_as_groups),
-    }));
-    let kubeconfig = json!({
-        "apiVersion": "v1",
-        "kind": "Config",
-        "current-context": "stagectl",
-        "contexts": [{"name": "stagectl", "context": {"cluster": "stagectl", "user": "stagectl"}}],
-        "clusters": [{"name": "stagectl", "cluster": cluster_entry(route)}],
-        "users": [{"name": "stagectl", "user": user}],
-    });
-    format!("{kubeconfig:#}\n")
-}
-
-/// The `cluster` of a kubeconfig, which is also what an exec plugin may ask to be told.
-pub fn cluster_entry(route: &Route) -> Value {
-    without_nulls(json!({
-        "server": route.url,
-        "certificate-authority-data": encode(&route.authority),
-        "insecure-skip-tls-verify": route.insecure.then_some(true),
-        "tls-server-name": route.server_name,
-        "proxy-url": route.proxy.as_ref().map(|proxy| proxy.uri().to_string()),
-    }))
-}
-
-fn encode(text: &Option<String>) -> Option<String> {
-    text.as_ref().map(|text| BASE64_STANDARD.encode(text))
-}
-
-fn without_nulls(mut value: Value) -> Value {
-    if let Some(members) = value.as_object_mut() {
-        members.retain(|_, member| !member.is_null());
-    }
-    value
 }

@@ -1,6 +1,7 @@
 //! Resolves a provider block to a server and a user, as the provider and client-go would.
 
 mod block;
+mod export;
 mod kubeconfig;
 mod providers;
 mod proxy;
@@ -10,7 +11,7 @@ mod url;
 
 use secrecy::SecretString;
 
-pub use self::kubeconfig::cluster_entry;
+pub use self::export::cluster_entry;
 pub use self::proxy::from_environment as proxy_from_environment;
 pub use self::url::Url;
 use super::Connector;
@@ -70,7 +71,7 @@ impl Access {
     }
 
     pub fn kubeconfig(&self) -> SecretString {
-        kubeconfig::write(&self.route, &self.user).into()
+        export::kubeconfig(&self.route, &self.user).into()
     }
 }
 
