@@ -125,7 +125,7 @@ impl Api {
     ) -> Result<Answer, Fault> {
         // Over plain HTTP the provider has no credentials either, as behind `kubectl proxy`.
         if let Some(reason) = &self.access.unverifiable
-            && self.access.route.url.starts_with("https:")
+            && self.access.route.is_https()
         {
             return Err(fault(Layer::Unauthorized, reason));
         }

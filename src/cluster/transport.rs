@@ -41,6 +41,10 @@ pub struct KeyPair {
 }
 
 impl Route {
+    pub fn is_https(&self) -> bool {
+        self.url.starts_with("https:")
+    }
+
     pub fn unverified(&self) -> Self {
         Self {
             authority: None,

@@ -53,36 +53,37 @@ impl<'a> Arguments<'a> {
     pub fn describe(&self, parents: BTreeSet<ResourceAddress>) -> Provider {
         let names = self.names();
         let has_host = names.contains("host") || names.contains("kubernetes.host");
-        // An object that a function builds may hold a host too, and is then followed whole.
-        let address: &[&str] = if has_host { &["host"] } else { &KUBECONFIG };
-        let mut sources = Flow::new(self.tree, Reach::Sources);
-        for argument in &self.arguments {
-            for wanted in address {
-                if argument
-                    .name
-                    .strip_prefix("kubernetes.")
-                    .unwrap_or(&argument.name)
-                    == *wanted
-                {
-                    self.follow(argument, &mut sources, Vec::new());
-                } else if argument.name == "kubernetes" && argument.value.is_some() {
-                    let path = match argument.value {
-                        Some(Expression::Tuple(_)) => vec![None, Some(*wanted)],
-                        _ => vec![Some(*wanted)],
-                    };
-                    self.follow(argument, &mut sources, path);
-                }
-            }
-        }
         let mut inputs = Flow::new(self.tree, Reach::Members);
         self.follow_all(&mut inputs);
+        // An object that a function builds may hold a host too, and is then followed whole.
+        let address: &[&str] = if has_host { &["host"] } else { &KUBECONFIG };
         Provider {
             location: Some(self.block.place.location()),
             arguments: names,
             parents,
             inputs: inputs.resources(),
-            address_sources: sources.resources(),
+            address_sources: self.sources_of(address),
         }
+    }
+
+    /// The resources behind the arguments of these names, at the top or within `kubernetes`.
+    fn sources_of(&self, names: &[&'a str]) -> BTreeSet<ResourceAddress> {
+        let mut sources = Flow::new(self.tree, Reach::Sources);
+        for argument in &self.arguments {
+            let name = argument.name.as_str();
+            for &wanted in names {
+                if name.strip_prefix("kubernetes.").unwrap_or(name) == wanted {
+                    self.follow(argument, &mut sources, Vec::new());
+                } else if name == "kubernetes" && argument.value.is_some() {
+                    let path = match argument.value {
+                        Some(Expression::Tuple(_)) => vec![None, Some(wanted)],
+                        _ => vec![Some(wanted)],
+                    };
+                    self.follow(argument, &mut sources, path);
+                }
+            }
+        }
+        sources.resources()
     }
 
     pub fn follow_all(&self, flow: &mut Flow<'a>) {

@@ -113,41 +113,12 @@ impl User {
 
 impl Settings {
     fn check(mut self, connector: &Connector) -> Result<Access, Unresolved> {
-        let host = self.host.ok_or_else(|| {
-            invalid(
-                "no host is set and no kubeconfig names one, so the provider would dial localhost",
-            )
-        })?;
-        let url = Url::parse(&host, "http", &connector.secrets)
-            .filter(Url::is_web)
-            .ok_or_else(|| invalid("the host is neither a URL nor a host:port pair"))?;
-        let proxy = match &self.proxy {
-            Some(proxy) => Some(proxy::parse(proxy, "the proxy URL", &connector.secrets)?),
-            None => proxy::from_environment(&url, connector)?,
-        };
-        let mut route = Route {
-            url: url.without_user().trim_end_matches('/').to_owned(),
-            proxy,
-            ..Route::default()
-        };
-        if url.is_https() {
-            if let Some(authority) = &self.authority {
-                require_pem(authority, "CERTIFICATE", "the cluster's CA certificate")?;
-                if self.insecure {
-                    return Err(invalid(
-                        "both a CA certificate and `insecure` are set; keep one",
-                    ));
-                }
-            }
-            route.authority = self.authority;
-            route.insecure = self.insecure;
-            route.server_name = self.server_name;
-        } else {
+        let route = self.route(connector)?;
+        if !route.is_https() {
             self.trust_unknown = false;
             self.unverifiable =
                 Some("the host is plain HTTP, over which no credentials are sent".to_owned());
         }
-
         if self.unverifiable.is_none() {
             self.user.check()?;
         }
@@ -176,6 +147,40 @@ impl Settings {
             unverifiable: self.unverifiable,
             trust_unknown: self.trust_unknown,
         })
+    }
+
+    fn route(&self, connector: &Connector) -> Result<Route, Unresolved> {
+        let host = self.host.as_ref().ok_or_else(|| {
+            invalid(
+                "no host is set and no kubeconfig names one, so the provider would dial localhost",
+            )
+        })?;
+        let url = Url::parse(host, "http", &connector.secrets)
+            .filter(Url::is_web)
+            .ok_or_else(|| invalid("the host is neither a URL nor a host:port pair"))?;
+        let proxy = match &self.proxy {
+            Some(proxy) => Some(proxy::parse(proxy, "the proxy URL", &connector.secrets)?),
+            None => proxy::from_environment(&url, connector)?,
+        };
+        let mut route = Route {
+            url: url.without_user().trim_end_matches('/').to_owned(),
+            proxy,
+            ..Route::default()
+        };
+        if url.is_https() {
+            if let Some(authority) = &self.authority {
+                require_pem(authority, "CERTIFICATE", "the cluster's CA certificate")?;
+                if self.insecure {
+                    return Err(invalid(
+                        "both a CA certificate and `insecure` are set; keep one",
+                    ));
+                }
+            }
+            route.authority.clone_from(&self.authority);
+            route.insecure = self.insecure;
+            route.server_name.clone_from(&self.server_name);
+        }
+        Ok(route)
     }
 }
 

@@ -261,17 +261,21 @@ fn overlay(
     }
     // The providers pass `proxy_url` as a default, so a kubeconfig's own proxy wins.
     settings.proxy = settings.proxy.or(block.text("proxy_url"));
-    let from_file = settings.user;
-    settings.user = User {
-        token: user.token.or(from_file.token),
-        username: user.username.or(from_file.username),
-        password: user.password.or(from_file.password),
-        certificate: user.certificate.or(from_file.certificate),
-        key: user.key.or(from_file.key),
-        exec: user.exec.or(from_file.exec),
-        ..from_file
-    };
+    settings.user = laid_over(user, settings.user);
     Ok(settings)
+}
+
+/// Only a kubeconfig can ask for impersonation.
+fn laid_over(from_block: User, from_file: User) -> User {
+    User {
+        token: from_block.token.or(from_file.token),
+        username: from_block.username.or(from_file.username),
+        password: from_block.password.or(from_file.password),
+        certificate: from_block.certificate.or(from_file.certificate),
+        key: from_block.key.or(from_file.key),
+        exec: from_block.exec.or(from_file.exec),
+        ..from_file
+    }
 }
 
 fn user(block: &Block, connector: &Connector) -> User {
