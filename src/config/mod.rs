@@ -1,9 +1,11 @@
 //! Turns `stages.toml` into a validated value.
 
+mod checks;
 mod duration;
 mod error;
 mod file;
 mod keys;
+mod parse;
 mod source;
 mod stage;
 #[cfg(test)]
@@ -11,6 +13,7 @@ mod tests;
 mod validate;
 mod values;
 mod vars;
+mod wait;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};

@@ -75,48 +75,6 @@ impl Source {
             ..ConfigError::new(message)
         }
     }
-
-    /// Serde's error, without Rust's names for types.
-    pub fn type_error(&self, error: &toml::de::Error) -> ConfigError {
-        let message = error
-            .message()
-            .replace("expected i64", "expected a whole number without quotes")
-            .replace(
-                "expected a boolean",
-                "expected true or false without quotes",
-            )
-            .replace("missing field", "missing key");
-        self.error(error.span().unwrap_or_default(), message)
-    }
-
-    /// The parser's error, with the cause when the line shows a common one.
-    pub fn syntax_error(&self, error: &toml::de::Error) -> ConfigError {
-        let span = error.span().unwrap_or_default();
-        let before = self.text.get(..span.start).unwrap_or_default();
-        let start = before.rfind('\n').map_or(0, |end| end + 1);
-        let line = self.text[start..].lines().next().unwrap_or_default();
-        let invisible =
-            |c: char| matches!(c, '\u{200b}' | '\u{feff}') || (c.is_whitespace() && !c.is_ascii());
-        let hint = if line.contains(['“', '”', '‘', '’']) {
-            Some("the line has typographic quotes; use straight ones")
-        } else if line.contains(invisible) {
-            Some("the line has a no-break or zero-width space; type it again")
-        } else if line.contains("[\"") && line.contains("\"]\"") || line.contains("\"].") {
-            Some("put an address with a key in single quotes: 'module.app[\"blue\"]'")
-        } else if line.contains('\\') {
-            Some("write paths with `/`, and put other text with backslashes in single quotes")
-        } else if line.trim_start().starts_with("//") || line.trim_start().starts_with(';') {
-            Some("a comment starts with `#`")
-        } else if line.starts_with("```") {
-            Some("remove the lines of backticks, which belong to Markdown")
-        } else {
-            None
-        };
-        ConfigError {
-            hint: hint.map(str::to_owned),
-            ..self.error(span, format!("invalid TOML: {}", error.message()))
-        }
-    }
 }
 
 /// Fails with the number of the line that is not valid.

@@ -1,27 +1,17 @@
 //! Turns the file as written into a `Config`: checks values, fills in defaults, resolves paths.
 
 use std::collections::BTreeMap;
-use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
-use serde::Deserialize;
-use toml::de::{DeTable, Deserializer};
-
-use super::values::{At, Texts, TimeLimit};
+use super::checks::{Checked, each, number, optional_text, or_minutes, path, targets, text};
+use super::values::{At, Texts};
 use super::{
-    CatalogAdditions, Config, ConfigError, EnvironmentSettings, Inputs, Source, TerraformSettings,
-    Written, file, keys, stage, vars,
+    CatalogAdditions, Config, EnvironmentSettings, Inputs, Source, TerraformSettings, file, parse,
+    stage, vars,
 };
-use crate::model::address::Target;
-
-type Checked<T> = Result<T, ConfigError>;
 
 pub fn config(source: &Source, directory: &Path) -> Checked<Config> {
-    let document = DeTable::parse(&source.text).map_err(|error| source.syntax_error(&error))?;
-    keys::check(source, document.get_ref())?;
-    let file = file::File::deserialize(Deserializer::from(document))
-        .map_err(|error| source.type_error(&error))?;
+    let file = parse::file(source)?;
     let attempts = file.retry.max_attempts;
     let attempts = attempts.map(|at| number(source, "max_attempts", &at, 1..=100));
     Ok(Config {
@@ -156,96 +146,4 @@ fn pattern(source: &Source, at: &At<String>) -> Checked<regex::Regex> {
             Err(fail(format!("invalid regular expression: {cause}")))
         }
     }
-}
-
-pub fn targets(source: &Source, texts: &Texts) -> Checked<Vec<Written<Target>>> {
-    each(texts, |at| {
-        let address = without_flag(at.value.trim());
-        let value = address.parse::<Target>().map_err(|cause| {
-            let error = source.error(at.span.clone(), cause.to_string());
-            if address.contains([',', ' ', '\n']) {
-                error.hint("give each address its own string: [\"module.a\", \"module.b\"]")
-            } else if address.contains('*') {
-                error.hint("there are no wildcards; a module's address covers all that is in it")
-            } else {
-                error
-            }
-        })?;
-        Ok(Written {
-            value,
-            at: source.snippet(at.span.clone()),
-        })
-    })
-}
-
-/// The address in what was pasted from a script, such as `-target='module.a["b"]'`.
-fn without_flag(text: &str) -> String {
-    let flag = text
-        .strip_prefix("--target")
-        .or(text.strip_prefix("-target"));
-    let Some(value) = flag.and_then(|rest| rest.strip_prefix(['=', ' '])) else {
-        return text.to_owned();
-    };
-    let value = value.trim();
-    let quoted = value.starts_with(['\'', '"']) || value.contains("[\\\"");
-    match shlex::split(value).as_deref() {
-        Some([word]) if quoted => word.clone(),
-        _ => value.to_owned(),
-    }
-}
-
-fn path(source: &Source, at: &At<String>) -> Checked<PathBuf> {
-    let fail = |message: &str, hint: &str| Err(source.error(at.span.clone(), message).hint(hint));
-    // TOML reads the `\t` in "env\test.tfvars" as a tab.
-    if at.value.contains(|c: char| c == '\\' || c.is_control()) {
-        return fail("this path has a backslash", "separate folders with `/`");
-    }
-    if at.value.starts_with("~/") {
-        return fail(
-            "`~` is not expanded",
-            "write the path in full, or relative to this file",
-        );
-    }
-    Ok(source
-        .folder()
-        .join(text(source, at)?)
-        .components()
-        .collect())
-}
-
-/// One line that is not empty.
-pub fn text(source: &Source, at: &At<String>) -> Checked<String> {
-    let text = at.value.trim();
-    if text.is_empty() {
-        return Err(source.error(at.span.clone(), "this value is empty"));
-    }
-    if text.contains(char::is_control) {
-        return Err(source.error(at.span.clone(), "this value has a control character"));
-    }
-    Ok(text.to_owned())
-}
-
-pub fn optional_text(source: &Source, at: Option<&At<String>>) -> Checked<Option<String>> {
-    at.map(|at| text(source, at)).transpose()
-}
-
-pub fn number<N>(source: &Source, key: &str, at: &At<i64>, range: RangeInclusive<N>) -> Checked<N>
-where
-    N: TryFrom<i64> + PartialOrd + std::fmt::Display,
-{
-    let number = N::try_from(at.value).ok();
-    number
-        .filter(|number| range.contains(number))
-        .ok_or_else(|| {
-            let message = format!("`{key}` must be from {} to {}", range.start(), range.end());
-            source.error(at.span.clone(), message)
-        })
-}
-
-pub fn or_minutes(limit: Option<TimeLimit>, minutes: u64) -> Duration {
-    limit.map_or(Duration::from_mins(minutes), |limit| limit.0)
-}
-
-fn each<T>(texts: &Texts, check: impl Fn(&At<String>) -> Checked<T>) -> Checked<Vec<T>> {
-    texts.0.iter().map(check).collect()
 }
