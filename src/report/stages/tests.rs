@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::catalog::Catalog;
-use crate::{config, workspace};
+use crate::{config, split, workspace};
 
 const ROOT: &str = r#"
 resource "aws_vpc" "main" {}

@@ -1,0 +1,81 @@
+//! Writes a split for programs: every step's gates, targets and resources.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Serialize;
+
+use crate::model::address::{ModulePath, ProviderAddress, ResourceAddress, Target};
+use crate::split::{self, Split};
+use crate::workspace::Workspace;
+
+#[derive(Serialize)]
+struct JsonSplit<'a> {
+    format_version: u32,
+    stages: Vec<JsonStage<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    dependencies: Option<BTreeMap<&'a ResourceAddress, &'a BTreeSet<ResourceAddress>>>,
+}
+
+#[derive(Serialize)]
+struct JsonStage<'a> {
+    name: &'a str,
+    steps: Vec<JsonStep<'a>>,
+}
+
+#[derive(Serialize)]
+struct JsonStep<'a> {
+    gates: &'a BTreeSet<ProviderAddress>,
+    targets: Vec<String>,
+    resources: &'a BTreeSet<ResourceAddress>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reason: Option<&'a str>,
+}
+
+pub fn render(workspace: &Workspace, split: &Split, verbose: bool) -> String {
+    let mut stages: Vec<_> = (split.stages.iter())
+        .map(|stage| JsonStage {
+            name: &stage.name,
+            steps: Vec::new(),
+        })
+        .collect();
+    let mut so_far = BTreeSet::new();
+    for (stage, step) in split.steps() {
+        so_far.extend(&step.resources);
+        let allowed = |address: &ResourceAddress| so_far.contains(address);
+        let targets = split::outline(workspace, &step.resources, &allowed, &BTreeSet::new());
+        stages[stage].steps.push(JsonStep {
+            gates: &step.gates,
+            targets: (targets.iter())
+                .map(|target| with_wildcards(workspace, target))
+                .collect(),
+            resources: &step.resources,
+            reason: step.reason.as_deref(),
+        });
+    }
+    let parents = workspace
+        .resources
+        .iter()
+        .map(|(block, resource)| (block, &resource.parents));
+    let document = JsonSplit {
+        format_version: 1,
+        stages,
+        dependencies: verbose.then(|| parents.collect()),
+    };
+    serde_json::to_string_pretty(&document).expect("it holds only strings and lists") + "\n"
+}
+
+/// Marks each keyed module that the target enters, since its keys are known only at run time.
+fn with_wildcards(workspace: &Workspace, target: &Target) -> String {
+    let (ModulePath(mut entered), last) = match target {
+        Target::Module(module) => (module.path(), None),
+        Target::Resource(instance) => (instance.module.path(), Some(instance.resource.to_string())),
+    };
+    let last = last.or_else(|| entered.pop().map(|name| format!("module.{name}")));
+    let mut path = ModulePath::default();
+    let calls = entered.iter().map(|name| {
+        path = path.child(name);
+        let is_keyed = workspace.modules.get(&path).is_some_and(|call| call.keyed);
+        format!("module.{name}{}", if is_keyed { "[*]" } else { "" })
+    });
+    calls.chain(last).collect::<Vec<_>>().join(".")
+}
