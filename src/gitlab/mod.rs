@@ -1,5 +1,6 @@
 //! What stagectl takes from a GitLab job's variables, and the pipeline that it offers. No I/O.
 
+mod export;
 mod pipeline;
 mod state;
 #[cfg(test)]
@@ -15,8 +16,8 @@ use crate::model::Environment;
 use crate::model::problem::Problem;
 use crate::workspace::Backend;
 
+pub use export::export_line;
 pub use pipeline::pipeline;
-pub use state::export_line;
 
 /// The time that Terraform gets to stop is a sixth of the job's, up to this.
 const LONGEST_MARGIN: Duration = Duration::from_mins(10);
