@@ -5,6 +5,7 @@
 //! variables and locals, with the values of resources written into it, that has none of these
 //! faults.
 
+mod answers;
 mod code;
 mod conversion;
 mod definitions;
