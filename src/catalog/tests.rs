@@ -1,4 +1,4 @@
-//! Tables for the catalogue.
+//! What the catalogue knows of resources and errors, as tables.
 
 use serde_json::json;
 

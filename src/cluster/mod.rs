@@ -1,7 +1,8 @@
 //! Talks to a Kubernetes API with a provider's credentials. Never calls Terraform.
 //!
 //! `access` resolves a provider block without sending anything, `api` makes requests with the
-//! result, and the other modules each ask one kind of question through it.
+//! result over a `transport`, and `probe`, `waits`, `helm`, `troubles`, `stuck` and `drain` each
+//! ask one kind of question.
 
 mod access;
 mod api;

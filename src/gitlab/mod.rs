@@ -45,7 +45,7 @@ pub fn root_dir(environment: &Environment) -> Option<PathBuf> {
     is_job(environment).then(|| Path::new(project).join(root))
 }
 
-/// The variables to add to Terraform's environment. None replaces one that the user has set.
+/// The variables to add to Terraform's environment. Those that the user has set are left out.
 pub fn variables(
     environment: &Environment,
     backend: Option<&Backend>,

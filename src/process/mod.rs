@@ -1,4 +1,4 @@
-//! Supervises child processes.
+//! Supervises child processes, catches signals, and keeps a run's private folder.
 
 mod follow;
 pub mod group;

@@ -65,7 +65,7 @@ impl Files {
     }
 }
 
-/// A reader sees the old file or the new one, never a part.
+/// A reader of a regular file sees the old one or the new one, never a part.
 fn write(path: &Path, text: &str) -> io::Result<()> {
     // A link, a pipe or a device such as /dev/stdout must be written through, not replaced.
     if path.symlink_metadata().is_ok_and(|found| !found.is_file()) {

@@ -35,7 +35,7 @@ pub fn check_additions(
     targets.try_for_each(|target| matches(workspace, target).map(drop))
 }
 
-/// The blocks that the target names, keys aside. None only for a module without resources.
+/// The blocks that the target names, keys aside. Empty only for a module without resources.
 pub fn matches<'a>(
     workspace: &'a Workspace,
     target: &Written<Target>,

@@ -9,7 +9,7 @@ use crate::split::{Split, Step};
 use crate::workspace::Workspace;
 
 const WIDTH: usize = 80;
-/// More resources than this, of one module or one type, are counted instead of named.
+/// More resources than this in one group are counted instead of named, as is a whole module.
 const MOST_NAMED: usize = 3;
 /// Lines of contents in one step.
 const MOST_LINES: usize = 30;
