@@ -98,7 +98,7 @@ impl Launcher<'_> {
         timeout: Duration,
         on_line: &mut dyn FnMut(&str),
     ) -> Result<ExitStatus, CommandFailure> {
-        let lost = |error: io::Error| CommandFailure::NotStarted(error.to_string());
+        let lost = |error: io::Error| CommandFailure::Lost(error.to_string());
         let group = Group::led_by(child.id());
         let end = Instant::now() + timeout;
         let failure = loop {

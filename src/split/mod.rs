@@ -32,6 +32,8 @@ pub struct Stage {
     pub name: String,
     /// Empty for a declared stage that earlier ones left nothing to.
     pub steps: Vec<Step>,
+    /// It was declared so, and is therefore not cut.
+    pub single_step: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -68,6 +70,7 @@ pub fn split(
         .map(|share| Stage {
             steps: steps::cut(&graph, &share.members, share.single_step),
             name: share.name,
+            single_step: share.single_step,
         })
         .collect();
     // A run still needs its final step, to remove what is only in state.

@@ -35,6 +35,8 @@ impl Requirements {
             let users = module.resources.values().chain(module.actions.values());
             providers.extend(users.map(|user| tree.provider_of(id, user).source));
         }
+        // It is built in.
+        providers.remove("builtin/terraform");
         found.text += &format!("{providers:?}");
         found
     }

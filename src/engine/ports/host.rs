@@ -31,6 +31,8 @@ pub struct UserCommand<'a> {
 pub enum CommandFailure {
     #[error("could not be started: {0}")]
     NotStarted(String),
+    #[error("was started, but could not be followed: {0}")]
+    Lost(String),
     /// `status` is such as `exit code 2`; `last_line` is from stderr, with a colon before it.
     #[error("ended with {status}{last_line}")]
     Unsuccessful { status: String, last_line: String },

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use crate::catalog::Catalog;
 use crate::model::address::{ResourceAddress, Target};
 use crate::split::{self, Split};
 use crate::workspace::Workspace;
@@ -34,8 +33,7 @@ pub fn render(workspace: &Workspace, split: &Split) -> String {
             }
         };
         file += &format!("\n[[stage]]\nname = {name}\n{targets}");
-        if stage.steps.len() == 1 && split::cut(workspace, &Catalog::default(), &members).len() > 1
-        {
+        if stage.single_step {
             file += "single_step = true\n";
         }
     }

@@ -112,6 +112,8 @@ fn the_starter_file_gives_the_same_split() {
         "",
         "[[stage]]\nname = 'say \"all\"'\nsingle_step = true",
         "[[stage]]\nname = 'teams'\ntargets = ['module.team']",
+        "[[stage]]\nname = 'a'\ntargets = ['aws_vpc.main']\nsingle_step = true\n\
+         [[stage]]\nname = 'b'",
     ] {
         let starter = shown(&workspace, file, Format::Toml);
         let again = split_by(&workspace, &starter);
