@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use crate::rig::Action::Create;
 use crate::rig::{Access, Program, Refusal, Workspace, with_cloud};
 
 const STEP: [&str; 2] = ["plan", "apply"];
@@ -10,11 +9,7 @@ const STEP: [&str; 2] = ["plan", "apply"];
 #[test]
 fn a_whole_life_costs_two_calls_for_each_step_and_at_most_two_for_the_gate() {
     with_cloud("eks", |workspace, cloud| {
-        // The motivating deployment, whose add-on outlasts a token, in a few seconds.
-        cloud.set_pace(2);
-        cloud
-            .on(Create, "aws_eks_addon.storage")
-            .take(Duration::from_secs(4));
+        workspace.remove("stages.toml");
         cloud.delay_grants(Duration::from_secs(2));
 
         workspace.stagectl("up --auto-approve").exits(0);

@@ -7,7 +7,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 use crate::rig::Action::Create;
-use crate::rig::{Cloud, Program, Running, StateServer, Workspace, with_cloud};
+use crate::rig::{Cloud, Program, Running, STAGECTL, StateServer, Workspace, with_cloud};
 
 const UP: &str = "up --auto-approve --report report.json";
 const SUBNET: &str = "aws_subnet.private";
@@ -28,10 +28,9 @@ fn up_and_down_need_only_the_ci_variables_and_never_print_the_token() {
         let mut main = workspace.read("main.tf");
         main += "variable \"token\" {}\noutput \"careless\" { value = var.token }\n";
         workspace.write("main.tf", main);
-        let stagectl = env!("CARGO_BIN_EXE_stagectl");
         workspace.install(
             "job",
-            &format!("TF_VAR_token=$CI_JOB_TOKEN exec '{stagectl}' \"$@\""),
+            &format!("TF_VAR_token=$CI_JOB_TOKEN exec '{STAGECTL}' \"$@\""),
         );
         let flags = "--auto-approve -vvv --report report.json --markdown run.md";
 

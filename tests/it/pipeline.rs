@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::rig::{Workspace, isolated, repository, tool};
+use crate::rig::{STAGECTL, Workspace, isolated, repository, tool};
 
 const COMPONENT: &str = "templates/stagectl.yml";
 const ENVIRONMENTS: &str = "\n[env.staging]\n\n[env.prod]\nprotected = true\n";
@@ -62,10 +62,7 @@ fn the_aks_example_has_the_generated_pipeline() {
 /// Makes the workspace a repository on its default branch, in which `gitlab-ci-local` can run.
 fn make_project(workspace: &Workspace) {
     provide(workspace, &["gitlab-ci-local", "node", "rsync"]);
-    workspace.install(
-        "stagectl",
-        &format!("exec {:?} \"$@\"", env!("CARGO_BIN_EXE_stagectl")),
-    );
+    workspace.install("stagectl", &format!("exec {STAGECTL:?} \"$@\""));
     for command in [
         "init --initial-branch main",
         "config user.name test",

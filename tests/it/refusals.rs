@@ -1,6 +1,6 @@
 //! Bad input and missing consent stop a run with a clear error, before anything changes.
 
-use crate::rig::{Cloud, Workspace, with_cloud};
+use crate::rig::{Cloud, STAGECTL, Workspace, with_cloud};
 
 const UP: &str = "up --auto-approve";
 
@@ -109,10 +109,9 @@ fn a_plan_that_differs_from_its_step_is_not_applied() {
                 "meddler",
                 &format!("[ \"$1\" != plan ] || {{ {edit}; }}\nexec terraform \"$@\""),
             );
-            let stagectl = env!("CARGO_BIN_EXE_stagectl");
             workspace
                 .run(&format!(
-                    "'{stagectl}' {command} --auto-approve --terraform meddler"
+                    "'{STAGECTL}' {command} --auto-approve --terraform meddler"
                 ))
                 .exits(1)
         };

@@ -3,7 +3,7 @@
 use nix::sys::signal::Signal;
 
 use crate::rig::Action::Create;
-use crate::rig::with_cloud;
+use crate::rig::{STAGECTL, with_cloud};
 
 const UP: &str = "up --auto-approve --report report.json";
 const SUBNET: &str = "aws_subnet.private";
@@ -35,8 +35,7 @@ fn a_hang_up_and_a_deadline_stop_in_good_order() {
 #[test]
 fn a_run_finishes_when_its_output_is_closed() {
     with_cloud("cloud-only", |workspace, cloud| {
-        let stagectl = env!("CARGO_BIN_EXE_stagectl");
-        let job = format!("{{ '{stagectl}' {UP} 2>&1; echo $? >code; }} | head -n 1");
+        let job = format!("{{ '{STAGECTL}' {UP} 2>&1; echo $? >code; }} | head -n 1");
         workspace.install("job", &job);
         workspace.run("job").exits(0);
         assert_eq!(workspace.read("code"), "0\n");

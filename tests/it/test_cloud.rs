@@ -1,5 +1,7 @@
 //! The test cloud behaves as the other tests assume, shown with plain Terraform alone.
 
+use std::time::Duration;
+
 use nix::sys::signal::Signal;
 
 use crate::rig::Action::{Create, Delete, Update};
@@ -176,5 +178,27 @@ fn a_replaced_cluster_is_empty_and_elsewhere() {
         assert_ne!(new.endpoint(), old.endpoint());
         assert_eq!(new.status_for(&cloud.token()), Some(200));
         assert_eq!(new.objects(), [""; 0]);
+    });
+}
+
+#[test]
+fn at_a_pace_an_action_takes_real_time_and_tokens_age_alike() {
+    with_cloud("gate-token", |workspace, cloud| {
+        workspace.terraform("apply -auto-approve").exits(0);
+        cloud.set_pace(900);
+        cloud
+            .on(Create, "aws_s3_bucket.slow")
+            .take(Duration::from_secs(926));
+        let token = cloud.token();
+        workspace.write(
+            "slow.tf",
+            r#"resource "aws_s3_bucket" "slow" { name = "slow" }"#,
+        );
+        workspace
+            .terraform("apply -auto-approve")
+            .exits(0)
+            .never_says("Creation complete after 0s");
+        assert_eq!(cloud.cluster("main").status_for(&token), Some(401));
+        assert_eq!(cloud.refusals(), [Refusal::ExpiredToken]);
     });
 }

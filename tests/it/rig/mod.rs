@@ -20,4 +20,4 @@ pub use patience::wait_until;
 pub use programs::{Program, repository, tool};
 pub use run::{Finished, Running};
 pub use state_server::StateServer;
-pub use workspace::Workspace;
+pub use workspace::{STAGECTL, Workspace};

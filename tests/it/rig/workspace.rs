@@ -19,7 +19,7 @@ use super::programs::{
 use super::state::State;
 use super::{Finished, Program, Running, repository, tool};
 
-const STAGECTL: &str = env!("CARGO_BIN_EXE_stagectl");
+pub const STAGECTL: &str = env!("CARGO_BIN_EXE_stagectl");
 
 /// Relays between its own pipes and a terminal of 80 columns on which its arguments run.
 const ON_A_TERMINAL: &str = r#"
@@ -124,6 +124,13 @@ impl Workspace {
         let (calls, real) = (quoted(&self.beside("calls")), quoted(&tool(program.name())));
         let record_and_start = format!("printf '%s\\0' \"$$ $*\" >>{calls}\nexec {real} \"$@\"");
         self.install(program.name(), &record_and_start);
+    }
+
+    /// Undoes what makes Terraform cheaper here than it is for a user.
+    #[allow(dead_code, reason = "only the benchmark needs it")]
+    pub fn take_no_shortcuts(&mut self) {
+        self.set_env("TF_CLI_CONFIG_FILE", repository(".tools/terraformrc"));
+        self.environment.remove(RARE_GARBAGE_COLLECTION.0);
     }
 
     pub fn set_env(&mut self, name: &str, value: impl AsRef<OsStr>) {
@@ -296,8 +303,12 @@ impl Workspace {
         costly.map(|call| call.subcommand).collect()
     }
 
-    fn stagectl_arguments(&self, arguments: &str) -> Vec<String> {
+    pub fn forget_calls(&self) {
         fs::write(self.beside("calls"), "").unwrap();
+    }
+
+    fn stagectl_arguments(&self, arguments: &str) -> Vec<String> {
+        self.forget_calls();
         let mut words = split(arguments);
         if self.program != Program::Terraform {
             let end = words

@@ -136,6 +136,10 @@ impl Eks {
             let objects = self.objects.lock().unwrap();
             described["accessConfig"] = objects.get(path)?.sent["accessConfig"].clone();
         }
+        if let Some(described) = answer.get_mut("nodegroup") {
+            // Moto makes up an SSH key, over which every plan would replace the group.
+            described["remoteAccess"] = Value::Null;
+        }
         Some(answer)
     }
 
