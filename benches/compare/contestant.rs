@@ -1,0 +1,64 @@
+//! The ways to run a workspace that are compared, and what each types in each case.
+
+use crate::rig::repository;
+use crate::site::Kind;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Contestant {
+    Stagectl,
+    Plain,
+    Script,
+    Terragrunt,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Case {
+    FirstBuild,
+    NoChange,
+    OneChange,
+    Teardown,
+}
+
+impl Case {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::FirstBuild => "first build",
+            Self::NoChange => "no change",
+            Self::OneChange => "one in-cluster change",
+            Self::Teardown => "teardown",
+        }
+    }
+}
+
+impl Contestant {
+    pub const ALL: [Self; 4] = [Self::Stagectl, Self::Plain, Self::Script, Self::Terragrunt];
+
+    pub fn command_line(self, case: Case, kind: Kind) -> String {
+        match (self, case) {
+            (Self::Stagectl, Case::Teardown) => "stagectl down --auto-approve".into(),
+            (Self::Stagectl, _) => "stagectl up --auto-approve".into(),
+            (Self::Plain, Case::FirstBuild) => {
+                "terraform init && terraform apply -auto-approve".into()
+            }
+            (Self::Plain, Case::NoChange) => "terraform plan".into(),
+            (Self::Plain, Case::OneChange) => {
+                "terraform plan -out=../plan && terraform apply ../plan".into()
+            }
+            (Self::Plain, Case::Teardown) => "terraform destroy -auto-approve".into(),
+            (Self::Script, Case::Teardown) => {
+                script("destroy", [kind.in_cluster(), "-target=module.cluster"])
+            }
+            (Self::Script, _) => script(
+                "apply",
+                ["-target=module.network", "-target=module.cluster"],
+            ),
+            (Self::Terragrunt, Case::Teardown) => "terragrunt run --all destroy".into(),
+            (Self::Terragrunt, _) => "terragrunt run --all apply".into(),
+        }
+    }
+}
+
+pub fn script(subcommand: &str, [first, second]: [&str; 2]) -> String {
+    let script = repository("benches/compare/targeted.sh");
+    shlex::try_join([script.to_str().unwrap(), subcommand, first, second]).unwrap()
+}

@@ -1,0 +1,83 @@
+//! Runs one command line in a workspace, for its time or for its memory.
+
+use std::fs::{self, File};
+use std::process::{Command, Stdio};
+use std::thread::{sleep, yield_now};
+use std::time::{Duration, Instant};
+
+use crate::rig::{STAGECTL, Workspace};
+
+#[derive(Clone, Copy)]
+pub struct Sample {
+    pub succeeded: bool,
+    pub seconds: f64,
+    /// The Terraform calls that start providers, diffs aside.
+    pub calls: usize,
+}
+
+/// The line is for `sh`. `stagectl` stands for the one that was just built.
+pub fn attempt(workspace: &Workspace, line: &str) -> Sample {
+    let line_to_run = format!("stagectl() {{ \"$0\" \"$@\"; }}; {line}");
+    let mut command = prepare(workspace, "sh");
+    command.args(["-c", &line_to_run, STAGECTL]);
+    let started = Instant::now();
+    let succeeded = command.status().unwrap().success();
+    let seconds = started.elapsed().as_secs_f64();
+    let ending = if succeeded { "done" } else { "failed" };
+    eprintln!("$ {line}\n{}[{ending} in {seconds:.3} s]", said(workspace));
+    Sample {
+        succeeded,
+        seconds,
+        calls: workspace.costly_calls().len(),
+    }
+}
+
+#[track_caller]
+pub fn time(workspace: &Workspace, line: &str) -> Sample {
+    let sample = attempt(workspace, line);
+    assert!(sample.succeeded, "`{line}` failed");
+    sample
+}
+
+/// The most resident memory, in MB, that stagectl itself had. Its children do not count, which
+/// rules out `getrusage`: so the kernel's high-water mark is read for as long as it runs.
+pub fn peak_memory(workspace: &Workspace, arguments: &str) -> f64 {
+    let mut command = prepare(workspace, STAGECTL);
+    let mut child = command.args(arguments.split(' ')).spawn().unwrap();
+    let (status_file, started) = (format!("/proc/{}/status", child.id()), Instant::now());
+    let mut kilobytes = 0.0;
+    loop {
+        let status = fs::read_to_string(&status_file).unwrap_or_default();
+        if let Some(mark) = status.lines().find_map(|line| line.strip_prefix("VmHWM:")) {
+            kilobytes = mark.trim_end_matches("kB").trim().parse().unwrap();
+        }
+        if let Some(exit) = child.try_wait().unwrap() {
+            let seconds = started.elapsed().as_secs();
+            eprintln!(
+                "$ stagectl {arguments}\n{}[{exit} in {seconds} s]",
+                said(workspace)
+            );
+            assert!(exit.success(), "`stagectl {arguments}` failed");
+            return kilobytes * 1024.0 / 1e6;
+        }
+        match started.elapsed() < Duration::from_secs(1) {
+            true => yield_now(),
+            false => sleep(Duration::from_millis(1)),
+        }
+    }
+}
+
+fn prepare(workspace: &Workspace, program: &str) -> Command {
+    workspace.forget_calls();
+    let output = File::create(workspace.beside("output")).unwrap();
+    let mut command = workspace.command(program);
+    command.stdin(Stdio::null());
+    command.stdout(output.try_clone().unwrap()).stderr(output);
+    command
+}
+
+/// The end of the latest command's output.
+fn said(workspace: &Workspace) -> String {
+    let output = fs::read(workspace.beside("output")).unwrap();
+    String::from_utf8_lossy(&output[output.len().saturating_sub(20_000)..]).into_owned()
+}

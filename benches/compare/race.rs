@@ -1,0 +1,86 @@
+//! Takes every contestant through a workspace's whole life, case by case and in turn.
+
+use std::collections::BTreeMap;
+
+use crate::contestant::{Case, Contestant};
+use crate::figures::{median, ratio, row, table};
+use crate::measure::{Sample, attempt};
+use crate::site::{Kind, Site};
+use crate::terragrunt;
+
+/// In each round. They are short, so they vary most.
+const DAY_TWO_RUNS: usize = 3;
+/// How often a contestant that fails is run again, untimed, so that the next case can start.
+const CATCH_UPS: usize = 3;
+
+pub fn run(kind: Kind, rounds: usize) {
+    let day_two = [Case::NoChange, Case::OneChange].repeat(DAY_TWO_RUNS);
+    let life = [&[Case::FirstBuild], &day_two[..], &[Case::Teardown]].concat();
+    let mut results = BTreeMap::<Case, [Vec<Sample>; 4]>::new();
+    for _ in 0..rounds {
+        let sites = Contestant::ALL.map(|contestant| site_of(contestant, kind));
+        for &case in &life {
+            let samples = results.entry(case).or_default();
+            // Each time another goes first.
+            let first = samples[0].len();
+            for turn in (first..first + sites.len()).map(|turn| turn % sites.len()) {
+                samples[turn].push(play(Contestant::ALL[turn], case, kind, &sites[turn]));
+            }
+        }
+    }
+    print(kind, &results);
+}
+
+fn site_of(contestant: Contestant, kind: Kind) -> Site {
+    let mut site = Site::new(kind, contestant as usize);
+    if contestant == Contestant::Terragrunt {
+        terragrunt::make_units(&mut site.workspace);
+    }
+    site
+}
+
+fn play(contestant: Contestant, case: Case, kind: Kind, site: &Site) -> Sample {
+    if case == Case::OneChange {
+        let folder = match contestant {
+            Contestant::Terragrunt => "apps",
+            _ => ".",
+        };
+        let file = format!("{folder}/{}", kind.greeting_file());
+        site.workspace.edit(&file, "Hello", "Hello again");
+    }
+    let line = contestant.command_line(case, kind);
+    let sample = attempt(&site.workspace, &line);
+    let may_fail = contestant != Contestant::Stagectl;
+    let catches_up = || (0..CATCH_UPS).any(|_| attempt(&site.workspace, &line).succeeded);
+    assert!(
+        sample.succeeded || may_fail && (case == Case::Teardown || catches_up()),
+        "`{line}` failed"
+    );
+    sample
+}
+
+fn print(kind: Kind, results: &BTreeMap<Case, [Vec<Sample>; 4]>) {
+    let title = format!(
+        "{}: stagectl's time as a multiple of each other's, as median (least to greatest)",
+        kind.example()
+    );
+    let others = ["plain Terraform", "script", "Terragrunt"];
+    let columns = [&["case", "runs", "stagectl", "calls"], &others[..]].concat();
+    table(&title, &columns);
+    let seconds = |samples: &[Sample]| Vec::from_iter(samples.iter().map(|run| run.seconds));
+    for (case, [ours, others @ ..]) in results {
+        let mut cells = vec![
+            case.name().to_owned(),
+            ours.len().to_string(),
+            format!("{:.1} s", median(seconds(ours))),
+            ours.iter().map(|run| run.calls).max().unwrap().to_string(),
+        ];
+        cells.extend(others.iter().map(|theirs| {
+            match theirs.iter().filter(|run| !run.succeeded).count() {
+                0 => ratio(&seconds(ours), &seconds(theirs)),
+                failures => format!("failed in {failures}"),
+            }
+        }));
+        row(&cells);
+    }
+}

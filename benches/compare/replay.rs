@@ -1,0 +1,81 @@
+//! Replays a public deployment of Kafka on EKS, with its durations and its token's lifetime
+//! divided alike. stagectl and the script start together, each in a cloud of its own.
+
+use std::thread;
+use std::time::Duration;
+
+use crate::contestant::script;
+use crate::figures::{median, ratio, row, spread, table};
+use crate::measure::{Sample, time};
+use crate::rig::Action::Create;
+use crate::rig::{Cloud, Refusal, Workspace};
+
+/// A call on that workspace took 6 to 17 s. One here takes about a tenth of that.
+const PACE: u32 = 10;
+
+/// In seconds, from the deployment's log.
+const NAT: u64 = 134;
+const CLUSTER: u64 = 432;
+const NODE_GROUP: u64 = 107;
+const ADD_ONS: u64 = 926;
+
+pub fn run(rounds: usize) {
+    let (mut ours, mut theirs) = (Vec::new(), Vec::new());
+    let by_hand = script("apply", ["-target=module.network", "-target=module.eks"]);
+    for _ in 0..rounds {
+        thread::scope(|scope| {
+            scope.spawn(|| theirs.push(deploy(&by_hand)));
+            ours.push(deploy("stagectl up --auto-approve"));
+        });
+    }
+    // The node group and the add-ons both need only the cluster. The last stage has no slow part.
+    let limit = (NAT + CLUSTER + NODE_GROUP.max(ADD_ONS)) as f64 / f64::from(PACE);
+    let title = format!("Replay at {PACE} times the speed; the critical paths add up to {limit} s");
+    let columns = [
+        "",
+        "time",
+        "× critical paths",
+        "calls",
+        "met an expired token",
+    ];
+    table(&title, &columns);
+    let seconds = |runs: &[(Sample, bool)]| Vec::from_iter(runs.iter().map(|run| run.0.seconds));
+    for (name, runs) in [("stagectl", &ours), ("script", &theirs)] {
+        let expired = runs.iter().filter(|(_, expired)| *expired).count();
+        row(&[
+            name.to_owned(),
+            format!("{:.0} s", median(seconds(runs))),
+            spread(seconds(runs).iter().map(|seconds| seconds / limit)),
+            runs.iter()
+                .map(|run| run.0.calls)
+                .max()
+                .unwrap()
+                .to_string(),
+            format!("{expired} of {rounds}"),
+        ]);
+    }
+    let against_script = ratio(&seconds(&ours), &seconds(&theirs));
+    println!("\nstagectl took {against_script} times as long as the script.");
+}
+
+/// Also says whether a token had expired by the time that it was used.
+fn deploy(command_line: &str) -> (Sample, bool) {
+    let mut workspace = Workspace::fixture("eks");
+    workspace.remove("stages.toml");
+    workspace.take_no_shortcuts();
+    let cloud = Cloud::attach(&mut workspace);
+    cloud.set_pace(PACE);
+    for (resource, seconds) in [
+        ("aws_nat_gateway.main", NAT),
+        ("aws_eks_cluster.main", CLUSTER),
+        ("aws_eks_node_group.main", NODE_GROUP),
+        ("aws_eks_addon.storage", ADD_ONS),
+    ] {
+        cloud
+            .on(Create, resource)
+            .take(Duration::from_secs(seconds));
+    }
+    let sample = time(&workspace, command_line);
+    assert!(workspace.state().holds("helm_release.app"));
+    (sample, cloud.refusals().contains(&Refusal::ExpiredToken))
+}

@@ -1,0 +1,16 @@
+#!/bin/sh
+# What people keep by hand: one targeted run for each argument, then one of everything.
+# usage: targeted.sh apply|destroy '-target=A -target=B' ...
+set -eu
+subcommand=$1
+shift
+
+[ -d .terraform ] || terraform init
+for targets in "$@" ""; do
+  tries=1
+  # shellcheck disable=SC2086 # One argument holds several flags.
+  until terraform "$subcommand" -auto-approve $targets; do
+    tries=$((tries + 1))
+    [ "$tries" -le 10 ] || exit 1
+  done
+done
