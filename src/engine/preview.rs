@@ -15,6 +15,7 @@ use crate::model::address::ResourceAddress;
 use crate::model::change::{Action, Change, Counts, Diagnostic};
 use crate::model::event::{Activity, Event, Outcome};
 use crate::model::problem::Problem;
+use crate::model::state::Instance;
 
 /// What there is to show.
 struct Preview<'p> {
@@ -187,9 +188,7 @@ impl Run<'_> {
         }
         let prospect = self.prospect().await?;
         let state = self.state();
-        let is_kept = |instance: &&crate::model::state::Instance| {
-            !prospect.forgotten.contains(&instance.address)
-        };
+        let is_kept = |instance: &&Instance| !prospect.forgotten.contains(&instance.address);
         let doomed: Vec<_> = prospect
             .teardown
             .instances(&state)

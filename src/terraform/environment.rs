@@ -61,7 +61,7 @@ pub fn variable_flags(environment: &Environment, directory: &Path) -> Vec<Variab
     variables_among(&flags_with_values(words, &["var", "var-file"]), directory)
 }
 
-/// Each use of the named flags with its value, in order, with one dash or two and with or without `=`.
+/// Each use of the named flags with its value, in order: with one dash or two, with `=` or without.
 pub fn flags_with_values(
     words: impl IntoIterator<Item = String>,
     names: &[&str],
@@ -119,6 +119,7 @@ pub fn hide_pod_cluster(environment: &mut Environment, workspace: &Workspace, ca
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::workspace::from_files;
 
     fn with(name: &str, value: &str) -> Environment {
         [(name.to_owned(), value.to_owned())].into()
@@ -158,9 +159,10 @@ mod tests {
     fn the_pod_s_cluster_stays_only_for_a_provider_that_names_no_other() {
         for (arguments, stays) in [("host = \"h\"", false), ("", true)] {
             let text = format!(
-                "provider \"kubernetes\" {{\n{arguments}\n}}\nresource \"kubernetes_secret\" \"a\" {{}}"
+                "provider \"kubernetes\" {{\n{arguments}\n}}\n\
+                 resource \"kubernetes_secret\" \"a\" {{}}"
             );
-            let workspace = crate::workspace::from_files(&[("main.tf", &text)]);
+            let workspace = from_files(&[("main.tf", &text)]);
             let mut environment = with("KUBERNETES_SERVICE_HOST", "pod");
             hide_pod_cluster(
                 &mut environment,

@@ -74,14 +74,16 @@ impl Driver<'_> {
         let backup = state.with_added_extension("backup");
         let size = |path: &Path| fs::metadata(path).map(|file| file.len()).ok();
         if size(&state) == Some(0) && size(&backup) > Some(0) {
-            return Err(
-                Problem::failed(format!("the state file {} is empty", state.display()))
-                    .note("Terraform was probably killed while it wrote the file")
-                    .note("the backup is from before its last apply, so what that made must be imported")
-                    .hint(format!("restore the backup: cp {} {}", advice::quoted(&backup), advice::quoted(&state)))
-                    .hint("then run this command again")
-                    .hint("or, to start from nothing, delete the empty file"),
-            );
+            let (from, to) = (advice::quoted(&backup), advice::quoted(&state));
+            let problem = Problem::failed(format!("the state file {} is empty", state.display()))
+                .note("Terraform was probably killed while it wrote the file")
+                .note(
+                    "the backup is from before its last apply, so what that made must be imported",
+                )
+                .hint(format!("restore the backup: cp {from} {to}"))
+                .hint("then run this command again")
+                .hint("or, to start from nothing, delete the empty file");
+            return Err(problem);
         }
         Ok(())
     }

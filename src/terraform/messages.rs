@@ -13,6 +13,7 @@ use crate::model::address::{InstanceAddress, Mode};
 use crate::model::change::{Action, Change, Diagnostic};
 use crate::model::event::Event;
 use crate::model::problem::Location;
+use crate::process::describe;
 use crate::process::supervise::Line;
 
 /// Terraform's warnings about `-target`, which say nothing to someone who runs stagectl.
@@ -59,7 +60,7 @@ impl Plain {
             Some(first) => {
                 lines.drain(..=first).next_back().unwrap_or_default()["Error: ".len()..].to_owned()
             }
-            None => format!("Terraform ended with {}", crate::process::describe(status)),
+            None => format!("Terraform ended with {}", describe(status)),
         };
         Diagnostic {
             summary,
@@ -241,8 +242,8 @@ mod tests {
 
     #[test]
     fn a_move_and_an_import_are_seen_under_another_action() {
-        let change = json!({"type": "planned_change", "change": {"action": "update", "importing": {},
-            "resource": {"addr": "a.new"}, "previous_resource": {"addr": "a.old"}}});
+        let change = json!({"type": "planned_change", "change": {"action": "update",
+            "importing": {}, "resource": {"addr": "a.new"}, "previous_resource": {"addr": "a.old"}}});
         let (heard, _) = after(&[change.to_string()]);
         assert_eq!(heard.changes[0].moved_from, "a.old".parse().ok());
         assert!(heard.changes[0].importing);
@@ -250,7 +251,8 @@ mod tests {
 
     #[test]
     fn an_action_without_a_name_is_not_passed_over() {
-        let change = json!({"type": "planned_change", "change": {"action": "noop", "resource": {"addr": "a.b"}}});
+        let change = json!({"type": "planned_change", "change": {"action": "noop",
+            "resource": {"addr": "a.b"}}});
         assert_eq!(
             after(&[change.to_string()]).0.unknown_change.unwrap(),
             "\"noop\" for a.b"
@@ -281,7 +283,10 @@ mod tests {
         #![proptest_config(crate::model::seeded())]
 
         #[test]
-        fn any_damaged_message_leaves_a_failure_with_an_error(at in 0..150_usize, junk in r#"["{}\[\]:,0-9é-]{0,3}"#) {
+        fn any_damaged_message_leaves_a_failure_with_an_error(
+            at in 0..150_usize,
+            junk in r#"["{}\[\]:,0-9é-]{0,3}"#,
+        ) {
             let mut line = json!({"type": "apply_complete", "hook": {"action": "create",
                 "elapsed_seconds": 1, "resource": {"addr": "a.b[0]"}}}).to_string();
             line.insert_str(at.min(line.len()), &junk);

@@ -72,7 +72,8 @@ fn approvals_carry_a_first_up_a_change_after_the_token_expired_and_a_teardown() 
             .unwrap();
         assert_eq!(settings["data"]["colour"], "green");
 
-        let service = "apiVersion: v1\nkind: Service\nmetadata: {name: NAME}\nspec: {type: LoadBalancer, ports: [{port: 80}]}";
+        let service = "apiVersion: v1\nkind: Service\nmetadata: {name: NAME}\n\
+                       spec: {type: LoadBalancer, ports: [{port: 80}]}";
         cluster.apply(&service.replace("NAME", "reviewed"));
         let state = workspace.read("terraform.tfstate");
         workspace
@@ -203,7 +204,11 @@ resource "aws_s3_bucket" "more" {
 #[test]
 fn what_cannot_be_planned_yet_is_deferred_and_a_failed_deployment_resumes_on_its_approval() {
     with_cloud("cloud-only", |workspace, cloud| {
-        workspace.write("late.tf", "resource \"aws_s3_bucket\" \"late\" {\n  for_each = toset([aws_vpc.main.id])\n  name = \"late\"\n}");
+        let late = r#"resource "aws_s3_bucket" "late" {
+          for_each = toset([aws_vpc.main.id])
+          name     = "late"
+        }"#;
+        workspace.write("late.tf", late);
         let plan = workspace
             .stagectl(&format!("{SAVE} --report report.json"))
             .exits(0);

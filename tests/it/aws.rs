@@ -7,6 +7,8 @@ use crate::rig::{Cloud, Refusal, isolated};
 
 /// Network, cloud resources, the releases, and the objects whose CRDs a release installs.
 const STEPS: usize = 4;
+/// In `down`: the in-cluster objects, then Karpenter itself.
+const GATED_STEPS: usize = 2;
 
 #[test]
 #[ignore = "needs the large AWS provider, and moto"]
@@ -43,6 +45,8 @@ fn the_eks_example_goes_up_and_down() {
 
         cloud.expire_tokens();
         let down = workspace.stagectl("down --auto-approve -vvv").exits(0);
+        let steps = down.stderr.matches("\n  step ").count();
+        assert!(workspace.costly_calls().len() <= 2 * steps + 2 * GATED_STEPS);
         assert_eq!(workspace.state().addresses(), [""; 0]);
         assert_eq!(cloud.resources(), [""; 0]);
         for entry in cloud.ledger().entries(Delete) {

@@ -27,6 +27,9 @@ fn a_whole_life_costs_two_calls_for_each_step_and_at_most_two_for_the_gate() {
         assert_eq!(workspace.costly_calls(), STEP);
         assert_eq!(workspace.count_calls("init"), 0);
 
+        // A drain is preceded by a plan, which the first step then applies.
+        let cluster = cloud.cluster("main");
+        cluster.kubectl("create service loadbalancer web --tcp=80");
         let down = workspace
             .stagectl("down --auto-approve --format json")
             .exits(0);

@@ -36,7 +36,10 @@ fn status_and_exec_work_after_the_stored_token_has_expired_and_leave_the_state_a
             .stagectl("exec -- kubectl get namespaces")
             .exits(0)
             .says("kube-system");
-        let look = workspace.stagectl(r#"exec -- sh -c 'echo "$KUBECONFIG"; ls -ld "$KUBECONFIG" "${KUBECONFIG%/*}"; exit 9'"#).exits(9);
+        let script = r#"echo "$KUBECONFIG"; ls -ld "$KUBECONFIG" "${KUBECONFIG%/*}"; exit 9"#;
+        let look = workspace
+            .stagectl(&format!("exec -- sh -c '{script}'"))
+            .exits(9);
         assert!(!Path::new(look.stdout.lines().next().unwrap()).exists());
         look.says("-rw-------").says("drwx------");
         workspace

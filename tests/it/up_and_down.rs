@@ -155,7 +155,8 @@ fn the_local_example_goes_up_and_down() {
         kubectl("get configmap hello --namespace=demo --output=yaml")
             .exits(0)
             .says("Salut");
-        let key = workspace.state().instance(r#"module.cluster.tls_private_key.this["admin"]"#)["attributes"]["private_key_pem"].clone();
+        let address = r#"module.cluster.tls_private_key.this["admin"]"#;
+        let key = workspace.state().instance(address)["attributes"]["private_key_pem"].clone();
         let line_of_key = key.as_str().unwrap().lines().nth(2).unwrap();
         up.never_says(line_of_key);
         let endpoint = workspace

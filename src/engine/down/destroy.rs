@@ -8,7 +8,7 @@ use crate::catalog::Class;
 use crate::engine::failure::{Attempts, Failure};
 use crate::engine::ports::terraform::{Plan, PlanMode, Scope};
 use crate::engine::releases::is_release;
-use crate::engine::step::{Attempt, beyond_step, unsettled_moves};
+use crate::engine::step::{Attempt, beyond_step, is_old, unsettled_moves};
 use crate::engine::{Run, some_of};
 use crate::model::address::{InstanceAddress, Target};
 use crate::model::change::{Action, Diagnostic};
@@ -45,6 +45,7 @@ impl Run<'_> {
         teardown: &Teardown,
         index: usize,
         mut untargeted: bool,
+        mut rehearsed: Option<Plan>,
     ) -> Result<(), Problem> {
         let (project, phase) = (self.project, &teardown.phases[index]);
         // A refresh plans the configuration too, and loses a cluster that is tainted or to be
@@ -72,9 +73,18 @@ impl Run<'_> {
             } else {
                 Scope::Targets(destroy_targets(doomed.iter().copied()))
             };
-            let plan = self
-                .make_plan(Activity::Planning, PlanMode::Destroy { refresh }, scope)
-                .await?;
+            // Without a refresh, the same targets and the same state give the same plan.
+            let still_holds = |plan: &Plan| {
+                let is_current = plan.based_on.as_ref() == Some(&self.state().version);
+                is_current && !refresh && !untargeted && !is_old(plan)
+            };
+            let plan = match rehearsed.take().filter(still_holds) {
+                Some(plan) => plan,
+                None => {
+                    let mode = PlanMode::Destroy { refresh };
+                    self.make_plan(Activity::Planning, mode, scope).await?
+                }
+            };
             let moves = unsettled_moves(&plan.errors);
             if !moves.is_empty() && !std::mem::replace(&mut settled, true) {
                 self.settle_moves(moves).await?;
@@ -120,10 +130,11 @@ impl Run<'_> {
     }
 
     /// A drain cannot be undone. So before it, the first plan must be possible and pass its checks:
-    /// the variables are there, the lock is free, and no hook objects.
-    pub(super) async fn rehearse(&self, teardown: &Teardown) -> Result<(), Problem> {
+    /// the variables are there, the lock is free, and no hook objects. Returns that plan if the
+    /// phase could use it.
+    pub(super) async fn rehearse(&self, teardown: &Teardown) -> Result<Option<Plan>, Problem> {
         let Some(phase) = teardown.phases.first() else {
-            return Ok(());
+            return Ok(None);
         };
         let state = self.state();
         let scope = Scope::Targets(destroy_targets(phase.instances(&state)));
@@ -156,7 +167,8 @@ impl Run<'_> {
                 )
                 .await);
         }
-        self.check_plan([phase.stage], &made).await
+        self.check_plan([phase.stage], &made).await?;
+        Ok(Some(made).filter(|_| phase.wave != Wave::Cloud))
     }
 
     /// A plan without a refresh uses the credentials in the state, so those are what the gates try.
@@ -250,8 +262,10 @@ fn check_destroy_plan(
     if missing.is_empty() {
         return Ok(());
     }
-    Err(Problem::failed(format!("the plan shows no delete for {}", some_of(missing)))
-        .note("it was not applied, since it could drop those objects from the state and leave them \
-         running")
+    let title = format!("the plan shows no delete for {}", some_of(missing));
+    let reason = "it was not applied, since it could drop those objects from the state and leave \
+                  them running";
+    Err(Problem::failed(title)
+        .note(reason)
         .hint("run this command again"))
 }

@@ -14,6 +14,7 @@ pub use self::drain::{Drain, held_by};
 use self::teardown::{Phase, Teardown, Wave};
 use super::approval::Item;
 use super::hooks::Hook;
+use super::ports::terraform::Plan;
 use super::{Run, some_of};
 use crate::model::address::InstanceAddress;
 use crate::model::change::{Action, Counts};
@@ -111,14 +112,16 @@ impl Run<'_> {
             .iter()
             .filter(|drain| !drain.objects.is_empty())
             .collect();
-        if !busy.is_empty() {
-            self.rehearse(&teardown).await?;
-        }
+        let rehearsed = match busy.is_empty() {
+            true => None,
+            false => self.rehearse(&teardown).await?,
+        };
         for drain in busy {
             self.get_consent_to_drain(drain, &drain.objects).await?;
         }
 
-        if let Err(problem) = self.go_through_phases(&teardown, &prospect.drains).await {
+        let phases = self.go_through_phases(&teardown, &prospect.drains, rehearsed);
+        if let Err(problem) = phases.await {
             for instance in teardown.instances(&self.state()) {
                 let stage = self
                     .order
@@ -159,12 +162,12 @@ impl Run<'_> {
         self.acted.set(true);
         let backup = self.ports.terraform.forget(addresses).await?;
         self.note(format!("the state from before is in {}", backup.display()));
+        // Nothing is counted, but their stages have changed.
         for address in addresses {
-            self.journal.count(
-                self.order
-                    .stage_of(&prospect.teardown.positions, &address.block()),
-                Counts::default(),
-            );
+            let stage = self
+                .order
+                .stage_of(&prospect.teardown.positions, &address.block());
+            self.journal.count(stage, Counts::default());
         }
         self.read_state().await.map(drop)
     }
@@ -173,6 +176,7 @@ impl Run<'_> {
         &self,
         teardown: &Teardown,
         drains: &[Drain],
+        mut rehearsed: Option<Plan>,
     ) -> Result<(), Problem> {
         let events = self.ports.events;
         let mut rounds = [Round::First, Round::Second].into_iter().peekable();
@@ -192,7 +196,9 @@ impl Run<'_> {
             };
             let (step, of) = (count(&teardown.phases[..=index]), count(&teardown.phases));
             self.journal.start(phase.stage, events);
-            if step == 1 {
+            if step == 1 && self.has_hook(phase.stage, Hook::BeforeDown) {
+                // The hook may change what Terraform reads.
+                rehearsed = None;
                 self.run_hook(phase.stage, Hook::BeforeDown).await?;
             }
             while let Some(round) =
@@ -208,7 +214,8 @@ impl Run<'_> {
                 purpose: phase.wave.purpose().to_owned(),
             });
             let ends_all = index + 1 == teardown.phases.len() && self.options.through.is_none();
-            self.destroy(teardown, index, ends_all).await?;
+            self.destroy(teardown, index, ends_all, rehearsed.take())
+                .await?;
             if step == of {
                 self.run_hook(phase.stage, Hook::AfterDown).await?;
             }

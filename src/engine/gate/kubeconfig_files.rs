@@ -1,6 +1,6 @@
 //! Writes a kubeconfig that is a `local_file` again on a machine that lacks it.
 //!
-//! Without it the providers cannot even refresh, and neither a refresh nor a destroy brings it back.
+//! Without it the providers cannot even refresh, and no refresh or destroy brings it back.
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;

@@ -60,7 +60,7 @@ impl Run<'_> {
         let allowed = |block: &ResourceAddress| blocks.contains(block);
         let mut targets = split::targets(&self.project.workspace, blocks, &allowed, &known).list;
         if targets.is_empty() {
-            // They lie in modules without instances. A target without keys is valid and matches nothing.
+            // Their modules have no instances. A target without keys is valid and matches nothing.
             targets.extend(
                 blocks
                     .iter()

@@ -56,9 +56,10 @@ impl Cloud {
         let webhook = world.webhook.wait();
         let attachment = provider::serve(Arc::clone(&world), &workspace.beside("cloud.sock"));
         workspace.set_env("TF_REATTACH_PROVIDERS", attachment);
+        let kubectl = format!("kubectl --kubeconfig=/dev/null --server=http://{webhook}");
         workspace.install(
             "cloud-token",
-            &format!("exec kubectl --kubeconfig=/dev/null --server=http://{webhook} get --raw /credential"),
+            &format!("exec {kubectl} get --raw /credential"),
         );
         Self { world, _moto: None }
     }
