@@ -3,6 +3,9 @@
 use crate::rig::repository;
 use crate::site::Kind;
 
+pub const NETWORK: &str = "-target=module.network";
+const CLUSTER: &str = "-target=module.cluster";
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Contestant {
     Stagectl,
@@ -45,20 +48,19 @@ impl Contestant {
                 "terraform plan -out=../plan && terraform apply ../plan".into()
             }
             (Self::Plain, Case::Teardown) => "terraform destroy -auto-approve".into(),
+            // An untargeted destroy would fail at the end, on a provider without its cluster.
             (Self::Script, Case::Teardown) => {
-                script("destroy", [kind.in_cluster(), "-target=module.cluster"])
+                script("destroy", [kind.in_cluster(), CLUSTER, NETWORK])
             }
-            (Self::Script, _) => script(
-                "apply",
-                ["-target=module.network", "-target=module.cluster"],
-            ),
+            (Self::Script, _) => script("apply", [NETWORK, CLUSTER, ""]),
             (Self::Terragrunt, Case::Teardown) => "terragrunt run --all destroy".into(),
             (Self::Terragrunt, _) => "terragrunt run --all apply".into(),
         }
     }
 }
 
-pub fn script(subcommand: &str, [first, second]: [&str; 2]) -> String {
+pub fn script(subcommand: &str, stages: [&str; 3]) -> String {
     let script = repository("benches/compare/targeted.sh");
-    shlex::try_join([script.to_str().unwrap(), subcommand, first, second]).unwrap()
+    let start = [script.to_str().unwrap(), subcommand];
+    shlex::try_join(start.into_iter().chain(stages)).unwrap()
 }

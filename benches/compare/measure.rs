@@ -17,9 +17,10 @@ pub struct Sample {
 
 /// The line is for `sh`. `stagectl` stands for the one that was just built.
 pub fn attempt(workspace: &Workspace, line: &str) -> Sample {
-    let line_to_run = format!("stagectl() {{ \"$0\" \"$@\"; }}; {line}");
-    let mut command = prepare(workspace, "sh");
-    command.args(["-c", &line_to_run, STAGECTL]);
+    let mut command = shell(
+        workspace,
+        &format!("stagectl() {{ \"$0\" \"$@\"; }}; {line}"),
+    );
     let started = Instant::now();
     let succeeded = command.status().unwrap().success();
     let seconds = started.elapsed().as_secs_f64();
@@ -42,12 +43,15 @@ pub fn time(workspace: &Workspace, line: &str) -> Sample {
 /// The most resident memory, in MB, that stagectl itself had. Its children do not count, which
 /// rules out `getrusage`: so the kernel's high-water mark is read for as long as it runs.
 pub fn peak_memory(workspace: &Workspace, arguments: &str) -> f64 {
-    let mut command = prepare(workspace, STAGECTL);
-    let mut child = command.args(arguments.split(' ')).spawn().unwrap();
-    let (status_file, started) = (format!("/proc/{}/status", child.id()), Instant::now());
+    // In a process namespace, `/proc` knows a process by another number than its parent does.
+    let start = format!("read p _ </proc/self/stat; echo $p >../pid; exec \"$0\" {arguments}");
+    fs::write(workspace.beside("pid"), "").unwrap();
+    let mut child = shell(workspace, &start).spawn().unwrap();
+    let started = Instant::now();
     let mut kilobytes = 0.0;
     loop {
-        let status = fs::read_to_string(&status_file).unwrap_or_default();
+        let pid = fs::read_to_string(workspace.beside("pid")).unwrap();
+        let status = fs::read_to_string(format!("/proc/{}/status", pid.trim())).unwrap_or_default();
         if let Some(mark) = status.lines().find_map(|line| line.strip_prefix("VmHWM:")) {
             kilobytes = mark.trim_end_matches("kB").trim().parse().unwrap();
         }
@@ -58,6 +62,7 @@ pub fn peak_memory(workspace: &Workspace, arguments: &str) -> f64 {
                 said(workspace)
             );
             assert!(exit.success(), "`stagectl {arguments}` failed");
+            assert!(kilobytes > 0.0, "its memory could not be read");
             return kilobytes * 1024.0 / 1e6;
         }
         match started.elapsed() < Duration::from_secs(1) {
@@ -67,11 +72,12 @@ pub fn peak_memory(workspace: &Workspace, arguments: &str) -> f64 {
     }
 }
 
-fn prepare(workspace: &Workspace, program: &str) -> Command {
+/// `$0` is stagectl.
+fn shell(workspace: &Workspace, line: &str) -> Command {
     workspace.forget_calls();
     let output = File::create(workspace.beside("output")).unwrap();
-    let mut command = workspace.command(program);
-    command.stdin(Stdio::null());
+    let mut command = workspace.command("sh");
+    command.args(["-c", line, STAGECTL]).stdin(Stdio::null());
     command.stdout(output.try_clone().unwrap()).stderr(output);
     command
 }

@@ -4,7 +4,7 @@
 use std::thread;
 use std::time::Duration;
 
-use crate::contestant::script;
+use crate::contestant::{NETWORK, script};
 use crate::figures::{median, ratio, row, spread, table};
 use crate::measure::{Sample, time};
 use crate::rig::Action::Create;
@@ -21,7 +21,7 @@ const ADD_ONS: u64 = 926;
 
 pub fn run(rounds: usize) {
     let (mut ours, mut theirs) = (Vec::new(), Vec::new());
-    let by_hand = script("apply", ["-target=module.network", "-target=module.eks"]);
+    let by_hand = script("apply", [NETWORK, "-target=module.eks", ""]);
     for _ in 0..rounds {
         thread::scope(|scope| {
             scope.spawn(|| theirs.push(deploy(&by_hand)));
