@@ -21,6 +21,14 @@ struct Controllers {
     aws_auth: BTreeMap<String, Vec<String>>,
 }
 
+/// Where the functions below look in a resource of this type.
+pub fn places(r#type: &str) -> &'static [String] {
+    match r#type {
+        "helm_release" => &CONTROLLERS.chart_places,
+        other => CONTROLLERS.aws_auth.get(other).map_or(&[], Vec::as_slice),
+    }
+}
+
 pub fn is_built_in(instance: &Instance) -> bool {
     instance.address.resource.r#type == "helm_release"
         && texts_at(instance, &CONTROLLERS.chart_places)

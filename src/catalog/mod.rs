@@ -35,6 +35,7 @@ struct Types {
     usual_endpoints: Vec<String>,
     clusters: BTreeMap<String, Vec<String>>,
     protection: Protection,
+    identities: BTreeMap<String, Vec<String>>,
     values: BTreeMap<String, Vec<String>>,
 }
 
@@ -149,6 +150,21 @@ impl Catalog {
     pub fn values_to_show(&self, resource_type: &str) -> &'static [String] {
         TYPES.values.get(resource_type).map_or(&[], Vec::as_slice)
     }
+}
+
+/// The JSON pointers to all that a run looks at in a resource of this type, unless it reads the
+/// resource whole. The rest is dropped when the state is read.
+pub fn consulted_places(r#type: &str) -> Vec<&'static str> {
+    static PROTECTION: LazyLock<Vec<String>> = LazyLock::new(|| {
+        let names = TYPES.protection.attributes.iter();
+        names.map(|name| format!("/{name}")).collect()
+    });
+    let identity = TYPES.identities.get(r#type).into_iter().flatten();
+    let places = PROTECTION
+        .iter()
+        .chain(identity)
+        .chain(controllers::places(r#type));
+    places.map(String::as_str).collect()
 }
 
 fn embedded<T: DeserializeOwned>(text: &str) -> T {

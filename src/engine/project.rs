@@ -29,10 +29,7 @@ impl Project {
             .workspace
             .behind(&providers.chain(outputs).collect::<Vec<_>>());
         move |block| {
-            behind.contains(block)
-                || self.catalog.is_cluster(block)
-                || gate::is_local_file(block)
-                || block.resource.r#type == "kubernetes_manifest"
+            behind.contains(block) || self.catalog.is_cluster(block) || gate::is_local_file(block)
         }
     }
 

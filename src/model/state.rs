@@ -32,7 +32,8 @@ pub struct Instance {
     /// The old object of an unfinished `create_before_destroy`.
     pub deposed: bool,
     pub create_before_destroy: bool,
-    /// Whole for the resources that the reader was asked for; otherwise only short values.
+    /// Whole for the resources that the reader was asked for; otherwise only those that the
+    /// catalogue's `consulted_places` names.
     pub attributes: Value,
 }
 

@@ -1,6 +1,7 @@
 //! Reads a state file, one resource at a time, so that a large one takes little memory.
 
 use std::collections::{BTreeMap, HashMap};
+use std::error::Error;
 use std::fmt::{self, Formatter};
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
@@ -10,7 +11,9 @@ use std::sync::Arc;
 use serde::Deserialize;
 use serde::de::{self, DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
+use serde_json::value::RawValue;
 
+use crate::catalog;
 use crate::model::address::{
     AddressError, InstanceAddress, Key, Mode, ResourceAddress, ResourceName,
 };
@@ -39,8 +42,8 @@ struct StoredInstance {
     provider: Option<String>,
     status: Option<String>,
     deposed: Option<String>,
-    #[serde(default)]
-    attributes: Value,
+    /// As text, which takes a fraction of the memory that its values would.
+    attributes: Option<Box<RawValue>>,
     #[serde(default)]
     dependencies: Vec<String>,
     #[serde(default)]
@@ -114,11 +117,14 @@ struct Reader<'a> {
 }
 
 impl Reader<'_> {
-    fn add(&mut self, mut resource: StoredResource) -> Result<(), AddressError> {
-        for mut stored in std::mem::take(&mut resource.instances) {
+    fn add(&mut self, mut resource: StoredResource) -> Result<(), Box<dyn Error>> {
+        let places = catalog::consulted_places(&resource.r#type);
+        for stored in std::mem::take(&mut resource.instances) {
             let address = resource.address(&stored.index_key)?;
+            let text = stored.attributes.as_deref().map_or("null", RawValue::get);
+            let mut attributes = serde_json::from_str(text)?;
             if !(self.keep_whole)(&address.block()) {
-                keep_short_values(&mut stored.attributes);
+                attributes = prune(attributes, &places);
             }
             let dependencies = stored.dependencies.into_iter().map(|text| self.share(text));
             let instance = Instance {
@@ -132,7 +138,7 @@ impl Reader<'_> {
                 tainted: stored.status.as_deref() == Some("tainted"),
                 deposed: stored.deposed.is_some(),
                 create_before_destroy: stored.create_before_destroy,
-                attributes: stored.attributes,
+                attributes,
             };
             self.state.instances.push(instance);
         }
@@ -149,21 +155,32 @@ impl Reader<'_> {
     }
 }
 
-/// Keeps what names an object or protects it: short top-level values, and the name and namespace
-/// of a Kubernetes object.
-fn keep_short_values(attributes: &mut Value) {
-    let Value::Object(members) = attributes else {
-        return;
+/// Keeps only what lies at these JSON pointers.
+fn prune(value: Value, places: &[&str]) -> Value {
+    let below = |step: &str| {
+        let rests = places
+            .iter()
+            .filter_map(|place| place.strip_prefix('/')?.strip_prefix(step));
+        Vec::from_iter(rests.filter(|rest| rest.is_empty() || rest.starts_with('/')))
     };
-    members.retain(|name, value| match value {
-        Value::Bool(_) => true,
-        Value::String(text) => (1..=256).contains(&text.len()),
-        Value::Array(blocks) if name == "metadata" => {
-            blocks.iter_mut().for_each(keep_short_values);
-            true
+    match value {
+        _ if places.contains(&"") => value,
+        _ if places.is_empty() => Value::Null,
+        Value::Object(members) => {
+            let pruned = members.into_iter().filter_map(|(name, member)| {
+                let member = prune(member, &below(&name));
+                (!member.is_null()).then_some((name, member))
+            });
+            Value::Object(pruned.collect())
         }
-        _ => false,
-    });
+        Value::Array(items) => {
+            let items = items.into_iter().enumerate();
+            items
+                .map(|(at, item)| prune(item, &below(&at.to_string())))
+                .collect()
+        }
+        _ => Value::Null,
+    }
 }
 
 impl<'de> Visitor<'de> for &mut Reader<'_> {
@@ -238,7 +255,7 @@ mod tests {
     }
 
     #[test]
-    fn an_instance_is_read_with_only_its_short_values() {
+    fn an_instance_is_read_with_only_the_values_that_are_consulted() {
         let state = parse(stored().as_bytes(), &|_| false).unwrap();
         let instance = &state.instances[0];
         assert_eq!(
@@ -250,6 +267,37 @@ mod tests {
         assert!(instance.tainted);
         assert_eq!(instance.attributes, json!({"name": "app"}));
         assert_eq!(state.version.serial, 7);
+    }
+
+    #[test]
+    fn all_that_the_catalogue_and_the_teardown_look_at_is_kept() {
+        let named = json!({"name": "n", "namespace": "s"});
+        for (r#type, kept) in [
+            ("aws_lb", json!({"enable_deletion_protection": true})),
+            (
+                "helm_release",
+                json!({"name": "n", "namespace": "s", "chart": "c"}),
+            ),
+            ("helm_release", json!({"metadata": {"chart": "c"}})),
+            ("helm_release", json!({"metadata": [{"chart": "c"}]})),
+            (
+                "kubernetes_persistent_volume_claim",
+                json!({"metadata": [named]}),
+            ),
+            (
+                "kubernetes_persistent_volume_claim_v1",
+                json!({"metadata": [named]}),
+            ),
+            (
+                "kubernetes_manifest",
+                json!({"object": {"value": {"metadata": {"name": "n"}}}}),
+            ),
+        ] {
+            let mut all = kept.clone();
+            all["names"] = json!(["not", "needed"]);
+            let places = catalog::consulted_places(r#type);
+            assert_eq!(prune(all, &places), kept, "{type}");
+        }
     }
 
     #[test]
