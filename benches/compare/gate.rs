@@ -18,7 +18,9 @@ use crate::site::{Kind, Site};
 const WAITS: [f64; 5] = [0.1, 3.3, 8.5, 20.7, 45.9];
 
 pub fn run() {
-    let Site { cloud, workspace } = &Site::new(Kind::Aws, 0);
+    let Site {
+        cloud, workspace, ..
+    } = &Site::new(Kind::Aws, 0);
     let cloud = cloud.as_ref().unwrap();
     time(workspace, "stagectl up --auto-approve --through cluster");
     let columns = ["access is granted after", "the gate opens after a further"];

@@ -7,6 +7,7 @@ mod gate;
 mod measure;
 mod memory;
 mod race;
+mod remote;
 mod replay;
 #[allow(dead_code, unused_imports, reason = "the tests use the rest")]
 #[path = "../../tests/it/rig/mod.rs"]
@@ -43,6 +44,8 @@ enum Part {
     Local,
     /// All contestants on examples/eks, with the real AWS provider against moto
     Aws,
+    /// stagectl and plain Terraform on that workspace, with its state in a stand-in for GitLab
+    Remote,
     /// The motivating deployment at ten times its speed
     Replay,
     /// How soon the gate opens once the credentials work
@@ -64,6 +67,7 @@ fn main() -> ExitCode {
         match part {
             Part::Local => race::run(Kind::Local, rounds.into()),
             Part::Aws => race::run(Kind::Aws, rounds.into()),
+            Part::Remote => remote::run(),
             Part::Replay => replay::run(rounds.into()),
             Part::Gate => gate::run(),
             Part::Stages => stages::run(),

@@ -83,7 +83,7 @@ fn shell(workspace: &Workspace, line: &str) -> Command {
 }
 
 /// The end of the latest command's output.
-fn said(workspace: &Workspace) -> String {
+pub fn said(workspace: &Workspace) -> String {
     let output = fs::read(workspace.beside("output")).unwrap();
     String::from_utf8_lossy(&output[output.len().saturating_sub(20_000)..]).into_owned()
 }

@@ -12,11 +12,7 @@ pub fn run() {
     table("Peak memory", &["input", "command", "stagectl's own"]);
     let (up, plan, down) = ("up --auto-approve", "plan --destroy", "down --auto-approve");
     // Terraform writes the whole state after each delete, so only few instances can be destroyed.
-    for (blocks, each, commands) in [
-        (1, 25, &[up, plan, down][..]),
-        (100, 50, &[up, plan]),
-        (400, 100, &["status"]),
-    ] {
+    for (blocks, each, commands) in [(1, 25, &[up, plan, down][..]), (200, 100, &[up, plan])] {
         let workspace = with_large_state(blocks, each);
         let megabytes = workspace.read("terraform.tfstate").len() / 1_000_000;
         let input = format!("{megabytes} MB state, {} instances", blocks * each);

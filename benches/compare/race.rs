@@ -24,7 +24,7 @@ pub fn run(kind: Kind, rounds: usize) {
             // Each time another goes first.
             let first = samples[0].len();
             for turn in (first..first + sites.len()).map(|turn| turn % sites.len()) {
-                samples[turn].push(play(Contestant::ALL[turn], case, kind, &sites[turn]));
+                samples[turn].push(play(Contestant::ALL[turn], case, &sites[turn]));
             }
         }
     }
@@ -39,16 +39,15 @@ fn site_of(contestant: Contestant, kind: Kind) -> Site {
     site
 }
 
-fn play(contestant: Contestant, case: Case, kind: Kind, site: &Site) -> Sample {
+pub fn play(contestant: Contestant, case: Case, site: &Site) -> Sample {
     if case == Case::OneChange {
         let folder = match contestant {
             Contestant::Terragrunt => "apps",
             _ => ".",
         };
-        let file = format!("{folder}/{}", kind.greeting_file());
-        site.workspace.edit(&file, "Hello", "Hello again");
+        site.change_greeting(folder);
     }
-    let line = contestant.command_line(case, kind);
+    let line = contestant.command_line(case, site.kind);
     let sample = attempt(&site.workspace, &line);
     let may_fail = contestant != Contestant::Stagectl;
     let catches_up = || (0..CATCH_UPS).any(|_| attempt(&site.workspace, &line).succeeded);

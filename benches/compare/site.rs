@@ -30,18 +30,11 @@ impl Kind {
             Self::Aws => "-target=kubernetes_namespace_v1.kafka -target=module.karpenter",
         }
     }
-
-    /// The file that gives a Helm release its greeting.
-    pub fn greeting_file(self) -> &'static str {
-        match self {
-            Self::Local => "main.tf",
-            Self::Aws => "charts_override.tf",
-        }
-    }
 }
 
 pub struct Site {
-    /// Comes first, so that its servers end before the workspace is removed.
+    pub kind: Kind,
+    /// Its servers end before the workspace is removed.
     pub cloud: Option<Cloud>,
     pub workspace: Workspace,
 }
@@ -59,6 +52,19 @@ impl Site {
         };
         workspace.set_env("TF_VAR_first_port", (26443 + 10 * number).to_string());
         workspace.take_no_shortcuts();
-        Self { cloud, workspace }
+        Self {
+            kind,
+            cloud,
+            workspace,
+        }
+    }
+
+    /// Edits the code that gives a Helm release its values.
+    pub fn change_greeting(&self, folder: &str) {
+        let file = match self.kind {
+            Kind::Local => format!("{folder}/main.tf"),
+            Kind::Aws => format!("{folder}/charts_override.tf"),
+        };
+        self.workspace.edit(&file, "Hello", "Hello again");
     }
 }

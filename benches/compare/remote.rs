@@ -1,0 +1,64 @@
+//! Day 2 on the AWS workspace with a remote state, which stagectl cannot read without a call.
+
+use regex::Regex;
+
+use crate::contestant::{Case, Contestant};
+use crate::figures::{median, ratio, row, table};
+use crate::measure::{said, time};
+use crate::race::play;
+use crate::rig::StateServer;
+use crate::site::{Kind, Site};
+
+const RUNS: usize = 5;
+
+pub fn run() {
+    let mut site = Site::new(Kind::Aws, 0);
+    StateServer::attach(&mut site.workspace);
+    // What stagectl works out for itself, and plain Terraform must be told.
+    let job = |name: &str| site.workspace.run(&format!("printenv {name}")).stdout;
+    let (api, token) = (job("CI_API_V4_URL"), job("CI_JOB_TOKEN"));
+    let address = format!("{}/projects/42/terraform/state/default", api.trim());
+    for (name, value) in [
+        ("ADDRESS", &*address),
+        ("LOCK_ADDRESS", &format!("{address}/lock")),
+        ("UNLOCK_ADDRESS", &format!("{address}/lock")),
+        ("LOCK_METHOD", "POST"),
+        ("UNLOCK_METHOD", "DELETE"),
+        ("USERNAME", "gitlab-ci-token"),
+        ("PASSWORD", token.trim()),
+    ] {
+        site.workspace.set_env(&format!("TF_HTTP_{name}"), value);
+    }
+    play(Contestant::Stagectl, Case::FirstBuild, &site);
+    let columns = [
+        "case",
+        "stagectl",
+        "× plain Terraform",
+        "its calls in one more run",
+    ];
+    table("examples/eks with a remote state", &columns);
+    for case in [Case::NoChange, Case::OneChange] {
+        let seconds = |contestant| play(contestant, case, &site).seconds;
+        let pairs = (0..RUNS).map(|_| (seconds(Contestant::Stagectl), seconds(Contestant::Plain)));
+        let (ours, theirs): (Vec<_>, Vec<_>) = pairs.unzip();
+        row(&[
+            case.name().to_owned(),
+            format!("{:.1} s", median(ours.iter().copied())),
+            ratio(&ours, &theirs),
+            profile(&site, case),
+        ]);
+    }
+}
+
+/// Each Terraform call with its length, as `-v` logs them.
+fn profile(site: &Site, case: Case) -> String {
+    if case == Case::OneChange {
+        site.change_greeting(".");
+    }
+    time(&site.workspace, "stagectl up --auto-approve -v");
+    let call = Regex::new(r#"call="terraform (.+)" elapsed=(\d+\.?\d?)\d*(\S+)"#).unwrap();
+    let log = said(&site.workspace);
+    let calls = call.captures_iter(&log).map(|found| found.extract());
+    let shown = calls.map(|(_, [name, number, unit])| format!("`{name}` {number} {unit}"));
+    Vec::from_iter(shown).join(", ")
+}
