@@ -6,6 +6,7 @@
 //! later upgrade.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use jiff::Timestamp;
 
@@ -53,6 +54,7 @@ impl Run<'_> {
         provider: &ProviderAddress,
         (namespace, name): (&str, &str),
     ) -> Presence {
+        let renews = async |fault: &Fault| self.renew_after(fault, provider, Duration::ZERO).await;
         let mut renewed = false;
         loop {
             let cluster = match self.access(provider).await.map(|access| access.verified()) {
@@ -67,9 +69,7 @@ impl Run<'_> {
             };
             match cluster.helm_release(namespace, name).await {
                 Ok(release) => return release.map_or(Presence::Gone, Presence::Installed),
-                Err(fault) if !renewed && self.renew_after(&fault, provider).await == Ok(true) => {
-                    renewed = true
-                }
+                Err(fault) if !renewed && renews(&fault).await == Ok(true) => renewed = true,
                 Err(fault) => return Presence::Unanswered(fault),
             }
         }

@@ -217,7 +217,7 @@ impl Run<'_> {
                 Readiness::Pending(lacking) => lacking,
                 Readiness::Unreachable(fault) => {
                     if let Some(provider) = &prepared.provider {
-                        self.renew_after(&fault, provider).await?;
+                        self.renew_after(&fault, provider, wait.timeout).await?;
                     }
                     fault.to_string()
                 }

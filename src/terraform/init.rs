@@ -75,7 +75,9 @@ impl Driver<'_> {
                 &settings.workspace
             )
         ));
-        if workspace.requirements.is_computed {
+        // OpenTofu's files of backend settings can read variables and locals too.
+        let has_settings = settings.binary.opentofu && !settings.backend_config.is_empty();
+        if workspace.requirements.is_computed || has_settings {
             digest.update(&workspace.digest);
             digest.update(self.variables_digest(workspace).unwrap_or_default());
         }

@@ -264,6 +264,7 @@ impl Run<'_> {
         class: ObjectClass,
     ) -> Result<BTreeSet<String>, Problem> {
         let (name, started) = (format!("drain of {}", drain.cluster), Instant::now());
+        let timeout = self.project.config.drain_timeout;
         let (mut waited, mut tally) = (false, Tally::default());
         loop {
             let api = self.verified_cluster(&drain.provider).await?;
@@ -278,11 +279,11 @@ impl Run<'_> {
                 }
                 Ok(objects) => objects.iter().map(held_by).collect(),
                 Err(fault) => {
-                    self.renew_after(&fault, &drain.provider).await?;
+                    self.renew_after(&fault, &drain.provider, timeout).await?;
                     vec![fault.to_string()]
                 }
             };
-            if waited && started.elapsed() >= self.project.config.drain_timeout {
+            if waited && started.elapsed() >= timeout {
                 // Nothing in the teardown waits for these: a volume may have been left long ago,
                 // and whatever undoes a pause may be gone by the second round.
                 let risk = match class {

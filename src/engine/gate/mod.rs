@@ -111,7 +111,7 @@ impl Run<'_> {
                         reason,
                         seconds,
                     });
-                    if !self.renew_after(&fault, provider).await? {
+                    if !self.renew_after(&fault, provider, timeout).await? {
                         self.ports.stop.sleep(PAUSE).await?;
                     }
                 }

@@ -83,18 +83,21 @@ impl Run<'_> {
     }
 
     /// Renews the credentials if that could cure this fault and is due, and says whether it did.
+    /// A caller that gives up after `patience` gets a renewal halfway there at the latest.
     pub(in crate::engine) async fn renew_after(
         &self,
         fault: &Fault,
         provider: &ProviderAddress,
+        patience: Duration,
     ) -> Result<bool, Problem> {
         // Not waited for: the renewal under way may be the very one that has led here.
         let Ok(_alone) = self.connections.renewing.try_lock() else {
             return Ok(false);
         };
         let known = &self.connections.known;
+        let latest = (patience / 2).max(SHORTEST_PAUSE);
         let elapsed_pause = (known.borrow().get(provider))
-            .filter(|connection| connection.made.elapsed() >= connection.renewal_pause)
+            .filter(|connection| connection.made.elapsed() >= connection.renewal_pause.min(latest))
             .map(|connection| connection.renewal_pause);
         let Some(pause) = elapsed_pause.filter(|_| fault.layer == Layer::Unauthorized) else {
             return Ok(false);
@@ -109,8 +112,7 @@ impl Run<'_> {
     }
 
     fn postpone_renewal(&self, providers: &Providers, pause: Duration) {
-        // A gate must get at least one renewal before it gives up.
-        let pause = pause.min(LONGEST_PAUSE.min(self.project.config.gate_timeout / 2));
+        let pause = pause.min(LONGEST_PAUSE);
         for (provider, connection) in self.connections.known.borrow_mut().iter_mut() {
             if providers.contains(provider) {
                 connection.renewal_pause = connection.renewal_pause.max(pause);
