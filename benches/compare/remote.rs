@@ -38,8 +38,18 @@ pub fn run() {
     ];
     table("examples/eks with a remote state", &columns);
     for case in [Case::NoChange, Case::OneChange] {
-        let seconds = |contestant| play(contestant, case, &site).seconds;
-        let pairs = (0..RUNS).map(|_| (seconds(Contestant::Stagectl), seconds(Contestant::Plain)));
+        let seconds = |contestant| {
+            let sample = play(contestant, case, &site);
+            assert!(sample.succeeded);
+            sample.seconds
+        };
+        let pairs = (0..RUNS).map(|run| match run % 2 {
+            0 => (seconds(Contestant::Stagectl), seconds(Contestant::Plain)),
+            _ => {
+                let theirs = seconds(Contestant::Plain);
+                (seconds(Contestant::Stagectl), theirs)
+            }
+        });
         let (ours, theirs): (Vec<_>, Vec<_>) = pairs.unzip();
         row(&[
             case.name().to_owned(),

@@ -46,7 +46,11 @@ fn the_eks_example_goes_up_and_down() {
         cloud.expire_tokens();
         let down = workspace.stagectl("down --auto-approve -vvv").exits(0);
         let steps = down.stderr.matches("\n  step ").count();
-        assert!(workspace.costly_calls().len() <= 2 * steps + 2 * GATED_STEPS);
+        // Each stores a token. A slow machine needs more than one, and then a first plan anew.
+        let refreshes = workspace.count_refreshes();
+        assert!((1..=1 + GATED_STEPS).contains(&refreshes));
+        let most = 2 * (steps + refreshes) + usize::from(refreshes > 1);
+        assert!(workspace.costly_calls().len() <= most);
         assert_eq!(workspace.state().addresses(), [""; 0]);
         assert_eq!(cloud.resources(), [""; 0]);
         for entry in cloud.ledger().entries(Delete) {

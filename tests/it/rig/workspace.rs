@@ -292,6 +292,12 @@ impl Workspace {
             .count()
     }
 
+    /// How many refresh-only plans the latest stagectl run made.
+    pub fn count_refreshes(&self) -> usize {
+        let is_refresh = |call: &&Call| call.arguments.contains("-refresh-only");
+        self.calls().iter().filter(is_refresh).count()
+    }
+
     /// The latest stagectl run's calls that start providers, as `plan` or `apply`. Diffs, which
     /// `show` renders beside an apply, are left out, and so is `console`, which has no providers.
     pub fn costly_calls(&self) -> Vec<String> {
