@@ -10,6 +10,7 @@ mod launch;
 mod local_state;
 mod messages;
 mod plan_file;
+mod pull;
 mod state_edits;
 mod state_file;
 

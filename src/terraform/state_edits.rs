@@ -18,11 +18,6 @@ use crate::model::problem::Problem;
 use crate::process::private_folder::create_private;
 
 impl Driver<'_> {
-    pub(super) async fn pull_state(&self) -> Result<PathBuf, Problem> {
-        self.capture([words(&["state", "pull"]), early_variables(&self.settings)].concat())
-            .await
-    }
-
     pub(super) async fn remove_from_state(
         &self,
         addresses: &[InstanceAddress],

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::rig::{Access, Program, Refusal, Workspace, with_cloud};
+use crate::rig::{Access, Program, Refusal, StateServer, Workspace, with_cloud};
 
 const STEP: [&str; 2] = ["plan", "apply"];
 
@@ -113,4 +113,30 @@ fn a_value_that_chooses_another_state_is_noticed() {
     let down = workspace.stagectl(&format!("down {flags} --var name=test"));
     down.exits(1).says("Backend configuration changed");
     assert!(workspace.read("prod.tfstate").contains("precious"));
+}
+
+#[test]
+fn a_remote_state_is_read_without_verifying_providers_but_a_plan_verifies_them() {
+    for program in [
+        Program::Terraform,
+        Program::Tofu,
+        Program::OldestTerraform,
+        Program::OldestTofu,
+    ] {
+        let mut workspace = Workspace::empty();
+        workspace.use_program(program);
+        let _server = StateServer::attach(&mut workspace);
+        let key = r#"resource "tls_private_key" "key" { algorithm = "ED25519" }"#;
+        workspace.write("main.tf", key);
+        workspace.stagectl("up --auto-approve").exits(0);
+
+        let tamper = "for file in $(find -L .terraform -name terraform-provider-tls* -type f); do \
+                      echo >>$file; done";
+        workspace.run(&format!("sh -c '{tamper}'")).exits(0);
+        workspace
+            .stagectl("up --auto-approve")
+            .exits(1)
+            .says("checksums");
+        assert_eq!(workspace.count_calls("state"), 1, "{program:?}");
+    }
 }
