@@ -264,12 +264,6 @@ impl<'a> Run<'a> {
     }
 }
 
-/// As a shell needs it in advice that the user pastes.
-fn quoted(address: &InstanceAddress) -> String {
-    let text = address.to_string();
-    shlex::try_quote(&text).map_or_else(|_| text.clone(), |quoted| quoted.into_owned())
-}
-
 /// `a, b, c and 4 more`
 fn some_of(items: impl IntoIterator<Item = impl ToString>) -> String {
     const SHOWN: usize = 5;

@@ -17,6 +17,12 @@ pub fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
+/// As a shell needs it in advice that the user pastes.
+pub fn quoted(word: impl std::fmt::Display) -> String {
+    let text = word.to_string();
+    shlex::try_quote(&text).map_or_else(|_| text.clone(), |quoted| quoted.into_owned())
+}
+
 /// Settings that make a property test quick and the same on every run.
 #[cfg(test)]
 pub fn seeded() -> proptest::test_runner::Config {

@@ -1,21 +1,18 @@
 //! Commands for the user to paste, which reach the same state as this run.
 
-use std::path::Path;
-
 use super::Settings;
 use crate::gitlab;
 use crate::model::problem::Problem;
-
-pub fn quoted(path: &Path) -> String {
-    let text = path.to_string_lossy();
-    shlex::try_quote(&text).map_or_else(|_| text.to_string(), |text| text.into_owned())
-}
+use crate::model::quoted;
 
 /// The start of a Terraform command.
 pub fn command(settings: &Settings) -> String {
     let mut words = Vec::new();
     if settings.data_directory != settings.directory.join(".terraform") {
-        words.push(format!("TF_DATA_DIR={}", quoted(&settings.data_directory)));
+        words.push(format!(
+            "TF_DATA_DIR={}",
+            quoted(settings.data_directory.display())
+        ));
     }
     let program = if settings.binary.opentofu {
         "tofu"
@@ -24,7 +21,7 @@ pub fn command(settings: &Settings) -> String {
     };
     words.push(program.to_owned());
     if is_elsewhere(settings) {
-        words.push(format!("-chdir={}", quoted(&settings.directory)));
+        words.push(format!("-chdir={}", quoted(settings.directory.display())));
     }
     words.join(" ")
 }
@@ -37,7 +34,7 @@ fn is_elsewhere(settings: &Settings) -> bool {
 pub fn save_errored_state(settings: &Settings) -> String {
     let name = "errored.tfstate";
     let file = match is_elsewhere(settings) {
-        true => quoted(&settings.directory.join(name)),
+        true => quoted(settings.directory.join(name).display()),
         false => name.to_owned(),
     };
     format!("{} state push {name} && rm {file}", command(settings))

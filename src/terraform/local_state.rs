@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::{Driver, Settings, advice};
 use crate::model::problem::Problem;
+use crate::model::quoted;
 
 pub fn workspace_name(settings: &Settings) -> String {
     let selected = || fs::read_to_string(settings.data_directory.join("environment")).ok();
@@ -74,7 +75,7 @@ impl Driver<'_> {
         let backup = state.with_added_extension("backup");
         let size = |path: &Path| fs::metadata(path).map(|file| file.len()).ok();
         if size(&state) == Some(0) && size(&backup) > Some(0) {
-            let (from, to) = (advice::quoted(&backup), advice::quoted(&state));
+            let (from, to) = (quoted(backup.display()), quoted(state.display()));
             let problem = Problem::failed(format!("the state file {} is empty", state.display()))
                 .note("Terraform was probably killed while it wrote the file")
                 .note(

@@ -1,9 +1,10 @@
 //! Keeps `up` from destroying a cluster unasked.
 
-use crate::engine::{Run, quoted, some_of};
+use crate::engine::{Run, some_of};
 use crate::model::address::{InstanceAddress, Target};
 use crate::model::change::{Action, Change};
 use crate::model::problem::Problem;
+use crate::model::quoted;
 use crate::model::state::{Instance, State};
 
 impl Run<'_> {
