@@ -8,13 +8,16 @@ use crate::measure::{Sample, attempt};
 use crate::site::{Kind, Site};
 use crate::terragrunt;
 
-/// In each round. They are short, so they vary most.
-const DAY_TWO_RUNS: usize = 3;
 /// How often a contestant that fails is run again, untimed, so that the next case can start.
 const CATCH_UPS: usize = 3;
 
 pub fn run(kind: Kind, rounds: usize) {
-    let day_two = [Case::NoChange, Case::OneChange].repeat(DAY_TWO_RUNS);
+    // The shorter a case, the more it varies, and the more often it is run.
+    let repeats = match kind {
+        Kind::Local => 7,
+        Kind::Aws => 3,
+    };
+    let day_two = [Case::NoChange, Case::OneChange].repeat(repeats);
     let life = [&[Case::FirstBuild], &day_two[..], &[Case::Teardown]].concat();
     let mut results = BTreeMap::<Case, [Vec<Sample>; 4]>::new();
     for _ in 0..rounds {
