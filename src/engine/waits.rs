@@ -291,7 +291,7 @@ impl Run<'_> {
         };
         match self.ports.host.run(&command).await {
             Ok(_) => Readiness::Ready,
-            Err(failure @ CommandFailure::NotStarted(_)) => {
+            Err(failure @ (CommandFailure::NotStarted(_) | CommandFailure::Lost(_))) => {
                 Readiness::Failed(format!("it {failure}"))
             }
             Err(failure) => Readiness::Pending(format!("it {failure}")),

@@ -44,7 +44,7 @@ impl Driver<'_> {
         let _ = fs::remove_dir_all(scratch);
         // Its errors can quote the values that it was given.
         let output = output.map_err(|problem| Problem::failed(problem.title))?;
-        fs::read_to_string(output).map_err(file_problem)
+        Ok(String::from_utf8_lossy(&fs::read(output).map_err(file_problem)?).into_owned())
     }
 
     fn fill(&self, scratch: &Path, files: &[(&str, &str)], expression: &str) -> io::Result<File> {
