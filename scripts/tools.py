@@ -107,6 +107,11 @@ class InstallError(Exception):
     """A group could not be installed."""
 
 
+def require_cargo() -> None:
+    if not shutil.which("cargo"):
+        sys.exit("error: cargo is not on PATH; install Rust first")
+
+
 def install(names: Iterable[str]) -> None:
     """Bring the named groups up to date, or exit with the reason."""
     TOOLS.mkdir(exist_ok=True)

@@ -13,9 +13,8 @@ use crate::model::problem::Problem;
 const PIECE: usize = 1 << 20;
 
 /// What a line of a diff belongs to.
-#[derive(Debug, Default, PartialEq, Eq)]
+#[derive(Debug, PartialEq, Eq)]
 pub enum Section {
-    #[default]
     Prose,
     Resource(InstanceAddress),
     Outputs,

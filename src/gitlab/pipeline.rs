@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use crate::config::Config;
+use crate::model::quoted;
 
 const COMPONENT: &str = include_str!("../../templates/stagectl.yml");
 const END_OF_INPUTS: &str = "\n---\n";
@@ -71,6 +72,5 @@ fn fill(template: &str, inputs: &[(&str, &str)]) -> String {
 
 /// On one line, since it goes into a YAML block.
 fn shell_word(path: &Path) -> String {
-    let text = path.to_string_lossy().replace(char::is_control, "\u{fffd}");
-    shlex::try_quote(&text).unwrap_or_default().into_owned()
+    quoted(path.to_string_lossy().replace(char::is_control, "\u{fffd}"))
 }
