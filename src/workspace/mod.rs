@@ -1,6 +1,7 @@
 //! Reads a Terraform configuration into its providers and a dependency graph.
 
 mod arguments;
+mod attachments;
 mod constant;
 mod error;
 mod flow;

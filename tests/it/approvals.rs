@@ -65,6 +65,9 @@ fn approvals_carry_a_first_up_a_change_after_the_token_expired_and_a_teardown() 
         let approval = workspace.read("approval.json");
         assert_eq!(cloud.secrets_in(&approval), [""; 0]);
         assert!(!approval.contains("green"));
+        workspace.write("chart/templates/unreviewed.yaml", "");
+        assert_refused(workspace, cloud, APPROVED, "configuration has changed");
+        workspace.remove("chart/templates/unreviewed.yaml");
         cloud.expire_tokens();
         workspace.stagectl(APPROVED).exits(0);
         let settings = cluster

@@ -1,5 +1,6 @@
 //! Tests of loading and projecting, and what they share.
 
+mod attachments;
 mod oracle;
 mod projection;
 mod refusals;
