@@ -27,6 +27,7 @@ static TYPES: LazyLock<Types> = LazyLock::new(|| embedded(include_str!("resource
 struct Types {
     cluster_providers: BTreeSet<String>,
     offline: BTreeSet<String>,
+    serverless_providers: BTreeSet<String>,
     network: BTreeSet<String>,
     slow: BTreeSet<String>,
     grants: BTreeSet<String>,
@@ -71,6 +72,10 @@ impl Catalog {
     pub fn is_cluster_provider(&self, provider: &ProviderAddress) -> bool {
         TYPES.cluster_providers.contains(provider.r#type())
             || self.additions.providers.contains(&provider.source)
+    }
+
+    pub fn is_serverless(&self, provider: &ProviderAddress) -> bool {
+        TYPES.serverless_providers.contains(provider.r#type())
     }
 
     pub fn is_in_cluster(&self, resource: &ResourceName, provider: &ProviderAddress) -> bool {

@@ -77,7 +77,11 @@ impl Invocation {
         );
         let digest = Sha256::new()
             .chain_update(&project.workspace.digest)
-            .chain_update(project.workspace.attachments_digest(&project.config.terraform.dir))
+            .chain_update(
+                project
+                    .workspace
+                    .attachments_digest(&project.config.terraform.dir),
+            )
             .chain_update(std::fs::read(file).unwrap_or_default());
         hex(&digest.finalize())
     }

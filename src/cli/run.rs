@@ -155,7 +155,7 @@ impl Invocation {
             .await
             .map_err(|problem| stop.check().err().unwrap_or(problem))?;
         driver.keep_whole = Box::new(project.read_whole());
-        driver.refuse_lost_state()?;
+        driver.refuse_lost_state().await?;
         environment::hide_pod_cluster(
             &mut driver.settings.environment,
             &project.workspace,

@@ -13,6 +13,11 @@ use crate::engine::ports::cluster::{Fault, Object, ObjectClass};
 
 pub async fn list(api: &Api, class: ObjectClass) -> Result<Vec<Object>, Fault> {
     let mut found = Vec::new();
+    if class == ObjectClass::DisruptionBudget
+        && Box::pin(list(api, ObjectClass::NodePool)).await?.is_empty()
+    {
+        return Ok(found);
+    }
     for kind in kinds(api, class).await? {
         let items = match api.pages(&kind.path(None), JSON, &[]).await? {
             Ok(items) => items,
@@ -29,7 +34,9 @@ pub async fn list(api: &Api, class: ObjectClass) -> Result<Vec<Object>, Fault> {
             ObjectClass::Reconciler => reconciler(&kind).is_some_and(|it| it.is_active(item)),
             ObjectClass::LoadBalancer => kind.kind != "Service" || holds_load_balancer(item),
             ObjectClass::NodePool => !is_of_auto_mode(item),
-            ObjectClass::NodeClass | ObjectClass::VolumeClaim => true,
+            ObjectClass::DisruptionBudget | ObjectClass::NodeClass | ObjectClass::VolumeClaim => {
+                true
+            }
             ObjectClass::ReleasedVolume => awaits_deletion(item, &claims),
         });
         found.extend(members.map(|item| kind.object(item, Some(class))));
@@ -72,6 +79,11 @@ async fn kinds(api: &Api, class: ObjectClass) -> Result<Vec<Kind>, Fault> {
             kinds.push(Kind::built_in("v1", "Service", "services"));
             kinds
         }
+        ObjectClass::DisruptionBudget => vec![Kind::built_in(
+            "policy/v1",
+            "PodDisruptionBudget",
+            "poddisruptionbudgets",
+        )],
         ObjectClass::NodePool => {
             // Provisioner and Machine are the names from before v1beta1.
             let order = ["NodePool", "Provisioner", "NodeClaim", "Machine"];

@@ -109,6 +109,9 @@ impl Run<'_> {
                 }
                 _ => {}
             }
+            if hook == Hook::AfterDown {
+                problem = problem.hint("run it by hand: the next `down` skips this empty stage");
+            }
             return Err(problem);
         }
         Ok(())

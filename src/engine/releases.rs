@@ -207,8 +207,8 @@ impl Run<'_> {
             self.ports.terraform.keep_files().display()
         ))
         .hint(format!(
-            "import each: {} import ADDRESS NAMESPACE/NAME",
-            self.ports.terraform.command()
+            "import each: {} ADDRESS NAMESPACE/NAME",
+            self.ports.terraform.command_with_variables("import")
         ));
         problem.diagnostics = cause.diagnostics;
         problem

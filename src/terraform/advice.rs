@@ -1,6 +1,6 @@
 //! Commands for the user to paste, which reach the same state as this run.
 
-use super::Settings;
+use super::{Settings, Variables, local_state};
 use crate::gitlab;
 use crate::model::problem::Problem;
 use crate::model::quoted;
@@ -14,6 +14,10 @@ pub fn command(settings: &Settings) -> String {
             quoted(settings.data_directory.display())
         ));
     }
+    let workspace = local_state::workspace_name(settings);
+    if workspace != "default" || settings.environment.contains_key("TF_WORKSPACE") {
+        words.push(format!("TF_WORKSPACE={}", quoted(workspace)));
+    }
     let program = if settings.binary.opentofu {
         "tofu"
     } else {
@@ -24,6 +28,24 @@ pub fn command(settings: &Settings) -> String {
         words.push(format!("-chdir={}", quoted(settings.directory.display())));
     }
     words.join(" ")
+}
+
+/// A subcommand that reads the configuration, with the run's variables. Their values may be secret.
+pub fn command_with_variables(settings: &Settings, subcommand: &str) -> String {
+    let flags = settings.variables.iter().map(|given| match given {
+        Variables::File(file) => format!(" -var-file={}", quoted(file.display())),
+        Variables::Pair(pair) => {
+            format!(
+                " -var {}=VALUE",
+                quoted(pair.split('=').next().unwrap_or(pair))
+            )
+        }
+    });
+    format!(
+        "{} {subcommand}{}",
+        command(settings),
+        String::from_iter(flags)
+    )
 }
 
 fn is_elsewhere(settings: &Settings) -> bool {

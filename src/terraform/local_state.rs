@@ -5,9 +5,11 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use super::{Driver, Settings, advice};
+use super::{Driver, Settings, advice, state_file};
+use crate::engine::ports::terraform::Terraform;
 use crate::model::problem::Problem;
 use crate::model::quoted;
+use crate::model::state::State;
 
 pub fn workspace_name(settings: &Settings) -> String {
     let selected = || fs::read_to_string(settings.data_directory.join("environment")).ok();
@@ -57,17 +59,10 @@ impl Driver<'_> {
     }
 
     /// Terraform overlooks both cases, and would create everything a second time.
-    pub fn refuse_lost_state(&self) -> Result<(), Problem> {
+    pub async fn refuse_lost_state(&self) -> Result<(), Problem> {
         let errored = self.settings.directory.join("errored.tfstate");
         if errored.exists() {
-            let problem = Problem::failed("an earlier run could not save its state")
-                .note(format!("{} holds what that run did", errored.display()))
-                .hint(format!(
-                    "save it: {}",
-                    advice::save_errored_state(&self.settings)
-                ))
-                .hint("then run this command again");
-            return Err(advice::complete(&self.settings, problem));
+            return Err(self.explain_errored_state(&errored).await);
         }
         let Some(state) = path(&self.settings) else {
             return Ok(());
@@ -87,5 +82,27 @@ impl Driver<'_> {
             return Err(problem);
         }
         Ok(())
+    }
+
+    /// All environments share the file, and Terraform pushes any state over an empty one.
+    async fn explain_errored_state(&self, errored: &Path) -> Problem {
+        let problem = Problem::failed("an earlier run could not save its state")
+            .note(format!("{} holds what that run did", errored.display()));
+        let lineage = |state: State| Some(state.version.lineage).filter(|text| !text.is_empty());
+        let theirs = state_file::read(errored, &|_| false).ok().and_then(lineage);
+        let when = match (theirs, self.state().await.ok().and_then(lineage)) {
+            (Some(theirs), Some(ours)) if theirs == ours => "",
+            (Some(_), Some(_)) => {
+                return problem
+                    .note("it belongs to another state than this run's, so do not push it here")
+                    .hint("run stagectl with that run's environment and workspace, for the command that saves it");
+            }
+            _ => "only if that run had the same environment and workspace as this one, ",
+        };
+        let save = advice::save_errored_state(&self.settings);
+        let problem = problem
+            .hint(format!("{when}save it: {save}"))
+            .hint("then run this command again");
+        advice::complete(&self.settings, problem)
     }
 }

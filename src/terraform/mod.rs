@@ -112,6 +112,10 @@ impl Terraform for Driver<'_> {
         advice::command(&self.settings)
     }
 
+    fn command_with_variables(&self, subcommand: &str) -> String {
+        advice::command_with_variables(&self.settings, subcommand)
+    }
+
     fn command_to_save_errored_state(&self) -> String {
         advice::save_errored_state(&self.settings)
     }

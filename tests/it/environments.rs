@@ -64,6 +64,32 @@ fn each_environment_has_its_own_backend_and_a_protected_one_needs_its_name() {
 }
 
 #[test]
+fn an_unsaved_state_is_offered_only_to_its_own_environment() {
+    with_cloud("cloud-only", |workspace, _| {
+        workspace.write("main.tf", BUCKET);
+        declare(workspace, "workspace = \"test\"", "workspace = \"prod\"");
+        let up = |name| workspace.stagectl(&format!("up --auto-approve --env {name}"));
+        up("prod").exits(0);
+        let prod = workspace.read("terraform.tfstate.d/prod/terraform.tfstate");
+        workspace.write("errored.tfstate", &prod);
+        up("test").exits(1).says("only if that run had the same");
+
+        workspace.remove("errored.tfstate");
+        up("test").exits(0);
+        workspace.write("errored.tfstate", &prod);
+        up("test")
+            .exits(1)
+            .says("another state")
+            .never_says("state push");
+
+        // The advice must hold in a shell that has selected another workspace.
+        let advice = up("prod").exits(1).never_says("only if").advice();
+        workspace.paste(&[vec!["export TF_WORKSPACE=test".to_owned()], advice].concat());
+        up("prod").exits(0);
+    });
+}
+
+#[test]
 fn without_a_backend_environments_need_workspaces() {
     with_cloud("cloud-only", |workspace, cloud| {
         workspace.write("main.tf", BUCKET);

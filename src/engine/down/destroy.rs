@@ -68,6 +68,9 @@ impl Run<'_> {
                 return Ok(());
             }
             self.open_gates(&doomed, has_failed).await?;
+            if !refresh {
+                self.renew_other_providers(&doomed).await?;
+            }
             let scope = if untargeted {
                 Scope::Whole
             } else {
@@ -112,21 +115,87 @@ impl Run<'_> {
                 }
             };
             let is_first_failure = !std::mem::replace(&mut has_failed, true);
-            if is_first_failure
-                && !refresh
-                && phase.wave == Wave::Cloud
+            if !refresh
                 && failure.errors.iter().any(says_not_found)
                 && !self.has_error(&failure.errors, Class::StateNotSaved)
+                && self.ports.stop.check().is_ok()
             {
-                self.note(
-                    "something was deleted outside Terraform, so this step is planned again with \
-                     a refresh",
-                );
-                (refresh, untargeted) = (true, false);
-                continue;
+                let goes_on = if phase.wave == Wave::Cloud {
+                    refresh = is_first_failure;
+                    untargeted &= !refresh;
+                    is_first_failure
+                } else {
+                    let state = self.state();
+                    let left = phase.instances(&state);
+                    self.drop_vanished(left.filter(|left| !is_release(&left.address)))
+                        .await?
+                };
+                if goes_on {
+                    self.note(
+                        "something was deleted outside Terraform, so this step is planned again",
+                    );
+                    continue;
+                }
             }
             self.retry_after(failure, &mut attempts).await?;
         }
+    }
+
+    /// Refreshes these instances, and stores that if some are gone. Says whether it did.
+    pub(super) async fn drop_vanished<'s>(
+        &self,
+        instances: impl Iterator<Item = &'s Instance>,
+    ) -> Result<bool, Problem> {
+        let instances: Vec<_> = instances.collect();
+        if instances.is_empty() {
+            return Ok(false);
+        }
+        let targets = destroy_targets(instances.iter().copied());
+        let plan = self.refresh_targets(targets).await?;
+        let is_gone = |instance: &&Instance| plan.vanished.contains(&instance.address);
+        // A cluster's objects are forgotten only by the rules for that.
+        let loses_cluster =
+            (plan.vanished.iter()).any(|address| self.project.catalog.is_cluster(&address.block()));
+        if !plan.errors.is_empty() || loses_cluster || !instances.iter().any(is_gone) {
+            return Ok(false);
+        }
+        self.store_refresh(&plan).await?;
+        let state = self.state();
+        Ok(instances
+            .iter()
+            .any(|instance| state.find(&instance.address).is_none()))
+    }
+
+    /// A plan without a refresh configures the cloud's provider from the state too, where a token
+    /// from a data source is as old as the last apply.
+    async fn renew_other_providers(&self, doomed: &[&Instance]) -> Result<(), Problem> {
+        let project = self.project;
+        let others = doomed
+            .iter()
+            .filter(|instance| !project.is_in_cluster(instance));
+        let providers = others.map(|instance| project.provider_of(instance).clone());
+        let mut sources = self.data_sources(&providers.collect());
+        // What comes from within a cluster may have been drained or destroyed by now.
+        sources.retain(|source| {
+            let behind = project.workspace.with_ancestors([source]);
+            !behind
+                .iter()
+                .any(|block| project.cluster_provider(block).is_some())
+        });
+        if sources.is_empty() {
+            return Ok(());
+        }
+        let plan = self.refresh(&sources).await?;
+        match plan.errors.first() {
+            None if plan.vanished.is_empty() => self.store_refresh(&plan).await?,
+            None => {}
+            Some(error) => self.warn(format!(
+                "going on with the stored {}, since reading anew failed: {}",
+                some_of(&sources),
+                error.summary
+            )),
+        }
+        Ok(())
     }
 
     /// A drain cannot be undone. So before it, the first plan must be possible and pass its checks:
@@ -137,7 +206,11 @@ impl Run<'_> {
             return Ok(None);
         };
         let state = self.state();
-        let scope = Scope::Targets(destroy_targets(phase.instances(&state)));
+        let doomed: Vec<_> = phase.instances(&state).collect();
+        if phase.wave != Wave::Cloud {
+            self.renew_other_providers(&doomed).await?;
+        }
+        let scope = Scope::Targets(destroy_targets(doomed));
         let plan = |refresh| {
             self.make_plan(
                 Activity::Planning,
@@ -167,7 +240,7 @@ impl Run<'_> {
                 )
                 .await);
         }
-        self.check_plan([phase.stage], &made).await?;
+        self.check_plan(phase.stages.iter().copied(), &made).await?;
         Ok(Some(made).filter(|_| phase.wave != Wave::Cloud))
     }
 

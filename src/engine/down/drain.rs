@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::teardown::Teardown;
+use super::teardown::{Teardown, Wave};
 use crate::engine::approval::Item;
 use crate::engine::ports::cluster::{Cluster, Fault, Layer, Object, ObjectClass};
 use crate::engine::{Run, some_of};
@@ -14,6 +14,7 @@ use crate::model::address::{InstanceAddress, ProviderAddress};
 use crate::model::change::Action;
 use crate::model::event::Event;
 use crate::model::problem::Problem;
+use crate::model::state::Instance;
 
 const PAUSE: Duration = Duration::from_secs(1);
 
@@ -23,6 +24,16 @@ pub enum Round {
     First,
     /// While only the held-back ones do.
     Second,
+}
+
+impl Round {
+    /// The last wave that goes before it.
+    pub fn follows(self) -> Wave {
+        match self {
+            Self::First => Wave::Settings,
+            Self::Second => Wave::Objects,
+        }
+    }
 }
 
 /// One cluster that this run will destroy.
@@ -84,6 +95,19 @@ fn action(object: &Object) -> Action {
     }
 }
 
+/// Whether this resource of the kubernetes provider is that Ingress or volume claim.
+fn manages(instance: &Instance, object: &Object) -> bool {
+    let kind = match instance.address.resource.r#type.trim_end_matches("_v1") {
+        "kubernetes_ingress" => "Ingress",
+        "kubernetes_persistent_volume_claim" => "PersistentVolumeClaim",
+        _ => return false,
+    };
+    let metadata = &instance.attributes["metadata"][0];
+    object.kind == kind
+        && metadata["name"] == *object.name
+        && metadata["namespace"].as_str() == object.namespace.as_deref()
+}
+
 pub fn held_by(object: &Object) -> String {
     if object.class == Some(ObjectClass::Reconciler) {
         return format!("{object} is not paused");
@@ -101,14 +125,15 @@ impl Run<'_> {
     fn classes_to_drain(&self, round: Round) -> Vec<ObjectClass> {
         use ObjectClass::*;
         match round {
-            Round::First => vec![Reconciler, LoadBalancer],
+            // Budgets go now, since Terraform may delete a NodePool of its own before the next round.
+            Round::First => vec![Reconciler, LoadBalancer, DisruptionBudget],
             Round::Second => {
                 let claims = self.options.delete_volumes.then_some(VolumeClaim);
                 // Disks go before nodes, on which their driver may run.
                 [Reconciler, LoadBalancer]
                     .into_iter()
                     .chain(claims)
-                    .chain([ReleasedVolume, NodePool, NodeClass])
+                    .chain([ReleasedVolume, DisruptionBudget, NodePool, NodeClass])
                     .collect()
             }
         }
@@ -167,6 +192,7 @@ impl Run<'_> {
             LoadBalancer,
             VolumeClaim,
             ReleasedVolume,
+            DisruptionBudget,
             NodePool,
             NodeClass,
         ] {
@@ -194,22 +220,7 @@ impl Run<'_> {
 
     fn warn_of_claims(&self, cluster: &InstanceAddress, mut claims: Vec<Object>) {
         let state = self.state();
-        let managed = state.managed().filter(|instance| {
-            instance
-                .address
-                .resource
-                .r#type
-                .starts_with("kubernetes_persistent_volume_claim")
-        });
-        let managed: Vec<_> = managed
-            .map(|claim| &claim.attributes["metadata"][0])
-            .collect();
-        claims.retain(|claim| {
-            !managed.iter().any(|metadata| {
-                metadata["name"] == *claim.name
-                    && metadata["namespace"].as_str() == claim.namespace.as_deref()
-            })
-        });
+        claims.retain(|claim| !state.managed().any(|instance| manages(instance, claim)));
         if !claims.is_empty() {
             self.emit(Event::ObjectsListed {
                 title: format!(
@@ -246,13 +257,30 @@ impl Run<'_> {
         {
             let came_back = self.drain_class(drain, class).await?;
             // After the first round, what makes them may yet be destroyed.
-            if round == Round::Second && !came_back.is_empty() {
+            if round == Round::Second
+                && class != ObjectClass::DisruptionBudget
+                && !came_back.is_empty()
+            {
                 self.warn(format!(
                     "something in {} re-creates {}, whose cloud resources may stay behind",
                     drain.cluster,
                     some_of(came_back)
                 ));
             }
+        }
+        if round == Round::First {
+            // The provider fails to delete an Ingress that is already gone.
+            let ingresses = || {
+                drain
+                    .objects
+                    .iter()
+                    .filter(|object| object.kind == "Ingress")
+            };
+            let state = self.state();
+            let drained = state
+                .managed()
+                .filter(|instance| ingresses().any(|ingress| manages(instance, ingress)));
+            self.drop_vanished(drained).await?;
         }
         Ok(())
     }

@@ -11,7 +11,7 @@ use std::collections::BTreeSet;
 pub use self::destroy::destroy_targets;
 use self::drain::Round;
 pub use self::drain::{Drain, held_by};
-use self::teardown::{Phase, Teardown, Wave};
+use self::teardown::{Phase, Teardown};
 use super::approval::Item;
 use super::hooks::Hook;
 use super::ports::terraform::Plan;
@@ -188,22 +188,23 @@ impl Run<'_> {
             self.journal.start(idle, events);
         }
         for (index, phase) in teardown.phases.iter().enumerate() {
+            let (earlier, later) = (&teardown.phases[..index], &teardown.phases[index + 1..]);
             let count = |phases: &[Phase]| {
                 phases
                     .iter()
                     .filter(|other| other.stage == phase.stage)
                     .count()
             };
-            let (step, of) = (count(&teardown.phases[..=index]), count(&teardown.phases));
+            let (step, of) = (count(earlier) + 1, count(&teardown.phases));
             self.journal.start(phase.stage, events);
-            if step == 1 && self.has_hook(phase.stage, Hook::BeforeDown) {
-                // The hook may change what Terraform reads.
-                rehearsed = None;
-                self.run_hook(phase.stage, Hook::BeforeDown).await?;
+            for stage in phase.stages_beyond(earlier) {
+                if self.has_hook(stage, Hook::BeforeDown) {
+                    // The hook may change what Terraform reads.
+                    rehearsed = None;
+                    self.run_hook(stage, Hook::BeforeDown).await?;
+                }
             }
-            while let Some(round) =
-                rounds.next_if(|round| *round == Round::First || phase.wave > Wave::Objects)
-            {
+            while let Some(round) = rounds.next_if(|round| round.follows() < phase.wave) {
                 for drain in drains {
                     self.drain(drain, round).await?;
                 }
@@ -213,11 +214,11 @@ impl Run<'_> {
                 of,
                 purpose: phase.wave.purpose().to_owned(),
             });
-            let ends_all = index + 1 == teardown.phases.len() && self.options.through.is_none();
+            let ends_all = later.is_empty() && self.options.through.is_none();
             self.destroy(teardown, index, ends_all, rehearsed.take())
                 .await?;
-            if step == of {
-                self.run_hook(phase.stage, Hook::AfterDown).await?;
+            for stage in phase.stages_beyond(later) {
+                self.run_hook(stage, Hook::AfterDown).await?;
             }
         }
         self.journal.finish(events);

@@ -5,12 +5,14 @@ use std::collections::BTreeSet;
 use super::teardown::Teardown;
 use crate::engine::Run;
 use crate::model::problem::Problem;
+use crate::model::quoted;
 use crate::workspace::Removed;
 
 impl Run<'_> {
     pub(super) fn check_protection(&self, teardown: &Teardown) -> Result<(), Problem> {
         let workspace = &self.project.workspace;
         let (mut notes, mut hints) = (BTreeSet::new(), BTreeSet::new());
+        let mut switched_on = String::new();
         for instance in teardown.instances(&self.state()) {
             let (address, block) = (&instance.address, instance.address.block());
             let resource = workspace.resources.get(&block);
@@ -23,6 +25,7 @@ impl Run<'_> {
             }
             if let Some(attribute) = self.project.catalog.deletion_protection(instance) {
                 notes.insert(format!("{address} has {attribute} switched on"));
+                switched_on += &format!(" -target={}", quoted(address));
                 hints.insert(
                     "switch the protection off in the configuration, and run `stagectl up` to \
                      apply that",
@@ -50,6 +53,13 @@ impl Run<'_> {
             Problem::failed("protected resources stand in the way, so nothing was destroyed")
                 .notes(notes);
         problem.hints.extend(hints.into_iter().map(str::to_owned));
+        if !switched_on.is_empty() {
+            let refresh = (self.ports.terraform).command_with_variables("apply -refresh-only");
+            problem = problem.hint(format!(
+                "if it was switched off or deleted outside Terraform, record that: \
+                 {refresh}{switched_on}"
+            ));
+        }
         Err(problem.hint("or stop short of them with --through STAGE"))
     }
 }

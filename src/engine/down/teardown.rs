@@ -13,6 +13,8 @@ type Blocks = BTreeSet<ResourceAddress>;
 /// In the order of their destruction. Each wave goes through the stages in reverse.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Wave {
+    /// What a provider has set up in an application, which it may reach through a load balancer.
+    Settings,
     Objects,
     /// Controllers and what they need: they must see the others' cloud resources released.
     HeldBack,
@@ -26,6 +28,7 @@ pub enum Wave {
 impl Wave {
     pub fn purpose(self) -> &'static str {
         match self {
+            Self::Settings => "settings of applications in the cluster",
             Self::Objects => "in-cluster objects",
             Self::HeldBack => "held-back controllers",
             Self::Foundations => "in-cluster objects that nodes or clusters rest on",
@@ -42,6 +45,8 @@ pub struct Phase {
     pub stage: usize,
     /// With all that depends on them, since a destroy target takes that too.
     pub blocks: Blocks,
+    /// The stages of those blocks.
+    pub stages: BTreeSet<usize>,
 }
 
 #[derive(Debug)]
@@ -52,6 +57,14 @@ pub struct Teardown {
 }
 
 impl Phase {
+    /// Those of its stages that these other phases do not touch, the last stage first.
+    pub fn stages_beyond(&self, others: &[Self]) -> Vec<usize> {
+        let stages = self.stages.iter().rev().copied();
+        stages
+            .filter(|stage| !others.iter().any(|other| other.stages.contains(stage)))
+            .collect()
+    }
+
     /// What it has yet to destroy.
     pub fn instances<'s>(&self, state: &'s State) -> impl Iterator<Item = &'s Instance> {
         state
@@ -104,17 +117,21 @@ impl Teardown {
                 || catalog.is_slow(&block.resource)
                 || catalog.is_grant(&block.resource)
         });
+        let stage_of = |block: &ResourceAddress| order.stage_of(&positions, block);
+        let clients = clients(project, state, &dependents, &foundations, &stage_of);
         let mut groups = BTreeMap::<_, Blocks>::new();
         for instance in state.managed() {
             let block = instance.address.block();
             let wave = match project.is_in_cluster(instance) {
+                false if held_back.contains(&block) => Wave::Cloud,
+                false if clients.contains(&*instance.provider.source) => Wave::Settings,
                 false => Wave::Cloud,
                 true if access.contains(&block) => Wave::Access,
                 true if foundations.contains(&block) => Wave::Foundations,
                 true if held_back.contains(&block) => Wave::HeldBack,
                 true => Wave::Objects,
             };
-            let stage = order.stage_of(&positions, &block);
+            let stage = stage_of(&block);
             if stage >= lowest {
                 groups
                     .entry((wave, Reverse(stage)))
@@ -131,6 +148,7 @@ impl Teardown {
                 phases.push(Phase {
                     wave,
                     stage,
+                    stages: blocks.iter().map(stage_of).collect(),
                     blocks,
                 });
             }
@@ -152,6 +170,34 @@ impl Teardown {
             .managed()
             .filter(|instance| self.covers(&instance.address.block()))
     }
+}
+
+/// The sources of the providers, such as Vault's or Keycloak's, whose server may run in a cluster:
+/// each of their resources comes after an in-cluster object, and no cluster needs any of them.
+fn clients<'s>(
+    project: &Project,
+    state: &'s State,
+    dependents: &Edges,
+    foundations: &Blocks,
+    stage_of: &dyn Fn(&ResourceAddress) -> usize,
+) -> BTreeSet<&'s str> {
+    let catalog = &project.catalog;
+    let (objects, others): (Vec<_>, Vec<_>) = state
+        .managed()
+        .partition(|instance| project.is_in_cluster(instance));
+    let objects = Blocks::from_iter(objects.iter().map(|object| object.address.block()));
+    let first_stage = objects.iter().map(stage_of).min().unwrap_or(usize::MAX);
+    let downstream = reach(objects, &[dependents]);
+    let mut verdicts = BTreeMap::new();
+    for instance in others {
+        let block = instance.address.block();
+        let is_later = downstream.contains(&block) || stage_of(&block) > first_stage;
+        let is_needed = foundations.contains(&block) || catalog.is_network(&block.resource);
+        *verdicts.entry(&*instance.provider.source).or_insert(true) &=
+            is_later && !is_needed && !catalog.is_serverless(&instance.provider);
+    }
+    verdicts.retain(|_, is_client| *is_client);
+    verdicts.into_keys().collect()
 }
 
 #[cfg(test)]
@@ -236,6 +282,20 @@ mod tests {
                 r#"resource "helm_release" "app" {}
                 resource "aws_route53_record" "dns" { name = helm_release.app.name }"#,
                 "Objects: app dns",
+            ),
+            // An application's settings go first, with their users, unless a controller is one.
+            (
+                r#"resource "helm_release" "vault" {}
+                resource "vault_mount" "mount" { depends_on = [helm_release.vault] }
+                resource "helm_release" "app" { depends_on = [vault_mount.mount] }
+                resource "time_sleep" "pause" { depends_on = [helm_release.vault] }"#,
+                "Settings: app mount | Objects: pause vault",
+            ),
+            (
+                r#"resource "helm_release" "vault" {}
+                resource "vault_mount" "mount" { depends_on = [helm_release.vault] }
+                resource "helm_release" "karpenter" { depends_on = [vault_mount.mount] }"#,
+                "HeldBack: karpenter mount vault",
             ),
             // Nodes outlive every object that they do not rest on.
             (

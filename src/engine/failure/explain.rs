@@ -191,8 +191,8 @@ impl Run<'_> {
     }
 
     fn import_command(&self, address: &InstanceAddress, id: &str) -> String {
-        let terraform = self.ports.terraform.command();
-        format!("{terraform} import {} {id}", quoted(address))
+        let import = self.ports.terraform.command_with_variables("import");
+        format!("{import} {} {id}", quoted(address))
     }
 
     async fn values_that_matter(&self, plan: &Plan, address: &InstanceAddress) -> Option<String> {

@@ -125,6 +125,8 @@ pub enum ObjectClass {
     Reconciler,
     /// Gateways, Ingresses and LoadBalancer Services, owners before what they own.
     LoadBalancer,
+    /// In a cluster with Karpenter's nodes, the PodDisruptionBudgets that would keep those alive.
+    DisruptionBudget,
     /// Karpenter's NodePools and their claims.
     NodePool,
     /// Karpenter's node classes.

@@ -20,6 +20,8 @@ pub type OnLine<'a> = &'a mut dyn FnMut(&str);
 pub trait Terraform {
     /// The command that a user would type, such as `terraform -chdir=infra`.
     fn command(&self) -> String;
+    /// The same with a subcommand and the run's variables, whose values are left to fill in.
+    fn command_with_variables(&self, subcommand: &str) -> String;
     /// What a user would type to push `errored.tfstate` and be rid of it.
     fn command_to_save_errored_state(&self) -> String;
     /// Adds what must come before the Terraform commands in a problem's hints.

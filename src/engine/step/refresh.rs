@@ -70,7 +70,10 @@ impl Run<'_> {
         self.refresh_targets(targets).await
     }
 
-    async fn refresh_targets(&self, mut targets: Vec<Target>) -> Result<Plan, Problem> {
+    pub(in crate::engine) async fn refresh_targets(
+        &self,
+        mut targets: Vec<Target>,
+    ) -> Result<Plan, Problem> {
         let plan = |targets| {
             self.make_plan(
                 Activity::Refreshing,

@@ -45,6 +45,42 @@ fn load_balancers_are_drained_only_when_their_cluster_goes() {
 }
 
 #[test]
+fn objects_in_the_state_that_are_drained_or_deleted_by_hand_do_not_stop_down() {
+    with_cloud("eks", |workspace, cloud| {
+        // The provider's deletes of these two kinds fail on a 404.
+        let own = r#"resource "kubernetes_ingress_v1" "own" {
+              metadata { name = "own" }
+              spec {
+                default_backend {
+                  service {
+                    name = "web"
+                    port { number = 80 }
+                  }
+                }
+              }
+            }
+            resource "kubernetes_limit_range_v1" "own" {
+              metadata { name = "own" }
+              spec {}
+            }"#;
+        workspace.write("own.tf", own);
+        workspace.stagectl(UP).exits(0);
+        let cluster = cloud.cluster("main");
+        cluster.kubectl("delete limitrange own");
+        // Without Karpenter's nodes it holds nothing up.
+        cluster.kubectl("create poddisruptionbudget shop --selector=a=b --min-available=1");
+
+        (workspace.stagectl(DOWN).exits(0))
+            .says("delete Ingress default/own")
+            .never_says("kubernetes_ingress_v1.own will be destroyed")
+            .says("deleted outside Terraform")
+            .never_says("PodDisruptionBudget");
+        assert_nothing_is_left(workspace, cloud);
+        assert_the_cluster_was_emptied_first(cloud);
+    });
+}
+
+#[test]
 fn a_cluster_that_the_workspace_does_not_own_is_not_drained() {
     with_cloud("gate-token", |workspace, cloud| {
         // The provider depends on the workspace's cluster, but reaches another.

@@ -1,5 +1,6 @@
 //! `down` on workspaces that plain `destroy` cannot finish, or would finish by losing something.
 
+mod dependents;
 mod drain;
 mod order;
 mod protection;

@@ -154,6 +154,7 @@ fn build(workspace: &Workspace, cloud: &Cloud) {
     ]));
     cluster.apply(CLAIM);
     cluster.apply(VOLUME);
+    cluster.kubectl("create poddisruptionbudget shop --selector=a=b --min-available=1");
     cluster.kubectl("create ingress shop --rule=/=web:80");
     cluster.kubectl("create deployment argocd-application-controller --image=argoproj/argocd");
     add_balancer(cloud, "main", "web");
@@ -208,6 +209,8 @@ fn gitops_is_paused_first_and_controllers_outlive_both_rounds() {
         assert_eq!(cluster.get(argo).unwrap()["spec"]["replicas"], 1);
         assert!(is_installed("argo-cd"));
         assert!(!is_going(CLAIM_PATH));
+        let budget = "/apis/policy/v1/namespaces/default/poddisruptionbudgets/shop";
+        assert_eq!(cluster.get(budget), None);
         add_balancer(cloud, "main", "late");
         let_go("application/shop");
 

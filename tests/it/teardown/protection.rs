@@ -53,6 +53,24 @@ fn protection_anywhere_stops_down_before_its_first_delete() {
 }
 
 #[test]
+fn the_advice_gets_past_the_protection_of_a_cluster_that_is_already_deleted() {
+    with_cloud("cloud-only", |workspace, cloud| {
+        workspace.remove("stages.toml");
+        let cluster = r#"variable "name" {}
+            resource "google_container_cluster" "main" { name = var.name }"#;
+        workspace.write("main.tf", cluster);
+        workspace.write("prod.tfvars", "name = \"main\"");
+        let run = |command| workspace.stagectl(&format!("{command} --var-file prod.tfvars"));
+        run(UP).exits(0);
+        cloud.delete("google_container_cluster.main");
+
+        workspace.paste(&run(DOWN).exits(1).says("deletion_protection").advice());
+        run(DOWN).exits(0);
+        assert_nothing_is_left(workspace, cloud);
+    });
+}
+
+#[test]
 fn pending_moves_are_settled_and_what_is_kept_survives() {
     with_cloud("eks", |workspace, cloud| {
         workspace.write(

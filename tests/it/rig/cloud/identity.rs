@@ -78,7 +78,7 @@ impl Identity {
             .collect()
     }
 
-    fn check(&self, token: &str) -> Result<(), Refusal> {
+    pub fn check(&self, token: &str) -> Result<(), Refusal> {
         let (issued, jumped) = self.tokens.get(token).ok_or(Refusal::UnknownToken)?;
         if issued.elapsed() * self.pace.unwrap_or(1) + *jumped >= TOKEN_LIFETIME {
             return Err(Refusal::ExpiredToken);

@@ -17,11 +17,12 @@ use super::world::World;
 use protocol::*;
 use values::{decode, encode, unknown};
 
-const SOURCES: [&str; 4] = [
+const SOURCES: [&str; 5] = [
     "hashicorp/aws",
     "hashicorp/azurerm",
     "hashicorp/google",
     "aliyun/alicloud",
+    "hashicorp/vault",
 ];
 
 /// Serves the provider, and returns the value of `TF_REATTACH_PROVIDERS` that attaches it.
@@ -55,9 +56,20 @@ fn answer(world: &Arc<World>, method: &str, request: &[u8]) -> Option<Vec<u8>> {
             world.lock().was_interrupted = true;
             Vec::new()
         }
-        _ if method.starts_with("Validate") || method == "ConfigureProvider" => Vec::new(),
+        "ConfigureProvider" => call(request, |request| configure(world, request)),
+        _ if method.starts_with("Validate") => Vec::new(),
         _ => return None,
     })
+}
+
+/// A provider that is given a token checks it at once.
+fn configure(world: &World, request: ReadRequest) -> ConfigureResponse {
+    let settings = decode(request.value);
+    let token = settings["token"].as_str();
+    let refusal = token.and_then(|token| world.lock().identity.check(token).err());
+    ConfigureResponse {
+        diagnostics: diagnostics(refusal.map(|refusal| format!("refused: {refusal:?}"))),
+    }
 }
 
 fn upgrade(request: UpgradeRequest) -> StateResponse {

@@ -82,7 +82,13 @@ pub struct RawState {
     pub json: Vec<u8>,
 }
 
-/// Holds a resource's state, or a data source's configuration.
+#[derive(Message)]
+pub struct ConfigureResponse {
+    #[prost(message, repeated, tag = 1)]
+    pub diagnostics: Vec<Diagnostic>,
+}
+
+/// Holds a resource's state, or the configuration of a data source or of the provider.
 #[derive(Message)]
 pub struct ReadRequest {
     #[prost(string, tag = 1)]

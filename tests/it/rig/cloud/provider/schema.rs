@@ -8,7 +8,7 @@ use super::protocol::{Attribute, Block, Schema, SchemaResponse};
 use crate::rig::cloud::types::{TYPES, Type};
 
 pub fn of_provider() -> SchemaResponse {
-    let settings = ["region", "project"].map(|name| argument(name, "string"));
+    let settings = ["region", "project", "token"].map(|name| argument(name, "string"));
     SchemaResponse {
         provider: Some(schema(settings.into())),
         resources: of_types(&TYPES.resources, true),

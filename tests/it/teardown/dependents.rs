@@ -1,0 +1,58 @@
+//! Resources of other providers that come after the in-cluster objects.
+
+use super::*;
+use crate::rig::with_cloud;
+
+#[test]
+fn an_application_s_settings_go_while_it_and_its_load_balancer_are_there() {
+    with_cloud("eks", |workspace, cloud| {
+        // Only its stage puts it after the release.
+        workspace.write("vault.tf", r#"resource "vault_mount" "kv" { name = "kv" }"#);
+        let stages = "targets = [\"helm_release.app\"]\n[[stage]]\nname = \"settings\"";
+        append(workspace, "stages.toml", stages);
+        workspace.stagectl(UP).exits(0);
+        add_balancer(cloud, "main", "vault");
+
+        let hold = cloud.on(Delete, "vault_mount.kv").hold();
+        let mut down = workspace.start(DOWN);
+        hold.wait_for(&mut down);
+        assert!(has_balancer(cloud, "vault"));
+        assert!(workspace.state().holds("helm_release.app"));
+        hold.release();
+        down.finish().exits(0);
+        assert_nothing_is_left(workspace, cloud);
+    });
+}
+
+#[test]
+fn a_dependent_in_a_later_stage_gets_its_hooks_and_a_fresh_token() {
+    with_cloud("eks", |workspace, cloud| {
+        let database = r#"data "google_client_config" "session" {}
+            provider "aws" {
+              alias = "session"
+              token = data.google_client_config.session.access_token
+            }
+            resource "aws_s3_bucket" "orders" {
+              provider   = aws.session
+              name       = "orders"
+              depends_on = [helm_release.app]
+            }"#;
+        workspace.write("orders.tf", database);
+        let stages = r#"targets = ["helm_release.app", "kubernetes_config_map_v1.settings"]
+            [[stage]]
+            name = "data"
+            before_down = [["record"]]
+            after_down = [["record"]]"#;
+        append(workspace, "stages.toml", stages);
+        let record =
+            r#"echo "$STAGECTL_HOOK $(grep -c '"type": "aws_s3_bucket"' terraform.tfstate)""#;
+        workspace.install("record", &format!("{record} >> log"));
+        workspace.stagectl(UP).exits(0);
+        add_balancer(cloud, "main", "web");
+        cloud.expire_tokens();
+
+        workspace.stagectl(DOWN).exits(0);
+        assert_eq!(workspace.read("log"), "before_down 1\nafter_down 0\n");
+        assert_nothing_is_left(workspace, cloud);
+    });
+}
