@@ -8,7 +8,7 @@ use clap::{ArgAction, Args, Parser, ValueEnum, value_parser};
 
 use super::{ci, down, exec, plan, stages, status, up};
 use crate::config::parse_duration;
-use crate::terraform::environment::flags_with_values;
+use crate::terraform::extra_arguments::flags_with_values;
 
 const EXAMPLES: &str = "\
 Examples:

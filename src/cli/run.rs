@@ -22,7 +22,7 @@ use crate::process::private_folder::PrivateFolder;
 use crate::process::signals::Signals;
 use crate::process::user_command::Launcher;
 use crate::report::{self, Notices, Reporter};
-use crate::terraform::{Driver, Settings, environment};
+use crate::terraform::{Driver, Settings, pod};
 use crate::workspace::{self, ProjectionContext};
 
 /// The flags of `up`, `down` and `plan`.
@@ -144,10 +144,11 @@ impl Invocation {
         let mut settings = self.settings(&config, chosen).await?;
         settings.lock_timeout = settings.lock_timeout.filter(|_| !request.unlocked);
 
+        let folder = PrivateFolder::new()?;
+        settings.copy_streams(&folder, stop).await?;
         let backend = workspace::backend(&settings.directory, settings.binary.opentofu)?;
         let doubt = self.check_states_apart(&config, &settings, backend.as_ref())?;
 
-        let folder = PrivateFolder::new()?;
         // Declared first, because the driver borrows it and must be dropped before it.
         let project;
         let mut driver = Driver::new(settings, &folder, stop, events);
@@ -156,7 +157,7 @@ impl Invocation {
             .map_err(|problem| stop.check().err().unwrap_or(problem))?;
         driver.keep_whole = Box::new(project.read_whole());
         driver.refuse_lost_state().await?;
-        environment::hide_pod_cluster(
+        pod::hide_cluster(
             &mut driver.settings.environment,
             &project.workspace,
             &project.catalog,

@@ -7,7 +7,7 @@ use crate::catalog::Catalog;
 use crate::config::{self, Config, EnvironmentSettings, Inputs};
 use crate::engine::Project;
 use crate::model::problem::Problem;
-use crate::terraform::{Driver, Settings, Variables, binary, environment};
+use crate::terraform::{Driver, Settings, Variables, binary, extra_arguments};
 use crate::workspace::{self, LoadOptions, Workspace};
 use crate::{gitlab, split};
 
@@ -78,7 +78,6 @@ impl Invocation {
         config: &Config,
         chosen: Option<&EnvironmentSettings>,
     ) -> Result<Settings, Problem> {
-        environment::refuse_reserved_flags(&self.environment)?;
         let directory = config.terraform.dir.canonicalize().map_err(|error| {
             Problem::usage(format!(
                 "cannot open {}: {error}",
@@ -86,6 +85,7 @@ impl Invocation {
             ))
             .hint("check `dir` under [terraform] in stages.toml")
         })?;
+        extra_arguments::check(&self.environment, &directory)?;
         let binary = binary::identify(self.program(config)?, &directory, &self.environment).await?;
         let (variables, backend_config) = self.inputs(
             [&config.terraform.inputs]
@@ -145,7 +145,7 @@ impl Invocation {
             backend.extend(layer.backend_config.iter().cloned());
         }
         let flags = &self.common.repeated;
-        variables.extend(environment::variables_among(flags, &self.directory()));
+        variables.extend(extra_arguments::variables_among(flags, &self.directory()));
         for (_, setting) in flags.iter().filter(|(name, _)| name == "backend-config") {
             backend.push(match setting.contains('=') {
                 true => setting.clone(),

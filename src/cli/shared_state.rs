@@ -1,5 +1,9 @@
 //! Notices set-ups in which a state would be lost, or shared by two environments.
 
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::Path;
+
 use super::Invocation;
 use crate::config::{Config, EnvironmentSettings};
 use crate::gitlab;
@@ -9,6 +13,27 @@ use crate::workspace::Backend;
 
 /// These backends can take the place of their state from variables of their own.
 const PLACED_BY_VARIABLES: [&str; 6] = ["cloud", "consul", "http", "kubernetes", "pg", "remote"];
+
+/// An environment's backend settings by name, however they are spread over files and pairs. A line
+/// of another form stands for itself, as does a file that cannot be read.
+fn backend_settings(environment: &EnvironmentSettings) -> BTreeMap<String, String> {
+    let mut found = BTreeMap::new();
+    for setting in &environment.inputs.backend_config {
+        let file = Some(Path::new(setting)).filter(|file| !setting.contains('=') && file.is_file());
+        let text = file.and_then(|file| fs::read_to_string(file).ok());
+        let lines = text.as_ref().unwrap_or(setting).lines().map(str::trim);
+        for line in lines
+            .filter(|line| !(line.is_empty() || line.starts_with('#') || line.starts_with("//")))
+        {
+            let (name, value) = line.split_once('=').unwrap_or((line, ""));
+            found.insert(
+                name.trim().to_owned(),
+                value.trim().trim_matches('"').to_owned(),
+            );
+        }
+    }
+    found
+}
 
 impl Invocation {
     /// A `down` of one environment would destroy another that shares its state, protected or not.
@@ -27,9 +52,17 @@ impl Invocation {
         else {
             return Ok(None);
         };
+        // Without a backend block, Terraform disregards all settings for one.
+        let place = |it: &EnvironmentSettings| backend.map(|_| backend_settings(it));
         let is_twin = |other: &EnvironmentSettings| {
-            other.workspace == own.workspace
-                && other.inputs.backend_config == own.inputs.backend_config
+            let inherited = settings.environment.get("TF_WORKSPACE");
+            let inherited = inherited.filter(|name| !name.is_empty());
+            let [ours, theirs] = [
+                own.workspace.as_ref().or(inherited),
+                other.workspace.as_ref(),
+            ]
+            .map(|name| name.map_or("default", String::as_str));
+            (other.workspace == own.workspace || ours == theirs) && place(other) == place(own)
         };
         let twins: Vec<_> = config
             .environments
@@ -40,8 +73,11 @@ impl Invocation {
             return Ok(None);
         };
 
-        let variables = ["TF_WORKSPACE", "TF_HTTP_ADDRESS", "TF_CLI_ARGS_init"];
-        let variables = variables
+        let selected = settings.environment.get("TF_WORKSPACE");
+        let selected = selected.filter(|_| {
+            twins.iter().all(|(_, its)| its.workspace.is_none()) && own.workspace.is_none()
+        });
+        let variables = ["TF_HTTP_ADDRESS", "TF_CLI_ARGS_init"]
             .iter()
             .filter_map(|name| settings.environment.get(*name));
         let flags = self
@@ -52,10 +88,15 @@ impl Invocation {
             .map(|(_, value)| value);
         let from_outside: Vec<_> = variables
             .chain(flags)
+            .filter(|_| backend.is_some())
+            .chain(selected)
             .filter(|text| !text.is_empty())
             .collect();
         let is_computed = |backend: &Backend| {
-            settings.binary.opentofu && backend.arguments.values().any(Option::is_none)
+            let mut values = backend_settings(own).into_values();
+            settings.binary.opentofu
+                && (backend.arguments.values().any(Option::is_none)
+                    || values.any(|value| value.contains("var.") || value.contains("local.")))
         };
         let may_differ = backend.is_some_and(|backend| {
             PLACED_BY_VARIABLES.contains(&backend.kind.as_str()) || is_computed(backend)
@@ -68,9 +109,14 @@ impl Invocation {
             .first()
             .filter(|_| from_outside.is_empty() && !may_differ))
         {
+            let is_ignored = backend.is_none() && !own.inputs.backend_config.is_empty();
             return Err(Problem::usage(format!(
                 "the environments {name} and {twin} would share one state"
             ))
+            .notes(is_ignored.then(|| {
+                "`backend_config` has no effect, since the configuration has no `backend` block"
+                    .to_owned()
+            }))
             .hint("give each its own `workspace`, `backend_config` or, in GitLab, `state_name`"));
         }
         let is_named = from_outside

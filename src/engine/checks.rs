@@ -5,7 +5,6 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use super::Run;
-use crate::config::suggest;
 use crate::model::address::ProviderAddress;
 use crate::model::problem::Problem;
 use crate::workspace::Wanted;
@@ -77,33 +76,5 @@ impl Run<'_> {
             }
         }
         Ok(())
-    }
-
-    /// A `--replace` that matches nothing would be ignored by Terraform.
-    pub(super) fn check_replacements(&self) -> Result<(), Problem> {
-        let state = self.state();
-        let Some(unknown) = self
-            .options
-            .replace
-            .iter()
-            .find(|address| state.find(address).is_none())
-        else {
-            return Ok(());
-        };
-        let known: Vec<_> = state
-            .managed()
-            .map(|instance| instance.address.to_string())
-            .collect();
-        let nearest = suggest(&unknown.to_string(), known.iter().map(String::as_str));
-        let list = || {
-            format!(
-                "see what it holds: {} state list",
-                self.ports.terraform.command()
-            )
-        };
-        Err(
-            Problem::usage(format!("--replace {unknown} is not in the state"))
-                .hint(nearest.map_or_else(list, |address| format!("did you mean `{address}`?"))),
-        )
     }
 }

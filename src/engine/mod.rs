@@ -135,7 +135,10 @@ impl<'a> Run<'a> {
             .await;
         if summary.problem.is_none() {
             let state = self.state();
-            let open = state.outputs.iter().filter(|(_, output)| !output.sensitive);
+            // After `--through`, the state may not yet know that an output has become sensitive.
+            let open = state.outputs.iter().filter(|(name, output)| {
+                !output.sensitive && self.project.workspace.has_open_output(name)
+            });
             summary.outputs = open
                 .map(|(name, output)| (name.clone(), output.value.clone()))
                 .collect();

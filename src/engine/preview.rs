@@ -9,7 +9,7 @@ use super::down::{Drain, destroy_targets};
 use super::order::Positions;
 use super::ports::terraform::{Plan, PlanMode, Scope};
 use super::step::unsettled_moves;
-use super::up::Survey;
+use super::up::{Route, Survey};
 use crate::catalog::Class;
 use crate::model::address::ResourceAddress;
 use crate::model::change::{Action, Change, Counts, Diagnostic};
@@ -62,6 +62,16 @@ impl Run<'_> {
             return Err(self
                 .explain("Terraform could not plan".to_owned(), &errors, None)
                 .await);
+        }
+        // These hold up no block that could be listed as deferred.
+        for error in errors
+            .iter()
+            .filter(|error| self.lookups_behind(error).is_some())
+        {
+            self.warn("this error stops `up`, unless the changes before it cure it");
+            self.emit(Event::TerraformWarned {
+                diagnostic: error.clone(),
+            });
         }
         let mut plan = Some(survey.plan.clone());
         if !survey.plan.errors.is_empty() {
@@ -128,6 +138,9 @@ impl Run<'_> {
             deferred: deferred.iter().map(ToString::to_string).collect(),
             changes_outputs: survey.plan.has_changes && self.options.through.is_none(),
         };
+        if self.options.through.is_some() {
+            self.warn_of_left_out(&self.itinerary(Some(survey), Route::Walk));
+        }
         self.show(
             Preview {
                 positions: &positions,

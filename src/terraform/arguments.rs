@@ -83,9 +83,7 @@ pub fn plan(settings: &Settings, request: &PlanRequest, file: &Path) -> Result<A
 
 pub fn apply(settings: &Settings, file: &Path) -> Arguments {
     let mut arguments = operation(settings, "apply");
-    // Ephemeral variables are not in the plan, and OpenTofu compares the others with it. Version
-    // 1.9 of either refuses variables here.
-    if settings.binary.version >= (1, 10) {
+    if settings.binary.applies_with_variables() {
         arguments.extend(variables(settings));
     }
     arguments.push(file.into());

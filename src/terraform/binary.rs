@@ -17,6 +17,14 @@ pub struct Binary {
     pub title: String,
 }
 
+impl Binary {
+    /// Ephemeral variables are not in a saved plan, and OpenTofu compares the others with it.
+    /// Version 1.9 of either refuses variables beside a saved plan.
+    pub fn applies_with_variables(&self) -> bool {
+        self.version >= (1, 10)
+    }
+}
+
 pub fn find(wanted: Option<&Path>) -> Result<PathBuf, Problem> {
     let found = match wanted {
         Some(name) => which::which(name).map_err(|_| format!("cannot find `{}`", name.display())),

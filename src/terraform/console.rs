@@ -10,7 +10,7 @@ use sha2::{Digest, Sha256};
 
 use super::arguments::{variable, words};
 use super::launch::file_problem;
-use super::{Driver, Variables, environment};
+use super::{Driver, Variables, extra_arguments};
 use crate::model::hex;
 use crate::model::problem::Problem;
 use crate::model::stop::Stop;
@@ -27,13 +27,12 @@ impl Driver<'_> {
             .fill(&scratch, files, expression)
             .map_err(file_problem)?;
         let mut arguments = words(&["console", "-no-color"]);
-        arguments.extend(self.given_variables().iter().map(variable));
+        arguments.extend(self.settings.variables.iter().map(variable));
         let mut command = self.prepare(&arguments);
         command.current_dir(&scratch).stdin(input);
         for name in [
             "TF_DATA_DIR",
             "TF_WORKSPACE",
-            "TF_CLI_ARGS",
             "TF_CLI_ARGS_console",
             "TF_ENCRYPTION",
             "TF_LOG_PATH",
@@ -63,7 +62,7 @@ impl Driver<'_> {
     /// Those in `TF_CLI_ARGS`, then our own.
     fn given_variables(&self) -> Vec<Variables> {
         let mut given =
-            environment::variable_flags(&self.settings.environment, &self.settings.directory);
+            extra_arguments::variables(&self.settings.environment, &self.settings.directory);
         given.extend(self.settings.variables.iter().cloned());
         given
     }

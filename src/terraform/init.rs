@@ -5,8 +5,9 @@ use std::path::PathBuf;
 
 use sha2::{Digest, Sha256};
 
-use super::Driver;
 use super::arguments::{Arguments, early_variables, lock, words};
+use super::streams::is_stream;
+use super::{Driver, extra_arguments};
 use crate::model::event::{Activity, Event};
 use crate::model::hex;
 use crate::model::problem::Problem;
@@ -65,34 +66,42 @@ impl Driver<'_> {
     /// A digest of what `init` reads and of what it writes, so that one run by hand is noticed too.
     fn stamp(&self, workspace: &Workspace) -> String {
         let settings = &self.settings;
+        let extra = extra_arguments::words_for(&settings.environment, "init");
+        let extra = extra_arguments::flags_with_values(extra, &["backend-config"]);
+        let extra = extra.iter().map(|(_, setting)| setting);
+        let backend: Vec<_> = extra.chain(&settings.backend_config).collect();
         let mut digest = Sha256::new();
         digest.update(format!(
             "{:?}",
             (
                 &workspace.requirements.text,
                 &settings.binary.title,
-                &settings.backend_config,
+                &backend,
                 &settings.workspace
             )
         ));
         // OpenTofu's files of backend settings can read variables and locals too.
-        let has_settings = settings.binary.opentofu && !settings.backend_config.is_empty();
+        let has_settings = settings.binary.opentofu && !backend.is_empty();
         if workspace.requirements.is_computed || has_settings {
             digest.update(&workspace.digest);
             digest.update(self.variables_digest(workspace).unwrap_or_default());
         }
         let written = ["terraform.tfstate", "modules/modules.json"]
             .map(|name| settings.data_directory.join(name));
-        let read = settings
-            .backend_config
-            .iter()
+        let read = backend
+            .into_iter()
             .map(String::as_str)
             .chain([".terraform.lock.hcl"]);
         for file in read
             .map(|name| settings.directory.join(name))
             .chain(written)
         {
-            digest.update(Sha256::digest(fs::read(file).unwrap_or_default()));
+            // A stream in `TF_CLI_ARGS_init` is for `init` alone to read.
+            if is_stream(&file) {
+                digest.update(jiff::Timestamp::now().to_string());
+            } else {
+                digest.update(Sha256::digest(fs::read(file).unwrap_or_default()));
+            }
         }
         digest.update([u8::from(settings.data_directory.join("providers").exists())]);
         hex(&digest.finalize())

@@ -6,9 +6,9 @@ use std::process::{ExitStatus, Stdio};
 
 use tokio::process::Command;
 
-use super::Driver;
 use super::arguments::Arguments;
 use super::messages::{Heard, Plain};
+use super::{Driver, extra_arguments};
 use crate::model::event::Event;
 use crate::model::problem::Problem;
 use crate::model::stop::Stop;
@@ -23,11 +23,15 @@ pub fn file_problem(error: io::Error) -> Problem {
 impl Driver<'_> {
     pub(super) fn prepare(&self, arguments: &Arguments) -> Command {
         let mut command = Command::new(&self.settings.binary.path);
+        let subcommand = arguments[0].to_string_lossy();
         command
             .args(arguments)
             .current_dir(&self.settings.directory)
             .env_clear()
-            .envs(&self.settings.environment)
+            .envs(extra_arguments::environment_for(
+                &self.settings,
+                &subcommand,
+            ))
             .env("TF_IN_AUTOMATION", "1")
             .stdin(Stdio::null());
         if let Some(workspace) = &self.settings.workspace {

@@ -4,15 +4,17 @@ mod advice;
 mod arguments;
 pub mod binary;
 mod console;
-pub mod environment;
+pub mod extra_arguments;
 mod init;
 mod launch;
 mod local_state;
 mod messages;
 mod plan_file;
+pub mod pod;
 mod pull;
 mod state_edits;
 mod state_file;
+mod streams;
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;

@@ -7,6 +7,7 @@ mod error;
 mod flow;
 mod folder;
 mod graph;
+mod lookups;
 mod manifest;
 mod module;
 mod projection;
@@ -144,6 +145,12 @@ pub struct Backend {
 }
 
 impl Workspace {
+    /// Whether the root module declares this output, and not as sensitive.
+    pub fn has_open_output(&self, name: &str) -> bool {
+        let output = self.tree.scopes[tree::ROOT].module.outputs.get(name);
+        output.is_some_and(|output| output.body.flag("sensitive") != Some(true))
+    }
+
     /// The given resources and all that they depend on.
     pub fn with_ancestors<'a>(
         &self,

@@ -28,11 +28,14 @@ fn each_environment_has_its_own_backend_and_a_protected_one_needs_its_name() {
             .stagectl("down --auto-approve --env test")
             .exits(3)
             .says("share one state");
-        declare(
-            workspace,
-            "backend_config = [\"path=test.tfstate\"]",
-            "backend_config = [\"path=prod.tfstate\"]",
-        );
+        workspace.write("copied.hcl", "# For tests\npath = \"prod.tfstate\"\n");
+        let prod = "backend_config = [\"path=prod.tfstate\"]";
+        declare(workspace, "backend_config = [\"copied.hcl\"]", prod);
+        workspace
+            .stagectl("down --auto-approve --env test")
+            .exits(3)
+            .says("share one state");
+        declare(workspace, "backend_config = [\"path=test.tfstate\"]", prod);
         workspace
             .stagectl("up --auto-approve")
             .exits(3)
@@ -93,11 +96,23 @@ fn an_unsaved_state_is_offered_only_to_its_own_environment() {
 fn without_a_backend_environments_need_workspaces() {
     with_cloud("cloud-only", |workspace, cloud| {
         workspace.write("main.tf", BUCKET);
-        declare(workspace, "", "");
-        workspace
-            .stagectl("up --auto-approve --env test")
-            .exits(3)
-            .says("share one state");
+        workspace.set_env("TF_WORKSPACE", "");
+        for (test, prod) in [
+            ("", ""),
+            ("", "workspace = \"default\""),
+            (
+                "backend_config = [\"path=a\"]",
+                "backend_config = [\"path=b\"]",
+            ),
+        ] {
+            declare(workspace, test, prod);
+            let up = workspace.stagectl("up --auto-approve --env test");
+            up.exits(3).says("share one state");
+        }
+        workspace.set_env("TF_WORKSPACE", "prod");
+        declare(workspace, "", "workspace = \"prod\"");
+        let up = workspace.stagectl("up --auto-approve --env test");
+        up.exits(3).says("share one state");
 
         declare(workspace, "workspace = \"test\"", "workspace = \"prod\"");
         workspace.stagectl("up --auto-approve --env test").exits(0);

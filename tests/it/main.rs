@@ -11,6 +11,7 @@ mod gitlab_state;
 mod graph;
 mod help;
 mod hooks;
+mod inputs;
 mod inspect;
 mod installation;
 mod interrupts;

@@ -3,6 +3,7 @@
 mod guard;
 mod itinerary;
 mod leg;
+mod replace;
 mod route;
 mod schedule;
 mod survey;
@@ -13,7 +14,7 @@ use std::collections::BTreeSet;
 
 use self::itinerary::Itinerary;
 use self::leg::{Ending, Walk};
-use self::route::Route;
+pub use self::route::Route;
 pub use self::survey::Survey;
 use super::approval::Item;
 use super::hooks::Hook;
@@ -93,21 +94,19 @@ impl Run<'_> {
         let walk = Walk::new(positions, survey.as_ref());
         let surveyed = survey.as_ref().filter(|_| route != Route::Walk);
         let surveyed = surveyed.map(|survey| survey.plan.clone());
-        let itinerary = Itinerary::new(
-            self.project,
-            &self.order,
-            self.state(),
-            survey,
-            route,
-            self.options.through,
-        );
+        let itinerary = self.itinerary(survey, route);
         self.warn_of_left_out(&itinerary);
         self.go_through_stages(itinerary, route, &walk, surveyed)
             .await
     }
 
+    pub(super) fn itinerary(&self, survey: Option<Survey>, route: Route) -> Itinerary<'_> {
+        let (state, through) = (self.state(), self.options.through);
+        Itinerary::new(self.project, &self.order, state, survey, route, through)
+    }
+
     /// `--through` can end the run before the step to which a change has been put off.
-    fn warn_of_left_out(&self, itinerary: &Itinerary<'_>) {
+    pub(super) fn warn_of_left_out(&self, itinerary: &Itinerary<'_>) {
         let positions = self.order.positions(&self.state(), &self.project.catalog);
         let covered = itinerary.left_out().filter(|change| {
             self.order.stage_of(&positions, &change.address.block()) <= self.last_stage_up()
@@ -115,7 +114,7 @@ impl Run<'_> {
         let items = Item::all_of(covered);
         if !items.is_empty() {
             self.warn(format!(
-                "not applied, since they must go together with changes in a later stage: {}",
+                "left out, since they must go together with changes in a later stage: {}",
                 some_of(&items)
             ));
         }

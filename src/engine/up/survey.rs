@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use crate::catalog::Class;
 use crate::engine::Run;
 use crate::engine::failure::{Attempts, Failure};
-use crate::engine::order::reach;
+use crate::engine::order::{Positions, reach};
 use crate::engine::ports::terraform::{Plan, PlanMode, Scope};
 use crate::model::address::ResourceAddress;
 use crate::model::change::{Action, Change, Diagnostic};
@@ -48,7 +48,9 @@ impl Run<'_> {
                 .cloned()
                 .collect();
             if errors.is_empty() {
-                return self.assess(plan).await;
+                let survey = self.assess(plan).await?;
+                self.check_surveyed_replacements(&survey)?;
+                return Ok(survey);
             }
             self.retry_after(
                 Failure {
@@ -67,21 +69,65 @@ impl Run<'_> {
         if is_protected || self.class_of(error) == Class::Locked {
             return false;
         }
+        let positions = self.order.positions(&self.state(), &self.project.catalog);
         let Some(address) = &error.address else {
-            return true;
+            // It may lie beyond `--through`. If not, its own step meets it.
+            return self.options.through.is_some()
+                || self
+                    .lookups_behind(error)
+                    .is_none_or(|lookups| self.may_find_more(error, &lookups, plan, &positions));
         };
         let block = address.block();
-        let positions = self.order.positions(&self.state(), &self.project.catalog);
         let lineage = self.project.workspace.with_ancestors([&block]);
         // A data source can look up by name what another resource is about to create.
-        let may_cure =
-            |change: &Change| !block.is_managed() || lineage.contains(&change.address.block());
+        let may_cure = |change: &Change| {
+            lineage.contains(&change.address.block()) || !block.is_managed() && self.is_new(change)
+        };
         self.order.stage_of(&positions, &block) > self.last_stage_up()
             || self.provider_behind(address).is_some()
             || lineage
                 .iter()
                 .any(|ancestor| self.project.cluster_provider(ancestor).is_some())
             || plan.changes.iter().any(may_cure)
+    }
+
+    /// For an error in an expression, the data sources that it reads.
+    pub(in crate::engine) fn lookups_behind(
+        &self,
+        error: &Diagnostic,
+    ) -> Option<BTreeSet<ResourceAddress>> {
+        if error.address.is_some() || self.class_of(error) != Class::Permanent {
+            return None;
+        }
+        self.project.workspace.lookups_at(error.location.as_ref()?)
+    }
+
+    /// An unknown value causes no error. So an apply cures one in an expression only by making
+    /// what a data source looks for, or a file.
+    fn may_find_more(
+        &self,
+        error: &Diagnostic,
+        lookups: &BTreeSet<ResourceAddress>,
+        plan: &Plan,
+        positions: &Positions,
+    ) -> bool {
+        let latest = lookups
+            .iter()
+            .filter_map(|block| positions.get(block))
+            .max();
+        let lacks_file =
+            error.detail.contains("no file exists") || error.detail.contains("no such file");
+        let mut made = plan.changes.iter().filter(|change| self.is_new(change));
+        made.any(|change| {
+            let position = positions.get(&change.address.block());
+            lacks_file || position.zip(latest).is_some_and(|(made, read)| made < read)
+        })
+    }
+
+    /// A tainted resource is one whose creation failed.
+    fn is_new(&self, change: &Change) -> bool {
+        let is_tainted = || (self.state().find(&change.address)).is_some_and(|old| old.tainted);
+        change.action == Action::Create || change.action == Action::Replace && is_tainted()
     }
 
     async fn assess(&self, plan: Plan) -> Result<Survey, Problem> {

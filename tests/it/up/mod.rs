@@ -3,7 +3,9 @@
 mod cluster_guard;
 mod cuts;
 mod differential;
+mod errors;
 mod providers;
+mod replace;
 mod survey;
 
 use serde_json::Value;

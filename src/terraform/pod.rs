@@ -1,0 +1,57 @@
+//! Keeps providers away from the cluster that a CI job itself runs in.
+
+use crate::catalog::Catalog;
+use crate::model::Environment;
+use crate::workspace::Workspace;
+
+/// In a pod, a provider whose arguments are still unknown falls back to the pod's own cluster.
+/// That is prevented unless something in the workspace may mean to use it.
+pub fn hide_cluster(environment: &mut Environment, workspace: &Workspace, catalog: &Catalog) {
+    let names_cluster = |argument: &String| {
+        let name = argument.rsplit('.').next().unwrap_or_default();
+        matches!(
+            name,
+            "host" | "config_path" | "config_paths" | "kubeconfig_path" | "kubeconfig_raw"
+        )
+    };
+    let all_named = workspace
+        .resources
+        .iter()
+        .filter(|(address, resource)| catalog.is_in_cluster(&address.resource, &resource.provider))
+        .filter_map(|(_, resource)| workspace.providers.get(&resource.provider))
+        .all(|provider| provider.arguments.iter().any(names_cluster));
+    if all_named
+        && workspace
+            .backend
+            .as_ref()
+            .is_none_or(|backend| backend.kind != "kubernetes")
+    {
+        environment.remove("KUBERNETES_SERVICE_HOST");
+        environment.remove("KUBERNETES_SERVICE_PORT");
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::workspace::from_files;
+
+    #[test]
+    fn the_pod_s_cluster_stays_only_for_a_provider_that_names_no_other() {
+        for (arguments, stays) in [("host = \"h\"", false), ("", true)] {
+            let text = format!(
+                "provider \"kubernetes\" {{\n{arguments}\n}}\n\
+                 resource \"kubernetes_secret\" \"a\" {{}}"
+            );
+            let workspace = from_files(&[("main.tf", &text)]);
+            let mut environment =
+                Environment::from([("KUBERNETES_SERVICE_HOST".into(), "pod".into())]);
+            hide_cluster(
+                &mut environment,
+                &workspace,
+                &Catalog::new(&Default::default()),
+            );
+            assert_eq!(!environment.is_empty(), stays);
+        }
+    }
+}

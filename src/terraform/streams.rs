@@ -1,0 +1,56 @@
+//! Keeps a copy of each input that can be read only once, such as `--var-file <(sops -d FILE)`.
+//!
+//! A second call of Terraform would find such a file empty, and plan with the variables' defaults.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use super::launch::file_problem;
+use super::{Settings, Variables};
+use crate::model::problem::Problem;
+use crate::model::stop::Stop;
+use crate::process::private_folder::{PrivateFolder, create_private};
+
+/// A descriptor's path counts even where it leads to a plain file: Terraform's stdin is not ours.
+pub fn is_stream(path: &Path) -> bool {
+    let descriptors = ["/dev/stdin", "/dev/fd", "/proc/self/fd"];
+    descriptors.iter().any(|start| path.starts_with(start))
+        || path
+            .metadata()
+            .is_ok_and(|it| !it.is_file() && !it.is_dir())
+}
+
+impl Settings {
+    pub async fn copy_streams(
+        &mut self,
+        folder: &PrivateFolder,
+        stop: &Stop,
+    ) -> Result<(), Problem> {
+        for given in &mut self.variables {
+            if let Variables::File(file) = given
+                && is_stream(file)
+            {
+                *file = copy(file, folder, stop).await?;
+            }
+        }
+        for setting in &mut self.backend_config {
+            if !setting.contains('=') && is_stream(Path::new(setting)) {
+                let file = copy(Path::new(setting), folder, stop).await?;
+                *setting = file.display().to_string();
+            }
+        }
+        Ok(())
+    }
+}
+
+async fn copy(stream: &Path, folder: &PrivateFolder, stop: &Stop) -> Result<PathBuf, Problem> {
+    let content = stop.unless_stopped(tokio::fs::read(stream)).await?;
+    let content = content
+        .map_err(|error| Problem::usage(format!("cannot read {}: {error}", stream.display())))?;
+    // Terraform tells JSON by the name.
+    let file = folder.fresh(&stream.file_name().unwrap_or_default().to_string_lossy());
+    create_private(&file)
+        .and_then(|mut file| file.write_all(&content))
+        .map_err(file_problem)?;
+    Ok(file)
+}
