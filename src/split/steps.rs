@@ -24,6 +24,7 @@ struct Lineage {
     source: Option<Mark>,
     crd_installer: Option<Mark>,
     slow: Option<Mark>,
+    has_in_cluster_block: bool,
 }
 
 impl Lineage {
@@ -33,6 +34,7 @@ impl Lineage {
             source: self.source.max(other.source),
             crd_installer: self.crd_installer.max(other.crd_installer),
             slow: self.slow.max(other.slow),
+            has_in_cluster_block: self.has_in_cluster_block || other.has_in_cluster_block,
         }
     }
 }
@@ -130,16 +132,18 @@ impl Cutter<'_> {
         lineages.fold(Lineage::default(), Lineage::join)
     }
 
+    /// Of the providers that are no cluster's, only one that is configured from within a cluster
+    /// waits, as Argo CD's is. Plain Terraform copes with the others.
     fn provider_source(&self, node: &Node) -> Option<Mark> {
         let parents = self.graph.provider_parents.get(node.provider)?;
-        self.joined(parents.iter().copied()).source
+        let lineage = self.joined(parents.iter().copied());
+        let is_planned = !node.disabled && node.address.resource.mode != Mode::Ephemeral;
+        let waits = node.in_cluster || is_planned && lineage.has_in_cluster_block;
+        lineage.source.filter(|_| waits)
     }
 
     fn cuts(&self, index: usize, ancestors: Lineage) -> Vec<Cut> {
         let node = &self.graph.nodes[index];
-        if !node.in_cluster {
-            return Vec::new();
-        }
         let needs_crd = self.graph.catalog.needs_crd(&node.address.resource);
         [
             (Cause::Provider, self.provider_source(node)),
@@ -148,6 +152,7 @@ impl Cutter<'_> {
             (Cause::CloudFirst, self.cloud_first),
         ]
         .into_iter()
+        .filter(|(cause, _)| node.in_cluster || *cause == Cause::Provider)
         .filter_map(|(cause, after)| {
             Some(Cut {
                 cause,
@@ -174,6 +179,7 @@ impl Cutter<'_> {
             source: mark(node.is_active() && node.address.resource.mode != Mode::Ephemeral),
             crd_installer: mark(node.builds && catalog.can_install_crd(&node.address.resource)),
             slow: mark(node.builds && catalog.is_slow(&node.address.resource)),
+            has_in_cluster_block: node.in_cluster,
         }
     }
 

@@ -99,6 +99,13 @@ fn each_cut_is_made_where_it_is_needed_and_nowhere_else() {
             "in-cluster: [helm] app late none off",
         ),
         (
+            r#"resource "helm_release" "argo" {}
+            data "kubernetes_secret" "admin" { depends_on = [helm_release.argo] }
+            provider "argocd" { password = data.kubernetes_secret.admin.data.password }
+            resource "argocd_application" "shop" {}"#,
+            "in-cluster: [helm] [kubernetes] admin argo | shop",
+        ),
+        (
             r#"resource "helm_release" "operator" {}
             resource "kind_cluster" "inner" { depends_on = [helm_release.operator] }
             provider "helm" {
