@@ -1,7 +1,8 @@
 # An image for CI jobs, with stagectl and Terraform. Add the programs that your providers and hooks
 # start in an image that builds on this one.
 #
-# For OpenTofu, set TERRAFORM_IMAGE to its image and TERRAFORM_PATH to /usr/local/bin/tofu.
+# For OpenTofu, set TERRAFORM_IMAGE to its `minimal` image, since the others refuse to be built on,
+# and TERRAFORM_PATH to /usr/local/bin/tofu.
 ARG TERRAFORM_IMAGE=hashicorp/terraform:1.15.5
 
 FROM ${TERRAFORM_IMAGE} AS terraform

@@ -46,6 +46,9 @@ spec:
   interruptible: true
   rules:
     - if: $CI_PIPELINE_SOURCE == "merge_request_event"
+      # Closing a merge request stops the environments that it was the first to name.
+      variables:
+        STAGECTL_PLAN_PREFIX: plan/
     - if: $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH
   artifacts:
     paths:
@@ -73,7 +76,7 @@ spec:
 "plan:$[[ inputs.environment ]]":
   extends: .stagectl-plan
   environment:
-    name: "$[[ inputs.environment ]]"
+    name: "${STAGECTL_PLAN_PREFIX}$[[ inputs.environment ]]"
     action: prepare
   script:
     - >-

@@ -22,6 +22,9 @@
   interruptible: true
   rules:
     - if: $CI_PIPELINE_SOURCE == "merge_request_event"
+      # Closing a merge request stops the environments that it was the first to name.
+      variables:
+        STAGECTL_PLAN_PREFIX: plan/
     - if: $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH
   artifacts:
     paths:
@@ -49,7 +52,7 @@
 "plan:default":
   extends: .stagectl-plan
   environment:
-    name: "default"
+    name: "${STAGECTL_PLAN_PREFIX}default"
     action: prepare
   script:
     - >-

@@ -1,9 +1,12 @@
 //! `stagectl ci`
 
+use std::collections::BTreeSet;
+
 use clap::{Args, ValueEnum};
 
 use super::{Invocation, print};
 use crate::gitlab;
+use crate::model::event::{Event, Events};
 use crate::model::problem::Problem;
 
 const EXAMPLES: &str = "\
@@ -24,6 +27,40 @@ enum System {
 
 pub fn run(flags: &Flags, invocation: &Invocation) -> Result<u8, Problem> {
     let System::Gitlab = flags.system;
-    let directory = invocation.common.directory.as_deref();
-    print(gitlab::pipeline(&invocation.config()?, directory).as_bytes())
+    let (common, config) = (&invocation.common, invocation.config()?);
+    let here = std::env::current_dir().unwrap_or_default();
+    let mut paths = Vec::new();
+    for (flag, path, base) in [
+        ("-C", &common.directory, &here),
+        ("--config", &common.config, &invocation.directory()),
+    ] {
+        let relative = path
+            .as_ref()
+            .map(|path| path.strip_prefix(base).unwrap_or(path));
+        paths.extend(
+            relative
+                .filter(|path| !path.as_os_str().is_empty())
+                .map(|path| (flag, path)),
+        );
+    }
+    let warn = |message| invocation.notices().emit(Event::Warned { message });
+    for (flag, _) in paths.iter().filter(|(_, path)| path.is_absolute()) {
+        warn(format!(
+            "a runner may not have the path in {flag}; run this in the repository's root"
+        ));
+    }
+    let settings = [
+        ("terraform", common.terraform.is_some()),
+        ("lock-timeout", common.lock_timeout.is_some()),
+    ];
+    let given = settings
+        .into_iter()
+        .filter_map(|(flag, is_given)| is_given.then_some(flag));
+    let repeated = common.repeated.iter().map(|(flag, _)| flag.as_str());
+    for flag in given.chain(repeated).collect::<BTreeSet<_>>() {
+        warn(format!(
+            "the jobs do not get --{flag}; put its value into stages.toml"
+        ));
+    }
+    print(gitlab::pipeline(&config, &paths).as_bytes())
 }

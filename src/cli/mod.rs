@@ -27,7 +27,7 @@ use self::arguments::{Arguments, Common, Subcommand};
 use crate::model::Environment;
 use crate::model::problem::Problem;
 use crate::model::secrets::Secrets;
-use crate::{config, report};
+use crate::{config, gitlab, report};
 
 /// Runs `stagectl` with this process's arguments and returns its exit code.
 pub fn main() -> ExitCode {
@@ -84,14 +84,20 @@ struct Invocation {
 }
 
 impl Invocation {
-    fn new(common: Common) -> Self {
+    fn new(mut common: Common) -> Self {
         let texts = |(name, value): (OsString, OsString)| {
             Some((name.into_string().ok()?, value.into_string().ok()?))
         };
         let environment: Environment = std::env::vars_os().filter_map(texts).collect();
+        if common.directory.is_none() && common.config.is_none() {
+            common.config =
+                gitlab::root_dir(&environment).and_then(|root| setup::config_for(&root));
+        }
         let secrets = Secrets::default();
-        for name in ["CI_JOB_TOKEN", "TF_HTTP_PASSWORD"] {
-            if let Some(value) = environment.get(name) {
+        for (name, value) in &environment {
+            if ["CI_JOB_TOKEN", "TF_HTTP_PASSWORD", "TF_PASSWORD"].contains(&name.as_str())
+                || name.starts_with("TF_TOKEN_")
+            {
                 secrets.add(value);
             }
         }

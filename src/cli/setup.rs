@@ -174,6 +174,20 @@ impl Invocation {
     }
 }
 
+/// A job's variables may name the root module, while its `stages.toml` lies where the job starts.
+pub fn config_for(root: &Path) -> Option<PathBuf> {
+    let start = std::env::current_dir().ok()?;
+    let file = start.join(config::FILE_NAME);
+    if !file.exists() || root.join(config::FILE_NAME).exists() {
+        return None;
+    }
+    // One that cannot be read may be meant too, and is then reported.
+    let is_for_root = config::load(&start, None).map_or(true, |config| {
+        config.terraform.dir.canonicalize().ok() == root.canonicalize().ok()
+    });
+    is_for_root.then_some(file)
+}
+
 /// Reads the workspace, after an `init` if it needs one. Mistakes that show without one come first.
 pub async fn initialized_project(config: Config, driver: &Driver<'_>) -> Result<Project, Problem> {
     let settings = &driver.settings;

@@ -35,6 +35,14 @@ fn backend_settings(environment: &EnvironmentSettings) -> BTreeMap<String, Strin
     found
 }
 
+/// As a word of its own, so that `preprod` does not pass for `prod`.
+fn mentions(text: &str, name: &str) -> bool {
+    text.match_indices(name).any(|(at, _)| {
+        !text[..at].ends_with(char::is_alphanumeric)
+            && !text[at + name.len()..].starts_with(char::is_alphanumeric)
+    })
+}
+
 impl Invocation {
     /// A `down` of one environment would destroy another that shares its state, protected or not.
     /// That is an error where it is certain, and a warning where it is possible.
@@ -73,61 +81,74 @@ impl Invocation {
             return Ok(None);
         };
 
-        let selected = settings.environment.get("TF_WORKSPACE");
-        let selected = selected.filter(|_| {
-            twins.iter().all(|(_, its)| its.workspace.is_none()) && own.workspace.is_none()
+        let (from_outside, may_differ) = self.outside_choices(settings, backend, own);
+        let selected = settings.environment.get("TF_WORKSPACE").filter(|selected| {
+            !selected.is_empty()
+                && own.workspace.is_none()
+                && twins.iter().all(|(_, its)| its.workspace.is_none())
         });
-        let variables = ["TF_HTTP_ADDRESS", "TF_CLI_ARGS_init"]
-            .iter()
-            .filter_map(|name| settings.environment.get(*name));
-        let flags = self
-            .common
-            .repeated
-            .iter()
-            .filter(|(flag, _)| flag == "backend-config")
-            .map(|(_, value)| value);
-        let from_outside: Vec<_> = variables
-            .chain(flags)
-            .filter(|_| backend.is_some())
-            .chain(selected)
-            .filter(|text| !text.is_empty())
-            .collect();
-        let is_computed = |backend: &Backend| {
-            let mut values = backend_settings(own).into_values();
-            settings.binary.opentofu
-                && (backend.arguments.values().any(Option::is_none)
-                    || values.any(|value| value.contains("var.") || value.contains("local.")))
-        };
-        let may_differ = backend.is_some_and(|backend| {
-            PLACED_BY_VARIABLES.contains(&backend.kind.as_str()) || is_computed(backend)
-        });
+        let from_outside: Vec<_> = from_outside.into_iter().chain(selected).collect();
+
         let state_name = own.state_name.as_ref().unwrap_or(name);
-        let has_same_name = twins
-            .iter()
-            .find(|(other, its)| its.state_name.as_ref().unwrap_or(other) == state_name);
-        if let Some((twin, _)) = has_same_name.or(twins
-            .first()
-            .filter(|_| from_outside.is_empty() && !may_differ))
-        {
+        let has_our_state = twins.iter().find(|(other, its)| {
+            let theirs = its.state_name.as_ref().unwrap_or(other);
+            let is_theirs =
+                |text: &&String| text.rsplit("/terraform/state/").next() == Some(theirs);
+            theirs == state_name || from_outside.iter().any(is_theirs)
+        });
+        let is_certain = from_outside.is_empty() && !may_differ;
+        if let Some((twin, _)) = has_our_state.or(twins.first().filter(|_| is_certain)) {
             let is_ignored = backend.is_none() && !own.inputs.backend_config.is_empty();
+            let ignored =
+                "`backend_config` has no effect, since the configuration has no `backend` block";
+            let overridden =
+                "a variable such as TF_STATE_NAME or TF_WORKSPACE wins over stages.toml";
             return Err(Problem::usage(format!(
                 "the environments {name} and {twin} would share one state"
             ))
-            .notes(is_ignored.then(|| {
-                "`backend_config` has no effect, since the configuration has no `backend` block"
-                    .to_owned()
-            }))
+            .notes(is_ignored.then_some(ignored))
+            .notes((!from_outside.is_empty()).then_some(overridden))
             .hint("give each its own `workspace`, `backend_config` or, in GitLab, `state_name`"));
         }
         let is_named = from_outside
             .iter()
-            .any(|text| text.contains(state_name) || text.contains(name));
+            .any(|text| mentions(text, state_name) || mentions(text, name));
         Ok((!is_named).then(|| {
             format!(
                 "nothing shows that the environments {name} and {twin} have different states; \
                  check that they do"
             )
         }))
+    }
+
+    /// The flags and variables that choose the backend's state, and whether others unseen might.
+    fn outside_choices<'a>(
+        &'a self,
+        settings: &'a Settings,
+        backend: Option<&Backend>,
+        own: &EnvironmentSettings,
+    ) -> (Vec<&'a String>, bool) {
+        let Some(backend) = backend else {
+            return (Vec::new(), false);
+        };
+        let written = backend_settings(own);
+        let has_address = backend.kind == "http"
+            && (backend.arguments.contains_key("address") || written.contains_key("address"));
+        let variable = |name| settings.environment.get(name);
+        let flags = self.common.repeated.iter();
+        let choices = flags
+            .filter(|(flag, _)| flag == "backend-config")
+            .map(|(_, value)| value)
+            .chain(variable("TF_CLI_ARGS_init"))
+            .chain(variable("TF_HTTP_ADDRESS").filter(|_| !has_address))
+            .filter(|text| !text.is_empty());
+        let reads_values = |value: &String| value.contains("var.") || value.contains("local.");
+        let is_computed = settings.binary.opentofu
+            && (backend.arguments.values().any(Option::is_none)
+                || written.values().any(reads_values));
+        let has_own_variables =
+            PLACED_BY_VARIABLES.contains(&backend.kind.as_str()) && !has_address;
+        (choices.collect(), is_computed || has_own_variables)
     }
 
     /// Takes the backend that `init` has recorded.

@@ -27,7 +27,7 @@ pub use error::{ConfigError, suggest};
 use source::Source;
 pub use stage::IMPLICIT_STAGE;
 
-const FILE_NAME: &str = "stages.toml";
+pub const FILE_NAME: &str = "stages.toml";
 
 /// Reads `file`, or else the `stages.toml` in `directory` if there is one. Both paths are absolute.
 pub fn load(directory: &Path, file: Option<&Path>) -> Result<Config, ConfigError> {

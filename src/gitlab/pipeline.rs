@@ -24,8 +24,8 @@ docker push REGISTRY/GROUP/PROJECT/stagectl
 
 ";
 
-/// `directory` is as it was given to `-C`, in the root of the repository.
-pub fn pipeline(config: &Config, directory: Option<&Path>) -> String {
+/// `paths` are the flags that lead to `config` from the root of the repository.
+pub fn pipeline(config: &Config, paths: &[(&str, &Path)]) -> String {
     let (_, body) = COMPONENT.split_once(END_OF_INPUTS).unwrap_or_default();
     let (shared, jobs) = body.split_at(body.find(START_OF_JOBS).unwrap_or_default());
     let inputs = [
@@ -34,12 +34,13 @@ pub fn pipeline(config: &Config, directory: Option<&Path>) -> String {
         ("deploy_stage", "deploy"),
     ];
     let mut text = HEADER.to_owned() + &fill(shared, &inputs);
-    let directory = directory.map(|path| format!("-C {}", shell_word(path)));
+    let flag = |(name, path): &(&str, &Path)| format!("{name} {}", shell_word(path));
+    let flags: Vec<_> = paths.iter().map(flag).collect();
     if config.environments.is_empty() {
-        text += &environment(jobs, "default", directory.as_slice(), false);
+        text += &environment(jobs, "default", &flags, false);
     }
     for (name, settings) in &config.environments {
-        let options = [directory.as_slice(), &[format!("--env {name}")]].concat();
+        let options = [flags.as_slice(), &[format!("--env {name}")]].concat();
         text += &environment(jobs, name, &options, settings.protected);
     }
     text

@@ -191,7 +191,7 @@ fn generated(stages_toml: &str, directory: Option<&str>) -> Value {
     fs::write(folder.path().join("stages.toml"), stages_toml).unwrap();
     let text = pipeline(
         &config::load(folder.path(), None).unwrap(),
-        directory.map(Path::new),
+        directory.map(|path| ("-C", Path::new(path))).as_slice(),
     );
     assert!(!text.contains("$[["), "{text}");
     serde_saphyr::from_str(&text).unwrap()
@@ -210,6 +210,16 @@ fn only_a_protected_environment_waits_for_a_person() {
     assert!(!words(&pipeline["stop:007"]).contains(&"--confirm".into()));
     let stop = words(&pipeline["stop:prod"]).join(" ");
     assert!(stop.starts_with("stagectl down --env prod --auto-approve --confirm prod "));
+}
+
+#[test]
+fn a_merge_request_names_no_environment_that_has_a_stop_job() {
+    let pipeline = generated("[env.prod]", None);
+    let rule = &pipeline[".stagectl-plan"]["rules"][0];
+    assert!(rule["if"].as_str().unwrap().contains("merge_request_event"));
+    assert_eq!(rule["variables"]["STAGECTL_PLAN_PREFIX"], "plan/");
+    let name = &pipeline["plan:prod"]["environment"]["name"];
+    assert_eq!(name, "${STAGECTL_PLAN_PREFIX}prod");
 }
 
 #[test]

@@ -56,6 +56,39 @@ fn up_and_down_need_only_the_ci_variables_and_never_print_the_token() {
 }
 
 #[test]
+fn a_variable_or_an_address_that_leads_to_another_environment_s_state_is_refused() {
+    with_cloud("cloud-only", |workspace, _| {
+        StateServer::attach(workspace);
+        workspace.write("stages.toml", "[env.prod]\n[env.preprod]");
+        let down = "down --auto-approve --env prod";
+        workspace.set_env("TF_STATE_NAME", "preprod");
+        workspace.stagectl(down).exits(3).says("share one state");
+        workspace.set_env("TF_STATE_NAME", "old-preprod");
+        workspace.stagectl(down).says("nothing shows that");
+
+        workspace.set_env("TF_STATE_NAME", "");
+        let literal = "{\n    address = \"http://127.0.0.1:1/state\"\n  }";
+        workspace.edit("backend.tf", "{}", literal);
+        workspace.stagectl(down).exits(3).says("share one state");
+    });
+}
+
+#[test]
+fn the_variables_of_gitlab_tofu_hide_neither_stages_toml_nor_show_a_password() {
+    with_cloud("cloud-only", |workspace, _| {
+        let main = "variable \"key\" {}\noutput \"careless\" { value = var.key }";
+        workspace.write("infra/main.tf", main);
+        let stages = "[terraform]\ndir = \"infra\"\nvars = { key = \"glpat-personal\" }";
+        workspace.write("stages.toml", stages);
+        workspace.set_env("GITLAB_CI", "true");
+        workspace.set_env("GITLAB_TOFU_ROOT_DIR", "infra");
+        workspace.set_env("TF_PASSWORD", "glpat-personal");
+        let plan = workspace.stagectl("plan").exits(0);
+        plan.says("careless").never_says("glpat-personal");
+    });
+}
+
+#[test]
 fn two_runs_at_once_lose_nothing() {
     with_cloud("cloud-only", |workspace, cloud| {
         let server = StateServer::attach(workspace);

@@ -59,6 +59,18 @@ fn the_aks_example_has_the_generated_pipeline() {
     assert_eq!(workspace.read(".gitlab-ci.yml"), generated);
 }
 
+#[test]
+fn the_jobs_get_the_paths_and_a_warning_names_the_flags_that_they_do_not() {
+    let workspace = Workspace::empty();
+    workspace.write("infra/ci.toml", ENVIRONMENTS);
+    let infra = workspace.path("infra").canonicalize().unwrap();
+    let flags = format!("-C {infra:?} --config ci.toml --var password=correct-horse");
+    (workspace.stagectl(&format!("{flags} ci gitlab")).exits(0))
+        .says("stagectl up -C infra --config ci.toml --env prod")
+        .says("the jobs do not get --var")
+        .never_says("correct-horse");
+}
+
 /// Makes the workspace a repository on its default branch, in which `gitlab-ci-local` can run.
 fn make_project(workspace: &Workspace) {
     provide(workspace, &["gitlab-ci-local", "node", "rsync"]);
