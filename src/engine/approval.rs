@@ -141,26 +141,29 @@ impl Approval {
 
     pub fn check(&self, now: &Subject) -> Result<(), Problem> {
         let then = &self.subject;
-        let title = if then.command != now.command {
-            match then.command {
-                Command::Down => "the approval is for `down`".to_owned(),
-                _ => "the approval is for `up`".to_owned(),
-            }
-        } else if then.environment != now.environment {
-            let name = then.environment.as_deref().unwrap_or("none");
-            format!("the approval is for another environment: {name}")
-        } else if then.workspace != now.workspace {
-            format!(
-                "the approval is for another Terraform workspace: {}",
-                then.workspace
-            )
-        } else if then.configuration_digest != now.configuration_digest {
-            "the configuration has changed since the approval was made".to_owned()
-        } else if then.variables_digest != now.variables_digest {
-            "the variables have changed since the approval was made".to_owned()
-        } else {
-            return Ok(());
-        };
+        let title =
+            if then.command != now.command {
+                match then.command {
+                    Command::Down => "the approval is for `down`".to_owned(),
+                    _ => "the approval is for `up`".to_owned(),
+                }
+            } else if then.environment != now.environment {
+                let name = then.environment.as_deref().unwrap_or("none");
+                format!("the approval is for another environment: {name}")
+            } else if then.workspace != now.workspace {
+                format!(
+                    "the approval is for another Terraform workspace: {}",
+                    then.workspace
+                )
+            } else if then.configuration_digest != now.configuration_digest {
+                return Err(outdated("the configuration has changed since the approval was made")
+                .note("that includes the templates, local charts and YAML files that it names")
+                .hint("a YAML file that each job writes anew is left out if a local reads it"));
+            } else if then.variables_digest != now.variables_digest {
+                "the variables have changed since the approval was made".to_owned()
+            } else {
+                return Ok(());
+            };
         Err(outdated(title))
     }
 }

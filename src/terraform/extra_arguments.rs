@@ -54,7 +54,15 @@ pub fn check(environment: &Environment, directory: &Path) -> Result<(), Problem>
             }
         }
         let own = variables_among(&flags_with_values(words, &VARIABLE_FLAGS), directory);
-        if suffix != "_init" && own.iter().any(|given| !planned.contains(given)) {
+        // An ephemeral variable may have another value at apply. Terraform refuses that for others.
+        let is_planned = |given: &Variables| {
+            let is_namesake =
+                |other| suffix == "_apply" && name(other).is_some() && name(other) == name(given);
+            planned
+                .iter()
+                .any(|other| other == given || is_namesake(other))
+        };
+        if suffix != "_init" && !own.iter().all(is_planned) {
             return Err(Problem::usage(format!(
                 "{variable} sets variables that the plans would not get"
             ))
@@ -80,6 +88,13 @@ pub fn check(environment: &Environment, directory: &Path) -> Result<(), Problem>
     Ok(())
 }
 
+fn name(given: &Variables) -> Option<&str> {
+    match given {
+        Variables::Pair(pair) => pair.split('=').next(),
+        Variables::File(_) => None,
+    }
+}
+
 /// The `-var` and `-var-file` flags that plans get from the environment.
 pub fn variables(environment: &Environment, directory: &Path) -> Vec<Variables> {
     let flags = flags_with_values(words_for(environment, "plan"), &VARIABLE_FLAGS);
@@ -103,11 +118,13 @@ pub fn environment_for(settings: &Settings, subcommand: &str) -> Environment {
         "console" | "import" => (Vec::new(), true),
         _ => (Vec::new(), settings.binary.opentofu),
     };
-    if takes_variables {
-        let given = variables(&settings.environment, &settings.directory);
-        let flags = given.iter().map(super::arguments::variable);
-        words.extend(flags.map(|flag| flag.to_string_lossy().into_owned()));
-    }
+    let planned = variables(&settings.environment, &settings.directory);
+    let own = flags_with_values(words_for(&settings.environment, "apply"), &VARIABLE_FLAGS);
+    let mut own = variables_among(&own, &settings.directory);
+    own.retain(|given| subcommand == "apply" && !planned.contains(given));
+    let given = planned.iter().filter(|_| takes_variables).chain(&own);
+    let flags = given.map(super::arguments::variable);
+    words.extend(flags.map(|flag| flag.to_string_lossy().into_owned()));
     environment.remove(GENERAL);
     if !words.is_empty() {
         let words: Vec<_> = words.iter().map(quoted).collect();

@@ -67,6 +67,24 @@ fn tf_cli_args_reach_only_the_calls_that_take_them_under_every_terraform() {
 }
 
 #[test]
+fn only_an_ephemeral_variable_may_have_another_value_at_apply() {
+    isolated(|| {
+        let mut workspace = workspace();
+        let user = r#"variable "token" { ephemeral = true }
+            resource "terraform_data" "user" {
+              provisioner "local-exec" { command = "echo ${var.token} > used" }
+            }"#;
+        workspace.write("user.tf", user);
+        workspace.set_env("TF_CLI_ARGS_plan", "-var token=read -var size=1");
+        workspace.set_env("TF_CLI_ARGS_apply", "-var token=write -var size=2");
+        workspace.stagectl(UP).exits(1).says("size");
+        workspace.set_env("TF_CLI_ARGS_apply", "-var token=write");
+        workspace.stagectl(UP).exits(0);
+        assert_eq!(workspace.read("used"), "write\n");
+    });
+}
+
+#[test]
 fn another_backend_in_tf_cli_args_is_not_served_from_the_old_one() {
     isolated(|| {
         let mut workspace = workspace();

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::teardown::{Teardown, Wave};
+use super::teardown::{Phase, Teardown, Wave};
 use crate::engine::approval::Item;
 use crate::engine::ports::cluster::{Cluster, Fault, Layer, Object, ObjectClass};
 use crate::engine::{Run, some_of};
@@ -27,11 +27,11 @@ pub enum Round {
 }
 
 impl Round {
-    /// The last wave that goes before it.
-    pub fn follows(self) -> Wave {
+    /// Whether this phase must be over before the round begins.
+    pub fn follows(self, phase: &Phase) -> bool {
         match self {
-            Self::First => Wave::Settings,
-            Self::Second => Wave::Objects,
+            Self::First => phase.wave == Wave::Settings,
+            Self::Second => phase.wave <= Wave::Objects,
         }
     }
 }

@@ -204,7 +204,12 @@ impl Run<'_> {
                     self.run_hook(stage, Hook::BeforeDown).await?;
                 }
             }
-            while let Some(round) = rounds.next_if(|round| round.follows() < phase.wave) {
+            let is_due = |round: &Round| {
+                !teardown.phases[index..]
+                    .iter()
+                    .any(|left| round.follows(left))
+            };
+            while let Some(round) = rounds.next_if(is_due) {
                 for drain in drains {
                     self.drain(drain, round).await?;
                 }

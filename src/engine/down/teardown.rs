@@ -10,7 +10,8 @@ use crate::model::state::{Instance, State};
 
 type Blocks = BTreeSet<ResourceAddress>;
 
-/// In the order of their destruction. Each wave goes through the stages in reverse.
+/// In the order of their destruction. Each wave goes through the stages in reverse, the first two
+/// together.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Wave {
     /// What a provider has set up in an application, which it may reach through a load balancer.
@@ -134,14 +135,14 @@ impl Teardown {
             let stage = stage_of(&block);
             if stage >= lowest {
                 groups
-                    .entry((wave, Reverse(stage)))
+                    .entry((wave.max(Wave::Objects), Reverse(stage), wave))
                     .or_default()
                     .insert(block);
             }
         }
 
         let (stored, mut covered, mut phases) = (state.blocks(), Blocks::new(), Vec::new());
-        for ((wave, Reverse(stage)), blocks) in groups {
+        for ((_, Reverse(stage), wave), blocks) in groups {
             let mut blocks = reach(blocks, &[&dependents]);
             blocks.retain(|block| stored.contains(block) && covered.insert(block.clone()));
             if !blocks.is_empty() {
@@ -185,7 +186,10 @@ fn clients<'s>(
     let (objects, others): (Vec<_>, Vec<_>) = state
         .managed()
         .partition(|instance| project.is_in_cluster(instance));
-    let objects = Blocks::from_iter(objects.iter().map(|object| object.address.block()));
+    let servers = objects
+        .iter()
+        .filter(|object| !catalog.holds_access(object));
+    let objects = Blocks::from_iter(servers.map(|object| object.address.block()));
     let first_stage = objects.iter().map(stage_of).min().unwrap_or(usize::MAX);
     let downstream = reach(objects, &[dependents]);
     let mut verdicts = BTreeMap::new();

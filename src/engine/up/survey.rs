@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use crate::catalog::Class;
 use crate::engine::Run;
 use crate::engine::failure::{Attempts, Failure};
-use crate::engine::order::{Positions, reach};
+use crate::engine::order::reach;
 use crate::engine::ports::terraform::{Plan, PlanMode, Scope};
 use crate::model::address::ResourceAddress;
 use crate::model::change::{Action, Change, Diagnostic};
@@ -52,14 +52,20 @@ impl Run<'_> {
                 self.check_surveyed_replacements(&survey)?;
                 return Ok(survey);
             }
-            self.retry_after(
-                Failure {
-                    errors,
-                    ..Failure::default()
-                },
-                &mut attempts,
-            )
-            .await?;
+            let failure = Failure {
+                errors,
+                ..Failure::default()
+            };
+            let may_be_misjudged = self.project.split.stages.len() > 1
+                && (failure.errors.iter()).all(|error| self.may_miss_something(error))
+                && !plan.changes.is_empty();
+            let hint = "if an earlier stage cures this, apply it first with --through STAGE";
+            (self.retry_after(failure, &mut attempts).await).map_err(|problem| {
+                match may_be_misjudged {
+                    true => problem.hint(hint),
+                    false => problem,
+                }
+            })?;
         }
     }
 
@@ -69,26 +75,30 @@ impl Run<'_> {
         if is_protected || self.class_of(error) == Class::Locked {
             return false;
         }
-        let positions = self.order.positions(&self.state(), &self.project.catalog);
+        let state = self.state();
+        let positions = self.order.positions(&state, &self.project.catalog);
+        let comes_early_and_is_new = |change: &Change| {
+            // A tainted resource is one whose creation failed.
+            let is_tainted = || state.find(&change.address).is_some_and(|old| old.tainted);
+            (change.action == Action::Create || change.action == Action::Replace && is_tainted())
+                && (positions.get(&change.address.block()))
+                    .is_some_and(|at| *at < self.order.last())
+        };
+        if self.may_miss_something(error) && plan.changes.iter().any(comes_early_and_is_new) {
+            return true;
+        }
         let Some(address) = &error.address else {
             // It may lie beyond `--through`. If not, its own step meets it.
-            return self.options.through.is_some()
-                || self
-                    .lookups_behind(error)
-                    .is_none_or(|lookups| self.may_find_more(error, &lookups, plan, &positions));
+            return self.options.through.is_some() || self.lookups_behind(error).is_none();
         };
         let block = address.block();
         let lineage = self.project.workspace.with_ancestors([&block]);
-        // A data source can look up by name what another resource is about to create.
-        let may_cure = |change: &Change| {
-            lineage.contains(&change.address.block()) || !block.is_managed() && self.is_new(change)
-        };
         self.order.stage_of(&positions, &block) > self.last_stage_up()
             || self.provider_behind(address).is_some()
             || lineage
                 .iter()
                 .any(|ancestor| self.project.cluster_provider(ancestor).is_some())
-            || plan.changes.iter().any(may_cure)
+            || (plan.changes.iter()).any(|change| lineage.contains(&change.address.block()))
     }
 
     /// For an error in an expression, the data sources that it reads.
@@ -102,32 +112,19 @@ impl Run<'_> {
         self.project.workspace.lookups_at(error.location.as_ref()?)
     }
 
-    /// An unknown value causes no error. So an apply cures one in an expression only by making
-    /// what a data source looks for, or a file.
-    fn may_find_more(
-        &self,
-        error: &Diagnostic,
-        lookups: &BTreeSet<ResourceAddress>,
-        plan: &Plan,
-        positions: &Positions,
-    ) -> bool {
-        let latest = lookups
-            .iter()
-            .filter_map(|block| positions.get(block))
-            .max();
-        let lacks_file =
-            error.detail.contains("no file exists") || error.detail.contains("no such file");
-        let mut made = plan.changes.iter().filter(|change| self.is_new(change));
-        made.any(|change| {
-            let position = positions.get(&change.address.block());
-            lacks_file || position.zip(latest).is_some_and(|(made, read)| made < read)
-        })
-    }
-
-    /// A tainted resource is one whose creation failed.
-    fn is_new(&self, change: &Change) -> bool {
-        let is_tainted = || (self.state().find(&change.address)).is_some_and(|old| old.tainted);
-        change.action == Action::Create || change.action == Action::Replace && is_tainted()
+    /// Whether the error may be about something that another resource is yet to make: what a data
+    /// source looks up by name, or a file.
+    fn may_miss_something(&self, error: &Diagnostic) -> bool {
+        let lacks_file = || {
+            ["no file exists", "no such file"]
+                .iter()
+                .any(|words| error.detail.contains(words))
+        };
+        match &error.address {
+            Some(address) => !address.is_managed(),
+            None => (self.lookups_behind(error))
+                .is_some_and(|lookups| !lookups.is_empty() || lacks_file()),
+        }
     }
 
     async fn assess(&self, plan: Plan) -> Result<Survey, Problem> {

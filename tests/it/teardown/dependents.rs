@@ -8,7 +8,10 @@ fn an_application_s_settings_go_while_it_and_its_load_balancer_are_there() {
     with_cloud("eks", |workspace, cloud| {
         // Only its stage puts it after the release.
         workspace.write("vault.tf", r#"resource "vault_mount" "kv" { name = "kv" }"#);
-        let stages = "targets = [\"helm_release.app\"]\n[[stage]]\nname = \"settings\"";
+        let stages = r#"targets = ["helm_release.app"]
+            [[stage]]
+            name = "settings"
+            targets = ["vault_mount.kv"]"#;
         append(workspace, "stages.toml", stages);
         workspace.stagectl(UP).exits(0);
         add_balancer(cloud, "main", "vault");
@@ -18,6 +21,8 @@ fn an_application_s_settings_go_while_it_and_its_load_balancer_are_there() {
         hold.wait_for(&mut down);
         assert!(has_balancer(cloud, "vault"));
         assert!(workspace.state().holds("helm_release.app"));
+        // It is in a later stage still.
+        assert!(!workspace.state().holds("kubernetes_config_map_v1.settings"));
         hold.release();
         down.finish().exits(0);
         assert_nothing_is_left(workspace, cloud);

@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::rig::Action::Delete;
-use crate::rig::{isolated, with_cloud};
+use crate::rig::{Program, isolated, with_cloud};
 
 #[test]
 fn an_error_in_a_later_stage_s_expression_stops_plan_and_up_at_once() {
@@ -64,7 +64,9 @@ fn a_lookup_that_fails_stops_up_before_a_replacement_that_cannot_cure_it() {
             r#"data "aws_eks_cluster" "typo" { name = "mian" }"#,
         );
         let up = workspace.stagectl("up --auto-approve --replace aws_nat_gateway.main");
-        up.exits(1).says("data.aws_eks_cluster.typo");
+        up.exits(1)
+            .says("data.aws_eks_cluster.typo")
+            .says("--through");
         assert_eq!(cloud.ledger().resources(Delete), [""; 0]);
     });
 }
@@ -86,7 +88,12 @@ fn what_an_earlier_stage_will_make_is_warned_of_and_then_found() {
                 }
                 output "made" { value = terraform_data.maker.id }"#;
             workspace.write("new.tf", format!("{maker}\n{reader}"));
-            let stages = "[[stage]]\nname = \"make\"\ntargets = \"terraform_data.maker\"";
+            // A lookup is made again in each plan, so it may share the maker's stage.
+            let lookup = reader
+                .starts_with("data")
+                .then_some("\"data.terraform_remote_state.own\"");
+            let targets = format!("[\"terraform_data.maker\", {}]", lookup.unwrap_or_default());
+            let stages = format!("[[stage]]\nname = \"make\"\ntargets = {targets}");
             workspace.write("stages.toml", stages);
 
             workspace
@@ -96,6 +103,22 @@ fn what_an_earlier_stage_will_make_is_warned_of_and_then_found() {
             up(&workspace, "");
             assert!(workspace.state().holds("terraform_data.reader"));
         }
+    });
+}
+
+#[test]
+fn opentofu_s_unknown_enabled_is_planned_again_like_a_count() {
+    isolated(|| {
+        let mut workspace = Workspace::empty();
+        workspace.use_program(Program::Tofu);
+        let main = r#"resource "terraform_data" "a" {}
+            resource "terraform_data" "b" {
+              lifecycle { enabled = terraform_data.a.id != "" }
+            }"#;
+        workspace.write("main.tf", main);
+        workspace.stagectl("plan").exits(0).says("deferred");
+        up(&workspace, "");
+        assert!(workspace.state().holds("terraform_data.b"));
     });
 }
 
