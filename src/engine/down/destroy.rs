@@ -1,7 +1,6 @@
 //! Takes one phase of `down` from its gates, through its plan, to its apply.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
 
 use super::teardown::{Teardown, Wave};
 use crate::catalog::Class;
@@ -15,9 +14,6 @@ use crate::model::change::{Action, Diagnostic};
 use crate::model::event::Activity;
 use crate::model::problem::Problem;
 use crate::model::state::Instance;
-
-/// Credentials that were stored longer ago are read again before a phase.
-const CREDENTIALS_LIFETIME: Duration = Duration::from_secs(60);
 
 /// Exact addresses: a module's would also have Terraform refresh its in-cluster members.
 pub fn destroy_targets<'s>(instances: impl IntoIterator<Item = &'s Instance>) -> Vec<Target> {
@@ -141,63 +137,6 @@ impl Run<'_> {
         }
     }
 
-    /// Refreshes these instances, and stores that if some are gone. Says whether it did.
-    pub(super) async fn drop_vanished<'s>(
-        &self,
-        instances: impl Iterator<Item = &'s Instance>,
-    ) -> Result<bool, Problem> {
-        let instances: Vec<_> = instances.collect();
-        if instances.is_empty() {
-            return Ok(false);
-        }
-        let targets = destroy_targets(instances.iter().copied());
-        let plan = self.refresh_targets(targets).await?;
-        let is_gone = |instance: &&Instance| plan.vanished.contains(&instance.address);
-        // A cluster's objects are forgotten only by the rules for that.
-        let loses_cluster =
-            (plan.vanished.iter()).any(|address| self.project.catalog.is_cluster(&address.block()));
-        if !plan.errors.is_empty() || loses_cluster || !instances.iter().any(is_gone) {
-            return Ok(false);
-        }
-        self.store_refresh(&plan).await?;
-        let state = self.state();
-        Ok(instances
-            .iter()
-            .any(|instance| state.find(&instance.address).is_none()))
-    }
-
-    /// A plan without a refresh configures the cloud's provider from the state too, where a token
-    /// from a data source is as old as the last apply.
-    async fn renew_other_providers(&self, doomed: &[&Instance]) -> Result<(), Problem> {
-        let project = self.project;
-        let others = doomed
-            .iter()
-            .filter(|instance| !project.is_in_cluster(instance));
-        let providers = others.map(|instance| project.provider_of(instance).clone());
-        let mut sources = self.data_sources(&providers.collect());
-        // What comes from within a cluster may have been drained or destroyed by now.
-        sources.retain(|source| {
-            let behind = project.workspace.with_ancestors([source]);
-            !behind
-                .iter()
-                .any(|block| project.cluster_provider(block).is_some())
-        });
-        if sources.is_empty() {
-            return Ok(());
-        }
-        let plan = self.refresh(&sources).await?;
-        match plan.errors.first() {
-            None if plan.vanished.is_empty() => self.store_refresh(&plan).await?,
-            None => {}
-            Some(error) => self.warn(format!(
-                "going on with the stored {}, since reading anew failed: {}",
-                some_of(&sources),
-                error.summary
-            )),
-        }
-        Ok(())
-    }
-
     /// A drain cannot be undone. So before it, the first plan must be possible and pass its checks:
     /// the variables are there, the lock is free, and no hook objects. Returns that plan if the
     /// phase could use it.
@@ -242,65 +181,6 @@ impl Run<'_> {
         }
         self.check_plan(phase.stages.iter().copied(), &made).await?;
         Ok(Some(made).filter(|_| phase.wave != Wave::Cloud))
-    }
-
-    /// A plan without a refresh uses the credentials in the state, so those are what the gates try.
-    async fn open_gates(&self, doomed: &[&Instance], has_failed: bool) -> Result<(), Problem> {
-        let project = self.project;
-        let objects = || {
-            doomed
-                .iter()
-                .filter(|instance| project.is_in_cluster(instance))
-        };
-        let providers: BTreeSet<_> = objects()
-            .map(|instance| project.provider_of(instance).clone())
-            .collect();
-        if providers.is_empty() {
-            return Ok(());
-        }
-        // Without data sources a renewal costs nothing, and shows a kubeconfig that has changed.
-        if has_failed
-            || self.data_sources(&providers).is_empty()
-            || providers
-                .iter()
-                .any(|provider| !self.connections.is_younger(provider, CREDENTIALS_LIFETIME))
-        {
-            self.renew(&providers).await?;
-        }
-        self.pass_gates(&providers).await?;
-
-        // Where the gate cannot tell, a refresh can: a provider that is cut off finds no release.
-        let is_unverified = |instance: &Instance| {
-            self.known_access(project.provider_of(instance))
-                .is_none_or(|access| access.verified().is_err())
-        };
-        let unchecked =
-            objects().filter(|instance| is_release(&instance.address) && is_unverified(instance));
-        let unchecked: BTreeSet<_> = unchecked.map(|instance| instance.address.block()).collect();
-        if unchecked.is_empty() {
-            return Ok(());
-        }
-        let refresh = self.refresh(&unchecked).await?;
-        let state = self.state();
-        let dropped = self.dropped_releases(&refresh, &state);
-        if dropped.is_empty() && refresh.errors.is_empty() {
-            return Ok(());
-        }
-        let mut problem = Problem::failed(format!(
-            "the Helm provider cannot find {}",
-            some_of(&unchecked)
-        ))
-        .note(
-            "it says the same when its credentials are refused, and stagectl has none to check \
-             with",
-        )
-        .hint("give it some with `kubeconfig_command` under [gate] in stages.toml")
-        .hint(format!(
-            "or, for a release that is really gone: {} state rm ADDRESS",
-            self.ports.terraform.command()
-        ));
-        problem.diagnostics = refresh.errors;
-        Err(problem)
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod destroy;
 mod drain;
+mod freshen;
 mod protection;
 mod reach;
 mod teardown;

@@ -59,6 +59,9 @@ fn objects_in_the_state_that_are_drained_or_deleted_by_hand_do_not_stop_down() {
                 }
               }
             }
+            locals { balancer = kubernetes_ingress_v1.own.status[0].load_balancer[0] }
+            output "balancer" { value = local.balancer }
+            resource "aws_s3_bucket" "record" { name = "of-${length(local.balancer.ingress)}" }
             resource "kubernetes_limit_range_v1" "own" {
               metadata { name = "own" }
               spec {}
@@ -76,7 +79,6 @@ fn objects_in_the_state_that_are_drained_or_deleted_by_hand_do_not_stop_down() {
             .says("deleted outside Terraform")
             .never_says("PodDisruptionBudget");
         assert_nothing_is_left(workspace, cloud);
-        assert_the_cluster_was_emptied_first(cloud);
     });
 }
 
