@@ -1,5 +1,6 @@
-//! Reads Helm's own records of its releases.
+//! Helm's own records of its releases.
 
+use http::Method;
 use serde_json::Value;
 
 use super::Connector;
@@ -31,6 +32,18 @@ impl Driver {
             other => Self::Outside(other.to_owned()),
         }
     }
+
+    fn places(&self) -> Result<&[&str], Fault> {
+        match self {
+            Self::Secret => Ok(&["secrets"]),
+            Self::ConfigMap => Ok(&["configmaps"]),
+            Self::Unknown => Ok(&["secrets", "configmaps"]),
+            Self::Outside(name) => {
+                let problem = format!("Helm's `{name}` driver keeps no records in the cluster");
+                Err(fault(Layer::Api, problem))
+            }
+        }
+    }
 }
 
 pub async fn release(
@@ -39,17 +52,8 @@ pub async fn release(
     namespace: &str,
     name: &str,
 ) -> Result<Option<Release>, Fault> {
-    let places: &[&str] = match driver {
-        Driver::Secret => &["secrets"],
-        Driver::ConfigMap => &["configmaps"],
-        Driver::Unknown => &["secrets", "configmaps"],
-        Driver::Outside(name) => {
-            let problem = format!("Helm's `{name}` driver keeps no records in the cluster");
-            return Err(fault(Layer::Api, problem));
-        }
-    };
     let selector = format!("owner=helm,name={name}");
-    for plural in places {
+    for plural in driver.places()? {
         let path = api::collection("v1", plural, Some(namespace));
         let records = api
             .list(&path, METADATA, &[("labelSelector", &selector)])
@@ -59,6 +63,26 @@ pub async fn release(
         }
     }
     Ok(None)
+}
+
+pub async fn delete_first_record(
+    api: &Api,
+    driver: &Driver,
+    namespace: &str,
+    name: &str,
+) -> Result<(), Fault> {
+    let record = api::escape(&format!("sh.helm.release.v1.{name}.v1"));
+    for plural in driver.places()? {
+        let path = format!(
+            "{}/{record}",
+            api::collection("v1", plural, Some(namespace))
+        );
+        let answer = api.send(Method::DELETE, &path, METADATA, None).await?;
+        if answer.found()?.is_some() {
+            break;
+        }
+    }
+    Ok(())
 }
 
 fn newest(records: &[Value]) -> Option<Release> {

@@ -123,6 +123,10 @@ impl Cluster for Connection {
         helm::release(&self.api, &self.driver, namespace, name).await
     }
 
+    async fn delete_first_helm_record(&self, namespace: &str, name: &str) -> Result<(), Fault> {
+        helm::delete_first_record(&self.api, &self.driver, namespace, name).await
+    }
+
     async fn troubles(&self, namespace: &str) -> Result<Vec<String>, Fault> {
         troubles::in_namespace(&self.api, namespace).await
     }

@@ -33,6 +33,7 @@ use self::ports::cluster::Network;
 use self::ports::host::Host;
 use self::ports::terraform::Terraform;
 pub use self::project::Project;
+use self::releases::LeftOut;
 use crate::catalog::Class;
 use crate::model::address::{InstanceAddress, ProviderAddress};
 use crate::model::change::Diagnostic;
@@ -93,6 +94,7 @@ pub struct Run<'a> {
     to_replace: RefCell<Vec<InstanceAddress>>,
     /// What this run has made, or tried to make.
     created: RefCell<BTreeSet<InstanceAddress>>,
+    left_out: RefCell<Vec<LeftOut>>,
     /// An apply has begun, or an object has been drained or forgotten.
     acted: Cell<bool>,
     /// A plan found the state written by someone else.
@@ -123,6 +125,7 @@ impl<'a> Run<'a> {
             agreed: RefCell::default(),
             to_replace: RefCell::new(options.replace.clone()),
             created: RefCell::default(),
+            left_out: RefCell::default(),
             acted: Cell::new(false),
             overtaken: Cell::new(false),
             options,

@@ -111,7 +111,7 @@ impl Project {
             match (name, candidates.is_empty()) {
                 (_, true) => Problem::usage("this workspace has no Kubernetes or Helm provider"),
                 (Some(name), _) => Problem::usage(format!("there is no cluster provider `{name}`")),
-                (None, _) => Problem::usage("this workspace reaches several clusters"),
+                (None, _) => Problem::usage("this workspace may reach several clusters"),
             }
             .hint(match candidates.is_empty() {
                 true => "add a `provider \"kubernetes\"` block, whose credentials stagectl can use"

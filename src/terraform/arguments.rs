@@ -119,6 +119,16 @@ pub fn import(settings: &Settings, address: &InstanceAddress, id: &str) -> Argum
     .concat()
 }
 
+pub fn taint(settings: &Settings, address: &InstanceAddress) -> Arguments {
+    let start = vec!["taint".into(), lock(settings)];
+    [
+        start,
+        early_variables(settings),
+        vec![address.to_string().into()],
+    ]
+    .concat()
+}
+
 #[cfg(test)]
 mod tests {
     use std::time::Duration;

@@ -199,12 +199,26 @@ impl Terraform for Driver<'_> {
         plan_file::planned_values(&self.plan_json(plan).await.ok()?, address)
     }
 
+    async fn sensitive_arguments(
+        &self,
+        plan: &Plan,
+        address: &InstanceAddress,
+    ) -> Option<BTreeSet<String>> {
+        plan_file::sensitive_arguments(&self.plan_json(plan).await.ok()?, address)
+    }
+
     async fn console(&self, files: &[(&str, &str)], expression: &str) -> Result<String, Problem> {
         self.evaluate(files, expression).await
     }
 
     async fn import(&self, address: &InstanceAddress, id: &str) -> Result<(), Problem> {
         self.capture(arguments::import(&self.settings, address, id))
+            .await
+            .map(drop)
+    }
+
+    async fn taint(&self, address: &InstanceAddress) -> Result<(), Problem> {
+        self.capture(arguments::taint(&self.settings, address))
             .await
             .map(drop)
     }

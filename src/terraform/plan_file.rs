@@ -3,6 +3,7 @@
 //! A plan is a zip archive that holds the state from before its refresh and from after it. Reading
 //! those spares a `show -json`, which starts every provider.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, BufReader, Read};
 use std::path::Path;
@@ -81,6 +82,20 @@ pub fn refreshed_from_json(path: &Path) -> io::Result<State> {
 
 /// From the output of `show -json`.
 pub fn planned_values(path: &Path, address: &InstanceAddress) -> Option<Value> {
+    let (values, marks) = values_and_marks(path, address)?;
+    Some(without_sensitive(&values, &marks))
+}
+
+pub fn sensitive_arguments(path: &Path, address: &InstanceAddress) -> Option<BTreeSet<String>> {
+    let (values, marks) = values_and_marks(path, address)?;
+    let sensitive = values.as_object()?.iter().filter(|(name, value)| {
+        let is_empty = value.as_array().is_some_and(Vec::is_empty);
+        !is_empty && without_sensitive(value, &marks[name]) != **value
+    });
+    Some(sensitive.map(|(name, _)| name.clone()).collect())
+}
+
+fn values_and_marks(path: &Path, address: &InstanceAddress) -> Option<(Value, Value)> {
     let plan = read_json(path).ok()?;
     let change = &plan["resource_changes"].as_array()?.iter().find(|change| {
         change["address"]
@@ -94,10 +109,8 @@ pub fn planned_values(path: &Path, address: &InstanceAddress) -> Option<Value> {
     } else {
         "after"
     };
-    Some(without_sensitive(
-        &change[side],
-        &change[format!("{side}_sensitive")],
-    ))
+    let marks = &change[format!("{side}_sensitive")];
+    Some((change[side].clone(), marks.clone()))
 }
 
 /// `marks` has the shape of `value`, with `true` for each sensitive part.

@@ -22,10 +22,17 @@ webhooks:
     rules: [{apiGroups: [''], apiVersions: [v1], operations: [CREATE], resources: [configmaps]}]
 ";
 
+const INSTALL_HOOK: &str = "
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: seeded, annotations: {helm.sh/hook: post-install}}
+";
+
 #[test]
 fn an_expired_token_a_missing_aws_auth_and_an_unready_webhook_heal_in_one_run() {
     with_cloud("eks", |workspace, cloud| {
         workspace.copy_in("tests/fixtures/healing", "");
+        workspace.write("chart/templates/hook.yaml", INSTALL_HOOK);
         cloud
             .on(Create, "aws_s3_bucket.slow")
             .take(Duration::from_mins(16));
@@ -51,6 +58,11 @@ fn an_expired_token_a_missing_aws_auth_and_an_unready_webhook_heal_in_one_run() 
             );
         }
         assert!(cluster.objects().contains(&"configmap/default/app".into()));
+        assert!(
+            cluster
+                .objects()
+                .contains(&"configmap/default/seeded".into())
+        );
         let state = workspace.state();
         assert_eq!(
             state.instance("helm_release.app")["attributes"]["status"],
@@ -76,6 +88,62 @@ fn a_token_that_expires_within_a_first_helm_install_heals() {
         workspace.stagectl(UP).exits(0).says("pending-install");
         assert!(cloud.refusals().contains(&Refusal::ExpiredToken));
         workspace.terraform("plan -detailed-exitcode").exits(0);
+    });
+}
+
+#[test]
+fn a_failed_install_with_secret_values_heals_or_is_explained_without_an_import() {
+    with_cloud("eks", |workspace, cloud| {
+        let account = "apiVersion: v1\nkind: ServiceAccount\nmetadata: {name: app}";
+        workspace.write("chart/templates/account.yaml", account);
+        workspace.write("chart/templates/hook.yaml", INSTALL_HOOK);
+        let configure = |values: &str| {
+            let release = format!("resource \"helm_release\" \"app\" {{\n{values}\n}}");
+            workspace.write("values_override.tf", release);
+        };
+        let password = r#"[{ name = "password", value = "correct-horse" }]"#;
+        configure(&format!("set_sensitive = {password}"));
+        workspace
+            .stagectl(&format!("{UP} --through cluster"))
+            .exits(0);
+        let cluster = cloud.cluster("main");
+        cluster.apply(UNREADY_WEBHOOK);
+        let mut up = workspace.start(UP);
+        up.wait_for("failed calling webhook");
+        cluster.kubectl("delete validatingwebhookconfiguration policy");
+        up.finish()
+            .exits(0)
+            .says("deleted Helm's record")
+            .never_says("correct-horse");
+        assert!(
+            cluster
+                .objects()
+                .contains(&"configmap/default/seeded".into())
+        );
+        workspace.terraform("plan -detailed-exitcode").exits(0);
+
+        workspace.remove("chart/templates/account.yaml");
+        let invalid = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: Not_Valid}";
+        workspace.write("chart/templates/invalid.yaml", invalid);
+        for (name, values) in [
+            (
+                "marked",
+                r#"values = [sensitive("password: correct-horse")]"#.to_owned(),
+            ),
+            (
+                "write-only",
+                format!("set_wo = {password}\nset_wo_revision = 1"),
+            ),
+        ] {
+            configure(&format!("name = \"{name}\"\n{values}"));
+            let failed = workspace.stagectl(UP).exits(1);
+            failed.says(&format!("helm uninstall {name} --namespace default"));
+            assert!(
+                !workspace
+                    .read("terraform.tfstate")
+                    .contains("correct-horse")
+            );
+        }
     });
 }
 

@@ -111,11 +111,11 @@ impl Run<'_> {
                 }
             };
             let is_first_failure = !std::mem::replace(&mut has_failed, true);
-            if !refresh
+            let may_be_gone = !refresh
                 && failure.errors.iter().any(says_not_found)
                 && !self.has_error(&failure.errors, Class::StateNotSaved)
-                && self.ports.stop.check().is_ok()
-            {
+                && self.ports.stop.check().is_ok();
+            if may_be_gone {
                 let goes_on = if phase.wave == Wave::Cloud {
                     refresh = is_first_failure;
                     untargeted &= !refresh;
@@ -133,7 +133,14 @@ impl Run<'_> {
                     continue;
                 }
             }
-            self.retry_after(failure, &mut attempts).await?;
+            let retry = self.retry_after(failure, &mut attempts).await;
+            retry.map_err(|problem| match may_be_gone && phase.wave != Wave::Cloud {
+                true => problem.hint(format!(
+                    "for an object that is really gone: {} state rm ADDRESS",
+                    self.ports.terraform.command()
+                )),
+                false => problem,
+            })?;
         }
     }
 

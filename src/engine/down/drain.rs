@@ -42,6 +42,8 @@ pub struct Drain {
     provider: ProviderAddress,
     /// What it held when the run began.
     pub objects: Vec<Object>,
+    /// Ingresses that Terraform will delete: its provider fails on one that is already gone.
+    spared: Vec<Instance>,
     /// The classes that the provider's identity may not list.
     forbidden: BTreeSet<ObjectClass>,
     consented: RefCell<BTreeSet<Item>>,
@@ -55,6 +57,10 @@ struct Tally {
 }
 
 impl Drain {
+    fn spares(&self, object: &Object) -> bool {
+        self.spared.iter().any(|instance| manages(instance, object))
+    }
+
     /// Node claims come and go by themselves, and consent to their pool covers them.
     pub fn items(&self, objects: &[Object]) -> Vec<Item> {
         let lasting = objects
@@ -152,7 +158,7 @@ impl Run<'_> {
             .into_iter()
             .filter(|cluster| teardown.covers(&cluster.address.block()))
         {
-            let belongs = |provider: &&ProviderAddress| {
+            let belongs = |provider: &ProviderAddress| {
                 self.known_access(provider)
                     .is_some_and(|access| access.verified().is_ok())
                     && self
@@ -160,8 +166,21 @@ impl Run<'_> {
                         .iter()
                         .any(|other| other.address == cluster.address)
             };
-            match open.iter().find(belongs) {
-                Some(provider) => drains.push(self.list_drain(&cluster.address, provider).await?),
+            let spared = teardown.instances(&state).filter(|instance| {
+                instance
+                    .address
+                    .resource
+                    .r#type
+                    .starts_with("kubernetes_ingress")
+                    && belongs(self.project.provider_of(instance))
+            });
+            let candidates = open.iter().filter(|provider| belongs(provider));
+            match candidates.min_by_key(|provider| self.rests_on_objects(provider)) {
+                Some(provider) => {
+                    let drain =
+                        self.list_drain(&cluster.address, provider, spared.cloned().collect());
+                    drains.push(drain.await?);
+                }
                 None if self.project.cluster_providers().next().is_none() => {}
                 None => self.warn(format!(
                     "{} is not drained, since no provider is known to reach it; load balancers \
@@ -173,16 +192,27 @@ impl Run<'_> {
         Ok(drains)
     }
 
+    /// Such a provider may lose its access before the second round.
+    fn rests_on_objects(&self, provider: &ProviderAddress) -> bool {
+        let project = self.project;
+        let behind = project.workspace.with_ancestors(project.inputs(provider));
+        behind
+            .iter()
+            .any(|block| project.cluster_provider(block).is_some())
+    }
+
     async fn list_drain(
         &self,
         cluster: &InstanceAddress,
         provider: &ProviderAddress,
+        spared: Vec<Instance>,
     ) -> Result<Drain, Problem> {
         use ObjectClass::*;
         let mut drain = Drain {
             cluster: cluster.clone(),
             provider: provider.clone(),
             objects: Vec::new(),
+            spared,
             forbidden: BTreeSet::new(),
             consented: RefCell::default(),
         };
@@ -201,7 +231,10 @@ impl Run<'_> {
                 Ok(claims) if class == VolumeClaim && !self.options.delete_volumes => {
                     self.warn_of_claims(cluster, claims)
                 }
-                Ok(objects) => drain.objects.extend(objects),
+                Ok(mut objects) => {
+                    objects.retain(|object| !drain.spares(object));
+                    drain.objects.extend(objects);
+                }
                 Err(fault) if fault.layer == Layer::Forbidden => {
                     self.warn(format!("{cluster} cannot be drained in full: {fault}"));
                     drain.forbidden.insert(class);
@@ -267,20 +300,6 @@ impl Run<'_> {
                     some_of(came_back)
                 ));
             }
-        }
-        if round == Round::First {
-            // The provider fails to delete an Ingress that is already gone.
-            let ingresses = || {
-                drain
-                    .objects
-                    .iter()
-                    .filter(|object| object.kind == "Ingress")
-            };
-            let state = self.state();
-            let drained = state
-                .managed()
-                .filter(|instance| ingresses().any(|ingress| manages(instance, ingress)));
-            self.drop_vanished(drained).await?;
         }
         Ok(())
     }
@@ -357,6 +376,7 @@ impl Run<'_> {
             Ok(objects) if class != ObjectClass::ReleasedVolume => objects,
             other => return Ok(other),
         };
+        objects.retain(|object| !drain.spares(object));
         // To delete such an object again and again would only churn its cloud resources.
         objects.retain(|object| {
             let came_back = !object.terminating && tally.deleted.contains(&object.to_string());

@@ -174,7 +174,7 @@ impl Run<'_> {
             release.status, release.revision
         ));
         let is_unknown = self.state().find(address).is_none();
-        if is_unknown {
+        if is_unknown && !self.has_secret_values(plan, address).await {
             problem.hints.push(format!(
                 "to keep it: {}",
                 self.import_command(address, &format!("{namespace}/{name}"))

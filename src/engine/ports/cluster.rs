@@ -56,6 +56,8 @@ pub trait Cluster {
 
     /// The newest revision in Helm's own records, unless that one is uninstalled.
     async fn helm_release(&self, namespace: &str, name: &str) -> Result<Option<Release>, Fault>;
+    /// Makes Helm forget a release that has one revision. Its objects stay.
+    async fn delete_first_helm_record(&self, namespace: &str, name: &str) -> Result<(), Fault>;
     /// Pods that are not ready, and recent warning events. A few lines at most.
     async fn troubles(&self, namespace: &str) -> Result<Vec<String>, Fault>;
     /// Terminating namespaces, and the objects in them that finalizers hold.

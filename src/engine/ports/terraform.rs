@@ -37,9 +37,16 @@ pub trait Terraform {
     async fn plan_json(&self, plan: &Plan) -> Result<PathBuf, Problem>;
     /// What the plan gives this resource, without sensitive values.
     async fn planned_values(&self, plan: &Plan, address: &InstanceAddress) -> Option<Value>;
+    /// The arguments to which the plan gives something sensitive.
+    async fn sensitive_arguments(
+        &self,
+        plan: &Plan,
+        address: &InstanceAddress,
+    ) -> Option<BTreeSet<String>>;
     /// Runs `console` on a configuration that has no providers, with this run's variables.
     async fn console(&self, files: &[(&str, &str)], expression: &str) -> Result<String, Problem>;
     async fn import(&self, address: &InstanceAddress, id: &str) -> Result<(), Problem>;
+    async fn taint(&self, address: &InstanceAddress) -> Result<(), Problem>;
     /// Saves the state, removes these objects from it, and says where it was saved.
     async fn forget(&self, addresses: &[InstanceAddress]) -> Result<PathBuf, Problem>;
     /// Puts objects back into the state, as they were before this plan.

@@ -149,7 +149,8 @@ impl Run<'_> {
             } else {
                 return Ok(ending);
             };
-            self.retry_after(failure, &mut attempts).await?;
+            let retry = self.retry_after(failure, &mut attempts).await;
+            self.settle_left_out(retry).await?;
             gated = false;
         }
     }

@@ -1,4 +1,4 @@
-//! Resources of other providers that come after the in-cluster objects.
+//! Resources and providers that depend on in-cluster objects.
 
 use super::*;
 use crate::rig::with_cloud;
@@ -59,5 +59,59 @@ fn a_dependent_in_a_later_stage_gets_its_hooks_and_a_fresh_token() {
         workspace.stagectl(DOWN).exits(0);
         assert_eq!(workspace.read("log"), "before_down 1\nafter_down 0\n");
         assert_nothing_is_left(workspace, cloud);
+    });
+}
+
+#[test]
+fn a_release_goes_together_with_the_service_account_that_its_provider_uses() {
+    with_cloud("gate-certificate", |workspace, cloud| {
+        let app = r#"terraform {
+              required_providers {
+                helm = { source = "hashicorp/helm", version = "3.1.2" }
+              }
+            }
+            provider "kubernetes" {
+              host                   = local.admin.host
+              cluster_ca_certificate = base64decode(local.admin.cluster_ca_certificate)
+              client_certificate     = base64decode(local.admin.client_certificate)
+              client_key             = base64decode(local.admin.client_key)
+            }
+            resource "kubernetes_service_account_v1" "deployer" {
+              metadata { name = "deployer" }
+            }
+            resource "kubernetes_cluster_role_binding_v1" "deployer" {
+              metadata { name = "deployer" }
+              role_ref {
+                api_group = "rbac.authorization.k8s.io"
+                kind      = "ClusterRole"
+                name      = "cluster-admin"
+              }
+              subject {
+                kind = "ServiceAccount"
+                name = kubernetes_service_account_v1.deployer.metadata[0].name
+              }
+            }
+            resource "kubernetes_token_request_v1" "deployer" {
+              metadata { name = kubernetes_cluster_role_binding_v1.deployer.subject[0].name }
+              spec { expiration_seconds = 86400 }
+            }
+            provider "helm" {
+              kubernetes = {
+                host                   = local.admin.host
+                cluster_ca_certificate = base64decode(local.admin.cluster_ca_certificate)
+                token                  = kubernetes_token_request_v1.deployer.token
+              }
+            }
+            resource "helm_release" "app" {
+              name  = "app"
+              chart = "./chart"
+            }"#;
+        workspace.write("app.tf", app);
+        workspace.copy_in("tests/fixtures/eks/chart", "chart");
+        workspace.stagectl(UP).exits(0);
+
+        workspace.stagectl(DOWN).exits(0).never_says("put back");
+        assert_nothing_is_left(workspace, cloud);
+        assert_the_cluster_was_emptied_first(cloud);
     });
 }

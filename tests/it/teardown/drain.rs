@@ -45,7 +45,7 @@ fn load_balancers_are_drained_only_when_their_cluster_goes() {
 }
 
 #[test]
-fn objects_in_the_state_that_are_drained_or_deleted_by_hand_do_not_stop_down() {
+fn neither_an_ingress_in_the_state_nor_an_object_deleted_by_hand_stops_down() {
     with_cloud("eks", |workspace, cloud| {
         // The provider's deletes of these two kinds fail on a 404.
         let own = r#"resource "kubernetes_ingress_v1" "own" {
@@ -70,12 +70,14 @@ fn objects_in_the_state_that_are_drained_or_deleted_by_hand_do_not_stop_down() {
         workspace.stagectl(UP).exits(0);
         let cluster = cloud.cluster("main");
         cluster.kubectl("delete limitrange own");
+        cluster.kubectl("create ingress other --rule=/=web:80");
         // Without Karpenter's nodes it holds nothing up.
         cluster.kubectl("create poddisruptionbudget shop --selector=a=b --min-available=1");
 
         (workspace.stagectl(DOWN).exits(0))
-            .says("delete Ingress default/own")
-            .never_says("kubernetes_ingress_v1.own will be destroyed")
+            .never_says("delete Ingress default/own")
+            .says("deleted kubernetes_ingress_v1.own")
+            .says("delete Ingress default/other")
             .says("deleted outside Terraform")
             .never_says("PodDisruptionBudget");
         assert_nothing_is_left(workspace, cloud);

@@ -42,6 +42,9 @@ pub struct Identity {
     /// How many times as fast as the real clock tokens age.
     pub pace: Option<u32>,
     pub refusals: Vec<Refusal>,
+    /// In place of RBAC: from the creation of a ClusterRoleBinding to the deletion of one, service
+    /// accounts may do anything.
+    has_binding: bool,
     /// When each token was issued, and how far the cloud's clock has jumped since.
     tokens: BTreeMap<String, (Instant, Duration)>,
     /// When each access entry, by id, was first asked for.
@@ -118,6 +121,11 @@ pub fn answer(world: &World, request: &Request) -> (u16, String) {
         }
         ("POST", [cluster, "authorize"]) => {
             let allowed = authorize(&inventory, cluster, &review["spec"]);
+            let asked = &review["spec"]["resourceAttributes"];
+            if allowed && asked["resource"] == "clusterrolebindings" {
+                inventory.identity.has_binding |= asked["verb"] == "create";
+                inventory.identity.has_binding &= asked["verb"] != "delete";
+            }
             inventory
                 .identity
                 .refusals
@@ -173,7 +181,11 @@ fn authenticate(inventory: &mut Inventory, cluster: &str, token: &str) -> Result
 /// documents and ask about itself.
 fn authorize(inventory: &Inventory, cluster: &str, request: &Value) -> bool {
     let path = request["nonResourceAttributes"]["path"].as_str();
-    if request["user"] != USER {
+    let user = request["user"].as_str().unwrap_or_default();
+    if user.starts_with("system:serviceaccount:") && inventory.identity.has_binding {
+        return true;
+    }
+    if user != USER {
         return matches!(path, Some("/healthz" | "/livez" | "/readyz" | "/version"));
     }
     let resource = request["resourceAttributes"]["resource"].as_str();

@@ -1,19 +1,20 @@
 //! Keeps the state true to Helm's own records.
 //!
 //! The Helm provider takes any failed lookup, a 401 included, for "the release is gone", and drops
-//! it from the state. It also leaves a first install that fails out of the state. And when a token
-//! expires at the very end, Helm reports success but leaves its record pending, which blocks every
-//! later upgrade.
+//! it from the state. And when a token expires at the very end, Helm reports success but leaves its
+//! record pending, which blocks every later upgrade.
+
+mod failed_installs;
 
 use std::collections::BTreeSet;
+use std::rc::Rc;
 use std::time::Duration;
 
-use jiff::Timestamp;
-
-use super::ports::cluster::{Fault, Layer, Release};
+pub use self::failed_installs::LeftOut;
+use super::ports::cluster::{Cluster, Fault, Layer, Release};
 use super::ports::terraform::{Applied, Plan};
 use super::{Run, some_of};
-use crate::catalog::{Class, Lookup};
+use crate::catalog::Class;
 use crate::model::address::{InstanceAddress, ProviderAddress};
 use crate::model::change::{Action, Diagnostic};
 use crate::model::problem::Problem;
@@ -49,30 +50,56 @@ fn doubt(release: &InstanceAddress, summary: &str, detail: &str) -> Diagnostic {
 }
 
 impl Run<'_> {
-    async fn presence(
+    async fn presence(&self, provider: &ProviderAddress, identity: (&str, &str)) -> Presence {
+        self.look_for(provider, identity).await.0
+    }
+
+    /// Also gives the connection that answered.
+    async fn look_for(
         &self,
         provider: &ProviderAddress,
         (namespace, name): (&str, &str),
-    ) -> Presence {
+    ) -> (Presence, Option<Rc<dyn Cluster>>) {
         let renews = async |fault: &Fault| self.renew_after(fault, provider, Duration::ZERO).await;
+        let presence =
+            |release: Option<Release>| release.map_or(Presence::Gone, Presence::Installed);
         let mut renewed = false;
         loop {
             let cluster = match self.access(provider).await.map(|access| access.verified()) {
                 Ok(Ok(cluster)) => cluster,
-                Ok(Err(_)) => return Presence::Unverifiable,
+                Ok(Err(_)) => return (Presence::Unverifiable, None),
                 Err(problem) => {
-                    return Presence::Unanswered(Fault {
-                        layer: Layer::Api,
-                        detail: problem.title,
-                    });
+                    let (layer, detail) = (Layer::Api, problem.title);
+                    return (Presence::Unanswered(Fault { layer, detail }), None);
                 }
             };
-            match cluster.helm_release(namespace, name).await {
-                Ok(release) => return release.map_or(Presence::Gone, Presence::Installed),
-                Err(fault) if !renewed && renews(&fault).await == Ok(true) => renewed = true,
-                Err(fault) => return Presence::Unanswered(fault),
+            let fault = match cluster.helm_release(namespace, name).await {
+                Ok(release) => return (presence(release), Some(cluster)),
+                Err(fault) => fault,
+            };
+            // The same apply may have taken away this provider's own service account.
+            if matches!(fault.layer, Layer::Unauthorized | Layer::Forbidden) {
+                for other in self.other_ways_to(cluster.endpoint()) {
+                    if let Ok(release) = other.helm_release(namespace, name).await {
+                        return (presence(release), Some(other));
+                    }
+                }
             }
+            if renewed || renews(&fault).await != Ok(true) {
+                return (Presence::Unanswered(fault), None);
+            }
+            renewed = true;
         }
+    }
+
+    /// Another Helm provider is left out: it may look for records in another place.
+    fn other_ways_to(&self, endpoint: &str) -> Vec<Rc<dyn Cluster>> {
+        let others = self.project.cluster_providers();
+        others
+            .filter(|provider| provider.r#type() != "helm")
+            .filter_map(|provider| self.known_access(provider)?.verified().ok())
+            .filter(|cluster| cluster.endpoint() == endpoint)
+            .collect()
     }
 
     /// The releases that this plan's refresh has dropped.
@@ -225,61 +252,6 @@ impl Run<'_> {
                 || error.address.as_ref() == Some(&release.address)
                 || matches!(class, Class::Transient | Class::TransientAfterGrant)
         })
-    }
-
-    /// Imports each release whose first install, in this very apply, has failed.
-    pub(super) async fn adopt_releases(
-        &self,
-        plan: &Plan,
-        applied: &Applied,
-        began: Timestamp,
-    ) -> Result<(), Problem> {
-        let failed: BTreeSet<_> = applied
-            .errors
-            .iter()
-            // These errors are about a release that was there before.
-            .filter(|error| {
-                self.project.catalog.classify(error).lookup != Some(Lookup::ReleaseStatus)
-            })
-            .filter_map(|error| error.address.as_ref())
-            .collect();
-        for address in failed
-            .into_iter()
-            .filter(|address| is_release(address) && applied.begun.contains(address))
-        {
-            if self.state().find(address).is_some() {
-                continue;
-            }
-            let Some((namespace, name, Presence::Installed(release))) =
-                self.planned_release(plan, address).await
-            else {
-                continue;
-            };
-            // The server keeps whole seconds. If its clock is behind ours, nothing is adopted.
-            if release.revision != 1
-                || release
-                    .created
-                    .is_none_or(|created| created.as_second() < began.as_second())
-            {
-                continue;
-            }
-            let id = format!("{namespace}/{name}");
-            match self.ports.terraform.import(address, &id).await {
-                Ok(()) => self.note(format!(
-                    "imported {address}, which its failed install had left out of the state"
-                )),
-                Err(_) => self.warn(format!(
-                    "release {id} is not in the state, and importing it as {address} failed"
-                )),
-            }
-            // Helm refuses to upgrade an install that is still marked as going on.
-            if self.read_state().await?.find(address).is_some()
-                && release.status.starts_with("pending")
-            {
-                self.to_replace.borrow_mut().push(address.clone());
-            }
-        }
-        Ok(())
     }
 
     /// Finds the releases that this apply has finished, but whose records still say otherwise.
