@@ -56,6 +56,7 @@ fn by_kind(object: &Value, has_status: bool) -> Readiness {
         ("", "Service") if object.text("/spec/type") != "LoadBalancer" => Ready,
         ("", "Service") | ("networking.k8s.io", "Ingress") => load_balancer(object),
         ("", "PersistentVolumeClaim") => claim(object),
+        ("argoproj.io", "Application") => application(object),
         // Built-in kinds such as CronJob have a status that stays empty.
         (group, _) => {
             let is_custom = group.contains('.') && group != "networking.k8s.io";
@@ -201,6 +202,15 @@ fn claim(object: &Value) -> Readiness {
         "Bound" => Ready,
         "Lost" => Failed("has lost its volume".to_owned()),
         _ => pending("is not bound yet"),
+    }
+}
+
+/// Argo CD uses conditions only for errors.
+fn application(object: &Value) -> Readiness {
+    match ["/status/sync/status", "/status/health/status"].map(|place| object.text(place)) {
+        ["Synced", "Healthy"] => Ready,
+        ["", _] | [_, ""] => pending("its controller has not reported on it yet"),
+        [sync, health] => Pending(format!("is {sync} and {health}")),
     }
 }
 

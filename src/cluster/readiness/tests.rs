@@ -62,6 +62,26 @@ fn a_deployment_is_ready_when_its_rollout_is_over() {
 }
 
 #[test]
+fn an_argo_cd_application_is_ready_when_synced_and_healthy() {
+    let cases = [
+        (
+            "status: {sync: {status: Synced}, health: {status: Healthy}}",
+            "Ready",
+        ),
+        (
+            "status: {sync: {status: Synced}, health: {status: Degraded}}",
+            "Pending: is Synced and Degraded",
+        ),
+        (
+            "status: {sync: {status: OutOfSync}, health: {status: Healthy}}",
+            "Pending: is OutOfSync",
+        ),
+        ("status: {summary: {}}", "Pending: its controller"),
+    ];
+    check("argoproj.io/v1alpha1", "Application", None, &cases);
+}
+
+#[test]
 fn sets_follow_their_update_strategy() {
     let cases = [
         (

@@ -201,20 +201,6 @@ impl Run<'_> {
         Ok(reached)
     }
 
-    /// The layer that fails, if any.
-    async fn probe_once(&self, provider: &ProviderAddress) -> Result<Option<Layer>, Problem> {
-        match self.known_access(provider) {
-            Some(Access::Cluster(cluster)) => Ok(self
-                .ports
-                .stop
-                .unless_stopped(cluster.probe())
-                .await?
-                .err()
-                .map(|fault| fault.layer)),
-            _ => Ok(Some(Layer::Api)),
-        }
-    }
-
     /// Plans a refresh of the clusters, and says whether it holds fresh credentials too. None if
     /// the stored credentials are all there is, and work.
     async fn refresh_clusters(

@@ -119,6 +119,23 @@ impl Run<'_> {
         }
     }
 
+    /// The layer that fails, if any.
+    pub(super) async fn probe_once(
+        &self,
+        provider: &ProviderAddress,
+    ) -> Result<Option<Layer>, Problem> {
+        match self.known_access(provider) {
+            Some(Access::Cluster(cluster)) => Ok(self
+                .ports
+                .stop
+                .unless_stopped(cluster.probe())
+                .await?
+                .err()
+                .map(|fault| fault.layer)),
+            _ => Ok(Some(Layer::Api)),
+        }
+    }
+
     /// A cluster is fresh when this run has changed cloud resources since its gate last opened.
     fn demands(&self, provider: &ProviderAddress, timeout: Duration) -> Demands {
         let is_first_use = !self.live_providers().contains(provider);

@@ -18,6 +18,7 @@ pub use self::route::Route;
 pub use self::survey::Survey;
 use super::approval::Item;
 use super::hooks::Hook;
+use super::ports::cluster::Layer;
 use super::ports::terraform::Plan;
 use super::{Run, some_of};
 use crate::model::address::Target;
@@ -74,10 +75,16 @@ impl Run<'_> {
             self.check_approved(&Item::all_of(&covered))?;
             route = route::choose(
                 self.project,
+                &self.state(),
                 survey,
                 &positions,
                 self.options.through.is_some(),
             );
+            if matches!(route, Route::AtOnce { first, last } if first < last)
+                && self.is_shut_out(survey).await?
+            {
+                route = Route::Walk;
+            }
         }
         if route == Route::Walk {
             let mut moves = self.pending_moves();
@@ -98,6 +105,21 @@ impl Run<'_> {
         self.warn_of_left_out(&itinerary);
         self.go_through_stages(itinerary, route, &walk, surveyed)
             .await
+    }
+
+    /// Whether a provider with work to do is turned away now. An earlier step may let it in.
+    async fn is_shut_out(&self, survey: &Survey) -> Result<bool, Problem> {
+        let providers = survey
+            .changes()
+            .filter_map(|change| self.provider_behind(&change.address));
+        let providers: BTreeSet<_> = providers.collect();
+        self.connect_from(&providers, &survey.plan).await?;
+        for provider in &providers {
+            if (self.probe_once(provider).await?).is_some_and(|layer| layer != Layer::Api) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     pub(super) fn itinerary(&self, survey: Option<Survey>, route: Route) -> Itinerary<'_> {

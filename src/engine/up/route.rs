@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use super::Survey;
 use crate::engine::Project;
 use crate::engine::order::Positions;
-use crate::model::change::Action;
+use crate::model::change::{Action, Change};
+use crate::model::state::State;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Route {
@@ -19,7 +20,13 @@ pub enum Route {
     Walk,
 }
 
-pub fn choose(project: &Project, survey: &Survey, positions: &Positions, cut_short: bool) -> Route {
+pub fn choose(
+    project: &Project,
+    state: &State,
+    survey: &Survey,
+    positions: &Positions,
+    cut_short: bool,
+) -> Route {
     let changes = &survey.plan.changes;
     if survey.is_complete() && !survey.plan.has_changes {
         return Route::Nothing;
@@ -47,10 +54,20 @@ pub fn choose(project: &Project, survey: &Survey, positions: &Positions, cut_sho
         .collect();
 
     let lies_in_one_step = steps.len() <= 1 && !(changes_inputs && changes_objects);
+    // What a failed build has left tainted is replaced, but the build goes on step by step.
+    let position = |change: &Change| positions.get(&change.address.block());
+    let is_retried = |change: &&Change| {
+        change.action == Action::Replace
+            && state.find(&change.address).is_some_and(|old| old.tainted)
+    };
+    let retried = changes.iter().filter(is_retried).filter_map(position).min();
+    let resumes_build = retried.is_some()
+        && (changes.iter())
+            .any(|change| change.action == Action::Create && position(change) > retried);
     // Only Terraform knows the order of deletes, and nothing here needs a gate in between.
     let needs_terraform_s_order =
         changes.iter().any(|change| change.action.deletes()) && !changes_cluster && !changes_inputs;
-    if !lies_in_one_step && !needs_terraform_s_order {
+    if resumes_build || !lies_in_one_step && !needs_terraform_s_order {
         return Route::Walk;
     }
     let end = positions.values().max().copied().unwrap_or_default();

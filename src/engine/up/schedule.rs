@@ -138,15 +138,20 @@ impl<'a> Outlook<'a> {
             || self.creates_first.contains(dependency);
         // An unplanned block may turn out to be deleted too. But what keeps it from being planned
         // has to go first.
-        let is_awaited = || {
+        let is_made_anew = self.has(dependency, Action::creates);
+        let opens_gate = || {
             self.behind_providers.contains(dependency) && !self.is_given_up(dependency)
-                || catalog.needs_crd(&block.resource)
-                    && catalog.can_install_crd(&dependency.resource)
-                    && self.has(dependency, Action::creates)
+                || catalog.is_grant(&dependency.resource) && is_made_anew
         };
+        if self.is_unplanned(block) && opens_gate() {
+            return false;
+        }
+        let brings_crd = catalog.needs_crd(&block.resource)
+            && catalog.can_install_crd(&dependency.resource)
+            && is_made_anew;
         self.deletes(block)
             || updates(block) && outlasts_updates
-            || self.is_unplanned(block) && !is_awaited()
+            || self.is_unplanned(block) && !brings_crd
     }
 
     /// From each block to those that must not go before it.

@@ -38,7 +38,11 @@ provider "helm" {
     token = data.aws_eks_cluster_auth.token.token
   }
 }
-resource "helm_release" "app" { values = [aws_iam_role.role.arn, aws_iam_policy.policy.arn] }
+resource "azurerm_role_assignment" "binding" {}
+resource "helm_release" "app" {
+  values     = [aws_iam_role.role.arn, aws_iam_policy.policy.arn]
+  depends_on = [azurerm_role_assignment.binding]
+}
 resource "helm_release" "watcher" {
   lifecycle { replace_triggered_by = [aws_kms_key.key] }
 }
@@ -139,7 +143,13 @@ impl Case {
 
     fn route(&self, cut_short: bool) -> Route {
         let positions = self.order().positions(&self.state, &self.project.catalog);
-        choose(&self.project, &self.survey, &positions, cut_short)
+        choose(
+            &self.project,
+            &self.state,
+            &self.survey,
+            &positions,
+            cut_short,
+        )
     }
 
     /// Each leg with the survey's blocks that it is the first to allow, and `*` if untargeted.
@@ -186,6 +196,17 @@ fn the_survey_decides_the_route() {
 }
 
 #[test]
+fn a_build_that_left_something_tainted_goes_on_step_by_step() {
+    let mut case = Case::new("±role +app");
+    assert_eq!(case.route(false), Route::AtOnce { first: 1, last: 2 });
+    for instance in &mut case.state.instances {
+        instance.tainted = instance.address.resource.name == "role";
+    }
+    assert_eq!(case.route(false), Route::Walk);
+    assert_eq!(case.schedule(None), "role | app *");
+}
+
+#[test]
 fn a_run_that_is_cut_short_never_applies_the_survey() {
     assert_eq!(Case::new("~vpc").route(true), Route::Walk);
     assert_eq!(Case::new("").route(true), Route::Nothing);
@@ -229,6 +250,8 @@ fn an_object_that_could_not_be_planned_may_yet_need_what_is_deleted() {
         ("-eks ?app", ". | . | eks app *"),
         // It cannot be planned until its provider can be configured.
         ("±grant ?app", ". | grant | app *"),
+        ("±grant ?old_app", ". | grant | old_app *"),
+        ("±binding ?app", ". | binding | app *"),
     ] {
         assert_eq!(Case::new(survey).schedule(None), schedule, "{survey}");
     }

@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::rig::Action::{Create, Delete, Update};
-use crate::rig::with_cloud;
+use crate::rig::{Access, with_cloud};
 
 #[test]
 fn each_outcome_of_the_survey_costs_only_the_calls_that_it_needs() {
@@ -39,6 +39,24 @@ fn each_outcome_of_the_survey_costs_only_the_calls_that_it_needs() {
         assert_eq!(plans_and_applies(workspace), (3, 2), "a walk");
         assert_eq!(colour(), "red");
         assert_settled(workspace);
+    });
+}
+
+#[test]
+fn a_corrected_grant_is_applied_before_the_gate_that_waits_for_it() {
+    with_cloud("eks", |workspace, cloud| {
+        up(workspace, "--through cluster");
+        let entry = r#"resource "aws_eks_access_entry" "deployer" { principal_arn = "right" }"#;
+        workspace.write("modules/eks/entry_override.tf", entry);
+        cloud.set_access(Access::Revoked);
+
+        let hold = cloud.on(Create, "aws_eks_access_entry.deployer").hold();
+        let mut run = workspace.start("up --auto-approve");
+        hold.wait_for(&mut run);
+        cloud.set_access(Access::Granted);
+        hold.release();
+        run.finish().exits(0);
+        assert!(workspace.state().holds("helm_release.app"));
     });
 }
 
