@@ -88,11 +88,19 @@ pub fn planned_values(path: &Path, address: &InstanceAddress) -> Option<Value> {
 
 pub fn sensitive_arguments(path: &Path, address: &InstanceAddress) -> Option<BTreeSet<String>> {
     let (values, marks) = values_and_marks(path, address)?;
-    let sensitive = values.as_object()?.iter().filter(|(name, value)| {
-        let is_empty = value.as_array().is_some_and(Vec::is_empty);
-        !is_empty && without_sensitive(value, &marks[name]) != **value
+    // A value that is still unknown has only its mark.
+    let sensitive = marks.as_object()?.iter().filter(|(name, marks)| {
+        has_mark(marks) && !values[name].as_array().is_some_and(Vec::is_empty)
     });
     Some(sensitive.map(|(name, _)| name.clone()).collect())
+}
+
+fn has_mark(marks: &Value) -> bool {
+    match marks {
+        Value::Array(items) => items.iter().any(has_mark),
+        Value::Object(members) => members.values().any(has_mark),
+        other => other == true,
+    }
 }
 
 fn values_and_marks(path: &Path, address: &InstanceAddress) -> Option<(Value, Value)> {

@@ -148,6 +148,42 @@ fn a_failed_install_with_secret_values_heals_or_is_explained_without_an_import()
 }
 
 #[test]
+fn a_failed_install_is_tainted_only_where_an_uninstall_can_do_no_harm() {
+    with_cloud("eks", |workspace, _| {
+        let invalid = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: Not_Valid}";
+        workspace.write("chart/templates/invalid.yaml", invalid);
+        let release = |name: &str, more: &str| {
+            format!(
+                "resource \"helm_release\" \"{name}\" {{\nname = \"{name}\"\nchart = \"./chart\"\n{more}\n}}\n"
+            )
+        };
+        let password = r#"resource "terraform_data" "password" { input = kubernetes_config_map_v1.settings.id }
+            resource "terraform_data" "user" {
+              input = helm_release.swapped.id
+              lifecycle { create_before_destroy = true }
+            }"#;
+        let unknown = r#"set_sensitive = [{ name = "a", value = terraform_data.password.id }]"#;
+        let more = [
+            release("owner", "take_ownership = true"),
+            release("protected", "lifecycle { prevent_destroy = true }"),
+            release("swapped", ""),
+            release("unknown", unknown),
+        ];
+        workspace.write("more.tf", more.concat() + password);
+
+        (workspace.stagectl(UP).exits(1))
+            .says("helm_release.owner will be upgraded in place")
+            .says("helm uninstall unknown");
+        let state = workspace.state();
+        assert!(!state.holds("helm_release.unknown"));
+        for name in ["app", "owner", "protected", "swapped"] {
+            let status = &state.instance(&format!("helm_release.{name}"))["status"];
+            assert_eq!(status == "tainted", name == "app", "{name}");
+        }
+    });
+}
+
+#[test]
 fn a_release_that_was_there_before_is_not_adopted() {
     with_cloud("eks", |workspace, _| {
         workspace.remove("stages.toml");
@@ -162,6 +198,16 @@ fn a_release_that_was_there_before_is_not_adopted() {
         assert!(!workspace.state().holds("helm_release.app"));
         workspace.paste(&failed.advice());
         assert!(workspace.state().holds("helm_release.app"));
+
+        // Whichever comes second meets a release that this very apply has made.
+        let twins = r#"resource "helm_release" "twin" {
+              count = 2
+              name  = "twin"
+              chart = "./chart"
+            }"#;
+        workspace.write("twins.tf", twins);
+        workspace.stagectl(UP).exits(1);
+        assert_eq!(workspace.count_calls("import"), 0);
     });
 }
 

@@ -1,16 +1,18 @@
 //! Deals with a first install that has failed, which the Helm provider leaves out of the state.
 //!
-//! It is imported as tainted, since an upgrade would skip the chart's install hooks. But an import
-//! puts all of a release's values into the state and the next diff, unmasked. So one with secret
-//! values stays out, and only its record is deleted before a retry, which takes over its objects.
+//! It is imported, and tainted where that is safe, since an upgrade would skip the chart's install
+//! hooks. But an import puts all of a release's values into the state and the next diff, unmasked.
+//! So one with secret values stays out, and only its record is deleted before a retry, which takes
+//! over its objects.
 
 use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 
-use super::{Presence, is_release};
+use super::{Presence, identity, is_release};
 use crate::catalog::Lookup;
 use crate::engine::Run;
+use crate::engine::order::reach;
 use crate::engine::ports::terraform::{Applied, Plan};
 use crate::model::address::InstanceAddress;
 use crate::model::problem::Problem;
@@ -53,8 +55,15 @@ impl Run<'_> {
             else {
                 continue;
             };
+            let provider = self.provider_behind(address);
+            let is_another_s = self.state().managed().any(|other| {
+                is_release(&other.address)
+                    && identity(other) == (&*namespace, &*name)
+                    && Some(self.project.provider_of(other)) == provider.as_ref()
+            });
             // The server keeps whole seconds. If its clock is behind ours, nothing is adopted.
-            if release.revision != 1
+            if is_another_s
+                || release.revision != 1
                 || release
                     .created
                     .is_none_or(|created| created.as_second() < began.as_second())
@@ -69,28 +78,54 @@ impl Run<'_> {
                     name,
                 });
             } else {
-                self.import_tainted(address, &format!("{namespace}/{name}"))
+                let is_complete = release.status == "deployed";
+                self.import_release(plan, address, &format!("{namespace}/{name}"), is_complete)
                     .await?;
             }
         }
         Ok(())
     }
 
-    async fn import_tainted(&self, address: &InstanceAddress, id: &str) -> Result<(), Problem> {
+    async fn import_release(
+        &self,
+        plan: &Plan,
+        address: &InstanceAddress,
+        id: &str,
+        is_complete: bool,
+    ) -> Result<(), Problem> {
         let terraform = self.ports.terraform;
         if terraform.import(address, id).await.is_err() {
             self.warn(format!(
                 "release {id} is not in the state, and importing it as {address} failed"
             ));
-        } else {
-            self.note(format!(
-                "imported {address}, which its failed install had left out of the state"
+            return self.read_state().await.map(drop);
+        }
+        self.note(format!(
+            "imported {address}, which its failed install had left out of the state"
+        ));
+        if !(is_complete
+            || self.is_replaceable(plan, address).await && terraform.taint(address).await.is_ok())
+        {
+            self.warn(format!(
+                "{address} will be upgraded in place, which skips its chart's install hooks"
             ));
-            if terraform.taint(address).await.is_err() {
-                self.to_replace.borrow_mut().push(address.clone());
-            }
         }
         self.read_state().await.map(drop)
+    }
+
+    /// An uninstall would also delete the objects that the release has taken over. And under
+    /// `create_before_destroy`, which a dependent passes on, it would delete the new install.
+    async fn is_replaceable(&self, plan: &Plan, address: &InstanceAddress) -> bool {
+        let resources = &self.project.workspace.resources;
+        let block = address.block();
+        let is_protected = resources.get(&block).is_none_or(|own| own.prevent_destroy);
+        let creates_first = (reach([block], &[&self.order.children]).iter()).any(|block| {
+            resources
+                .get(block)
+                .is_some_and(|it| it.create_before_destroy)
+        });
+        let values = self.ports.terraform.planned_values(plan, address).await;
+        !is_protected && !creates_first && values.is_some_and(|it| it["take_ownership"] != true)
     }
 
     pub(in crate::engine) async fn has_secret_values(
