@@ -50,7 +50,7 @@ fn a_corrected_grant_is_applied_before_the_gate_that_waits_for_it() {
         workspace.write("modules/eks/entry_override.tf", entry);
         cloud.set_access(Access::Revoked);
 
-        let hold = cloud.on(Create, "aws_eks_access_entry.deployer").hold();
+        let hold = cloud.on(Create, "aws_eks_access_entry.main").hold();
         let mut run = workspace.start("up --auto-approve");
         hold.wait_for(&mut run);
         cloud.set_access(Access::Granted);
