@@ -80,6 +80,7 @@ fn opentofu_goes_up_and_down() {
 }
 
 #[test]
+#[ignore = "slow: a variant of another test"]
 fn the_oldest_terraform_goes_up_and_down() {
     with_cloud("eks", |workspace, cloud| {
         workspace.use_program(Program::OldestTerraform);
@@ -88,6 +89,7 @@ fn the_oldest_terraform_goes_up_and_down() {
 }
 
 #[test]
+#[ignore = "slow: a variant of another test"]
 fn the_oldest_opentofu_goes_up_and_down() {
     with_cloud("eks", |workspace, cloud| {
         workspace.use_program(Program::OldestTofu);

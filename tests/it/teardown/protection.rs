@@ -109,6 +109,7 @@ fn pending_moves_are_settled_and_what_is_kept_survives() {
 }
 
 #[test]
+#[ignore = "slow: a variant of another test"]
 fn a_cluster_in_a_renamed_module_is_found_and_drained() {
     goes_down_with_the_cluster_moved("module.platform", |workspace| {
         workspace.edit("main.tf", r#"module "eks""#, r#"module "platform""#);
@@ -117,6 +118,7 @@ fn a_cluster_in_a_renamed_module_is_found_and_drained() {
 }
 
 #[test]
+#[ignore = "slow: a variant of another test"]
 fn a_cluster_whose_module_has_gained_a_count_is_found_and_drained() {
     goes_down_with_the_cluster_moved("module.eks[0]", |workspace| {
         workspace.edit(

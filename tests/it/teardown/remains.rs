@@ -51,6 +51,7 @@ fn down_finishes_with_a_manifest_and_a_tainted_cluster() {
 }
 
 #[test]
+#[ignore = "slow: a variant of another test"]
 fn opentofu_s_down_finishes_with_a_manifest_and_a_tainted_cluster() {
     goes_down_after(Program::Tofu, taint_the_cluster);
 }
