@@ -52,6 +52,17 @@ impl Project {
             .then_some(&resource.provider)
     }
 
+    /// Whether one of these blocks is in-cluster, or depends on one that is.
+    pub(super) fn rests_on_objects<'b>(
+        &self,
+        blocks: impl IntoIterator<Item = &'b ResourceAddress>,
+    ) -> bool {
+        let lineage = self.workspace.with_ancestors(blocks);
+        lineage
+            .iter()
+            .any(|block| self.cluster_provider(block).is_some())
+    }
+
     /// The provider that Terraform will use for it: the configuration's, if it is still there.
     pub(super) fn provider_of<'s>(&'s self, instance: &'s Instance) -> &'s ProviderAddress {
         let resource = self.workspace.resources.get(&instance.address.block());

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::address::{InstanceAddress, ProviderAddress, ResourceAddress};
+use super::change::{Action, Change};
 
 #[derive(Clone, Debug, Default)]
 pub struct State {
@@ -54,6 +55,12 @@ impl State {
         self.instances
             .iter()
             .find(|instance| instance.address == *address && !instance.deposed)
+    }
+
+    /// Whether the change replaces a tainted resource, which is one whose creation failed.
+    pub fn is_retried_by(&self, change: &Change) -> bool {
+        change.action == Action::Replace
+            && self.find(&change.address).is_some_and(|old| old.tainted)
     }
 
     /// The blocks that have a managed instance.

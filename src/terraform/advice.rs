@@ -1,6 +1,6 @@
 //! Commands for the user to paste, which reach the same state as this run.
 
-use super::{Settings, Variables, local_state};
+use super::{Settings, Variables, local_state, variable_name};
 use crate::gitlab;
 use crate::model::problem::Problem;
 use crate::model::quoted;
@@ -35,10 +35,7 @@ pub fn command_with_variables(settings: &Settings, subcommand: &str) -> String {
     let flags = settings.variables.iter().map(|given| match given {
         Variables::File(file) => format!(" -var-file={}", quoted(file.display())),
         Variables::Pair(pair) => {
-            format!(
-                " -var {}=VALUE",
-                quoted(pair.split('=').next().unwrap_or(pair))
-            )
+            format!(" -var {}=VALUE", quoted(variable_name(pair)))
         }
     });
     format!(

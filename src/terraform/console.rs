@@ -10,7 +10,7 @@ use sha2::{Digest, Sha256};
 
 use super::arguments::{variable, words};
 use super::launch::file_problem;
-use super::{Driver, Variables, extra_arguments};
+use super::{Driver, Variables, extra_arguments, variable_name};
 use crate::model::hex;
 use crate::model::problem::Problem;
 use crate::model::stop::Stop;
@@ -102,7 +102,7 @@ impl Driver<'_> {
                     Problem::usage(format!("cannot read {}: {error}", file.display()))
                 })?,
                 Variables::Pair(pair) => {
-                    let name = pair.split('=').next().unwrap_or_default();
+                    let name = variable_name(&pair);
                     if workspace
                         .variables
                         .get(name)

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::{Settings, Variables};
+use super::{Settings, Variables, variable_name};
 use crate::model::problem::Problem;
 use crate::model::{Environment, quoted};
 
@@ -90,7 +90,7 @@ pub fn check(environment: &Environment, directory: &Path) -> Result<(), Problem>
 
 fn name(given: &Variables) -> Option<&str> {
     match given {
-        Variables::Pair(pair) => pair.split('=').next(),
+        Variables::Pair(pair) => Some(variable_name(pair)),
         Variables::File(_) => None,
     }
 }

@@ -66,6 +66,11 @@ pub enum Variables {
     File(PathBuf),
 }
 
+/// The name in `NAME=VALUE`.
+fn variable_name(pair: &str) -> &str {
+    pair.split_once('=').map_or(pair, |(name, _)| name)
+}
+
 /// Says which resources' attributes are kept whole when a state is read.
 pub type KeepWhole<'a> = Box<dyn Fn(&ResourceAddress) -> bool + 'a>;
 

@@ -44,12 +44,7 @@ fn tf_cli_args_reach_only_the_calls_that_take_them_under_every_terraform() {
         let mut workspace = workspace();
         workspace.write("terraform.tfvars", "size = \"file\"");
         workspace.set_env("TF_CLI_ARGS", "-input=false -lock-timeout=1s");
-        for program in [
-            Program::OldestTerraform,
-            Program::Terraform,
-            Program::OldestTofu,
-            Program::Tofu,
-        ] {
+        for program in Program::ALL {
             workspace.use_program(program);
             let size = format!("{program:?}'s");
             for variable in ["TF_CLI_ARGS_plan", "TF_CLI_ARGS_apply"] {

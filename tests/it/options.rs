@@ -102,13 +102,7 @@ fn a_flag_overrides_terraform_tfvars_under_every_terraform() {
     with_cloud("cloud-only", |workspace, _| {
         workspace.write("terraform.tfvars", "owner = \"file\"\n");
         workspace.remove("stages.toml");
-        // In this order, since Terraform would look for the providers of OpenTofu's state.
-        for program in [
-            Program::OldestTerraform,
-            Program::Terraform,
-            Program::OldestTofu,
-            Program::Tofu,
-        ] {
+        for program in Program::ALL {
             workspace.use_program(program);
             workspace
                 .stagectl(&format!("up --auto-approve --var owner={program:?}"))

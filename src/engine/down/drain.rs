@@ -175,7 +175,11 @@ impl Run<'_> {
                     && belongs(self.project.provider_of(instance))
             });
             let candidates = open.iter().filter(|provider| belongs(provider));
-            match candidates.min_by_key(|provider| self.rests_on_objects(provider)) {
+            // One that is configured from the cluster's objects may lose its access before round two.
+            let project = self.project;
+            match candidates
+                .min_by_key(|provider| project.rests_on_objects(project.inputs(provider)))
+            {
                 Some(provider) => {
                     let drain =
                         self.list_drain(&cluster.address, provider, spared.cloned().collect());
@@ -190,15 +194,6 @@ impl Run<'_> {
             }
         }
         Ok(drains)
-    }
-
-    /// Such a provider may lose its access before the second round.
-    fn rests_on_objects(&self, provider: &ProviderAddress) -> bool {
-        let project = self.project;
-        let behind = project.workspace.with_ancestors(project.inputs(provider));
-        behind
-            .iter()
-            .any(|block| project.cluster_provider(block).is_some())
     }
 
     async fn list_drain(

@@ -111,12 +111,7 @@ impl Run<'_> {
         let providers = others.map(|instance| project.provider_of(instance).clone());
         let mut sources = self.data_sources(&providers.collect());
         // What comes from within a cluster may have been drained or destroyed by now.
-        sources.retain(|source| {
-            let behind = project.workspace.with_ancestors([source]);
-            !behind
-                .iter()
-                .any(|block| project.cluster_provider(block).is_some())
-        });
+        sources.retain(|source| !project.rests_on_objects([source]));
         if sources.is_empty() {
             return Ok(());
         }

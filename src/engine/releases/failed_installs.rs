@@ -9,7 +9,7 @@ use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 
-use super::{Presence, identity, is_release};
+use super::{Presence, is_release};
 use crate::catalog::Lookup;
 use crate::engine::Run;
 use crate::engine::order::reach;
@@ -55,11 +55,8 @@ impl Run<'_> {
             else {
                 continue;
             };
-            let provider = self.provider_behind(address);
-            let is_another_s = self.state().managed().any(|other| {
-                is_release(&other.address)
-                    && identity(other) == (&*namespace, &*name)
-                    && Some(self.project.provider_of(other)) == provider.as_ref()
+            let is_another_s = self.provider_behind(address).is_some_and(|provider| {
+                self.holds_release(&self.state(), &provider, (&namespace, &name))
             });
             // The server keeps whole seconds. If its clock is behind ours, nothing is adopted.
             if is_another_s

@@ -102,6 +102,20 @@ impl Run<'_> {
             .collect()
     }
 
+    /// Whether any resource in the state stands for this provider's release of this name.
+    fn holds_release(
+        &self,
+        state: &State,
+        provider: &ProviderAddress,
+        wanted: (&str, &str),
+    ) -> bool {
+        state.managed().any(|other| {
+            is_release(&other.address)
+                && identity(other) == wanted
+                && self.project.provider_of(other) == provider
+        })
+    }
+
     /// The releases that this plan's refresh has dropped.
     pub(super) fn dropped_releases<'s>(&self, plan: &Plan, state: &'s State) -> Vec<&'s Instance> {
         let recreated = plan
@@ -166,12 +180,10 @@ impl Run<'_> {
         {
             let provider = project.provider_of(release);
             // It may have been moved, or have handed its name to another resource.
-            let is_held = after.managed().any(|other| {
-                other.address == release.address
-                    || is_release(&other.address)
-                        && identity(other) == identity(release)
-                        && project.provider_of(other) == provider
-            });
+            let is_held = after
+                .managed()
+                .any(|other| other.address == release.address)
+                || self.holds_release(&after, provider, identity(release));
             let is_let_go = plan
                 .changes
                 .iter()

@@ -9,9 +9,12 @@ use crate::model::problem::Problem;
 
 impl Run<'_> {
     pub(super) fn check_replacements(&self) -> Result<(), Problem> {
+        if self.options.replace.is_empty() {
+            return Ok(());
+        }
         let state = self.state();
         let positions = self.order.positions(&state, &self.project.catalog);
-        let has_moves = !self.options.replace.is_empty() && !self.pending_moves().is_empty();
+        let has_moves = !self.pending_moves().is_empty();
         for address in &self.options.replace {
             let block = address.block();
             let mut moves = self.project.workspace.moved.iter();

@@ -56,11 +56,11 @@ pub fn choose(
     let lies_in_one_step = steps.len() <= 1 && !(changes_inputs && changes_objects);
     // What a failed build has left tainted is replaced, but the build goes on step by step.
     let position = |change: &Change| positions.get(&change.address.block());
-    let is_retried = |change: &&Change| {
-        change.action == Action::Replace
-            && state.find(&change.address).is_some_and(|old| old.tainted)
-    };
-    let retried = changes.iter().filter(is_retried).filter_map(position).min();
+    let retried = changes
+        .iter()
+        .filter(|change| state.is_retried_by(change))
+        .filter_map(position)
+        .min();
     let resumes_build = retried.is_some()
         && (changes.iter())
             .any(|change| change.action == Action::Create && position(change) > retried);

@@ -78,9 +78,7 @@ impl Run<'_> {
         let state = self.state();
         let positions = self.order.positions(&state, &self.project.catalog);
         let comes_early_and_is_new = |change: &Change| {
-            // A tainted resource is one whose creation failed.
-            let is_tainted = || state.find(&change.address).is_some_and(|old| old.tainted);
-            (change.action == Action::Create || change.action == Action::Replace && is_tainted())
+            (change.action == Action::Create || state.is_retried_by(change))
                 && (positions.get(&change.address.block()))
                     .is_some_and(|at| *at < self.order.last())
         };
@@ -95,9 +93,7 @@ impl Run<'_> {
         let lineage = self.project.workspace.with_ancestors([&block]);
         self.order.stage_of(&positions, &block) > self.last_stage_up()
             || self.provider_behind(address).is_some()
-            || lineage
-                .iter()
-                .any(|ancestor| self.project.cluster_provider(ancestor).is_some())
+            || self.project.rests_on_objects([&block])
             || (plan.changes.iter()).any(|change| lineage.contains(&change.address.block()))
     }
 

@@ -17,6 +17,14 @@ pub enum Program {
 }
 
 impl Program {
+    /// In an order in which they can share a state: Terraform would look for OpenTofu's providers.
+    pub const ALL: [Self; 4] = [
+        Self::OldestTerraform,
+        Self::Terraform,
+        Self::OldestTofu,
+        Self::Tofu,
+    ];
+
     pub(super) fn name(self) -> &'static str {
         match self {
             Self::Terraform => "terraform",
