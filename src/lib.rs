@@ -9,6 +9,7 @@ mod config;
 mod engine;
 mod gitlab;
 mod model;
+mod ports;
 mod process;
 mod report;
 mod split;

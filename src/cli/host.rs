@@ -5,8 +5,8 @@ use std::path::Path;
 
 use async_trait::async_trait;
 
-use crate::engine::ports::host::{CommandFailure, Host, UserCommand};
 use crate::model::problem::Problem;
+use crate::ports::host::{CommandFailure, Host, UserCommand};
 use crate::process::private_folder::create_private;
 use crate::process::user_command::Launcher;
 use crate::report::Reporter;

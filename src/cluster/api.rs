@@ -13,7 +13,7 @@ use super::Connector;
 use super::access::Access;
 use super::json::{Fields, one_line};
 use super::transport::{self, Transport, fault};
-use crate::engine::ports::cluster::{Fault, Layer};
+use crate::ports::cluster::{Fault, Layer};
 
 pub const JSON: &str = "application/json";
 /// Asks for lists without the objects' content, which for Secrets is none of our business.

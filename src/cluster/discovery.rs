@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::api::{self, Api};
 use super::json::Fields;
-use crate::engine::ports::cluster::{Fault, Layer, Object, ObjectClass};
+use crate::ports::cluster::{Fault, Layer, Object, ObjectClass};
 
 /// How many requests are in flight when many are needed.
 pub const AT_ONCE: usize = 8;

@@ -9,7 +9,7 @@ use super::api::{self, Api, JSON, METADATA};
 use super::discovery::{Kind, Served, group_of};
 use super::gitops::{self, Reconciler};
 use super::json::Fields;
-use crate::engine::ports::cluster::{Fault, Object, ObjectClass};
+use crate::ports::cluster::{Fault, Object, ObjectClass};
 
 pub async fn list(api: &Api, class: ObjectClass) -> Result<Vec<Object>, Fault> {
     let mut found = Vec::new();

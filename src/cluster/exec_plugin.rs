@@ -15,7 +15,7 @@ use super::Connector;
 use super::access::cluster_entry;
 use super::json::{Fields, one_line};
 use super::transport::{KeyPair, Route};
-use crate::engine::ports::cluster::{Fault, Layer};
+use crate::ports::cluster::{Fault, Layer};
 use crate::process::group::Group;
 
 const TIME_LIMIT: Duration = Duration::from_secs(60);

@@ -7,7 +7,7 @@ use super::Connector;
 use super::api::{self, Api, METADATA};
 use super::json::Fields;
 use super::transport::fault;
-use crate::engine::ports::cluster::{Fault, Layer, ProviderArguments, Release};
+use crate::ports::cluster::{Fault, Layer, ProviderArguments, Release};
 
 /// Where Helm keeps its records.
 #[derive(Debug, PartialEq)]

@@ -30,11 +30,11 @@ use secrecy::SecretString;
 use self::access::Access;
 use self::api::Api;
 use self::discovery::KnownKinds;
-use crate::engine::ports::cluster::{
-    Cluster, Fault, Network, Object, ObjectClass, ProviderArguments, Readiness, Release, Unresolved,
-};
 use crate::model::Environment;
 use crate::model::secrets::Secrets;
+use crate::ports::cluster::{
+    Cluster, Fault, Network, Object, ObjectClass, ProviderArguments, Readiness, Release, Unresolved,
+};
 
 /// The surroundings that Terraform gives its providers. Nothing else about this process counts.
 #[derive(Clone)]

@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::api::{self, ANONYMOUS, Api, JSON};
 use super::json::Fields;
-use crate::engine::ports::cluster::Fault;
+use crate::ports::cluster::Fault;
 
 /// `/readyz` and `/version` would not do: they answer anybody.
 pub async fn probe(api: &Api) -> Result<(), Fault> {

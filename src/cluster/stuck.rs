@@ -5,7 +5,7 @@ use futures::{StreamExt, stream};
 use super::api::{Api, METADATA};
 use super::discovery::{AT_ONCE, Kind, Served};
 use super::json::Fields;
-use crate::engine::ports::cluster::{Fault, Layer, Object};
+use crate::ports::cluster::{Fault, Layer, Object};
 
 pub async fn in_namespaces(api: &Api) -> Result<Vec<Object>, Fault> {
     let kind = Kind::built_in("v1", "Namespace", "namespaces");

@@ -12,8 +12,8 @@ use tokio::net::{TcpStream, lookup_host};
 use tokio::time::timeout;
 
 use super::access::Url;
-use crate::engine::ports::cluster::{Fault, Layer};
 use crate::model::secrets::Secrets;
+use crate::ports::cluster::{Fault, Layer};
 
 /// For DNS, TCP and TLS together.
 const CONNECT_LIMIT: Duration = Duration::from_secs(10);

@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::api::{self, Api, JSON};
 use super::json::{Fields, explanation};
 use super::readiness;
-use crate::engine::ports::cluster::{Fault, Readiness};
+use crate::ports::cluster::{Fault, Readiness};
 
 /// Of pods, and of events.
 const MOST_LINES: usize = 3;

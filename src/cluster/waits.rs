@@ -9,8 +9,8 @@ use super::api::{self, Api, JSON};
 use super::discovery::KnownKinds;
 use super::readiness;
 use super::transport::{self, Route, Transport, fault};
-use crate::engine::ports::cluster::{Fault, Layer, Readiness};
 use crate::model::secrets::Secrets;
+use crate::ports::cluster::{Fault, Layer, Readiness};
 
 pub async fn object(
     api: &Api,

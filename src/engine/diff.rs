@@ -4,10 +4,10 @@
 use std::mem::take;
 
 use super::Run;
-use super::ports::terraform::Plan;
 use crate::model::address::InstanceAddress;
 use crate::model::event::Event;
 use crate::model::problem::Problem;
+use crate::ports::terraform::Plan;
 
 /// A piece ends with the first resource that takes it beyond this many bytes.
 const PIECE: usize = 1 << 20;

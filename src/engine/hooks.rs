@@ -3,11 +3,11 @@
 use std::path::PathBuf;
 
 use super::Run;
-use super::ports::host::{CommandFailure, UserCommand};
-use super::ports::terraform::Plan;
 use crate::config::Hooks;
 use crate::model::event::Event;
 use crate::model::problem::{Problem, ProblemKind};
+use crate::ports::host::{CommandFailure, UserCommand};
+use crate::ports::terraform::Plan;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Hook {

@@ -6,10 +6,10 @@ use secrecy::SecretString;
 
 use super::Run;
 use super::gate::Access;
-use super::ports::cluster::Layer;
 use crate::model::address::ProviderAddress;
 use crate::model::problem::Problem;
 use crate::model::status::{GateState, GateStatus, StageStatus};
+use crate::ports::cluster::Layer;
 
 impl Run<'_> {
     pub async fn status(&self) -> Result<Vec<StageStatus>, Problem> {

@@ -1,4 +1,4 @@
-//! Runs `up`, `down` and `plan`. It acts through the traits in [`ports`], emits events and never
+//! Runs `up`, `down` and `plan`. It acts through the traits in `ports`, emits events and never
 //! prints.
 
 pub mod approval;
@@ -12,7 +12,6 @@ mod hooks;
 mod inspect;
 mod journal;
 mod order;
-pub mod ports;
 mod preview;
 mod project;
 mod releases;
@@ -29,9 +28,6 @@ pub use self::consent::Consent;
 use self::gate::Connections;
 use self::journal::Journal;
 use self::order::Order;
-use self::ports::cluster::Network;
-use self::ports::host::Host;
-use self::ports::terraform::Terraform;
 pub use self::project::Project;
 use self::releases::LeftOut;
 use crate::catalog::Class;
@@ -41,6 +37,9 @@ use crate::model::event::{Activity, Command, Event, Events, RunSummary};
 use crate::model::problem::{Problem, ProblemKind};
 use crate::model::state::State;
 use crate::model::stop::Stop;
+use crate::ports::cluster::Network;
+use crate::ports::host::Host;
+use crate::ports::terraform::Terraform;
 use crate::workspace::ProjectionContext;
 
 pub use self::journal::summary_of_failure;

@@ -7,7 +7,6 @@ use super::approval::{Item, Proposal};
 use super::diff::Section;
 use super::down::{Drain, destroy_targets};
 use super::order::Positions;
-use super::ports::terraform::{Plan, PlanMode, Scope};
 use super::step::unsettled_moves;
 use super::up::{Route, Survey};
 use crate::catalog::Class;
@@ -16,6 +15,7 @@ use crate::model::change::{Action, Change, Counts, Diagnostic};
 use crate::model::event::{Activity, Event, Outcome};
 use crate::model::problem::Problem;
 use crate::model::state::Instance;
+use crate::ports::terraform::{Plan, PlanMode, Scope};
 
 /// What there is to show.
 struct Preview<'p> {

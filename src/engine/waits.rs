@@ -10,12 +10,12 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 use super::Run;
-use super::ports::cluster::Readiness;
-use super::ports::host::{CommandFailure, UserCommand};
 use crate::config::{Wait, WaitCondition, suggest};
 use crate::model::address::ProviderAddress;
 use crate::model::event::Event;
 use crate::model::problem::Problem;
+use crate::ports::cluster::Readiness;
+use crate::ports::host::{CommandFailure, UserCommand};
 use crate::workspace::Wanted;
 
 const PAUSE: Duration = Duration::from_secs(1);

@@ -14,10 +14,10 @@ use super::describe;
 use super::group::Group;
 use super::private_folder::{PrivateFolder, create_private};
 use super::supervise::Detached;
-use crate::engine::ports::host::{CommandFailure, UserCommand};
 use crate::model::Environment;
 use crate::model::event::{Event, Events};
 use crate::model::stop::Stop;
+use crate::ports::host::{CommandFailure, UserCommand};
 
 /// Between SIGTERM and SIGKILL.
 const GRACE: Duration = Duration::from_secs(5);

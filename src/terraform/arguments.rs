@@ -4,9 +4,9 @@ use std::ffi::OsString;
 use std::path::Path;
 
 use super::{Settings, Variables};
-use crate::engine::ports::terraform::{PlanMode, PlanRequest, Scope};
 use crate::model::address::InstanceAddress;
 use crate::model::problem::Problem;
+use crate::ports::terraform::{PlanMode, PlanRequest, Scope};
 
 pub type Arguments = Vec<OsString>;
 

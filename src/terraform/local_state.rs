@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 
 use super::{Driver, Settings, advice, state_file};
-use crate::engine::ports::terraform::Terraform;
 use crate::model::problem::Problem;
 use crate::model::quoted;
 use crate::model::state::State;
+use crate::ports::terraform::Terraform;
 
 pub fn workspace_name(settings: &Settings) -> String {
     let selected = || fs::read_to_string(settings.data_directory.join("environment")).ok();

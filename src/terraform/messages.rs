@@ -8,11 +8,11 @@ use std::process::ExitStatus;
 
 use serde_json::Value;
 
-use crate::engine::ports::terraform::Applied;
 use crate::model::address::{InstanceAddress, Mode};
 use crate::model::change::{Action, Change, Diagnostic};
 use crate::model::event::Event;
 use crate::model::problem::Location;
+use crate::ports::terraform::Applied;
 use crate::process::describe;
 use crate::process::supervise::Line;
 

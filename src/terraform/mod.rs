@@ -29,13 +29,13 @@ use tokio::time::Instant;
 
 use self::binary::Binary;
 use self::launch::file_problem;
-use crate::engine::ports::terraform::{Applied, OnLine, Plan, PlanRequest, Terraform};
 use crate::model::Environment;
 use crate::model::address::{InstanceAddress, ResourceAddress};
 use crate::model::event::Events;
 use crate::model::problem::Problem;
 use crate::model::state::State;
 use crate::model::stop::Stop;
+use crate::ports::terraform::{Applied, OnLine, Plan, PlanRequest, Terraform};
 use crate::process::private_folder::PrivateFolder;
 
 /// All that stays the same from one call to the next.

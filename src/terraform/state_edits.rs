@@ -12,9 +12,9 @@ use super::arguments::{early_variables, lock, with_path, words};
 use super::launch::file_problem;
 use super::state_file::StoredResource;
 use super::{Driver, plan_file};
-use crate::engine::ports::terraform::Plan;
 use crate::model::address::InstanceAddress;
 use crate::model::problem::Problem;
+use crate::ports::terraform::Plan;
 use crate::process::private_folder::create_private;
 
 impl Driver<'_> {

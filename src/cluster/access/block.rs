@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::{Map, Value};
 
 use crate::cluster::Connector;
-use crate::engine::ports::cluster::ProviderArguments;
+use crate::ports::cluster::ProviderArguments;
 
 /// Pairs of an argument and a variable. An argument may have several; the first that is set wins.
 pub type Variables = &'static [(&'static str, &'static str)];

@@ -11,8 +11,8 @@ use serde::de::IgnoredAny;
 
 use super::{Settings, User, invalid};
 use crate::cluster::exec_plugin::ExecPlugin;
-use crate::engine::ports::cluster::Unresolved;
 use crate::model::secrets::Secrets;
+use crate::ports::cluster::Unresolved;
 
 /// One file or several. The first that defines a name, or a current context, wins.
 #[derive(Default)]

@@ -17,8 +17,8 @@ pub use self::url::Url;
 use super::Connector;
 use super::exec_plugin::ExecPlugin;
 use super::transport::{KeyPair, Route};
-use crate::engine::ports::cluster::{ProviderArguments, Unresolved};
 use crate::model::secrets::Secrets;
+use crate::ports::cluster::{ProviderArguments, Unresolved};
 
 /// No `Debug`, since it holds credentials.
 pub struct Access {

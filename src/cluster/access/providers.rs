@@ -8,7 +8,7 @@ use super::kubeconfig::{self, Kubeconfig, Selection};
 use super::{Settings, User, invalid};
 use crate::cluster::Connector;
 use crate::cluster::exec_plugin::{ExecPlugin, Variable};
-use crate::engine::ports::cluster::{ProviderArguments, Unresolved};
+use crate::ports::cluster::{ProviderArguments, Unresolved};
 
 const KUBE_VARIABLES: Variables = &[
     ("host", "KUBE_HOST"),

@@ -6,8 +6,8 @@ use ipnet::IpNet;
 
 use super::{Url, invalid};
 use crate::cluster::Connector;
-use crate::engine::ports::cluster::Unresolved;
 use crate::model::secrets::Secrets;
+use crate::ports::cluster::Unresolved;
 
 pub fn parse(text: &str, what: &str, secrets: &Secrets) -> Result<Url, Unresolved> {
     let url = Url::parse(text, "http", secrets)

@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::discovery::group_of;
 use super::json::{Fields, explanation};
-use crate::engine::ports::cluster::Readiness::{self, Failed, Pending, Ready};
+use crate::ports::cluster::Readiness::{self, Failed, Pending, Ready};
 
 /// The conditions by which a kind says that it works. The first that an object has decides.
 const SUMMARY_CONDITIONS: &[&str] = &[

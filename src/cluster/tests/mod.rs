@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use self::server::{NAME, Server};
 use super::*;
-use crate::engine::ports::cluster::Layer;
+use crate::ports::cluster::Layer;
 
 /// No resolver sends a query for a name with an empty label.
 const UNRESOLVABLE: &str = "no..name";

@@ -5,7 +5,6 @@ use std::collections::BTreeSet;
 use super::teardown::{Teardown, Wave};
 use crate::catalog::Class;
 use crate::engine::failure::{Attempts, Failure};
-use crate::engine::ports::terraform::{Plan, PlanMode, Scope};
 use crate::engine::releases::is_release;
 use crate::engine::step::{Attempt, beyond_step, is_old, unsettled_moves};
 use crate::engine::{Run, some_of};
@@ -14,6 +13,7 @@ use crate::model::change::{Action, Diagnostic};
 use crate::model::event::Activity;
 use crate::model::problem::Problem;
 use crate::model::state::Instance;
+use crate::ports::terraform::{Plan, PlanMode, Scope};
 
 /// Exact addresses: a module's would also have Terraform refresh its in-cluster members.
 pub fn destroy_targets<'s>(instances: impl IntoIterator<Item = &'s Instance>) -> Vec<Target> {

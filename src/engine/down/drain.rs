@@ -8,13 +8,13 @@ use tokio::time::Instant;
 
 use super::teardown::{Phase, Teardown, Wave};
 use crate::engine::approval::Item;
-use crate::engine::ports::cluster::{Cluster, Fault, Layer, Object, ObjectClass};
 use crate::engine::{Run, some_of};
 use crate::model::address::{InstanceAddress, ProviderAddress};
 use crate::model::change::Action;
 use crate::model::event::Event;
 use crate::model::problem::Problem;
 use crate::model::state::Instance;
+use crate::ports::cluster::{Cluster, Fault, Layer, Object, ObjectClass};
 
 const PAUSE: Duration = Duration::from_secs(1);
 

@@ -15,12 +15,12 @@ pub use self::drain::{Drain, held_by};
 use self::teardown::{Phase, Teardown};
 use super::approval::Item;
 use super::hooks::Hook;
-use super::ports::terraform::Plan;
 use super::{Run, some_of};
 use crate::model::address::InstanceAddress;
 use crate::model::change::{Action, Counts};
 use crate::model::event::Event;
 use crate::model::problem::{Problem, ProblemKind};
+use crate::ports::terraform::Plan;
 
 /// All that `down` finds out before it changes anything.
 pub struct Prospect {

@@ -6,12 +6,12 @@ use std::time::Duration;
 use super::teardown::Teardown;
 use crate::catalog::Class;
 use crate::engine::gate::{self, Access};
-use crate::engine::ports::cluster::{Layer, Unresolved};
-use crate::engine::ports::terraform::Plan;
 use crate::engine::{Run, some_of};
 use crate::model::address::ProviderAddress;
 use crate::model::problem::Problem;
 use crate::model::state::{Instance, State};
+use crate::ports::cluster::{Layer, Unresolved};
+use crate::ports::terraform::Plan;
 
 type Providers = BTreeSet<ProviderAddress>;
 

@@ -4,13 +4,13 @@ use std::collections::BTreeSet;
 
 use crate::catalog::{Class, Lookup};
 use crate::engine::down::held_by;
-use crate::engine::ports::terraform::Plan;
 use crate::engine::releases::Presence;
 use crate::engine::{Run, some_of};
 use crate::model::address::InstanceAddress;
 use crate::model::change::Diagnostic;
 use crate::model::problem::{Problem, ProblemKind};
 use crate::model::quoted;
+use crate::ports::terraform::Plan;
 
 /// Looking up costs calls, and many errors of one apply tend to share their cause.
 const MOST_LOOKED_UP: usize = 5;

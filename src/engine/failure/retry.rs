@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use crate::catalog::Class;
 use crate::engine::Run;
-use crate::engine::ports::terraform::Plan;
 use crate::model::change::Diagnostic;
 use crate::model::event::Event;
 use crate::model::problem::Problem;
+use crate::ports::terraform::Plan;
 
 const FIRST_DELAY: Duration = Duration::from_secs(5);
 const LONGEST_DELAY: Duration = Duration::from_secs(60);

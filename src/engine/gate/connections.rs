@@ -9,11 +9,11 @@ use tokio::time::Instant;
 
 use super::renewal::SHORTEST_PAUSE;
 use crate::engine::Run;
-use crate::engine::ports::cluster::{Cluster, ProviderArguments, Unresolved};
-use crate::engine::ports::host::UserCommand;
 use crate::model::address::ProviderAddress;
 use crate::model::problem::Problem;
 use crate::model::state::State;
+use crate::ports::cluster::{Cluster, ProviderArguments, Unresolved};
+use crate::ports::host::UserCommand;
 use crate::workspace::{Evaluated, Wanted};
 
 const KUBECONFIG_COMMAND_TIMEOUT: Duration = Duration::from_secs(120);

@@ -14,10 +14,10 @@ pub use self::connections::{Access, Connections};
 pub use self::kubeconfig_files::is_local_file;
 use self::verdict::{Demands, Verdict, Watch};
 use super::Run;
-use super::ports::cluster::{Fault, Layer};
 use crate::model::address::ProviderAddress;
 use crate::model::event::Event;
 use crate::model::problem::Problem;
+use crate::ports::cluster::{Fault, Layer};
 
 /// After a probe that failed.
 const PAUSE: Duration = Duration::from_secs(1);

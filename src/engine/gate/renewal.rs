@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use crate::engine::ports::cluster::{Fault, Layer};
-use crate::engine::ports::terraform::Plan;
 use crate::engine::{Run, some_of};
 use crate::model::address::{Mode, ProviderAddress, ResourceAddress};
 use crate::model::problem::Problem;
+use crate::ports::cluster::{Fault, Layer};
+use crate::ports::terraform::Plan;
 
 type Providers = BTreeSet<ProviderAddress>;
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::engine::ports::cluster::{Fault, Layer};
+use crate::ports::cluster::{Fault, Layer};
 
 #[derive(Clone, Copy)]
 pub struct Demands {

@@ -13,9 +13,9 @@ use super::{Presence, is_release};
 use crate::catalog::Lookup;
 use crate::engine::Run;
 use crate::engine::order::reach;
-use crate::engine::ports::terraform::{Applied, Plan};
 use crate::model::address::InstanceAddress;
 use crate::model::problem::Problem;
+use crate::ports::terraform::{Applied, Plan};
 
 const VALUE_ARGUMENTS: [&str; 4] = ["set", "set_list", "set_sensitive", "values"];
 

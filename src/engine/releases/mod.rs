@@ -11,14 +11,14 @@ use std::rc::Rc;
 use std::time::Duration;
 
 pub use self::failed_installs::LeftOut;
-use super::ports::cluster::{Cluster, Fault, Layer, Release};
-use super::ports::terraform::{Applied, Plan};
 use super::{Run, some_of};
 use crate::catalog::Class;
 use crate::model::address::{InstanceAddress, ProviderAddress};
 use crate::model::change::{Action, Diagnostic};
 use crate::model::problem::Problem;
 use crate::model::state::{Instance, State};
+use crate::ports::cluster::{Cluster, Fault, Layer, Release};
+use crate::ports::terraform::{Applied, Plan};
 
 pub enum Presence {
     Gone,

@@ -9,7 +9,6 @@ pub use self::refresh::unsettled_moves;
 use super::approval::Item;
 use super::failure::Failure;
 use super::order::Positions;
-use super::ports::terraform::{Applied, Plan, PlanMode, PlanRequest, Scope};
 use super::{Run, some_of};
 use crate::catalog::Class;
 use crate::model::address::{InstanceAddress, ProviderAddress};
@@ -17,6 +16,7 @@ use crate::model::change::{Action, Change, Counts};
 use crate::model::event::{Activity, Event};
 use crate::model::problem::Problem;
 use crate::model::state::Version;
+use crate::ports::terraform::{Applied, Plan, PlanMode, PlanRequest, Scope};
 
 /// A plan holds the tokens that were read for it, and they must last through its apply.
 const PLAN_LIFETIME: Duration = Duration::from_secs(300);

@@ -5,11 +5,11 @@ use std::iter::zip;
 
 use crate::engine::Run;
 use crate::engine::failure::{Attempts, Failure};
-use crate::engine::ports::terraform::{Plan, PlanMode, Scope};
 use crate::model::address::{InstanceAddress, Key, ResourceAddress, Target};
 use crate::model::change::Diagnostic;
 use crate::model::event::Activity;
 use crate::model::problem::Problem;
+use crate::ports::terraform::{Plan, PlanMode, Scope};
 use crate::split;
 use crate::workspace::Moved;
 

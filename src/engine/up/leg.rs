@@ -13,7 +13,6 @@ use crate::catalog::Class;
 use crate::engine::Run;
 use crate::engine::failure::{Attempts, Failure};
 use crate::engine::order::Positions;
-use crate::engine::ports::terraform::{Plan, PlanMode, Scope};
 use crate::engine::step::{Attempt, beyond_step, is_old, unsettled_moves};
 use crate::model::address::{
     InstanceAddress, ModulePath, ProviderAddress, ResourceAddress, Target,
@@ -21,6 +20,7 @@ use crate::model::address::{
 use crate::model::change::Diagnostic;
 use crate::model::event::Activity;
 use crate::model::problem::Problem;
+use crate::ports::terraform::{Plan, PlanMode, Scope};
 use crate::split;
 
 /// How often one leg applies what an unknown `count` or `for_each` needs, and plans again.

@@ -18,12 +18,12 @@ pub use self::route::Route;
 pub use self::survey::Survey;
 use super::approval::Item;
 use super::hooks::Hook;
-use super::ports::cluster::Layer;
-use super::ports::terraform::Plan;
 use super::{Run, some_of};
 use crate::model::address::Target;
 use crate::model::event::Event;
 use crate::model::problem::Problem;
+use crate::ports::cluster::Layer;
+use crate::ports::terraform::Plan;
 
 impl Run<'_> {
     /// The index of the last stage that `up` covers.

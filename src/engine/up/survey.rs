@@ -6,11 +6,11 @@ use crate::catalog::Class;
 use crate::engine::Run;
 use crate::engine::failure::{Attempts, Failure};
 use crate::engine::order::reach;
-use crate::engine::ports::terraform::{Plan, PlanMode, Scope};
 use crate::model::address::ResourceAddress;
 use crate::model::change::{Action, Change, Diagnostic};
 use crate::model::event::Activity;
 use crate::model::problem::Problem;
+use crate::ports::terraform::{Plan, PlanMode, Scope};
 use crate::workspace::Resource;
 
 pub struct Survey {

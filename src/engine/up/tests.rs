@@ -13,10 +13,10 @@ use super::schedule::legs;
 use crate::catalog::Catalog;
 use crate::engine::Project;
 use crate::engine::order::Order;
-use crate::engine::ports::terraform::Plan;
 use crate::model::address::{InstanceAddress, ResourceAddress};
 use crate::model::change::{Action, Change};
 use crate::model::state::{Instance, State};
+use crate::ports::terraform::Plan;
 use crate::workspace::from_files;
 use crate::{config, split};
 
