@@ -6,7 +6,7 @@
 use std::collections::{BTreeSet, HashSet};
 
 use super::reference::{self, Referent, body_names};
-use super::syntax::{Expression, Step};
+use super::syntax::{Body, Expression, Step};
 use super::tree::{ScopeId, Tree};
 use crate::model::address::{Mode, ResourceAddress, ResourceName};
 
@@ -19,7 +19,8 @@ pub enum Reach {
     Members,
     /// The same, and on through data sources and local files.
     Sources,
-    /// The nearest resources behind the whole of each local, input and output that is read.
+    /// The nearest resources behind the whole of each local, input and output that is read,
+    /// and behind the `count` or `for_each` of each resource and module that is.
     Whole,
 }
 
@@ -89,6 +90,7 @@ impl<'a> Flow<'a> {
             let Some(block) = tree.scopes[scope].module.resources.get(&name) else {
                 continue;
             };
+            self.add_repetition(scope, &block.body);
             let passes_on = name.mode != Mode::Managed
                 || matches!(name.r#type.as_str(), "local_file" | "local_sensitive_file");
             if resources.insert(tree.scopes[scope].address(&name))
@@ -100,6 +102,12 @@ impl<'a> Flow<'a> {
                     self.name(Site::of(scope), root, steps, &[]);
                 });
             }
+        }
+    }
+
+    fn add_repetition(&mut self, scope: ScopeId, block: &'a Body) {
+        if let (Reach::Whole, Some(repetition)) = (self.reach, block.repetition()) {
+            self.add(Site::of(scope), repetition, Vec::new());
         }
     }
 
@@ -169,6 +177,9 @@ impl<'a> Flow<'a> {
             Referent::Module(name) => {
                 if let Some(child) = scope.children.get(name) {
                     self.outputs(*child, rest, then);
+                }
+                if let Some(call) = scope.module.calls.get(name) {
+                    self.add_repetition(site.scope, &call.body);
                 }
             }
         }

@@ -1,9 +1,11 @@
 //! Finds the provider configuration that a resource uses.
 
+use super::Workspace;
 use super::module::ProviderName;
 use super::syntax::{Block, Expression};
 use super::tree::{ScopeId, Tree};
 use crate::model::address::ProviderAddress;
+use crate::model::problem::Location;
 
 /// Arguments of a provider block that Terraform keeps for itself.
 pub const META_ARGUMENTS: [&str; 3] = ["alias", "version", "for_each"];
@@ -11,6 +13,30 @@ pub const META_ARGUMENTS: [&str; 3] = ["alias", "version", "for_each"];
 fn provider_name(expression: &Expression) -> Option<ProviderName> {
     let mut words = expression.words()?.into_iter();
     Some((words.next()?, words.next()))
+}
+
+impl Workspace {
+    /// The provider whose block holds this line. Of a module that is called twice, the first.
+    pub fn provider_at(&self, location: &Location) -> Option<&ProviderAddress> {
+        self.providers.keys().find(|address| {
+            let found = self.provider_block(address);
+            found.is_some_and(|(_, block)| covers(block, location))
+        })
+    }
+}
+
+/// An argument may come from an override file, and so lie outside its block.
+fn covers(block: &Block, location: &Location) -> bool {
+    let first = block.place.location();
+    let last = block.end.as_ref().unwrap_or(&block.place).location();
+    let mut attributes = block.body.attributes.iter();
+    first.file == location.file && (first.line..=last.line).contains(&location.line)
+        || attributes.any(|attribute| attribute.place.location() == *location)
+        || block
+            .body
+            .blocks
+            .iter()
+            .any(|inner| covers(inner, location))
 }
 
 impl Tree {

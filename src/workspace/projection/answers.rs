@@ -24,6 +24,27 @@ impl Shape {
     }
 }
 
+impl Evaluated {
+    /// Takes over each argument in which `other` leaves nothing unknown that is known here.
+    pub(super) fn prefer(&mut self, other: Self) {
+        for (argument, value) in other.values {
+            let gaps = other.unknown.iter().filter(|gap| lies_in(gap, &argument));
+            let is_old = |gap: &String| self.unknown.iter().any(|own| lies_in(gap, own));
+            if gaps.clone().all(is_old) {
+                self.unknown.retain(|own| !lies_in(own, &argument));
+                self.unknown.extend(gaps.cloned());
+                self.values.insert(argument, value);
+            }
+        }
+    }
+}
+
+/// For dotted names, such as `kubernetes.token` in `kubernetes`.
+fn lies_in(name: &str, outer: &str) -> bool {
+    let rest = name.strip_prefix(outer);
+    rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+}
+
 struct Reading<'a> {
     answers: &'a HashMap<usize, Value>,
     /// The way to the member at hand.

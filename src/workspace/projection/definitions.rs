@@ -3,14 +3,14 @@
 use std::collections::{HashMap, HashSet};
 
 use super::ProjectionContext;
-use super::code::{Code, quote};
+use super::code::{Code, Gaps, quote};
 use super::conversion::variable_value;
-use super::instances::{collection, object};
+use super::instances::{collection, object, remaining};
 use super::reader::Reader;
 use super::translate::{literal, translate};
 use crate::model::address::{Key, Mode, ModuleInstance, ResourceName};
 use crate::model::state::State;
-use crate::workspace::syntax::Expression;
+use crate::workspace::syntax::{Body, Expression};
 use crate::workspace::tree::{ROOT, ScopeId, Tree};
 
 /// Nested keyed modules can multiply without bound. What lies beyond this is unknown.
@@ -35,12 +35,23 @@ pub enum Subject {
     Resource(ResourceName),
 }
 
+/// Which instances a block with `count` or `for_each` has.
+#[derive(Clone, Copy, PartialEq)]
+pub enum View {
+    Stored,
+    /// The stored ones, but for those that its expression no longer gives it.
+    Remaining,
+}
+
 type Definition = (ScopeId, ModuleInstance, Subject);
 
 pub struct Definitions<'a> {
     pub tree: &'a Tree,
     pub state: &'a State,
     pub context: &'a ProjectionContext,
+    view: View,
+    /// Whether the views can differ.
+    pub met_repetition: bool,
     /// The code that reads each definition.
     defined: HashMap<Definition, Code>,
     /// What the last translation needed and did not find.
@@ -54,11 +65,18 @@ pub fn iterator(name: &str) -> String {
 }
 
 impl<'a> Definitions<'a> {
-    pub fn new(tree: &'a Tree, state: &'a State, context: &'a ProjectionContext) -> Self {
+    pub fn new(
+        tree: &'a Tree,
+        state: &'a State,
+        context: &'a ProjectionContext,
+        view: View,
+    ) -> Self {
         Self {
             tree,
             state,
             context,
+            view,
+            met_repetition: false,
             defined: HashMap::new(),
             missing: Vec::new(),
             locals: String::new(),
@@ -129,10 +147,13 @@ impl<'a> Definitions<'a> {
                 continue;
             }
             // A definition that fails becomes an empty tuple, and so fails only its readers.
-            let number = self.defined.len();
+            let name = match self.view {
+                View::Stored => format!("s{}", self.defined.len()),
+                View::Remaining => format!("r{}", self.defined.len()),
+            };
             let reader = code.map(|text| {
-                self.locals += &format!("  n{number} = try([{text}], [])\n");
-                format!("local.n{number}[0]")
+                self.locals += &format!("  {name} = try([{text}], [])\n");
+                format!("local.{name}[0]")
             });
             self.defined.insert(definition, reader);
         }
@@ -146,6 +167,18 @@ impl<'a> Definitions<'a> {
             position,
         };
         translate(&mut reader, expression)
+    }
+
+    /// The block's `count` or `for_each`, if this view heeds it and it can be written.
+    pub fn repetition(&mut self, position: &Position<'a>, block: &Body) -> Option<String> {
+        let expression = block.repetition()?;
+        self.met_repetition = true;
+        if self.view == View::Stored {
+            return None;
+        }
+        // Only the keys of a `for_each` matter, so its values may have gaps.
+        let code = self.translate(position, expression);
+        (!matches!(code.gaps, Gaps::All)).then_some(code.text)
     }
 
     pub fn read(&mut self, scope: ScopeId, instance: &ModuleInstance, subject: Subject) -> Code {
@@ -185,7 +218,12 @@ impl<'a> Definitions<'a> {
                         && !found.deposed
                 });
                 let values = instances.map(|i| (i.address.key.clone(), object(&i.attributes)));
-                collection(&module.resources.get(name)?.body, values.collect())?
+                let block = &module.resources.get(name)?.body;
+                let stored = collection(block, values.collect())?;
+                match self.repetition(&position, block) {
+                    Some(repetition) => remaining(block, &repetition, stored),
+                    None => stored,
+                }
             }
         })
     }

@@ -8,6 +8,9 @@ use super::code::{Code, quote};
 use crate::model::address::Key;
 use crate::workspace::syntax::Body;
 
+/// A variable without a value, which `console` takes for unknown.
+pub const NEVER_SET: &str = "stagectl_never_set";
+
 /// Arranges instances as `count` or `for_each` in `body` does. None if the keys do not fit.
 pub fn collection(body: &Body, instances: BTreeMap<Option<Key>, Code>) -> Option<Code> {
     if body.get("for_each").is_some() {
@@ -26,6 +29,36 @@ pub fn collection(body: &Body, instances: BTreeMap<Option<Key>, Code>) -> Option
         Some(_) => Some(Code::tuple(items)),
         None => items.into_iter().next(),
     }
+}
+
+/// The part of a [`collection`] that `repetition` still has; all of it, if that fails.
+pub fn remaining(body: &Body, repetition: &str, stored: Code) -> Code {
+    let part = match body.get("for_each") {
+        Some(_) => format!(
+            "[for keys in [{}] : {{for k, v in all : k => v if lookup(keys, k, false)}}][0]",
+            keys(repetition)
+        ),
+        None => format!("[for k, v in all : v if k < {repetition}]"),
+    };
+    stored.map(|all| format!("[for all in [{all}] : try({part}, all)][0]"))
+}
+
+/// Fails, as an index does in Terraform, if `repetition` no longer has the instance's key.
+pub fn if_remaining(key: &Key, repetition: &str, instance: Code) -> Code {
+    let remains = match key {
+        Key::Index(index) => format!("{index} < {repetition}"),
+        Key::Name(name) => format!("lookup({}, {}, false)", keys(repetition), quote(name)),
+    };
+    without_gaps(instance).map(|one| format!("[for v in [{one}] : v if try({remains}, true)][0]"))
+}
+
+/// A gap would spread to all that reads the instance, even if it turns out not to exist.
+pub fn without_gaps(instance: Code) -> Code {
+    Code::known(instance.whole().unwrap_or(format!("var.{NEVER_SET}")))
+}
+
+fn keys(for_each: &str) -> String {
+    format!("{{for k, v in {for_each} : k => true}}")
 }
 
 pub fn object(attributes: &Value) -> Code {

@@ -4,6 +4,10 @@
 //! neither child modules nor a plan's fresh values. A projection is a flat configuration of
 //! variables and locals, with the values of resources written into it, that has none of these
 //! faults.
+//!
+//! Where `count` or `for_each` is met, all is evaluated twice: with the instances that the state
+//! holds, and with those of them that the code still has. HCL cannot ask whether a value is
+//! unknown, so only the answers show whether the second view is of use.
 
 mod answers;
 mod code;
@@ -27,7 +31,7 @@ use super::syntax::{Block, Expression};
 use super::tree::{ROOT, ScopeId};
 use crate::model::address::{ProviderAddress, ResourceAddress};
 use crate::model::state::State;
-use definitions::Definitions;
+use definitions::{Definitions, View};
 use shape::{Shape, Shaper};
 
 /// Starts each answer, to tell it from warnings and whatever else `console` prints.
@@ -53,7 +57,9 @@ pub struct Projection {
     pub files: BTreeMap<String, String>,
     /// One line, for the standard input of `console`.
     pub expression: String,
-    shapes: Vec<Shape>,
+    stored: Vec<Shape>,
+    /// Empty when nothing that is read has `count` or `for_each`.
+    remaining: Vec<Shape>,
 }
 
 /// No `Debug`, since it holds credentials.
@@ -72,16 +78,18 @@ impl Workspace {
         state: &State,
         context: &ProjectionContext,
     ) -> Projection {
-        let mut shaper = Shaper::new(Definitions::new(&self.tree, state, context));
-        let shapes = wanted.iter().map(|wanted| match wanted {
-            Wanted::Provider(address) => match self.provider_block(address) {
-                Some((scope, block)) => shaper.provider(scope, &block.body),
-                None => Shape::Object(Vec::new()),
-            },
-            Wanted::Output(name) => shaper.output(self.output_value(name)),
-        });
-        let shapes = shapes.collect();
-        let (definitions, members) = shaper.finish();
+        let mut members = Vec::new();
+        let mut definitions = Definitions::new(&self.tree, state, context, View::Stored);
+        let stored = self.shapes(wanted, &mut definitions, &mut members);
+        let mut variables = definitions.root_variables();
+        let mut locals = definitions.locals().to_owned();
+        let mut remaining = Vec::new();
+        if definitions.met_repetition {
+            let mut definitions = Definitions::new(&self.tree, state, context, View::Remaining);
+            remaining = self.shapes(wanted, &mut definitions, &mut members);
+            variables += &format!("variable \"{}\" {{}}\n", instances::NEVER_SET);
+            locals += definitions.locals();
+        }
 
         // Each is encoded by itself, since one unknown value would hide all of a `jsonencode`.
         let answers = members.iter().enumerate().map(|(number, member)| {
@@ -89,16 +97,32 @@ impl Workspace {
             format!("    try(\"{MARK}{number}:${{{encoded}}}\", \"failed\"),\n")
         });
         let text = format!(
-            "{}\nlocals {{\n{}  answers = [\n{}    \"{MARK}end\",\n  ]\n}}\n",
-            definitions.root_variables(),
-            definitions.locals(),
+            "{variables}\nlocals {{\n{locals}  answers = [\n{}    \"{MARK}end\",\n  ]\n}}\n",
             answers.collect::<String>(),
         );
         Projection {
             files: BTreeMap::from([("main.tf".to_owned(), text)]),
             expression: "local.answers".to_owned(),
-            shapes,
+            stored,
+            remaining,
         }
+    }
+
+    fn shapes(
+        &self,
+        wanted: &[Wanted],
+        definitions: &mut Definitions<'_>,
+        members: &mut Vec<String>,
+    ) -> Vec<Shape> {
+        let mut shaper = Shaper::new(definitions, members);
+        let shapes = wanted.iter().map(|wanted| match wanted {
+            Wanted::Provider(address) => match self.provider_block(address) {
+                Some((scope, block)) => shaper.provider(scope, &block.body),
+                None => Shape::Object(Vec::new()),
+            },
+            Wanted::Output(name) => shaper.output(self.output_value(name)),
+        });
+        shapes.collect()
     }
 
     /// The resources whose values a projection reads, so the state must hold them whole.
@@ -121,7 +145,7 @@ impl Workspace {
         flow.resources()
     }
 
-    fn provider_block(&self, address: &ProviderAddress) -> Option<(ScopeId, &Block)> {
+    pub(super) fn provider_block(&self, address: &ProviderAddress) -> Option<(ScopeId, &Block)> {
         let scope = self.tree.descend(ROOT, &address.module)?;
         Some((scope, self.tree.provider_block(scope, address)?))
     }
@@ -141,7 +165,11 @@ impl Projection {
             .filter_map(|s| s.strip_prefix(MARK))
         {
             if marked == "end" {
-                return Some(self.shapes.iter().map(|s| s.read(&answers)).collect());
+                let mut results: Vec<_> = self.stored.iter().map(|s| s.read(&answers)).collect();
+                for (result, shape) in results.iter_mut().zip(&self.remaining) {
+                    result.prefer(shape.read(&answers));
+                }
+                return Some(results);
             }
             answers.extend(decode(marked));
         }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::code::{Code, quote};
 use super::definitions::{Definitions, Position, Subject, iterator};
-use super::instances::collection;
+use super::instances::{collection, if_remaining, remaining, without_gaps};
 use super::translate::Names;
 use crate::model::address::Key;
 use crate::workspace::flow::output_read;
@@ -93,6 +93,7 @@ impl<'a> Reader<'_, 'a> {
         if !keyed {
             return Some((self.outputs(child, name, None, output), steps));
         }
+        let repetition = self.definitions.repetition(self.position, call);
         if let Some((first, rest)) = steps.split_first()
             && let Some(written) = first.key()
         {
@@ -100,11 +101,20 @@ impl<'a> Reader<'_, 'a> {
                 Some(_) => Key::Index(written.parse().ok()?),
                 None => Key::Name(written.to_owned()),
             };
-            return Some((self.outputs(child, name, Some(key), output), rest));
+            let instance = self.outputs(child, name, Some(key.clone()), output);
+            return Some(match repetition {
+                Some(repetition) => (if_remaining(&key, &repetition, instance), rest),
+                None => (instance, rest),
+            });
         }
         let keys = self.keys_in_state(child, name)?.into_iter();
         let instances = keys.map(|key| (key.clone(), self.outputs(child, name, key, output)));
-        Some((collection(call, instances.collect())?, steps))
+        let Some(repetition) = repetition else {
+            return Some((collection(call, instances.collect())?, steps));
+        };
+        let instances = instances.map(|(key, instance)| (key, without_gaps(instance)));
+        let stored = collection(call, instances.collect())?;
+        Some((remaining(call, &repetition, stored), steps))
     }
 
     /// None for a module without resources, of which a state says nothing.

@@ -26,25 +26,22 @@ pub struct Nested {
     pub content: Shape,
 }
 
-pub struct Shaper<'a> {
-    definitions: Definitions<'a>,
-    members: Vec<String>,
+pub struct Shaper<'s, 'a> {
+    definitions: &'s mut Definitions<'a>,
+    /// The expressions to evaluate, by the number of their answer.
+    members: &'s mut Vec<String>,
     /// The heads of the loops for the `dynamic` blocks around the member at hand. Each makes its
     /// answer one list deeper.
     loops: Vec<String>,
 }
 
-impl<'a> Shaper<'a> {
-    pub fn new(definitions: Definitions<'a>) -> Self {
+impl<'s, 'a> Shaper<'s, 'a> {
+    pub fn new(definitions: &'s mut Definitions<'a>, members: &'s mut Vec<String>) -> Self {
         Self {
             definitions,
-            members: Vec::new(),
+            members,
             loops: Vec::new(),
         }
-    }
-
-    pub fn finish(self) -> (Definitions<'a>, Vec<String>) {
-        (self.definitions, self.members)
     }
 
     pub fn provider(&mut self, scope: ScopeId, body: &Body) -> Shape {

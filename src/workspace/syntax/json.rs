@@ -150,6 +150,7 @@ fn blocks(
                 labels: labels.clone(),
                 body: body(file, kind, members)?,
                 place: Place::new(file, offset..offset + 1),
+                end: None,
             });
             continue;
         }

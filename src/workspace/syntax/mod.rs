@@ -50,7 +50,10 @@ pub struct Block {
     pub kind: String,
     pub labels: Vec<String>,
     pub body: Body,
+    /// Its kind and labels.
     pub place: Place,
+    /// Its closing brace. JSON keeps none.
+    pub end: Option<Place>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -208,6 +208,7 @@ impl<'a> Parser<'a> {
             place.span.end = self.offset;
         }
         let body = self.nested(false, |parser| parser.body(&place.file))?;
+        let end = Place::new(&place.file, self.offset..self.offset);
         if !self.accept("}") {
             return Err(Fault::new(place.span.start, "this block is never closed"));
         }
@@ -215,6 +216,7 @@ impl<'a> Parser<'a> {
             kind: kind.to_owned(),
             labels,
             body,
+            end: Some(end),
             place,
         })
     }

@@ -1,8 +1,10 @@
 //! Tests of loading and projecting, and what they share.
 
 mod attachments;
+mod instances;
 mod oracle;
 mod projection;
+mod providers;
 mod refusals;
 mod summary;
 

@@ -19,7 +19,7 @@ fn address(module: &str, r#type: &str) -> ProviderAddress {
     text.parse().unwrap()
 }
 
-fn provider(r#type: &str) -> Wanted {
+pub(super) fn provider(r#type: &str) -> Wanted {
     Wanted::Provider(address("", r#type))
 }
 
@@ -59,17 +59,17 @@ fn console(name: &str, projection: &Projection, flags: &[&str]) -> Value {
 }
 
 #[derive(Default)]
-struct Case<'a> {
-    files: &'a [(&'a str, &'a str)],
-    state: &'a [(&'a str, Value)],
-    wanted: &'a [Wanted],
-    flags: &'a [&'a str],
+pub(super) struct Case<'a> {
+    pub files: &'a [(&'a str, &'a str)],
+    pub state: &'a [(&'a str, Value)],
+    pub wanted: &'a [Wanted],
+    pub flags: &'a [&'a str],
 }
 
 impl Case<'_> {
     /// The state holds the values of only those resources that `behind` names.
     #[track_caller]
-    fn gives(&self, expected: &Value) {
+    pub fn gives(&self, expected: &Value) {
         let dir = tempfile::tempdir().unwrap();
         write(dir.path(), self.files);
         let workspace = load_folder(dir.path(), false).unwrap();
