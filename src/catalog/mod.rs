@@ -34,6 +34,7 @@ struct Types {
     need_crd: BTreeSet<String>,
     install_crd: BTreeSet<String>,
     usual_endpoints: Vec<String>,
+    incarnation: Vec<String>,
     clusters: BTreeMap<String, Vec<String>>,
     protection: Protection,
     identities: BTreeMap<String, Vec<String>>,
@@ -117,6 +118,18 @@ impl Catalog {
         distinct.into_iter().map(str::to_owned).collect()
     }
 
+    /// Differs between an object and its replacement, as far as the state tells them apart.
+    /// Not to be shown: some IDs, such as a `random_string`'s, are the value itself.
+    pub fn id_of(&self, instance: &Instance) -> String {
+        let places = TYPES.incarnation.iter();
+        let parts = places.filter_map(|place| match instance.attributes.pointer(place)? {
+            Value::String(text) if !text.is_empty() => Some(text.clone()),
+            Value::Number(number) => Some(number.to_string()),
+            _ => None,
+        });
+        parts.collect::<Vec<_>>().join(" ")
+    }
+
     /// Whether other in-cluster objects need this one in order to be deleted.
     pub fn is_held_back(&self, instance: &Instance) -> bool {
         let block = instance.address.block();
@@ -164,9 +177,12 @@ pub fn consulted_places(r#type: &str) -> Vec<&'static str> {
         let names = TYPES.protection.attributes.iter();
         names.map(|name| format!("/{name}")).collect()
     });
-    let identity = TYPES.identities.get(r#type).into_iter().flatten();
+    let identity = (TYPES.identities.iter())
+        .filter(|(start, _)| r#type.starts_with(*start))
+        .flat_map(|(_, places)| places);
     let places = PROTECTION
         .iter()
+        .chain(&TYPES.incarnation)
         .chain(identity)
         .chain(controllers::places(r#type));
     places.map(String::as_str).collect()

@@ -90,7 +90,9 @@ impl Served {
         while let Some(answer) = answers.next().await {
             match answer {
                 Ok(kinds) => served.kinds.extend(kinds),
-                Err(fault) if fault.layer == Layer::Api => served.gap = Some(fault),
+                Err(fault) if matches!(fault.layer, Layer::Api | Layer::Timeout) => {
+                    served.gap = Some(fault);
+                }
                 Err(fault) => return Err(fault),
             }
         }
@@ -178,7 +180,7 @@ pub fn group_of(api_version: &str) -> &str {
     api_version.split_once('/').map_or("", |(group, _)| group)
 }
 
-async fn kinds_in(api: &Api, api_version: &str) -> Result<Vec<Kind>, Fault> {
+pub async fn kinds_in(api: &Api, api_version: &str) -> Result<Vec<Kind>, Fault> {
     let path = api::collection(api_version, "", None);
     let list = api.get(path.trim_end_matches('/')).await?.found()?;
     let list = list.unwrap_or_default();

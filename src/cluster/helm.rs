@@ -1,6 +1,12 @@
 //! Helm's own records of its releases.
 
+use std::io::{BufReader, Read};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use flate2::read::GzDecoder;
 use http::Method;
+use jiff::Timestamp;
+use serde::Deserialize;
 use serde_json::Value;
 
 use super::Connector;
@@ -8,6 +14,9 @@ use super::api::{self, Api, METADATA};
 use super::json::Fields;
 use super::transport::fault;
 use crate::ports::cluster::{Fault, Layer, ProviderArguments, Release};
+
+/// How far a record is unpacked. The cluster stores at most 1 MiB of it, compressed.
+const LARGEST_RECORD: u64 = 64 << 20;
 
 /// Where Helm keeps its records.
 #[derive(Debug, PartialEq)]
@@ -33,7 +42,7 @@ impl Driver {
         }
     }
 
-    fn places(&self) -> Result<&[&str], Fault> {
+    fn places(&self) -> Result<&'static [&'static str], Fault> {
         match self {
             Self::Secret => Ok(&["secrets"]),
             Self::ConfigMap => Ok(&["configmaps"]),
@@ -52,6 +61,53 @@ pub async fn release(
     namespace: &str,
     name: &str,
 ) -> Result<Option<Release>, Fault> {
+    let found = find(api, driver, namespace, name).await?;
+    Ok(found.map(|(_, release)| release))
+}
+
+/// When the release was installed, as its newest record says.
+pub async fn first_deployed(
+    api: &Api,
+    driver: &Driver,
+    namespace: &str,
+    name: &str,
+) -> Result<Option<Timestamp>, Fault> {
+    let Some((plural, release)) = find(api, driver, namespace, name).await? else {
+        return Ok(None);
+    };
+    let path = record_path(plural, namespace, name, release.revision);
+    let record = api.get(&path).await?.json()?;
+    let time = unpack_first_deployed(record.text("/data/release"), plural == "secrets");
+    let unreadable = || fault(Layer::Api, "Helm's record is not in a known form");
+    time.map(Some).ok_or_else(unreadable)
+}
+
+/// A record is JSON, compressed and in base64. A Secret adds its own base64.
+fn unpack_first_deployed(data: &str, is_secret: bool) -> Option<Timestamp> {
+    #[derive(Deserialize)]
+    struct Record {
+        info: Info,
+    }
+    #[derive(Deserialize)]
+    struct Info {
+        first_deployed: Timestamp,
+    }
+    let mut packed = BASE64_STANDARD.decode(data).ok()?;
+    if is_secret {
+        packed = BASE64_STANDARD.decode(packed).ok()?;
+    }
+    let json = BufReader::new(GzDecoder::new(packed.as_slice()).take(LARGEST_RECORD));
+    let record: Record = serde_json::from_reader(json).ok()?;
+    Some(record.info.first_deployed)
+}
+
+/// The newest revision, and the plural of the kind that records it.
+async fn find(
+    api: &Api,
+    driver: &Driver,
+    namespace: &str,
+    name: &str,
+) -> Result<Option<(&'static str, Release)>, Fault> {
     let selector = format!("owner=helm,name={name}");
     for plural in driver.places()? {
         let path = api::collection("v1", plural, Some(namespace));
@@ -59,7 +115,7 @@ pub async fn release(
             .list(&path, METADATA, &[("labelSelector", &selector)])
             .await?;
         if let Some(release) = newest(&records) {
-            return Ok(Some(release));
+            return Ok(Some((plural, release)));
         }
     }
     Ok(None)
@@ -71,18 +127,20 @@ pub async fn delete_first_record(
     namespace: &str,
     name: &str,
 ) -> Result<(), Fault> {
-    let record = api::escape(&format!("sh.helm.release.v1.{name}.v1"));
     for plural in driver.places()? {
-        let path = format!(
-            "{}/{record}",
-            api::collection("v1", plural, Some(namespace))
-        );
+        let path = record_path(plural, namespace, name, 1);
         let answer = api.send(Method::DELETE, &path, METADATA, None).await?;
         if answer.found()?.is_some() {
             break;
         }
     }
     Ok(())
+}
+
+fn record_path(plural: &str, namespace: &str, name: &str, revision: u32) -> String {
+    let record = api::escape(&format!("sh.helm.release.v1.{name}.v{revision}"));
+    let collection = api::collection("v1", plural, Some(namespace));
+    format!("{collection}/{record}")
 }
 
 fn newest(records: &[Value]) -> Option<Release> {

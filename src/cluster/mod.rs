@@ -1,16 +1,18 @@
 //! Talks to a Kubernetes API with a provider's credentials. Never calls Terraform.
 //!
 //! `access` resolves a provider block without sending anything, `api` makes requests with the
-//! result over a `transport`, and `probe`, `waits`, `helm`, `troubles`, `stuck` and `drain` each
-//! ask one kind of question.
+//! result over a `transport`, and `probe`, `waits`, `helm`, `troubles`, `stuck`, `identity` and
+//! `drain` each ask one kind of question.
 
 mod access;
 mod api;
 mod discovery;
 mod drain;
 mod exec_plugin;
+mod files;
 mod gitops;
 mod helm;
+mod identity;
 mod json;
 mod probe;
 mod readiness;
@@ -21,6 +23,7 @@ mod transport;
 mod troubles;
 mod waits;
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::rc::Rc;
 
@@ -30,8 +33,10 @@ use secrecy::SecretString;
 use self::access::Access;
 use self::api::Api;
 use self::discovery::KnownKinds;
+use self::files::Files;
 use crate::model::Environment;
 use crate::model::secrets::Secrets;
+use crate::model::state::Instance;
 use crate::ports::cluster::{
     Cluster, Fault, Network, Object, ObjectClass, ProviderArguments, Readiness, Release, Unresolved,
 };
@@ -42,6 +47,7 @@ pub struct Connector {
     environment: Environment,
     directory: PathBuf,
     secrets: Secrets,
+    files: Files,
 }
 
 impl Connector {
@@ -52,6 +58,7 @@ impl Connector {
             // Paths built on it go into kubeconfigs, which are read from elsewhere.
             directory: std::path::absolute(&directory).unwrap_or(directory),
             secrets,
+            files: Files::default(),
         }
     }
 
@@ -86,6 +93,10 @@ impl Network for Connector {
         Ok(self.connect(access, helm::Driver::Unknown))
     }
 
+    fn use_files(&self, files: BTreeMap<PathBuf, String>) {
+        self.files.replace(files);
+    }
+
     async fn http_ready(&self, url: &str, status: Option<u16>, insecure: bool) -> Readiness {
         waits::http(url, status, insecure, self).await
     }
@@ -115,8 +126,23 @@ impl Cluster for Connection {
         self.api.access().kubeconfig()
     }
 
+    fn authorities(&self) -> Vec<Vec<u8>> {
+        match self.api.access() {
+            access if access.trust_unknown => Vec::new(),
+            access => access.route.authorities(),
+        }
+    }
+
+    fn has_proxy(&self) -> bool {
+        self.api.access().route.proxy.is_some()
+    }
+
     async fn probe(&self) -> Result<(), Fault> {
         probe::probe(&self.api).await
+    }
+
+    async fn holds(&self, instance: &Instance) -> Option<bool> {
+        identity::holds(&self.api, &self.kinds, &self.driver, instance).await
     }
 
     async fn helm_release(&self, namespace: &str, name: &str) -> Result<Option<Release>, Fault> {

@@ -28,7 +28,8 @@ pub async fn in_namespaces(api: &Api) -> Result<Vec<Object>, Fault> {
             match list {
                 Ok(objects) => stuck.extend(objects),
                 // A kind that is broken or closed to us must not hide what the others hold.
-                Err(fault) if matches!(fault.layer, Layer::Api | Layer::Forbidden) => {}
+                Err(fault)
+                    if matches!(fault.layer, Layer::Api | Layer::Forbidden | Layer::Timeout) => {}
                 Err(fault) => return Err(fault),
             }
         }

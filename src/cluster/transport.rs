@@ -21,6 +21,13 @@ const CONNECT_LIMIT: Duration = Duration::from_secs(10);
 const LAYER_LIMIT: Duration = Duration::from_secs(5);
 /// For the head of an answer, and again for its body.
 const ANSWER_LIMIT: Duration = Duration::from_secs(30);
+/// How hyper, the kernel and the C libraries' resolvers say that nothing came back.
+const SILENCE: [&str; 4] = [
+    "deadline has elapsed",
+    "timed out",
+    "temporary failure in name resolution",
+    "lookup address information: try again",
+];
 
 /// Where a server is and how to recognise it.
 #[derive(Clone, Default)]
@@ -54,6 +61,14 @@ impl Route {
         }
     }
 
+    /// DER.
+    pub fn authorities(&self) -> Vec<Vec<u8>> {
+        let blocks = pem::parse_many(self.authority.as_deref().unwrap_or_default());
+        let blocks = blocks.unwrap_or_default().into_iter();
+        let certificates = blocks.filter(|block| block.tag() == "CERTIFICATE");
+        certificates.map(pem::Pem::into_contents).collect()
+    }
+
     /// Whether the TLS library can use these certificates.
     pub fn supports(&self, key_pair: Option<&KeyPair>) -> bool {
         let config = self.config(key_pair);
@@ -69,10 +84,8 @@ impl Route {
         config.accept_invalid_certs = self.insecure;
         config.tls_server_name.clone_from(&self.server_name);
         config.proxy_url = self.proxy.as_ref().map(|proxy| proxy.uri().clone());
-        if let Some(authority) = &self.authority {
-            let blocks = pem::parse_many(authority).unwrap_or_default().into_iter();
-            let certificates = blocks.filter(|block| block.tag() == "CERTIFICATE");
-            config.root_cert = Some(certificates.map(pem::Pem::into_contents).collect());
+        if self.authority.is_some() {
+            config.root_cert = Some(self.authorities());
         } else if self.insecure || (is_plain && self.proxy.is_none()) {
             // Else kube loads the system's roots, and fails on an image that has none.
             config.root_cert = Some(Vec::new());
@@ -151,15 +164,14 @@ impl Transport {
         } else {
             Layer::Tls
         };
-        let cause = cause.replace("deadline has elapsed", "no answer in time");
-        fault(layer, format!("{place}: {cause}"))
+        failure(layer, &place, cause)
     }
 }
 
 pub async fn read_body(body: Body) -> Result<Vec<u8>, Fault> {
     match timeout(ANSWER_LIMIT, body.collect_bytes()).await {
         Ok(Ok(bytes)) => Ok(bytes.into()),
-        Ok(Err(error)) => Err(fault(Layer::Tcp, format!("the answer broke off: {error}"))),
+        Ok(Err(error)) => Err(failure(Layer::Tcp, "the answer broke off", error)),
         Err(_) => Err(late(Layer::Api, "the server", ANSWER_LIMIT)),
     }
 }
@@ -169,7 +181,7 @@ pub async fn reach(host: &str, port: u16) -> Result<(), Fault> {
     let addresses = timeout(LAYER_LIMIT, lookup_host((host, port)))
         .await
         .map_err(|_| late(Layer::Dns, host, LAYER_LIMIT))?
-        .map_err(|error| fault(Layer::Dns, format!("{host}: {error}")))?;
+        .map_err(|error| failure(Layer::Dns, host, error))?;
     let attempts: Vec<_> = addresses.map(TcpStream::connect).map(Box::pin).collect();
     if attempts.is_empty() {
         return Err(fault(Layer::Dns, format!("{host} has no address")));
@@ -177,7 +189,7 @@ pub async fn reach(host: &str, port: u16) -> Result<(), Fault> {
     let place = format!("{host} port {port}");
     match timeout(LAYER_LIMIT, futures::future::select_ok(attempts)).await {
         Ok(Ok(_)) => Ok(()),
-        Ok(Err(error)) => Err(fault(Layer::Tcp, format!("{place}: {error}"))),
+        Ok(Err(error)) => Err(failure(Layer::Tcp, &place, error)),
         Err(_) => Err(late(Layer::Tcp, &place, LAYER_LIMIT)),
     }
 }
@@ -202,7 +214,48 @@ pub fn fault(layer: Layer, detail: impl ToString) -> Fault {
     Fault { layer, detail }
 }
 
+/// A fault of this layer, unless the cause is a time-out.
+fn failure(layer: Layer, place: &str, cause: impl ToString) -> Fault {
+    let cause = cause.to_string();
+    let lower = cause.to_lowercase();
+    if !SILENCE.iter().any(|words| lower.contains(words)) {
+        return fault(layer, format!("{place}: {cause}"));
+    }
+    let cause = cause.replace("deadline has elapsed", "no answer in time");
+    fault(Layer::Timeout, format!("{layer}: {place}: {cause}"))
+}
+
 fn late(layer: Layer, place: &str, limit: Duration) -> Fault {
     let seconds = limit.as_secs();
-    fault(layer, format!("{place}: no answer within {seconds} s"))
+    let detail = format!("{layer}: {place}: no answer within {seconds} s");
+    fault(Layer::Timeout, detail)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io;
+
+    use nix::errno::Errno;
+
+    use super::*;
+
+    #[test]
+    fn silence_is_a_time_out_at_any_layer_and_a_denial_is_not() {
+        let system = |errno| io::Error::from(errno).to_string();
+        let lookup = |reason| format!("failed to lookup address information: {reason}");
+        for (layer, cause, expected) in [
+            (Layer::Tcp, system(Errno::ETIMEDOUT), Layer::Timeout),
+            (Layer::Tcp, system(Errno::ECONNREFUSED), Layer::Tcp),
+            (
+                Layer::Dns,
+                lookup("Temporary failure in name resolution"),
+                Layer::Timeout,
+            ),
+            (Layer::Dns, lookup("Name or service not known"), Layer::Dns),
+        ] {
+            let fault = failure(layer, "there", &cause);
+            assert_eq!(fault.layer, expected, "{cause}");
+            assert_eq!(fault.to_string(), format!("{layer}: there: {cause}"));
+        }
+    }
 }

@@ -4,7 +4,7 @@ use std::ops::AddAssign;
 
 use serde::{Deserialize, Serialize};
 
-use super::address::InstanceAddress;
+use super::address::{InstanceAddress, ProviderAddress};
 use super::problem::Location;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -76,6 +76,10 @@ pub struct Diagnostic {
     pub summary: String,
     pub detail: String,
     pub address: Option<InstanceAddress>,
+    /// The provider that has refused its configuration. An expression that fails within a
+    /// provider's block has only a location.
+    #[serde(skip)]
+    pub provider: Option<ProviderAddress>,
     pub location: Option<Location>,
     /// The source text at that location.
     pub code: Option<String>,

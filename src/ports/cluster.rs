@@ -1,12 +1,15 @@
 //! What the engine asks of a Kubernetes API and of other things that it waits for.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Display, Formatter};
+use std::path::PathBuf;
 use std::rc::Rc;
 
 use async_trait::async_trait;
 use secrecy::SecretString;
 use serde_json::{Map, Value};
+
+use crate::model::state::Instance;
 
 /// A provider block, evaluated. No `Debug`, since it holds credentials.
 #[derive(Clone, Default, PartialEq)]
@@ -28,6 +31,9 @@ pub trait Network {
         arguments: &ProviderArguments,
     ) -> Result<Rc<dyn Cluster>, Unresolved>;
     fn cluster_from_kubeconfig(&self, kubeconfig: &str) -> Result<Rc<dyn Cluster>, Unresolved>;
+    /// From now on a kubeconfig at one of these absolute paths has this content, whatever is on
+    /// the disk. Replaces the files of an earlier call.
+    fn use_files(&self, files: BTreeMap<PathBuf, String>);
     async fn http_ready(&self, url: &str, status: Option<u16>, insecure: bool) -> Readiness;
     async fn tcp_ready(&self, address: &str) -> Readiness;
 }
@@ -51,8 +57,15 @@ pub trait Cluster {
     fn unverifiable(&self) -> Option<&str>;
     /// A self-contained kubeconfig with these credentials.
     fn kubeconfig(&self) -> SecretString;
+    /// The DER of each CA certificate that the provider is configured to trust. Empty when it
+    /// trusts anybody or the system's roots, and when that cannot be known.
+    fn authorities(&self) -> Vec<Vec<u8>>;
+    fn has_proxy(&self) -> bool;
     /// Succeeds when TLS verifies, the caller is authenticated, and it may list namespaces.
     async fn probe(&self) -> Result<(), Fault>;
+    /// Whether the very object that this instance stands for is here, and not just one of its
+    /// name. None if the state has nothing to know it by, or the cluster does not say.
+    async fn holds(&self, instance: &Instance) -> Option<bool>;
 
     /// The newest revision in Helm's own records, unless that one is uninstalled.
     async fn helm_release(&self, namespace: &str, name: &str) -> Result<Option<Release>, Fault>;
@@ -88,14 +101,25 @@ pub enum Layer {
     Forbidden,
     /// Any other answer.
     Api,
+    /// No answer in time, at any layer. Unlike a refusal, it says nothing about the server.
+    Timeout,
 }
 
 /// Never holds a credential.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{layer}: {detail}")]
 pub struct Fault {
     pub layer: Layer,
+    /// That of a time-out starts with the layer that was waited for.
     pub detail: String,
+}
+
+impl Display for Fault {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self.layer {
+            Layer::Timeout => f.write_str(&self.detail),
+            layer => write!(f, "{layer}: {}", self.detail),
+        }
+    }
 }
 
 impl Display for Layer {
@@ -108,6 +132,7 @@ impl Display for Layer {
             Self::Unauthorized => "401 Unauthorized",
             Self::Forbidden => "403 Forbidden",
             Self::Api => "API",
+            Self::Timeout => "time-out",
         })
     }
 }

@@ -173,6 +173,7 @@ fn failure() -> Problem {
         summary: "installation failed".into(),
         detail: "context deadline exceeded\n\nThe release was not recorded.".into(),
         address: Some(address("helm_release.web")),
+        provider: None,
         location: Some(Location {
             file: "main.tf".into(),
             line: 12,

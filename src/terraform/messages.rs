@@ -145,6 +145,7 @@ impl Heard {
             summary: text(&said["summary"]).to_owned(),
             detail: text(&said["detail"]).to_owned(),
             address: text(&said["address"]).parse().ok(),
+            provider: text(&said["address"]).parse().ok(),
             location: line.map(|line| Location {
                 file: text(&range["filename"]).into(),
                 line,
@@ -257,6 +258,25 @@ mod tests {
             after(&[change.to_string()]).0.unknown_change.unwrap(),
             "\"noop\" for a.b"
         );
+    }
+
+    #[test]
+    fn an_error_belongs_to_a_provider_or_to_a_resource() {
+        let host = "registry.example/hashicorp";
+        for (address, provider) in [
+            (format!("provider[\"{host}/tls\"].x"), Some("tls.x")),
+            (
+                format!("module.m.provider[\"{host}/helm\"]"),
+                Some("module.m.helm"),
+            ),
+            ("module.m.helm_release.provider[\"a\"]".to_owned(), None),
+        ] {
+            let said = json!({"type": "diagnostic",
+                "diagnostic": {"severity": "error", "address": address}});
+            let error = after(&[said.to_string()]).0.applied.errors.remove(0);
+            assert_eq!(error.address.is_none(), provider.is_some());
+            assert_eq!(error.provider.map(|p| p.to_string()).as_deref(), provider);
+        }
     }
 
     #[test]

@@ -301,6 +301,40 @@ mod tests {
     }
 
     #[test]
+    fn what_tells_an_object_from_its_replacement_is_kept() {
+        for (r#type, attributes, id) in [
+            (
+                "aws_iam_role",
+                json!({"id": "r", "arn": "", "unique_id": "A1"}),
+                "r A1",
+            ),
+            (
+                "kubernetes_role",
+                json!({"id": "s/n", "metadata": [{"uid": "u"}]}),
+                "s/n u",
+            ),
+            (
+                "helm_release",
+                json!({"id": "n", "metadata": {"first_deployed": 17}}),
+                "n 17",
+            ),
+            (
+                "helm_release",
+                json!({"metadata": [{"first_deployed": 17}]}),
+                "17",
+            ),
+            ("other", json!({"id": null, "name": "n"}), ""),
+        ] {
+            let mut instance = parse(stored().as_bytes(), &|_| false)
+                .unwrap()
+                .instances
+                .remove(0);
+            instance.attributes = prune(attributes, &catalog::consulted_places(r#type));
+            assert_eq!(catalog::Catalog::default().id_of(&instance), id, "{type}");
+        }
+    }
+
+    #[test]
     fn a_resource_that_was_asked_for_stays_whole() {
         let state = parse(stored().as_bytes(), &|_| true).unwrap();
         assert_eq!(state.instances[0].attributes["values"], json!(["x"]));

@@ -11,6 +11,7 @@ use serde::de::IgnoredAny;
 
 use super::{Settings, User, invalid};
 use crate::cluster::exec_plugin::ExecPlugin;
+use crate::cluster::files::Files;
 use crate::model::secrets::Secrets;
 use crate::ports::cluster::Unresolved;
 
@@ -81,8 +82,8 @@ struct AuthInfo {
 }
 
 impl Kubeconfig {
-    pub fn load(path: &Path) -> Result<Self, Unresolved> {
-        let text = read(path, "the kubeconfig")?;
+    pub fn load(path: &Path, files: &Files) -> Result<Self, Unresolved> {
+        let text = text_at(path, files)?;
         let folder = path.parent().unwrap_or(path);
         Self::parse(&text, &path.display().to_string(), folder)
     }
@@ -187,6 +188,11 @@ impl AuthInfo {
             acts_as_groups: self.as_groups.clone().unwrap_or_default(),
         })
     }
+}
+
+pub fn text_at(path: &Path, files: &Files) -> Result<String, Unresolved> {
+    let given = files.get(path);
+    given.map_or_else(|| read(path, "the kubeconfig"), Ok)
 }
 
 pub fn read(path: &Path, what: &str) -> Result<String, Unresolved> {

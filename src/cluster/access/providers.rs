@@ -164,7 +164,7 @@ fn kustomization(block: Block, connector: &Connector) -> Result<Settings, Unreso
         (Some(text), _) => (text, "`kubeconfig_raw`".to_owned()),
         (None, Some(path)) => {
             let path = expand(&path, connector)?;
-            let text = kubeconfig::read(&path, "the kubeconfig")?;
+            let text = kubeconfig::text_at(&path, &connector.files)?;
             (text, path.display().to_string())
         }
         (None, None) => return Ok(Settings::default()),
@@ -311,8 +311,8 @@ fn load(block: &Block, paths: &[String], connector: &Connector) -> Result<Settin
     let mut merged = Kubeconfig::default();
     for path in paths.iter().filter(|path| !path.is_empty()) {
         let path = expand(path, connector)?;
-        if paths.len() == 1 || path.exists() {
-            merged.append(Kubeconfig::load(&path)?);
+        if paths.len() == 1 || path.exists() || connector.files.get(&path).is_some() {
+            merged.append(Kubeconfig::load(&path, &connector.files)?);
         }
     }
     let selection = Selection {

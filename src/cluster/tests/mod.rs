@@ -1,5 +1,6 @@
 //! The layers between stagectl and a server, each made to fail by itself.
 
+mod identity;
 mod plugins;
 mod server;
 
@@ -106,6 +107,20 @@ async fn the_probe_names_the_layer_that_fails() {
         }
     }
     assert!(stranger.heard().is_empty());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_server_that_says_nothing_is_a_time_out() {
+    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    for scheme in ["https", "http"] {
+        let host = format!("{scheme}://{}", silent.local_addr().unwrap());
+        let mut arguments = ProviderArguments::default();
+        arguments.values.insert("host".into(), host.into());
+        arguments.values.insert("insecure".into(), true.into());
+        let cluster = connector(&[]).cluster("kubernetes", &arguments).unwrap();
+        let fault = cluster.probe().await.unwrap_err();
+        assert_eq!(fault.layer, Layer::Timeout, "{fault}");
+    }
 }
 
 #[tokio::test]

@@ -161,7 +161,7 @@ pub fn closed(provider: &ProviderAddress, fault: &Fault, waited: Duration) -> Pr
         Layer::Dns => {
             "check that the name resolves from here; a private endpoint needs its network's DNS"
         }
-        Layer::Tcp => {
+        Layer::Tcp | Layer::Timeout => {
             "check that the cluster runs, and that its endpoint and allow-list admit this machine"
         }
         Layer::Tls => "check the provider's CA certificate and server name",
