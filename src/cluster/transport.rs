@@ -83,7 +83,11 @@ impl Route {
         config.connect_timeout = Some(CONNECT_LIMIT);
         config.accept_invalid_certs = self.insecure;
         config.tls_server_name.clone_from(&self.server_name);
-        config.proxy_url = self.proxy.as_ref().map(|proxy| proxy.uri().clone());
+        let proxy = self
+            .proxy
+            .as_ref()
+            .map(|url| url.with_password().parse::<Uri>());
+        config.proxy_url = proxy.transpose().map_err(|e| fault(Layer::Dns, e))?;
         if self.authority.is_some() {
             config.root_cert = Some(self.authorities());
         } else if self.insecure || (is_plain && self.proxy.is_none()) {

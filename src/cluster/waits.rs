@@ -86,8 +86,7 @@ pub async fn http(
 }
 
 async fn status_of(url: &Url, route: &Route) -> Result<http::StatusCode, Fault> {
-    let query = url.uri().query().map(|query| format!("?{query}"));
-    let mut request = Request::get(url.uri().path().to_owned() + &query.unwrap_or_default());
+    let mut request = Request::get(url.path_and_query());
     if let Some((name, password)) = url.user() {
         let header = transport::sensitive(&transport::basic(&name, &password))?;
         request = request.header(AUTHORIZATION, header);
@@ -98,7 +97,7 @@ async fn status_of(url: &Url, route: &Route) -> Result<http::StatusCode, Fault> 
 
 pub async fn tcp(address: &str) -> Readiness {
     let url = Url::parse(address, "tcp", &Secrets::default());
-    let Some(url) = url.filter(|url| url.uri().port().is_some()) else {
+    let Some(url) = url.filter(Url::has_port) else {
         return Readiness::Failed(format!("`{address}` is not HOST:PORT"));
     };
     match transport::reach(url.host(), url.port()).await {

@@ -34,22 +34,15 @@ impl Source {
     }
 
     pub fn decode(file: &Path, bytes: &[u8]) -> Result<Self, ConfigError> {
-        // UTF-16 without a mark shows in the zero byte of its first character.
-        let decoded = match bytes {
-            [0xff, 0xfe, 0, 0, ..] | [0, 0, ..] | [_, 0, 0, 0, ..] => Err(1),
-            [0xff, 0xfe, ..] | [_, 0, ..] => utf16(bytes, u16::from_le_bytes),
-            [0xfe, 0xff, ..] | [0, _, ..] => utf16(bytes, u16::from_be_bytes),
-            _ => str::from_utf8(bytes)
-                .map(str::to_owned)
-                .map_err(|error| bytes[..error.valid_up_to()].split(|b| *b == b'\n').count()),
-        };
-        let text = decoded.map_err(|line| {
-            let message = format!(
-                "{}:{line}: the encoding is not UTF-8 or UTF-16",
-                file.display()
-            );
-            ConfigError::new(message).hint("save the file as UTF-8")
-        })?;
+        // A byte order mark overrides the encoding that is named here.
+        let (text, _, is_damaged) = encoding_rs::UTF_8.decode(bytes);
+        // TOML allows no zero byte, and UTF-16 without a mark is full of them.
+        let is_foreign = |c| c == '\0' || is_damaged && c == char::REPLACEMENT_CHARACTER;
+        if let Some((before, _)) = text.split_once(is_foreign) {
+            let line = before.split('\n').count();
+            let message = format!("{}:{line}: the encoding is not UTF-8", file.display());
+            return Err(ConfigError::new(message).hint("save the file as UTF-8"));
+        }
         let text = text.trim_start_matches('\u{feff}');
         Ok(Self {
             file: file.to_owned(),
@@ -74,19 +67,5 @@ impl Source {
             at: Some(Box::new(self.snippet(span))),
             ..ConfigError::new(message)
         }
-    }
-}
-
-/// Fails with the number of the line that is not valid.
-fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, usize> {
-    let (pairs, odd_byte) = bytes.as_chunks();
-    let mut text = String::new();
-    for character in char::decode_utf16(pairs.iter().copied().map(unit)) {
-        text.push(character.map_err(|_| text.split('\n').count())?);
-    }
-    if odd_byte.is_empty() {
-        Ok(text)
-    } else {
-        Err(text.split('\n').count())
     }
 }

@@ -101,18 +101,22 @@ fn every_way_to_save_the_example_reads_the_same() {
     let utf16 =
         |text: &str, bytes: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(bytes).collect();
     let clean = format!("{:?}", read(&text).unwrap());
-    let variants: [Vec<u8>; 6] = [
+    let variants: [Vec<u8>; 4] = [
         windows.clone().into(),
         text.replace('\n', "\r").into(),
         utf16(&windows, u16::to_le_bytes),
         utf16(&windows, u16::to_be_bytes),
-        utf16(&text, u16::to_le_bytes),
-        utf16(&text, u16::to_be_bytes),
     ];
     for variant in variants {
         assert_eq!(format!("{:?}", read(variant).unwrap()), clean);
     }
     assert!(refusal(b"\n# caf\xe9\n").contains("stages.toml:2: the encoding is not UTF-8"));
+    for unmarked in [
+        utf16(EXAMPLE, u16::to_le_bytes),
+        utf16(&text, u16::to_be_bytes),
+    ] {
+        assert!(refusal(&unmarked).contains("save the file as UTF-8"));
+    }
 }
 
 #[test]

@@ -4,7 +4,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::{Value, json};
 
-use super::User;
+use super::{Url, User};
 use crate::cluster::transport::Route;
 
 /// A kubeconfig that names no other file. It is JSON, which every reader takes as YAML.
@@ -42,7 +42,7 @@ pub fn cluster_entry(route: &Route) -> Value {
         "certificate-authority-data": encode(&route.authority),
         "insecure-skip-tls-verify": route.insecure.then_some(true),
         "tls-server-name": route.server_name,
-        "proxy-url": route.proxy.as_ref().map(|proxy| proxy.uri().to_string()),
+        "proxy-url": route.proxy.as_ref().map(Url::with_password),
     }))
 }
 

@@ -1,6 +1,7 @@
 //! Reads kubeconfigs, and selects a cluster and a user from them.
 //!
-//! kube's own reader is not used: its errors quote the file, credentials included.
+//! kube's own reader is not used: its errors quote the file, credentials included. Nor are its
+//! types, which refuse a whole file for the `config: null` that kubectl writes into any one user.
 
 use std::path::{Path, PathBuf};
 

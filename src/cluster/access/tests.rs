@@ -198,6 +198,40 @@ fn no_proxy_is_read_as_go_reads_it() {
     }
 }
 
+#[test]
+fn a_kubeconfig_may_hold_what_other_tools_leave_in_it() {
+    let text = "
+current-context: 7
+preferences: {}
+contexts:
+- {name: spare, context: {cluster: '', user: ''}}
+- name: 7
+  context:
+    cluster: 7
+    user: me
+    extensions: [{name: info, extension: {provider: minikube, version: 1.30, at: null}}]
+clusters: [{name: 7, cluster: {server: 'https://h', disable-compression: true}}]
+users:
+- {name: spare, user: {as-user-extra: {}, token: null}}
+- {name: oidc, user: {auth-provider: {name: gcp, config: null}}}
+- name: me
+  user:
+    exec:
+      command: login
+      args: [--port, 8000]
+      env: [{name: A, value: b}, {name: EMPTY, value: ''}]
+      interactiveMode: IfAvailable
+      provideClusterInfo: true
+";
+    let connector = Connector::new(Environment::new(), "/".into(), Secrets::default());
+    let access = Access::of_kubeconfig(text, &connector).unwrap();
+    assert_eq!(access.route.url, "https://h");
+    let plugin = access.user.exec.unwrap();
+    assert_eq!(plugin.args.unwrap(), ["--port", "8000"]);
+    assert_eq!(plugin.env.unwrap()[0].value, "b");
+    assert!(plugin.provide_cluster_info);
+}
+
 proptest! {
     #![proptest_config(seeded())]
 

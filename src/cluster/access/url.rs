@@ -1,39 +1,36 @@
 //! URLs as people write them: perhaps without a scheme, perhaps with a password.
 
-use http::Uri;
 use percent_encoding::percent_decode_str;
+use url::Position;
 
 use crate::model::secrets::Secrets;
 
-/// Always has a scheme and a host.
+const SOCKS_PORT: u16 = 1080;
+
+/// Always has a host. No `Debug` or `Display`, since it may hold a password.
 #[derive(Clone)]
-pub struct Url(Uri);
+pub struct Url(url::Url);
 
 impl Url {
     pub fn parse(text: &str, default_scheme: &str, secrets: &Secrets) -> Option<Self> {
-        let text = text.trim();
-        let uri: Uri = if text.contains("://") {
-            text.parse().ok()?
-        } else {
-            format!("{default_scheme}://{text}").parse().ok()?
+        let parsed = match text.trim() {
+            text if text.contains("://") => url::Url::parse(text),
+            text => url::Url::parse(&format!("{default_scheme}://{text}")),
         };
-        let url = Self(uri);
-        if let Some((_, password)) = url.user_info().and_then(|info| info.split_once(':')) {
+        let url = parsed.ok().filter(url::Url::has_host)?;
+        if let Some(password) = url.password() {
             secrets.add(password);
             secrets.add(&decode(password));
         }
-        // `Uri` takes a port that is no number for none, which would dial the default one.
-        let port = url.address().strip_prefix(url.0.host()?)?;
-        let port_is_valid = port.is_empty() || url.0.port_u16().is_some();
-        (port_is_valid && !url.host().is_empty()).then_some(url)
+        Some(Self(url))
     }
 
-    pub fn uri(&self) -> &Uri {
-        &self.0
+    pub fn with_password(&self) -> &str {
+        self.0.as_str()
     }
 
     pub fn scheme(&self) -> &str {
-        self.0.scheme_str().unwrap_or_default()
+        self.0.scheme()
     }
 
     pub fn is_https(&self) -> bool {
@@ -46,46 +43,69 @@ impl Url {
 
     /// An IPv6 address comes without its brackets.
     pub fn host(&self) -> &str {
-        self.0.host().unwrap_or_default().trim_matches(['[', ']'])
+        self.0
+            .host_str()
+            .unwrap_or_default()
+            .trim_matches(['[', ']'])
+    }
+
+    /// Whether a port is written, or goes without saying.
+    pub fn has_port(&self) -> bool {
+        self.0.port_or_known_default().is_some()
     }
 
     pub fn port(&self) -> u16 {
-        self.0.port_u16().unwrap_or(match self.scheme() {
-            "https" => 443,
-            "http" => 80,
-            _ => 1080,
-        })
+        self.0.port_or_known_default().unwrap_or(SOCKS_PORT)
     }
 
     /// The username and the password.
     pub fn user(&self) -> Option<(String, String)> {
-        let info = self.user_info()?;
-        let (name, password) = info.split_once(':').unwrap_or((info, ""));
-        Some((decode(name), decode(password)))
+        let (name, password) = (self.0.username(), self.0.password());
+        (!name.is_empty() || password.is_some())
+            .then(|| (decode(name), decode(password.unwrap_or_default())))
     }
 
     /// Scheme, host and port: safe to show.
     pub fn origin(&self) -> String {
-        format!("{}://{}", self.scheme(), self.address())
+        let address = &self.0[Position::BeforeHost..Position::AfterPort];
+        format!("{}://{address}", self.scheme())
     }
 
     pub fn without_user(&self) -> String {
-        format!("{}{}", self.origin(), self.0.path())
+        self.origin() + self.0.path()
     }
 
-    fn authority(&self) -> &str {
-        self.0.authority().map_or("", |whole| whole.as_str())
-    }
-
-    fn address(&self) -> &str {
-        self.authority().rsplit('@').next().unwrap_or_default()
-    }
-
-    fn user_info(&self) -> Option<&str> {
-        Some(self.authority().rsplit_once('@')?.0)
+    pub fn path_and_query(&self) -> &str {
+        &self.0[Position::BeforePath..Position::AfterQuery]
     }
 }
 
 fn decode(text: &str) -> String {
     percent_decode_str(text).decode_utf8_lossy().into_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_server_has_one_spelling() {
+        for (text, expected) in [
+            (
+                " HTTPS://Api.Example:443/a b ",
+                Some("https://api.example/a%20b"),
+            ),
+            (
+                "me:p%40ss@[FD00:0::1]:6443",
+                Some("https://[fd00::1]:6443/"),
+            ),
+            ("bücher.example", Some("https://xn--bcher-kva.example/")),
+            ("socks5://p", Some("socks5://p")),
+            ("h:port", None),
+            ("tcp://", None),
+        ] {
+            let url = Url::parse(text, "https", &Secrets::default());
+            assert_eq!(url.map(|url| url.without_user()).as_deref(), expected);
+        }
+    }
 }

@@ -1,13 +1,22 @@
 //! Small servers on loopback, which end with the test's process.
 
-use std::io::{self, BufRead, BufReader, Read, Write};
-use std::net::{TcpListener, TcpStream};
+use std::io;
+use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
 use std::thread;
 
+use http::{Request, Response};
+use http_body_util::BodyExt;
+use hyper::body::Incoming;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::TokioIo;
+use rustls::ServerConfig;
 use rustls::pki_types::PrivateKeyDer;
-use rustls::{ServerConfig, ServerConnection, StreamOwned};
 use serde_json::Value;
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream};
+use tokio_rustls::TlsAcceptor;
 
 /// The only name in a server's certificate.
 pub const NAME: &str = "api.test";
@@ -17,8 +26,10 @@ pub struct Server {
     pub address: String,
     /// PEM; empty without TLS.
     pub certificate: String,
-    heads: Arc<Mutex<Vec<String>>>,
+    heads: Heads,
 }
+
+type Heads = Arc<Mutex<Vec<String>>>;
 
 /// From the head of a request to a status and a body.
 pub type Script = fn(&str) -> (u16, Value);
@@ -38,10 +49,10 @@ impl Server {
             .unwrap()
             .with_no_client_auth()
             .with_single_cert(vec![own.cert.der().clone()], key);
-        let config = Arc::new(config.unwrap());
+        let acceptor = TlsAcceptor::from(Arc::new(config.unwrap()));
         let server = Self::start(move |stream, heads| {
-            let connection = ServerConnection::new(Arc::clone(&config)).unwrap();
-            answer(StreamOwned::new(connection, stream), heads, script)
+            let handshake = acceptor.accept(stream);
+            async move { answer(handshake.await?, heads, script).await }
         });
         Self {
             certificate: own.cert.pem(),
@@ -51,22 +62,29 @@ impl Server {
 
     /// Tunnels every `CONNECT` to `target`, whatever name it asks for.
     pub fn proxy(target: &Server) -> Self {
-        let target = target.address.clone();
-        Self::start(move |mut client, heads| {
-            read_request(&mut client, heads)?;
-            client.write_all(b"HTTP/1.1 200 OK\r\n\r\n")?;
-            let mut server = TcpStream::connect(&target)?;
-            let (mut from, mut to) = (client.try_clone()?, server.try_clone()?);
-            thread::spawn(move || io::copy(&mut from, &mut to));
-            io::copy(&mut server, &mut client).map(drop)
+        let target: SocketAddr = target.address.parse().unwrap();
+        Self::start(move |stream, heads| async move {
+            let service = service_fn(|request: Request<Incoming>| {
+                record(&request, &heads);
+                tokio::spawn(async move {
+                    let mut client = TokioIo::new(hyper::upgrade::on(request).await.unwrap());
+                    let mut server = TcpStream::connect(target).await?;
+                    tokio::io::copy_bidirectional(&mut client, &mut server).await
+                });
+                async { Response::builder().body(String::new()) }
+            });
+            let connection = http1::Builder::new().serve_connection(TokioIo::new(stream), service);
+            connection.with_upgrades().await.map_err(io::Error::other)
         })
     }
 
     /// Answers before it has read a request, as a server of another protocol does.
     pub fn not_tls() -> Self {
-        Self::start(|mut stream, _| {
-            stream.write_all(b"SSH-2.0-test\r\n")?;
-            io::copy(&mut stream, &mut io::sink()).map(drop)
+        Self::start(|mut stream, _| async move {
+            stream.write_all(b"SSH-2.0-test\r\n").await?;
+            tokio::io::copy(&mut stream, &mut tokio::io::sink())
+                .await
+                .map(drop)
         })
     }
 
@@ -75,21 +93,28 @@ impl Server {
         self.heads.lock().unwrap().clone()
     }
 
-    fn start(
-        serve: impl Fn(TcpStream, &Mutex<Vec<String>>) -> io::Result<()> + Send + 'static,
-    ) -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    fn start<F>(serve: impl Fn(TcpStream, Heads) -> F + Send + 'static) -> Self
+    where
+        F: Future<Output = io::Result<()>> + Send + 'static,
+    {
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        listener.set_nonblocking(true).unwrap();
         let server = Self {
             address: listener.local_addr().unwrap().to_string(),
             certificate: String::new(),
             heads: Arc::default(),
         };
         let heads = Arc::clone(&server.heads);
-        thread::spawn(move || {
-            for stream in listener.incoming().flatten() {
-                // Some tests have the client hang up.
-                let _ = serve(stream, &heads);
+        let accept = async move {
+            let listener = TcpListener::from_std(listener).unwrap();
+            while let Ok((stream, _)) = listener.accept().await {
+                tokio::spawn(serve(stream, Arc::clone(&heads)));
             }
+        };
+        // A runtime of its own, since a test may have none.
+        thread::spawn(|| {
+            let mut runtime = tokio::runtime::Builder::new_current_thread();
+            runtime.enable_io().build().unwrap().block_on(accept);
         });
         server
     }
@@ -103,30 +128,27 @@ pub fn refusing() -> (tokio::net::TcpSocket, String) {
     (socket, address)
 }
 
-fn answer(
-    mut stream: impl Read + Write,
-    heads: &Mutex<Vec<String>>,
+async fn answer(
+    stream: impl AsyncRead + AsyncWrite + Unpin,
+    heads: Heads,
     script: Script,
 ) -> io::Result<()> {
-    let (status, body) = script(&read_request(&mut stream, heads)?);
-    let body = body.to_string();
-    let head = format!("HTTP/1.1 {status} X\r\ncontent-length: {}", body.len());
-    stream.write_all(format!("{head}\r\nconnection: close\r\n\r\n{body}").as_bytes())?;
-    stream.flush()
+    let service = service_fn(|request: Request<Incoming>| {
+        let (status, body) = script(&record(&request, &heads));
+        async move {
+            let _ = request.into_body().collect().await;
+            Response::builder().status(status).body(body.to_string())
+        }
+    });
+    let connection = http1::Builder::new().serve_connection(TokioIo::new(stream), service);
+    connection.await.map_err(io::Error::other)
 }
 
-fn read_request(stream: impl Read, heads: &Mutex<Vec<String>>) -> io::Result<String> {
-    let mut reader = BufReader::new(stream);
-    let mut head = String::new();
-    while !head.ends_with("\r\n\r\n") {
-        if reader.read_line(&mut head)? == 0 {
-            return Err(io::ErrorKind::UnexpectedEof.into());
-        }
+fn record(request: &Request<Incoming>, heads: &Heads) -> String {
+    let mut head = format!("{} {} HTTP/1.1\n", request.method(), request.uri());
+    for (name, value) in request.headers() {
+        head += &format!("{name}: {}\n", value.to_str().unwrap());
     }
-    let length = head
-        .lines()
-        .find_map(|l| l.strip_prefix("content-length: "));
-    reader.read_exact(&mut vec![0; length.map_or(0, |n| n.parse().unwrap())])?;
     heads.lock().unwrap().push(head.clone());
-    Ok(head)
+    head
 }

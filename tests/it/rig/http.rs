@@ -1,10 +1,18 @@
-//! A small HTTP/1.1 server on loopback, for the stand-ins that real programs call.
+//! An HTTP server on loopback, for the stand-ins that real programs call.
 
 use std::collections::BTreeMap;
-use std::io::{self, BufRead, BufReader, Read, Write};
-use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::error::Error;
+use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
 use std::thread;
+
+use http::Response;
+use http::header::CONTENT_TYPE;
+use http_body_util::BodyExt;
+use hyper::body::Incoming;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::TokioIo;
 
 pub struct Request {
     pub method: String,
@@ -16,62 +24,48 @@ pub struct Request {
     pub body: Vec<u8>,
 }
 
+type Answer = Arc<dyn Fn(Request) -> (u16, String) + Send + Sync>;
+
 /// Answers each request with a status and a JSON body, until the test's process ends.
 pub fn serve(answer: impl Fn(Request) -> (u16, String) + Send + Sync + 'static) -> SocketAddr {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = listener.local_addr().unwrap();
-    let answer = Arc::new(answer);
-    thread::spawn(move || {
-        for stream in listener.incoming().flatten() {
-            let answer = Arc::clone(&answer);
-            thread::spawn(move || converse(&stream, &*answer));
-        }
-    });
+    thread::spawn(move || accept(listener, Arc::new(answer)));
     address
 }
 
-fn converse(mut stream: &TcpStream, answer: &dyn Fn(Request) -> (u16, String)) -> io::Result<()> {
-    let mut reader = BufReader::new(stream);
+#[tokio::main(flavor = "current_thread")]
+async fn accept(listener: TcpListener, answer: Answer) {
+    listener.set_nonblocking(true).unwrap();
+    let listener = tokio::net::TcpListener::from_std(listener).unwrap();
     loop {
-        let (status, body) = answer(read_request(&mut reader)?);
-        let headers = format!(
-            "Content-Type: application/json\r\nContent-Length: {}",
-            body.len()
-        );
-        stream.write_all(format!("HTTP/1.1 {status} -\r\n{headers}\r\n\r\n{body}").as_bytes())?;
+        let (stream, _) = listener.accept().await.unwrap();
+        let answer = Arc::clone(&answer);
+        let service = service_fn(move |request| respond(request, Arc::clone(&answer)));
+        tokio::spawn(http1::Builder::new().serve_connection(TokioIo::new(stream), service));
     }
 }
 
-fn read_request(reader: &mut BufReader<&TcpStream>) -> io::Result<Request> {
-    let mut head = Vec::new();
-    while !head.ends_with(b"\r\n\r\n") {
-        if reader.read_until(b'\n', &mut head)? == 0 {
-            return Err(io::ErrorKind::UnexpectedEof.into());
-        }
-    }
-    let mut headers = [httparse::EMPTY_HEADER; 64];
-    let mut parsed = httparse::Request::new(&mut headers);
-    parsed.parse(&head).map_err(io::Error::other)?;
-    let headers: BTreeMap<_, _> = (parsed.headers.iter())
-        .map(|header| {
-            (
-                header.name.to_lowercase(),
-                String::from_utf8_lossy(header.value).into_owned(),
-            )
-        })
-        .collect();
-    let length = headers
-        .get("content-length")
-        .map_or(Ok(0), |length| length.parse());
-    let mut body = vec![0; length.map_err(io::Error::other)?];
-    reader.read_exact(&mut body)?;
-    let target = parsed.path.unwrap_or_default();
-    let (path, query) = target.split_once('?').unwrap_or((target, ""));
-    Ok(Request {
-        method: parsed.method.unwrap_or_default().into(),
-        path: path.into(),
-        query: query.into(),
-        headers,
-        body,
-    })
+async fn respond(
+    request: http::Request<Incoming>,
+    answer: Answer,
+) -> Result<Response<String>, Box<dyn Error + Send + Sync>> {
+    let (head, body) = request.into_parts();
+    let headers = head.headers.iter().map(|(name, value)| {
+        let value = String::from_utf8_lossy(value.as_bytes());
+        (name.to_string(), value.into_owned())
+    });
+    let request = Request {
+        method: head.method.to_string(),
+        path: head.uri.path().into(),
+        query: head.uri.query().unwrap_or_default().into(),
+        headers: headers.collect(),
+        body: body.collect().await?.to_bytes().into(),
+    };
+    // A test may hold an answer back.
+    let (status, body) = tokio::task::spawn_blocking(move || answer(request)).await?;
+    let response = Response::builder().status(status);
+    Ok(response
+        .header(CONTENT_TYPE, "application/json")
+        .body(body)?)
 }
