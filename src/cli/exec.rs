@@ -71,8 +71,9 @@ pub async fn run(flags: &Flags, invocation: &Invocation) -> Result<u8, Problem> 
         tokio::select! {
             status = child.wait() => break status.map_err(failed)?,
             signal = signals.next() => {
-                // A terminal sends its Ctrl-C to the command as well.
-                let came_to_both = signal == Signal::SIGINT && io::stdin().is_terminal();
+                // A terminal sends its Ctrl-C and Ctrl-\ to the command as well.
+                let has_key = matches!(signal, Signal::SIGINT | Signal::SIGQUIT);
+                let came_to_both = has_key && io::stdin().is_terminal();
                 if let Some(pid) = pid.filter(|_| !came_to_both) {
                     let _ = kill(pid, signal);
                 }

@@ -10,10 +10,10 @@ use crate::model::event::{Event, Events};
 use crate::model::problem::Problem;
 use crate::model::stop::{Stop, StopReason};
 
-pub struct Signals([Signal; 3]);
+pub struct Signals([Signal; 4]);
 
 impl Signals {
-    /// From here on, SIGINT, SIGTERM and SIGHUP no longer end this process.
+    /// From here on, SIGINT, SIGTERM, SIGHUP and SIGQUIT no longer end this process.
     pub fn catch() -> Result<Self, Problem> {
         let catch = |kind| {
             signal(kind).map_err(|error| Problem::failed(format!("cannot catch signals: {error}")))
@@ -22,16 +22,18 @@ impl Signals {
             catch(SignalKind::interrupt())?,
             catch(SignalKind::terminate())?,
             catch(SignalKind::hangup())?,
+            catch(SignalKind::quit())?,
         ]))
     }
 
     pub async fn next(&mut self) -> nix::sys::signal::Signal {
-        use nix::sys::signal::Signal::{SIGHUP, SIGINT, SIGTERM};
-        let [interrupt, terminate, hangup] = &mut self.0;
+        use nix::sys::signal::Signal::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
+        let [interrupt, terminate, hangup, quit] = &mut self.0;
         tokio::select! {
             _ = interrupt.recv() => SIGINT,
             _ = terminate.recv() => SIGTERM,
             _ = hangup.recv() => SIGHUP,
+            _ = quit.recv() => SIGQUIT,
         }
     }
 
