@@ -156,6 +156,7 @@ impl Invocation {
             .await
             .map_err(|problem| stop.check().err().unwrap_or(problem))?;
         driver.keep_whole = Box::new(project.read_whole());
+        driver.mask_variables(&project.workspace, self.secrets.clone());
         driver.refuse_lost_state().await?;
         pod::hide_cluster(
             &mut driver.settings.environment,

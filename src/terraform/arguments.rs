@@ -10,6 +10,28 @@ use crate::ports::terraform::{PlanMode, PlanRequest, Scope};
 
 pub type Arguments = Vec<OsString>;
 
+/// Leaves room for the environment in the shortest command line there is, which has 256 KiB.
+const BATCH_BYTES: usize = 200_000;
+
+/// Divides operands into as few calls as will each fit a command line.
+pub fn batches(operands: impl IntoIterator<Item = OsString>) -> Vec<Arguments> {
+    let mut batches: Vec<Arguments> = Vec::new();
+    let mut used = 0;
+    for operand in operands {
+        // Each also takes a closing zero and a pointer.
+        let size = operand.len() + 1 + size_of::<usize>();
+        used += size;
+        match batches.last_mut() {
+            Some(batch) if used <= BATCH_BYTES => batch.push(operand),
+            _ => {
+                used = size;
+                batches.push(vec![operand]);
+            }
+        }
+    }
+    batches
+}
+
 pub fn words(words: &[&str]) -> Arguments {
     words.iter().map(OsString::from).collect()
 }

@@ -9,11 +9,10 @@ use std::path::{Path, PathBuf};
 use sha2::{Digest, Sha256};
 
 use super::arguments::{variable, words};
-use super::launch::file_problem;
+use super::disk::file_problem;
 use super::{Driver, Variables, extra_arguments, variable_name};
 use crate::model::hex;
 use crate::model::problem::Problem;
-use crate::model::stop::Stop;
 use crate::workspace::Workspace;
 
 impl Driver<'_> {
@@ -39,10 +38,13 @@ impl Driver<'_> {
         ] {
             command.env_remove(name);
         }
-        let output = self.capture_from(command, &Stop::default()).await;
+        let output = self.capture_command(command).await;
         let _ = fs::remove_dir_all(scratch);
         // Its errors can quote the values that it was given.
-        let output = output.map_err(|problem| Problem::failed(problem.title))?;
+        let output = output.map_err(|problem| Problem {
+            diagnostics: Vec::new(),
+            ..problem
+        })?;
         Ok(String::from_utf8_lossy(&fs::read(output).map_err(file_problem)?).into_owned())
     }
 

@@ -56,7 +56,7 @@ impl Driver<'_> {
             // It may not exist yet.
             command.env_remove("TF_WORKSPACE");
         }
-        self.capture_from(command, self.stop).await.map(drop)
+        self.run_command(command, self.stop).await
     }
 
     fn stamp_file(&self) -> PathBuf {

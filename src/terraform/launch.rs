@@ -1,12 +1,15 @@
 //! Starts one Terraform process and collects what it says.
 
-use std::io;
+use std::ffi::OsStr;
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::process::{ExitStatus, Stdio};
 
 use tokio::process::Command;
+use tokio::sync::mpsc;
 
 use super::arguments::Arguments;
+use super::disk::{self, file_problem};
 use super::messages::{Heard, Plain};
 use super::{Driver, extra_arguments};
 use crate::model::event::Event;
@@ -14,11 +17,6 @@ use crate::model::problem::Problem;
 use crate::model::stop::Stop;
 use crate::process::private_folder::create_private;
 use crate::process::supervise::{Detached, Line};
-
-pub fn file_problem(error: io::Error) -> Problem {
-    Problem::failed(format!("cannot use the temporary folder: {error}"))
-        .hint("check that TMPDIR has room")
-}
 
 impl Driver<'_> {
     pub(super) fn prepare(&self, arguments: &Arguments) -> Command {
@@ -46,60 +44,112 @@ impl Driver<'_> {
         arguments: Arguments,
     ) -> Result<(ExitStatus, Heard), Problem> {
         self.stop.check()?;
-        let mut heard = Heard::default();
         let command = self.prepare(&arguments);
-        let status = self
-            .launch(command, None, self.stop, &mut |line| {
+        let (sender, mut events) = mpsc::unbounded_channel();
+        let listen = async move {
+            let mut heard = Heard::default();
+            let mut hear = |line: &str| {
                 let (event, meaning) = heard.hear(line);
-                event.into_iter().for_each(|event| self.pass_on(event));
+                if let Some(event) = event.filter(|event| self.is_news(event)) {
+                    // The receiver outlives this.
+                    let _ = sender.send(event);
+                }
                 meaning
-            })
-            .await?;
+            };
+            let status = self.launch(command, None, self.stop, &mut hear).await?;
+            Ok::<_, Problem>((status, heard))
+        };
+        // Beside the call, which must be supervised while its events wait.
+        let pass_on = async {
+            let mut has_learnt = false;
+            while let Some(event) = events.recv().await {
+                if !has_learnt && quotes_terraform(&event) {
+                    self.learn_sensitive_values().await;
+                    has_learnt = true;
+                }
+                self.events.emit(event);
+            }
+            has_learnt
+        };
+        let (ended, has_learnt) = tokio::join!(listen, pass_on);
+        let (status, heard) = ended?;
+        if !has_learnt && heard.has_failure_to_show(status) {
+            self.learn_sensitive_values().await;
+        }
         Ok((status, heard))
     }
 
-    fn pass_on(&self, event: Event) {
-        if let Event::TerraformWarned { diagnostic } = &event {
-            let identity = format!("{} {:?}", diagnostic.summary, diagnostic.location);
-            if !self.warnings_shown.borrow_mut().insert(identity) {
-                return;
-            }
-        }
-        self.events.emit(event);
+    fn is_news(&self, event: &Event) -> bool {
+        let Event::TerraformWarned { diagnostic } = event else {
+            return true;
+        };
+        let identity = format!("{} {:?}", diagnostic.summary, diagnostic.location);
+        self.warnings_shown.borrow_mut().insert(identity)
     }
 
-    /// Runs a short call to its end, even after a stop, and returns the file with its stdout.
-    pub(super) async fn capture(&self, arguments: Arguments) -> Result<PathBuf, Problem> {
-        self.capture_from(self.prepare(&arguments), &Stop::default())
+    /// Runs a short call to its end, even after a stop.
+    pub(super) async fn run(&self, arguments: Arguments) -> Result<(), Problem> {
+        let command = self.prepare(&arguments);
+        self.safe_to_show(self.run_command(command, &Stop::default()).await)
             .await
     }
 
-    pub(super) async fn capture_from(
-        &self,
-        command: Command,
-        stop: &Stop,
-    ) -> Result<PathBuf, Problem> {
-        let name = subcommand(&command);
+    /// The same for a call that changes nothing. Returns the file with all of its stdout.
+    pub(super) async fn capture(&self, arguments: Arguments) -> Result<PathBuf, Problem> {
+        self.safe_to_show(self.capture_command(self.prepare(&arguments)).await)
+            .await
+    }
+
+    async fn safe_to_show<T>(&self, result: Result<T, Problem>) -> Result<T, Problem> {
+        if result.is_err() {
+            self.learn_sensitive_values().await;
+        }
+        result
+    }
+
+    pub(super) async fn run_command(&self, command: Command, stop: &Stop) -> Result<(), Problem> {
+        self.complete(command, Stdio::null(), stop).await
+    }
+
+    /// Terraform would ignore a failed write to a file and exit 0. So it writes to a pipe, which
+    /// can end it, but a call that changes nothing has nothing to lose.
+    pub(super) async fn capture_command(&self, command: Command) -> Result<PathBuf, Problem> {
         let output = self.folder.fresh("output");
+        let mut file = create_private(&output).map_err(file_problem)?;
+        let (mut reader, writer) = io::pipe().map_err(file_problem)?;
+        let copy = tokio::task::spawn_blocking(move || io::copy(&mut reader, &mut file));
+        let ended = self
+            .complete(command, writer.into(), &Stop::default())
+            .await;
+        let copied = copy.await.unwrap_or_else(|error| Err(error.into()));
+        copied.map_err(file_problem).and(ended).map(|()| output)
+    }
+
+    async fn complete(&self, command: Command, stdout: Stdio, stop: &Stop) -> Result<(), Problem> {
+        let name = subcommand(&command);
         let mut said = Plain::default();
         let status = self
-            .launch(command, Some(&output), stop, &mut |line| {
+            .launch(command, Some(stdout), stop, &mut |line| {
                 said.push(line);
                 Line::Ordinary
             })
             .await?;
         if status.success() {
-            return Ok(output);
+            return Ok(());
         }
-        let mut problem = Problem::failed(format!("`{name}` failed"));
+        let mut problem = match disk::is_full(self.folder) {
+            true => disk::full().note(format!("`{name}` failed")),
+            false => Problem::failed(format!("`{name}` failed")),
+        };
         problem.diagnostics.push(said.into_diagnostic(status));
         Err(problem)
     }
 
+    /// Without `stdout`, that goes to `on_line` as stderr does.
     async fn launch(
         &self,
         mut command: Command,
-        output: Option<&Path>,
+        stdout: Option<Stdio>,
         stop: &Stop,
         on_line: &mut dyn FnMut(&str) -> Line,
     ) -> Result<ExitStatus, Problem> {
@@ -107,15 +157,53 @@ impl Driver<'_> {
         let name = subcommand(&command);
         let log = self.folder.fresh("log");
         let stderr = create_private(&log).map_err(file_problem)?;
-        let stdout = output.map_or_else(|| stderr.try_clone(), create_private);
+        let stdout = stdout.map_or_else(|| stderr.try_clone().map(Stdio::from), Ok);
         command.stdout(stdout.map_err(file_problem)?).stderr(stderr);
+        let too_long = too_long(&name, &command);
         let started = std::time::Instant::now();
         let ended = match Detached::spawn(command, &log) {
             Ok(child) => child.supervise(stop, on_line).await,
             Err(error) => Err(error),
         };
         tracing::debug!(call = name, elapsed = ?started.elapsed(), ?ended);
-        ended.map_err(|error| Problem::failed(format!("cannot run `{name}`: {error}")))
+        ended.map_err(|error| match error.kind() {
+            ErrorKind::ArgumentListTooLong => too_long,
+            _ => Problem::failed(format!("cannot run `{name}`: {error}")),
+        })
+    }
+}
+
+fn quotes_terraform(event: &Event) -> bool {
+    matches!(
+        event,
+        Event::TerraformWarned { .. } | Event::OutputReceived { .. }
+    )
+}
+
+/// What to say if the system refuses this command for its size.
+fn too_long(name: &str, command: &Command) -> Problem {
+    let share = |flag: &str| {
+        let arguments = command.as_std().get_args().map(OsStr::as_encoded_bytes);
+        let sizes = arguments
+            .filter(|it| it.starts_with(flag.as_bytes()))
+            .map(<[u8]>::len);
+        sizes.fold((0, 0), |(count, bytes), size| (count + 1, bytes + size))
+    };
+    let ((targets, in_targets), (_, in_variables)) = (share("-target="), share("-var="));
+    let problem = Problem::failed(format!(
+        "the command line of `{name}` is too long for this system"
+    ));
+    if in_targets > in_variables {
+        problem
+            .note(format!(
+                "its {targets} targets take {} kB",
+                in_targets / 1000
+            ))
+            .hint("put the stage's resources into modules, each of which can be one target")
+    } else {
+        problem
+            .note(format!("its variables take {} kB", in_variables / 1000))
+            .hint("move large values from --var, `vars` and the environment to a variable file")
     }
 }
 

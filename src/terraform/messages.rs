@@ -6,8 +6,10 @@
 use std::collections::{BTreeSet, VecDeque};
 use std::process::ExitStatus;
 
+use serde::Deserialize;
 use serde_json::Value;
 
+use super::completeness::Summary;
 use crate::model::address::{InstanceAddress, Mode};
 use crate::model::change::{Action, Change, Diagnostic};
 use crate::model::event::Event;
@@ -29,6 +31,7 @@ pub struct Heard {
     pub applied: Applied,
     pub unknown_change: Option<String>,
     pub ran_remotely: bool,
+    summary: Option<Summary>,
     plain: Plain,
 }
 
@@ -83,11 +86,29 @@ impl Heard {
             "planned_change" => self.planned(&message["change"]),
             "resource_drift" => self.drifted(&message["change"]),
             "diagnostic" => self.diagnosed(&message["diagnostic"]),
+            "change_summary" => {
+                self.summary = Summary::deserialize(&message["changes"]).ok();
+                None
+            }
             // Never shown: when Terraform cannot save its state, it logs all of it.
             "log" => return (None, self.meaning_of(text(&message["@message"]))),
             kind => self.progressed(kind, &message["hook"]),
         };
         (event, Line::Ordinary)
+    }
+
+    pub fn is_whole_plan(&self) -> bool {
+        (self.summary.as_ref()).is_some_and(|summary| summary.closes_plan(&self.changes))
+    }
+
+    pub fn is_whole_apply(&self) -> bool {
+        (self.summary.as_ref()).is_some_and(|summary| summary.closes_apply(&self.applied))
+    }
+
+    /// Exit code 2 is that of a plan with changes, but also that of a crash.
+    pub fn has_failure_to_show(&self, status: ExitStatus) -> bool {
+        let ended_well = status.success() || status.code() == Some(2) && self.is_whole_plan();
+        !ended_well || !self.applied.errors.is_empty()
     }
 
     /// Makes sure that a failed call has an error to show.

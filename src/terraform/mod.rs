@@ -3,7 +3,9 @@
 mod advice;
 mod arguments;
 pub mod binary;
+mod completeness;
 mod console;
+mod disk;
 pub mod extra_arguments;
 mod init;
 mod launch;
@@ -12,9 +14,12 @@ mod messages;
 mod plan_file;
 pub mod pod;
 mod pull;
+mod sensitive;
 mod state_edits;
 mod state_file;
 mod streams;
+#[cfg(test)]
+mod tests;
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
@@ -28,10 +33,12 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 use self::binary::Binary;
-use self::launch::file_problem;
+use self::disk::file_problem;
+use self::sensitive::SensitiveVariables;
 use crate::model::Environment;
 use crate::model::address::{InstanceAddress, ResourceAddress};
-use crate::model::event::Events;
+use crate::model::change::Diagnostic;
+use crate::model::event::{Event, Events};
 use crate::model::problem::Problem;
 use crate::model::state::State;
 use crate::model::stop::Stop;
@@ -82,6 +89,7 @@ pub struct Driver<'a> {
     events: &'a dyn Events,
     /// Every plan repeats the configuration's warnings.
     warnings_shown: RefCell<BTreeSet<String>>,
+    sensitive: Option<SensitiveVariables>,
 }
 
 impl<'a> Driver<'a> {
@@ -99,6 +107,7 @@ impl<'a> Driver<'a> {
             stop,
             events,
             warnings_shown: RefCell::default(),
+            sensitive: None,
         }
     }
 
@@ -152,12 +161,27 @@ impl Terraform for Driver<'_> {
             return Err(Problem::usage("this workspace runs Terraform remotely")
                 .hint("set its execution mode to local; the state can stay where it is"));
         }
-        heard.expect_success(matches!(status.code(), Some(0 | 2)), status);
-        if let Some(unknown) = heard.unknown_change {
+        let succeeded = matches!(status.code(), Some(0 | 2));
+        heard.expect_success(succeeded, status);
+        if let Some(unknown) = &heard.unknown_change {
             return Err(
                 Problem::failed(format!("the plan holds an unknown change: {unknown}"))
                     .hint("apply it with plain Terraform, or use a newer stagectl"),
             );
+        }
+        let is_whole = succeeded && heard.is_whole_plan();
+        // Some errors are expected of a plan, and the one that counts may not have been written.
+        if !is_whole && disk::is_full(self.folder) {
+            let mut problem = disk::full().note("the plan was cut short, and is not applied");
+            problem.diagnostics = heard.applied.errors;
+            return Err(problem);
+        }
+        if !is_whole && succeeded {
+            return Err(Problem::failed("the plan's list of changes was cut short")
+                .note("what is not listed cannot be checked, so the plan is not applied")
+                .hint(
+                    "check that TMPDIR has room, and that no wrapper filters Terraform's output",
+                ));
         }
         Ok(Plan {
             based_on: plan_file::version(&file),
@@ -175,7 +199,27 @@ impl Terraform for Driver<'_> {
         let (status, mut heard) = self
             .stream(arguments::apply(&self.settings, &plan.file))
             .await?;
-        heard.expect_success(status.success(), status);
+        if status.success() && heard.is_whole_apply() {
+            return Ok(heard.applied);
+        }
+        let full = disk::is_full(self.folder).then(|| disk::full().title);
+        if status.success() {
+            let cause = full
+                .map(|title| format!(", since {title}"))
+                .unwrap_or_default();
+            let message = format!("the apply succeeded, but its log was cut short{cause}");
+            self.events.emit(Event::Warned { message });
+            return Ok(completeness::all_applied(&plan.changes));
+        }
+        heard.applied.errors.extend(full.map(|summary| Diagnostic {
+            summary,
+            detail: format!(
+                "The apply may have changed more than its log says; {}.",
+                disk::ADVICE
+            ),
+            ..Diagnostic::default()
+        }));
+        heard.expect_success(false, status);
         Ok(heard.applied)
     }
 
@@ -217,15 +261,12 @@ impl Terraform for Driver<'_> {
     }
 
     async fn import(&self, address: &InstanceAddress, id: &str) -> Result<(), Problem> {
-        self.capture(arguments::import(&self.settings, address, id))
+        self.run(arguments::import(&self.settings, address, id))
             .await
-            .map(drop)
     }
 
     async fn taint(&self, address: &InstanceAddress) -> Result<(), Problem> {
-        self.capture(arguments::taint(&self.settings, address))
-            .await
-            .map(drop)
+        self.run(arguments::taint(&self.settings, address)).await
     }
 
     async fn forget(&self, addresses: &[InstanceAddress]) -> Result<PathBuf, Problem> {

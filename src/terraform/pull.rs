@@ -12,7 +12,6 @@ use serde_json::{Map, Value, json};
 use super::Driver;
 use super::arguments::{early_variables, words};
 use crate::model::problem::Problem;
-use crate::model::stop::Stop;
 
 impl Driver<'_> {
     /// Returns the private file that holds it.
@@ -20,7 +19,7 @@ impl Driver<'_> {
         let arguments = [words(&["state", "pull"]), early_variables(&self.settings)].concat();
         let mut quick = self.prepare(&arguments);
         quick.env("TF_REATTACH_PROVIDERS", self.as_if_running().to_string());
-        match self.capture_from(quick, &Stop::default()).await {
+        match self.capture_command(quick).await {
             Ok(file) => Ok(file),
             // A state may be stored through a provider.
             Err(_) => self.capture(arguments).await,

@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::arguments::{early_variables, lock, with_path, words};
-use super::launch::file_problem;
+use super::arguments::{batches, early_variables, lock, with_path, words};
+use super::disk::file_problem;
 use super::state_file::StoredResource;
 use super::{Driver, plan_file};
 use crate::model::address::InstanceAddress;
@@ -34,14 +34,27 @@ impl Driver<'_> {
             ))
             .note("nothing was forgotten")
         })?;
-        let mut arguments = words(&["state", "rm"]);
-        arguments.extend([
-            lock(&self.settings),
-            with_path("-backup=", &self.folder.fresh("backup")),
-        ]);
-        arguments.extend(early_variables(&self.settings));
-        arguments.extend(addresses.iter().map(|address| address.to_string().into()));
-        self.capture(arguments).await?;
+        let mut forgotten = 0;
+        for batch in batches(addresses.iter().map(|address| address.to_string().into())) {
+            let size = batch.len();
+            let mut arguments = words(&["state", "rm"]);
+            arguments.extend([
+                lock(&self.settings),
+                with_path("-backup=", &self.folder.fresh("backup")),
+            ]);
+            arguments.extend(early_variables(&self.settings));
+            arguments.extend(batch);
+            self.run(arguments).await.map_err(|problem| {
+                problem.notes((forgotten > 0).then(|| {
+                    format!(
+                        "{forgotten} of {} objects were forgotten; the state from before is in {}",
+                        addresses.len(),
+                        backup.display()
+                    )
+                }))
+            })?;
+            forgotten += size;
+        }
         Ok(backup)
     }
 
@@ -65,7 +78,7 @@ impl Driver<'_> {
         arguments.push(lock(&self.settings));
         arguments.extend(early_variables(&self.settings));
         arguments.push(file.into());
-        self.capture(arguments).await.map(drop)
+        self.run(arguments).await
     }
 }
 

@@ -5,7 +5,7 @@
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use super::launch::file_problem;
+use super::disk::file_problem;
 use super::{Settings, Variables};
 use crate::model::problem::Problem;
 use crate::model::stop::Stop;

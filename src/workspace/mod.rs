@@ -25,7 +25,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub use error::WorkspaceError;
-pub use projection::{Evaluated, ProjectionContext, Wanted};
+pub use projection::{Evaluated, Projection, ProjectionContext, Wanted};
 use requirements::Requirements;
 use tree::Tree;
 

@@ -27,7 +27,7 @@ use serde_json::{Map, Value};
 use super::Workspace;
 use super::arguments::Arguments;
 use super::flow::{Flow, Reach, Site};
-use super::syntax::{Block, Expression};
+use super::syntax::{Block, Expression, Step};
 use super::tree::{ROOT, ScopeId};
 use crate::model::address::{ProviderAddress, ResourceAddress};
 use crate::model::state::State;
@@ -42,9 +42,11 @@ pub enum Wanted {
     Provider(ProviderAddress),
     /// An output of the root module. Its value is under the key `value`.
     Output(String),
+    /// A variable of the root module, under the same key.
+    Variable(String),
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct ProjectionContext {
     /// The root module's folder, absolute.
     pub root: PathBuf,
@@ -108,6 +110,17 @@ impl Workspace {
         }
     }
 
+    /// None if the root module has no sensitive variable.
+    pub fn project_sensitive_variables(&self) -> Option<Projection> {
+        let variables = self.tree.scopes.get(ROOT)?.module.variables.iter();
+        let sensitive = variables.filter(|(_, block)| block.body.flag("sensitive") == Some(true));
+        let wanted: Vec<_> = sensitive
+            .map(|(name, _)| Wanted::Variable(name.clone()))
+            .collect();
+        let (state, context) = (State::default(), ProjectionContext::default());
+        (!wanted.is_empty()).then(|| self.project(&wanted, &state, &context))
+    }
+
     fn shapes(
         &self,
         wanted: &[Wanted],
@@ -121,6 +134,10 @@ impl Workspace {
                 None => Shape::Object(Vec::new()),
             },
             Wanted::Output(name) => shaper.output(self.output_value(name)),
+            Wanted::Variable(name) => {
+                let steps = vec![Step::Attribute(name.clone())];
+                shaper.output(Some(&Expression::Name("var".to_owned(), steps)))
+            }
         });
         shapes.collect()
     }
@@ -140,6 +157,7 @@ impl Workspace {
                         flow.add(Site::of(ROOT), value, Vec::new());
                     }
                 }
+                Wanted::Variable(_) => {}
             }
         }
         flow.resources()

@@ -1,0 +1,148 @@
+//! The driver against the real programs, for what no command of stagectl reaches cheaply.
+
+use std::path::Path;
+
+use serde_json::json;
+use tempfile::TempDir;
+
+use super::*;
+use crate::model::change::Action;
+use crate::ports::terraform::{PlanMode, Scope};
+
+#[derive(Default)]
+struct Bench {
+    warnings: RefCell<Vec<String>>,
+    stop: Stop,
+}
+
+impl Events for Bench {
+    fn emit(&self, event: Event) {
+        if let Event::Warned { message } = event {
+            self.warnings.borrow_mut().push(message);
+        }
+    }
+}
+
+async fn settings(program: &str, root: &TempDir) -> Settings {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join(".tools/bin")
+        .join(program);
+    assert!(path.exists(), "{program} is missing: run scripts/test");
+    let directory = root.path().to_owned();
+    let environment = Environment::from([
+        ("HOME".to_owned(), directory.display().to_string()),
+        ("CHECKPOINT_DISABLE".to_owned(), "1".to_owned()),
+    ]);
+    Settings {
+        binary: binary::identify(path, &directory, &environment)
+            .await
+            .unwrap(),
+        data_directory: directory.join(".terraform"),
+        directory,
+        environment,
+        variables: Vec::new(),
+        backend_config: Vec::new(),
+        workspace: None,
+        lock_timeout: None,
+        parallelism: None,
+    }
+}
+
+/// With one `terraform_data` of each name, which has these keys.
+fn write_state(root: &TempDir, names: &[&str], keys: &[Value]) {
+    let instance = |key| json!({"index_key": key, "attributes": {"id": "x"}});
+    let instances: Vec<_> = keys.iter().map(instance).collect();
+    let resource = |name| {
+        json!({"mode": "managed", "type": "terraform_data", "name": name, "instances": instances,
+            "provider": r#"provider["terraform.io/builtin/terraform"]"#})
+    };
+    let resources: Vec<_> = names.iter().map(resource).collect();
+    let state = json!({"version": 4, "lineage": "l", "serial": 1, "resources": resources});
+    fs::write(root.path().join("terraform.tfstate"), state.to_string()).unwrap();
+}
+
+#[tokio::test]
+async fn the_log_of_every_program_is_whole_in_every_mode() {
+    let main = r#"
+        resource "terraform_data" "created" {}
+        resource "terraform_data" "updated" { input = 1 }
+        resource "terraform_data" "replaced" { triggers_replace = 1 }
+        resource "terraform_data" "imported" {}
+        resource "terraform_data" "new" {}
+        import {
+          to = terraform_data.imported
+          id = "x"
+        }
+        moved {
+          from = terraform_data.old
+          to   = terraform_data.new
+        }
+        removed {
+          from = terraform_data.forgotten
+          lifecycle { destroy = false }
+        }"#;
+    for program in ["terraform", "terraform-1.9", "tofu", "tofu-1.9"] {
+        let root = tempfile::tempdir().unwrap();
+        // That version always forgets, and refuses to be told so.
+        let main = match program {
+            "tofu-1.9" => main.replace("lifecycle { destroy = false }", ""),
+            _ => main.to_owned(),
+        };
+        fs::write(root.path().join("main.tf"), main).unwrap();
+        let stored = ["updated", "replaced", "deleted", "old", "forgotten"];
+        write_state(&root, &stored, &[Value::Null]);
+        let (bench, folder) = (Bench::default(), PrivateFolder::new().unwrap());
+        let driver = Driver::new(settings(program, &root).await, &folder, &bench.stop, &bench);
+        for (mode, changes) in [
+            (PlanMode::Normal, 7),
+            (PlanMode::RefreshOnly, 0),
+            (PlanMode::Destroy { refresh: false }, 5),
+        ] {
+            let (scope, replace) = (Scope::Whole, Vec::new());
+            let plan = driver
+                .plan(&PlanRequest {
+                    mode,
+                    scope,
+                    replace,
+                })
+                .await
+                .unwrap();
+            assert_eq!(
+                (plan.changes.len(), &*plan.errors),
+                (changes, &[][..]),
+                "{program}"
+            );
+            let sorted = |mut done: Vec<(InstanceAddress, Action)>| {
+                done.sort();
+                done
+            };
+            assert_eq!(
+                sorted(driver.apply(&plan).await.unwrap().done),
+                sorted(completeness::all_applied(&plan.changes).done),
+            );
+        }
+        assert_eq!(*bench.warnings.borrow(), [""; 0], "{program}");
+    }
+}
+
+#[tokio::test]
+async fn more_is_forgotten_than_one_command_line_holds() {
+    let root = tempfile::tempdir().unwrap();
+    let key = |number| json!(format!("{number}{}", "k".repeat(99_000)));
+    write_state(&root, &["a"], &(0..23).map(key).collect::<Vec<_>>());
+    let (bench, folder) = (Bench::default(), PrivateFolder::new().unwrap());
+    let driver = Driver::new(
+        settings("terraform", &root).await,
+        &folder,
+        &bench.stop,
+        &bench,
+    );
+    let stored = driver.state().await.unwrap().instances.into_iter();
+    let addresses: Vec<_> = stored.map(|instance| instance.address).collect();
+
+    let backup = driver.forget(&addresses[1..]).await.unwrap();
+    let left = driver.state().await.unwrap().instances;
+    assert!(left.len() == 1 && left[0].address == addresses[0]);
+    let saved = state_file::read(&backup, &|_| false).unwrap();
+    assert_eq!(saved.instances.len(), 23);
+}
