@@ -1,16 +1,20 @@
 //! The ways in which a user allows a run: the prompt, flags and approval files.
 
-use std::io::IsTerminal;
-use std::path::PathBuf;
+use std::io::{self, IsTerminal, Read};
+use std::path::{Path, PathBuf};
 
 use clap::Args;
 use sha2::{Digest, Sha256};
 
 use super::Invocation;
-use crate::engine::approval::{Approval, Subject};
-use crate::engine::{Consent, Permission, Project};
+use crate::decide::Project;
+use crate::decide::approval::{Approval, Subject};
+use crate::decide::request::{Consent, Permission};
 use crate::model::hex;
 use crate::model::problem::Problem;
+
+/// Room for about a hundred thousand changes.
+const MAX_APPROVAL_MIB: u64 = 16;
 
 /// The flags of `up` and `down`.
 #[derive(Debug, Args)]
@@ -42,7 +46,7 @@ impl Invocation {
         subject: SubjectOf<'_>,
     ) -> Result<Consent, Problem> {
         if let Some(file) = &flags.approval {
-            let approval = std::fs::read(self.path(file))
+            let approval = read_approval(&self.path(file))
                 .map_err(|error| error.to_string())
                 .and_then(|bytes| Approval::parse(&bytes))
                 .map_err(|reason| {
@@ -69,12 +73,6 @@ impl Invocation {
 
     /// Covers `stages.toml` too, whose hooks run with the deployment's credentials.
     pub fn configuration_digest(&self, project: &Project) -> String {
-        let file = self.path(
-            self.common
-                .config
-                .as_deref()
-                .unwrap_or("stages.toml".as_ref()),
-        );
         let digest = Sha256::new()
             .chain_update(&project.workspace.digest)
             .chain_update(
@@ -82,8 +80,19 @@ impl Invocation {
                     .workspace
                     .attachments_digest(&project.config.terraform.dir),
             )
-            .chain_update(std::fs::read(file).unwrap_or_default());
+            .chain_update(std::fs::read(self.config_file()).unwrap_or_default());
         hex(&digest.finalize())
+    }
+}
+
+fn read_approval(path: &Path) -> io::Result<Vec<u8>> {
+    let (mut bytes, limit) = (Vec::new(), MAX_APPROVAL_MIB << 20);
+    (std::fs::File::open(path)?.take(limit + 1)).read_to_end(&mut bytes)?;
+    match bytes.len() as u64 > limit {
+        true => Err(io::Error::other(format!(
+            "it is larger than {MAX_APPROVAL_MIB} MiB"
+        ))),
+        false => Ok(bytes),
     }
 }
 

@@ -4,8 +4,8 @@ use clap::Args;
 
 use super::Invocation;
 use super::consent::{ConsentFlags, permission};
-use super::run::{Request, RunFlags};
-use crate::engine::Options;
+use super::run::{RunFlags, Setup};
+use crate::decide::request::Request;
 use crate::model::event::Command;
 use crate::model::problem::Problem;
 
@@ -42,26 +42,24 @@ pub struct TeardownFlags {
 }
 
 impl TeardownFlags {
-    pub fn options(&self) -> Options {
-        Options {
+    pub fn request(&self) -> Request {
+        Request {
             forget_unreachable: permission(&self.forget_unreachable),
+            destroys: true,
             delete_volumes: self.delete_volumes,
-            ..Options::default()
+            ..Request::default()
         }
     }
 }
 
 pub async fn run(flags: &Flags, invocation: &Invocation) -> Result<u8, Problem> {
-    let request = Request {
-        options: flags.teardown.options(),
+    let setup = Setup {
+        request: flags.teardown.request(),
         consent: Some(&flags.consent),
-        destroys: true,
         confirmation: Some(flags.confirm.as_deref()),
-        ..Request::default()
+        ..Setup::default()
     };
     invocation
-        .report_on(Command::Down, &flags.run, None, request, async |run, _| {
-            run.down().await
-        })
+        .report_on(Command::Down, &flags.run, None, setup, |_, _| Ok(()))
         .await
 }

@@ -9,11 +9,12 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use secrecy::ExposeSecret;
 
-use super::run::Request;
+use super::run::Setup;
 use super::{Invocation, exit};
 use crate::model::problem::Problem;
 use crate::process::private_folder::{PrivateFolder, create_private};
 use crate::process::signals::Signals;
+use crate::run::inspect;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -39,14 +40,14 @@ pub async fn run(flags: &Flags, invocation: &Invocation) -> Result<u8, Problem> 
         |reason: String| Problem::usage(format!("cannot run `{}`: {reason}", program.display()));
     which::which(program).map_err(|_| cannot_run("no such program".to_owned()))?;
     let notices = invocation.notices();
-    let request = Request {
+    let setup = Setup {
         unlocked: true,
-        ..Request::default()
+        ..Setup::default()
     };
     let name = flags.provider.as_deref();
     let kubeconfig = invocation
-        .with_run(request, &notices, None, async |run, _| {
-            run.kubeconfig(name).await
+        .with_reader(setup, &notices, None, async |mut reader, _, _| {
+            inspect::kubeconfig(&mut reader, name).await
         })
         .await?;
 

@@ -5,14 +5,15 @@ use std::path::Path;
 
 use async_trait::async_trait;
 
+use super::claims::Claims;
 use crate::model::problem::Problem;
-use crate::ports::host::{CommandFailure, Host, UserCommand};
-use crate::process::private_folder::create_private;
+use crate::ports::host::{Afterwards, CommandFailure, Host, UserCommand};
 use crate::process::user_command::Launcher;
 use crate::report::Reporter;
 
 pub struct Machine<'a> {
     pub launcher: Launcher<'a>,
+    pub claims: Claims,
     /// Its live display makes way for a prompt.
     pub reporter: Option<&'a Reporter>,
 }
@@ -39,13 +40,16 @@ impl Host for Machine<'_> {
         which::which(program).is_ok()
     }
 
-    fn write_if_missing(&self, path: &Path, content: &[u8]) -> Result<bool, Problem> {
-        if path.symlink_metadata().is_ok() {
-            return Ok(false);
-        }
-        (path.parent().map_or(Ok(()), std::fs::create_dir_all))
-            .and_then(|()| create_private(path)?.write_all(content))
-            .map(|()| true)
-            .map_err(|error| Problem::failed(format!("cannot write {}: {error}", path.display())))
+    fn read(&self, path: &Path) -> Option<String> {
+        std::fs::read_to_string(path).ok()
+    }
+
+    fn claim(
+        &self,
+        path: &Path,
+        content: Option<&str>,
+        afterwards: Afterwards,
+    ) -> Result<(), Problem> {
+        self.claims.take(path, content, afterwards)
     }
 }

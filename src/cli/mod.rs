@@ -2,6 +2,7 @@
 
 mod arguments;
 mod ci;
+mod claims;
 mod consent;
 mod down;
 mod exec;
@@ -11,6 +12,7 @@ mod plan;
 mod run;
 mod setup;
 mod shared_state;
+mod source;
 mod stages;
 mod status;
 mod up;

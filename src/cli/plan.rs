@@ -5,12 +5,13 @@ use std::path::{Path, PathBuf};
 use clap::{ArgAction, Args};
 
 use super::down::TeardownFlags;
-use super::run::{Request, RunFlags};
+use super::run::{RunFlags, Setup};
 use super::up::ChangeFlags;
 use super::{Invocation, exit};
-use crate::engine::approval::Approval;
-use crate::model::event::{Command, Outcome};
+use crate::decide::approval::Approval;
+use crate::model::event::Command;
 use crate::model::problem::Problem;
+use crate::run::Preview;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -44,41 +45,28 @@ pub struct Flags {
 }
 
 pub async fn run(flags: &Flags, invocation: &Invocation) -> Result<u8, Problem> {
-    let options = if flags.destroy {
-        flags.teardown.options()
-    } else {
-        flags.changes.options()
-    };
-    let request = Request {
-        options,
-        destroys: flags.destroy,
+    let setup = Setup {
+        request: match flags.destroy {
+            true => flags.teardown.request(),
+            false => flags.changes.request(),
+        },
         unlocked: !flags.lock,
-        ..Request::default()
+        ..Setup::default()
     };
     let mut is_pending = false;
-    let code = invocation.report_on(
-        Command::Plan,
-        &flags.run,
-        None,
-        request,
-        async |run, subject| {
-            let (mut summary, proposal) = run.plan(flags.destroy).await;
-            is_pending = proposal
-                .as_ref()
-                .is_some_and(|proposal| !proposal.is_empty());
-            if let (Some(file), Some(proposal)) = (&flags.save_approval, proposal)
-                && let Err(problem) = subject().and_then(|subject| {
-                    save(
-                        &invocation.path(file),
-                        &Approval::new(subject, run.lineage(), proposal),
-                    )
-                })
-            {
-                (summary.result, summary.problem) = (Outcome::Failed, Some(problem));
-            }
-            summary
-        },
-    );
+    let code = invocation.report_on(Command::Plan, &flags.run, None, setup, |run, subject| {
+        let Preview {
+            proposal,
+            is_pending: pending,
+            ..
+        } = run.preview.unwrap_or_default();
+        is_pending = pending;
+        let Some(file) = &flags.save_approval else {
+            return Ok(());
+        };
+        let approval = Approval::new(subject()?, &run.reader.project, &run.reader.state, proposal);
+        save(&invocation.path(file), &approval)
+    });
     Ok(match code.await? {
         exit::DONE if is_pending && flags.detailed_exitcode => exit::CHANGES_PENDING,
         code => code,

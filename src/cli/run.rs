@@ -1,27 +1,35 @@
 //! Wires the engine to Terraform, the clusters and the reporters.
 
+use std::cell::RefCell;
 use std::path::PathBuf;
+use std::rc::Rc;
 use std::time::Duration;
 
 use clap::Args;
 
 use super::arguments::{Format, duration};
+use super::claims::Claims;
 use super::consent::{ConsentFlags, SubjectOf, check_confirmation};
 use super::host::Machine;
+use super::source::Files;
 use super::{Invocation, exit, setup};
 use crate::cluster::Connector;
 use crate::config::suggest;
-use crate::engine::approval::Subject;
-use crate::engine::{self, Consent, Options, Ports, Project, Run};
+use crate::decide::Project;
+use crate::decide::approval::Subject;
+use crate::decide::request::{Consent, Request};
 use crate::gitlab;
 use crate::model::Environment;
-use crate::model::event::{Command, Event, Events, RunSummary};
+use crate::model::event::{Command, Event, Events, Outcome};
 use crate::model::problem::Problem;
 use crate::model::stop::Stop;
+use crate::ports::Permit;
 use crate::process::private_folder::PrivateFolder;
 use crate::process::signals::Signals;
 use crate::process::user_command::Launcher;
+use crate::reader::{Ports, Reader};
 use crate::report::{self, Notices, Reporter};
+use crate::run::{self, Run};
 use crate::terraform::{Driver, Settings, pod};
 use crate::workspace::{self, ProjectionContext};
 
@@ -47,12 +55,10 @@ pub struct RunFlags {
 
 /// How a command wants its run set up.
 #[derive(Default)]
-pub struct Request<'a> {
-    pub options: Options,
+pub struct Setup<'a> {
+    pub request: Request,
     pub consent: Option<&'a ConsentFlags>,
     pub through: Option<&'a str>,
-    /// It goes through the stages in reverse.
-    pub destroys: bool,
     /// What `--confirm` said, for a command that must not run on a protected environment without.
     pub confirmation: Option<Option<&'a str>>,
     pub unlocked: bool,
@@ -66,8 +72,8 @@ impl Invocation {
         command: Command,
         flags: &RunFlags,
         dotenv: Option<&PathBuf>,
-        request: Request<'_>,
-        work: impl AsyncFnOnce(&Run<'_>, SubjectOf<'_>) -> RunSummary,
+        setup: Setup<'_>,
+        after_success: impl FnOnce(Run<'_>, SubjectOf<'_>) -> Result<(), Problem>,
     ) -> Result<u8, Problem> {
         let path = |file: Option<&PathBuf>| file.map(|file| self.path(file));
         let options = report::Options {
@@ -79,18 +85,30 @@ impl Invocation {
         };
         let reporter = Reporter::new(options, &self.display_environment(), self.secrets.clone());
         let job_time = || gitlab::time_left(&self.environment, jiff::Timestamp::now());
-        let request = Request {
+        let setup = Setup {
             through: flags.through.as_deref(),
             deadline: flags.deadline.or_else(job_time),
-            ..request
+            ..setup
         };
         let summary = self
-            .with_run(request, &reporter, Some(&reporter), async |run, subject| {
-                Ok(work(run, subject).await)
-            })
+            .with_reader(
+                setup,
+                &reporter,
+                Some(&reporter),
+                async |reader, request, subject| {
+                    let permit = (command != Command::Plan).then_some(&Permit);
+                    let mut run = Run::new(reader, request, permit);
+                    let mut summary = run.conduct().await;
+                    if summary.problem.is_none()
+                        && let Err(problem) = after_success(run, subject)
+                    {
+                        (summary.result, summary.problem) = (Outcome::Failed, Some(problem));
+                    }
+                    Ok(summary)
+                },
+            )
             .await;
-        let summary =
-            summary.unwrap_or_else(|problem| engine::summary_of_failure(command, problem));
+        let summary = summary.unwrap_or_else(|problem| run::summary_of_failure(command, problem));
         let failure = summary
             .problem
             .as_ref()
@@ -107,34 +125,34 @@ impl Invocation {
         }
     }
 
-    pub async fn with_run<T>(
+    pub async fn with_reader<T>(
         &self,
-        request: Request<'_>,
+        setup: Setup<'_>,
         events: &dyn Events,
         reporter: Option<&Reporter>,
-        work: impl AsyncFnOnce(&Run<'_>, SubjectOf<'_>) -> Result<T, Problem>,
+        work: impl AsyncFnOnce(Reader<'_>, Request, SubjectOf<'_>) -> Result<T, Problem>,
     ) -> Result<T, Problem> {
         let stop = Stop::default();
-        let watch = Signals::catch()?.watch(request.deadline, &stop, events);
+        let watch = Signals::catch()?.watch(setup.deadline, &stop, events);
         tokio::select! {
             biased;
             never = watch => match never {},
-            result = self.wire(request, &stop, events, reporter, work) => result,
+            result = self.wire(setup, &stop, events, reporter, work) => result,
         }
     }
 
     async fn wire<T>(
         &self,
-        request: Request<'_>,
+        setup: Setup<'_>,
         stop: &Stop,
         events: &dyn Events,
         reporter: Option<&Reporter>,
-        work: impl AsyncFnOnce(&Run<'_>, SubjectOf<'_>) -> Result<T, Problem>,
+        work: impl AsyncFnOnce(Reader<'_>, Request, SubjectOf<'_>) -> Result<T, Problem>,
     ) -> Result<T, Problem> {
         let config = self.config()?;
         let name = self.common.environment.as_deref();
         let chosen = config.environment(name)?;
-        if let Some(confirmation) = request.confirmation {
+        if let Some(confirmation) = setup.confirmation {
             check_confirmation(
                 name,
                 chosen.is_some_and(|chosen| chosen.protected),
@@ -142,7 +160,7 @@ impl Invocation {
             )?;
         }
         let mut settings = self.settings(&config, chosen).await?;
-        settings.lock_timeout = settings.lock_timeout.filter(|_| !request.unlocked);
+        settings.lock_timeout = settings.lock_timeout.filter(|_| !setup.unlocked);
 
         let folder = PrivateFolder::new()?;
         settings.copy_streams(&folder, stop).await?;
@@ -150,12 +168,14 @@ impl Invocation {
         let doubt = self.check_states_apart(&config, &settings, backend.as_ref())?;
 
         // Declared first, because the driver borrows it and must be dropped before it.
-        let project;
+        let current: RefCell<Rc<Project>>;
         let mut driver = Driver::new(settings, &folder, stop, events);
-        project = setup::initialized_project(config, &driver)
+        let project = setup::initialized_project(config, &driver)
             .await
             .map_err(|problem| stop.check().err().unwrap_or(problem))?;
-        driver.keep_whole = Box::new(project.read_whole());
+        let project = Rc::new(project);
+        current = RefCell::new(Rc::clone(&project));
+        driver.keep_whole = Box::new(|block| current.borrow().reads_whole(block));
         driver.mask_variables(&project.workspace, self.secrets.clone());
         driver.refuse_lost_state().await?;
         pod::hide_cluster(
@@ -171,13 +191,10 @@ impl Invocation {
             events.emit(Event::Warned { message });
         }
 
+        let destroys = setup.request.destroys;
         let subject = || {
             Ok(Subject {
-                command: if request.destroys {
-                    Command::Down
-                } else {
-                    Command::Up
-                },
+                command: if destroys { Command::Down } else { Command::Up },
                 environment: name.map(str::to_owned),
                 workspace: driver.workspace_name(),
                 configuration_digest: self.configuration_digest(&project),
@@ -185,14 +202,14 @@ impl Invocation {
             })
         };
         let settings = &driver.settings;
-        let options = Options {
+        let request = Request {
             tool: settings.binary.title.clone(),
             environment: name.map(str::to_owned),
-            through: last_stage(&project, request.through, request.destroys)?,
-            consent: request.consent.map_or(Ok(Consent::Automatic), |flags| {
+            through: last_stage(&project, setup.through, destroys)?,
+            consent: setup.consent.map_or(Ok(Consent::Automatic), |flags| {
                 self.consent(flags, &subject)
             })?,
-            ..request.options
+            ..setup.request
         };
 
         let for_commands = command_environment(settings, name);
@@ -203,7 +220,17 @@ impl Invocation {
             stop,
             events,
         };
-        let host = Machine { launcher, reporter };
+        let claims = Claims::new(&settings.directory);
+        let host = Machine {
+            launcher,
+            claims,
+            reporter,
+        };
+        let source = Files {
+            invocation: self,
+            driver: &driver,
+            current: &current,
+        };
         let network = Connector::new(
             settings.environment.clone(),
             settings.directory.clone(),
@@ -213,6 +240,7 @@ impl Invocation {
             terraform: &driver,
             network: &network,
             host: &host,
+            source: &source,
             events,
             stop,
         };
@@ -220,7 +248,12 @@ impl Invocation {
             root: settings.directory.clone(),
             workspace_name: driver.workspace_name(),
         };
-        work(&Run::new(&project, ports, options, context), &subject).await
+        work(
+            Reader::new(Rc::clone(&project), ports, context),
+            request,
+            &subject,
+        )
+        .await
     }
 
     pub fn notices(&self) -> Notices {

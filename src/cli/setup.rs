@@ -3,13 +3,12 @@
 use std::path::{Path, PathBuf};
 
 use super::Invocation;
-use crate::catalog::Catalog;
 use crate::config::{self, Config, EnvironmentSettings, Inputs};
-use crate::engine::Project;
+use crate::decide::Project;
+use crate::gitlab;
 use crate::model::problem::Problem;
 use crate::terraform::{Driver, Settings, Variables, binary, extra_arguments};
-use crate::workspace::{self, LoadOptions, Workspace};
-use crate::{gitlab, split};
+use crate::workspace::{self, LoadOptions};
 
 impl Invocation {
     /// Where relative paths start.
@@ -25,6 +24,11 @@ impl Invocation {
 
     pub fn path(&self, path: &Path) -> PathBuf {
         self.directory().join(path)
+    }
+
+    /// It may not exist.
+    pub fn config_file(&self) -> PathBuf {
+        self.path((self.common.config.as_deref()).unwrap_or(config::FILE_NAME.as_ref()))
     }
 
     pub fn config(&self) -> Result<Config, Problem> {
@@ -197,7 +201,7 @@ pub async fn initialized_project(config: Config, driver: &Driver<'_>) -> Result<
     };
     match workspace::load(&settings.directory, &options) {
         Ok(workspace) => {
-            let loaded = project(config.clone(), workspace)?;
+            let loaded = Project::new(config.clone(), workspace)?;
             if driver.is_initialized_for(&loaded.workspace) {
                 return Ok(loaded);
             }
@@ -208,17 +212,5 @@ pub async fn initialized_project(config: Config, driver: &Driver<'_>) -> Result<
     driver.init().await?;
     let workspace = workspace::load(&settings.directory, &options)?;
     driver.record_initialized_for(&workspace);
-    project(config, workspace)
-}
-
-pub fn project(config: Config, workspace: Workspace) -> Result<Project, Problem> {
-    split::check_additions(&workspace, &config.catalog)?;
-    let catalog = Catalog::new(&config.catalog);
-    let split = split::split(&workspace, &catalog, &config.stages)?;
-    Ok(Project {
-        config,
-        workspace,
-        catalog,
-        split,
-    })
+    Project::new(config, workspace)
 }

@@ -2,7 +2,8 @@
 
 use clap::Args;
 
-use super::{Invocation, print, setup};
+use super::{Invocation, print};
+use crate::decide::Project;
 use crate::model::problem::Problem;
 use crate::model::stop::Stop;
 use crate::process::private_folder::PrivateFolder;
@@ -68,7 +69,7 @@ pub async fn run(flags: &Flags, invocation: &Invocation) -> Result<u8, Problem> 
         }
         loaded = workspace::load(&config.terraform.dir, &options);
     }
-    let project = setup::project(config, loaded?)?;
+    let project = Project::new(config, loaded?)?;
     let verbose = invocation.common.verbose > 0;
     print(render(&project.workspace, &project.split, flags.format, verbose).as_bytes())
 }

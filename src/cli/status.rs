@@ -3,10 +3,11 @@
 use clap::Args;
 
 use super::arguments::Format;
-use super::run::Request;
+use super::run::Setup;
 use super::{Invocation, print};
 use crate::model::problem::Problem;
 use crate::report;
+use crate::run::inspect;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -24,12 +25,14 @@ pub struct Flags {
 pub async fn run(flags: &Flags, invocation: &Invocation) -> Result<u8, Problem> {
     let notices = invocation.notices();
     // Without the lock, so that it can look on while a run is under way.
-    let request = Request {
+    let setup = Setup {
         unlocked: true,
-        ..Request::default()
+        ..Setup::default()
     };
     let stages = invocation
-        .with_run(request, &notices, None, async |run, _| run.status().await)
+        .with_reader(setup, &notices, None, async |mut reader, _, _| {
+            inspect::status(&mut reader).await
+        })
         .await?;
     let text = report::status::render(
         &stages,

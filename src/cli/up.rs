@@ -6,8 +6,8 @@ use clap::Args;
 
 use super::Invocation;
 use super::consent::{ConsentFlags, permission};
-use super::run::{Request, RunFlags};
-use crate::engine::Options;
+use super::run::{RunFlags, Setup};
+use crate::decide::request::Request;
 use crate::model::address::InstanceAddress;
 use crate::model::event::Command;
 use crate::model::problem::Problem;
@@ -45,28 +45,28 @@ pub struct ChangeFlags {
 }
 
 impl ChangeFlags {
-    pub fn options(&self) -> Options {
-        Options {
+    pub fn request(&self) -> Request {
+        Request {
             replace: self.replace.clone(),
             allow_cluster_destroy: permission(&self.allow_cluster_destroy),
-            ..Options::default()
+            ..Request::default()
         }
     }
 }
 
 pub async fn run(flags: &Flags, invocation: &Invocation) -> Result<u8, Problem> {
-    let request = Request {
-        options: flags.changes.options(),
+    let setup = Setup {
+        request: flags.changes.request(),
         consent: Some(&flags.consent),
-        ..Request::default()
+        ..Setup::default()
     };
     invocation
         .report_on(
             Command::Up,
             &flags.run,
             flags.dotenv.as_ref(),
-            request,
-            async |run, _| run.up().await,
+            setup,
+            |_, _| Ok(()),
         )
         .await
 }

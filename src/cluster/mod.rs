@@ -37,6 +37,7 @@ use self::files::Files;
 use crate::model::Environment;
 use crate::model::secrets::Secrets;
 use crate::model::state::Instance;
+use crate::ports::Permit;
 use crate::ports::cluster::{
     Cluster, Fault, Network, Object, ObjectClass, ProviderArguments, Readiness, Release, Unresolved,
 };
@@ -149,7 +150,12 @@ impl Cluster for Connection {
         helm::release(&self.api, &self.driver, namespace, name).await
     }
 
-    async fn delete_first_helm_record(&self, namespace: &str, name: &str) -> Result<(), Fault> {
+    async fn delete_first_helm_record(
+        &self,
+        _: &Permit,
+        namespace: &str,
+        name: &str,
+    ) -> Result<(), Fault> {
         helm::delete_first_record(&self.api, &self.driver, namespace, name).await
     }
 
@@ -165,7 +171,7 @@ impl Cluster for Connection {
         drain::list(&self.api, class).await
     }
 
-    async fn remove(&self, object: &Object) -> Result<(), Fault> {
+    async fn remove(&self, _: &Permit, object: &Object) -> Result<(), Fault> {
         drain::remove(&self.api, object).await
     }
 

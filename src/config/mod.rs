@@ -157,6 +157,39 @@ pub struct Hooks {
     pub timeout: Duration,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Hook {
+    BeforeUp,
+    AfterUp,
+    BeforeDown,
+    AfterDown,
+    CheckPlan,
+}
+
+impl Hook {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::BeforeUp => "before_up",
+            Self::AfterUp => "after_up",
+            Self::BeforeDown => "before_down",
+            Self::AfterDown => "after_down",
+            Self::CheckPlan => "check_plan",
+        }
+    }
+}
+
+impl Hooks {
+    pub fn commands(&self, hook: Hook) -> &[Vec<String>] {
+        match hook {
+            Hook::BeforeUp => &self.before_up,
+            Hook::AfterUp => &self.after_up,
+            Hook::BeforeDown => &self.before_down,
+            Hook::AfterDown => &self.after_down,
+            Hook::CheckPlan => &self.check_plan,
+        }
+    }
+}
+
 /// Its text may hold `${output.NAME}`, which stands for an output of the root module.
 #[derive(Clone, Debug)]
 pub struct Wait {

@@ -42,6 +42,17 @@ pub struct Change {
     pub importing: bool,
 }
 
+impl Change {
+    pub fn new(address: InstanceAddress, action: Action) -> Self {
+        Self {
+            address,
+            action,
+            moved_from: None,
+            importing: false,
+        }
+    }
+}
+
 /// Changes as GitLab counts them: a replacement is one create and one delete.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Counts {

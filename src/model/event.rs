@@ -44,6 +44,11 @@ pub enum Event {
         of: usize,
         purpose: String,
     },
+    /// Under `plan`, an action of the program that is no step, or a gate of the step before it.
+    ActionPlanned {
+        action: &'static str,
+        subject: String,
+    },
     /// Replaces the activity before it.
     ActivityStarted {
         activity: Activity,
@@ -164,7 +169,7 @@ pub enum Outcome {
     Failed,
     Refused,
     Interrupted,
-    /// This and the following are for stages only.
+    /// This and the following are not for a whole run.
     Unchanged,
     Deferred,
     NotRun,
@@ -182,12 +187,22 @@ pub struct StageSummary {
 }
 
 #[derive(Clone, Debug, Serialize)]
+pub struct ActionSummary {
+    pub stage: Option<String>,
+    pub action: &'static str,
+    pub subject: String,
+    pub result: Outcome,
+}
+
+#[derive(Clone, Debug, Serialize)]
 pub struct RunSummary {
     pub command: Command,
     pub result: Outcome,
     #[serde(flatten)]
     pub counts: Counts,
     pub stages: Vec<StageSummary>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub program: Vec<ActionSummary>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub problem: Option<Problem>,
     /// The root module's outputs that are not sensitive, after a successful `up`.

@@ -23,6 +23,17 @@ pub fn quoted(word: impl std::fmt::Display) -> String {
     shlex::try_quote(&text).map_or_else(|_| text.clone(), |quoted| quoted.into_owned())
 }
 
+/// `a, b, c and 4 more`
+pub fn some_of(items: impl IntoIterator<Item = impl ToString>) -> String {
+    const SHOWN: usize = 5;
+    let mut items = items.into_iter();
+    let shown = Vec::from_iter(items.by_ref().take(SHOWN).map(|item| item.to_string()));
+    match items.count() {
+        0 => shown.join(", "),
+        more => format!("{} and {more} more", shown.join(", ")),
+    }
+}
+
 /// Settings that make a property test quick and the same on every run.
 #[cfg(test)]
 pub fn seeded() -> proptest::test_runner::Config {

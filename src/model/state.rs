@@ -11,9 +11,13 @@ use super::change::{Action, Change};
 #[derive(Clone, Debug, Default)]
 pub struct State {
     pub version: Version,
-    pub instances: Vec<Instance>,
+    pub instances: Instances,
     pub outputs: BTreeMap<String, Output>,
 }
+
+/// In the order of their addresses, so that one is found without a look at all.
+#[derive(Clone, Debug, Default)]
+pub struct Instances(Vec<Instance>);
 
 /// Tells one written state from another.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -52,9 +56,20 @@ impl State {
     }
 
     pub fn find(&self, address: &InstanceAddress) -> Option<&Instance> {
-        self.instances
-            .iter()
-            .find(|instance| instance.address == *address && !instance.deposed)
+        let first = self.instances.partition_point(|it| it.address < *address);
+        (self.instances.get(first)).filter(|it| it.address == *address && !it.deposed)
+    }
+
+    pub fn in_blocks<'s, 'b>(
+        &'s self,
+        blocks: &'b BTreeSet<ResourceAddress>,
+    ) -> impl Iterator<Item = &'s Instance> + use<'s, 'b> {
+        (self.managed()).filter(|instance| blocks.contains(&instance.address.block()))
+    }
+
+    pub fn tainted(&self) -> Vec<&InstanceAddress> {
+        let tainted = self.managed().filter(|instance| instance.tainted);
+        tainted.map(|instance| &instance.address).collect()
     }
 
     /// Whether the change replaces a tainted resource, which is one whose creation failed.
@@ -68,6 +83,31 @@ impl State {
         self.managed()
             .map(|instance| instance.address.block())
             .collect()
+    }
+}
+
+impl FromIterator<Instance> for Instances {
+    fn from_iter<I: IntoIterator<Item = Instance>>(instances: I) -> Self {
+        let mut all = Vec::from_iter(instances);
+        all.sort_by(|one, other| (&one.address, one.deposed).cmp(&(&other.address, other.deposed)));
+        Self(all)
+    }
+}
+
+impl IntoIterator for Instances {
+    type Item = Instance;
+    type IntoIter = std::vec::IntoIter<Instance>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.0.into_iter()
+    }
+}
+
+impl std::ops::Deref for Instances {
+    type Target = [Instance];
+
+    fn deref(&self) -> &[Instance] {
+        &self.0
     }
 }
 

@@ -9,6 +9,7 @@ use async_trait::async_trait;
 use secrecy::SecretString;
 use serde_json::{Map, Value};
 
+use super::Permit;
 use crate::model::state::Instance;
 
 /// A provider block, evaluated. No `Debug`, since it holds credentials.
@@ -70,7 +71,12 @@ pub trait Cluster {
     /// The newest revision in Helm's own records, unless that one is uninstalled.
     async fn helm_release(&self, namespace: &str, name: &str) -> Result<Option<Release>, Fault>;
     /// Makes Helm forget a release that has one revision. Its objects stay.
-    async fn delete_first_helm_record(&self, namespace: &str, name: &str) -> Result<(), Fault>;
+    async fn delete_first_helm_record(
+        &self,
+        _: &Permit,
+        namespace: &str,
+        name: &str,
+    ) -> Result<(), Fault>;
     /// Pods that are not ready, and recent warning events. A few lines at most.
     async fn troubles(&self, namespace: &str) -> Result<Vec<String>, Fault>;
     /// Terminating namespaces, and the objects in them that finalizers hold.
@@ -80,7 +86,7 @@ pub trait Cluster {
     async fn list(&self, class: ObjectClass) -> Result<Vec<Object>, Fault>;
     /// Pauses an [`ObjectClass::Reconciler`]; deletes anything else. Does not wait, and
     /// succeeds when the object is already gone.
-    async fn remove(&self, object: &Object) -> Result<(), Fault>;
+    async fn remove(&self, _: &Permit, object: &Object) -> Result<(), Fault>;
 
     async fn object_ready(
         &self,

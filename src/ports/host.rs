@@ -14,8 +14,25 @@ pub trait Host {
     /// Runs one of the user's commands to its end, its time limit or a stop.
     async fn run(&self, command: &UserCommand<'_>) -> Result<String, CommandFailure>;
     fn is_on_path(&self, program: &str) -> bool;
-    /// Writes a private file unless it exists, and says whether it did.
-    fn write_if_missing(&self, path: &Path, content: &[u8]) -> Result<bool, Problem>;
+    fn read(&self, path: &Path) -> Option<String>;
+    /// Keeps other runs from giving this file another content until this run ends. Writes
+    /// `content` there first, if any, as a private file.
+    fn claim(
+        &self,
+        path: &Path,
+        content: Option<&str>,
+        afterwards: Afterwards,
+    ) -> Result<(), Problem>;
+}
+
+/// What becomes of a file that a run has written, when the run ends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Afterwards {
+    Keep,
+    /// What was there before comes back, if anything was.
+    PutBack,
+    /// The same, but a file that was missing goes again.
+    Undo,
 }
 
 pub struct UserCommand<'a> {
@@ -25,6 +42,18 @@ pub struct UserCommand<'a> {
     pub timeout: Duration,
     /// With a name, output is shown under it as it comes. Without, stdout is the result.
     pub shown_as: Option<&'a str>,
+}
+
+impl<'a> UserCommand<'a> {
+    pub fn new(arguments: &'a [String], timeout: Duration) -> Self {
+        Self {
+            arguments,
+            variables: Vec::new(),
+            stdin: None,
+            timeout,
+            shown_as: None,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

@@ -3,3 +3,7 @@
 pub mod cluster;
 pub mod host;
 pub mod terraform;
+
+/// What every call that changes a state or a cluster asks for. Only `up` and `down` make one, and
+/// only a `Writer` passes it on.
+pub struct Permit;

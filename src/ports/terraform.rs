@@ -8,6 +8,7 @@ use async_trait::async_trait;
 use serde_json::Value;
 use tokio::time::Instant;
 
+use super::Permit;
 use crate::model::address::{InstanceAddress, Target};
 use crate::model::change::{Action, Change, Diagnostic};
 use crate::model::problem::Problem;
@@ -28,7 +29,7 @@ pub trait Terraform {
     fn complete_advice(&self, problem: Problem) -> Problem;
     async fn state(&self) -> Result<State, Problem>;
     async fn plan(&self, request: &PlanRequest) -> Result<Plan, Problem>;
-    async fn apply(&self, plan: &Plan) -> Result<Applied, Problem>;
+    async fn apply(&self, _: &Permit, plan: &Plan) -> Result<Applied, Problem>;
     /// The state as this plan's refresh found it, with data sources read anew.
     async fn refreshed(&self, plan: &Plan) -> Result<State, Problem>;
     /// Hands over the plan's text line by line. It is rendered once, however often it is asked for.
@@ -45,13 +46,14 @@ pub trait Terraform {
     ) -> Option<BTreeSet<String>>;
     /// Runs `console` on a configuration that has no providers, with this run's variables.
     async fn console(&self, files: &[(&str, &str)], expression: &str) -> Result<String, Problem>;
-    async fn import(&self, address: &InstanceAddress, id: &str) -> Result<(), Problem>;
-    async fn taint(&self, address: &InstanceAddress) -> Result<(), Problem>;
+    async fn import(&self, _: &Permit, address: &InstanceAddress, id: &str) -> Result<(), Problem>;
+    async fn taint(&self, _: &Permit, address: &InstanceAddress) -> Result<(), Problem>;
     /// Saves the state, removes these objects from it, and says where it was saved.
-    async fn forget(&self, addresses: &[InstanceAddress]) -> Result<PathBuf, Problem>;
+    async fn forget(&self, _: &Permit, addresses: &[InstanceAddress]) -> Result<PathBuf, Problem>;
     /// Puts objects back into the state, as they were before this plan.
     async fn restore(
         &self,
+        _: &Permit,
         plan: &Plan,
         addresses: &BTreeSet<InstanceAddress>,
     ) -> Result<(), Problem>;
@@ -82,6 +84,7 @@ pub struct PlanRequest {
 
 #[derive(Clone, Debug)]
 pub struct Plan {
+    pub request: PlanRequest,
     pub file: PathBuf,
     pub made: Instant,
     pub took: Duration,
@@ -94,6 +97,32 @@ pub struct Plan {
     /// Objects in the state that the refresh did not find.
     pub vanished: BTreeSet<InstanceAddress>,
     pub errors: Vec<Diagnostic>,
+}
+
+impl PlanRequest {
+    pub fn new(mode: PlanMode, scope: Scope) -> Self {
+        let replace = Vec::new();
+        Self {
+            mode,
+            scope,
+            replace,
+        }
+    }
+}
+
+impl Plan {
+    /// The addresses that it changes, old and new.
+    pub fn named(&self) -> BTreeSet<&InstanceAddress> {
+        let changes = self.changes.iter();
+        (changes.flat_map(|it| it.moved_from.iter().chain([&it.address]))).collect()
+    }
+
+    pub fn covers(&self, address: &InstanceAddress) -> bool {
+        match &self.request.scope {
+            Scope::Whole => true,
+            Scope::Targets(targets) => targets.iter().any(|target| target.covers(address)),
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default)]

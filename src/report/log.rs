@@ -116,6 +116,9 @@ impl Log {
                 self.waits_told.clear();
                 self.heading(Kind::Essential, "\n", &format!("Stage {stage}"))
             }
+            Event::ActionPlanned { action, subject } => {
+                self.line(Kind::Notice, &format!("{action}: {subject}"))
+            }
             Event::StepStarted { step, of, purpose } if *of > 1 || verbose => {
                 self.line(Kind::Notice, &format!("step {step} of {of}: {purpose}"))
             }

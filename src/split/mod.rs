@@ -18,7 +18,7 @@ use crate::workspace::Workspace;
 
 pub use declared::{SplitError, check_additions};
 use graph::Graph;
-pub use targets::{outline, targets};
+pub use targets::{Targets, outline, targets};
 
 /// Every resource of the workspace is in exactly one step, and no step depends on a later one.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -83,6 +83,20 @@ impl Driver<'_> {
         Ok(files)
     }
 
+    /// All files from which Terraform takes variables now.
+    pub fn variable_files(&self) -> Vec<PathBuf> {
+        let given = self
+            .given_variables()
+            .into_iter()
+            .filter_map(|given| match given {
+                Variables::File(file) => Some(file),
+                Variables::Pair(_) => None,
+            });
+        given
+            .chain(self.automatic_variable_files().unwrap_or_default())
+            .collect()
+    }
+
     /// Changes with any value that Terraform would get for a variable, but for ephemeral ones and
     /// those that describe a CI job, which differ between a plan and its deployment by design.
     pub fn variables_digest(&self, workspace: &Workspace) -> Result<String, Problem> {

@@ -42,6 +42,7 @@ use crate::model::event::{Event, Events};
 use crate::model::problem::Problem;
 use crate::model::state::State;
 use crate::model::stop::Stop;
+use crate::ports::Permit;
 use crate::ports::terraform::{Applied, OnLine, Plan, PlanRequest, Terraform};
 use crate::process::private_folder::PrivateFolder;
 
@@ -184,6 +185,7 @@ impl Terraform for Driver<'_> {
                 ));
         }
         Ok(Plan {
+            request: request.clone(),
             based_on: plan_file::version(&file),
             file,
             made,
@@ -195,7 +197,7 @@ impl Terraform for Driver<'_> {
         })
     }
 
-    async fn apply(&self, plan: &Plan) -> Result<Applied, Problem> {
+    async fn apply(&self, _: &Permit, plan: &Plan) -> Result<Applied, Problem> {
         let (status, mut heard) = self
             .stream(arguments::apply(&self.settings, &plan.file))
             .await?;
@@ -260,21 +262,22 @@ impl Terraform for Driver<'_> {
         self.evaluate(files, expression).await
     }
 
-    async fn import(&self, address: &InstanceAddress, id: &str) -> Result<(), Problem> {
+    async fn import(&self, _: &Permit, address: &InstanceAddress, id: &str) -> Result<(), Problem> {
         self.run(arguments::import(&self.settings, address, id))
             .await
     }
 
-    async fn taint(&self, address: &InstanceAddress) -> Result<(), Problem> {
+    async fn taint(&self, _: &Permit, address: &InstanceAddress) -> Result<(), Problem> {
         self.run(arguments::taint(&self.settings, address)).await
     }
 
-    async fn forget(&self, addresses: &[InstanceAddress]) -> Result<PathBuf, Problem> {
+    async fn forget(&self, _: &Permit, addresses: &[InstanceAddress]) -> Result<PathBuf, Problem> {
         self.remove_from_state(addresses).await
     }
 
     async fn restore(
         &self,
+        _: &Permit,
         plan: &Plan,
         addresses: &BTreeSet<InstanceAddress>,
     ) -> Result<(), Problem> {

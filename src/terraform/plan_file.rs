@@ -56,13 +56,13 @@ fn read_json(path: &Path) -> io::Result<Value> {
 /// From the output of `show -json`, which has values but no provider configurations.
 pub fn refreshed_from_json(path: &Path) -> io::Result<State> {
     let plan = read_json(path)?;
-    let mut state = State::default();
+    let mut instances = Vec::new();
     let mut modules = vec![&plan["prior_state"]["values"]["root_module"]];
     while let Some(module) = modules.pop() {
         modules.extend(module["child_modules"].as_array().into_iter().flatten());
         for resource in module["resources"].as_array().into_iter().flatten() {
             let address = resource["address"].as_str().unwrap_or_default();
-            state.instances.push(Instance {
+            instances.push(Instance {
                 address: address.parse().map_err(io::Error::other)?,
                 provider: ProviderAddress {
                     module: Default::default(),
@@ -77,7 +77,11 @@ pub fn refreshed_from_json(path: &Path) -> io::Result<State> {
             });
         }
     }
-    Ok(state)
+    let instances = instances.into_iter().collect();
+    Ok(State {
+        instances,
+        ..State::default()
+    })
 }
 
 /// From the output of `show -json`.

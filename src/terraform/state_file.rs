@@ -93,6 +93,7 @@ pub fn parse(source: impl Read, keep_whole: KeepWhole<'_>) -> io::Result<State> 
     let mut source = BufReader::new(source);
     let mut reader = Reader {
         state: State::default(),
+        instances: Vec::new(),
         keep_whole,
         shared: HashMap::new(),
     };
@@ -106,11 +107,13 @@ pub fn parse(source: impl Read, keep_whole: KeepWhole<'_>) -> io::Result<State> 
             ))
         })?;
     }
+    reader.state.instances = reader.instances.into_iter().collect();
     Ok(reader.state)
 }
 
 struct Reader<'a> {
     state: State,
+    instances: Vec<Instance>,
     keep_whole: KeepWhole<'a>,
     /// Each instance lists all its ancestors, so the same few addresses come very often.
     shared: HashMap<String, Arc<ResourceAddress>>,
@@ -140,7 +143,7 @@ impl Reader<'_> {
                 create_before_destroy: stored.create_before_destroy,
                 attributes,
             };
-            self.state.instances.push(instance);
+            self.instances.push(instance);
         }
         Ok(())
     }

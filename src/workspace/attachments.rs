@@ -3,7 +3,7 @@
 //! Other files are left out. They are often credentials or build products, which differ between the
 //! job that saves an approval and the job that uses it.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -20,6 +20,15 @@ use crate::model::hex;
 const DOWNLOADED: [&str; 3] = ["Chart.lock", "requirements.lock", "tmpcharts"];
 
 impl Workspace {
+    /// The files attached to the root module in `dir`.
+    pub fn attachments(&self, dir: &Path) -> Vec<PathBuf> {
+        let paths = BTreeSet::from_iter(self.tree.scopes.iter().flat_map(Finder::search));
+        paths
+            .iter()
+            .flat_map(|path| files_of(&dir.join(path)))
+            .collect()
+    }
+
     /// SHA-256, in hex, of the attachments of the root module in `dir`. The same on any machine.
     pub fn attachments_digest(&self, dir: &Path) -> String {
         let mut digest = Sha256::new();

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{self, Read};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use sha2::{Digest, Sha256};
 
@@ -36,6 +36,15 @@ pub fn read(root: &Path, folder: &Path, opentofu: bool) -> Result<Module, Worksp
     }
     module.digest = digest.finalize().to_vec();
     Ok(module)
+}
+
+/// The configuration files that a folder has now.
+pub fn files(folder: &Path, opentofu: bool) -> Vec<PathBuf> {
+    let names = file_names(folder).unwrap_or_default();
+    let chosen = names
+        .iter()
+        .filter(|name| stem(name, &names, opentofu).is_some());
+    chosen.map(|name| folder.join(name)).collect()
 }
 
 fn file_names(folder: &Path) -> io::Result<BTreeSet<String>> {

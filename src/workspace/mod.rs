@@ -25,6 +25,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub use error::WorkspaceError;
+pub use folder::files as code_files;
 pub use projection::{Evaluated, Projection, ProjectionContext, Wanted};
 use requirements::Requirements;
 use tree::Tree;
@@ -145,6 +146,12 @@ pub struct Backend {
 }
 
 impl Workspace {
+    /// The folders of all modules, when the root module is in `dir`.
+    pub fn folders(&self, dir: &Path) -> BTreeSet<PathBuf> {
+        let scopes = self.tree.scopes.iter();
+        scopes.map(|scope| dir.join(&scope.folder)).collect()
+    }
+
     /// Whether the root module declares this output, and not as sensitive.
     pub fn has_open_output(&self, name: &str) -> bool {
         let output = self.tree.scopes[tree::ROOT].module.outputs.get(name);

@@ -1,0 +1,196 @@
+//! What a reviewer has agreed to, and whether a fresh plan stays within it.
+
+use std::collections::BTreeSet;
+use std::fmt::{self, Display, Formatter};
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use super::Project;
+use crate::model::address::InstanceAddress;
+use crate::model::change::{Action, Change};
+use crate::model::event::Command;
+use crate::model::hex;
+use crate::model::problem::Problem;
+use crate::model::state::{Instance, State};
+
+const FORMAT_VERSION: u64 = 1;
+
+/// An action on a resource, or on a drained object.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Item {
+    pub address: String,
+    pub action: Action,
+}
+
+/// What a run would do.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Proposal {
+    pub changes: BTreeSet<Item>,
+    /// Blocks that could not be planned yet. Their instances may be created and read.
+    pub deferred: BTreeSet<String>,
+}
+
+/// What must be the same when an approval is used as when it was made.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Subject {
+    pub command: Command,
+    pub environment: Option<String>,
+    pub workspace: String,
+    pub configuration_digest: String,
+    pub variables_digest: String,
+}
+
+/// The content of an approval file. It holds no values.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Approval {
+    format_version: u64,
+    #[serde(flatten)]
+    subject: Subject,
+    /// Empty when there was no state yet.
+    pub lineage: String,
+    /// Digests of the IDs of what it removes or replaces. An older release wrote none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ids: Option<BTreeSet<String>>,
+    #[serde(flatten)]
+    pub proposal: Proposal,
+}
+
+impl Item {
+    pub fn new(address: &impl ToString, action: Action) -> Self {
+        Self {
+            address: address.to_string(),
+            action,
+        }
+    }
+
+    /// Reads change nothing, and need no approval. An import that comes with another action does.
+    pub fn all_of<'a>(changes: impl IntoIterator<Item = &'a Change>) -> Vec<Self> {
+        let mut items = Vec::new();
+        for change in changes
+            .into_iter()
+            .filter(|change| change.address.is_managed())
+        {
+            items.push(Self::new(&change.address, change.action));
+            if change.importing && change.action != Action::Import {
+                items.push(Self::new(&change.address, Action::Import));
+            }
+        }
+        items
+    }
+}
+
+impl Display for Item {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "{} {}",
+            format!("{:?}", self.action).to_lowercase(),
+            self.address
+        )
+    }
+}
+
+impl Proposal {
+    /// The objects that it would take out of the state in one of these ways.
+    pub fn objects<'s>(&self, state: &'s State, ways: &[Action]) -> Vec<&'s Instance> {
+        let is_listed = |it: &&Instance| {
+            (ways.iter()).any(|way| self.changes.contains(&Item::new(&it.address, *way)))
+        };
+        state.managed().filter(is_listed).collect()
+    }
+
+    pub fn covers(&self, item: &Item) -> bool {
+        let has = |action| self.changes.contains(&Item::new(&item.address, action));
+        let is_deferred = || {
+            let block = item
+                .address
+                .parse()
+                .map(|address: InstanceAddress| address.block());
+            block.is_ok_and(|block| self.deferred.contains(&block.to_string()))
+        };
+        has(item.action)
+            || match item.action {
+                // A replacement can be half done, and can shrink to an update once the values that
+                // forced it are known.
+                Action::Create => has(Action::Replace) || is_deferred(),
+                Action::Update | Action::Delete => has(Action::Replace),
+                Action::Move => has(Action::Update) || has(Action::Replace),
+                Action::Read => true,
+                Action::Replace | Action::Forget | Action::Import => false,
+            }
+    }
+}
+
+impl Approval {
+    pub fn new(subject: Subject, project: &Project, state: &State, proposal: Proposal) -> Self {
+        let objects = proposal.objects(state, &[Action::Delete, Action::Forget, Action::Replace]);
+        Self {
+            format_version: FORMAT_VERSION,
+            subject,
+            lineage: state.version.lineage.clone(),
+            ids: Some(
+                objects
+                    .iter()
+                    .map(|it| id_digest(project, state, it))
+                    .collect(),
+            ),
+            proposal,
+        }
+    }
+
+    pub fn parse(bytes: &[u8]) -> Result<Self, String> {
+        #[derive(Deserialize)]
+        struct Head {
+            format_version: u64,
+        }
+        let head: Head = serde_json::from_slice(bytes).map_err(|error| error.to_string())?;
+        if head.format_version != FORMAT_VERSION {
+            return Err(format!(
+                "its format version {} needs a newer stagectl",
+                head.format_version
+            ));
+        }
+        serde_json::from_slice(bytes).map_err(|error| error.to_string())
+    }
+
+    pub fn check(&self, now: &Subject) -> Result<(), Problem> {
+        let then = &self.subject;
+        let title =
+            if then.command != now.command {
+                match then.command {
+                    Command::Down => "the approval is for `down`".to_owned(),
+                    _ => "the approval is for `up`".to_owned(),
+                }
+            } else if then.environment != now.environment {
+                let name = then.environment.as_deref().unwrap_or("none");
+                format!("the approval is for another environment: {name}")
+            } else if then.workspace != now.workspace {
+                format!(
+                    "the approval is for another Terraform workspace: {}",
+                    then.workspace
+                )
+            } else if then.configuration_digest != now.configuration_digest {
+                return Err(outdated("the configuration has changed since the approval was made")
+                .note("that includes the templates, local charts and YAML files that it names")
+                .hint("a YAML file that each job writes anew is left out if a local reads it"));
+            } else if then.variables_digest != now.variables_digest {
+                "the variables have changed since the approval was made".to_owned()
+            } else {
+                return Ok(());
+            };
+        Err(outdated(title))
+    }
+}
+
+/// Tells an object from one that was made later at its address. The lineage is a salt.
+pub fn id_digest(project: &Project, state: &State, instance: &Instance) -> String {
+    let salted = Sha256::new().chain_update(&state.version.lineage);
+    hex(&salted
+        .chain_update(project.catalog.id_of(instance))
+        .finalize()[..16])
+}
+
+pub fn outdated(title: impl Into<String>) -> Problem {
+    Problem::refused(title).hint("make and review a new one: stagectl plan --save-approval FILE")
+}

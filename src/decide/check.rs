@@ -1,0 +1,151 @@
+//! The checks that a program passes before its first action, and each saved plan before its apply.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::approval::{Item, id_digest, outdated};
+use super::identity::{Claim, Sighting};
+use super::program::{Kind, Program, Step};
+use super::{Facts, guard};
+use crate::model::address::ProviderAddress;
+use crate::model::change::{Action, Change};
+use crate::model::problem::Problem;
+use crate::model::some_of;
+use crate::ports::terraform::Plan;
+
+/// A plan that has passed. Nothing else can be applied.
+pub struct Checked<'p>(&'p Plan);
+
+impl Checked<'_> {
+    pub fn plan(&self) -> &Plan {
+        self.0
+    }
+}
+
+/// Gives a warning where an approval proves less than a new one would.
+pub fn program(facts: Facts<'_>, program: &Program) -> Result<Option<&'static str>, Problem> {
+    let Facts { project, state, .. } = facts;
+    let approval = facts.request.approval();
+    // An approval from before the first state fits any, so that a first run can be resumed.
+    if approval.is_some_and(|it| !it.lineage.is_empty() && it.lineage != state.version.lineage) {
+        return Err(outdated("the approval was made for another state"));
+    }
+    if !facts.request.destroys {
+        guard::check(facts, program.changes().chain(&program.left_out))?;
+    }
+    let Some(approval) = approval else {
+        return Ok(None);
+    };
+    let proposal = program.proposal();
+    approved(facts, &proposal.changes)?;
+    let mut removed = proposal.objects(state, &[Action::Delete, Action::Forget]);
+    // Of an unfinished `create_before_destroy`, `up` deletes the old object and keeps the new.
+    let has_old = BTreeSet::from_iter(removed.iter().filter(|it| it.deposed).map(|it| &it.address));
+    removed.retain(|it| facts.request.destroys || it.deposed || !has_old.contains(&it.address));
+    let Some(ids) = &approval.ids else {
+        let warning = "this approval is from an older release, and would also fit resources that \
+                       have been made again since";
+        return Ok((!removed.is_empty()).then_some(warning));
+    };
+    removed.retain(|instance| !ids.contains(&id_digest(project, state, instance)));
+    match removed.is_empty() {
+        true => Ok(None),
+        false => Err(
+            outdated("the approval was made for other resources than the state has now").note(
+                format!(
+                    "made again since: {}",
+                    some_of(removed.iter().map(|it| &it.address))
+                ),
+            ),
+        ),
+    }
+}
+
+/// `step` is None for a refresh. `seen` has each provider that the plan has work for. That the
+/// plan's list of changes is whole is certain, since no `Plan` is made of a log that ends early.
+pub fn plan<'p>(
+    facts: Facts<'_>,
+    plan: &'p Plan,
+    step: Option<&Step>,
+    seen: &BTreeMap<ProviderAddress, Sighting>,
+) -> Result<Checked<'p>, Problem> {
+    let Facts { project, state, .. } = facts;
+    let beyond = Item::all_of(
+        plan.changes
+            .iter()
+            .filter(|change| !is_within(step, change)),
+    );
+    if !beyond.is_empty() {
+        return Err(Problem::failed(format!(
+            "the plan reaches beyond its step: {}",
+            some_of(beyond)
+        ))
+        .note("it was not applied: Terraform sees a dependency that stagectl does not")
+        .hint(
+            "name those resources in this stage's `targets`, and please report this as a fault",
+        ));
+    }
+    for (provider, seen) in seen {
+        Claim {
+            project,
+            state,
+            provider,
+        }
+        .check(seen)?;
+    }
+    match step {
+        Some(step) if step.kind == Kind::Build => guard::check(facts, plan.changes.iter())?,
+        // A refresh finds cloud resources that are already gone. Nothing is refreshed in a cluster.
+        Some(step) if step.kind == Kind::Empty => deletes_all(facts, plan, step)?,
+        _ => {}
+    }
+    if step.is_some() {
+        approved(facts, &Item::all_of(&plan.changes))?;
+    }
+    Ok(Checked(plan))
+}
+
+fn is_within(step: Option<&Step>, change: &Change) -> bool {
+    let Some(step) = step else {
+        return change.action == Action::Move;
+    };
+    // OpenTofu forgets a resource whose lifecycle says `destroy = false`.
+    let removes = matches!(change.action, Action::Delete | Action::Forget);
+    step.allowed.contains(&change.address.block()) && (step.kind == Kind::Build || removes)
+}
+
+fn deletes_all(facts: Facts<'_>, plan: &Plan, step: &Step) -> Result<(), Problem> {
+    let planned = plan.named();
+    let doomed = facts.state.in_blocks(&step.blocks).map(|it| &it.address);
+    let missing = Vec::from_iter(doomed.filter(|it| !planned.contains(it) && plan.covers(it)));
+    if missing.is_empty() {
+        return Ok(());
+    }
+    Err(Problem::failed(format!("the plan shows no delete for {}", some_of(missing)))
+        .note("it was not applied, since it could drop those objects from the state and leave them running")
+        .hint("run this command again"))
+}
+
+/// Refuses what an approval file does not cover.
+pub fn approved<'i>(
+    facts: Facts<'_>,
+    items: impl IntoIterator<Item = &'i Item>,
+) -> Result<(), Problem> {
+    let Some(approval) = facts.request.approval() else {
+        return Ok(());
+    };
+    let is_beyond = |item: &&Item| !approval.proposal.covers(item) && !is_own(facts, item);
+    let beyond = Vec::from_iter(items.into_iter().filter(is_beyond));
+    match beyond.is_empty() {
+        true => Ok(()),
+        false => Err(outdated("the plan goes beyond the approval").notes(beyond)),
+    }
+}
+
+/// Consent to create something covers this run's further tries at it: the replacement of a tainted
+/// first try, and the update of a resource that shows a change in every plan.
+pub fn is_own(facts: Facts<'_>, item: &Item) -> bool {
+    matches!(
+        item.action,
+        Action::Create | Action::Update | Action::Replace
+    ) && (item.address.parse()).is_ok_and(|address| facts.done.created.contains(&address))
+}

@@ -1,0 +1,138 @@
+//! The program of `down`: it empties the clusters, then destroys the cloud resources stage by stage
+//! in reverse.
+
+use super::drain::Round;
+use super::program::{Action, Kind, Program, Step};
+use super::teardown::{self, Part};
+use super::{Blocks, Facts, Findings, protection};
+use crate::config::Hook;
+use crate::model::change::{self, Change};
+use crate::model::problem::Problem;
+use crate::model::some_of;
+
+pub fn program(facts: Facts<'_>, findings: &Findings) -> Result<Program, Problem> {
+    let Facts {
+        project, request, ..
+    } = facts;
+    let mut program = Program {
+        positions: project.positions(facts.state),
+        ..Program::default()
+    };
+    let steps = steps(facts, findings, &program)?;
+    let mut first = Vec::new();
+    if !findings.forgotten.is_empty() {
+        first.push(Action::Forget(findings.forgotten.clone()));
+    }
+    if !findings.moves.is_empty() {
+        first.push(Action::RecordMoves(findings.moves.clone()));
+    }
+    let busy = Vec::from_iter(findings.drains.iter().filter(|it| !it.objects.is_empty()));
+    if let (Some((_, step)), false) = (steps.first(), busy.is_empty()) {
+        first.push(Action::Rehearse(step.clone()));
+    }
+    first.extend(busy.into_iter().cloned().map(Action::Announce));
+    (program.actions).extend(first.into_iter().map(|action| (None, action)));
+
+    let is_idle = |stage: &usize| steps.iter().all(|(_, step)| step.stage != *stage);
+    let covered = (0..project.split.stages.len()).filter(|stage| request.covers_stage(*stage));
+    let idle = covered.rev().filter(is_idle);
+    (program.actions).extend(idle.map(|stage| (Some(stage), Action::Begin(stage))));
+    let mut rounds = [Round::First, Round::Second].into_iter().peekable();
+    for (index, (_, step)) in steps.iter().enumerate() {
+        let only_here = |others: &[(Part, Step)]| {
+            let is_elsewhere = |stage| others.iter().any(|(_, it)| it.stages.contains(stage));
+            Vec::from_iter(
+                step.stages
+                    .iter()
+                    .rev()
+                    .filter(|stage| !is_elsewhere(stage)),
+            )
+        };
+        for stage in only_here(&steps[..index]) {
+            program.hook(project, step.stage, *stage, Hook::BeforeDown);
+        }
+        let is_due = |round: &Round| {
+            steps[index..]
+                .iter()
+                .all(|(part, _)| !part.precedes(*round))
+        };
+        while let Some(round) = rounds.next_if(is_due) {
+            let drains = findings.drains.iter().cloned();
+            (program.actions).extend(drains.map(|it| (Some(step.stage), Action::Drain(it, round))));
+        }
+        (program.actions).push((Some(step.stage), Action::Step(step.clone())));
+        for stage in only_here(&steps[index + 1..]) {
+            program.hook(project, step.stage, *stage, Hook::AfterDown);
+        }
+    }
+    Ok(program)
+}
+
+fn steps(
+    facts: Facts<'_>,
+    findings: &Findings,
+    program: &Program,
+) -> Result<Vec<(Part, Step)>, Problem> {
+    let Facts {
+        project,
+        request,
+        state,
+        ..
+    } = facts;
+    let stage_of = |block: &_| project.stage_of(&program.positions, block);
+    let (mut steps, mut allowed) = (Vec::new(), Blocks::new());
+    for (part, stage, blocks) in teardown::order(facts) {
+        allowed.extend(blocks.iter().cloned());
+        let doomed = state.in_blocks(&blocks).map(|instance| &instance.address);
+        let doomed = doomed.filter(|address| !findings.forgotten.contains(address));
+        let changes =
+            Vec::from_iter(doomed.map(|it| Change::new(it.clone(), change::Action::Delete)));
+        let step = Step {
+            stage,
+            purpose: part.purpose(),
+            kind: if part == Part::Cloud {
+                Kind::Destroy
+            } else {
+                Kind::Empty
+            },
+            stages: changes
+                .iter()
+                .map(|it| stage_of(&it.address.block()))
+                .collect(),
+            allowed: allowed.clone(),
+            blocks,
+            changes,
+            ..Step::default()
+        };
+        steps.extend((!step.changes.is_empty()).then_some((part, step)));
+    }
+    let kept = Vec::from_iter(
+        allowed
+            .iter()
+            .filter(|it| !request.covers_stage(stage_of(it))),
+    );
+    if !kept.is_empty() {
+        let title = format!(
+            "this would also destroy {}, of an earlier stage",
+            some_of(kept)
+        );
+        return Err(Problem::failed(title)
+            .note(
+                "the state says that it depends on what is to go, and Terraform goes by the state",
+            )
+            .hint("run `stagectl up` first, which stores the dependencies that the code has now"));
+    }
+    protection::check(project, state.in_blocks(&allowed), &request.refresh_command)?;
+    if request.through.is_none() {
+        if steps.is_empty() && !state.outputs.is_empty() {
+            let step = Step {
+                purpose: "outputs",
+                kind: Kind::Destroy,
+                ..Step::default()
+            };
+            steps.push((Part::Cloud, step));
+        }
+        (steps.last_mut().into_iter()).for_each(|(_, last)| last.is_whole = true);
+    }
+    Ok(steps)
+}

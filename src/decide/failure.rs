@@ -1,0 +1,132 @@
+//! What follows a failed plan or apply: another attempt, or a problem with its causes and advice.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use super::Project;
+use crate::catalog::Class;
+use crate::model::change::Diagnostic;
+use crate::model::problem::{Problem, ProblemKind};
+
+const FIRST_DELAY: Duration = Duration::from_secs(5);
+const LONGEST_DELAY: Duration = Duration::from_secs(60);
+const LONGEST_CAUSE: usize = 300;
+
+/// The failures of one survey, step or refresh.
+pub struct Attempts {
+    pub failed: u32,
+    pub limit: u32,
+    destroying: bool,
+    /// An error that is worth only one more try has had it.
+    tried_once: bool,
+}
+
+impl Attempts {
+    pub fn new(limit: u32, destroying: bool) -> Self {
+        Self {
+            failed: 0,
+            limit,
+            destroying,
+            tried_once: false,
+        }
+    }
+
+    /// The delay before the next attempt, if there is to be one.
+    pub fn after(&mut self, classes: &[Class], just_granted: bool) -> Option<Duration> {
+        let heals = classes.iter().all(|class| match class {
+            Class::Transient | Class::StalePlan => true,
+            Class::TransientOnce => !self.tried_once,
+            Class::TransientAfterGrant => just_granted,
+            Class::TransientOnDown => self.destroying,
+            // Terraform has already waited for the lock as long as it was told to.
+            Class::StateNotSaved | Class::Locked | Class::UnknownExpansion | Class::Permanent => {
+                false
+            }
+        });
+        self.tried_once |= classes.contains(&Class::TransientOnce);
+        self.failed += 1;
+        (heals && self.failed < self.limit).then(|| match classes {
+            [Class::StalePlan] => Duration::ZERO,
+            _ => FIRST_DELAY
+                .saturating_mul(4_u32.saturating_pow(self.failed - 1))
+                .min(LONGEST_DELAY),
+        })
+    }
+}
+
+/// One line, since the retry may make the error irrelevant.
+pub fn cause(error: &Diagnostic) -> String {
+    let place = error
+        .address
+        .as_ref()
+        .map(|address| format!("{address}: "))
+        .unwrap_or_default();
+    // Helm's first line can be as bare as "1 error occurred:".
+    let text = format!("{place}{}: {}", error.summary, error.detail);
+    let line = text.split_whitespace().collect::<Vec<_>>().join(" ");
+    console::truncate_str(line.trim_end_matches(':'), LONGEST_CAUSE, "...").into_owned()
+}
+
+/// Errors in what the user passed in, rather than in the infrastructure.
+pub fn is_about_input(error: &Diagnostic) -> bool {
+    [
+        "No value for required variable",
+        "Invalid value for variable",
+        "Invalid value for input variable",
+        "Value for undeclared variable",
+        "Failed to read variables file",
+    ]
+    .contains(&error.summary.as_str())
+}
+
+/// The ID of the lock that is in the way.
+pub fn lock_id(error: &Diagnostic) -> Option<&str> {
+    // In older versions, the `http` backend's "Lock Info" describes the lock that was asked for.
+    let (_, rest) = (error.detail.split_once("already locked: ID="))
+        .or_else(|| error.detail.split_once("  ID:"))?;
+    rest.split_whitespace().next()
+}
+
+pub fn says_not_found(error: &Diagnostic) -> bool {
+    let text = error.text().to_lowercase();
+    (["not found", "notfound", "404", "does not exist"].iter()).any(|words| text.contains(words))
+}
+
+/// `terraform` is how the user would start Terraform.
+pub fn unlock_advice(error: &Diagnostic, terraform: &str) -> Option<String> {
+    let id = lock_id(error)?;
+    Some(format!(
+        "only if the lock's holder is no longer running: {terraform} force-unlock {id}"
+    ))
+}
+
+/// Adds to a problem Terraform's errors, and what the catalogue knows of them.
+pub fn explain(
+    project: &Project,
+    mut problem: Problem,
+    errors: &[Diagnostic],
+    terraform: &str,
+) -> Problem {
+    let (mut notes, mut hints) = (Vec::new(), Vec::new());
+    for error in errors {
+        let known = project.catalog.classify(error);
+        notes.extend(known.causes);
+        hints.extend(known.advice);
+        hints.extend(unlock_advice(error, terraform).filter(|_| known.class == Class::Locked));
+    }
+    problem.notes.splice(..0, notes);
+    problem.hints.splice(..0, hints);
+    let mut last = "once the cause is mended, run this command again; it goes on from here";
+    if !errors.is_empty() && errors.iter().all(is_about_input) {
+        problem.kind = ProblemKind::Usage;
+        problem.title = "the variables are missing or wrong".to_owned();
+        last = "give them with --var or --var-file, or under [terraform] in stages.toml";
+    }
+    problem.hints.push(last.to_owned());
+    for lines in [&mut problem.notes, &mut problem.hints] {
+        let mut seen = BTreeSet::new();
+        lines.retain(|line| seen.insert(line.clone()));
+    }
+    problem.diagnostics = errors.to_vec();
+    problem
+}

@@ -1,0 +1,99 @@
+//! Every decision of a run, as plain functions: the program, whether a plan may be applied, whether
+//! two servers are the same, and what follows a failure.
+//!
+//! Nothing here waits, reads, writes, emits or looks at a clock.
+
+pub mod approval;
+pub mod check;
+mod down;
+pub mod drain;
+pub mod failure;
+pub mod guard;
+pub mod identity;
+pub mod inputs;
+pub mod moves;
+pub mod order;
+pub mod plans;
+pub mod program;
+mod project;
+mod protection;
+pub mod reach;
+pub mod request;
+pub mod survey;
+pub mod targets;
+mod teardown;
+#[cfg(test)]
+pub mod tests;
+mod ties;
+mod up;
+pub mod waits;
+
+use std::collections::BTreeSet;
+use std::rc::Rc;
+
+use self::drain::Drain;
+use self::program::{Action, Program};
+pub use self::project::Project;
+use self::request::Request;
+use self::survey::Survey;
+use crate::model::address::{InstanceAddress, ProviderAddress, ResourceAddress, Target};
+use crate::model::problem::Problem;
+use crate::model::state::State;
+
+pub type Blocks = BTreeSet<ResourceAddress>;
+pub type Providers = BTreeSet<ProviderAddress>;
+
+/// What any decision may go by.
+#[derive(Clone, Copy)]
+pub struct Facts<'a> {
+    pub project: &'a Project,
+    pub request: &'a Request,
+    /// With its pending moves taken as made.
+    pub state: &'a State,
+    pub done: &'a Done,
+}
+
+/// What a run finds out before its first action.
+#[derive(Default)]
+pub struct Findings {
+    /// As it was then.
+    pub state: Rc<State>,
+    /// The objects that are yet to be moved in the state.
+    pub moves: Vec<Target>,
+    /// None for a first build and for a teardown, which need none.
+    pub survey: Option<Survey>,
+    /// In-cluster objects whose cluster is out of reach for good.
+    pub forgotten: BTreeSet<InstanceAddress>,
+    pub drains: Vec<Drain>,
+}
+
+/// What a run has done so far.
+#[derive(Default)]
+pub struct Done {
+    /// An apply has begun, or an object has been drained or forgotten.
+    pub has_acted: bool,
+    /// What it has made, or tried to make.
+    pub created: BTreeSet<InstanceAddress>,
+    /// All that are over, but for steps.
+    pub actions: Vec<Action>,
+    /// What the steps since the latest survey were allowed to change.
+    pub blocks: Blocks,
+}
+
+/// The actions that the run has yet to take, in order.
+pub fn program(facts: Facts<'_>, findings: &Findings) -> Result<Program, Problem> {
+    let facts = Facts {
+        state: &findings.state,
+        ..facts
+    };
+    let mut program = match facts.request.destroys {
+        true => down::program(facts, findings)?,
+        false => up::program(facts, findings),
+    };
+    program.number_steps();
+    program.actions.retain(|(_, action)| match action {
+        Action::Step(step) => step.is_whole || !step.allowed.is_subset(&facts.done.blocks),
+        other => !facts.done.actions.contains(other),
+    });
+    Ok(program)
+}

@@ -1,0 +1,141 @@
+//! What a plan means for the providers, the Helm releases and the stored dependencies.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use super::program::Step;
+use super::{Blocks, Project, Providers, survey};
+use crate::catalog::Class;
+use crate::model::address::{InstanceAddress, ProviderAddress};
+use crate::model::change::Action;
+use crate::model::state::{Instance, State};
+use crate::ports::terraform::Plan;
+
+/// A plan holds the tokens that were read for it, and they must last through its apply.
+const LIFETIME: Duration = Duration::from_secs(300);
+
+/// A slow plan gets more time, since a new one would be no younger when it is ready.
+pub fn is_old(plan: &Plan, age: Duration) -> bool {
+    age > LIFETIME.max(plan.took * 2)
+}
+
+/// The providers through which this plan changes, drops or fails on objects. One whose cluster
+/// comes in the same apply, as under `single_step`, has nothing to be asked yet.
+pub fn providers_at_work(project: &Project, state: &State, plan: &Plan) -> Providers {
+    let changed = plan.changes.iter().map(|change| &change.address);
+    let failed = plan.errors.iter().flat_map(|error| &error.address);
+    let all = changed.chain(&plan.vanished).chain(failed);
+    let providers = BTreeSet::from_iter(all.filter_map(|it| project.provider_behind(state, it)));
+    let reachable = providers.into_iter();
+    let reachable = reachable.filter(|provider| !awaits_its_cluster(project, provider, plan));
+    reachable.cloned().collect()
+}
+
+/// The providers whose gates a step passes: also those that an error without an address may be about.
+pub fn gates(project: &Project, state: &State, step: &Step, plan: &Plan) -> Providers {
+    let mut providers = providers_at_work(project, state, plan);
+    let is_vague = plan.errors.iter().any(|error| {
+        let class = project.class_of(error);
+        error.address.is_none() && matches!(class, Class::Transient | Class::TransientAfterGrant)
+    });
+    if is_vague {
+        let blocks = if step.is_whole {
+            &step.allowed
+        } else {
+            &step.blocks
+        };
+        let all = BTreeSet::from_iter(blocks.iter().filter_map(|it| project.cluster_provider(it)));
+        let reachable = (all.into_iter()).filter(|it| !awaits_its_cluster(project, it, plan));
+        providers.extend(reachable.cloned());
+    }
+    providers
+}
+
+/// Whether this plan has yet to create the provider's cluster, or something else that it reads.
+pub fn awaits_its_cluster(project: &Project, provider: &ProviderAddress, plan: &Plan) -> bool {
+    let created = plan.changes.iter().filter(|change| change.action.creates());
+    let created: Blocks = created.map(|change| change.address.block()).collect();
+    let clusters = project.behind([provider]).into_iter();
+    let mut clusters = clusters.filter(|block| project.catalog.is_cluster(block));
+    project
+        .inputs(provider)
+        .any(|input| created.contains(input))
+        || clusters.any(|cluster| created.contains(&cluster))
+}
+
+/// A step of what the plan's unknown `count` and `for_each` expressions read.
+pub fn producers(project: &Project, step: &Step, plan: &Plan) -> Option<Step> {
+    let workspace = &project.workspace;
+    let unknown = (plan.errors.iter()).filter(|it| project.class_of(it) == Class::UnknownExpansion);
+    let blocked = unknown.flat_map(|error| survey::blocks_at(project, error));
+    let blocked: Blocks = blocked.filter(|it| step.allowed.contains(it)).collect();
+    let resources = blocked.iter().filter_map(|it| workspace.resources.get(it));
+    // Inside a module that cannot be expanded, a producer is itself still blocked.
+    let blocks: Blocks = (resources.flat_map(|resource| &resource.expansion_parents))
+        .filter(|producer| workspace.with_ancestors([*producer]).is_disjoint(&blocked))
+        .cloned()
+        .collect();
+    (!blocks.is_empty()).then(|| Step {
+        stage: step.stage,
+        allowed: workspace.with_ancestors(&blocks),
+        blocks,
+        ..Step::default()
+    })
+}
+
+/// Objects that have left the code and that a plan covers without a word: its refresh has dropped
+/// them.
+pub fn passed_over(project: &Project, state: &State, plan: &Plan) -> Vec<InstanceAddress> {
+    let named = plan.named();
+    let addresses = state.managed().map(|instance| &instance.address);
+    addresses
+        .filter(|it| !named.contains(it) && !project.is_configured(&it.block()) && plan.covers(it))
+        .cloned()
+        .collect()
+}
+
+pub fn is_release(address: &InstanceAddress) -> bool {
+    address.is_managed() && address.resource.r#type == "helm_release"
+}
+
+/// The releases that this plan's refresh has dropped.
+pub fn dropped_releases<'s>(plan: &Plan, state: &'s State) -> Vec<&'s Instance> {
+    let created = plan.changes.iter().filter(|it| it.action == Action::Create);
+    let created =
+        BTreeSet::from_iter(created.flat_map(|it| it.moved_from.iter().chain([&it.address])));
+    let is_dropped = |address| plan.vanished.contains(address) || created.contains(address);
+    let releases = state.managed().filter(|it| is_release(&it.address));
+    releases.filter(|it| is_dropped(&it.address)).collect()
+}
+
+/// Whether the code gives an object other dependencies, or another `create_before_destroy`, than
+/// the state. Later deletes go by the state's.
+pub fn has_stale_edges(project: &Project, state: &State) -> bool {
+    let (creates_first, mut written) = (project.creates_first(), BTreeMap::new());
+    state.managed().any(|instance| {
+        let block = instance.address.block();
+        let Some(resource) = project.workspace.resources.get(&block) else {
+            return false;
+        };
+        let is_first = creates_first.contains(&block);
+        let ancestors = (written.entry(block))
+            .or_insert_with(|| project.workspace.with_ancestors(&resource.parents));
+        let stored = BTreeSet::from_iter(instance.dependencies.iter().map(|it| &**it));
+        let [ancestors, stored] = [BTreeSet::from_iter(&*ancestors), stored]
+            .map(|blocks| blocks.into_iter().filter(|block| block.is_managed()));
+        is_first != instance.create_before_destroy || !ancestors.eq(stored)
+    })
+}
+
+/// Whether Terraform's own view of the state, in a plan, differs in the same respects.
+pub fn differ_in_edges(stored: &State, planned: &State) -> bool {
+    let edges = |it: &Instance| {
+        (
+            BTreeSet::from_iter(it.dependencies.clone()),
+            it.create_before_destroy,
+        )
+    };
+    let differs =
+        |new: &Instance| (stored.find(&new.address)).is_some_and(|old| edges(old) != edges(new));
+    planned.managed().any(differs)
+}

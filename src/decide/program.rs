@@ -1,0 +1,141 @@
+//! The ordered actions of a run, as data. `plan` prints them, an approval is made from them, and
+//! the run takes them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::approval::{Item, Proposal};
+use super::drain::{Drain, Round};
+use super::order::Positions;
+use super::{Blocks, Project};
+use crate::config::Hook;
+use crate::model::address::{InstanceAddress, Target};
+use crate::model::change::{self, Change};
+
+#[derive(Clone, Debug, Default)]
+pub struct Program {
+    /// Each with the stage in which it is taken. Those without one come before all stages.
+    pub actions: Vec<(Option<usize>, Action)>,
+    /// Where each block belongs, whichever step changes it.
+    pub positions: Positions,
+    /// Changes of the run's stages that `--through` keeps from their step.
+    pub left_out: Vec<Change>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Action {
+    Forget(BTreeSet<InstanceAddress>),
+    RecordMoves(Vec<Target>),
+    /// Plans and checks a step without applying it, before something that cannot be undone.
+    Rehearse(Step),
+    /// Shows what a cluster's drain will remove, and gets consent.
+    Announce(Drain),
+    /// Opens a stage, which may have nothing else to do.
+    Begin(usize),
+    Hook(usize, Hook),
+    Step(Step),
+    Wait(usize),
+    Drain(Drain, Round),
+}
+
+/// One plan and its apply, behind the gates of the providers that the plan has work for.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Step {
+    pub stage: usize,
+    /// Its number in that stage, and how many the stage has.
+    pub number: (usize, usize),
+    pub purpose: &'static str,
+    pub kind: Kind,
+    /// What it is aimed at.
+    pub blocks: Blocks,
+    /// It needs no targets, and so also settles outputs and whatever no target reaches.
+    pub is_whole: bool,
+    /// What its plan may change.
+    pub allowed: Blocks,
+    /// The changes that are expected of it.
+    pub changes: Vec<Change>,
+    /// The blocks whose changes cannot be known yet.
+    pub deferred: Blocks,
+    /// The stages to which those changes and blocks belong.
+    pub stages: BTreeSet<usize>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Kind {
+    #[default]
+    Build,
+    /// Destroys while a cluster still holds objects, and so without a refresh.
+    Empty,
+    /// Destroys cloud resources.
+    Destroy,
+}
+
+impl Program {
+    pub fn steps(&self) -> impl Iterator<Item = &Step> {
+        self.actions.iter().filter_map(|(_, action)| match action {
+            Action::Step(step) => Some(step),
+            _ => None,
+        })
+    }
+
+    pub fn changes(&self) -> impl Iterator<Item = &Change> {
+        self.steps().flat_map(|step| &step.changes)
+    }
+
+    /// All that needs consent.
+    pub fn proposal(&self) -> Proposal {
+        let mut proposal = Proposal::default();
+        for (_, action) in &self.actions {
+            proposal.changes.extend(action.items());
+        }
+        let deferred = self.steps().flat_map(|step| &step.deferred);
+        proposal.deferred.extend(deferred.map(ToString::to_string));
+        proposal
+    }
+
+    /// Adds a stage's hook, if it has that one.
+    pub(super) fn hook(&mut self, project: &Project, within: usize, stage: usize, hook: Hook) {
+        if !project.commands(stage, hook).is_empty() {
+            self.actions.push((Some(within), Action::Hook(stage, hook)));
+        }
+    }
+
+    pub(super) fn number_steps(&mut self) {
+        let mut counts = BTreeMap::<usize, (usize, usize)>::new();
+        for step in self.steps() {
+            counts.entry(step.stage).or_default().1 += 1;
+        }
+        for (_, action) in &mut self.actions {
+            if let Action::Step(step) = action {
+                let count = counts.entry(step.stage).or_default();
+                count.0 += 1;
+                step.number = *count;
+            }
+        }
+    }
+}
+
+impl Action {
+    pub fn items(&self) -> Vec<Item> {
+        let forget = |address| Item::new(address, change::Action::Forget);
+        match self {
+            Self::Forget(addresses) => addresses.iter().map(forget).collect(),
+            Self::Announce(drain) => drain.items(&drain.objects),
+            Self::Step(step) => Item::all_of(&step.changes),
+            _ => Vec::new(),
+        }
+    }
+
+    /// Its name and what it is about. None for what only prepares another action.
+    pub fn describe(&self, project: &Project) -> Option<(&'static str, String)> {
+        let name = |stage: &usize| &project.split.stages[*stage].name;
+        Some(match self {
+            Self::Forget(addresses) => ("forget", format!("{} objects", addresses.len())),
+            Self::RecordMoves(_) => ("moves", "record the pending moves".to_owned()),
+            Self::Hook(stage, hook) => ("hook", format!("{} of {}", hook.name(), name(stage))),
+            Self::Step(step) => ("step", step.purpose.to_owned()),
+            Self::Wait(stage) => ("wait", format!("the waits of {}", name(stage))),
+            Self::Drain(drain, _) => ("drain", drain.cluster.to_string()),
+            Self::Rehearse(_) | Self::Announce(_) | Self::Begin(_) => return None,
+        })
+    }
+}

@@ -1,0 +1,88 @@
+//! Decides whether `down` waits for a provider's cluster, or forgets the objects in it.
+
+use std::collections::BTreeSet;
+
+use super::guard;
+use super::identity::{Claim, Sighting};
+use crate::model::address::{InstanceAddress, ProviderAddress};
+use crate::model::problem::Problem;
+use crate::model::some_of;
+use crate::ports::cluster::{Layer, Unresolved};
+
+pub struct Signs<'a> {
+    pub seen: &'a Sighting,
+    /// Why the provider leads nowhere, if so.
+    pub unresolved: Option<Unresolved>,
+    /// The state's clusters that the cloud says it does not have.
+    pub deleted: &'a BTreeSet<InstanceAddress>,
+    /// The layer at which a probe fails.
+    pub failing: Option<Layer>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Fate {
+    /// Its gate decides.
+    Awaited,
+    /// Its cluster is proved to be gone.
+    Gone(String),
+    /// It cannot be used, and the user allows forgetting.
+    GivenUp(String),
+}
+
+pub fn offer_forgetting(problem: Problem, provider: &ProviderAddress) -> Problem {
+    problem.hint(format!(
+        "if the cluster is gone for good, drop its objects from the state: --forget-unreachable={provider}"
+    ))
+}
+
+/// Settles the cases in which waiting at the gate would be of no use.
+pub fn fate(claim: Claim<'_>, signs: &Signs<'_>, may_forget: bool) -> Result<Fate, Problem> {
+    let Claim {
+        project,
+        state,
+        provider,
+    } = claim;
+    let owners = project.owners(provider);
+    let mut clusters = claim.clusters(signs.seen);
+    if signs.unresolved.is_some() {
+        clusters = guard::clusters(project, state);
+        clusters.retain(|cluster| owners.contains(&cluster.address.block()));
+    }
+    let is_deleted = !clusters.is_empty()
+        && clusters
+            .iter()
+            .all(|it| signs.deleted.contains(&it.address));
+    let names = some_of(clusters.iter().map(|cluster| &cluster.address));
+    // A time-out may be a firewall's doing, and a refusal a proxy's.
+    if is_deleted && matches!(signs.failing, Some(Layer::Dns | Layer::Tcp)) && !signs.seen.has_proxy
+    {
+        return Ok(Fate::Gone(format!(
+            "{names} has been deleted, and provider {provider} gets no answer"
+        )));
+    }
+    let obstacle = match &signs.unresolved {
+        _ if is_deleted => Some(format!(
+            "Terraform finds {names} deleted, but its endpoint is not known to be dead; is this the right cloud account?"
+        )),
+        // Such a provider would fall back to localhost, or to an ambient cluster.
+        Some(_) if clusters.is_empty() && !owners.is_empty() => Some(format!(
+            "its cluster, {}, is not in the state",
+            some_of(owners)
+        )),
+        Some(Unresolved::Invalid(reason)) if project.data_sources([provider]).is_empty() => {
+            Some(reason.clone())
+        }
+        _ => None,
+    };
+    let title = format!("provider {provider} cannot reach its objects");
+    let problem =
+        (claim.check(signs.seen).err()).or(obstacle.map(|it| Problem::failed(title).note(it)));
+    match problem {
+        None => Ok(Fate::Awaited),
+        Some(problem) if may_forget => Ok(Fate::GivenUp(format!(
+            "{}: {}",
+            problem.title, problem.notes[0]
+        ))),
+        Some(problem) => Err(offer_forgetting(problem, provider)),
+    }
+}

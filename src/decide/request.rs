@@ -1,0 +1,151 @@
+//! What the user has asked for, and the mistakes in it that only the workspace or the state reveals.
+
+use super::approval::Approval;
+use super::survey::Survey;
+use super::{Facts, Project, Providers, guard};
+use crate::config::suggest;
+use crate::model::address::{InstanceAddress, ProviderAddress, Target};
+use crate::model::change::Action;
+use crate::model::problem::Problem;
+use crate::model::some_of;
+
+#[derive(Clone, Debug, Default)]
+pub struct Request {
+    /// Such as `Terraform 1.15.5`.
+    pub tool: String,
+    /// For advice: how the user would start Terraform on this state, and a refresh-only apply.
+    pub command: String,
+    pub refresh_command: String,
+    pub environment: Option<String>,
+    pub destroys: bool,
+    pub consent: Consent,
+    /// The index of the stage after which the run ends. None for a whole run.
+    pub through: Option<usize>,
+    pub replace: Vec<InstanceAddress>,
+    pub allow_cluster_destroy: Permission,
+    pub forget_unreachable: Permission,
+    pub delete_volumes: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+pub enum Consent {
+    #[default]
+    Prompt,
+    Automatic,
+    Approved(Box<Approval>),
+}
+
+/// A flag that may name what it is for, and must when there are several clusters.
+#[derive(Clone, Debug, Default)]
+pub struct Permission {
+    pub unnamed: bool,
+    pub names: Vec<String>,
+}
+
+impl Request {
+    pub fn covers_stage(&self, stage: usize) -> bool {
+        self.through.is_none_or(|end| match self.destroys {
+            true => stage >= end,
+            false => stage <= end,
+        })
+    }
+
+    pub fn approval(&self) -> Option<&Approval> {
+        match &self.consent {
+            Consent::Approved(approval) => Some(approval),
+            _ => None,
+        }
+    }
+
+    pub fn may_forget(&self, provider: &ProviderAddress) -> bool {
+        let permission = &self.forget_unreachable;
+        permission.unnamed || permission.names.contains(&provider.to_string())
+    }
+}
+
+pub fn check_up(facts: Facts<'_>) -> Result<(), Problem> {
+    let Facts { project, state, .. } = facts;
+    let positions = project.positions(state);
+    for address in &facts.request.replace {
+        // Adding `count` is a move that only a plan shows.
+        let unkeyed = InstanceAddress {
+            key: None,
+            ..address.clone()
+        };
+        let mut moves = project.workspace.moved.iter();
+        let is_moving = moves.any(|moved| moved.from.covers(address));
+        if state.find(address).or(state.find(&unkeyed)).is_none() && !is_moving {
+            return Err(not_in_state(facts, address));
+        }
+        let stage = project.stage_of(&positions, &address.block());
+        if !facts.request.covers_stage(stage) && !is_moving {
+            let name = &project.split.stages[stage].name;
+            let title =
+                format!("--replace {address} is in stage {name}, which --through leaves out");
+            return Err(Problem::usage(title).hint("leave one of the two flags out"));
+        }
+    }
+    let permission = &facts.request.allow_cluster_destroy;
+    let clusters = guard::clusters(project, state);
+    if permission.unnamed && clusters.len() > 1 {
+        let title = "with several clusters, --allow-cluster-destroy needs an address";
+        return Err(Problem::usage(title).hint(format!(
+            "write --allow-cluster-destroy=ADDRESS with one of: {}",
+            some_of(clusters.iter().map(|cluster| &cluster.address))
+        )));
+    }
+    for name in &permission.names {
+        name.parse::<Target>()
+            .map_err(|error| Problem::usage(format!("--allow-cluster-destroy: {error}")))?;
+    }
+    Ok(())
+}
+
+/// Refuses a `--replace` that would replace nothing, which Terraform lets pass.
+pub fn check_replacements(facts: Facts<'_>, survey: &Survey) -> Result<(), Problem> {
+    let changes = &survey.plan.changes;
+    for address in &facts.request.replace {
+        let mut own = changes.iter().filter(|change| change.address == *address);
+        if own.any(|change| change.action.creates() || change.action == Action::Delete) {
+            continue;
+        }
+        let mut all = changes.iter();
+        if let Some(moved) = all.find(|change| change.moved_from.as_ref() == Some(address)) {
+            return Err(
+                Problem::usage(format!("--replace {address} is being moved"))
+                    .hint(format!("name it by its new address, `{}`", moved.address)),
+            );
+        }
+        if survey.is_complete() && facts.state.find(address).is_none() {
+            return Err(not_in_state(facts, address));
+        }
+    }
+    Ok(())
+}
+
+fn not_in_state(facts: Facts<'_>, address: &InstanceAddress) -> Problem {
+    let known = Vec::from_iter(facts.state.managed().map(|it| it.address.to_string()));
+    let hint = match suggest(&address.to_string(), known.iter().map(String::as_str)) {
+        Some(nearest) => format!("did you mean `{nearest}`?"),
+        None => format!("see what it holds: {} state list", facts.request.command),
+    };
+    Problem::usage(format!("--replace {address} is not in the state")).hint(hint)
+}
+
+/// `live` are the providers whose objects the teardown covers.
+pub fn check_down(project: &Project, request: &Request, live: &Providers) -> Result<(), Problem> {
+    let permission = &request.forget_unreachable;
+    let known = || live.iter().chain(project.cluster_providers());
+    let is_known = |name: &&String| known().any(|provider| provider.to_string() == **name);
+    let title = match permission.names.iter().find(|name| !is_known(name)) {
+        Some(name) => format!("--forget-unreachable: there is no cluster provider `{name}`"),
+        None if permission.unnamed && project.count_clusters(live) > 1 => {
+            "with several clusters, --forget-unreachable needs a provider".to_owned()
+        }
+        None => return Ok(()),
+    };
+    Err(Problem::usage(title).hint(format!(
+        "write --forget-unreachable=PROVIDER for each, out of: {}",
+        some_of(live)
+    )))
+}

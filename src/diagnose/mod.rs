@@ -1,0 +1,147 @@
+//! From a failure to a problem with its cause and the next command. It only reads.
+
+use std::collections::BTreeSet;
+
+use crate::catalog::{Class, Lookup};
+use crate::decide::drain::held_by;
+use crate::decide::failure;
+use crate::model::address::InstanceAddress;
+use crate::model::change::Diagnostic;
+use crate::model::problem::Problem;
+use crate::model::quoted;
+use crate::ports::terraform::Plan;
+use crate::reader::Reader;
+use crate::reader::releases::{self, Presence};
+
+/// Looking up costs calls, and many errors of one apply tend to share their cause.
+const MOST_LOOKED_UP: usize = 5;
+
+/// `plan` is the one whose apply has failed, if it came to that.
+pub async fn explain(
+    reader: &mut Reader<'_>,
+    title: String,
+    errors: &[Diagnostic],
+    plan: Option<&Plan>,
+) -> Problem {
+    let mut problem = Problem::failed(title);
+    for error in errors.iter().take(MOST_LOOKED_UP) {
+        let lookup = reader.project.catalog.classify(error).lookup;
+        if lookup == Some(Lookup::StuckNamespaces) {
+            problem.notes.extend(stuck_objects(reader).await);
+        }
+        let (Some(address), Some(plan)) = (&error.address, plan) else {
+            continue;
+        };
+        (problem.notes).extend(values_that_matter(reader, plan, address).await);
+        match lookup {
+            Some(Lookup::Import) => {
+                let import = import_command(reader, address, "ID");
+                (problem.hints).push(format!("to keep it, fill in its ID: {import}"));
+            }
+            Some(Lookup::ReleaseStatus) => {
+                drop(release_status(reader, plan, address, &mut problem).await)
+            }
+            Some(Lookup::Troubles) => {
+                (problem.notes).extend(troubles(reader, plan, address).await.unwrap_or_default());
+            }
+            Some(Lookup::StuckNamespaces) | None => {}
+        }
+    }
+    failure::explain(
+        &reader.project,
+        problem,
+        errors,
+        &reader.ports.terraform.command(),
+    )
+}
+
+pub fn unsaved_state(reader: &Reader<'_>, errors: Vec<Diagnostic>) -> Problem {
+    let terraform = reader.ports.terraform;
+    let known = errors.iter().map(|it| reader.project.catalog.classify(it));
+    let others = known.filter(|known| known.class != Class::StateNotSaved);
+    let mut problem = Problem::failed("Terraform could not save its state")
+        .note("what it did is recorded only in errored.tfstate, in the root module's folder")
+        .note(format!(
+            "if that file could not be written either, the state is in the last log in {}",
+            terraform.keep_files().display()
+        ))
+        .note("apply nothing before it is saved: Terraform would do the same work again")
+        .notes(BTreeSet::from_iter(others.flat_map(|known| known.causes)));
+    let unlock = |error| failure::unlock_advice(error, &terraform.command());
+    problem.hints.extend(errors.iter().filter_map(unlock));
+    problem.diagnostics = errors;
+    let save = terraform.command_to_save_errored_state();
+    (problem.hint(format!("once the backend works again, save it: {save}")))
+        .hint("then run this command again")
+}
+
+async fn release_status(
+    reader: &mut Reader<'_>,
+    plan: &Plan,
+    address: &InstanceAddress,
+    problem: &mut Problem,
+) -> Option<()> {
+    let planned = releases::planned_name(reader, plan, address).await?;
+    let Presence::Installed(release, _) = releases::presence(reader, &planned).await else {
+        return None;
+    };
+    let (namespace, name) = (&planned.namespace, &planned.name);
+    let since = String::from_iter(release.created.map(|time| format!(" since {time}")));
+    problem.notes.push(format!(
+        "release {namespace}/{name} is {}{since}, at revision {}",
+        release.status, release.revision
+    ));
+    let is_unknown = reader.state.find(address).is_none();
+    if is_unknown && !releases::has_secret_values(reader, plan, address).await {
+        let import = import_command(reader, address, &format!("{namespace}/{name}"));
+        problem.hints.push(format!("to keep it: {import}"));
+    }
+    let is_first = is_unknown || release.revision == 1;
+    let verb = if is_first { "uninstall" } else { "rollback" };
+    let helm = format!("helm {verb} {name} --namespace {namespace}");
+    (problem.hints).push(format!("to clear it: stagectl exec -- {helm}"));
+    Some(())
+}
+
+fn import_command(reader: &Reader<'_>, address: &InstanceAddress, id: &str) -> String {
+    let import = reader.ports.terraform.command_with_variables("import");
+    format!("{import} {} {id}", quoted(address))
+}
+
+async fn values_that_matter(
+    reader: &Reader<'_>,
+    plan: &Plan,
+    address: &InstanceAddress,
+) -> Option<String> {
+    let names = (reader.project.catalog).values_to_show(&address.resource.r#type);
+    names.first()?;
+    let values = reader.ports.terraform.planned_values(plan, address).await?;
+    let shown = names.iter().filter(|name| !values[name].is_null());
+    let lines = String::from_iter(shown.map(|name| format!("\n  {name} = {}", values[name])));
+    (!lines.is_empty()).then(|| format!("{address} has:{lines}"))
+}
+
+async fn troubles(
+    reader: &mut Reader<'_>,
+    plan: &Plan,
+    address: &InstanceAddress,
+) -> Option<Vec<String>> {
+    let values = reader.ports.terraform.planned_values(plan, address).await?;
+    let provider = reader.project.cluster_provider(&address.block())?.clone();
+    let cluster = reader.verified(&provider).await.ok()?;
+    let namespace = values["namespace"].as_str().unwrap_or("default");
+    cluster.troubles(namespace).await.ok()
+}
+
+/// The error for a namespace that does not go carries no address, so every cluster is asked.
+async fn stuck_objects(reader: &Reader<'_>) -> Vec<String> {
+    let (mut lines, live) = (
+        Vec::new(),
+        reader.project.providers_of(reader.state.managed()),
+    );
+    for cluster in live.iter().filter_map(|it| reader.connections.verified(it)) {
+        let stuck = cluster.stuck_in_namespaces().await.unwrap_or_default();
+        lines.extend(stuck.iter().map(held_by));
+    }
+    lines
+}

@@ -1,0 +1,98 @@
+//! What a run knows of each provider's connection.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use crate::decide::Providers;
+use crate::model::address::ProviderAddress;
+use crate::model::problem::Problem;
+use crate::ports::cluster::{Cluster, ProviderArguments, Unresolved};
+
+/// The bounds of the time from reading credentials until a 401 leads to a renewal.
+const SHORTEST_PAUSE: Duration = Duration::from_secs(5);
+const LONGEST_PAUSE: Duration = Duration::from_secs(300);
+
+pub type Access = Result<Rc<dyn Cluster>, Unresolved>;
+
+pub struct Connection {
+    pub arguments: ProviderArguments,
+    pub access: Access,
+    /// The plan whose values it has.
+    pub source: Option<PathBuf>,
+    pub made: Instant,
+    /// How long after that a 401 leads to a renewal.
+    pub pause: Duration,
+}
+
+#[derive(Default)]
+pub struct Connections {
+    pub known: BTreeMap<ProviderAddress, Connection>,
+    /// The providers whose gates have opened since the run last changed a cloud resource.
+    pub open: Providers,
+    pub has_changed_cloud: bool,
+    /// The servers that `down` has checked. A kubeconfig's context can be switched under a run.
+    pinned: BTreeMap<ProviderAddress, String>,
+}
+
+impl Connections {
+    /// Cloud resources have changed, so endpoints, certificates and grants may have too.
+    pub fn unsettle(&mut self) {
+        self.known.clear();
+        self.open.clear();
+        self.has_changed_cloud = true;
+    }
+
+    pub fn cluster(&self, provider: &ProviderAddress) -> Option<Rc<dyn Cluster>> {
+        self.known.get(provider)?.access.clone().ok()
+    }
+
+    /// The cluster, if requests to it can be authenticated.
+    pub fn verified(&self, provider: &ProviderAddress) -> Option<Rc<dyn Cluster>> {
+        self.cluster(provider)
+            .filter(|it| it.unverifiable().is_none())
+    }
+
+    /// From here on, a provider that leads to another server stops the run.
+    pub fn pin(&mut self, providers: &Providers) {
+        for provider in providers {
+            let endpoint = self.cluster(provider).map(|it| it.endpoint().to_owned());
+            self.pinned
+                .extend(endpoint.map(|it| (provider.clone(), it)));
+        }
+    }
+
+    pub fn check_pin(
+        &self,
+        provider: &ProviderAddress,
+        cluster: &dyn Cluster,
+    ) -> Result<(), Problem> {
+        let now = cluster.endpoint();
+        let Some(pinned) = self.pinned.get(provider).filter(|pinned| *pinned != now) else {
+            return Ok(());
+        };
+        let title = format!("provider {provider} has switched to another cluster during this run");
+        Err(Problem::failed(title)
+            .note(format!("it led to {pinned}, and now leads to {now}"))
+            .hint("switch its kubeconfig back before you run this command again"))
+    }
+
+    pub fn postpone_renewal(&mut self, providers: &Providers, pause: Duration) {
+        let all = self.known.iter_mut();
+        for (_, connection) in all.filter(|(provider, _)| providers.contains(provider)) {
+            connection.pause = connection.pause.max(pause.min(LONGEST_PAUSE));
+        }
+    }
+
+    /// The pause that has passed, if a renewal is due. A caller that gives up after `patience` gets
+    /// one halfway there at the latest.
+    pub fn due(&self, provider: &ProviderAddress, patience: Duration) -> Option<Duration> {
+        let connection = self.known.get(provider)?;
+        let pause = connection.pause.max(SHORTEST_PAUSE);
+        let latest = (patience / 2).max(SHORTEST_PAUSE);
+        (connection.made.elapsed() >= pause.min(latest)).then_some(pause)
+    }
+}

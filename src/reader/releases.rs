@@ -1,0 +1,142 @@
+//! Asks Helm's own records about releases.
+//!
+//! The Helm provider takes any failed lookup, a 401 included, for "the release is gone", and drops
+//! it from the state.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use super::Reader;
+use crate::decide::plans;
+use crate::model::address::{InstanceAddress, ProviderAddress};
+use crate::model::change::Diagnostic;
+use crate::model::state::Instance;
+use crate::ports::cluster::{Cluster, Layer, Release};
+use crate::ports::terraform::Plan;
+
+const VALUE_ARGUMENTS: [&str; 4] = ["set", "set_list", "set_sensitive", "values"];
+
+pub enum Presence {
+    Gone,
+    /// With the connection that answered.
+    Installed(Release, Rc<dyn Cluster>),
+    Unanswered(String),
+    /// stagectl has no credentials to ask with.
+    Unverifiable,
+}
+
+#[derive(Clone, PartialEq)]
+pub struct Name {
+    pub provider: ProviderAddress,
+    pub namespace: String,
+    pub name: String,
+}
+
+pub fn stored_name(reader: &Reader<'_>, release: &Instance) -> Name {
+    Name {
+        provider: reader.project.provider_of(release).clone(),
+        namespace: release.text("namespace").unwrap_or("default").to_owned(),
+        name: release.text("name").unwrap_or_default().to_owned(),
+    }
+}
+
+pub async fn planned_name(
+    reader: &Reader<'_>,
+    plan: &Plan,
+    address: &InstanceAddress,
+) -> Option<Name> {
+    let values = reader.ports.terraform.planned_values(plan, address).await?;
+    Some(Name {
+        provider: reader.project.cluster_provider(&address.block())?.clone(),
+        namespace: values["namespace"].as_str().unwrap_or("default").to_owned(),
+        name: values["name"].as_str()?.to_owned(),
+    })
+}
+
+/// Whether any resource in the state stands for this release.
+pub fn is_held(reader: &Reader<'_>, name: &Name) -> bool {
+    let mut all = reader.state.managed();
+    all.any(|it| plans::is_release(&it.address) && stored_name(reader, it) == *name)
+}
+
+pub fn doubt(release: &InstanceAddress, summary: &str, detail: &str) -> Diagnostic {
+    Diagnostic {
+        summary: summary.to_owned(),
+        detail: detail.to_owned(),
+        address: Some(release.clone()),
+        ..Diagnostic::default()
+    }
+}
+
+pub async fn presence(reader: &mut Reader<'_>, release: &Name) -> Presence {
+    let Name {
+        provider,
+        namespace,
+        name,
+    } = release;
+    let ask = async |cluster: Rc<dyn Cluster>| {
+        let found = cluster.helm_release(namespace, name).await;
+        found.map(|it| it.map_or(Presence::Gone, |it| Presence::Installed(it, cluster)))
+    };
+    let mut is_renewed = false;
+    loop {
+        if let Err(problem) = reader.access(provider).await {
+            return Presence::Unanswered(problem.title);
+        }
+        let Some(cluster) = reader.connections.verified(provider) else {
+            return Presence::Unverifiable;
+        };
+        let fault = match ask(Rc::clone(&cluster)).await {
+            Ok(presence) => return presence,
+            Err(fault) => fault,
+        };
+        // The same apply may have taken away this provider's own service account. Another Helm
+        // provider is not asked, since it may look for records in another place.
+        let others = (reader.project.cluster_providers()).filter(|it| it.r#type() != "helm");
+        for other in others.filter_map(|it| reader.connections.verified(it)) {
+            if matches!(fault.layer, Layer::Unauthorized | Layer::Forbidden)
+                && other.endpoint() == cluster.endpoint()
+                && let Ok(presence) = ask(other).await
+            {
+                return presence;
+            }
+        }
+        if is_renewed || reader.renew_after(&fault, provider, Duration::ZERO).await != Ok(true) {
+            return Presence::Unanswered(fault.to_string());
+        }
+        is_renewed = true;
+    }
+}
+
+/// Says why the plan must not be applied, if it has dropped a release that may still be there.
+pub async fn doubt_about(reader: &mut Reader<'_>, plan: &Plan) -> Option<Diagnostic> {
+    let state = Rc::clone(&reader.state);
+    for release in plans::dropped_releases(plan, &state) {
+        let detail = match presence(reader, &stored_name(reader, release)).await {
+            Presence::Gone => continue,
+            // If the provider is cut off, the install fails too and the release is put back.
+            Presence::Unverifiable if plan.named().contains(&release.address) => continue,
+            Presence::Unverifiable => "stagectl has no credentials to check that with".to_owned(),
+            Presence::Installed(..) => "the cluster still has it".to_owned(),
+            Presence::Unanswered(fault) => format!("the cluster does not confirm it: {fault}"),
+        };
+        let summary = "the Helm provider reports this release as gone";
+        return Some(doubt(&release.address, summary, &detail));
+    }
+    None
+}
+
+pub async fn has_secret_values(
+    reader: &Reader<'_>,
+    plan: &Plan,
+    address: &InstanceAddress,
+) -> bool {
+    let terraform = reader.ports.terraform;
+    let values = terraform.planned_values(plan, address).await;
+    let sensitive = terraform.sensitive_arguments(plan, address).await;
+    // A plan shows no write-only values, but they are sent only with a revision.
+    values.zip(sensitive).is_none_or(|(values, sensitive)| {
+        !values["set_wo_revision"].is_null()
+            || VALUE_ARGUMENTS.iter().any(|it| sensitive.contains(*it))
+    })
+}

@@ -1,0 +1,260 @@
+//! The one way from a saved plan to its apply: the check, the stages' vetoes, consent, and what
+//! the apply leaves to be recorded and mended.
+
+use std::collections::BTreeSet;
+use std::rc::Rc;
+
+use super::installs::{self, LeftOut};
+use super::step::retry;
+use super::writer::{self, Writer};
+use super::{Run, diff, hooks, releases};
+use crate::catalog::Class;
+use crate::decide::approval::Item;
+use crate::decide::check::{self, Checked};
+use crate::decide::failure::Attempts;
+use crate::decide::plans;
+use crate::decide::program::Step;
+use crate::model::address::Target;
+use crate::model::change::{Action, Counts, Diagnostic};
+use crate::model::event::{Activity, Event};
+use crate::model::problem::Problem;
+use crate::ports::terraform::{Applied, Plan, PlanMode};
+use crate::reader::releases::doubt_about;
+use crate::reader::sighting;
+
+/// Why one attempt at a plan and its apply did not get through.
+#[derive(Default)]
+pub struct Failure {
+    /// Terraform's.
+    pub errors: Vec<Diagnostic>,
+    /// stagectl's own, about Helm releases. Fresh credentials can cure them.
+    pub doubts: Vec<Diagnostic>,
+    /// The plan, if it came to its apply.
+    pub plan: Option<Plan>,
+    pub left_out: Vec<LeftOut>,
+}
+
+pub enum Attempt {
+    Done,
+    /// The plan got old before it could be applied.
+    Aged,
+    Failed(Box<Failure>),
+}
+
+/// What a plan is for.
+#[derive(Clone, Copy)]
+pub enum Aim<'s> {
+    /// `may_age` is false for a plan that replaces one that got old.
+    Step { step: &'s Step, may_age: bool },
+    /// A refresh-only plan, with the question to ask about it, if any.
+    Refresh(Option<&'s str>),
+}
+
+impl Failure {
+    pub fn of(errors: Vec<Diagnostic>) -> Self {
+        Self {
+            errors,
+            ..Self::default()
+        }
+    }
+}
+
+pub async fn inspect<'p>(
+    run: &mut Run<'_>,
+    plan: &'p Plan,
+    step: Option<&Step>,
+) -> Result<Checked<'p>, Problem> {
+    run.check_inputs()?;
+    let providers = plans::providers_at_work(&run.reader.project, &run.reader.state, plan);
+    let seen = sighting::of_all(&mut run.reader, &providers).await?;
+    check::plan(run.facts(), plan, step, &seen)
+}
+
+/// Lets the stages that a step's plan concerns veto it. Says whether any had a hook for that.
+pub async fn vet(run: &Run<'_>, plan: &Plan, step: &Step) -> Result<bool, Problem> {
+    let stages = plan.changes.iter().map(|it| run.stage_of(&it.address));
+    hooks::check_plan(
+        &run.reader,
+        BTreeSet::from_iter(stages.chain([step.stage])),
+        plan,
+    )
+    .await
+}
+
+pub async fn attempt(run: &mut Run<'_>, plan: Plan, aim: Aim<'_>) -> Result<Attempt, Problem> {
+    let (step, mut question, items) = match aim {
+        Aim::Step { step, .. } => (Some(step), None, Item::all_of(&plan.changes)),
+        Aim::Refresh(question) => (None, question, Vec::new()),
+    };
+    let mut checked = inspect(run, &plan, step).await?;
+    if let Some(doubt) = doubt_about(&mut run.reader, &plan).await {
+        let doubts = vec![doubt];
+        return Ok(Attempt::Failed(Box::new(Failure {
+            doubts,
+            ..Failure::default()
+        })));
+    }
+    let (shown, mut has_paused) = (step.filter(|_| plan.has_changes), false);
+    if let Some(step) = shown {
+        let changes = plan.changes.clone();
+        run.reader.emit(Event::PlanMade { changes });
+        has_paused = vet(run, &plan, step).await?;
+        // Other workspaces may read the outputs, so a plan of those alone is asked for too, unless
+        // it only rounds off what has been applied.
+        let is_agreed = writer::is_agreed(run, &items) && (run.done.has_acted || !items.is_empty());
+        question = (!is_agreed).then_some("Apply this plan?");
+    }
+    let asks = question.is_some() && writer::prompts(run);
+    if asks {
+        diff::show(&run.reader, &plan, |_| true).await?;
+    }
+    let writer = writer::consent(run, &items, question).await?;
+    if matches!(aim, Aim::Step { may_age: true, .. }) && plans::is_old(&plan, plan.made.elapsed()) {
+        (run.reader).note("the plan is more than five minutes old, so it is made anew");
+        return Ok(Attempt::Aged);
+    }
+    if asks || has_paused {
+        checked = inspect(run, &plan, step).await?;
+    }
+
+    let (reader, began) = (&run.reader, jiff::Timestamp::now());
+    if step.is_some() {
+        let activity = Activity::Applying;
+        reader.emit(Event::ActivityStarted { activity });
+    }
+    // Nobody waits for the diff, so it is rendered beside the apply.
+    let show = async {
+        if shown.is_some()
+            && !asks
+            && let Err(problem) = diff::show(reader, &plan, |_| true).await
+        {
+            reader.warn(format!("the diff cannot be shown: {}", problem.title));
+        }
+    };
+    let ((), applied) = tokio::join!(show, writer.apply(checked));
+    let failure = settle(run, &writer, &plan, applied?, began).await?;
+    if failure.errors.is_empty() && failure.doubts.is_empty() {
+        // An apply that is interrupted between two resources can end without an error.
+        return run.reader.ports.stop.check().map(|()| Attempt::Done);
+    }
+    let plan = step.map(|_| plan);
+    Ok(Attempt::Failed(Box::new(Failure { plan, ..failure })))
+}
+
+async fn settle(
+    run: &mut Run<'_>,
+    writer: &Writer<'_>,
+    plan: &Plan,
+    applied: Applied,
+    began: jiff::Timestamp,
+) -> Result<Failure, Problem> {
+    let (project, before) = (Rc::clone(&run.reader.project), Rc::clone(&run.reader.state));
+    let has = |class| project.has_error(&applied.errors, class);
+    // Terraform has refused the plan, and the state is someone else's doing.
+    if has(Class::StalePlan) || has(Class::Locked) {
+        return Ok(Failure::of(applied.errors));
+    }
+    let is_step = plan.request.mode != PlanMode::RefreshOnly;
+    if is_step {
+        record(run, plan, &applied);
+    }
+    if has(Class::StateNotSaved) {
+        return Ok(Failure::of(applied.errors));
+    }
+    let mut failure = Failure::of(applied.errors.clone());
+    let mended = async {
+        run.reader.read_state().await?;
+        if is_step {
+            failure.doubts =
+                releases::restore(&mut run.reader, writer, &before, plan, &applied).await?;
+            failure
+                .doubts
+                .extend(releases::unrecorded(run, &applied).await);
+            failure.left_out =
+                installs::adopt(&mut run.reader, writer, plan, &applied, began).await?;
+        }
+        Ok(())
+    };
+    mended
+        .await
+        .map(|()| failure)
+        .map_err(|mut problem: Problem| {
+            problem.diagnostics.splice(..0, applied.errors);
+            problem
+        })
+}
+
+fn record(run: &mut Run<'_>, plan: &Plan, applied: &Applied) {
+    run.done.has_acted = true;
+    // Moves, imports and forgetting have no events of their own.
+    let is_silent = |action| matches!(action, Action::Move | Action::Import | Action::Forget);
+    let silent =
+        (plan.changes.iter()).filter(|it| applied.errors.is_empty() && is_silent(it.action));
+    let done = BTreeSet::from_iter(
+        applied
+            .done
+            .iter()
+            .map(|(address, action)| (address, *action)),
+    );
+    let all = applied
+        .done
+        .iter()
+        .map(|(address, action)| (address, *action));
+    for (address, action) in all.chain(silent.map(|it| (&it.address, it.action))) {
+        run.journal
+            .count(run.stage_of(address), Counts::of([action]));
+        run.to_replace
+            .retain(|wanted| wanted != address || is_silent(action));
+    }
+    let begun = (plan.changes.iter()).filter(|it| applied.begun.contains(&it.address));
+    for change in begun.filter(|change| change.action != Action::Delete) {
+        if change.action == Action::Create || done.contains(&(&change.address, Action::Create)) {
+            run.done.created.insert(change.address.clone());
+        }
+        let reader = &mut run.reader;
+        if reader
+            .project
+            .provider_behind(&reader.state, &change.address)
+            .is_none()
+        {
+            reader.connections.unsettle();
+        }
+    }
+}
+
+/// Stores a refresh in the state.
+pub async fn store(run: &mut Run<'_>, plan: Plan, question: Option<&str>) -> Result<(), Problem> {
+    let providers = plans::providers_at_work(&run.reader.project, &run.reader.state, &plan);
+    run.reader.connect_from(&providers, &plan).await?;
+    match attempt(run, plan, Aim::Refresh(question)).await? {
+        Attempt::Failed(failure) => retry(run, *failure, &mut Attempts::new(1, false)).await,
+        Attempt::Done | Attempt::Aged => Ok(()),
+    }
+}
+
+/// Records pending moves in the state, and changes nothing else.
+pub async fn record_moves(run: &mut Run<'_>, mut ends: Vec<Target>) -> Result<(), Problem> {
+    // Forgetting may have taken the last of them.
+    let is_stored = |end: &Target| {
+        let stored = run.reader.state.managed().map(|it| &it.address);
+        stored
+            .chain(run.reader.moves.keys())
+            .any(|address| end.covers(address))
+    };
+    if !ends.iter().any(is_stored) {
+        return Ok(());
+    }
+    ends.extend(run.reader.moves.values().cloned().map(Target::Resource));
+    let plan = run
+        .reader
+        .plan_with_moves(PlanMode::RefreshOnly, ends)
+        .await?;
+    if !plan.errors.is_empty() {
+        return Err(run
+            .reader
+            .failure("the pending moves cannot be recorded", &plan.errors));
+    }
+    store(run, plan, Some("Record these moves in the state?")).await?;
+    run.reader.note("recorded the pending moves in the state");
+    Ok(())
+}

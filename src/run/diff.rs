@@ -1,0 +1,126 @@
+//! Shows Terraform's diff, or some resources' part of it. A diff can be as large as the state, so
+//! it passes through in pieces.
+
+use std::mem::take;
+
+use crate::model::address::InstanceAddress;
+use crate::model::event::Event;
+use crate::model::problem::Problem;
+use crate::ports::terraform::Plan;
+use crate::reader::Reader;
+
+/// A piece ends with the first resource that takes it beyond this many bytes.
+const PIECE: usize = 1 << 20;
+
+/// What a line of a diff belongs to.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Section {
+    Prose,
+    Resource(InstanceAddress),
+    Outputs,
+}
+
+impl Section {
+    /// The section that this line opens, if any.
+    fn opened_by(line: &str) -> Option<Self> {
+        if line == "Changes to Outputs:" {
+            return Some(Self::Outputs);
+        }
+        if !(line.is_empty() || line.starts_with([' ', '-', '+', '.'])) {
+            return Some(Self::Prose);
+        }
+        // As in `  # a.b["x y"] will be created`.
+        let rest = line.strip_prefix("  # ")?;
+        let mut ends = rest.match_indices(' ');
+        ends.find_map(|(end, _)| rest[..end].parse().ok())
+            .map(Self::Resource)
+    }
+}
+
+/// Gathers the lines of the wanted sections.
+struct Cutter<F> {
+    is_wanted: F,
+    is_gathering: bool,
+    piece: String,
+}
+
+impl<F: Fn(&Section) -> bool> Cutter<F> {
+    fn new(is_wanted: F) -> Self {
+        Self {
+            is_gathering: is_wanted(&Section::Prose),
+            is_wanted,
+            piece: String::new(),
+        }
+    }
+
+    /// Returns the piece that is full, if this line is the first after it.
+    fn push(&mut self, line: &str) -> Option<String> {
+        let mut full = None;
+        if let Some(section) = Section::opened_by(line) {
+            self.is_gathering = (self.is_wanted)(&section);
+            full = (self.piece.len() > PIECE).then(|| take(&mut self.piece));
+        }
+        if self.is_gathering {
+            self.piece.extend([line, "\n"]);
+        }
+        full
+    }
+}
+
+pub async fn show(
+    reader: &Reader<'_>,
+    plan: &Plan,
+    is_wanted: impl Fn(&Section) -> bool,
+) -> Result<(), Problem> {
+    let mut cutter = Cutter::new(is_wanted);
+    let mut on_line = |line: &str| {
+        if let Some(diff) = cutter.push(line) {
+            reader.emit(Event::DiffRendered { diff });
+        }
+    };
+    reader.ports.terraform.diff(plan, &mut on_line).await?;
+    if !cutter.piece.is_empty() {
+        reader.emit(Event::DiffRendered { diff: cutter.piece });
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn pieces(diff: &str, is_wanted: impl Fn(&Section) -> bool) -> Vec<String> {
+        let mut cutter = Cutter::new(is_wanted);
+        let mut pieces = Vec::from_iter(diff.lines().filter_map(|line| cutter.push(line)));
+        pieces.push(cutter.piece);
+        pieces
+    }
+
+    #[test]
+    fn comments_and_values_stay_with_their_resource() {
+        let first = "  # a.b[\"x y\"] must be replaced\n  # (moved from a.old)\n\
+                     -/+ resource {\n      # c.d is text\n    }\n\n";
+        let second = "  # a.c will be created\n  + resource {}\n\n";
+        let outputs = "Changes to Outputs:\n  + o = 1\n";
+        let diff = format!(
+            "\nSymbols:\n  + create\n\nActions:\n\n{first}{second}Plan: 2 to add.\n\n{outputs}"
+        );
+        let resource = |address: &str| Section::Resource(address.parse().unwrap());
+        for (section, expected) in [
+            (resource("a.b[\"x y\"]"), first),
+            (resource("a.c"), second),
+            (Section::Outputs, outputs),
+        ] {
+            assert_eq!(pieces(&diff, |other| *other == section), [expected]);
+        }
+        assert_eq!(pieces(&diff, |_| true), [diff]);
+    }
+
+    #[test]
+    fn a_long_diff_is_cut_between_resources_and_loses_nothing() {
+        let values = "      - a line of 32 characters\n".repeat(PIECE / 50);
+        let resource = format!("  # a.b will be destroyed\n{values}\n");
+        let expected = [resource.repeat(2), resource.repeat(2), resource.clone()];
+        assert!(pieces(&resource.repeat(5), |_| true) == expected);
+    }
+}

@@ -1,0 +1,139 @@
+//! `status` and `exec`: they look at the state and the clusters, and change neither, nor any file.
+
+use secrecy::SecretString;
+
+use crate::decide::Providers;
+use crate::decide::identity::Claim;
+use crate::model::address::ProviderAddress;
+use crate::model::problem::Problem;
+use crate::model::status::{GateState, GateStatus, StageStatus};
+use crate::ports::cluster::Layer;
+use crate::reader::{Reader, kubeconfigs, sighting};
+
+async fn prepare(reader: &mut Reader<'_>) -> Result<(), Problem> {
+    reader.read_state().await?;
+    reader.ports.network.use_files(kubeconfigs::amiss(reader));
+    Ok(())
+}
+
+pub async fn status(reader: &mut Reader<'_>) -> Result<Vec<StageStatus>, Problem> {
+    prepare(reader).await?;
+    let (project, state) = (reader.project.clone(), reader.state.clone());
+    let gates = project.split.steps().flat_map(|(_, step)| &step.gates);
+    let built: Providers = gates
+        .filter(|it| has_cluster(reader, it))
+        .cloned()
+        .collect();
+    let renewal = reader.renew(&built).await;
+    let mut stages = Vec::new();
+    for stage in &project.split.stages {
+        let mut status = StageStatus {
+            name: stage.name.clone(),
+            ..StageStatus::default()
+        };
+        for provider in Providers::from_iter(stage.steps.iter().flat_map(|it| it.gates.clone())) {
+            let (state, reason) = match &renewal {
+                _ if !built.contains(&provider) => (
+                    GateState::Closed,
+                    Some("its cluster is not in the state".to_owned()),
+                ),
+                Ok(()) => gate_state(reader, &provider).await?,
+                Err(problem) => {
+                    let cause = problem
+                        .diagnostics
+                        .first()
+                        .map(|it| format!(": {}", it.summary));
+                    (
+                        GateState::Unverified,
+                        Some(problem.title.clone() + &cause.unwrap_or_default()),
+                    )
+                }
+            };
+            status.gates.push(GateStatus {
+                provider,
+                state,
+                reason,
+            });
+        }
+        stages.push(status);
+    }
+    let positions = project.positions(&state);
+    for instance in state.managed() {
+        let stage = &mut stages[project.stage_of(&positions, &instance.address.block())];
+        let moved = reader
+            .moves
+            .iter()
+            .find(|(_, new)| **new == instance.address);
+        let address = moved.map_or(&instance.address, |(old, _)| old);
+        stage.resources.push(address.clone());
+        stage
+            .tainted
+            .extend(instance.tainted.then(|| address.clone()));
+    }
+    reader.ports.stop.check().map(|()| stages)
+}
+
+async fn gate_state(
+    reader: &mut Reader<'_>,
+    provider: &ProviderAddress,
+) -> Result<(GateState, Option<String>), Problem> {
+    if let Err(problem) = check_identity(reader, provider).await {
+        return Ok((GateState::Closed, Some(problem.title)));
+    }
+    let server = match reader.access(provider).await? {
+        Ok(server) => server,
+        Err(reason) => return Ok((GateState::Unverified, Some(reason.to_string()))),
+    };
+    Ok(
+        match (
+            reader.ports.stop.unless_stopped(server.probe()).await?,
+            server.unverifiable(),
+        ) {
+            (Err(fault), _) if fault.layer == Layer::Forbidden => {
+                (GateState::Open, Some(fault.to_string()))
+            }
+            (Err(fault), _) => (GateState::Closed, Some(fault.to_string())),
+            (Ok(()), Some(reason)) => (GateState::Unverified, Some(reason.to_owned())),
+            (Ok(()), None) => (GateState::Open, None),
+        },
+    )
+}
+
+async fn check_identity(
+    reader: &mut Reader<'_>,
+    provider: &ProviderAddress,
+) -> Result<(), Problem> {
+    let seen = sighting::of_all(reader, &[provider.clone()].into()).await?;
+    let Reader { project, state, .. } = &*reader;
+    Claim {
+        project,
+        state,
+        provider,
+    }
+    .check(&seen[provider])
+}
+
+/// False while the cluster that the provider's address comes from has not been built.
+fn has_cluster(reader: &Reader<'_>, provider: &ProviderAddress) -> bool {
+    let Reader { project, state, .. } = reader;
+    let owners = project.owners(provider);
+    owners.is_empty()
+        || !owners.is_disjoint(&state.blocks())
+        || project.providers_of(state.managed()).contains(provider)
+}
+
+/// Fresh credentials of the named provider, or of the only cluster.
+pub async fn kubeconfig(
+    reader: &mut Reader<'_>,
+    name: Option<&str>,
+) -> Result<SecretString, Problem> {
+    let provider = reader.project.choose_provider(name, "--provider")?;
+    prepare(reader).await?;
+    if !has_cluster(reader, &provider) {
+        let title = format!("the cluster of provider {provider} is not in the state");
+        return Err(Problem::failed(title).hint("build it with `stagectl up`"));
+    }
+    let cluster = reader.verified(&provider).await?;
+    check_identity(reader, &provider).await?;
+    Ok(cluster.kubeconfig())
+}

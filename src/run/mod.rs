@@ -1,0 +1,228 @@
+//! The loop of `up`, `down` and `plan`: it takes the program's next action, performs or prints it,
+//! and decides again with what was learnt. It emits events and never prints.
+
+mod apply;
+mod build;
+mod destroy;
+mod diff;
+mod drain;
+mod hooks;
+pub mod inspect;
+mod installs;
+mod journal;
+mod preview;
+mod reach;
+mod releases;
+mod step;
+mod survey;
+#[cfg(test)]
+mod tests;
+mod waits;
+mod writer;
+
+use std::collections::BTreeSet;
+
+use self::journal::Journal;
+pub use self::journal::summary_of_failure;
+pub use self::preview::Preview;
+use self::writer::Agreement;
+use crate::decide::inputs::{self, Inputs};
+use crate::decide::order::Positions;
+use crate::decide::program::{Action, Program};
+use crate::decide::request::Request;
+use crate::decide::{self, Done, Facts, Findings, check};
+use crate::model::address::InstanceAddress;
+use crate::model::event::{Command, Event, RunSummary};
+use crate::model::problem::{Problem, ProblemKind};
+use crate::model::some_of;
+use crate::ports::Permit;
+use crate::ports::host::Afterwards;
+use crate::reader::{Reader, kubeconfigs};
+
+/// How often a run starts over because another was still writing the state when it began.
+const FRESH_STARTS: u32 = 2;
+
+pub struct Run<'a> {
+    pub reader: Reader<'a>,
+    request: Request,
+    findings: Findings,
+    done: Done,
+    /// The current program's.
+    positions: Positions,
+    journal: Journal<'a>,
+    agreement: Agreement<'a>,
+    /// As they were when the run began, or when a hook last changed them.
+    inputs: Inputs,
+    /// What `--replace` has yet to replace.
+    to_replace: Vec<InstanceAddress>,
+    /// Addresses from plans, which show the keys of modules that are not in the state yet.
+    planned: BTreeSet<InstanceAddress>,
+    /// What `plan` has found.
+    pub preview: Option<Preview>,
+}
+
+/// What follows an action.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Next {
+    GoOn,
+    /// The rest of the program is out of date, and so is this action if it is a step.
+    Decide,
+}
+
+impl<'a> Run<'a> {
+    /// Without a permit the run is `plan`, and can make no `Writer`.
+    pub fn new(reader: Reader<'a>, mut request: Request, permit: Option<&'a Permit>) -> Self {
+        let ports = reader.ports;
+        request.command = ports.terraform.command();
+        request.refresh_command = ports
+            .terraform
+            .command_with_variables("apply -refresh-only");
+        Self {
+            findings: Findings::default(),
+            done: Done::default(),
+            positions: Positions::new(),
+            journal: Journal::new(&reader.project.split, ports.events),
+            agreement: Agreement::new(permit),
+            inputs: ports.source.inputs(&reader.project, false),
+            to_replace: request.replace.clone(),
+            planned: BTreeSet::new(),
+            preview: permit.is_none().then(Preview::default),
+            request,
+            reader,
+        }
+    }
+
+    pub async fn conduct(&mut self) -> RunSummary {
+        let destroys = self.request.destroys;
+        let command = match (&self.preview, destroys) {
+            (Some(_), _) => Command::Plan,
+            (None, true) => Command::Down,
+            (None, false) => Command::Up,
+        };
+        let stages = self.journal.summary(command, destroys, None).stages;
+        self.reader.emit(Event::RunStarted {
+            command,
+            tool: self.request.tool.clone(),
+            environment: self.request.environment.clone(),
+            stages: stages.into_iter().map(|stage| stage.name).collect(),
+        });
+        let mut result = self.go().await;
+        for _ in 0..FRESH_STARTS {
+            if std::mem::take(&mut self.reader.is_overtaken) && !self.done.has_acted {
+                (self.reader).note("someone else has just written the state, so it is read again");
+                result = self.go().await;
+            }
+        }
+        let problem = result.err().map(|mut problem| {
+            // Exit code 3 promises that nothing has changed.
+            if problem.kind == ProblemKind::Usage && self.done.has_acted {
+                problem.kind = ProblemKind::Failed;
+            }
+            self.journal.fail(problem.kind);
+            self.reader.ports.terraform.complete_advice(problem)
+        });
+        let mut summary = self.journal.summary(command, destroys, problem);
+        if command == Command::Up && summary.problem.is_none() {
+            // After `--through`, the state may not yet know that an output has become sensitive.
+            let Reader { project, state, .. } = &self.reader;
+            let all = state.outputs.iter();
+            let open =
+                all.filter(|(name, it)| !it.sensitive && project.workspace.has_open_output(name));
+            (summary.outputs).extend(open.map(|(name, it)| (name.clone(), it.value.clone())));
+        }
+        summary
+    }
+
+    async fn go(&mut self) -> Result<(), Problem> {
+        self.reader.read_state().await?;
+        let afterwards = match (&self.preview, self.request.destroys) {
+            (Some(_), _) => Afterwards::Undo,
+            (None, true) => Afterwards::PutBack,
+            (None, false) => Afterwards::Keep,
+        };
+        kubeconfigs::place(&self.reader, afterwards)?;
+        survey::take(self).await?;
+        let mut is_first = true;
+        'decide: loop {
+            let program = decide::program(self.facts(), &self.findings)?;
+            self.positions.clone_from(&program.positions);
+            self.journal.announce(&self.reader.project, &program);
+            self.admit(&program, std::mem::take(&mut is_first)).await?;
+            for (stage, action) in program.actions {
+                self.journal
+                    .begin(stage, action.describe(&self.reader.project).is_some());
+                let next = match self.preview {
+                    Some(_) => preview::show(self, &action).await.map(|()| Next::GoOn)?,
+                    None => self.perform(&action).await?,
+                };
+                match action {
+                    Action::Step(_) if next == Next::Decide => continue 'decide,
+                    Action::Step(step) => self.done.blocks.extend(step.allowed),
+                    other => self.done.actions.push(other),
+                }
+                self.journal.end();
+                if next == Next::Decide {
+                    continue 'decide;
+                }
+            }
+            self.journal.finish();
+            return Ok(());
+        }
+    }
+
+    /// The checks that the whole program passes before any of it is taken.
+    async fn admit(&mut self, program: &Program, is_first: bool) -> Result<(), Problem> {
+        let warning = match check::program(self.facts(), program) {
+            Err(refusal) if self.preview.is_some() => Some(format!(
+                "{}, so `up` needs --allow-cluster-destroy",
+                refusal.title
+            )),
+            checked => checked?.map(str::to_owned),
+        };
+        if !is_first {
+            return Ok(());
+        }
+        warning.into_iter().for_each(|it| self.reader.warn(it));
+        if !program.left_out.is_empty() {
+            let items = some_of(decide::approval::Item::all_of(&program.left_out));
+            let reason = "they must go together with changes in a later stage";
+            self.reader
+                .warn(format!("left out, since {reason}: {items}"));
+        }
+        preview::look_ahead(self, program).await
+    }
+
+    async fn perform(&mut self, action: &Action) -> Result<Next, Problem> {
+        match action {
+            Action::Step(step) => return step::take(self, step).await,
+            Action::Hook(stage, hook) => return hooks::run(self, *stage, *hook).await,
+            Action::Forget(addresses) => reach::forget(self, addresses).await?,
+            Action::RecordMoves(ends) => apply::record_moves(self, ends.clone()).await?,
+            Action::Rehearse(step) => step::rehearse(self, step).await?,
+            Action::Announce(drain) => drop(drain::announce(self, drain, &drain.objects).await?),
+            Action::Wait(stage) => waits::run(&mut self.reader, *stage).await?,
+            Action::Drain(drain, round) => drain::run(self, drain, *round).await?,
+            Action::Begin(_) => {}
+        }
+        Ok(Next::GoOn)
+    }
+
+    fn facts(&self) -> Facts<'_> {
+        Facts {
+            project: &self.reader.project,
+            request: &self.request,
+            state: &self.reader.state,
+            done: &self.done,
+        }
+    }
+
+    fn stage_of(&self, address: &InstanceAddress) -> usize {
+        (self.reader.project).stage_of(&self.positions, &address.block())
+    }
+
+    fn check_inputs(&self) -> Result<(), Problem> {
+        let now = self.reader.ports.source.inputs(&self.reader.project, false);
+        let is_approved = self.request.approval().is_some();
+        inputs::check(&self.inputs, &now, &self.reader.written, is_approved)
+    }
+}

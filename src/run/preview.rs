@@ -1,0 +1,267 @@
+//! Prints the program for `plan`, and makes the one plan that shows all of it.
+
+use std::collections::BTreeSet;
+use std::rc::Rc;
+
+use super::diff::{self, Section};
+use super::{Run, build, destroy, hooks, reach, step};
+use crate::catalog::Class;
+use crate::config::Hook;
+use crate::decide::approval::{Item, Proposal};
+use crate::decide::program::{Action, Program, Step};
+use crate::decide::{failure, moves, survey};
+use crate::model::address::Target;
+use crate::model::change::{Counts, Diagnostic};
+use crate::model::event::{Activity, Event};
+use crate::model::problem::Problem;
+use crate::ports::terraform::{Plan, Scope};
+
+#[derive(Default)]
+pub struct Preview {
+    pub proposal: Proposal,
+    /// The run would change something, if only outputs.
+    pub is_pending: bool,
+    /// The plan whose diff shows the changes.
+    plan: Option<Plan>,
+    /// Why blocks are deferred.
+    reason: String,
+    /// The stages that have had their chance of a veto.
+    vetted: BTreeSet<usize>,
+}
+
+/// `down` looks ahead too where a stage can veto, which it must do before any stage is gone.
+pub async fn look_ahead(run: &mut Run<'_>, program: &Program) -> Result<(), Problem> {
+    let stages = BTreeSet::from_iter(program.steps().flat_map(|step| &step.stages).copied());
+    if run.preview.is_none() {
+        let can_veto = |stage: &usize| {
+            !run.reader
+                .project
+                .commands(*stage, Hook::CheckPlan)
+                .is_empty()
+        };
+        if run.request.destroys
+            && stages.iter().any(can_veto)
+            && let Some(plan) = teardown(run, program).await?
+        {
+            hooks::check_plan(&run.reader, stages.into_iter().rev(), &plan).await?;
+        }
+        return Ok(());
+    }
+    let mut preview = Preview {
+        proposal: program.proposal(),
+        ..Preview::default()
+    };
+    if run.request.destroys {
+        preview.plan = teardown(run, program).await?;
+        // An object that gains or loses `count` will be deleted under its new address.
+        let changes = preview.plan.iter().flat_map(|plan| &plan.changes);
+        (preview.proposal.changes)
+            .extend(Item::all_of(changes.filter(|it| it.moved_from.is_some())));
+    } else {
+        (preview.plan, preview.reason) = build_up(run, program).await?;
+    }
+    preview.plan = preview.plan.filter(|plan| plan.has_changes);
+    preview.is_pending = preview.proposal != Proposal::default()
+        || preview.plan.is_some() && run.request.through.is_none();
+    run.preview = Some(preview);
+    Ok(())
+}
+
+/// The survey or, since a failed plan has no diff, a plan of what it got to. With the reason for
+/// deferring the rest.
+async fn build_up(run: &mut Run<'_>, program: &Program) -> Result<(Option<Plan>, String), Problem> {
+    let (project, mut reason) = (Rc::clone(&run.reader.project), String::new());
+    let Some(survey) = &run.findings.survey else {
+        return Ok((None, reason));
+    };
+    let is_covered = |it: &_| {
+        run.request
+            .covers_stage(project.stage_of(&program.positions, it))
+    };
+    let is_ours = |error: &&Diagnostic| {
+        let blocks = survey::blocks_at(&project, error);
+        blocks.is_empty() || blocks.iter().any(is_covered)
+    };
+    let errors = Vec::from_iter(
+        survey
+            .plan
+            .errors
+            .iter()
+            .chain(&survey.doubt)
+            .filter(is_ours)
+            .cloned(),
+    );
+    let planned = Vec::from_iter(
+        program
+            .changes()
+            .filter(|it| !survey.unplanned.contains(&it.address.block())),
+    );
+    // Without a change that could cure it, `up` would only meet the same error.
+    if !errors.is_empty() && planned.is_empty() {
+        return Err(run.reader.failure("Terraform could not plan", &errors));
+    }
+    for error in &errors {
+        let is_foreign = (error.provider.iter()).any(|it| !project.catalog.is_cluster_provider(it));
+        if is_foreign || survey::lookups_behind(&project, error).is_some() {
+            (run.reader).warn("this error stops `up`, unless the changes before it cure it");
+            run.reader.emit(Event::TerraformWarned {
+                diagnostic: error.clone(),
+            });
+        }
+    }
+    let is_new = (planned.iter())
+        .any(|it| it.action.creates() && project.catalog.is_cluster(&it.address.block()));
+    reason += &match errors.first().filter(|_| !is_new) {
+        Some(error) => format!(
+            "they can be planned only after the changes before them ({})",
+            error.summary
+        ),
+        None => "their provider is configured from resources that are yet to be created".to_owned(),
+    };
+    if survey.plan.errors.is_empty() || planned.is_empty() {
+        return Ok((
+            survey.plan.errors.is_empty().then(|| survey.plan.clone()),
+            reason,
+        ));
+    }
+    let addresses = planned
+        .iter()
+        .flat_map(|it| it.moved_from.iter().chain([&it.address]));
+    let mut targets = Vec::from_iter(addresses.cloned().map(Target::Resource));
+    targets.extend(run.findings.moves.iter().cloned());
+    targets.extend(run.reader.moves.values().cloned().map(Target::Resource));
+    let mut plan =
+        build::plan_for(run, Activity::Planning, Scope::Targets(targets.clone())).await?;
+    let ends = moves::unsettled(&plan.errors);
+    if !ends.is_empty() {
+        plan = build::plan_for(
+            run,
+            Activity::Planning,
+            Scope::Targets([targets, ends].concat()),
+        )
+        .await?;
+    }
+    match plan.errors.is_empty() {
+        true => Ok((Some(plan), reason)),
+        false => Err(run.reader.failure("Terraform could not plan", &errors)),
+    }
+}
+
+/// One plan of the whole teardown. None where only the run itself can make that possible, by
+/// storing fresh credentials, recording moves or forgetting objects.
+async fn teardown(run: &mut Run<'_>, program: &Program) -> Result<Option<Plan>, Problem> {
+    let (Some(first), Some(last)) = (program.steps().next(), program.steps().last()) else {
+        return Ok(None);
+    };
+    let (project, mut all) = (Rc::clone(&run.reader.project), Some(&last.allowed));
+    // Pending moves fail a targeted plan, so then it shows more than the teardown covers.
+    all = all.filter(|_| !last.is_whole && run.findings.moves.is_empty());
+    let own = (!first.blocks.is_empty()).then_some(&first.blocks);
+    let mut errors = Vec::new();
+    let mut is_possible = !run.findings.forgotten.is_empty();
+    for (refresh, blocks) in [(false, all), (true, all), (false, own), (true, own)] {
+        let plan = destroy::plan_for(run, refresh, blocks).await?;
+        if plan.errors.is_empty() && blocks == all {
+            return Ok(Some(plan));
+        }
+        if project.has_error(&plan.errors, Class::Locked)
+            || plan.errors.iter().any(failure::is_about_input)
+        {
+            return Err(run
+                .reader
+                .failure("the teardown cannot be planned", &plan.errors));
+        }
+        let is_passing = |it: &Diagnostic| project.class_of(it) != Class::Permanent;
+        is_possible |=
+            plan.errors.iter().all(is_passing) || !moves::unsettled(&plan.errors).is_empty();
+        if errors.is_empty() {
+            errors = plan.errors;
+        }
+        if is_possible && refresh {
+            let summary = errors.first().map_or("", |error| &error.summary);
+            (run.reader).warn(format!(
+                "the deletes are listed from the state, without a diff: {summary}"
+            ));
+            return Ok(None);
+        }
+    }
+    Err(run
+        .reader
+        .failure("the teardown cannot be planned", &errors))
+}
+
+pub async fn show(run: &mut Run<'_>, action: &Action) -> Result<(), Problem> {
+    match action {
+        Action::Step(step) => return show_step(run, step).await,
+        Action::Forget(addresses) => reach::list_forgotten(&run.reader, addresses),
+        Action::Announce(drain) => {
+            let (title, objects) = drain.list(&drain.objects);
+            run.reader.emit(Event::ObjectsListed { title, objects });
+        }
+        _ => {
+            if let Some((action, subject)) = action.describe(&run.reader.project) {
+                run.reader.emit(Event::ActionPlanned { action, subject });
+            }
+        }
+    }
+    Ok(())
+}
+
+async fn show_step(run: &mut Run<'_>, step: &Step) -> Result<(), Problem> {
+    step::announce(run, step);
+    let mut stages = BTreeSet::new();
+    for change in &step.changes {
+        let stage = run.stage_of(&change.address);
+        run.journal.count(stage, Counts::of([change.action]));
+        stages.insert(stage);
+    }
+    let Run {
+        reader,
+        preview: Some(preview),
+        ..
+    } = run
+    else {
+        return Ok(());
+    };
+    let project = &reader.project;
+    let blocks = step
+        .changes
+        .iter()
+        .map(|it| it.address.block())
+        .chain(step.deferred.iter().cloned());
+    for provider in BTreeSet::from_iter(blocks.filter_map(|it| project.cluster_provider(&it))) {
+        reader.emit(Event::ActionPlanned {
+            action: "gate",
+            subject: provider.to_string(),
+        });
+    }
+    if !step.changes.is_empty() {
+        reader.emit(Event::PlanMade {
+            changes: step.changes.clone(),
+        });
+    }
+    if let Some(plan) = &preview.plan {
+        let own = BTreeSet::from_iter(step.changes.iter().map(|change| &change.address));
+        let is_own = |section: &Section| match section {
+            Section::Resource(it) => own.contains(it) && !step.deferred.contains(&it.block()),
+            Section::Outputs => step.is_whole,
+            Section::Prose => false,
+        };
+        diff::show(reader, plan, is_own).await?;
+        stages.retain(|stage| preview.vetted.insert(*stage));
+        hooks::check_plan(reader, stages, plan).await?;
+    }
+    if !step.deferred.is_empty() {
+        let resources = step.deferred.iter().map(ToString::to_string).collect();
+        reader.emit(Event::ResourcesDeferred {
+            resources,
+            reason: preview.reason.clone(),
+        });
+        (run.journal.deferred).extend(
+            step.deferred
+                .iter()
+                .map(|it| project.stage_of(&run.positions, it)),
+        );
+    }
+    Ok(())
+}

@@ -1,0 +1,217 @@
+//! Finds out, before anything is destroyed, which clusters can be reached and which are lost.
+
+use std::collections::BTreeSet;
+use std::rc::Rc;
+use std::time::Duration;
+
+use super::{Run, drain, survey, writer};
+use crate::catalog::Class;
+use crate::decide::identity::Claim;
+use crate::decide::program::Action;
+use crate::decide::reach::{Fate, Signs, fate, offer_forgetting};
+use crate::decide::{self, Blocks, Providers, guard, request};
+use crate::gate;
+use crate::model::address::InstanceAddress;
+use crate::model::change::Counts;
+use crate::model::event::Event;
+use crate::model::problem::Problem;
+use crate::ports::terraform::Plan;
+use crate::reader::{Reader, sighting};
+
+/// Someone who allows forgetting does not expect the gate to open, but a hiccup must not decide it.
+const WAIT_BEFORE_FORGETTING: Duration = Duration::from_secs(15);
+
+pub async fn survey(run: &mut Run<'_>) -> Result<(), Problem> {
+    let (project, state) = (Rc::clone(&run.reader.project), Rc::clone(&run.reader.state));
+    // What the state and the code alone refuse is refused before any server is asked.
+    let program = decide::program(run.facts(), &run.findings)?;
+    let doomed = (program.steps().last())
+        .map(|last| last.allowed.clone())
+        .unwrap_or_default();
+    let live = project.providers_of(state.in_blocks(&doomed));
+    request::check_down(&project, &run.request, &live)?;
+    let (reader, request) = (&mut run.reader, &run.request);
+    let needed = |all: &Providers| {
+        Providers::from_iter(all.iter().filter(|it| !request.may_forget(it)).cloned())
+    };
+    survey::check_exec_plugins(reader, &needed(&live)).await?;
+
+    // A provider without objects is not waited for, but can still lead to a cluster to drain.
+    let clusters = Blocks::from_iter(
+        guard::clusters(&project, &state)
+            .iter()
+            .map(|it| it.address.block()),
+    );
+    let mut all = live.clone();
+    if !clusters.is_disjoint(&doomed) {
+        all.extend(project.cluster_providers().cloned());
+    }
+    reader.connect(&all, &state).await?;
+    let mut seen = sighting::of_all(reader, &all).await?;
+    seen.retain(|provider, seen| {
+        let reached = Claim {
+            project: &project,
+            state: &state,
+            provider,
+        }
+        .clusters(seen);
+        live.contains(provider)
+            || reached
+                .iter()
+                .any(|it| doomed.contains(&it.address.block()))
+    });
+    let all: Providers = seen.keys().cloned().collect();
+
+    let (refresh, is_renewal) = refresh_clusters(reader, &all, &clusters).await?;
+    let vanished = refresh.iter().flat_map(|plan| &plan.vanished);
+    let deleted = BTreeSet::from_iter(
+        vanished
+            .filter(|it| clusters.contains(&it.block()))
+            .cloned(),
+    );
+    let mut lost = Providers::new();
+    for provider in &live {
+        let mut signs = Signs {
+            seen: &seen[provider],
+            unresolved: reader.connections.known[provider].access.clone().err(),
+            deleted: &deleted,
+            failing: None,
+        };
+        if !deleted.is_empty() {
+            signs.failing = reader.probe_once(provider).await?;
+        }
+        match fate(
+            Claim {
+                project: &project,
+                state: &state,
+                provider,
+            },
+            &signs,
+            request.may_forget(provider),
+        )? {
+            Fate::Awaited => continue,
+            Fate::Gone(note) => reader.note(note),
+            Fate::GivenUp(warning) => reader.warn(warning),
+        }
+        lost.insert(provider.clone());
+    }
+
+    let (waiting, mut patience) = (&live - &lost, project.config.gate_timeout);
+    match refresh {
+        Some(plan) if is_renewal && deleted.is_empty() => {
+            reader.connect_from(&(&all - &lost), &plan).await?;
+            // Only live objects need their credentials in the state.
+            let is_needed = !project.data_sources(&waiting).is_empty();
+            reader.renewal = is_needed.then(|| (waiting.clone(), plan));
+        }
+        _ if !project.data_sources(&waiting).is_empty() => {
+            match (reader.renew(&waiting).await, needed(&waiting).first()) {
+                (Err(problem), Some(provider)) => return Err(offer_forgetting(problem, provider)),
+                // The stored credentials decide, and no wait could renew them.
+                (Err(_), None) => patience = Duration::ZERO,
+                (Ok(()), _) => {}
+            }
+        }
+        _ => {}
+    }
+    let mut passage = gate::try_all(reader, &needed(&waiting), patience).await?;
+    if let Some((provider, fault)) = passage.closed.pop_first() {
+        return Err(offer_forgetting(
+            gate::closed(&provider, &fault, patience),
+            &provider,
+        ));
+    }
+    let (others, patience) = (
+        &waiting - &needed(&waiting),
+        patience.min(WAIT_BEFORE_FORGETTING),
+    );
+    for (provider, fault) in gate::try_all(reader, &others, patience).await?.closed {
+        reader.warn(format!(
+            "the gate of provider {provider} stays closed: {fault}"
+        ));
+        lost.insert(provider);
+    }
+    let mut open = &live - &lost;
+    for idle in all.difference(&live) {
+        if reader.probe_once(idle).await?.is_none() {
+            open.insert(idle.clone());
+        }
+    }
+    // With credentials that work, a server may tell what it did not before.
+    let seen = sighting::of_all(reader, &open).await?;
+    (seen.iter()).try_for_each(|(provider, seen)| {
+        Claim {
+            project: &project,
+            state: &state,
+            provider,
+        }
+        .check(seen)
+    })?;
+    reader.connections.pin(&open);
+    run.findings.drains = drain::list_all(reader, request, &doomed, &seen).await?;
+    let objects = state
+        .in_blocks(&doomed)
+        .filter(|it| lost.contains(project.provider_of(it)));
+    run.findings.forgotten = objects.map(|it| it.address.clone()).collect();
+    Ok(())
+}
+
+/// Plans a refresh of the clusters, and says whether it holds fresh credentials too. None if the
+/// stored credentials are all there is and work, or if the cloud gives no answer.
+async fn refresh_clusters(
+    reader: &mut Reader<'_>,
+    providers: &Providers,
+    clusters: &Blocks,
+) -> Result<(Option<Plan>, bool), Problem> {
+    let sources = reader.project.data_sources(providers);
+    let mut is_needed = !sources.is_empty();
+    if is_needed {
+        let plan = reader.refresh(&(&sources | clusters)).await?;
+        if reader.project.has_error(&plan.errors, Class::Locked) {
+            return Err(reader.failure("the state is locked", &plan.errors));
+        }
+        if plan.errors.is_empty() {
+            return Ok((Some(plan), true));
+        }
+    }
+    for provider in providers {
+        is_needed = is_needed || reader.probe_once(provider).await?.is_some();
+    }
+    if !is_needed || clusters.is_empty() {
+        return Ok((None, false));
+    }
+    // A data source that looks up a deleted cluster fails, so the clusters are asked alone.
+    let plan = reader.refresh(clusters).await?;
+    Ok((plan.errors.is_empty().then_some(plan), false))
+}
+
+pub fn list_forgotten(reader: &Reader<'_>, addresses: &BTreeSet<InstanceAddress>) {
+    reader.emit(Event::ObjectsListed {
+        title: "their cluster is out of reach, so these leave the state without being deleted"
+            .to_owned(),
+        objects: addresses.iter().map(ToString::to_string).collect(),
+    });
+}
+
+pub async fn forget(
+    run: &mut Run<'_>,
+    addresses: &BTreeSet<InstanceAddress>,
+) -> Result<(), Problem> {
+    list_forgotten(&run.reader, addresses);
+    let items = Action::Forget(addresses.clone()).items();
+    let writer = writer::consent(run, &items, Some("Go ahead with this list?")).await?;
+    let mut stored = addresses.clone();
+    for (old, new) in &run.reader.moves {
+        if stored.remove(new) {
+            stored.insert(old.clone());
+        }
+    }
+    run.done.has_acted = true;
+    let backup = writer.forget(&Vec::from_iter(stored)).await?;
+    (run.reader).note(format!("the state from before is in {}", backup.display()));
+    // Nothing is counted, but their stages have changed.
+    for address in addresses {
+        run.journal.count(run.stage_of(address), Counts::default());
+    }
+    run.reader.read_state().await
+}

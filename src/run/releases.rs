@@ -1,0 +1,142 @@
+//! Keeps the state true to Helm's own records after an apply.
+//!
+//! With an expired token the Helm provider reports an uninstall that did not happen. And when a
+//! token expires at the very end, Helm reports success but leaves its record pending, which blocks
+//! every later upgrade.
+
+use std::collections::BTreeSet;
+use std::rc::Rc;
+
+use super::Run;
+use super::writer::Writer;
+use crate::catalog::Class;
+use crate::decide::plans::is_release;
+use crate::model::address::InstanceAddress;
+use crate::model::change::{Action, Diagnostic};
+use crate::model::problem::Problem;
+use crate::model::some_of;
+use crate::model::state::State;
+use crate::ports::terraform::{Applied, Plan};
+use crate::reader::Reader;
+use crate::reader::releases::{Presence, doubt, is_held, presence, stored_name};
+
+/// Puts back each release that has left the state without having been uninstalled.
+pub async fn restore(
+    reader: &mut Reader<'_>,
+    writer: &Writer<'_>,
+    before: &State,
+    plan: &Plan,
+    applied: &Applied,
+) -> Result<Vec<Diagnostic>, Problem> {
+    let (mut doubts, mut lost) = (Vec::new(), BTreeSet::new());
+    for release in before.managed().filter(|it| is_release(&it.address)) {
+        let (address, name) = (&release.address, stored_name(reader, release));
+        let is_let_go = || {
+            (plan.changes.iter()).any(|it| it.address == *address && it.action == Action::Forget)
+        };
+        let lost_cluster = || {
+            let owners = reader.project.owners(&name.provider);
+            (applied.done.iter())
+                .any(|(it, action)| action.deletes() && owners.contains(&it.block()))
+        };
+        // It may have been moved, or have handed its name to another resource.
+        let is_stored = reader.state.managed().any(|it| it.address == *address);
+        if is_stored || is_held(reader, &name) || is_let_go() || lost_cluster() {
+            continue;
+        }
+        let detail = match presence(reader, &name).await {
+            Presence::Gone => continue,
+            Presence::Unverifiable if !may_have_been_cut_off(reader, address, applied) => {
+                reader.warn(format!(
+                    "{address} has left the state, but its uninstall could not be checked"
+                ));
+                continue;
+            }
+            Presence::Unverifiable => {
+                "the apply failed, and its uninstall cannot be checked".to_owned()
+            }
+            Presence::Installed(..) => "the cluster still has it".to_owned(),
+            Presence::Unanswered(fault) => {
+                format!("the cluster does not confirm its uninstall: {fault}")
+            }
+        };
+        let summary = "the Helm provider dropped this release, so it was put back into the state";
+        doubts.push(doubt(address, summary, &detail));
+        lost.insert(address.clone());
+    }
+    if lost.is_empty() {
+        return Ok(doubts);
+    }
+    let Err(cause) = writer.restore(plan, &lost).await else {
+        return reader.read_state().await.map(|()| doubts);
+    };
+    let terraform = reader.ports.terraform;
+    let (folder, import) = (
+        terraform.keep_files(),
+        terraform.command_with_variables("import"),
+    );
+    let title = format!(
+        "the state has lost {}, which may still be installed",
+        some_of(lost)
+    );
+    let mut problem = Problem::failed(title)
+        .note(format!("putting that back failed: {}", cause.title))
+        .note(format!(
+            "the plan in {} holds the state from before",
+            folder.display()
+        ))
+        .hint(format!("import each: {import} ADDRESS NAMESPACE/NAME"));
+    problem.diagnostics = cause.diagnostics;
+    Err(problem)
+}
+
+/// Without an answer from the cluster, only the apply's errors can cast doubt on an uninstall.
+fn may_have_been_cut_off(
+    reader: &Reader<'_>,
+    release: &InstanceAddress,
+    applied: &Applied,
+) -> bool {
+    let was_deleted = applied.done.contains(&(release.clone(), Action::Delete));
+    applied.errors.iter().any(|error| {
+        let class = reader.project.class_of(error);
+        !was_deleted
+            || error.address.as_ref() == Some(release)
+            || matches!(class, Class::Transient | Class::TransientAfterGrant)
+    })
+}
+
+/// Finds the releases that this apply has finished, but whose records still say otherwise. A first
+/// install is marked for replacement.
+pub async fn unrecorded(run: &mut Run<'_>, applied: &Applied) -> Vec<Diagnostic> {
+    let (state, reader, mut doubts) = (Rc::clone(&run.reader.state), &mut run.reader, Vec::new());
+    for (address, action) in &applied.done {
+        let is_changed = is_release(address) && *action != Action::Delete;
+        let Some(name) = state
+            .find(address)
+            .filter(|_| is_changed)
+            .map(|it| stored_name(reader, it))
+        else {
+            continue;
+        };
+        let release = match presence(reader, &name).await {
+            Presence::Installed(release, _) if release.status.starts_with("pending") => release,
+            _ => continue,
+        };
+        let summary = format!("Helm has left its record of the release {}", release.status);
+        if *action == Action::Create && release.revision == 1 {
+            run.to_replace.push(address.clone());
+            doubts.push(doubt(
+                address,
+                &summary,
+                "it cannot be upgraded like that, and must be installed anew",
+            ));
+        } else {
+            reader.warn(format!(
+                "{address}: {summary}, which blocks upgrades; to clear that, run \
+                 `stagectl exec -- helm rollback {} --namespace {}`, then `up`",
+                name.name, name.namespace
+            ));
+        }
+    }
+    doubts
+}

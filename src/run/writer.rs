@@ -1,0 +1,105 @@
+//! Consent, and the `Writer` that only consent gives: all that changes a state or a cluster.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
+use super::Run;
+use crate::decide::approval::{Item, Proposal};
+use crate::decide::check::{self, Checked};
+use crate::decide::request::Consent;
+use crate::model::address::InstanceAddress;
+use crate::model::problem::Problem;
+use crate::ports::Permit;
+use crate::ports::cluster::{Cluster, Fault, Object};
+use crate::ports::terraform::{Applied, Plan, Terraform};
+use crate::reader::releases::Name;
+
+pub struct Agreement<'a> {
+    permit: Option<&'a Permit>,
+    /// What the user has agreed to so far.
+    agreed: Proposal,
+}
+
+pub struct Writer<'a> {
+    terraform: &'a dyn Terraform,
+    permit: &'a Permit,
+}
+
+impl<'a> Agreement<'a> {
+    pub fn new(permit: Option<&'a Permit>) -> Self {
+        let agreed = Proposal::default();
+        Self { permit, agreed }
+    }
+}
+
+pub fn prompts(run: &Run<'_>) -> bool {
+    matches!(run.request.consent, Consent::Prompt)
+}
+
+pub fn is_agreed(run: &Run<'_>, items: &[Item]) -> bool {
+    (items.iter()).all(|item| run.agreement.agreed.covers(item) || check::is_own(run.facts(), item))
+}
+
+/// Holds the items against an approval or, if there is a question, asks the person at the terminal.
+pub async fn consent<'a>(
+    run: &mut Run<'a>,
+    items: &[Item],
+    question: Option<&str>,
+) -> Result<Writer<'a>, Problem> {
+    let ports = run.reader.ports;
+    let permit = run.agreement.permit;
+    let permit = permit.ok_or_else(|| Problem::failed("`plan` changes nothing"))?;
+    check::approved(run.facts(), items)?;
+    if let Some(question) = question.filter(|_| prompts(run))
+        && !ports
+            .stop
+            .unless_stopped(ports.host.confirm(question))
+            .await?
+    {
+        return Err(Problem::refused(
+            "the answer was not yes, so this was not carried out",
+        ));
+    }
+    run.agreement.agreed.changes.extend(items.iter().cloned());
+    let terraform = ports.terraform;
+    ports.stop.check().map(|()| Writer { terraform, permit })
+}
+
+impl Writer<'_> {
+    pub async fn apply(&self, checked: Checked<'_>) -> Result<Applied, Problem> {
+        self.terraform.apply(self.permit, checked.plan()).await
+    }
+
+    pub async fn forget(&self, addresses: &[InstanceAddress]) -> Result<PathBuf, Problem> {
+        self.terraform.forget(self.permit, addresses).await
+    }
+
+    pub async fn import(&self, address: &InstanceAddress, id: &str) -> Result<(), Problem> {
+        self.terraform.import(self.permit, address, id).await
+    }
+
+    pub async fn taint(&self, address: &InstanceAddress) -> Result<(), Problem> {
+        self.terraform.taint(self.permit, address).await
+    }
+
+    pub async fn restore(
+        &self,
+        plan: &Plan,
+        lost: &BTreeSet<InstanceAddress>,
+    ) -> Result<(), Problem> {
+        self.terraform.restore(self.permit, plan, lost).await
+    }
+
+    pub async fn remove(&self, cluster: &dyn Cluster, object: &Object) -> Result<(), Fault> {
+        cluster.remove(self.permit, object).await
+    }
+
+    pub async fn delete_record(&self, cluster: &dyn Cluster, release: &Name) -> Result<(), Fault> {
+        let Name {
+            namespace, name, ..
+        } = release;
+        cluster
+            .delete_first_helm_record(self.permit, namespace, name)
+            .await
+    }
+}
