@@ -7,6 +7,10 @@ use std::path::{Path, PathBuf};
 /// Go programs start markedly cheaper when they collect garbage less often.
 pub(super) const RARE_GARBAGE_COLLECTION: (&str, &str) = ("GOGC", "400");
 
+/// Terraform starts each provider several times in a call, and each time both sides would make a
+/// P-521 certificate for a socket in the test's private folder.
+pub(super) const NO_PROVIDER_TLS: (&str, &str) = ("TF_DISABLE_PLUGIN_TLS", "1");
+
 /// The Terraform that a workspace uses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Program {

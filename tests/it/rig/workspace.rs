@@ -14,7 +14,7 @@ use tempfile::TempDir;
 
 use super::isolation::python;
 use super::programs::{
-    RARE_GARBAGE_COLLECTION, files_under, mirror_providers, quoted, write_script,
+    NO_PROVIDER_TLS, RARE_GARBAGE_COLLECTION, files_under, mirror_providers, quoted, write_script,
 };
 use super::state::State;
 use super::{Finished, Program, Running, repository, tool};
@@ -84,6 +84,7 @@ impl Workspace {
         workspace.set_env("CHECKPOINT_DISABLE", "1");
         workspace.set_env("AWS_EC2_METADATA_DISABLED", "true");
         workspace.set_env(RARE_GARBAGE_COLLECTION.0, RARE_GARBAGE_COLLECTION.1);
+        workspace.set_env(NO_PROVIDER_TLS.0, NO_PROVIDER_TLS.1);
         workspace.use_program(Program::Terraform);
         workspace
     }
@@ -131,6 +132,7 @@ impl Workspace {
     pub fn take_no_shortcuts(&mut self) {
         self.set_env("TF_CLI_CONFIG_FILE", repository(".tools/terraformrc"));
         self.environment.remove(RARE_GARBAGE_COLLECTION.0);
+        self.environment.remove(NO_PROVIDER_TLS.0);
     }
 
     pub fn set_env(&mut self, name: &str, value: impl AsRef<OsStr>) {
