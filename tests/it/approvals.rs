@@ -102,6 +102,7 @@ fn approvals_carry_a_first_up_a_change_after_the_token_expired_and_a_teardown() 
 }
 
 #[test]
+#[ignore = "slow: a variant of another test"]
 fn plan_and_up_fail_rather_than_take_an_unreachable_release_for_gone() {
     with_cloud("eks", |workspace, cloud| {
         workspace.edit(

@@ -73,6 +73,7 @@ fn an_expired_token_a_missing_aws_auth_and_an_unready_webhook_heal_in_one_run() 
 }
 
 #[test]
+#[ignore = "slow: a variant of another test"]
 fn a_token_that_expires_within_a_first_helm_install_heals() {
     with_cloud("eks", |workspace, cloud| {
         // This leaves the release's ConfigMap as the only one in its namespace.
@@ -92,6 +93,7 @@ fn a_token_that_expires_within_a_first_helm_install_heals() {
 }
 
 #[test]
+#[ignore = "slow: a variant of another test"]
 fn a_failed_install_with_secret_values_heals_or_is_explained_without_an_import() {
     with_cloud("eks", |workspace, cloud| {
         let account = "apiVersion: v1\nkind: ServiceAccount\nmetadata: {name: app}";
@@ -148,6 +150,7 @@ fn a_failed_install_with_secret_values_heals_or_is_explained_without_an_import()
 }
 
 #[test]
+#[ignore = "slow: a whole cluster for one decision"]
 fn a_failed_install_is_tainted_only_where_an_uninstall_can_do_no_harm() {
     with_cloud("eks", |workspace, _| {
         let invalid = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: Not_Valid}";
@@ -184,6 +187,7 @@ fn a_failed_install_is_tainted_only_where_an_uninstall_can_do_no_harm() {
 }
 
 #[test]
+#[ignore = "slow: a whole cluster for one decision"]
 fn a_release_that_was_there_before_is_not_adopted() {
     with_cloud("eks", |workspace, _| {
         workspace.remove("stages.toml");

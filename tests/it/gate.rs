@@ -117,6 +117,7 @@ fn it_waits_with_a_client_certificate() {
 }
 
 #[test]
+#[ignore = "slow: a variant of another test"]
 fn it_waits_with_a_kubeconfig_file() {
     with_cloud("gate-certificate", |workspace, cloud| {
         workspace.write("kubeconfig.tf", KUBECONFIG_FILE);
@@ -138,6 +139,7 @@ fn it_waits_for_helm_2() {
 }
 
 #[test]
+#[ignore = "slow: a variant of another test"]
 fn it_waits_for_helm_3() {
     with_cloud("gate-token", |workspace, cloud| {
         let arguments = EXEC_PLUGIN.replace("exec {", "exec = {");

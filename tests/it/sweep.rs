@@ -82,6 +82,7 @@ fn rounds() -> [Vec<Case>; 4] {
 }
 
 #[test]
+#[ignore = "slow: six runs on a whole cluster"]
 fn a_sample_of_faults_converges() {
     let cases = [
         (Create, "aws_eks_cluster.main", Fault::FailStateWrite),

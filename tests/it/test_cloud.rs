@@ -124,6 +124,7 @@ fn tokens_expire_and_access_can_be_withdrawn() {
 }
 
 #[test]
+#[ignore = "slow: checks the test cloud, not stagectl"]
 fn a_balancer_outlives_its_cluster_and_blocks_the_network() {
     with_cloud("eks", |workspace, cloud| {
         let has_balancer = || cloud.resources().contains(&"balancer.default/web".into());
@@ -162,6 +163,7 @@ fn a_balancer_outlives_its_cluster_and_blocks_the_network() {
 }
 
 #[test]
+#[ignore = "slow: checks the test cloud, not stagectl"]
 fn a_replaced_cluster_is_empty_and_elsewhere() {
     with_cloud("gate-token", |workspace, cloud| {
         workspace.terraform(APPLY).exits(0);
@@ -182,6 +184,7 @@ fn a_replaced_cluster_is_empty_and_elsewhere() {
 }
 
 #[test]
+#[ignore = "slow: checks the test cloud, not stagectl"]
 fn at_a_pace_an_action_takes_real_time_and_tokens_age_alike() {
     with_cloud("gate-token", |workspace, cloud| {
         workspace.terraform("apply -auto-approve").exits(0);

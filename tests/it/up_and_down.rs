@@ -22,6 +22,7 @@ fn make_it_hard(cloud: &Cloud) {
 }
 
 #[test]
+#[ignore = "slow: shows plain Terraform, not stagectl"]
 fn one_plain_apply_fails_on_an_expired_token() {
     with_cloud("eks", |workspace, cloud| {
         make_it_hard(cloud);
@@ -36,6 +37,7 @@ fn one_plain_apply_fails_on_an_expired_token() {
 }
 
 #[test]
+#[ignore = "slow: shows plain Terraform, not stagectl"]
 fn targeted_applies_succeed_only_with_a_wait_for_the_grant() {
     with_cloud("eks", |workspace, cloud| {
         make_it_hard(cloud);
@@ -63,6 +65,7 @@ fn declared_stages_go_up_and_down() {
 }
 
 #[test]
+#[ignore = "slow: a variant of another test"]
 fn automatic_stages_go_up_and_down() {
     with_cloud("eks", |workspace, cloud| {
         workspace.remove("stages.toml");

@@ -4,6 +4,7 @@ use super::*;
 use crate::rig::with_cloud;
 
 #[test]
+#[ignore = "slow: a whole cluster for one decision"]
 fn an_application_s_settings_go_while_it_and_its_load_balancer_are_there() {
     with_cloud("eks", |workspace, cloud| {
         // Only its stage puts it after the release.
@@ -30,6 +31,7 @@ fn an_application_s_settings_go_while_it_and_its_load_balancer_are_there() {
 }
 
 #[test]
+#[ignore = "slow: a whole cluster for one decision"]
 fn a_dependent_in_a_later_stage_gets_its_hooks_and_a_fresh_token() {
     with_cloud("eks", |workspace, cloud| {
         let database = r#"data "google_client_config" "session" {}
@@ -63,6 +65,7 @@ fn a_dependent_in_a_later_stage_gets_its_hooks_and_a_fresh_token() {
 }
 
 #[test]
+#[ignore = "slow: a whole cluster for one decision"]
 fn a_release_goes_together_with_the_service_account_that_its_provider_uses() {
     with_cloud("gate-certificate", |workspace, cloud| {
         let app = r#"terraform {

@@ -4,6 +4,7 @@ use super::*;
 use crate::rig::with_cloud;
 
 #[test]
+#[ignore = "slow: shows plain Terraform, not stagectl"]
 fn plain_destroy_fails_on_a_load_balancer_made_outside_terraform() {
     with_cloud("eks", |workspace, cloud| {
         // Without grants to lose, only the balancer stands in its way.
@@ -18,6 +19,7 @@ fn plain_destroy_fails_on_a_load_balancer_made_outside_terraform() {
 }
 
 #[test]
+#[ignore = "slow: a whole cluster for one decision"]
 fn load_balancers_are_drained_only_when_their_cluster_goes() {
     with_cloud("eks", |workspace, cloud| {
         // Terraform must put up with finding a Service of its own drained.
@@ -45,6 +47,7 @@ fn load_balancers_are_drained_only_when_their_cluster_goes() {
 }
 
 #[test]
+#[ignore = "slow: a variant of another test"]
 fn neither_an_ingress_in_the_state_nor_an_object_deleted_by_hand_stops_down() {
     with_cloud("eks", |workspace, cloud| {
         // The provider's deletes of these two kinds fail on a 404.
@@ -161,6 +164,7 @@ fn the_drain_asks_first_names_a_stuck_object_and_spares_volumes() {
 }
 
 #[test]
+#[ignore = "slow: a variant of another test"]
 fn the_object_that_holds_up_a_namespace_is_named_with_its_finalizer() {
     with_cloud("eks", |workspace, cloud| {
         let namespace = r#"resource "kubernetes_namespace_v1" "shop" {

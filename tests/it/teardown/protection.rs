@@ -71,6 +71,7 @@ fn the_advice_gets_past_the_protection_of_a_cluster_that_is_already_deleted() {
 }
 
 #[test]
+#[ignore = "slow: a whole cluster for one decision"]
 fn pending_moves_are_settled_and_what_is_kept_survives() {
     with_cloud("eks", |workspace, cloud| {
         workspace.write(

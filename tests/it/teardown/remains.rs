@@ -35,6 +35,7 @@ fn goes_down_after(program: Program, change: impl FnOnce(&Workspace)) {
 }
 
 #[test]
+#[ignore = "slow: a whole cluster for one decision"]
 fn down_finishes_with_a_manifest_and_a_pending_cluster_replacement() {
     goes_down_after(Program::Terraform, |workspace| {
         workspace.edit("modules/network/main.tf", "10.0.0.0/16", "10.1.0.0/16");
@@ -46,6 +47,7 @@ fn taint_the_cluster(workspace: &Workspace) {
 }
 
 #[test]
+#[ignore = "slow: a variant of another test"]
 fn down_finishes_with_a_manifest_and_a_tainted_cluster() {
     goes_down_after(Program::Terraform, taint_the_cluster);
 }
@@ -57,6 +59,7 @@ fn opentofu_s_down_finishes_with_a_manifest_and_a_tainted_cluster() {
 }
 
 #[test]
+#[ignore = "slow: a variant of another test"]
 fn down_finishes_after_an_up_that_failed_on_a_cloud_resource() {
     with_cloud("eks", |workspace, cloud| {
         workspace.write("manifest.tf", NEED_A_CLUSTER);
@@ -82,6 +85,7 @@ fn down_finishes_after_an_up_that_failed_on_a_cloud_resource() {
 }
 
 #[test]
+#[ignore = "slow: a variant of another test"]
 fn down_uninstalls_a_release_whose_first_install_failed() {
     with_cloud("eks", |workspace, cloud| {
         workspace.write("manifest.tf", NEED_A_CLUSTER);

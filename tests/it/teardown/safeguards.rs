@@ -53,6 +53,7 @@ fn nothing_is_drained_while_the_teardown_cannot_be_planned_or_is_vetoed() {
 }
 
 #[test]
+#[ignore = "slow: a variant of another test"]
 fn a_renamed_cluster_is_drained_although_an_operator_puts_a_service_back() {
     with_cloud("eks", |workspace, cloud| {
         append(workspace, "stages.toml", "[down]\ndrain_timeout = \"60s\"");

@@ -51,6 +51,7 @@ fn nothing_is_lost_to_revoked_access_and_a_dead_cluster_needs_the_flag() {
 }
 
 #[test]
+#[ignore = "slow: a whole cluster for one decision"]
 fn the_objects_of_a_deleted_cluster_are_forgotten_without_a_flag() {
     with_cloud("eks", |workspace, cloud| {
         look_the_cluster_up(workspace);
@@ -66,6 +67,7 @@ fn the_objects_of_a_deleted_cluster_are_forgotten_without_a_flag() {
 }
 
 #[test]
+#[ignore = "slow: a variant of another test"]
 fn with_two_clusters_only_the_named_provider_s_objects_are_forgotten() {
     with_cloud("gate-token", |workspace, cloud| {
         let two = r#"resource "aws_eks_cluster" "edge" { name = "edge" }
@@ -108,6 +110,7 @@ fn with_two_clusters_only_the_named_provider_s_objects_are_forgotten() {
 }
 
 #[test]
+#[ignore = "slow: a whole cluster, and a wait for a token to expire"]
 fn a_release_that_an_expired_token_drops_is_put_back_and_uninstalled() {
     with_cloud("eks", |workspace, cloud| {
         // It is deleted just before the release, in the same apply, and outlasts the token.

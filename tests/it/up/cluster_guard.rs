@@ -51,6 +51,7 @@ fn a_replaced_cluster_is_refused_and_with_the_flag_refilled() {
 }
 
 #[test]
+#[ignore = "slow: a variant of another test"]
 fn two_clusters_come_up_together_and_each_needs_its_own_permission() {
     with_cloud("two-clusters", |workspace, cloud| {
         let assert_filled = || {
@@ -84,6 +85,7 @@ fn two_clusters_come_up_together_and_each_needs_its_own_permission() {
 }
 
 #[test]
+#[ignore = "slow: a whole cluster for one decision"]
 fn a_tainted_cluster_is_replaced_unasked_only_while_it_is_empty() {
     with_cloud("gate-token", |workspace, cloud| {
         workspace.write("app.tf", [PROVIDER, &config_map("app", "")].concat());

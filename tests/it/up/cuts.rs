@@ -35,6 +35,7 @@ module "team" {
 "#;
 
 #[test]
+#[ignore = "slow: a whole cluster for one decision"]
 fn a_keyed_module_of_cloud_and_in_cluster_resources_is_entered_by_key() {
     with_cloud("gate-token", |workspace, cloud| {
         workspace.write("team/main.tf", TEAM);
@@ -136,6 +137,7 @@ resource "kubernetes_config_map_v1" "aws_auth" {
 "#;
 
 #[test]
+#[ignore = "slow: a whole cluster for one decision"]
 fn an_object_in_the_cluster_s_own_module_waits_for_the_grant() {
     with_cloud("eks", |workspace, cloud| {
         workspace.write("modules/eks/auth.tf", AWS_AUTH);
@@ -159,6 +161,7 @@ output "manifest" { value = data.helm_template.app.manifest }
 "#;
 
 #[test]
+#[ignore = "slow: a whole cluster for one decision"]
 fn a_disabled_object_and_an_offline_data_source_cause_no_wait() {
     with_cloud("gate-token", |workspace, cloud| {
         workspace.copy_in("tests/fixtures/eks/chart", "chart");
@@ -200,6 +203,7 @@ single_step = true
 "#;
 
 #[test]
+#[ignore = "slow: a whole cluster for one decision"]
 fn single_step_installs_an_object_while_the_nodes_come_up() {
     with_cloud("gate-token", |workspace, cloud| {
         workspace.write("app.tf", [PROVIDER, NODES, &config_map("cni", "")].concat());

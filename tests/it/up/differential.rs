@@ -154,6 +154,7 @@ resource "kubernetes_manifest" "operand" {
 "#;
 
 #[test]
+#[ignore = "slow: a variant of another test"]
 fn deletes_that_the_survey_cannot_see_keep_their_order_too() {
     with_cloud("gate-token", |workspace, cloud| {
         workspace.copy_in("tests/fixtures/eks/chart", "chart");

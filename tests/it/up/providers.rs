@@ -58,6 +58,7 @@ fn an_ephemeral_token_is_unverified_until_a_command_gives_credentials() {
 }
 
 #[test]
+#[ignore = "slow: a variant of another test"]
 fn opentofu_s_opening_of_an_ephemeral_resource_is_no_change() {
     with_cloud("gate-token", |workspace, cloud| {
         workspace.use_program(Program::Tofu);

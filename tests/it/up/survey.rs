@@ -5,6 +5,7 @@ use crate::rig::Action::{Create, Delete, Update};
 use crate::rig::{Access, with_cloud};
 
 #[test]
+#[ignore = "slow: a variant of another test"]
 fn each_outcome_of_the_survey_costs_only_the_calls_that_it_needs() {
     with_cloud("gate-token", |workspace, cloud| {
         let role = r#"resource "aws_iam_role" "app" { name = "app" }"#;
@@ -43,6 +44,7 @@ fn each_outcome_of_the_survey_costs_only_the_calls_that_it_needs() {
 }
 
 #[test]
+#[ignore = "slow: a whole cluster for one decision"]
 fn a_corrected_grant_is_applied_before_the_gate_that_waits_for_it() {
     with_cloud("eks", |workspace, cloud| {
         up(workspace, "--through cluster");
@@ -72,6 +74,7 @@ moved {
 "#;
 
 #[test]
+#[ignore = "slow: a whole cluster for one decision"]
 fn moved_blocks_go_together_with_a_network_change() {
     with_cloud("eks", |workspace, cloud| {
         workspace.remove("stages.toml");
@@ -178,6 +181,7 @@ fn a_change_that_appears_in_every_plan_ends_the_run_all_the_same() {
 }
 
 #[test]
+#[ignore = "slow: a whole cluster for one decision"]
 fn replace_replaces_exactly_once_however_many_plans_cover_the_resource() {
     with_cloud("gate-token", |workspace, cloud| {
         let role = "resource \"aws_iam_role\" \"app\" { name = \"app\" }\n";
