@@ -8,6 +8,11 @@ use crate::rig::{wait_until, with_cloud};
 
 /// As in `examples/ack`, every environment writes its kubeconfig to one path.
 const ONE_PATH: &str = r#"
+terraform {
+  required_providers {
+    alicloud = { source = "aliyun/alicloud" }
+  }
+}
 variable "name" { default = "main" }
 variable "colour" { default = "blue" }
 resource "alicloud_cs_managed_kubernetes" "main" { name = var.name }
@@ -46,6 +51,16 @@ fn build_both(workspace: &Workspace, cloud: &Cloud) {
     assert!(workspace.read("kubeconfig") == cloud.cluster("prod").kubeconfig());
 }
 
+/// Makes a LoadBalancer Service outside Terraform, which only a drain would delete.
+fn add_balancer(cloud: &Cloud, cluster: &str, name: &str) {
+    let create = format!("create service loadbalancer {name} --tcp=80");
+    cloud.cluster(cluster).kubectl(&create);
+    let balancer = format!("balancer.default/{name}");
+    wait_until("the balancer exists", || {
+        cloud.resources().contains(&balancer)
+    });
+}
+
 fn update_staging(workspace: &Workspace, cloud: &Cloud) {
     let in_prod = cloud.cluster("prod").get(APP);
     // Prod has this colour already, so a run that looked there would find nothing to do.
@@ -59,11 +74,7 @@ fn update_staging(workspace: &Workspace, cloud: &Cloud) {
 fn tear_staging_down(workspace: &Workspace, cloud: &Cloud) {
     let prod = cloud.cluster("prod");
     workspace.write("kubeconfig", prod.kubeconfig());
-    prod.kubectl("create service loadbalancer shop --tcp=80");
-    let balancer = "balancer.default/shop".to_owned();
-    wait_until("the balancer exists", || {
-        cloud.resources().contains(&balancer)
-    });
+    add_balancer(cloud, "prod", "shop");
 
     let down = workspace.stagectl(&format!("{DOWN} --env staging"));
     let prod_s_objects = ["configmap/default/app", "service/default/shop"];
@@ -86,6 +97,39 @@ fn environments_that_share_a_kubeconfig_s_path_each_change_their_own_cluster() {
         build_both(workspace, cloud);
         update_staging(workspace, cloud);
         tear_staging_down(workspace, cloud);
+    });
+}
+
+#[test]
+#[ignore = "slow: two API servers"]
+fn a_declared_cluster_with_no_known_endpoint_is_drained_and_the_other_environment_s_is_not() {
+    with_cloud("gate-certificate", |workspace, cloud| {
+        let code = r#"
+            variable "name" {}
+            variable "colour" { default = "blue" }
+            resource "terraform_data" "cluster" { input = var.name }
+            resource "local_sensitive_file" "kubeconfig" {
+              filename = "kubeconfig"
+              content  = file("${terraform_data.cluster.output}.json")
+            }
+            provider "kubernetes" { config_path = local_sensitive_file.kubeconfig.filename }"#;
+        workspace.write("main.tf", [code, CONFIG_MAP].concat());
+        let catalog = "[catalog]\nclusters = ['terraform_data.cluster']";
+        workspace.write("stages.toml", [ENVIRONMENTS, catalog].concat());
+        for name in ["staging", "prod"] {
+            cloud.create(&format!("azurerm_kubernetes_cluster.{name}"));
+            workspace.write(&format!("{name}.json"), cloud.cluster(name).kubeconfig());
+            workspace.stagectl(&format!("{UP} --env {name}")).exits(0);
+            add_balancer(cloud, name, name);
+        }
+
+        let down = workspace.stagectl(&format!("{DOWN} --env staging"));
+        assert_eq!(
+            cloud.cluster("prod").objects(),
+            ["configmap/default/app", "service/default/prod"]
+        );
+        assert_eq!(cloud.cluster("staging").objects(), [""; 0]);
+        down.exits(0);
     });
 }
 
