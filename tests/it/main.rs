@@ -29,6 +29,7 @@ mod sweep;
 mod system;
 mod teardown;
 mod test_cloud;
+mod twin;
 mod up;
 mod up_and_down;
 mod waits;

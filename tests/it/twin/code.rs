@@ -1,0 +1,195 @@
+//! A workspace as data, and which of those Terraform takes.
+
+/// Is part of each name that a block ever has, as in `r3` and `r3_1`, so it outlasts a move.
+pub type Id = usize;
+
+/// The resource block that an address, of a block or of an instance, belongs to.
+pub fn block_of(address: &str) -> Id {
+    let (_, name) = address.split_once("terraform_data.r").expect(address);
+    name.split(['_', '['])
+        .next()
+        .unwrap()
+        .parse()
+        .expect(address)
+}
+
+#[derive(Clone, Default, PartialEq)]
+pub struct Code {
+    /// A resource links only to earlier ones, so there is no cycle.
+    pub groups: Vec<Group>,
+    pub cluster: Option<Id>,
+    /// How many stages `stages.toml` may declare. With none they are automatic.
+    pub stages: usize,
+    /// The `removed` blocks of the latest edits.
+    pub removed: Vec<Removed>,
+    pub last_id: Id,
+}
+
+/// A module's resources, or some of the root's.
+#[derive(Clone, PartialEq)]
+pub struct Group {
+    pub module: Option<Module>,
+    pub resources: Vec<Resource>,
+}
+
+#[derive(Clone, PartialEq)]
+pub struct Module {
+    pub id: Id,
+    pub renames: usize,
+    pub keys: Keys,
+    /// The stage that has it as a target.
+    pub stage: Option<usize>,
+}
+
+#[derive(Clone, PartialEq)]
+pub struct Resource {
+    pub id: Id,
+    pub renames: usize,
+    pub keys: Keys,
+    /// The stage that has it as a target.
+    pub stage: Option<usize>,
+    /// A new one updates it.
+    pub revision: usize,
+    /// A new one replaces it.
+    pub generation: usize,
+    pub create_before_destroy: bool,
+    pub has_output: bool,
+    pub links: Vec<(Link, Id)>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Keys {
+    Single,
+    Count(usize),
+    ForEach(&'static [&'static str]),
+}
+
+/// How a resource depends on another.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Link {
+    /// Is updated with every change of the other.
+    ReadsValue,
+    /// Is updated when the other is replaced.
+    ReadsId,
+    /// Is replaced when the other is.
+    ReplacedWithId,
+    DependsOn,
+    ReplaceTriggeredBy,
+}
+
+#[derive(Clone, PartialEq)]
+pub struct Removed {
+    pub id: Id,
+    pub destroy: bool,
+}
+
+impl Group {
+    /// The module's ID, or none for the root.
+    pub fn scope(&self) -> Option<Id> {
+        self.module.as_ref().map(|module| module.id)
+    }
+
+    pub fn is_keyed(&self) -> bool {
+        self.module
+            .as_ref()
+            .is_some_and(|module| module.keys != Keys::Single)
+    }
+}
+
+impl Resource {
+    pub fn linked(&self, link: Link) -> impl Iterator<Item = Id> {
+        self.links
+            .iter()
+            .filter(move |(kind, _)| *kind == link)
+            .map(|(_, id)| *id)
+    }
+}
+
+impl Code {
+    pub fn new_id(&mut self) -> Id {
+        self.last_id += 1;
+        self.last_id
+    }
+
+    pub fn resources(&self) -> impl Iterator<Item = (&Group, &Resource)> {
+        self.groups.iter().flat_map(|group| {
+            group
+                .resources
+                .iter()
+                .map(move |resource| (group, resource))
+        })
+    }
+
+    pub fn resources_mut(&mut self) -> impl Iterator<Item = &mut Resource> {
+        self.groups
+            .iter_mut()
+            .flat_map(|group| &mut group.resources)
+    }
+
+    pub fn modules(&self) -> impl Iterator<Item = &Module> {
+        self.groups.iter().filter_map(|group| group.module.as_ref())
+    }
+
+    pub fn find(&self, id: Id) -> Option<(&Group, &Resource)> {
+        self.resources().find(|(_, resource)| resource.id == id)
+    }
+
+    /// Each block with each one that it links to.
+    pub fn dependencies(&self) -> impl Iterator<Item = (Id, Id)> {
+        self.resources()
+            .flat_map(|(_, resource)| resource.links.iter().map(|(_, to)| (resource.id, *to)))
+    }
+
+    /// Whether Terraform takes this code after that of `before`.
+    pub fn can_follow(&self, before: &Self) -> bool {
+        (3..=10).contains(&self.resources().count())
+            && self.links_hold()
+            && self.has_one_cluster_at_most()
+            && self.moves_can_be_written(before)
+    }
+
+    fn links_hold(&self) -> bool {
+        self.resources()
+            .enumerate()
+            .all(|(place, (group, resource))| {
+                resource.links.iter().all(|&(link, id)| {
+                    let mut earlier = self.resources().take(place);
+                    earlier
+                        .find(|(_, other)| other.id == id)
+                        .is_some_and(|(its_group, other)| {
+                            let can_trigger =
+                                its_group.scope() == group.scope() && other.keys != Keys::Count(0);
+                            link != Link::ReplaceTriggeredBy || can_trigger
+                        })
+                })
+            })
+    }
+
+    /// With several, `--allow-cluster-destroy` would need their addresses.
+    fn has_one_cluster_at_most(&self) -> bool {
+        self.cluster.is_none_or(|id| {
+            self.find(id)
+                .is_some_and(|(group, cluster)| !group.is_keyed() && cluster.keys == Keys::Single)
+        })
+    }
+
+    /// One `moved` block takes a resource across a module's border only if that module has no
+    /// keys and stays where it is.
+    fn moves_can_be_written(&self, before: &Self) -> bool {
+        let is_still = |group: &Group| {
+            let is_same = |module: &Module| {
+                let same = |other: &Module| {
+                    (other.id, other.renames, other.keys)
+                        == (module.id, module.renames, Keys::Single)
+                };
+                before.modules().any(same) && self.modules().any(same)
+            };
+            group.module.as_ref().is_none_or(is_same)
+        };
+        self.resources().all(|(group, resource)| {
+            before.find(resource.id).is_none_or(|(old, _)| {
+                old.scope() == group.scope() || is_still(old) && is_still(group)
+            })
+        })
+    }
+}

@@ -1,0 +1,97 @@
+//! Whether each declared stage's hook ran after its own changes and before those of later stages.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::Value;
+
+use super::code::{Id, block_of};
+use super::events::{self, Change, Event};
+
+pub struct Stages {
+    names: Vec<String>,
+    /// A block that has left the code has no stage.
+    of_block: BTreeMap<Id, usize>,
+}
+
+impl Stages {
+    /// From the output of `stages --format json`.
+    pub fn read(split: &str) -> Self {
+        let split: Value = serde_json::from_str(split).unwrap();
+        let (mut names, mut of_block) = (Vec::new(), BTreeMap::new());
+        for (place, stage) in split["stages"].as_array().unwrap().iter().enumerate() {
+            names.push(stage["name"].as_str().unwrap().into());
+            for step in stage["steps"].as_array().unwrap() {
+                for block in step["resources"].as_array().unwrap() {
+                    of_block.insert(block_of(block.as_str().unwrap()), place);
+                }
+            }
+        }
+        Self { names, of_block }
+    }
+
+    /// `dependencies` pairs each block with what it depends on, before the run or after it.
+    pub fn breaches(&self, run: &[Event], dependencies: &BTreeSet<(Id, Id)>) -> Vec<String> {
+        let hooks = Vec::from_iter(
+            self.names
+                .iter()
+                .map(|name| Event::Hook(format!("true {name}"))),
+        );
+        let ran = Vec::from_iter(run.iter().filter(|event| matches!(event, Event::Hook(_))));
+        if ran != Vec::from_iter(&hooks) {
+            return vec![format!("hooks: {ran:?} ran in place of {hooks:?}")];
+        }
+
+        let stage_of = |change: &Change| self.of_block.get(&block_of(&change.address)).copied();
+        let mut breaches = Vec::new();
+        for (stage, (name, hook)) in self.names.iter().zip(&hooks).enumerate() {
+            let (before, after) = run.split_at(run.iter().position(|event| event == hook).unwrap());
+            for change in events::done(after) {
+                if stage_of(&change) == Some(stage) {
+                    breaches.push(format!(
+                        "hooks: that of {name} ran before its own {change:?}"
+                    ));
+                }
+            }
+            let (later, due): (Vec<_>, Vec<_>) = events::done(before)
+                .into_iter()
+                .partition(|change| stage_of(change) > Some(stage));
+            let joint = joint_with(&due, &events::done(run), dependencies);
+            for change in later
+                .iter()
+                .filter(|change| !joint.contains(&block_of(&change.address)))
+            {
+                breaches.push(format!(
+                    "hooks: that of {name} ran after {change:?}, which could wait"
+                ));
+            }
+        }
+        breaches
+    }
+}
+
+/// The most blocks that a joint step can need to hold with the changes that are `due`. A target
+/// takes along what it depends on, and only a delete, on either side, ties a dependent to it.
+fn joint_with(due: &[Change], all: &[Change], dependencies: &BTreeSet<(Id, Id)>) -> BTreeSet<Id> {
+    let deletes = |block| {
+        all.iter()
+            .any(|change| change.action == "delete" && block_of(&change.address) == block)
+    };
+    let changes = |block| all.iter().any(|change| block_of(&change.address) == block);
+    let mut joint = BTreeSet::from_iter(due.iter().map(|change| block_of(&change.address)));
+    loop {
+        let size = joint.len();
+        for &(dependent, needed) in dependencies {
+            if joint.contains(&dependent) {
+                joint.insert(needed);
+            } else if joint.contains(&needed)
+                && changes(needed)
+                && (deletes(needed) || deletes(dependent))
+            {
+                joint.insert(dependent);
+            }
+        }
+        if joint.len() == size {
+            return joint;
+        }
+    }
+}

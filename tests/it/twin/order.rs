@@ -1,0 +1,65 @@
+//! The orders that Terraform guarantees, read from the graph with which it applies a plan.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use regex::Regex;
+
+use super::events::{Change, Event};
+
+/// Pairs of changes, of which the first ends before the second begins.
+pub struct Order(Vec<(Change, Change)>);
+
+impl Order {
+    /// From the output of `graph -plan`.
+    pub fn among(changes: &[Change], graph: &str) -> Self {
+        let edge = Regex::new(r#"(?m)^\s*"\[root\] (.*)" -> "\[root\] (.*)"$"#).unwrap();
+        // The old object of a replacement under `create_before_destroy` has a random key.
+        let deposed = Regex::new(r"\(destroy deposed \w+\)").unwrap();
+        let graph = deposed
+            .replace_all(graph, "(destroy)")
+            .replace("\\\"", "\"");
+        let mut awaited = BTreeMap::<_, Vec<_>>::new();
+        for (_, [later, earlier]) in edge.captures_iter(&graph).map(|found| found.extract()) {
+            awaited.entry(later).or_default().push(earlier);
+        }
+
+        let mut pairs = Vec::new();
+        for later in changes {
+            let own = awaited.get(&*node(later));
+            let mut open = own
+                .unwrap_or_else(|| panic!("{later:?} is not in {graph}"))
+                .clone();
+            let mut reached = BTreeSet::new();
+            while let Some(next) = open.pop() {
+                if reached.insert(next) {
+                    open.extend(awaited.get(next).into_iter().flatten());
+                }
+            }
+            let earlier = changes
+                .iter()
+                .filter(|change| reached.contains(&*node(change)));
+            pairs.extend(earlier.map(|earlier| (earlier.clone(), later.clone())));
+        }
+        Self(pairs)
+    }
+
+    pub fn breaches(&self, events: &[Event]) -> Vec<String> {
+        let place = |wanted: Event| events.iter().position(|event| *event == wanted);
+        let is_breached = |(earlier, later): &&(Change, Change)| {
+            let end = place(Event::Finished(earlier.clone()));
+            let start = place(Event::Started(later.clone()));
+            end.zip(start).is_some_and(|(end, start)| start < end)
+        };
+        let breached = self.0.iter().filter(is_breached);
+        breached
+            .map(|(earlier, later)| format!("order: {later:?} began before {earlier:?} had ended"))
+            .collect()
+    }
+}
+
+fn node(change: &Change) -> String {
+    match &*change.action {
+        "delete" => format!("{} (destroy)", change.address),
+        _ => change.address.clone(),
+    }
+}

@@ -1,0 +1,297 @@
+//! Writes a workspace's files.
+//!
+//! A value that is unknown in a plan always turns out to be a new one. Otherwise one apply would
+//! plan changes that a later step, which knows the value, rightly finds needless.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::code::{Code, Group, Id, Keys, Link, Module, Resource};
+
+/// The text of each path.
+pub type Files = BTreeMap<String, String>;
+
+/// The files of `code`, with the `moved` and `removed` blocks that lead there from `before`.
+pub fn files(code: &Code, before: &Code) -> Files {
+    let mut renderer = Renderer {
+        code,
+        blocks: BTreeMap::from([(None, Vec::new())]),
+        arguments: BTreeMap::new(),
+    };
+    for (group, resource) in code.resources() {
+        renderer.resource(group, resource);
+    }
+    for group in &code.groups {
+        renderer.call(group);
+    }
+    renderer.moved(before);
+    renderer.removed(before);
+
+    let mut files = Files::from([("stages.toml".into(), settings(code))]);
+    for (scope, blocks) in renderer.blocks {
+        let folder = scope
+            .map(|id| format!("modules/m{id}/"))
+            .unwrap_or_default();
+        files.insert(folder + "main.tf", blocks.concat());
+    }
+    files
+}
+
+struct Renderer<'a> {
+    code: &'a Code,
+    /// By module, with none for the root.
+    blocks: BTreeMap<Option<Id>, Vec<String>>,
+    /// What each module's call passes in.
+    arguments: BTreeMap<Id, BTreeSet<String>>,
+}
+
+impl Renderer<'_> {
+    fn add(&mut self, scope: Option<Id>, head: &str, lines: &[String]) {
+        let body = String::from_iter(lines.iter().map(|line| format!("  {line}\n")));
+        let block = format!("{head} {{\n{body}}}\n");
+        let blocks = self.blocks.entry(scope).or_default();
+        if !blocks.contains(&block) {
+            blocks.push(block);
+        }
+    }
+
+    fn resource(&mut self, group: &Group, resource: &Resource) {
+        let (code, scope) = (self.code, group.scope());
+        let Resource {
+            id,
+            revision,
+            generation,
+            ..
+        } = resource;
+        let mut input = vec![format!(
+            "\"r{id} revision {revision} generation {generation}\""
+        )];
+        input.extend(match resource.keys {
+            Keys::Single => None,
+            Keys::Count(_) => Some("count.index".into()),
+            Keys::ForEach(_) => Some("each.key".into()),
+        });
+        let mut triggers = vec![generation.to_string()];
+        let (mut depends_on, mut triggered_by) = (BTreeSet::new(), Vec::new());
+        for &(link, to) in &resource.links {
+            let (its_group, other) = code.find(to).unwrap();
+            match link {
+                Link::ReadsValue => input.push(self.read(scope, to, value_attribute(other))),
+                Link::ReadsId => input.push(self.read(scope, to, "id")),
+                Link::ReplacedWithId => {
+                    let id = self.read(scope, to, "id");
+                    input.push(id.clone());
+                    triggers.push(id);
+                }
+                Link::ReplaceTriggeredBy => triggered_by.push(local_address(other)),
+                Link::DependsOn if its_group.scope() == scope => {
+                    depends_on.insert(local_address(other));
+                }
+                Link::DependsOn if scope.is_none() => {
+                    depends_on.insert(seen_from_root(its_group, other));
+                }
+                // The module's call has it.
+                Link::DependsOn => {}
+            }
+        }
+
+        let mut lines = Vec::from_iter(repetition(resource.keys));
+        lines.extend(list("input", input));
+        lines.extend(list("triggers_replace", triggers));
+        lines.extend(list("depends_on", depends_on));
+        let mut lifecycle = Vec::from_iter(list("replace_triggered_by", triggered_by));
+        if resource.create_before_destroy {
+            lifecycle.push("create_before_destroy = true".into());
+        }
+        if !lifecycle.is_empty() {
+            lines.push(format!(
+                "lifecycle {{\n    {}\n  }}",
+                lifecycle.join("\n    ")
+            ));
+        }
+        let name = name('r', resource.id, resource.renames);
+        self.add(
+            scope,
+            &format!("resource \"terraform_data\" \"{name}\""),
+            &lines,
+        );
+
+        if resource.has_output {
+            let value = self.read(None, resource.id, "output");
+            self.add(
+                None,
+                &format!("output \"r{id}\""),
+                &[format!("value = {value}")],
+            );
+        }
+    }
+
+    /// An expression for an attribute of all of a resource's instances. Adds the output and the
+    /// variable that take it across the borders of modules.
+    fn read(&mut self, scope: Option<Id>, id: Id, attribute: &str) -> String {
+        let (group, resource) = self.code.find(id).unwrap();
+        let mut value = of_each(&local_address(resource), resource.keys, attribute);
+        if group.scope() == scope {
+            return value;
+        }
+        let name = format!("r{id}_{attribute}");
+        if let Some(module) = &group.module {
+            self.add(
+                group.scope(),
+                &format!("output \"{name}\""),
+                &[format!("value = {value}")],
+            );
+            value = of_each(&module_address(module), module.keys, &name);
+        }
+        if let Some(reader) = scope {
+            self.add(scope, &format!("variable \"{name}\""), &[]);
+            self.arguments
+                .entry(reader)
+                .or_default()
+                .insert(format!("{name} = {value}"));
+            value = format!("var.{name}");
+        }
+        value
+    }
+
+    fn call(&mut self, group: &Group) {
+        let Some(module) = &group.module else { return };
+        let awaited = group
+            .resources
+            .iter()
+            .flat_map(|resource| resource.linked(Link::DependsOn));
+        let outside = awaited
+            .map(|id| self.code.find(id).unwrap())
+            .filter(|(its_group, _)| its_group.scope() != group.scope())
+            .map(|(its_group, other)| seen_from_root(its_group, other));
+
+        let mut lines = vec![format!("source = \"./modules/m{}\"", module.id)];
+        lines.extend(repetition(module.keys));
+        lines.extend(list("depends_on", BTreeSet::from_iter(outside)));
+        lines.extend(self.arguments.remove(&module.id).unwrap_or_default());
+        let name = name('m', module.id, module.renames);
+        self.add(None, &format!("module \"{name}\""), &lines);
+        self.blocks.entry(group.scope()).or_default();
+    }
+
+    fn moved(&mut self, before: &Code) {
+        let mut moves = Vec::new();
+        for module in self.code.modules() {
+            let old = before.modules().find(|old| old.id == module.id);
+            moves.extend(old.map(|old| (None, module_address(old), module_address(module))));
+        }
+        for (group, resource) in self.code.resources() {
+            moves.extend(before.find(resource.id).map(|(old_group, old)| {
+                match old_group.scope() == group.scope() {
+                    true => (group.scope(), local_address(old), local_address(resource)),
+                    false => (None, address(old_group, old), address(group, resource)),
+                }
+            }));
+        }
+        for (scope, from, to) in moves.into_iter().filter(|(_, from, to)| from != to) {
+            self.add(
+                scope,
+                "moved",
+                &[format!("from = {from}"), format!("to = {to}")],
+            );
+        }
+    }
+
+    fn removed(&mut self, before: &Code) {
+        for removed in &self.code.removed {
+            let old = before.find(removed.id);
+            if let Some((group, old)) =
+                old.filter(|(group, _)| self.blocks.contains_key(&group.scope()))
+            {
+                let lines = [
+                    format!("from = {}", local_address(old)),
+                    format!("lifecycle {{ destroy = {} }}", removed.destroy),
+                ];
+                self.add(group.scope(), "removed", &lines);
+            }
+        }
+    }
+}
+
+fn settings(code: &Code) -> String {
+    let mut text = String::new();
+    if let Some((group, cluster)) = code.cluster.and_then(|id| code.find(id)) {
+        text += &format!("[catalog]\nclusters = [{:?}]\n", address(group, cluster));
+    }
+    for stage in 0..code.stages {
+        let modules = code.modules().filter(|module| module.stage == Some(stage));
+        let resources = code
+            .resources()
+            .filter(|(_, resource)| resource.stage == Some(stage));
+        let mut targets = Vec::from_iter(modules.map(module_address));
+        targets.extend(resources.map(|(group, resource)| address(group, resource)));
+        let head =
+            format!("[[stage]]\nname = \"s{stage}\"\nafter_up = [[\"true\", \"s{stage}\"]]\n");
+        if stage + 1 == code.stages {
+            text += &head;
+        } else if !targets.is_empty() {
+            text += &format!("{head}targets = {targets:?}\n");
+        }
+    }
+    text
+}
+
+/// A replacement makes `output` unknown, and one by `replace_triggered_by` leaves its value as it was.
+fn value_attribute(resource: &Resource) -> &'static str {
+    match resource.linked(Link::ReplaceTriggeredBy).next() {
+        Some(_) => "input",
+        None => "output",
+    }
+}
+
+fn of_each(address: &str, keys: Keys, attribute: &str) -> String {
+    match keys {
+        Keys::Single => format!("{address}.{attribute}"),
+        _ => format!("{{ for key, one in {address} : key => one.{attribute} }}"),
+    }
+}
+
+fn repetition(keys: Keys) -> Option<String> {
+    match keys {
+        Keys::Single => None,
+        Keys::Count(count) => Some(format!("count = {count}")),
+        Keys::ForEach(keys) => Some(format!("for_each = toset({keys:?})")),
+    }
+}
+
+fn list(argument: &str, items: impl IntoIterator<Item = String>) -> Option<String> {
+    let items = Vec::from_iter(items);
+    (!items.is_empty()).then(|| format!("{argument} = [{}]", items.join(", ")))
+}
+
+fn name(letter: char, id: Id, renames: usize) -> String {
+    match renames {
+        0 => format!("{letter}{id}"),
+        _ => format!("{letter}{id}_{renames}"),
+    }
+}
+
+fn module_address(module: &Module) -> String {
+    format!("module.{}", name('m', module.id, module.renames))
+}
+
+fn local_address(resource: &Resource) -> String {
+    format!(
+        "terraform_data.{}",
+        name('r', resource.id, resource.renames)
+    )
+}
+
+fn address(group: &Group, resource: &Resource) -> String {
+    match &group.module {
+        Some(module) => format!("{}.{}", module_address(module), local_address(resource)),
+        None => local_address(resource),
+    }
+}
+
+/// What a `depends_on` in the root can name for a resource.
+fn seen_from_root(group: &Group, resource: &Resource) -> String {
+    group
+        .module
+        .as_ref()
+        .map_or_else(|| local_address(resource), module_address)
+}

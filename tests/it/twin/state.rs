@@ -1,0 +1,85 @@
+//! What two states that come from the same one must agree on.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::Value;
+
+use super::code::{Id, block_of};
+
+/// A line for each value that differs.
+pub fn differences(before: &Value, ours: &Value, plain: &Value) -> Vec<String> {
+    let (ours, plain) = (facts(ours, before), facts(plain, before));
+    let names = BTreeSet::from_iter(ours.keys().chain(plain.keys()));
+    let differing = names
+        .into_iter()
+        .filter(|name| ours.get(*name) != plain.get(*name));
+    let lines = differing.map(|name| {
+        let [ours, plain] =
+            [&ours, &plain].map(|facts| facts.get(name).map_or("absent", String::as_str));
+        format!("state: {name} is {ours}, and on the twin {plain}")
+    });
+    lines.collect()
+}
+
+/// Each block with each one that it is stored to depend on, directly or not.
+pub fn dependencies(state: &Value) -> impl Iterator<Item = (Id, Id)> {
+    instances(state).flat_map(|(address, instance)| {
+        let block = block_of(&address);
+        members(&instance["dependencies"])
+            .map(move |other| (block, block_of(other.as_str().unwrap())))
+    })
+}
+
+/// A new ID is random, so its instance's address stands for it wherever it appears.
+fn facts(state: &Value, before: &Value) -> BTreeMap<String, String> {
+    let mut facts = BTreeMap::new();
+    for (address, instance) in instances(state) {
+        for name in ["id", "input", "output", "triggers_replace"] {
+            facts.insert(
+                format!("{name} of {address}"),
+                instance["attributes"][name].to_string(),
+            );
+        }
+        for name in ["create_before_destroy", "status"] {
+            facts.insert(format!("{name} of {address}"), instance[name].to_string());
+        }
+        let dependencies =
+            BTreeSet::from_iter(members(&instance["dependencies"]).filter_map(Value::as_str));
+        facts.insert(
+            format!("dependencies of {address}"),
+            format!("{dependencies:?}"),
+        );
+    }
+    for (name, output) in state["outputs"].as_object().into_iter().flatten() {
+        facts.insert(format!("output {name}"), output["value"].to_string());
+    }
+
+    let id = |instance: &Value| instance["attributes"]["id"].as_str().unwrap().to_owned();
+    let old = BTreeSet::from_iter(instances(before).map(|(_, instance)| id(instance)));
+    for (address, instance) in instances(state).filter(|(_, instance)| !old.contains(&id(instance)))
+    {
+        for value in facts.values_mut() {
+            *value = value.replace(&id(instance), &format!("new {address}"));
+        }
+    }
+    facts
+}
+
+fn instances(state: &Value) -> impl Iterator<Item = (String, &Value)> {
+    members(&state["resources"]).flat_map(|resource| {
+        let parts = ["module", "type", "name"].map(|part| resource[part].as_str());
+        let block = Vec::from_iter(parts.into_iter().flatten()).join(".");
+        members(&resource["instances"]).map(move |instance| {
+            let key = instance
+                .get("index_key")
+                .map(|key| format!("[{key}]"))
+                .unwrap_or_default();
+            let deposed = instance.get("deposed").map_or("", |_| " (deposed)");
+            (format!("{block}{key}{deposed}"), instance)
+        })
+    })
+}
+
+fn members(array: &Value) -> impl Iterator<Item = &Value> {
+    array.as_array().into_iter().flatten()
+}
