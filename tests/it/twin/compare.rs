@@ -34,7 +34,7 @@ pub fn compare(sides: &Sides, code: &Code, direction: Direction) -> Verdict {
             return Verdict::Differs(format!("fails: {complaint}{}", listed("the twin", &plain)));
         }
     };
-    let (ours, twin) = (sides.our_state(), sides.twin_state());
+    let (ours, mut twins) = (sides.our_state(), vec![sides.twin_state()]);
 
     // A run of Terraform itself that the order rejects shows a fault of this test.
     let mut differences = Vec::from_iter(
@@ -48,11 +48,20 @@ pub fn compare(sides: &Sides, code: &Code, direction: Direction) -> Verdict {
         differences.push(format!("changes: {done:?}, and on the twin {due:?}"));
     }
     differences.extend(order.breaches(&run));
-    differences.extend(state::differences(&before, &ours, &twin));
+    if direction == Direction::Up && !state::differences(code, &before, &ours, &twins).is_empty() {
+        // OpenTofu's update drops an inherited `create_before_destroy`, and its next apply stores it
+        // again. A later step is such an apply.
+        let again = events::read(&sides.plain("apply -auto-approve -json").unwrap());
+        assert_eq!(events::done(&again), [], "one apply settles the twin");
+        twins.push(sides.twin_state());
+    }
+    differences.extend(state::differences(code, &before, &ours, &twins));
     differences.extend(steps::differences(&plan, &run));
     if direction == Direction::Up && code.stages > 0 {
         let stages = Stages::read(&sides.stagectl("stages --format json").unwrap());
-        let stored = [&before, &twin].into_iter().flat_map(state::dependencies);
+        let stored = [&before, &twins[0]]
+            .into_iter()
+            .flat_map(state::dependencies);
         let dependencies = BTreeSet::from_iter(stored.chain(code.dependencies()));
         differences.extend(stages.breaches(&run, &dependencies));
     }

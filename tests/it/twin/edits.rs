@@ -27,7 +27,6 @@ const LOUD: &[Edit] = &[
     replace,
     replace,
     replace,
-    change_cluster,
     add_resource,
     add_group,
     delete,
@@ -50,6 +49,9 @@ pub fn edited(before: &Code, dice: &mut Dice) -> Code {
     code.removed.clear();
     let only_quiet = dice.percent(20);
     let mut left = if only_quiet { 1 } else { 2 + dice.below(3) };
+    if !only_quiet && dice.percent(50) {
+        change_cluster(&mut code, dice);
+    }
     while left > 0 {
         let edits = if only_quiet || dice.percent(20) {
             QUIET

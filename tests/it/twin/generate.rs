@@ -33,7 +33,7 @@ fn draft(dice: &mut Dice) -> Code {
     for (place, resource) in code.resources_mut().enumerate() {
         resource.stage = dice.percent(80).then_some(place * stages / ids.len());
     }
-    if dice.percent(50) {
+    if dice.percent(70) {
         code.cluster = dice.pick(ids);
     }
     code

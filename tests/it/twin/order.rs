@@ -63,3 +63,27 @@ fn node(change: &Change) -> String {
         _ => change.address.clone(),
     }
 }
+
+#[test]
+fn an_order_holds_through_other_nodes_and_nowhere_else() {
+    let graph = r#"
+        "[root] a[\"k\"] (destroy deposed 1f2e3d4c)" -> "[root] b (expand)"
+        "[root] b (expand)" -> "[root] a[\"k\"]"
+        "[root] a[\"k\"]" -> "[root] provider"
+        "[root] c" -> "[root] provider""#;
+    let [create, delete] = ["create", "delete"].map(|action| Change::new("a[\"k\"]", action));
+    let other = Change::new("c", "update");
+    let order = Order::among(&[create.clone(), delete.clone(), other.clone()], graph);
+    let breaches = |changes: [&Change; 3]| {
+        let events = changes.map(|change| {
+            [
+                Event::Started(change.clone()),
+                Event::Finished(change.clone()),
+            ]
+        });
+        order.breaches(events.as_flattened()).len()
+    };
+    assert_eq!(breaches([&create, &delete, &other]), 0);
+    assert_eq!(breaches([&other, &create, &delete]), 0);
+    assert_eq!(breaches([&delete, &create, &other]), 1);
+}

@@ -4,18 +4,19 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
-use super::code::{Id, block_of};
+use super::code::{Code, Id, block_of};
 
-/// A line for each value that differs.
-pub fn differences(before: &Value, ours: &Value, plain: &Value) -> Vec<String> {
-    let (ours, plain) = (facts(ours, before), facts(plain, before));
-    let names = BTreeSet::from_iter(ours.keys().chain(plain.keys()));
+/// A line for each value of ours that none of the twin's states has.
+pub fn differences(code: &Code, before: &Value, ours: &Value, twins: &[Value]) -> Vec<String> {
+    let ours = facts(ours, before, code);
+    let twins = Vec::from_iter(twins.iter().map(|twin| facts(twin, before, code)));
+    let names = BTreeSet::from_iter(ours.keys().chain(twins[0].keys()));
     let differing = names
         .into_iter()
-        .filter(|name| ours.get(*name) != plain.get(*name));
+        .filter(|name| twins.iter().all(|twin| twin.get(*name) != ours.get(*name)));
     let lines = differing.map(|name| {
         let [ours, plain] =
-            [&ours, &plain].map(|facts| facts.get(name).map_or("absent", String::as_str));
+            [&ours, &twins[0]].map(|facts| facts.get(name).map_or("absent", String::as_str));
         format!("state: {name} is {ours}, and on the twin {plain}")
     });
     lines.collect()
@@ -31,7 +32,7 @@ pub fn dependencies(state: &Value) -> impl Iterator<Item = (Id, Id)> {
 }
 
 /// A new ID is random, so its instance's address stands for it wherever it appears.
-fn facts(state: &Value, before: &Value) -> BTreeMap<String, String> {
+fn facts(state: &Value, before: &Value, code: &Code) -> BTreeMap<String, String> {
     let mut facts = BTreeMap::new();
     for (address, instance) in instances(state) {
         for name in ["id", "input", "output", "triggers_replace"] {
@@ -43,8 +44,10 @@ fn facts(state: &Value, before: &Value) -> BTreeMap<String, String> {
         for name in ["create_before_destroy", "status"] {
             facts.insert(format!("{name} of {address}"), instance[name].to_string());
         }
+        // A `depends_on` that names a module also stores the blocks that are just leaving it.
+        let stored = members(&instance["dependencies"]).filter_map(Value::as_str);
         let dependencies =
-            BTreeSet::from_iter(members(&instance["dependencies"]).filter_map(Value::as_str));
+            BTreeSet::from_iter(stored.filter(|block| code.find(block_of(block)).is_some()));
         facts.insert(
             format!("dependencies of {address}"),
             format!("{dependencies:?}"),
