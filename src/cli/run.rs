@@ -108,7 +108,7 @@ impl Invocation {
                 },
             )
             .await;
-        let summary = summary.unwrap_or_else(|problem| run::summary_of_failure(command, problem));
+        let summary = summary.unwrap_or_else(|problem| run::summarize(command, Some(problem)));
         let failure = summary
             .problem
             .as_ref()

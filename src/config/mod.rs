@@ -5,6 +5,7 @@ mod duration;
 mod error;
 mod file;
 mod keys;
+mod outputs;
 mod parse;
 mod source;
 mod stage;

@@ -11,7 +11,7 @@ use crate::model::address::InstanceAddress;
 use crate::model::change::{Action, Change};
 use crate::model::event::Command;
 use crate::model::hex;
-use crate::model::problem::Problem;
+use crate::model::problem::{Problem, Result};
 use crate::model::state::{Instance, State};
 
 const FORMAT_VERSION: u64 = 1;
@@ -67,10 +67,7 @@ impl Item {
     /// Reads change nothing, and need no approval. An import that comes with another action does.
     pub fn all_of<'a>(changes: impl IntoIterator<Item = &'a Change>) -> Vec<Self> {
         let mut items = Vec::new();
-        for change in changes
-            .into_iter()
-            .filter(|change| change.address.is_managed())
-        {
+        for change in changes.into_iter().filter(|it| it.address.is_managed()) {
             items.push(Self::new(&change.address, change.action));
             if change.importing && change.action != Action::Import {
                 items.push(Self::new(&change.address, Action::Import));
@@ -82,12 +79,8 @@ impl Item {
 
 impl Display for Item {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "{} {}",
-            format!("{:?}", self.action).to_lowercase(),
-            self.address
-        )
+        let verb = format!("{:?}", self.action).to_lowercase();
+        write!(f, "{verb} {}", self.address)
     }
 }
 
@@ -103,11 +96,8 @@ impl Proposal {
     pub fn covers(&self, item: &Item) -> bool {
         let has = |action| self.changes.contains(&Item::new(&item.address, action));
         let is_deferred = || {
-            let block = item
-                .address
-                .parse()
-                .map(|address: InstanceAddress| address.block());
-            block.is_ok_and(|block| self.deferred.contains(&block.to_string()))
+            let address = item.address.parse::<InstanceAddress>();
+            address.is_ok_and(|it| self.deferred.contains(&it.block().to_string()))
         };
         has(item.action)
             || match item.action {
@@ -125,16 +115,12 @@ impl Proposal {
 impl Approval {
     pub fn new(subject: Subject, project: &Project, state: &State, proposal: Proposal) -> Self {
         let objects = proposal.objects(state, &[Action::Delete, Action::Forget, Action::Replace]);
+        let ids = objects.iter().map(|it| id_digest(project, state, it));
         Self {
             format_version: FORMAT_VERSION,
             subject,
             lineage: state.version.lineage.clone(),
-            ids: Some(
-                objects
-                    .iter()
-                    .map(|it| id_digest(project, state, it))
-                    .collect(),
-            ),
+            ids: Some(ids.collect()),
             proposal,
         }
     }
@@ -154,7 +140,7 @@ impl Approval {
         serde_json::from_slice(bytes).map_err(|error| error.to_string())
     }
 
-    pub fn check(&self, now: &Subject) -> Result<(), Problem> {
+    pub fn check(&self, now: &Subject) -> Result<()> {
         let then = &self.subject;
         let title =
             if then.command != now.command {

@@ -1,14 +1,13 @@
 //! The checks that a program passes before its first action, and each saved plan before its apply.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use super::approval::{Item, id_digest, outdated};
-use super::identity::{Claim, Sighting};
+use super::identity::{Claim, Sightings};
 use super::program::{Kind, Program, Step};
 use super::{Facts, guard};
-use crate::model::address::ProviderAddress;
 use crate::model::change::{Action, Change};
-use crate::model::problem::Problem;
+use crate::model::problem::{Problem, Result};
 use crate::model::some_of;
 use crate::ports::terraform::Plan;
 
@@ -22,7 +21,7 @@ impl Checked<'_> {
 }
 
 /// Gives a warning where an approval proves less than a new one would.
-pub fn program(facts: Facts<'_>, program: &Program) -> Result<Option<&'static str>, Problem> {
+pub fn program(facts: Facts<'_>, program: &Program) -> Result<Option<&'static str>> {
     let Facts { project, state, .. } = facts;
     let approval = facts.request.approval();
     // An approval from before the first state fits any, so that a first run can be resumed.
@@ -66,8 +65,8 @@ pub fn plan<'p>(
     facts: Facts<'_>,
     plan: &'p Plan,
     step: Option<&Step>,
-    seen: &BTreeMap<ProviderAddress, Sighting>,
-) -> Result<Checked<'p>, Problem> {
+    seen: &Sightings,
+) -> Result<Checked<'p>> {
     let Facts { project, state, .. } = facts;
     let beyond = Item::all_of(
         plan.changes
@@ -85,12 +84,7 @@ pub fn plan<'p>(
         ));
     }
     for (provider, seen) in seen {
-        Claim {
-            project,
-            state,
-            provider,
-        }
-        .check(seen)?;
+        Claim::of(project, state, provider).check(seen)?;
     }
     match step {
         Some(step) if step.kind == Kind::Build => guard::check(facts, plan.changes.iter())?,
@@ -113,7 +107,7 @@ fn is_within(step: Option<&Step>, change: &Change) -> bool {
     step.allowed.contains(&change.address.block()) && (step.kind == Kind::Build || removes)
 }
 
-fn deletes_all(facts: Facts<'_>, plan: &Plan, step: &Step) -> Result<(), Problem> {
+fn deletes_all(facts: Facts<'_>, plan: &Plan, step: &Step) -> Result<()> {
     let planned = plan.named();
     let doomed = facts.state.in_blocks(&step.blocks).map(|it| &it.address);
     let missing = Vec::from_iter(doomed.filter(|it| !planned.contains(it) && plan.covers(it)));
@@ -126,10 +120,7 @@ fn deletes_all(facts: Facts<'_>, plan: &Plan, step: &Step) -> Result<(), Problem
 }
 
 /// Refuses what an approval file does not cover.
-pub fn approved<'i>(
-    facts: Facts<'_>,
-    items: impl IntoIterator<Item = &'i Item>,
-) -> Result<(), Problem> {
+pub fn approved<'i>(facts: Facts<'_>, items: impl IntoIterator<Item = &'i Item>) -> Result<()> {
     let Some(approval) = facts.request.approval() else {
         return Ok(());
     };

@@ -7,10 +7,10 @@ use super::teardown::{self, Part};
 use super::{Blocks, Facts, Findings, protection};
 use crate::config::Hook;
 use crate::model::change::{self, Change};
-use crate::model::problem::Problem;
+use crate::model::problem::{Problem, Result};
 use crate::model::some_of;
 
-pub fn program(facts: Facts<'_>, findings: &Findings) -> Result<Program, Problem> {
+pub fn program(facts: Facts<'_>, findings: &Findings) -> Result<Program> {
     let Facts {
         project, request, ..
     } = facts;
@@ -41,12 +41,7 @@ pub fn program(facts: Facts<'_>, findings: &Findings) -> Result<Program, Problem
     for (index, (_, step)) in steps.iter().enumerate() {
         let only_here = |others: &[(Part, Step)]| {
             let is_elsewhere = |stage| others.iter().any(|(_, it)| it.stages.contains(stage));
-            Vec::from_iter(
-                step.stages
-                    .iter()
-                    .rev()
-                    .filter(|stage| !is_elsewhere(stage)),
-            )
+            Vec::from_iter(step.stages.iter().rev().filter(|it| !is_elsewhere(it)))
         };
         for stage in only_here(&steps[..index]) {
             program.hook(project, step.stage, *stage, Hook::BeforeDown);
@@ -68,17 +63,8 @@ pub fn program(facts: Facts<'_>, findings: &Findings) -> Result<Program, Problem
     Ok(program)
 }
 
-fn steps(
-    facts: Facts<'_>,
-    findings: &Findings,
-    program: &Program,
-) -> Result<Vec<(Part, Step)>, Problem> {
-    let Facts {
-        project,
-        request,
-        state,
-        ..
-    } = facts;
+fn steps(facts: Facts<'_>, findings: &Findings, program: &Program) -> Result<Vec<(Part, Step)>> {
+    let (project, request, state) = (facts.project, facts.request, facts.state);
     let stage_of = |block: &_| project.stage_of(&program.positions, block);
     let (mut steps, mut allowed) = (Vec::new(), Blocks::new());
     for (part, stage, blocks) in teardown::order(facts) {
@@ -87,18 +73,16 @@ fn steps(
         let doomed = doomed.filter(|address| !findings.forgotten.contains(address));
         let changes =
             Vec::from_iter(doomed.map(|it| Change::new(it.clone(), change::Action::Delete)));
+        let stages = changes.iter().map(|it| stage_of(&it.address.block()));
+        let kind = match part {
+            Part::Cloud => Kind::Destroy,
+            _ => Kind::Empty,
+        };
         let step = Step {
             stage,
             purpose: part.purpose(),
-            kind: if part == Part::Cloud {
-                Kind::Destroy
-            } else {
-                Kind::Empty
-            },
-            stages: changes
-                .iter()
-                .map(|it| stage_of(&it.address.block()))
-                .collect(),
+            kind,
+            stages: stages.collect(),
             allowed: allowed.clone(),
             blocks,
             changes,

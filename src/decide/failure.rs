@@ -56,11 +56,7 @@ impl Attempts {
 
 /// One line, since the retry may make the error irrelevant.
 pub fn cause(error: &Diagnostic) -> String {
-    let place = error
-        .address
-        .as_ref()
-        .map(|address| format!("{address}: "))
-        .unwrap_or_default();
+    let place = String::from_iter(error.address.iter().map(|it| format!("{it}: ")));
     // Helm's first line can be as bare as "1 error occurred:".
     let text = format!("{place}{}: {}", error.summary, error.detail);
     let line = text.split_whitespace().collect::<Vec<_>>().join(" ");

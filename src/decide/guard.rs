@@ -3,7 +3,7 @@
 use super::{Blocks, Facts, Project};
 use crate::model::address::{InstanceAddress, Target};
 use crate::model::change::{Action, Change};
-use crate::model::problem::Problem;
+use crate::model::problem::{Problem, Result};
 use crate::model::quoted;
 use crate::model::state::{Instance, State};
 
@@ -40,18 +40,10 @@ fn renamed_clusters(project: &Project, state: &State) -> Blocks {
     stored
 }
 
-pub fn check<'c>(
-    facts: Facts<'_>,
-    changes: impl Iterator<Item = &'c Change>,
-) -> Result<(), Problem> {
+pub fn check<'c>(facts: Facts<'_>, changes: impl Iterator<Item = &'c Change>) -> Result<()> {
     let Facts { project, state, .. } = facts;
     let permission = &facts.request.allow_cluster_destroy;
-    let targets = Vec::from_iter(
-        permission
-            .names
-            .iter()
-            .flat_map(|name| name.parse::<Target>()),
-    );
+    let targets: Vec<Target> = permission.names.iter().flat_map(|it| it.parse()).collect();
     let is_allowed = |address| permission.unnamed || targets.iter().any(|it| it.covers(address));
     let mut deletes = changes
         .filter(|it| it.action.deletes() && !is_allowed(&it.address))
@@ -83,6 +75,7 @@ pub fn check<'c>(
 
 /// A tainted cluster that holds nothing of ours is what a failed run has left.
 fn is_remains(project: &Project, state: &State, address: &InstanceAddress) -> bool {
+    let live = project.providers_of(state.managed());
     let is_elsewhere = |provider| {
         let owners = project.owners(provider);
         let is_built = !owners.is_disjoint(&state.blocks());
@@ -91,8 +84,5 @@ fn is_remains(project: &Project, state: &State, address: &InstanceAddress) -> bo
     let own = Vec::from_iter(state.managed().filter(|it| it.address == *address));
     // Beside a tainted new cluster, the working one can be waiting as a deposed object.
     matches!(own[..], [cluster] if cluster.tainted && !cluster.deposed)
-        && project
-            .providers_of(state.managed())
-            .iter()
-            .all(is_elsewhere)
+        && live.iter().all(is_elsewhere)
 }

@@ -1,16 +1,13 @@
 //! Decides whether the server that a provider leads to is the one that the state has its objects in.
 
-use std::collections::BTreeSet;
-use std::sync::LazyLock;
+use std::collections::BTreeMap;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
-use regex::Regex;
 use serde_json::Value;
 use url::{Host, Url};
 
 use super::{Blocks, Project, guard, inputs};
 use crate::model::address::ProviderAddress;
-use crate::model::problem::Problem;
+use crate::model::problem::{Problem, Result};
 use crate::model::some_of;
 use crate::model::state::{Instance, State};
 use crate::ports::cluster::ProviderArguments;
@@ -39,6 +36,8 @@ pub struct Sighting {
     pub holds: Option<bool>,
 }
 
+pub type Sightings = BTreeMap<ProviderAddress, Sighting>;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Identity {
     Same,
@@ -55,6 +54,14 @@ pub struct Claim<'a> {
 }
 
 impl<'a> Claim<'a> {
+    pub fn of(project: &'a Project, state: &'a State, provider: &'a ProviderAddress) -> Self {
+        Self {
+            project,
+            state,
+            provider,
+        }
+    }
+
     pub fn objects(self) -> impl Iterator<Item = &'a Instance> {
         (self.state.managed()).filter(move |it| self.project.provider_of(it) == self.provider)
     }
@@ -72,11 +79,7 @@ impl<'a> Claim<'a> {
     }
 
     pub fn identity(self, seen: &Sighting) -> Identity {
-        let Self {
-            project,
-            state,
-            provider,
-        } = self;
+        let (project, state, provider) = (self.project, self.state, self.provider);
         let expected = self.expected();
         let clusters = match expected.is_empty() {
             true => guard::clusters(project, state),
@@ -84,9 +87,7 @@ impl<'a> Claim<'a> {
         };
         // What the provider was configured from at the last apply, and the kubeconfigs it wrote.
         let read: Blocks = project.inputs(provider).cloned().collect();
-        let mut records = state
-            .instances
-            .iter()
+        let mut records = (state.instances.iter())
             .filter(|it| read.contains(&it.address.block()) || inputs::kubeconfig_in(it).is_some());
         let is_it =
             |it: &&Instance| has_authority(it, seen) || self.is_at(it, seen) && !is_loopback(seen);
@@ -98,9 +99,7 @@ impl<'a> Claim<'a> {
         }
         // Objects can depend on one cluster and live in another, so that alone proves nothing.
         let is_claimed = !project.owners(provider).is_empty() || seen.holds == Some(false);
-        let is_comparable = expected
-            .iter()
-            .any(|it| !certificates(&it.attributes).is_empty());
+        let is_comparable = expected.iter().any(|it| !it.certificates().is_empty());
         let is_proven = seen.is_verified && !seen.has_proxy && !seen.authorities.is_empty();
         match is_claimed && is_comparable && is_proven {
             true => Identity::Other,
@@ -134,9 +133,18 @@ impl<'a> Claim<'a> {
     }
 
     /// Stops a run that could change or drop the provider's objects in the wrong place.
-    pub fn check(self, seen: &Sighting) -> Result<(), Problem> {
+    pub fn check(self, seen: &Sighting) -> Result<()> {
         let provider = self.provider;
         let (title, way_out) = match self.identity(seen) {
+            Identity::Same => return Ok(()),
+            _ if self.has_lost_block() => (
+                format!("provider {provider} has lost its block, but still has objects"),
+                "put the block back until they are gone; an empty one stands for the environment's",
+            ),
+            _ if self.has_lost_address(seen) => (
+                format!("provider {provider} still has objects, but its address has become empty"),
+                "keep the cluster and its address until they are gone, and remove it in a later run",
+            ),
             Identity::Other => (
                 format!(
                     "provider {provider} leads to another cluster than {}",
@@ -144,15 +152,7 @@ impl<'a> Claim<'a> {
                 ),
                 "point its kubeconfig, context or KUBE_* variables at the state's cluster",
             ),
-            Identity::Unknown if self.has_lost_block() => (
-                format!("provider {provider} has lost its block, but still has objects"),
-                "put the block back until they are gone; an empty one stands for the environment's",
-            ),
-            Identity::Unknown if self.has_lost_address(seen) => (
-                format!("provider {provider} still has objects, but its address has become empty"),
-                "keep the cluster and its address until they are gone, and remove it in a later run",
-            ),
-            _ => return Ok(()),
+            Identity::Unknown => return Ok(()),
         };
         let objects = Vec::from_iter(self.objects().map(|object| &object.address));
         let mut problem = Problem::failed(title).hint(way_out);
@@ -238,29 +238,6 @@ fn is_loopback(seen: &Sighting) -> bool {
 }
 
 fn has_authority(instance: &Instance, seen: &Sighting) -> bool {
-    let stored = certificates(&instance.attributes);
+    let stored = instance.certificates();
     seen.authorities.iter().any(|it| stored.contains(it))
-}
-
-/// All certificates within a value, as DER. Clouds give them as PEM, as Base64 of that, or in a
-/// kubeconfig, which may be in Base64 itself.
-fn certificates(value: &Value) -> BTreeSet<Vec<u8>> {
-    static ENCODED: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new("[A-Za-z0-9+/]{100,}=*").expect("the pattern is valid"));
-    match value {
-        Value::Array(items) => items.iter().flat_map(certificates).collect(),
-        Value::Object(members) => members.values().flat_map(certificates).collect(),
-        Value::String(text) => {
-            let decoded = ENCODED
-                .find_iter(text)
-                .flat_map(|it| BASE64_STANDARD.decode(it.as_str()));
-            let within = decoded
-                .flat_map(String::from_utf8)
-                .flat_map(|it| certificates(&it.into()));
-            let blocks = pem::parse_many(text).unwrap_or_default().into_iter();
-            let own = blocks.filter(|block| block.tag() == "CERTIFICATE");
-            own.map(pem::Pem::into_contents).chain(within).collect()
-        }
-        _ => BTreeSet::new(),
-    }
 }

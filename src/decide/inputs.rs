@@ -7,7 +7,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::approval::outdated;
 use crate::model::address::ResourceAddress;
-use crate::model::problem::Problem;
+use crate::model::problem::{Problem, Result};
 use crate::model::some_of;
 use crate::model::state::Instance;
 
@@ -39,7 +39,7 @@ pub fn check(
     now: &Inputs,
     written: &BTreeSet<PathBuf>,
     is_approved: bool,
-) -> Result<(), Problem> {
+) -> Result<()> {
     let mut changed = changed(before, now);
     // An earlier stage may make a values file that a later one reads.
     changed.retain(|(path, kind)| {
@@ -58,11 +58,7 @@ pub fn check(
 }
 
 /// The weightiest kind of input that a hook has changed.
-pub fn changed_by_hook(
-    before: &Inputs,
-    now: &Inputs,
-    is_approved: bool,
-) -> Result<Option<Input>, Problem> {
+pub fn changed_by_hook(before: &Inputs, now: &Inputs, is_approved: bool) -> Result<Option<Input>> {
     let changed = changed(before, now);
     let code = Vec::from_iter(changed.iter().filter(|(_, kind)| *kind == Input::Code));
     if is_approved && !code.is_empty() {
@@ -92,8 +88,6 @@ pub fn kubeconfig_in(file: &Instance) -> Option<String> {
     let decoded =
         || String::from_utf8(BASE64_STANDARD.decode(file.text("content_base64")?).ok()?).ok();
     let text = plain.map(str::to_owned).or_else(decoded)?;
-    (["clusters", "contexts", "server"]
-        .iter()
-        .all(|key| text.contains(key)))
-    .then_some(text)
+    let keys = ["clusters", "contexts", "server"];
+    keys.iter().all(|key| text.contains(key)).then_some(text)
 }

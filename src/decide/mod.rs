@@ -26,7 +26,6 @@ mod teardown;
 pub mod tests;
 mod ties;
 mod up;
-pub mod waits;
 
 use std::collections::BTreeSet;
 use std::rc::Rc;
@@ -37,7 +36,7 @@ pub use self::project::Project;
 use self::request::Request;
 use self::survey::Survey;
 use crate::model::address::{InstanceAddress, ProviderAddress, ResourceAddress, Target};
-use crate::model::problem::Problem;
+use crate::model::problem::Result;
 use crate::model::state::State;
 
 pub type Blocks = BTreeSet<ResourceAddress>;
@@ -81,7 +80,7 @@ pub struct Done {
 }
 
 /// The actions that the run has yet to take, in order.
-pub fn program(facts: Facts<'_>, findings: &Findings) -> Result<Program, Problem> {
+pub fn program(facts: Facts<'_>, findings: &Findings) -> Result<Program> {
     let facts = Facts {
         state: &findings.state,
         ..facts

@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::order::{self, Edges, Positions};
-use super::{Blocks, Providers, inputs, waits};
+use super::{Blocks, Providers, inputs};
 use crate::catalog::{Catalog, Class};
-use crate::config::{Config, DeclaredStage, Hook};
+use crate::config::{Config, DeclaredStage, Hook, Wait};
 use crate::model::address::{InstanceAddress, Mode, ProviderAddress, ResourceAddress};
 use crate::model::change::Diagnostic;
-use crate::model::problem::Problem;
+use crate::model::problem::{Problem, Result};
 use crate::model::some_of;
 use crate::model::state::{Instance, State};
 use crate::split::{self, Split};
@@ -29,7 +29,7 @@ pub struct Project {
 }
 
 impl Project {
-    pub fn new(config: Config, workspace: Workspace) -> Result<Self, Problem> {
+    pub fn new(config: Config, workspace: Workspace) -> Result<Self> {
         split::check_additions(&workspace, &config.catalog)?;
         let catalog = Catalog::new(&config.catalog);
         let split = split::split(&workspace, &catalog, &config.stages)?;
@@ -48,7 +48,7 @@ impl Project {
         };
         let providers = project.cluster_providers().cloned().map(Wanted::Provider);
         let waits = project.config.stages.iter().flat_map(|stage| &stage.waits);
-        let outputs = waits.flat_map(waits::outputs_in).map(Wanted::Output);
+        let outputs = waits.flat_map(Wait::outputs).map(Wanted::Output);
         project.consulted = (project.workspace).behind(&Vec::from_iter(providers.chain(outputs)));
         Ok(project)
     }
@@ -196,11 +196,7 @@ impl Project {
     }
 
     /// The provider with this name or, without one, any that reaches the only cluster.
-    pub fn choose_provider(
-        &self,
-        name: Option<&str>,
-        option: &str,
-    ) -> Result<ProviderAddress, Problem> {
+    pub fn choose_provider(&self, name: Option<&str>, option: &str) -> Result<ProviderAddress> {
         let is_written = |it: &&ProviderAddress| self.workspace.providers[*it].location.is_some();
         let mut candidates: Vec<_> = self.cluster_providers().collect();
         if name.is_none() && candidates.iter().any(is_written) {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::Project;
-use crate::model::problem::Problem;
+use crate::model::problem::{Problem, Result};
 use crate::model::quoted;
 use crate::model::state::Instance;
 use crate::workspace::Removed;
@@ -13,7 +13,7 @@ pub fn check<'s>(
     project: &Project,
     doomed: impl Iterator<Item = &'s Instance>,
     refresh: &str,
-) -> Result<(), Problem> {
+) -> Result<()> {
     let workspace = &project.workspace;
     let (mut notes, mut hints) = (BTreeSet::new(), BTreeSet::new());
     let mut switched_on = String::new();
@@ -37,12 +37,7 @@ pub fn check<'s>(
         }
         // A destroy plan disregards such a block, and deletes what it was meant to spare.
         let spares = |removed: &&Removed| !removed.destroy && removed.from.touches(&block);
-        if let Some(removed) = workspace
-            .removed
-            .iter()
-            .find(spares)
-            .filter(|_| resource.is_none())
-        {
+        if let (Some(removed), None) = (workspace.removed.iter().find(spares), resource) {
             notes.insert(format!(
                 "{address} is to be kept, by the `removed` block at {}",
                 removed.location

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::guard;
 use super::identity::{Claim, Sighting};
 use crate::model::address::{InstanceAddress, ProviderAddress};
-use crate::model::problem::Problem;
+use crate::model::problem::{Problem, Result};
 use crate::model::some_of;
 use crate::ports::cluster::{Layer, Unresolved};
 
@@ -36,12 +36,8 @@ pub fn offer_forgetting(problem: Problem, provider: &ProviderAddress) -> Problem
 }
 
 /// Settles the cases in which waiting at the gate would be of no use.
-pub fn fate(claim: Claim<'_>, signs: &Signs<'_>, may_forget: bool) -> Result<Fate, Problem> {
-    let Claim {
-        project,
-        state,
-        provider,
-    } = claim;
+pub fn fate(claim: Claim<'_>, signs: &Signs<'_>, may_forget: bool) -> Result<Fate> {
+    let (project, state, provider) = (claim.project, claim.state, claim.provider);
     let owners = project.owners(provider);
     let mut clusters = claim.clusters(signs.seen);
     if signs.unresolved.is_some() {

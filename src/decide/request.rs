@@ -3,10 +3,10 @@
 use super::approval::Approval;
 use super::survey::Survey;
 use super::{Facts, Project, Providers, guard};
-use crate::config::suggest;
+use crate::config::{Wait, WaitCondition, suggest};
 use crate::model::address::{InstanceAddress, ProviderAddress, Target};
 use crate::model::change::Action;
-use crate::model::problem::Problem;
+use crate::model::problem::{Problem, Result};
 use crate::model::some_of;
 
 #[derive(Clone, Debug, Default)]
@@ -63,7 +63,7 @@ impl Request {
     }
 }
 
-pub fn check_up(facts: Facts<'_>) -> Result<(), Problem> {
+pub fn check_up(facts: Facts<'_>) -> Result<()> {
     let Facts { project, state, .. } = facts;
     let positions = project.positions(state);
     for address in &facts.request.replace {
@@ -102,7 +102,7 @@ pub fn check_up(facts: Facts<'_>) -> Result<(), Problem> {
 }
 
 /// Refuses a `--replace` that would replace nothing, which Terraform lets pass.
-pub fn check_replacements(facts: Facts<'_>, survey: &Survey) -> Result<(), Problem> {
+pub fn check_replacements(facts: Facts<'_>, survey: &Survey) -> Result<()> {
     let changes = &survey.plan.changes;
     for address in &facts.request.replace {
         let mut own = changes.iter().filter(|change| change.address == *address);
@@ -133,7 +133,7 @@ fn not_in_state(facts: Facts<'_>, address: &InstanceAddress) -> Problem {
 }
 
 /// `live` are the providers whose objects the teardown covers.
-pub fn check_down(project: &Project, request: &Request, live: &Providers) -> Result<(), Problem> {
+pub fn check_down(project: &Project, request: &Request, live: &Providers) -> Result<()> {
     let permission = &request.forget_unreachable;
     let known = || live.iter().chain(project.cluster_providers());
     let is_known = |name: &&String| known().any(|provider| provider.to_string() == **name);
@@ -148,4 +148,29 @@ pub fn check_down(project: &Project, request: &Request, live: &Providers) -> Res
         "write --forget-unreachable=PROVIDER for each, out of: {}",
         some_of(live)
     )))
+}
+
+pub fn wait_provider(project: &Project, wait: &Wait) -> Result<Option<ProviderAddress>> {
+    let (WaitCondition::Object { .. } | WaitCondition::Nodes { .. }) = wait.condition else {
+        return Ok(None);
+    };
+    let chosen = project.choose_provider(wait.provider.as_deref(), "the wait's `provider` key");
+    (chosen.map(Some)).map_err(|problem| problem.at(wait.at.clone()))
+}
+
+/// Finds the mistakes that only the workspace reveals, before anything changes.
+pub fn check_waits(project: &Project) -> Result<()> {
+    let outputs = &project.workspace.outputs;
+    for wait in project.config.stages.iter().flat_map(|stage| &stage.waits) {
+        wait_provider(project, wait)?;
+        if let Some(unknown) = wait.outputs().iter().find(|it| !outputs.contains_key(*it)) {
+            let hint = match suggest(unknown, outputs.keys().map(String::as_str)) {
+                Some(name) => format!("did you mean `{name}`?"),
+                None => "declare it there".to_owned(),
+            };
+            let problem = Problem::usage(format!("the root module has no output `{unknown}`"));
+            return Err(problem.at(wait.at.clone()).hint(hint));
+        }
+    }
+    Ok(())
 }

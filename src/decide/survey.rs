@@ -100,12 +100,7 @@ impl Survey {
 
 /// The errors that no earlier step can cure. They stop the run now, as they would stop Terraform.
 pub fn incurable(facts: Facts<'_>, plan: &Plan) -> Vec<Diagnostic> {
-    let Facts {
-        project,
-        state,
-        request,
-        ..
-    } = facts;
+    let (project, request, state) = (facts.project, facts.request, facts.state);
     let positions = project.positions(state);
     let first_new = (plan.changes.iter())
         .filter(|change| change.action == Action::Create || state.is_retried_by(change))

@@ -25,11 +25,7 @@ pub fn to_build(
 }
 
 pub fn to_refresh(project: &Project, state: &State, blocks: &Blocks) -> Vec<Target> {
-    let known = state
-        .instances
-        .iter()
-        .map(|it| it.address.clone())
-        .collect();
+    let known = BTreeSet::from_iter(state.instances.iter().map(|it| it.address.clone()));
     let targets = split::targets(
         &project.workspace,
         blocks,
@@ -39,10 +35,7 @@ pub fn to_refresh(project: &Project, state: &State, blocks: &Blocks) -> Vec<Targ
     .list;
     match targets.is_empty() {
         // Their modules have no instances. A target without keys is valid and matches nothing.
-        true => blocks
-            .iter()
-            .flat_map(|it| it.to_string().parse())
-            .collect(),
+        true => Vec::from_iter(blocks.iter().flat_map(|it| it.to_string().parse())),
         false => targets,
     }
 }

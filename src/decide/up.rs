@@ -13,12 +13,7 @@ use crate::model::change::Action::{Create, Move, Read};
 use crate::model::change::Change;
 
 pub fn program(facts: Facts<'_>, findings: &Findings) -> Program {
-    let Facts {
-        project,
-        request,
-        state,
-        ..
-    } = facts;
+    let (project, request, state) = (facts.project, facts.request, facts.state);
     let positions = project.positions(state);
     // A first build is walked whatever a survey says, since only `plan` makes one for it.
     let survey = findings.survey.as_ref();

@@ -39,7 +39,7 @@ pub async fn explain(
                 (problem.hints).push(format!("to keep it, fill in its ID: {import}"));
             }
             Some(Lookup::ReleaseStatus) => {
-                drop(release_status(reader, plan, address, &mut problem).await)
+                release_status(reader, plan, address, &mut problem).await;
             }
             Some(Lookup::Troubles) => {
                 (problem.notes).extend(troubles(reader, plan, address).await.unwrap_or_default());

@@ -12,7 +12,7 @@ use self::verdict::{Demands, Verdict, Watch};
 use crate::decide::Providers;
 use crate::model::address::ProviderAddress;
 use crate::model::event::Event;
-use crate::model::problem::Problem;
+use crate::model::problem::{Problem, Result};
 use crate::ports::cluster::{Fault, Layer};
 use crate::reader::Reader;
 
@@ -30,7 +30,7 @@ pub struct Passage {
 }
 
 /// Says whether it had to wait.
-pub async fn pass(reader: &mut Reader<'_>, providers: &Providers) -> Result<bool, Problem> {
+pub async fn pass(reader: &mut Reader<'_>, providers: &Providers) -> Result<bool> {
     let timeout = reader.project.config.gate_timeout;
     let mut passage = try_all(reader, providers, timeout).await?;
     match passage.closed.pop_first() {
@@ -43,7 +43,7 @@ pub async fn try_all(
     reader: &mut Reader<'_>,
     providers: &Providers,
     timeout: Duration,
-) -> Result<Passage, Problem> {
+) -> Result<Passage> {
     let (started, ports, mut passage) = (Instant::now(), reader.ports, Passage::default());
     let unverified = |provider: &ProviderAddress, reason: String| {
         let provider = provider.clone();

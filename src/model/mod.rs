@@ -1,6 +1,7 @@
 //! The values that all other modules share. No I/O.
 
 pub mod address;
+mod certificates;
 pub mod change;
 pub mod event;
 pub mod problem;

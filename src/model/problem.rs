@@ -9,6 +9,8 @@ use serde::Serialize;
 
 use super::change::Diagnostic;
 
+pub type Result<T, E = Problem> = std::result::Result<T, E>;
+
 /// Decides the exit code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]

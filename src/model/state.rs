@@ -112,6 +112,11 @@ impl std::ops::Deref for Instances {
 }
 
 impl Instance {
+    /// As DER.
+    pub fn certificates(&self) -> BTreeSet<Vec<u8>> {
+        super::certificates::certificates(&self.attributes)
+    }
+
     /// A top-level attribute that is a string and not empty.
     pub fn text(&self, attribute: &str) -> Option<&str> {
         self.attributes[attribute]

@@ -14,7 +14,15 @@ use crate::model::change::{Action, Change, Diagnostic};
 use crate::model::problem::Problem;
 use crate::model::state::{State, Version};
 
-pub type OnLine<'a> = &'a mut dyn FnMut(&str);
+pub type IsWanted<'a> = &'a dyn Fn(&Section) -> bool;
+
+/// What a line of a diff belongs to.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Section {
+    Prose,
+    Resource(InstanceAddress),
+    Outputs,
+}
 
 /// A plan or an apply that Terraform reports as failed is `Ok`, with its errors inside.
 #[async_trait(?Send)]
@@ -32,8 +40,8 @@ pub trait Terraform {
     async fn apply(&self, _: &Permit, plan: &Plan) -> Result<Applied, Problem>;
     /// The state as this plan's refresh found it, with data sources read anew.
     async fn refreshed(&self, plan: &Plan) -> Result<State, Problem>;
-    /// Hands over the plan's text line by line. It is rendered once, however often it is asked for.
-    async fn diff(&self, plan: &Plan, on_line: OnLine<'_>) -> Result<(), Problem>;
+    /// Emits these sections of the plan's text. It is rendered once, however often it is asked for.
+    async fn show(&self, plan: &Plan, is_wanted: IsWanted<'_>) -> Result<(), Problem>;
     /// Writes the plan as JSON to a private file.
     async fn plan_json(&self, plan: &Plan) -> Result<PathBuf, Problem>;
     /// What the plan gives this resource, without sensitive values.
@@ -97,17 +105,6 @@ pub struct Plan {
     /// Objects in the state that the refresh did not find.
     pub vanished: BTreeSet<InstanceAddress>,
     pub errors: Vec<Diagnostic>,
-}
-
-impl PlanRequest {
-    pub fn new(mode: PlanMode, scope: Scope) -> Self {
-        let replace = Vec::new();
-        Self {
-            mode,
-            scope,
-            replace,
-        }
-    }
 }
 
 impl Plan {

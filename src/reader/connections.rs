@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use crate::decide::Providers;
 use crate::model::address::ProviderAddress;
-use crate::model::problem::Problem;
+use crate::model::problem::{Problem, Result};
 use crate::ports::cluster::{Cluster, ProviderArguments, Unresolved};
 
 /// The bounds of the time from reading credentials until a 401 leads to a renewal.
@@ -65,11 +65,7 @@ impl Connections {
         }
     }
 
-    pub fn check_pin(
-        &self,
-        provider: &ProviderAddress,
-        cluster: &dyn Cluster,
-    ) -> Result<(), Problem> {
+    pub fn check_pin(&self, provider: &ProviderAddress, cluster: &dyn Cluster) -> Result<()> {
         let now = cluster.endpoint();
         let Some(pinned) = self.pinned.get(provider).filter(|pinned| *pinned != now) else {
             return Ok(());

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 
 use super::Reader;
 use crate::decide::inputs::kubeconfig_in;
-use crate::model::problem::Problem;
+use crate::model::problem::Result;
 use crate::ports::host::Afterwards;
 
 /// Those that are missing, or lead elsewhere than the state's.
@@ -19,7 +19,7 @@ pub fn amiss(reader: &Reader<'_>) -> BTreeMap<PathBuf, String> {
 }
 
 /// Puts them where Terraform reads them.
-pub fn place(reader: &Reader<'_>, afterwards: Afterwards) -> Result<(), Problem> {
+pub fn place(reader: &Reader<'_>, afterwards: Afterwards) -> Result<()> {
     let amiss = amiss(reader);
     for path in stored(reader).keys() {
         let content = amiss.get(path).map(String::as_str);

@@ -19,10 +19,10 @@ use self::connections::{Connection, Connections};
 use crate::decide::inputs::{self, Inputs};
 use crate::decide::moves::{self, Moves};
 use crate::decide::{Blocks, Project, Providers, failure, plans, targets};
-use crate::model::address::{ProviderAddress, Target};
+use crate::model::address::{InstanceAddress, ProviderAddress, Target};
 use crate::model::change::{Action, Diagnostic};
 use crate::model::event::{Activity, Event, Events};
-use crate::model::problem::Problem;
+use crate::model::problem::{Problem, Result};
 use crate::model::some_of;
 use crate::model::state::State;
 use crate::model::stop::Stop;
@@ -52,7 +52,7 @@ pub struct Ports<'a> {
 pub trait Source {
     /// Those of the kind `Other` are listed only on request, since they can be many.
     fn inputs(&self, project: &Project, with_others: bool) -> Inputs;
-    async fn reload(&self) -> Result<Rc<Project>, Problem>;
+    async fn reload(&self) -> Result<Rc<Project>>;
 }
 
 pub struct Reader<'a> {
@@ -67,6 +67,8 @@ pub struct Reader<'a> {
     pub kept: Option<Plan>,
     /// The refresh that holds these providers' credentials, while it can still be stored.
     pub renewal: Option<(Providers, Plan)>,
+    /// What `--replace` has yet to replace.
+    pub to_replace: Vec<InstanceAddress>,
     /// A plan found the state written by someone else.
     pub is_overtaken: bool,
     /// The files of the state's `local_file` resources, now or earlier in the run.
@@ -84,6 +86,7 @@ impl<'a> Reader<'a> {
             connections: Connections::default(),
             kept: None,
             renewal: None,
+            to_replace: Vec::new(),
             is_overtaken: false,
             written: BTreeSet::new(),
         }
@@ -108,7 +111,7 @@ impl<'a> Reader<'a> {
         failure::explain(&self.project, Problem::failed(title), errors, &terraform)
     }
 
-    pub async fn read_state(&mut self) -> Result<(), Problem> {
+    pub async fn read_state(&mut self) -> Result<()> {
         let state = self.ports.terraform.state().await?;
         self.moves = moves::pending(&self.project.workspace.moved, &state);
         self.state = Rc::new(moves::assume(state, &self.moves));
@@ -122,11 +125,33 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
-    pub async fn plan(
+    /// The address under which the state has an object that is yet to be moved.
+    pub fn stored_address<'s>(&'s self, address: &'s InstanceAddress) -> &'s InstanceAddress {
+        let moved = self.moves.iter().find(|(_, new)| *new == address);
+        moved.map_or(address, |(old, _)| old)
+    }
+
+    pub async fn plan(&mut self, mode: PlanMode, scope: Scope) -> Result<Plan> {
+        let activity = match mode {
+            PlanMode::RefreshOnly => Activity::Refreshing,
+            _ => Activity::Planning,
+        };
+        self.plan_as(activity, mode, scope).await
+    }
+
+    pub async fn plan_as(
         &mut self,
         activity: Activity,
-        request: PlanRequest,
-    ) -> Result<Plan, Problem> {
+        mode: PlanMode,
+        scope: Scope,
+    ) -> Result<Plan> {
+        let mut replace = self.to_replace.clone();
+        replace.retain(|_| mode == PlanMode::Normal);
+        let request = PlanRequest {
+            mode,
+            scope,
+            replace,
+        };
         if let Some(kept) = self.kept.take_if(|kept| kept.request == request)
             && !plans::is_old(&kept, kept.made.elapsed())
         {
@@ -166,23 +191,18 @@ impl<'a> Reader<'a> {
         &mut self,
         mode: PlanMode,
         mut targets: Vec<Target>,
-    ) -> Result<Plan, Problem> {
-        let activity = match mode {
-            PlanMode::RefreshOnly => Activity::Refreshing,
-            _ => Activity::Planning,
-        };
-        let request = |targets| PlanRequest::new(mode, Scope::Targets(targets));
-        let first = self.plan(activity, request(targets.clone())).await?;
+    ) -> Result<Plan> {
+        let first = self.plan(mode, Scope::Targets(targets.clone())).await?;
         let ends = moves::unsettled(&first.errors);
         if ends.is_empty() {
             return Ok(first);
         }
         targets.extend(ends);
-        self.plan(activity, request(targets)).await
+        self.plan(mode, Scope::Targets(targets)).await
     }
 
     /// Plans a refresh of these blocks and their ancestors.
-    pub async fn refresh(&mut self, blocks: &Blocks) -> Result<Plan, Problem> {
+    pub async fn refresh(&mut self, blocks: &Blocks) -> Result<Plan> {
         let targets = targets::to_refresh(&self.project, &self.state, blocks);
         self.plan_with_moves(PlanMode::RefreshOnly, targets).await
     }
@@ -205,7 +225,7 @@ impl<'a> Reader<'a> {
     }
 
     /// Evaluates the providers' blocks with the values in `state`. Contacts no server.
-    pub async fn connect(&mut self, providers: &Providers, state: &State) -> Result<(), Problem> {
+    pub async fn connect(&mut self, providers: &Providers, state: &State) -> Result<()> {
         let wanted = Vec::from_iter(providers.iter().cloned().map(Wanted::Provider));
         let evaluated = self.evaluate(&wanted, state).await;
         for (index, provider) in providers.iter().enumerate() {
@@ -227,10 +247,8 @@ impl<'a> Reader<'a> {
                 }
             };
             if !access.as_ref().is_ok_and(|it| it.unverifiable().is_none()) {
-                access = self
-                    .ask_kubeconfig_command(provider)
-                    .await
-                    .unwrap_or(access);
+                let asked = self.ask_kubeconfig_command(provider).await;
+                access = asked.unwrap_or(access);
             }
             if let Ok(cluster) = &access {
                 self.connections.check_pin(provider, &**cluster)?;
@@ -259,11 +277,7 @@ impl<'a> Reader<'a> {
     }
 
     /// Takes fresh credentials from a plan that was needed anyway.
-    pub async fn connect_from(
-        &mut self,
-        providers: &Providers,
-        plan: &Plan,
-    ) -> Result<(), Problem> {
+    pub async fn connect_from(&mut self, providers: &Providers, plan: &Plan) -> Result<()> {
         let (known, source) = (&self.connections.known, Some(plan.file.clone()));
         if (providers.iter()).all(|it| known.get(it).is_some_and(|it| it.source == source)) {
             return Ok(());
@@ -297,7 +311,7 @@ impl<'a> Reader<'a> {
     }
 
     /// Reads the providers' data sources anew, and connects.
-    pub async fn renew(&mut self, providers: &Providers) -> Result<(), Problem> {
+    pub async fn renew(&mut self, providers: &Providers) -> Result<()> {
         if self.project.data_sources(providers).is_empty() {
             return self.connect(providers, &Rc::clone(&self.state)).await;
         }
@@ -325,7 +339,7 @@ impl<'a> Reader<'a> {
         fault: &Fault,
         provider: &ProviderAddress,
         patience: Duration,
-    ) -> Result<bool, Problem> {
+    ) -> Result<bool> {
         let due = self.connections.due(provider, patience);
         let Some(pause) = due.filter(|_| fault.layer == Layer::Unauthorized) else {
             return Ok(false);
@@ -340,17 +354,14 @@ impl<'a> Reader<'a> {
     }
 
     /// The latest connection of a provider, made now if there is none.
-    pub async fn access(&mut self, provider: &ProviderAddress) -> Result<Access, Problem> {
+    pub async fn access(&mut self, provider: &ProviderAddress) -> Result<Access> {
         if !self.connections.known.contains_key(provider) {
             self.renew(&[provider.clone()].into()).await?;
         }
         Ok(self.connections.known[provider].access.clone())
     }
 
-    pub async fn verified(
-        &mut self,
-        provider: &ProviderAddress,
-    ) -> Result<Rc<dyn Cluster>, Problem> {
+    pub async fn verified(&mut self, provider: &ProviderAddress) -> Result<Rc<dyn Cluster>> {
         let reason = match self.access(provider).await? {
             Ok(cluster) => match cluster.unverifiable() {
                 Some(reason) => reason.to_owned(),
@@ -366,7 +377,7 @@ impl<'a> Reader<'a> {
     }
 
     /// The layer that fails, if any.
-    pub async fn probe_once(&self, provider: &ProviderAddress) -> Result<Option<Layer>, Problem> {
+    pub async fn probe_once(&self, provider: &ProviderAddress) -> Result<Option<Layer>> {
         let Some(cluster) = self.connections.cluster(provider) else {
             return Ok(Some(Layer::Api));
         };

@@ -1,26 +1,22 @@
 //! Gathers the evidence on which a provider's identity is decided.
 
-use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use super::Reader;
 use crate::decide::Providers;
-use crate::decide::identity::{Claim, Identity, Sighting};
+use crate::decide::identity::{Claim, Identity, Sighting, Sightings};
 use crate::model::address::ProviderAddress;
-use crate::model::problem::Problem;
+use crate::model::problem::Result;
 use crate::ports::cluster::Layer;
 
 /// How many of a provider's objects are looked for.
 const MOST_OBJECTS: usize = 25;
 
-pub async fn of_all(
-    reader: &mut Reader<'_>,
-    providers: &Providers,
-) -> Result<BTreeMap<ProviderAddress, Sighting>, Problem> {
+pub async fn of_all(reader: &mut Reader<'_>, providers: &Providers) -> Result<Sightings> {
     let mut new = providers.clone();
     new.retain(|provider| !reader.connections.known.contains_key(provider));
     reader.connect(&new, &Rc::clone(&reader.state)).await?;
-    let mut all = BTreeMap::new();
+    let mut all = Sightings::new();
     for provider in providers {
         let seen = reader.ports.stop.unless_stopped(of(reader, provider)).await;
         all.insert(provider.clone(), seen??);
@@ -28,17 +24,22 @@ pub async fn of_all(
     Ok(all)
 }
 
+/// Stops a run in which one of these providers may lead to the wrong place.
+pub async fn check(reader: &mut Reader<'_>, providers: &Providers) -> Result<Sightings> {
+    let all = of_all(reader, providers).await?;
+    for (provider, seen) in &all {
+        Claim::of(&reader.project, &reader.state, provider).check(seen)?;
+    }
+    Ok(all)
+}
+
 /// Asks the server only where the provider's own settings prove nothing.
-async fn of(reader: &Reader<'_>, provider: &ProviderAddress) -> Result<Sighting, Problem> {
+async fn of(reader: &Reader<'_>, provider: &ProviderAddress) -> Result<Sighting> {
     let arguments = reader.connections.known[provider].arguments.clone();
     // Terraform reads a kubeconfig anew in each call, and it may have been switched since.
-    let now = reader
-        .ports
-        .network
-        .cluster(provider.r#type(), &arguments)
-        .ok();
+    let now = reader.ports.network.cluster(provider.r#type(), &arguments);
     let known = reader.connections.cluster(provider);
-    let switched = now.filter(|now| {
+    let switched = now.ok().filter(|now| {
         now.unverifiable().is_none()
             && (known.as_ref()).is_none_or(|it| {
                 it.endpoint() != now.endpoint() || it.authorities() != now.authorities()
@@ -54,11 +55,7 @@ async fn of(reader: &Reader<'_>, provider: &ProviderAddress) -> Result<Sighting,
     reader.connections.check_pin(provider, &*cluster)?;
     seen.endpoint = Some(cluster.endpoint().to_owned());
     (seen.authorities, seen.has_proxy) = (cluster.authorities(), cluster.has_proxy());
-    let claim = Claim {
-        project: &reader.project,
-        state: &reader.state,
-        provider,
-    };
+    let claim = Claim::of(&reader.project, &reader.state, provider);
     if claim.identity(&seen) == Identity::Same {
         return Ok(seen);
     }

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use super::installs::{self, LeftOut};
 use super::step::retry;
 use super::writer::{self, Writer};
-use super::{Run, diff, hooks, releases};
+use super::{Run, hooks, releases};
 use crate::catalog::Class;
 use crate::decide::approval::Item;
 use crate::decide::check::{self, Checked};
@@ -17,8 +17,8 @@ use crate::decide::program::Step;
 use crate::model::address::Target;
 use crate::model::change::{Action, Counts, Diagnostic};
 use crate::model::event::{Activity, Event};
-use crate::model::problem::Problem;
-use crate::ports::terraform::{Applied, Plan, PlanMode};
+use crate::model::problem::{Problem, Result};
+use crate::ports::terraform::{Applied, Plan, PlanMode::RefreshOnly};
 use crate::reader::releases::doubt_about;
 use crate::reader::sighting;
 
@@ -63,7 +63,7 @@ pub async fn inspect<'p>(
     run: &mut Run<'_>,
     plan: &'p Plan,
     step: Option<&Step>,
-) -> Result<Checked<'p>, Problem> {
+) -> Result<Checked<'p>> {
     run.check_inputs()?;
     let providers = plans::providers_at_work(&run.reader.project, &run.reader.state, plan);
     let seen = sighting::of_all(&mut run.reader, &providers).await?;
@@ -71,7 +71,7 @@ pub async fn inspect<'p>(
 }
 
 /// Lets the stages that a step's plan concerns veto it. Says whether any had a hook for that.
-pub async fn vet(run: &Run<'_>, plan: &Plan, step: &Step) -> Result<bool, Problem> {
+pub async fn vet(run: &Run<'_>, plan: &Plan, step: &Step) -> Result<bool> {
     let stages = plan.changes.iter().map(|it| run.stage_of(&it.address));
     hooks::check_plan(
         &run.reader,
@@ -81,7 +81,7 @@ pub async fn vet(run: &Run<'_>, plan: &Plan, step: &Step) -> Result<bool, Proble
     .await
 }
 
-pub async fn attempt(run: &mut Run<'_>, plan: Plan, aim: Aim<'_>) -> Result<Attempt, Problem> {
+pub async fn attempt(run: &mut Run<'_>, plan: Plan, aim: Aim<'_>) -> Result<Attempt> {
     let (step, mut question, items) = match aim {
         Aim::Step { step, .. } => (Some(step), None, Item::all_of(&plan.changes)),
         Aim::Refresh(question) => (None, question, Vec::new()),
@@ -104,9 +104,10 @@ pub async fn attempt(run: &mut Run<'_>, plan: Plan, aim: Aim<'_>) -> Result<Atte
         let is_agreed = writer::is_agreed(run, &items) && (run.done.has_acted || !items.is_empty());
         question = (!is_agreed).then_some("Apply this plan?");
     }
+    let terraform = run.reader.ports.terraform;
     let asks = question.is_some() && writer::prompts(run);
     if asks {
-        diff::show(&run.reader, &plan, |_| true).await?;
+        terraform.show(&plan, &|_| true).await?;
     }
     let writer = writer::consent(run, &items, question).await?;
     if matches!(aim, Aim::Step { may_age: true, .. }) && plans::is_old(&plan, plan.made.elapsed()) {
@@ -126,7 +127,7 @@ pub async fn attempt(run: &mut Run<'_>, plan: Plan, aim: Aim<'_>) -> Result<Atte
     let show = async {
         if shown.is_some()
             && !asks
-            && let Err(problem) = diff::show(reader, &plan, |_| true).await
+            && let Err(problem) = terraform.show(&plan, &|_| true).await
         {
             reader.warn(format!("the diff cannot be shown: {}", problem.title));
         }
@@ -147,14 +148,14 @@ async fn settle(
     plan: &Plan,
     applied: Applied,
     began: jiff::Timestamp,
-) -> Result<Failure, Problem> {
+) -> Result<Failure> {
     let (project, before) = (Rc::clone(&run.reader.project), Rc::clone(&run.reader.state));
     let has = |class| project.has_error(&applied.errors, class);
     // Terraform has refused the plan, and the state is someone else's doing.
     if has(Class::StalePlan) || has(Class::Locked) {
         return Ok(Failure::of(applied.errors));
     }
-    let is_step = plan.request.mode != PlanMode::RefreshOnly;
+    let is_step = plan.request.mode != RefreshOnly;
     if is_step {
         record(run, plan, &applied);
     }
@@ -169,19 +170,18 @@ async fn settle(
                 releases::restore(&mut run.reader, writer, &before, plan, &applied).await?;
             failure
                 .doubts
-                .extend(releases::unrecorded(run, &applied).await);
+                .extend(releases::unrecorded(&mut run.reader, &applied).await);
             failure.left_out =
                 installs::adopt(&mut run.reader, writer, plan, &applied, began).await?;
         }
         Ok(())
     };
-    mended
-        .await
-        .map(|()| failure)
-        .map_err(|mut problem: Problem| {
-            problem.diagnostics.splice(..0, applied.errors);
-            problem
-        })
+    let mut problem: Problem = match mended.await {
+        Ok(()) => return Ok(failure),
+        Err(problem) => problem,
+    };
+    problem.diagnostics.splice(..0, applied.errors);
+    Err(problem)
 }
 
 fn record(run: &mut Run<'_>, plan: &Plan, applied: &Applied) {
@@ -190,40 +190,27 @@ fn record(run: &mut Run<'_>, plan: &Plan, applied: &Applied) {
     let is_silent = |action| matches!(action, Action::Move | Action::Import | Action::Forget);
     let silent =
         (plan.changes.iter()).filter(|it| applied.errors.is_empty() && is_silent(it.action));
-    let done = BTreeSet::from_iter(
-        applied
-            .done
-            .iter()
-            .map(|(address, action)| (address, *action)),
-    );
-    let all = applied
-        .done
-        .iter()
-        .map(|(address, action)| (address, *action));
+    let all = applied.done.iter().map(|(it, action)| (it, *action));
+    let done = BTreeSet::from_iter(all.clone());
     for (address, action) in all.chain(silent.map(|it| (&it.address, it.action))) {
         run.journal
             .count(run.stage_of(address), Counts::of([action]));
-        run.to_replace
-            .retain(|wanted| wanted != address || is_silent(action));
+        (run.reader.to_replace).retain(|wanted| wanted != address || is_silent(action));
     }
     let begun = (plan.changes.iter()).filter(|it| applied.begun.contains(&it.address));
     for change in begun.filter(|change| change.action != Action::Delete) {
         if change.action == Action::Create || done.contains(&(&change.address, Action::Create)) {
             run.done.created.insert(change.address.clone());
         }
-        let reader = &mut run.reader;
-        if reader
-            .project
-            .provider_behind(&reader.state, &change.address)
-            .is_none()
-        {
-            reader.connections.unsettle();
+        let (project, state) = (&run.reader.project, &run.reader.state);
+        if project.provider_behind(state, &change.address).is_none() {
+            run.reader.connections.unsettle();
         }
     }
 }
 
 /// Stores a refresh in the state.
-pub async fn store(run: &mut Run<'_>, plan: Plan, question: Option<&str>) -> Result<(), Problem> {
+pub async fn store(run: &mut Run<'_>, plan: Plan, question: Option<&str>) -> Result<()> {
     let providers = plans::providers_at_work(&run.reader.project, &run.reader.state, &plan);
     run.reader.connect_from(&providers, &plan).await?;
     match attempt(run, plan, Aim::Refresh(question)).await? {
@@ -233,7 +220,7 @@ pub async fn store(run: &mut Run<'_>, plan: Plan, question: Option<&str>) -> Res
 }
 
 /// Records pending moves in the state, and changes nothing else.
-pub async fn record_moves(run: &mut Run<'_>, mut ends: Vec<Target>) -> Result<(), Problem> {
+pub async fn record_moves(run: &mut Run<'_>, mut ends: Vec<Target>) -> Result<()> {
     // Forgetting may have taken the last of them.
     let is_stored = |end: &Target| {
         let stored = run.reader.state.managed().map(|it| &it.address);
@@ -245,10 +232,7 @@ pub async fn record_moves(run: &mut Run<'_>, mut ends: Vec<Target>) -> Result<()
         return Ok(());
     }
     ends.extend(run.reader.moves.values().cloned().map(Target::Resource));
-    let plan = run
-        .reader
-        .plan_with_moves(PlanMode::RefreshOnly, ends)
-        .await?;
+    let plan = run.reader.plan_with_moves(RefreshOnly, ends).await?;
     if !plan.errors.is_empty() {
         return Err(run
             .reader

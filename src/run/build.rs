@@ -13,28 +13,16 @@ use crate::decide::{moves, plans, survey, targets};
 use crate::gate;
 use crate::model::address::Target;
 use crate::model::change::Diagnostic;
-use crate::model::event::Activity;
-use crate::model::problem::Problem;
-use crate::ports::terraform::{Plan, PlanMode, PlanRequest, Scope};
+use crate::model::problem::Result;
+use crate::ports::terraform::PlanMode::Normal;
+use crate::ports::terraform::{Plan, Scope};
 use crate::reader::Reader;
 use crate::reader::releases::doubt_about;
 
-pub async fn plan_for(
-    run: &mut Run<'_>,
-    activity: Activity,
-    scope: Scope,
-) -> Result<Plan, Problem> {
-    let mut request = PlanRequest::new(PlanMode::Normal, scope);
-    request.replace.clone_from(&run.to_replace);
-    run.reader.plan(activity, request).await
-}
-
 /// None when the step has no instance to plan.
-pub async fn plan(run: &mut Run<'_>, step: &Step) -> Result<Option<Plan>, Problem> {
+pub async fn plan(run: &mut Run<'_>, step: &Step) -> Result<Option<Plan>> {
     if step.is_whole {
-        return plan_for(run, Activity::Planning, Scope::Whole)
-            .await
-            .map(Some);
+        return run.reader.plan(Normal, Scope::Whole).await.map(Some);
     }
     let project = Rc::clone(&run.reader.project);
     let mut targets = targets::to_build(&project, &run.reader.state, step, &run.planned);
@@ -47,7 +35,7 @@ pub async fn plan(run: &mut Run<'_>, step: &Step) -> Result<Option<Plan>, Proble
         let modules = outermost
             .map(|path| Target::Module(path.unkeyed()))
             .collect();
-        let mut scout = plan_for(run, Activity::Planning, Scope::Targets(modules)).await?;
+        let mut scout = run.reader.plan(Normal, Scope::Targets(modules)).await?;
         (run.planned).extend(scout.changes.iter().map(|change| change.address.clone()));
         // An error before or within the step may have hidden keys, and is the step's own.
         let is_own = |error: &Diagnostic| {
@@ -65,9 +53,8 @@ pub async fn plan(run: &mut Run<'_>, step: &Step) -> Result<Option<Plan>, Proble
     if targets.list.is_empty() {
         return Ok(None);
     }
-    plan_for(run, Activity::Planning, Scope::Targets(targets.list))
-        .await
-        .map(Some)
+    let plan = run.reader.plan(Normal, Scope::Targets(targets.list));
+    plan.await.map(Some)
 }
 
 pub async fn review(
@@ -75,18 +62,14 @@ pub async fn review(
     step: &Step,
     plan: &Plan,
     course: &mut Course,
-) -> Result<Turn, Problem> {
+) -> Result<Turn> {
     if let Some(first) = plans::producers(&run.reader.project, step, plan)
         && let Some(turn) = step::expand(run, &first, course).await?
     {
         return Ok(turn);
     }
-    let survey = run
-        .findings
-        .survey
-        .as_mut()
-        .filter(|_| plan.errors.is_empty());
-    if survey.is_some_and(|survey| survey.revise(&plan.changes)) {
+    let survey = run.findings.survey.as_mut();
+    if plan.errors.is_empty() && survey.is_some_and(|survey| survey.revise(&plan.changes)) {
         // It may delete what a later step still uses. If not, the next program asks for it again.
         run.reader.kept = Some(plan.clone());
         return Ok(Turn::End(Next::Decide));

@@ -13,32 +13,22 @@ use crate::decide::program::{Kind, Step};
 use crate::decide::{Blocks, failure, plans, targets};
 use crate::gate;
 use crate::model::change::Diagnostic;
-use crate::model::event::Activity;
-use crate::model::problem::Problem;
+use crate::model::problem::{Problem, Result};
 use crate::model::some_of;
 use crate::model::state::Instance;
-use crate::ports::terraform::{Plan, PlanMode, PlanRequest, Scope};
+use crate::ports::terraform::{Plan, PlanMode, Scope};
 
 /// Credentials that were read longer ago are read again before a step.
 const CREDENTIALS_LIFETIME: Duration = Duration::from_secs(60);
 
-pub async fn plan_for(
-    run: &mut Run<'_>,
-    refresh: bool,
-    blocks: Option<&Blocks>,
-) -> Result<Plan, Problem> {
+pub async fn plan_for(run: &mut Run<'_>, refresh: bool, blocks: Option<&Blocks>) -> Result<Plan> {
     let targets = blocks.map(|blocks| targets::to_destroy(&run.reader.state, blocks));
     let scope = targets.map_or(Scope::Whole, Scope::Targets);
-    let request = PlanRequest::new(PlanMode::Destroy { refresh }, scope);
-    run.reader.plan(Activity::Planning, request).await
+    run.reader.plan(PlanMode::Destroy { refresh }, scope).await
 }
 
 /// None once nothing is left of the step.
-pub async fn plan(
-    run: &mut Run<'_>,
-    step: &Step,
-    course: &mut Course,
-) -> Result<Option<Plan>, Problem> {
+pub async fn plan(run: &mut Run<'_>, step: &Step, course: &mut Course) -> Result<Option<Plan>> {
     let (project, state) = (Rc::clone(&run.reader.project), Rc::clone(&run.reader.state));
     let doomed = Vec::from_iter(state.in_blocks(&step.blocks));
     if doomed.is_empty() {
@@ -74,7 +64,7 @@ pub async fn plan(
 }
 
 /// No target reaches the outputs that outlive the last resource.
-async fn plan_for_outputs(run: &mut Run<'_>) -> Result<Option<Plan>, Problem> {
+async fn plan_for_outputs(run: &mut Run<'_>) -> Result<Option<Plan>> {
     let plan = plan_for(run, false, None).await?;
     let Some(error) = plan.errors.first() else {
         return Ok(Some(plan));
@@ -105,11 +95,7 @@ pub fn may_be_gone(run: &Run<'_>, errors: &[Diagnostic]) -> bool {
 }
 
 /// Looks for what was deleted outside Terraform, and says whether another plan may now succeed.
-pub async fn look_again(
-    run: &mut Run<'_>,
-    step: &Step,
-    course: &mut Course,
-) -> Result<bool, Problem> {
+pub async fn look_again(run: &mut Run<'_>, step: &Step, course: &mut Course) -> Result<bool> {
     if step.kind == Kind::Destroy {
         course.refreshes = Some(!course.has_failed);
         return Ok(!course.has_failed);
@@ -124,10 +110,8 @@ pub async fn look_again(
     if targets.is_empty() {
         return Ok(false);
     }
-    let plan = run
-        .reader
-        .plan_with_moves(PlanMode::RefreshOnly, targets)
-        .await?;
+    let refresh = run.reader.plan_with_moves(PlanMode::RefreshOnly, targets);
+    let plan = refresh.await?;
     // A cluster's objects are forgotten only by the rules for that.
     let loses_cluster = (plan.vanished.iter()).any(|it| project.catalog.is_cluster(&it.block()));
     if !plan.errors.is_empty()
@@ -142,11 +126,7 @@ pub async fn look_again(
         .any(|it| run.reader.state.find(&it.address).is_none()))
 }
 
-async fn open_gates(
-    run: &mut Run<'_>,
-    doomed: &[&Instance],
-    has_failed: bool,
-) -> Result<(), Problem> {
+async fn open_gates(run: &mut Run<'_>, doomed: &[&Instance], has_failed: bool) -> Result<()> {
     let (project, reader) = (Rc::clone(&run.reader.project), &mut run.reader);
     let providers = project.providers_of(doomed.iter().copied());
     if providers.is_empty() {
@@ -171,12 +151,8 @@ async fn open_gates(
     // Where the gate cannot tell, a refresh can: a provider that is cut off finds no release.
     let reader = &mut run.reader;
     let releases = doomed.iter().filter(|it| plans::is_release(&it.address));
-    let unchecked = releases.filter(|it| {
-        reader
-            .connections
-            .verified(project.provider_of(it))
-            .is_none()
-    });
+    let cluster = |it| reader.connections.verified(project.provider_of(it));
+    let unchecked = releases.filter(|it| cluster(it).is_none());
     let unchecked = Blocks::from_iter(unchecked.map(|it| it.address.block()));
     if unchecked.is_empty() {
         return Ok(());
@@ -200,7 +176,7 @@ async fn open_gates(
 }
 
 /// A cloud provider's token from a data source is as old as the last apply, too.
-async fn renew_other_providers(run: &mut Run<'_>, doomed: &[&Instance]) -> Result<(), Problem> {
+async fn renew_other_providers(run: &mut Run<'_>, doomed: &[&Instance]) -> Result<()> {
     let project = Rc::clone(&run.reader.project);
     let others = doomed.iter().filter(|it| !project.is_in_cluster(it));
     let mut sources = project.data_sources(others.map(|it| project.provider_of(it)));

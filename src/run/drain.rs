@@ -1,6 +1,6 @@
 //! Lists and removes the in-cluster objects that hold cloud resources outside Terraform's state.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -9,13 +9,13 @@ use tokio::time::Instant;
 use super::Run;
 use super::writer::{self, Writer};
 use crate::decide::drain::{Drain, Round, action, held_by, managed_by};
-use crate::decide::identity::{Claim, Sighting};
+use crate::decide::identity::{Claim, Sighting, Sightings};
 use crate::decide::request::Request;
 use crate::decide::{Blocks, guard};
 use crate::model::address::ProviderAddress;
 use crate::model::change::Action;
 use crate::model::event::Event;
-use crate::model::problem::Problem;
+use crate::model::problem::{Problem, Result};
 use crate::model::some_of;
 use crate::ports::cluster::{Fault, Layer, Object, ObjectClass};
 use crate::reader::Reader;
@@ -34,8 +34,8 @@ pub async fn list_all(
     reader: &mut Reader<'_>,
     request: &Request,
     doomed: &Blocks,
-    open: &BTreeMap<ProviderAddress, Sighting>,
-) -> Result<Vec<Drain>, Problem> {
+    open: &Sightings,
+) -> Result<Vec<Drain>> {
     let (project, state) = (&Rc::clone(&reader.project), &Rc::clone(&reader.state));
     let mut drains = Vec::new();
     let clusters = guard::clusters(project, state)
@@ -43,12 +43,7 @@ pub async fn list_all(
         .map(|it| &it.address);
     for cluster in clusters.filter(|it| doomed.contains(&it.block())) {
         let leads_there = |(provider, seen): &(&ProviderAddress, &Sighting)| {
-            let reached = Claim {
-                project,
-                state,
-                provider,
-            }
-            .clusters(seen);
+            let reached = Claim::of(project, state, provider).clusters(seen);
             reader.connections.verified(provider).is_some()
                 && reached.iter().any(|it| it.address == *cluster)
         };
@@ -73,14 +68,12 @@ pub async fn list_all(
         let own = state
             .in_blocks(doomed)
             .filter(|it| ways.contains(&project.provider_of(it)));
+        let own = own.filter_map(managed_by);
         let mut drain = Drain {
             cluster: cluster.clone(),
             provider: (*provider).clone(),
             objects: Vec::new(),
-            spared: own
-                .filter_map(managed_by)
-                .filter(|it| it.starts_with("Ingress"))
-                .collect(),
+            spared: own.filter(|it| it.starts_with("Ingress")).collect(),
             forbidden: BTreeSet::new(),
         };
         list(reader, request, &mut drain).await?;
@@ -89,23 +82,15 @@ pub async fn list_all(
     Ok(drains)
 }
 
-async fn list(
-    reader: &mut Reader<'_>,
-    request: &Request,
-    drain: &mut Drain,
-) -> Result<(), Problem> {
+async fn list(reader: &mut Reader<'_>, request: &Request, drain: &mut Drain) -> Result<()> {
     let (api, cluster) = (reader.verified(&drain.provider).await?, &drain.cluster);
     for class in drain.classes(Round::Second, true) {
         match reader.ports.stop.unless_stopped(api.list(class)).await? {
             Ok(_) if class == ObjectClass::ReleasedVolume => {}
             Ok(claims) if class == ObjectClass::VolumeClaim && !request.delete_volumes => {
                 let own = BTreeSet::from_iter(reader.state.managed().filter_map(managed_by));
-                let objects = Vec::from_iter(
-                    claims
-                        .iter()
-                        .map(Object::to_string)
-                        .filter(|it| !own.contains(it)),
-                );
+                let mut objects = Vec::from_iter(claims.iter().map(Object::to_string));
+                objects.retain(|claim| !own.contains(claim));
                 let title = format!(
                     "volume claims in {cluster} whose disks may outlive it (--delete-volumes deletes them)"
                 );
@@ -138,7 +123,7 @@ pub async fn announce<'a>(
     run: &mut Run<'a>,
     drain: &Drain,
     objects: &[Object],
-) -> Result<Writer<'a>, Problem> {
+) -> Result<Writer<'a>> {
     let items = drain.items(objects);
     let is_news = !writer::is_agreed(run, &items);
     if is_news {
@@ -148,7 +133,7 @@ pub async fn announce<'a>(
     writer::consent(run, &items, is_news.then_some("Go ahead with this list?")).await
 }
 
-pub async fn run(run: &mut Run<'_>, drain: &Drain, round: Round) -> Result<(), Problem> {
+pub async fn run(run: &mut Run<'_>, drain: &Drain, round: Round) -> Result<()> {
     for class in drain.classes(round, run.request.delete_volumes) {
         let came_back = empty(run, drain, class).await?;
         // After the first round, what makes them may yet be destroyed.
@@ -165,11 +150,7 @@ pub async fn run(run: &mut Run<'_>, drain: &Drain, round: Round) -> Result<(), P
 }
 
 /// Gives the objects that were deleted and have been made again.
-async fn empty(
-    run: &mut Run<'_>,
-    drain: &Drain,
-    class: ObjectClass,
-) -> Result<BTreeSet<String>, Problem> {
+async fn empty(run: &mut Run<'_>, drain: &Drain, class: ObjectClass) -> Result<BTreeSet<String>> {
     let (name, started) = (format!("drain of {}", drain.cluster), Instant::now());
     let timeout = run.reader.project.config.drain_timeout;
     let (mut has_waited, mut tally) = (false, Tally::default());
@@ -223,7 +204,7 @@ async fn remove_all(
     drain: &Drain,
     class: ObjectClass,
     tally: &mut Tally,
-) -> Result<Result<Vec<Object>, Fault>, Problem> {
+) -> Result<Result<Vec<Object>, Fault>> {
     let (api, stop) = (
         run.reader.verified(&drain.provider).await?,
         run.reader.ports.stop,

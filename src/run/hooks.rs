@@ -5,14 +5,14 @@ use std::path::PathBuf;
 use super::{Next, Run, survey};
 use crate::config::Hook;
 use crate::decide::inputs::{self, Input};
-use crate::decide::waits;
+use crate::decide::request;
 use crate::model::event::Event;
-use crate::model::problem::{Problem, ProblemKind};
+use crate::model::problem::{Problem, ProblemKind, Result};
 use crate::ports::host::{CommandFailure, UserCommand};
 use crate::ports::terraform::Plan;
 use crate::reader::Reader;
 
-pub async fn run(run: &mut Run<'_>, stage: usize, hook: Hook) -> Result<Next, Problem> {
+pub async fn run(run: &mut Run<'_>, stage: usize, hook: Hook) -> Result<Next> {
     run.check_inputs()?;
     let source = run.reader.ports.source;
     // Any file may count while a survey stands for stages that are yet to come.
@@ -37,7 +37,7 @@ pub async fn run(run: &mut Run<'_>, stage: usize, hook: Hook) -> Result<Next, Pr
     if changed == Input::Code {
         run.reader.project = source.reload().await?;
         run.reader.read_state().await?;
-        waits::check(&run.reader.project)?;
+        request::check_waits(&run.reader.project)?;
     }
     run.inputs = source.inputs(&run.reader.project, false);
     if !run.request.destroys {
@@ -51,7 +51,7 @@ pub async fn check_plan(
     reader: &Reader<'_>,
     stages: impl IntoIterator<Item = usize>,
     plan: &Plan,
-) -> Result<bool, Problem> {
+) -> Result<bool> {
     let mut stages = Vec::from_iter(stages);
     stages.retain(|stage| !reader.project.commands(*stage, Hook::CheckPlan).is_empty());
     for stage in &stages {
@@ -66,7 +66,7 @@ async fn execute(
     stage: usize,
     hook: Hook,
     plan: Option<PathBuf>,
-) -> Result<(), Problem> {
+) -> Result<()> {
     let Some(declared) = reader.project.declared(stage) else {
         return Ok(());
     };

@@ -3,27 +3,23 @@
 use secrecy::SecretString;
 
 use crate::decide::Providers;
-use crate::decide::identity::Claim;
 use crate::model::address::ProviderAddress;
-use crate::model::problem::Problem;
+use crate::model::problem::{Problem, Result};
 use crate::model::status::{GateState, GateStatus, StageStatus};
 use crate::ports::cluster::Layer;
 use crate::reader::{Reader, kubeconfigs, sighting};
 
-async fn prepare(reader: &mut Reader<'_>) -> Result<(), Problem> {
+async fn prepare(reader: &mut Reader<'_>) -> Result<()> {
     reader.read_state().await?;
     reader.ports.network.use_files(kubeconfigs::amiss(reader));
     Ok(())
 }
 
-pub async fn status(reader: &mut Reader<'_>) -> Result<Vec<StageStatus>, Problem> {
+pub async fn status(reader: &mut Reader<'_>) -> Result<Vec<StageStatus>> {
     prepare(reader).await?;
     let (project, state) = (reader.project.clone(), reader.state.clone());
     let gates = project.split.steps().flat_map(|(_, step)| &step.gates);
-    let built: Providers = gates
-        .filter(|it| has_cluster(reader, it))
-        .cloned()
-        .collect();
+    let built = Providers::from_iter(gates.filter(|it| has_cluster(reader, it)).cloned());
     let renewal = reader.renew(&built).await;
     let mut stages = Vec::new();
     for stage in &project.split.stages {
@@ -39,14 +35,9 @@ pub async fn status(reader: &mut Reader<'_>) -> Result<Vec<StageStatus>, Problem
                 ),
                 Ok(()) => gate_state(reader, &provider).await?,
                 Err(problem) => {
-                    let cause = problem
-                        .diagnostics
-                        .first()
-                        .map(|it| format!(": {}", it.summary));
-                    (
-                        GateState::Unverified,
-                        Some(problem.title.clone() + &cause.unwrap_or_default()),
-                    )
+                    let first = problem.diagnostics.first();
+                    let cause = String::from_iter(first.map(|it| format!(": {}", it.summary)));
+                    (GateState::Unverified, Some(problem.title.clone() + &cause))
                 }
             };
             status.gates.push(GateStatus {
@@ -60,11 +51,7 @@ pub async fn status(reader: &mut Reader<'_>) -> Result<Vec<StageStatus>, Problem
     let positions = project.positions(&state);
     for instance in state.managed() {
         let stage = &mut stages[project.stage_of(&positions, &instance.address.block())];
-        let moved = reader
-            .moves
-            .iter()
-            .find(|(_, new)| **new == instance.address);
-        let address = moved.map_or(&instance.address, |(old, _)| old);
+        let address = reader.stored_address(&instance.address);
         stage.resources.push(address.clone());
         stage
             .tainted
@@ -76,8 +63,8 @@ pub async fn status(reader: &mut Reader<'_>) -> Result<Vec<StageStatus>, Problem
 async fn gate_state(
     reader: &mut Reader<'_>,
     provider: &ProviderAddress,
-) -> Result<(GateState, Option<String>), Problem> {
-    if let Err(problem) = check_identity(reader, provider).await {
+) -> Result<(GateState, Option<String>)> {
+    if let Err(problem) = sighting::check(reader, &[provider.clone()].into()).await {
         return Ok((GateState::Closed, Some(problem.title)));
     }
     let server = match reader.access(provider).await? {
@@ -99,20 +86,6 @@ async fn gate_state(
     )
 }
 
-async fn check_identity(
-    reader: &mut Reader<'_>,
-    provider: &ProviderAddress,
-) -> Result<(), Problem> {
-    let seen = sighting::of_all(reader, &[provider.clone()].into()).await?;
-    let Reader { project, state, .. } = &*reader;
-    Claim {
-        project,
-        state,
-        provider,
-    }
-    .check(&seen[provider])
-}
-
 /// False while the cluster that the provider's address comes from has not been built.
 fn has_cluster(reader: &Reader<'_>, provider: &ProviderAddress) -> bool {
     let Reader { project, state, .. } = reader;
@@ -123,10 +96,7 @@ fn has_cluster(reader: &Reader<'_>, provider: &ProviderAddress) -> bool {
 }
 
 /// Fresh credentials of the named provider, or of the only cluster.
-pub async fn kubeconfig(
-    reader: &mut Reader<'_>,
-    name: Option<&str>,
-) -> Result<SecretString, Problem> {
+pub async fn kubeconfig(reader: &mut Reader<'_>, name: Option<&str>) -> Result<SecretString> {
     let provider = reader.project.choose_provider(name, "--provider")?;
     prepare(reader).await?;
     if !has_cluster(reader, &provider) {
@@ -134,6 +104,6 @@ pub async fn kubeconfig(
         return Err(Problem::failed(title).hint("build it with `stagectl up`"));
     }
     let cluster = reader.verified(&provider).await?;
-    check_identity(reader, &provider).await?;
+    sighting::check(reader, &[provider].into()).await?;
     Ok(cluster.kubeconfig())
 }

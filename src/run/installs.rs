@@ -14,7 +14,7 @@ use super::writer::{self, Writer};
 use crate::catalog::Lookup;
 use crate::decide::plans::is_release;
 use crate::model::address::InstanceAddress;
-use crate::model::problem::Problem;
+use crate::model::problem::{Problem, Result};
 use crate::ports::terraform::{Applied, Plan};
 use crate::reader::Reader;
 use crate::reader::releases::{Name, Presence, has_secret_values, is_held, planned_name, presence};
@@ -29,22 +29,15 @@ pub async fn adopt(
     plan: &Plan,
     applied: &Applied,
     began: Timestamp,
-) -> Result<Vec<LeftOut>, Problem> {
+) -> Result<Vec<LeftOut>> {
     // These errors are about a release that was there before.
     let is_new =
         |it: &&_| reader.project.catalog.classify(it).lookup != Some(Lookup::ReleaseStatus);
-    let failed = BTreeSet::from_iter(
-        applied
-            .errors
-            .iter()
-            .filter(is_new)
-            .flat_map(|it| &it.address),
-    );
+    let errors = applied.errors.iter().filter(is_new);
+    let mut failed = BTreeSet::from_iter(errors.flat_map(|it| &it.address));
+    failed.retain(|it| is_release(it) && applied.begun.contains(it));
     let mut left_out = Vec::new();
-    for address in failed
-        .into_iter()
-        .filter(|it| is_release(it) && applied.begun.contains(it))
-    {
+    for address in failed {
         if reader.state.find(address).is_some() {
             continue;
         }
@@ -97,7 +90,7 @@ async fn is_replaceable(reader: &Reader<'_>, plan: &Plan, address: &InstanceAddr
 }
 
 /// Clears the way for the next attempt. Where it cannot, that attempt meets the record and says so.
-pub async fn discard(run: &mut Run<'_>, left_out: Vec<LeftOut>) -> Result<(), Problem> {
+pub async fn discard(run: &mut Run<'_>, left_out: Vec<LeftOut>) -> Result<()> {
     for (address, name) in left_out {
         // The consent to install it covers this.
         let writer = writer::consent(run, &[], None).await?;

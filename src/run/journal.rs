@@ -88,9 +88,9 @@ impl<'a> Journal<'a> {
         }
     }
 
-    pub fn end(&mut self) {
+    pub fn end(&mut self, result: Outcome) {
         if std::mem::take(&mut self.is_acting) {
-            self.actions[self.ended].0.result = Outcome::Succeeded;
+            self.actions[self.ended].0.result = result;
             self.ended += 1;
         }
     }
@@ -167,24 +167,13 @@ impl<'a> Journal<'a> {
         if is_reversed {
             summary.stages.reverse();
         }
-        (summary.program).extend(self.actions.iter().map(|(action, _)| ActionSummary {
-            result: if command == Command::Plan {
-                Outcome::NotRun
-            } else {
-                action.result
-            },
-            ..action.clone()
-        }));
+        (summary.program).extend(self.actions.iter().map(|(action, _)| action.clone()));
         summary
     }
 }
 
-/// For a run that fails before its stages are known.
-pub fn summary_of_failure(command: Command, problem: Problem) -> RunSummary {
-    summarize(command, Some(problem))
-}
-
-fn summarize(command: Command, problem: Option<Problem>) -> RunSummary {
+/// Without stages, which a run that fails early does not know.
+pub fn summarize(command: Command, problem: Option<Problem>) -> RunSummary {
     RunSummary {
         command,
         result: (problem.as_ref()).map_or(Outcome::Succeeded, |it| outcome(it.kind)),

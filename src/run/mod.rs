@@ -4,7 +4,6 @@
 mod apply;
 mod build;
 mod destroy;
-mod diff;
 mod drain;
 mod hooks;
 pub mod inspect;
@@ -23,7 +22,7 @@ mod writer;
 use std::collections::BTreeSet;
 
 use self::journal::Journal;
-pub use self::journal::summary_of_failure;
+pub use self::journal::summarize;
 pub use self::preview::Preview;
 use self::writer::Agreement;
 use crate::decide::inputs::{self, Inputs};
@@ -32,8 +31,9 @@ use crate::decide::program::{Action, Program};
 use crate::decide::request::Request;
 use crate::decide::{self, Done, Facts, Findings, check};
 use crate::model::address::InstanceAddress;
+use crate::model::event::Outcome::{NotRun, Succeeded};
 use crate::model::event::{Command, Event, RunSummary};
-use crate::model::problem::{Problem, ProblemKind};
+use crate::model::problem::{ProblemKind, Result};
 use crate::model::some_of;
 use crate::ports::Permit;
 use crate::ports::host::Afterwards;
@@ -53,8 +53,6 @@ pub struct Run<'a> {
     agreement: Agreement<'a>,
     /// As they were when the run began, or when a hook last changed them.
     inputs: Inputs,
-    /// What `--replace` has yet to replace.
-    to_replace: Vec<InstanceAddress>,
     /// Addresses from plans, which show the keys of modules that are not in the state yet.
     planned: BTreeSet<InstanceAddress>,
     /// What `plan` has found.
@@ -71,8 +69,9 @@ enum Next {
 
 impl<'a> Run<'a> {
     /// Without a permit the run is `plan`, and can make no `Writer`.
-    pub fn new(reader: Reader<'a>, mut request: Request, permit: Option<&'a Permit>) -> Self {
+    pub fn new(mut reader: Reader<'a>, mut request: Request, permit: Option<&'a Permit>) -> Self {
         let ports = reader.ports;
+        reader.to_replace.clone_from(&request.replace);
         request.command = ports.terraform.command();
         request.refresh_command = ports
             .terraform
@@ -84,7 +83,6 @@ impl<'a> Run<'a> {
             journal: Journal::new(&reader.project.split, ports.events),
             agreement: Agreement::new(permit),
             inputs: ports.source.inputs(&reader.project, false),
-            to_replace: request.replace.clone(),
             planned: BTreeSet::new(),
             preview: permit.is_none().then(Preview::default),
             request,
@@ -133,7 +131,7 @@ impl<'a> Run<'a> {
         summary
     }
 
-    async fn go(&mut self) -> Result<(), Problem> {
+    async fn go(&mut self) -> Result<()> {
         self.reader.read_state().await?;
         let afterwards = match (&self.preview, self.request.destroys) {
             (Some(_), _) => Afterwards::Undo,
@@ -142,7 +140,7 @@ impl<'a> Run<'a> {
         };
         kubeconfigs::place(&self.reader, afterwards)?;
         survey::take(self).await?;
-        let mut is_first = true;
+        let (mut is_first, result) = (true, self.preview.as_ref().map_or(Succeeded, |_| NotRun));
         'decide: loop {
             let program = decide::program(self.facts(), &self.findings)?;
             self.positions.clone_from(&program.positions);
@@ -160,7 +158,7 @@ impl<'a> Run<'a> {
                     Action::Step(step) => self.done.blocks.extend(step.allowed),
                     other => self.done.actions.push(other),
                 }
-                self.journal.end();
+                self.journal.end(result);
                 if next == Next::Decide {
                     continue 'decide;
                 }
@@ -171,7 +169,7 @@ impl<'a> Run<'a> {
     }
 
     /// The checks that the whole program passes before any of it is taken.
-    async fn admit(&mut self, program: &Program, is_first: bool) -> Result<(), Problem> {
+    async fn admit(&mut self, program: &Program, is_first: bool) -> Result<()> {
         let warning = match check::program(self.facts(), program) {
             Err(refusal) if self.preview.is_some() => Some(format!(
                 "{}, so `up` needs --allow-cluster-destroy",
@@ -192,7 +190,7 @@ impl<'a> Run<'a> {
         preview::look_ahead(self, program).await
     }
 
-    async fn perform(&mut self, action: &Action) -> Result<Next, Problem> {
+    async fn perform(&mut self, action: &Action) -> Result<Next> {
         match action {
             Action::Step(step) => return step::take(self, step).await,
             Action::Hook(stage, hook) => return hooks::run(self, *stage, *hook).await,
@@ -220,7 +218,7 @@ impl<'a> Run<'a> {
         (self.reader.project).stage_of(&self.positions, &address.block())
     }
 
-    fn check_inputs(&self) -> Result<(), Problem> {
+    fn check_inputs(&self) -> Result<()> {
         let now = self.reader.ports.source.inputs(&self.reader.project, false);
         let is_approved = self.request.approval().is_some();
         inputs::check(&self.inputs, &now, &self.reader.written, is_approved)

@@ -3,8 +3,7 @@
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use super::diff::{self, Section};
-use super::{Run, build, destroy, hooks, reach, step};
+use super::{Run, destroy, hooks, reach, step};
 use crate::catalog::Class;
 use crate::config::Hook;
 use crate::decide::approval::{Item, Proposal};
@@ -12,9 +11,9 @@ use crate::decide::program::{Action, Program, Step};
 use crate::decide::{failure, moves, survey};
 use crate::model::address::Target;
 use crate::model::change::{Counts, Diagnostic};
-use crate::model::event::{Activity, Event};
-use crate::model::problem::Problem;
-use crate::ports::terraform::{Plan, Scope};
+use crate::model::event::Event;
+use crate::model::problem::Result;
+use crate::ports::terraform::{Plan, PlanMode, Section};
 
 #[derive(Default)]
 pub struct Preview {
@@ -30,15 +29,11 @@ pub struct Preview {
 }
 
 /// `down` looks ahead too where a stage can veto, which it must do before any stage is gone.
-pub async fn look_ahead(run: &mut Run<'_>, program: &Program) -> Result<(), Problem> {
+pub async fn look_ahead(run: &mut Run<'_>, program: &Program) -> Result<()> {
     let stages = BTreeSet::from_iter(program.steps().flat_map(|step| &step.stages).copied());
     if run.preview.is_none() {
-        let can_veto = |stage: &usize| {
-            !run.reader
-                .project
-                .commands(*stage, Hook::CheckPlan)
-                .is_empty()
-        };
+        let project = &run.reader.project;
+        let can_veto = |stage: &usize| !project.commands(*stage, Hook::CheckPlan).is_empty();
         if run.request.destroys
             && stages.iter().any(can_veto)
             && let Some(plan) = teardown(run, program).await?
@@ -69,33 +64,20 @@ pub async fn look_ahead(run: &mut Run<'_>, program: &Program) -> Result<(), Prob
 
 /// The survey or, since a failed plan has no diff, a plan of what it got to. With the reason for
 /// deferring the rest.
-async fn build_up(run: &mut Run<'_>, program: &Program) -> Result<(Option<Plan>, String), Problem> {
+async fn build_up(run: &mut Run<'_>, program: &Program) -> Result<(Option<Plan>, String)> {
     let (project, mut reason) = (Rc::clone(&run.reader.project), String::new());
     let Some(survey) = &run.findings.survey else {
         return Ok((None, reason));
     };
-    let is_covered = |it: &_| {
-        run.request
-            .covers_stage(project.stage_of(&program.positions, it))
-    };
+    let is_covered = |it: &_| (run.request).covers_stage(project.stage_of(&run.positions, it));
     let is_ours = |error: &&Diagnostic| {
         let blocks = survey::blocks_at(&project, error);
         blocks.is_empty() || blocks.iter().any(is_covered)
     };
-    let errors = Vec::from_iter(
-        survey
-            .plan
-            .errors
-            .iter()
-            .chain(&survey.doubt)
-            .filter(is_ours)
-            .cloned(),
-    );
-    let planned = Vec::from_iter(
-        program
-            .changes()
-            .filter(|it| !survey.unplanned.contains(&it.address.block())),
-    );
+    let errors = survey.plan.errors.iter().chain(&survey.doubt);
+    let errors = Vec::from_iter(errors.filter(is_ours).cloned());
+    let mut planned = Vec::from_iter(program.changes());
+    planned.retain(|it| !survey.unplanned.contains(&it.address.block()));
     // Without a change that could cure it, `up` would only meet the same error.
     if !errors.is_empty() && planned.is_empty() {
         return Err(run.reader.failure("Terraform could not plan", &errors));
@@ -119,28 +101,14 @@ async fn build_up(run: &mut Run<'_>, program: &Program) -> Result<(Option<Plan>,
         None => "their provider is configured from resources that are yet to be created".to_owned(),
     };
     if survey.plan.errors.is_empty() || planned.is_empty() {
-        return Ok((
-            survey.plan.errors.is_empty().then(|| survey.plan.clone()),
-            reason,
-        ));
+        let plan = survey.plan.errors.is_empty().then(|| survey.plan.clone());
+        return Ok((plan, reason));
     }
-    let addresses = planned
+    let targets = planned
         .iter()
-        .flat_map(|it| it.moved_from.iter().chain([&it.address]));
-    let mut targets = Vec::from_iter(addresses.cloned().map(Target::Resource));
-    targets.extend(run.findings.moves.iter().cloned());
-    targets.extend(run.reader.moves.values().cloned().map(Target::Resource));
-    let mut plan =
-        build::plan_for(run, Activity::Planning, Scope::Targets(targets.clone())).await?;
-    let ends = moves::unsettled(&plan.errors);
-    if !ends.is_empty() {
-        plan = build::plan_for(
-            run,
-            Activity::Planning,
-            Scope::Targets([targets, ends].concat()),
-        )
-        .await?;
-    }
+        .map(|it| Target::Resource(it.address.clone()));
+    let targets = targets.chain(run.findings.moves.clone()).collect();
+    let plan = (run.reader.plan_with_moves(PlanMode::Normal, targets)).await?;
     match plan.errors.is_empty() {
         true => Ok((Some(plan), reason)),
         false => Err(run.reader.failure("Terraform could not plan", &errors)),
@@ -149,7 +117,7 @@ async fn build_up(run: &mut Run<'_>, program: &Program) -> Result<(Option<Plan>,
 
 /// One plan of the whole teardown. None where only the run itself can make that possible, by
 /// storing fresh credentials, recording moves or forgetting objects.
-async fn teardown(run: &mut Run<'_>, program: &Program) -> Result<Option<Plan>, Problem> {
+async fn teardown(run: &mut Run<'_>, program: &Program) -> Result<Option<Plan>> {
     let (Some(first), Some(last)) = (program.steps().next(), program.steps().last()) else {
         return Ok(None);
     };
@@ -157,7 +125,7 @@ async fn teardown(run: &mut Run<'_>, program: &Program) -> Result<Option<Plan>, 
     // Pending moves fail a targeted plan, so then it shows more than the teardown covers.
     all = all.filter(|_| !last.is_whole && run.findings.moves.is_empty());
     let own = (!first.blocks.is_empty()).then_some(&first.blocks);
-    let mut errors = Vec::new();
+    let (mut errors, title) = (Vec::new(), "the teardown cannot be planned");
     let mut is_possible = !run.findings.forgotten.is_empty();
     for (refresh, blocks) in [(false, all), (true, all), (false, own), (true, own)] {
         let plan = destroy::plan_for(run, refresh, blocks).await?;
@@ -167,9 +135,7 @@ async fn teardown(run: &mut Run<'_>, program: &Program) -> Result<Option<Plan>, 
         if project.has_error(&plan.errors, Class::Locked)
             || plan.errors.iter().any(failure::is_about_input)
         {
-            return Err(run
-                .reader
-                .failure("the teardown cannot be planned", &plan.errors));
+            return Err(run.reader.failure(title, &plan.errors));
         }
         let is_passing = |it: &Diagnostic| project.class_of(it) != Class::Permanent;
         is_possible |=
@@ -185,12 +151,10 @@ async fn teardown(run: &mut Run<'_>, program: &Program) -> Result<Option<Plan>, 
             return Ok(None);
         }
     }
-    Err(run
-        .reader
-        .failure("the teardown cannot be planned", &errors))
+    Err(run.reader.failure(title, &errors))
 }
 
-pub async fn show(run: &mut Run<'_>, action: &Action) -> Result<(), Problem> {
+pub async fn show(run: &mut Run<'_>, action: &Action) -> Result<()> {
     match action {
         Action::Step(step) => return show_step(run, step).await,
         Action::Forget(addresses) => reach::list_forgotten(&run.reader, addresses),
@@ -207,7 +171,7 @@ pub async fn show(run: &mut Run<'_>, action: &Action) -> Result<(), Problem> {
     Ok(())
 }
 
-async fn show_step(run: &mut Run<'_>, step: &Step) -> Result<(), Problem> {
+async fn show_step(run: &mut Run<'_>, step: &Step) -> Result<()> {
     step::announce(run, step);
     let mut stages = BTreeSet::new();
     for change in &step.changes {
@@ -215,25 +179,13 @@ async fn show_step(run: &mut Run<'_>, step: &Step) -> Result<(), Problem> {
         run.journal.count(stage, Counts::of([change.action]));
         stages.insert(stage);
     }
-    let Run {
-        reader,
-        preview: Some(preview),
-        ..
-    } = run
-    else {
-        return Ok(());
-    };
+    let (reader, preview) = (&run.reader, run.preview.get_or_insert_default());
     let project = &reader.project;
-    let blocks = step
-        .changes
-        .iter()
-        .map(|it| it.address.block())
-        .chain(step.deferred.iter().cloned());
+    let changed = step.changes.iter().map(|it| it.address.block());
+    let blocks = changed.chain(step.deferred.iter().cloned());
     for provider in BTreeSet::from_iter(blocks.filter_map(|it| project.cluster_provider(&it))) {
-        reader.emit(Event::ActionPlanned {
-            action: "gate",
-            subject: provider.to_string(),
-        });
+        let (action, subject) = ("gate", provider.to_string());
+        reader.emit(Event::ActionPlanned { action, subject });
     }
     if !step.changes.is_empty() {
         reader.emit(Event::PlanMade {
@@ -247,7 +199,7 @@ async fn show_step(run: &mut Run<'_>, step: &Step) -> Result<(), Problem> {
             Section::Outputs => step.is_whole,
             Section::Prose => false,
         };
-        diff::show(reader, plan, is_own).await?;
+        reader.ports.terraform.show(plan, &is_own).await?;
         stages.retain(|stage| preview.vetted.insert(*stage));
         hooks::check_plan(reader, stages, plan).await?;
     }
@@ -257,11 +209,8 @@ async fn show_step(run: &mut Run<'_>, step: &Step) -> Result<(), Problem> {
             resources,
             reason: preview.reason.clone(),
         });
-        (run.journal.deferred).extend(
-            step.deferred
-                .iter()
-                .map(|it| project.stage_of(&run.positions, it)),
-        );
+        let stage_of = |block| project.stage_of(&run.positions, block);
+        (run.journal.deferred).extend(step.deferred.iter().map(stage_of));
     }
     Ok(())
 }

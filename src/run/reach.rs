@@ -14,20 +14,18 @@ use crate::gate;
 use crate::model::address::InstanceAddress;
 use crate::model::change::Counts;
 use crate::model::event::Event;
-use crate::model::problem::Problem;
+use crate::model::problem::Result;
 use crate::ports::terraform::Plan;
 use crate::reader::{Reader, sighting};
 
 /// Someone who allows forgetting does not expect the gate to open, but a hiccup must not decide it.
 const WAIT_BEFORE_FORGETTING: Duration = Duration::from_secs(15);
 
-pub async fn survey(run: &mut Run<'_>) -> Result<(), Problem> {
+pub async fn survey(run: &mut Run<'_>) -> Result<()> {
     let (project, state) = (Rc::clone(&run.reader.project), Rc::clone(&run.reader.state));
     // What the state and the code alone refuse is refused before any server is asked.
     let program = decide::program(run.facts(), &run.findings)?;
-    let doomed = (program.steps().last())
-        .map(|last| last.allowed.clone())
-        .unwrap_or_default();
+    let doomed = Blocks::from_iter(program.changes().map(|it| it.address.block()));
     let live = project.providers_of(state.in_blocks(&doomed));
     request::check_down(&project, &run.request, &live)?;
     let (reader, request) = (&mut run.reader, &run.request);
@@ -37,11 +35,8 @@ pub async fn survey(run: &mut Run<'_>) -> Result<(), Problem> {
     survey::check_exec_plugins(reader, &needed(&live)).await?;
 
     // A provider without objects is not waited for, but can still lead to a cluster to drain.
-    let clusters = Blocks::from_iter(
-        guard::clusters(&project, &state)
-            .iter()
-            .map(|it| it.address.block()),
-    );
+    let clusters = guard::clusters(&project, &state).into_iter();
+    let clusters: Blocks = clusters.map(|it| it.address.block()).collect();
     let mut all = live.clone();
     if !clusters.is_disjoint(&doomed) {
         all.extend(project.cluster_providers().cloned());
@@ -49,26 +44,15 @@ pub async fn survey(run: &mut Run<'_>) -> Result<(), Problem> {
     reader.connect(&all, &state).await?;
     let mut seen = sighting::of_all(reader, &all).await?;
     seen.retain(|provider, seen| {
-        let reached = Claim {
-            project: &project,
-            state: &state,
-            provider,
-        }
-        .clusters(seen);
-        live.contains(provider)
-            || reached
-                .iter()
-                .any(|it| doomed.contains(&it.address.block()))
+        let reached = Claim::of(&project, &state, provider).clusters(seen);
+        live.contains(provider) || (reached.iter()).any(|it| doomed.contains(&it.address.block()))
     });
     let all: Providers = seen.keys().cloned().collect();
 
     let (refresh, is_renewal) = refresh_clusters(reader, &all, &clusters).await?;
     let vanished = refresh.iter().flat_map(|plan| &plan.vanished);
-    let deleted = BTreeSet::from_iter(
-        vanished
-            .filter(|it| clusters.contains(&it.block()))
-            .cloned(),
-    );
+    let deleted = vanished.filter(|it| clusters.contains(&it.block()));
+    let deleted: BTreeSet<_> = deleted.cloned().collect();
     let mut lost = Providers::new();
     for provider in &live {
         let mut signs = Signs {
@@ -80,15 +64,8 @@ pub async fn survey(run: &mut Run<'_>) -> Result<(), Problem> {
         if !deleted.is_empty() {
             signs.failing = reader.probe_once(provider).await?;
         }
-        match fate(
-            Claim {
-                project: &project,
-                state: &state,
-                provider,
-            },
-            &signs,
-            request.may_forget(provider),
-        )? {
+        let claim = Claim::of(&project, &state, provider);
+        match fate(claim, &signs, request.may_forget(provider))? {
             Fate::Awaited => continue,
             Fate::Gone(note) => reader.note(note),
             Fate::GivenUp(warning) => reader.warn(warning),
@@ -116,15 +93,11 @@ pub async fn survey(run: &mut Run<'_>) -> Result<(), Problem> {
     }
     let mut passage = gate::try_all(reader, &needed(&waiting), patience).await?;
     if let Some((provider, fault)) = passage.closed.pop_first() {
-        return Err(offer_forgetting(
-            gate::closed(&provider, &fault, patience),
-            &provider,
-        ));
+        let closed = gate::closed(&provider, &fault, patience);
+        return Err(offer_forgetting(closed, &provider));
     }
-    let (others, patience) = (
-        &waiting - &needed(&waiting),
-        patience.min(WAIT_BEFORE_FORGETTING),
-    );
+    let others = &waiting - &needed(&waiting);
+    patience = patience.min(WAIT_BEFORE_FORGETTING);
     for (provider, fault) in gate::try_all(reader, &others, patience).await?.closed {
         reader.warn(format!(
             "the gate of provider {provider} stays closed: {fault}"
@@ -138,20 +111,10 @@ pub async fn survey(run: &mut Run<'_>) -> Result<(), Problem> {
         }
     }
     // With credentials that work, a server may tell what it did not before.
-    let seen = sighting::of_all(reader, &open).await?;
-    (seen.iter()).try_for_each(|(provider, seen)| {
-        Claim {
-            project: &project,
-            state: &state,
-            provider,
-        }
-        .check(seen)
-    })?;
+    let seen = sighting::check(reader, &open).await?;
     reader.connections.pin(&open);
     run.findings.drains = drain::list_all(reader, request, &doomed, &seen).await?;
-    let objects = state
-        .in_blocks(&doomed)
-        .filter(|it| lost.contains(project.provider_of(it)));
+    let objects = (state.in_blocks(&doomed)).filter(|it| lost.contains(project.provider_of(it)));
     run.findings.forgotten = objects.map(|it| it.address.clone()).collect();
     Ok(())
 }
@@ -162,7 +125,7 @@ async fn refresh_clusters(
     reader: &mut Reader<'_>,
     providers: &Providers,
     clusters: &Blocks,
-) -> Result<(Option<Plan>, bool), Problem> {
+) -> Result<(Option<Plan>, bool)> {
     let sources = reader.project.data_sources(providers);
     let mut is_needed = !sources.is_empty();
     if is_needed {
@@ -193,21 +156,14 @@ pub fn list_forgotten(reader: &Reader<'_>, addresses: &BTreeSet<InstanceAddress>
     });
 }
 
-pub async fn forget(
-    run: &mut Run<'_>,
-    addresses: &BTreeSet<InstanceAddress>,
-) -> Result<(), Problem> {
+pub async fn forget(run: &mut Run<'_>, addresses: &BTreeSet<InstanceAddress>) -> Result<()> {
     list_forgotten(&run.reader, addresses);
     let items = Action::Forget(addresses.clone()).items();
     let writer = writer::consent(run, &items, Some("Go ahead with this list?")).await?;
-    let mut stored = addresses.clone();
-    for (old, new) in &run.reader.moves {
-        if stored.remove(new) {
-            stored.insert(old.clone());
-        }
-    }
+    let stored = addresses.iter().map(|it| run.reader.stored_address(it));
+    let stored = Vec::from_iter(stored.cloned());
     run.done.has_acted = true;
-    let backup = writer.forget(&Vec::from_iter(stored)).await?;
+    let backup = writer.forget(&stored).await?;
     (run.reader).note(format!("the state from before is in {}", backup.display()));
     // Nothing is counted, but their stages have changed.
     for address in addresses {

@@ -7,13 +7,12 @@
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use super::Run;
 use super::writer::Writer;
 use crate::catalog::Class;
 use crate::decide::plans::is_release;
 use crate::model::address::InstanceAddress;
 use crate::model::change::{Action, Diagnostic};
-use crate::model::problem::Problem;
+use crate::model::problem::{Problem, Result};
 use crate::model::some_of;
 use crate::model::state::State;
 use crate::ports::terraform::{Applied, Plan};
@@ -27,7 +26,7 @@ pub async fn restore(
     before: &State,
     plan: &Plan,
     applied: &Applied,
-) -> Result<Vec<Diagnostic>, Problem> {
+) -> Result<Vec<Diagnostic>> {
     let (mut doubts, mut lost) = (Vec::new(), BTreeSet::new());
     for release in before.managed().filter(|it| is_release(&it.address)) {
         let (address, name) = (&release.address, stored_name(reader, release));
@@ -107,24 +106,21 @@ fn may_have_been_cut_off(
 
 /// Finds the releases that this apply has finished, but whose records still say otherwise. A first
 /// install is marked for replacement.
-pub async fn unrecorded(run: &mut Run<'_>, applied: &Applied) -> Vec<Diagnostic> {
-    let (state, reader, mut doubts) = (Rc::clone(&run.reader.state), &mut run.reader, Vec::new());
+pub async fn unrecorded(reader: &mut Reader<'_>, applied: &Applied) -> Vec<Diagnostic> {
+    let (state, mut doubts) = (Rc::clone(&reader.state), Vec::new());
     for (address, action) in &applied.done {
         let is_changed = is_release(address) && *action != Action::Delete;
-        let Some(name) = state
-            .find(address)
-            .filter(|_| is_changed)
-            .map(|it| stored_name(reader, it))
-        else {
+        let Some(stored) = state.find(address).filter(|_| is_changed) else {
             continue;
         };
+        let name = stored_name(reader, stored);
         let release = match presence(reader, &name).await {
             Presence::Installed(release, _) if release.status.starts_with("pending") => release,
             _ => continue,
         };
         let summary = format!("Helm has left its record of the release {}", release.status);
         if *action == Action::Create && release.revision == 1 {
-            run.to_replace.push(address.clone());
+            reader.to_replace.push(address.clone());
             doubts.push(doubt(
                 address,
                 &summary,

@@ -11,7 +11,7 @@ use crate::decide::moves;
 use crate::decide::program::{Kind, Step};
 use crate::diagnose;
 use crate::model::event::Event;
-use crate::model::problem::Problem;
+use crate::model::problem::Result;
 use crate::model::some_of;
 use crate::ports::terraform::{Plan, PlanMode};
 
@@ -40,13 +40,13 @@ pub enum Turn {
     End(Next),
 }
 
-pub async fn take(run: &mut Run<'_>, step: &Step) -> Result<Next, Problem> {
+pub async fn take(run: &mut Run<'_>, step: &Step) -> Result<Next> {
     announce(run, step);
     go(run, step, &mut Course::default()).await
 }
 
 /// A drain cannot be undone. So before it, the first plan must be possible and pass its checks.
-pub async fn rehearse(run: &mut Run<'_>, step: &Step) -> Result<(), Problem> {
+pub async fn rehearse(run: &mut Run<'_>, step: &Step) -> Result<()> {
     let mut course = Course {
         is_rehearsal: true,
         ..Course::default()
@@ -61,11 +61,7 @@ pub fn announce(run: &Run<'_>, step: &Step) {
 }
 
 /// Applies what the unknown `count` and `for_each` expressions of a step's plan read, if any.
-pub async fn expand(
-    run: &mut Run<'_>,
-    first: &Step,
-    course: &mut Course,
-) -> Result<Option<Turn>, Problem> {
+pub async fn expand(run: &mut Run<'_>, first: &Step, course: &mut Course) -> Result<Option<Turn>> {
     if course.expansions == MOST_EXPANSIONS {
         return Ok(None);
     }
@@ -84,7 +80,7 @@ pub async fn expand(
     })
 }
 
-async fn go(run: &mut Run<'_>, step: &Step, course: &mut Course) -> Result<Next, Problem> {
+async fn go(run: &mut Run<'_>, step: &Step, course: &mut Course) -> Result<Next> {
     let builds = step.kind == Kind::Build;
     let mut attempts = Attempts::new(run.reader.project.config.max_attempts, !builds);
     let (mut has_moved, mut may_age) = (false, true);
@@ -134,12 +130,7 @@ async fn go(run: &mut Run<'_>, step: &Step, course: &mut Course) -> Result<Next,
     }
 }
 
-async fn try_out(
-    run: &mut Run<'_>,
-    step: &Step,
-    plan: Plan,
-    is_refreshed: bool,
-) -> Result<Next, Problem> {
+async fn try_out(run: &mut Run<'_>, step: &Step, plan: Plan, is_refreshed: bool) -> Result<Next> {
     apply::inspect(run, &plan, Some(step)).await?;
     apply::vet(run, &plan, step).await?;
     // Without a refresh, the same targets and the same state give the same plan.
@@ -155,7 +146,7 @@ async fn fail(
     is_refreshed: bool,
     course: &mut Course,
     attempts: &mut Attempts,
-) -> Result<(), Problem> {
+) -> Result<()> {
     let may_be_gone = !is_refreshed && destroy::may_be_gone(run, &failure.errors);
     let is_mended = may_be_gone && destroy::look_again(run, step, course).await?;
     (course.has_failed, course.is_gated) = (true, false);
@@ -177,11 +168,7 @@ async fn fail(
 }
 
 /// Backs off if another attempt can help; otherwise gives the explained failure.
-pub async fn retry(
-    run: &mut Run<'_>,
-    failure: Failure,
-    attempts: &mut Attempts,
-) -> Result<(), Problem> {
+pub async fn retry(run: &mut Run<'_>, failure: Failure, attempts: &mut Attempts) -> Result<()> {
     let reader = &mut run.reader;
     let classes = Vec::from_iter(failure.errors.iter().map(|it| reader.project.class_of(it)));
     let errors = [failure.errors, failure.doubts].concat();

@@ -7,26 +7,26 @@ use serde_json::Value;
 use super::apply::Failure;
 use super::{Run, build, reach, step};
 use crate::decide::failure::Attempts;
-use crate::decide::identity::Claim;
 use crate::decide::survey::{self, Survey};
-use crate::decide::{Findings, Providers, plans, request, waits};
+use crate::decide::{Findings, Providers, plans, request};
 use crate::model::address::{ProviderAddress, Target};
 use crate::model::event::Activity;
-use crate::model::problem::Problem;
+use crate::model::problem::{Problem, Result};
 use crate::model::some_of;
 use crate::ports::cluster::Layer;
+use crate::ports::terraform::PlanMode::Normal;
 use crate::ports::terraform::{Plan, Scope};
 use crate::reader::releases::doubt_about;
 use crate::reader::{Reader, sighting};
 use crate::workspace::Wanted;
 
-pub async fn take(run: &mut Run<'_>) -> Result<(), Problem> {
+pub async fn take(run: &mut Run<'_>) -> Result<()> {
     if run.request.destroys {
         start_afresh(run);
         return reach::survey(run).await;
     }
     let (project, state) = (Rc::clone(&run.reader.project), Rc::clone(&run.reader.state));
-    waits::check(&project)?;
+    request::check_waits(&project)?;
     request::check_up(run.facts())?;
     let steps = (project.split.steps()).filter(|(stage, _)| run.request.covers_stage(*stage));
     let gates = steps.flat_map(|(_, step)| step.gates.iter().cloned());
@@ -52,7 +52,7 @@ fn start_afresh(run: &mut Run<'_>) {
 }
 
 /// A first build needs no survey, unless it is only to be shown.
-pub async fn for_up(run: &mut Run<'_>) -> Result<(), Problem> {
+pub async fn for_up(run: &mut Run<'_>) -> Result<()> {
     start_afresh(run);
     let (project, state) = (Rc::clone(&run.reader.project), Rc::clone(&run.reader.state));
     if state.managed().next().is_none() && run.preview.is_none() {
@@ -60,7 +60,7 @@ pub async fn for_up(run: &mut Run<'_>) -> Result<(), Problem> {
     }
     let mut unwritten = project.providers_of(state.managed());
     unwritten.retain(|provider| !project.workspace.providers.contains_key(provider));
-    check_identities(&mut run.reader, &unwritten).await?;
+    sighting::check(&mut run.reader, &unwritten).await?;
 
     let plan = plan(run).await?;
     let reader = &mut run.reader;
@@ -68,7 +68,7 @@ pub async fn for_up(run: &mut Run<'_>) -> Result<(), Problem> {
     let mut doubt = None;
     if plan.errors.is_empty() {
         reader.connect_from(&providers, &plan).await?;
-        check_identities(reader, &providers).await?;
+        sighting::check(reader, &providers).await?;
         let dropped = project.providers_of(plans::dropped_releases(&plan, &state));
         if dropped.is_subset(&providers) {
             doubt = doubt_about(reader, &plan).await;
@@ -76,7 +76,7 @@ pub async fn for_up(run: &mut Run<'_>) -> Result<(), Problem> {
         reader.kept = Some(plan.clone());
     } else {
         // Its credentials may be unread, so the stored ones do for this and are then dropped.
-        check_identities(
+        sighting::check(
             reader,
             &(&providers & &project.providers_of(state.managed())),
         )
@@ -86,10 +86,8 @@ pub async fn for_up(run: &mut Run<'_>) -> Result<(), Problem> {
     let mut survey = Survey::new(&project, &state, plan, doubt);
     if survey.is_complete() && survey.spans_steps(&project, &state) {
         for provider in &providers {
-            survey.is_shut_out |= reader
-                .probe_once(provider)
-                .await?
-                .is_some_and(|it| it != Layer::Api);
+            let failing = reader.probe_once(provider).await?;
+            survey.is_shut_out |= failing.is_some_and(|it| it != Layer::Api);
         }
     }
     let is_idle = survey.is_complete() && !survey.plan.has_changes && run.request.through.is_none();
@@ -103,11 +101,13 @@ pub async fn for_up(run: &mut Run<'_>) -> Result<(), Problem> {
 }
 
 /// Its errors, if any, are ones that the steps may cure.
-async fn plan(run: &mut Run<'_>) -> Result<Plan, Problem> {
+async fn plan(run: &mut Run<'_>) -> Result<Plan> {
     let project = Rc::clone(&run.reader.project);
     let mut attempts = Attempts::new(project.config.max_attempts, false);
     loop {
-        let plan = build::plan_for(run, Activity::Surveying, Scope::Whole).await?;
+        let plan = (run.reader)
+            .plan_as(Activity::Surveying, Normal, Scope::Whole)
+            .await?;
         run.check_inputs()?;
         let errors = survey::incurable(run.facts(), &plan);
         if errors.is_empty() {
@@ -128,27 +128,11 @@ async fn plan(run: &mut Run<'_>) -> Result<Plan, Problem> {
     }
 }
 
-async fn check_identities(reader: &mut Reader<'_>, providers: &Providers) -> Result<(), Problem> {
-    let seen = sighting::of_all(reader, providers).await?;
-    let Reader { project, state, .. } = &*reader;
-    (seen.iter()).try_for_each(|(provider, seen)| {
-        Claim {
-            project,
-            state,
-            provider,
-        }
-        .check(seen)
-    })
-}
-
 /// A plugin that is named by its path may be written by an earlier stage, and is not checked.
-pub async fn check_exec_plugins(reader: &Reader<'_>, providers: &Providers) -> Result<(), Problem> {
+pub async fn check_exec_plugins(reader: &Reader<'_>, providers: &Providers) -> Result<()> {
     let blocks = &reader.project.workspace.providers;
     let uses_exec = |provider: &&ProviderAddress| {
-        let mut names = blocks
-            .get(*provider)
-            .into_iter()
-            .flat_map(|it| &it.arguments);
+        let mut names = (blocks.get(*provider).into_iter()).flat_map(|it| &it.arguments);
         names.any(|name| name.split('.').any(|part| part == "exec"))
     };
     let providers = Vec::from_iter(providers.iter().filter(uses_exec));
@@ -157,7 +141,7 @@ pub async fn check_exec_plugins(reader: &Reader<'_>, providers: &Providers) -> R
     for (provider, arguments) in providers.into_iter().zip(evaluated.unwrap_or_default()) {
         let values = Value::Object(arguments.values);
         let is_missing = |name: &&str| !name.contains('/') && !reader.ports.host.is_on_path(name);
-        if let Some(missing) = exec_commands(&values, false).into_iter().find(is_missing) {
+        if let Some(missing) = commands(&values, false).into_iter().find(is_missing) {
             let places = blocks[provider].location.iter();
             return Err(
                 Problem::usage(format!("the exec plugin `{missing}` is not on PATH"))
@@ -170,17 +154,13 @@ pub async fn check_exec_plugins(reader: &Reader<'_>, providers: &Providers) -> R
 }
 
 /// Every `exec.command` in a provider's arguments, however the provider nests it.
-fn exec_commands(value: &Value, is_exec: bool) -> Vec<&str> {
+fn commands(value: &Value, is_exec: bool) -> Vec<&str> {
     match value {
-        Value::Array(items) => items
-            .iter()
-            .flat_map(|it| exec_commands(it, is_exec))
-            .collect(),
+        Value::Array(items) => Vec::from_iter(items.iter().flat_map(|it| commands(it, is_exec))),
         Value::Object(_) if is_exec => Vec::from_iter(value["command"].as_str()),
-        Value::Object(all) => all
-            .iter()
-            .flat_map(|(name, it)| exec_commands(it, name == "exec"))
-            .collect(),
+        Value::Object(all) => {
+            Vec::from_iter(all.iter().flat_map(|(k, it)| commands(it, k == "exec")))
+        }
         _ => Vec::new(),
     }
 }

@@ -10,10 +10,10 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 use crate::config::{Wait, WaitCondition};
-use crate::decide::waits;
+use crate::decide::request;
 use crate::model::address::ProviderAddress;
 use crate::model::event::Event;
-use crate::model::problem::Problem;
+use crate::model::problem::{Problem, Result};
 use crate::ports::cluster::{Cluster, Readiness};
 use crate::ports::host::{CommandFailure, UserCommand};
 use crate::reader::{Ports, Reader};
@@ -30,7 +30,7 @@ struct Prepared<'w> {
     hidden: BTreeMap<String, String>,
 }
 
-pub async fn run(reader: &mut Reader<'_>, stage: usize) -> Result<(), Problem> {
+pub async fn run(reader: &mut Reader<'_>, stage: usize) -> Result<()> {
     let (project, ports, mut all) = (Rc::clone(&reader.project), reader.ports, Vec::new());
     for wait in project.declared(stage).into_iter().flat_map(|it| &it.waits) {
         all.push(prepare(reader, wait).await?);
@@ -64,17 +64,14 @@ pub async fn run(reader: &mut Reader<'_>, stage: usize) -> Result<(), Problem> {
     }
 }
 
-async fn prepare<'w>(reader: &Reader<'_>, wait: &'w Wait) -> Result<Prepared<'w>, Problem> {
+async fn prepare<'w>(reader: &Reader<'_>, wait: &'w Wait) -> Result<Prepared<'w>> {
     // A targeted apply does not always bring outputs up to date, so they are worked out here.
-    let (names, stored) = (waits::outputs_in(wait), &reader.state.outputs);
+    let (names, stored) = (wait.outputs(), &reader.state.outputs);
     let wanted = Vec::from_iter(names.iter().cloned().map(Wanted::Output));
-    let evaluated = reader
-        .evaluate(&wanted, &reader.state)
-        .await
-        .unwrap_or_default();
+    let evaluated = reader.evaluate(&wanted, &reader.state).await;
     let mut values = BTreeMap::new();
     for (index, name) in names.into_iter().enumerate() {
-        let fresh = evaluated.get(index).and_then(|it| it.values.get("value"));
+        let fresh = (evaluated.iter()).find_map(|all| all[index].values.get("value"));
         let text = match fresh.or(stored.get(&name).map(|output| &output.value)) {
             Some(Value::String(text)) => text.clone(),
             Some(value @ (Value::Number(_) | Value::Bool(_))) => value.to_string(),
@@ -88,13 +85,13 @@ async fn prepare<'w>(reader: &Reader<'_>, wait: &'w Wait) -> Result<Prepared<'w>
         };
         values.insert(name, text);
     }
-    let condition = waits::filled(wait, &values);
+    let condition = wait.filled(&values);
     // The code may have marked it as sensitive since the state last heard of it.
     values.retain(|name, value| {
         let is_open = stored.get(name).is_some_and(|output| !output.sensitive);
         !(value.is_empty() || is_open && reader.project.workspace.has_open_output(name))
     });
-    let provider = waits::provider(&reader.project, wait)?;
+    let provider = request::wait_provider(&reader.project, wait)?;
     Ok(Prepared {
         wait,
         condition,
@@ -109,9 +106,9 @@ async fn judge(
     prepared: &Prepared<'_>,
     readiness: Readiness,
     started: Instant,
-) -> Result<bool, Problem> {
+) -> Result<bool> {
     let (wait, seconds) = (prepared.wait, started.elapsed().as_secs());
-    let name = waits::name(wait);
+    let name = wait.name();
     // A fault may name only the host of an address.
     let hide = |text: String| {
         prepared.hidden.iter().fold(text, |text, (name, value)| {
@@ -184,11 +181,8 @@ async fn look(
         (Tcp { address }, _) => ports.network.tcp_ready(address).await,
         (Command { arguments }, _) => {
             let left = prepared.wait.timeout.saturating_sub(started.elapsed());
-            match ports
-                .host
-                .run(&UserCommand::new(arguments, left.max(PAUSE)))
-                .await
-            {
+            let command = UserCommand::new(arguments, left.max(PAUSE));
+            match ports.host.run(&command).await {
                 Ok(_) => Readiness::Ready,
                 Err(it @ (CommandFailure::NotStarted(_) | CommandFailure::Lost(_))) => {
                     Readiness::Failed(format!("it {it}"))

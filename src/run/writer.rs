@@ -8,7 +8,7 @@ use crate::decide::approval::{Item, Proposal};
 use crate::decide::check::{self, Checked};
 use crate::decide::request::Consent;
 use crate::model::address::InstanceAddress;
-use crate::model::problem::Problem;
+use crate::model::problem::{Problem, Result};
 use crate::ports::Permit;
 use crate::ports::cluster::{Cluster, Fault, Object};
 use crate::ports::terraform::{Applied, Plan, Terraform};
@@ -45,16 +45,13 @@ pub async fn consent<'a>(
     run: &mut Run<'a>,
     items: &[Item],
     question: Option<&str>,
-) -> Result<Writer<'a>, Problem> {
-    let ports = run.reader.ports;
+) -> Result<Writer<'a>> {
+    let (ports, stop) = (run.reader.ports, run.reader.ports.stop);
     let permit = run.agreement.permit;
     let permit = permit.ok_or_else(|| Problem::failed("`plan` changes nothing"))?;
     check::approved(run.facts(), items)?;
     if let Some(question) = question.filter(|_| prompts(run))
-        && !ports
-            .stop
-            .unless_stopped(ports.host.confirm(question))
-            .await?
+        && !stop.unless_stopped(ports.host.confirm(question)).await?
     {
         return Err(Problem::refused(
             "the answer was not yes, so this was not carried out",
@@ -62,31 +59,27 @@ pub async fn consent<'a>(
     }
     run.agreement.agreed.changes.extend(items.iter().cloned());
     let terraform = ports.terraform;
-    ports.stop.check().map(|()| Writer { terraform, permit })
+    stop.check().map(|()| Writer { terraform, permit })
 }
 
 impl Writer<'_> {
-    pub async fn apply(&self, checked: Checked<'_>) -> Result<Applied, Problem> {
+    pub async fn apply(&self, checked: Checked<'_>) -> Result<Applied> {
         self.terraform.apply(self.permit, checked.plan()).await
     }
 
-    pub async fn forget(&self, addresses: &[InstanceAddress]) -> Result<PathBuf, Problem> {
+    pub async fn forget(&self, addresses: &[InstanceAddress]) -> Result<PathBuf> {
         self.terraform.forget(self.permit, addresses).await
     }
 
-    pub async fn import(&self, address: &InstanceAddress, id: &str) -> Result<(), Problem> {
+    pub async fn import(&self, address: &InstanceAddress, id: &str) -> Result<()> {
         self.terraform.import(self.permit, address, id).await
     }
 
-    pub async fn taint(&self, address: &InstanceAddress) -> Result<(), Problem> {
+    pub async fn taint(&self, address: &InstanceAddress) -> Result<()> {
         self.terraform.taint(self.permit, address).await
     }
 
-    pub async fn restore(
-        &self,
-        plan: &Plan,
-        lost: &BTreeSet<InstanceAddress>,
-    ) -> Result<(), Problem> {
+    pub async fn restore(&self, plan: &Plan, lost: &BTreeSet<InstanceAddress>) -> Result<()> {
         self.terraform.restore(self.permit, plan, lost).await
     }
 

@@ -5,6 +5,7 @@ mod arguments;
 pub mod binary;
 mod completeness;
 mod console;
+mod diff;
 mod disk;
 pub mod extra_arguments;
 mod init;
@@ -24,7 +25,7 @@ mod tests;
 use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::fs::{self, File};
-use std::io::{BufRead, BufReader};
+use std::io::BufReader;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -43,7 +44,7 @@ use crate::model::problem::Problem;
 use crate::model::state::State;
 use crate::model::stop::Stop;
 use crate::ports::Permit;
-use crate::ports::terraform::{Applied, OnLine, Plan, PlanRequest, Terraform};
+use crate::ports::terraform::{Applied, IsWanted, Plan, PlanRequest, Terraform};
 use crate::process::private_folder::PrivateFolder;
 
 /// All that stays the same from one call to the next.
@@ -234,12 +235,10 @@ impl Terraform for Driver<'_> {
         }
     }
 
-    async fn diff(&self, plan: &Plan, on_line: OnLine<'_>) -> Result<(), Problem> {
+    async fn show(&self, plan: &Plan, is_wanted: IsWanted<'_>) -> Result<(), Problem> {
         let file = File::open(self.shown(plan, "-no-color", "txt").await?).map_err(file_problem)?;
-        for line in BufReader::new(file).split(b'\n') {
-            on_line(&String::from_utf8_lossy(&line.map_err(file_problem)?));
-        }
-        Ok(())
+        let emit = |diff| self.events.emit(Event::DiffRendered { diff });
+        diff::cut(BufReader::new(file), is_wanted, emit).map_err(file_problem)
     }
 
     async fn plan_json(&self, plan: &Plan) -> Result<PathBuf, Problem> {

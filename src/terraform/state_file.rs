@@ -328,10 +328,7 @@ mod tests {
             ),
             ("other", json!({"id": null, "name": "n"}), ""),
         ] {
-            let mut instance = parse(stored().as_bytes(), &|_| false)
-                .unwrap()
-                .instances
-                .remove(0);
+            let mut instance = parse(stored().as_bytes(), &|_| false).unwrap().instances[0].clone();
             instance.attributes = prune(attributes, &catalog::consulted_places(r#type));
             assert_eq!(catalog::Catalog::default().id_of(&instance), id, "{type}");
         }

@@ -117,7 +117,7 @@ async fn the_log_of_every_program_is_whole_in_every_mode() {
                 done
             };
             assert_eq!(
-                sorted(driver.apply(&plan).await.unwrap().done),
+                sorted(driver.apply(&Permit, &plan).await.unwrap().done),
                 sorted(completeness::all_applied(&plan.changes).done),
             );
         }
@@ -140,7 +140,7 @@ async fn more_is_forgotten_than_one_command_line_holds() {
     let stored = driver.state().await.unwrap().instances.into_iter();
     let addresses: Vec<_> = stored.map(|instance| instance.address).collect();
 
-    let backup = driver.forget(&addresses[1..]).await.unwrap();
+    let backup = driver.forget(&Permit, &addresses[1..]).await.unwrap();
     let left = driver.state().await.unwrap().instances;
     assert!(left.len() == 1 && left[0].address == addresses[0]);
     let saved = state_file::read(&backup, &|_| false).unwrap();

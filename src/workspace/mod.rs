@@ -10,6 +10,7 @@ mod graph;
 mod lookups;
 mod manifest;
 mod module;
+mod moved;
 mod projection;
 mod providers;
 mod reference;

@@ -65,7 +65,10 @@ if [ -n "$STAGECTL_PLAN_JSON" ]; then cmp - "$STAGECTL_PLAN_JSON" && grep -q '"r
         workspace.stagectl(UP).exits(0);
         assert_eq!(log(), "before_up 2, after_up 2, ");
         workspace.stagectl(DOWN).exits(0);
-        assert_eq!(log(), "before_down 1, check_plan 1, after_down 0, ");
+        assert_eq!(
+            log(),
+            "check_plan 2, before_down 1, check_plan 1, after_down 0, "
+        );
     });
 }
 

@@ -75,11 +75,13 @@ impl Case<'_> {
         let workspace = load_folder(dir.path(), false).unwrap();
         let behind = workspace.behind(self.wanted);
         let mut state = state(self.state);
-        for instance in &mut state.instances {
+        let pruned = state.instances.into_iter().map(|mut instance| {
             if !behind.contains(&instance.address.block()) {
                 instance.attributes = json!({});
             }
-        }
+            instance
+        });
+        state.instances = pruned.collect();
         let context = ProjectionContext {
             root: dir.path().to_owned(),
             workspace_name: "prod".into(),

@@ -1,24 +1,13 @@
-//! Shows Terraform's diff, or some resources' part of it. A diff can be as large as the state, so
-//! it passes through in pieces.
+//! Cuts Terraform's diff into the wanted sections. A diff can be as large as the state, so it
+//! passes through in pieces.
 
+use std::io::{self, BufRead};
 use std::mem::take;
 
-use crate::model::address::InstanceAddress;
-use crate::model::event::Event;
-use crate::model::problem::Problem;
-use crate::ports::terraform::Plan;
-use crate::reader::Reader;
+use crate::ports::terraform::{IsWanted, Section};
 
 /// A piece ends with the first resource that takes it beyond this many bytes.
 const PIECE: usize = 1 << 20;
-
-/// What a line of a diff belongs to.
-#[derive(Debug, PartialEq, Eq)]
-pub enum Section {
-    Prose,
-    Resource(InstanceAddress),
-    Outputs,
-}
 
 impl Section {
     /// The section that this line opens, if any.
@@ -67,20 +56,18 @@ impl<F: Fn(&Section) -> bool> Cutter<F> {
     }
 }
 
-pub async fn show(
-    reader: &Reader<'_>,
-    plan: &Plan,
-    is_wanted: impl Fn(&Section) -> bool,
-) -> Result<(), Problem> {
+pub fn cut(
+    diff: impl BufRead,
+    is_wanted: IsWanted<'_>,
+    on_piece: impl Fn(String),
+) -> io::Result<()> {
     let mut cutter = Cutter::new(is_wanted);
-    let mut on_line = |line: &str| {
-        if let Some(diff) = cutter.push(line) {
-            reader.emit(Event::DiffRendered { diff });
-        }
-    };
-    reader.ports.terraform.diff(plan, &mut on_line).await?;
+    for line in diff.split(b'\n') {
+        let full = cutter.push(&String::from_utf8_lossy(&line?));
+        full.into_iter().for_each(&on_piece);
+    }
     if !cutter.piece.is_empty() {
-        reader.emit(Event::DiffRendered { diff: cutter.piece });
+        on_piece(cutter.piece);
     }
     Ok(())
 }

@@ -1,0 +1,31 @@
+//! Finds certificates in a resource's attributes.
+
+use std::collections::BTreeSet;
+use std::sync::LazyLock;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use regex::Regex;
+use serde_json::Value;
+
+/// All certificates within a value, as DER. Clouds give them as PEM, as Base64 of that, or in a
+/// kubeconfig, which may be in Base64 itself.
+pub fn certificates(value: &Value) -> BTreeSet<Vec<u8>> {
+    static ENCODED: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new("[A-Za-z0-9+/]{100,}=*").expect("the pattern is valid"));
+    match value {
+        Value::Array(items) => items.iter().flat_map(certificates).collect(),
+        Value::Object(members) => members.values().flat_map(certificates).collect(),
+        Value::String(text) => {
+            let decoded = ENCODED
+                .find_iter(text)
+                .flat_map(|it| BASE64_STANDARD.decode(it.as_str()));
+            let within = decoded
+                .flat_map(String::from_utf8)
+                .flat_map(|it| certificates(&it.into()));
+            let blocks = pem::parse_many(text).unwrap_or_default().into_iter();
+            let own = blocks.filter(|block| block.tag() == "CERTIFICATE");
+            own.map(pem::Pem::into_contents).chain(within).collect()
+        }
+        _ => BTreeSet::new(),
+    }
+}
