@@ -91,6 +91,9 @@ pub struct Plan {
     pub has_changes: bool,
     /// A plan that fails still lists what it got to.
     pub changes: Vec<Change>,
+    /// The address of each `action` that the apply would run, once for each time.
+    #[allow(dead_code)]
+    pub invocations: Vec<String>,
     /// Objects in the state that the refresh did not find.
     pub vanished: BTreeSet<InstanceAddress>,
     pub errors: Vec<Diagnostic>,
@@ -101,5 +104,7 @@ pub struct Applied {
     pub begun: BTreeSet<InstanceAddress>,
     /// A replacement appears as a delete and a create.
     pub done: Vec<(InstanceAddress, Action)>,
+    /// The address of each `action` that ran to its end.
+    pub invoked: Vec<String>,
     pub errors: Vec<Diagnostic>,
 }

@@ -90,9 +90,9 @@ pub fn apply(settings: &Settings, file: &Path) -> Arguments {
     arguments
 }
 
-/// OpenTofu needs variables wherever it reads the backend, module sources or encryption settings.
-pub fn early_variables(settings: &Settings) -> Arguments {
-    if settings.binary.opentofu {
+/// For a subcommand that makes no plan.
+pub fn early_variables(settings: &Settings, subcommand: &str) -> Arguments {
+    if settings.binary.takes_early_variables(subcommand) {
         variables(settings)
     } else {
         Vec::new()
@@ -102,7 +102,7 @@ pub fn early_variables(settings: &Settings) -> Arguments {
 pub fn show(settings: &Settings, file: &Path, format: &str) -> Arguments {
     [
         words(&["show", format]),
-        early_variables(settings),
+        early_variables(settings, "show"),
         vec![file.into()],
     ]
     .concat()
@@ -123,7 +123,7 @@ pub fn taint(settings: &Settings, address: &InstanceAddress) -> Arguments {
     let start = vec!["taint".into(), lock(settings)];
     [
         start,
-        early_variables(settings),
+        early_variables(settings, "taint"),
         vec![address.to_string().into()],
     ]
     .concat()
@@ -196,5 +196,23 @@ mod tests {
             |version| apply(&settings(version), Path::new("/p")).contains(&"-var=size=3".into());
         assert!(repeats((1, 10)));
         assert!(!repeats((1, 9)));
+    }
+
+    #[test]
+    fn opentofu_takes_variables_at_apply_only_from_version_1_11() {
+        for (version, repeats) in [((1, 9), false), ((1, 10), false), ((1, 11), true)] {
+            let mut settings = settings(version);
+            settings.binary.opentofu = true;
+            let arguments = apply(&settings, Path::new("/p"));
+            assert_eq!(arguments.contains(&"-var=size=3".into()), repeats);
+        }
+    }
+
+    #[test]
+    fn terraform_takes_variables_where_it_loads_modules_from_version_1_15() {
+        let count = |version, subcommand| early_variables(&settings(version), subcommand).len();
+        assert_eq!(count((1, 15), "state"), 2);
+        assert_eq!(count((1, 15), "workspace"), 0);
+        assert_eq!(count((1, 14), "state"), 0);
     }
 }

@@ -19,9 +19,16 @@ pub struct Binary {
 
 impl Binary {
     /// Ephemeral variables are not in a saved plan, and OpenTofu compares the others with it.
-    /// Version 1.9 of either refuses variables beside a saved plan.
+    /// Earlier versions refuse variables beside a saved plan.
     pub fn applies_with_variables(&self) -> bool {
-        self.version >= (1, 10)
+        self.version >= if self.opentofu { (1, 11) } else { (1, 10) }
+    }
+
+    /// Whether a subcommand that makes no plan takes variables. OpenTofu reads them for the
+    /// backend, module sources and encryption; Terraform reads `const` ones for module sources.
+    pub fn takes_early_variables(&self, subcommand: &str) -> bool {
+        let loads_modules = matches!(subcommand, "init" | "get" | "show" | "state" | "taint");
+        self.opentofu || (self.version >= (1, 15) && loads_modules)
     }
 }
 

@@ -116,7 +116,10 @@ pub fn environment_for(settings: &Settings, subcommand: &str) -> Environment {
             )
         }
         "console" | "import" => (Vec::new(), true),
-        _ => (Vec::new(), settings.binary.opentofu),
+        _ => (
+            Vec::new(),
+            settings.binary.takes_early_variables(subcommand),
+        ),
     };
     let planned = variables(&settings.environment, &settings.directory);
     let own = flags_with_values(words_for(&settings.environment, "apply"), &VARIABLE_FLAGS);

@@ -8,10 +8,33 @@ use sha2::{Digest, Sha256};
 use super::arguments::{Arguments, early_variables, lock, words};
 use super::streams::is_stream;
 use super::{Driver, extra_arguments};
+use crate::model::change::Diagnostic;
 use crate::model::event::{Activity, Event};
 use crate::model::hex;
 use crate::model::problem::Problem;
 use crate::workspace::Workspace;
+
+/// How `init` says that it needs a workspace, or that the chosen one does not exist.
+const NO_WORKSPACE: [&str; 5] = [
+    "Currently selected workspace",
+    "No existing workspaces",
+    "Invalid workspace selection",
+    "Invalid workspaces configuration",
+    "default workspace not supported",
+];
+
+/// Which Terraform workspace a call starts in.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Choice {
+    /// That of the data directory, since the environment's may not exist yet.
+    Stored,
+    Ours,
+}
+
+fn lacks_workspace(problem: &Problem) -> bool {
+    let mut said = problem.diagnostics.iter().map(Diagnostic::text);
+    said.any(|text| NO_WORKSPACE.iter().any(|words| text.contains(words)))
+}
 
 impl Driver<'_> {
     pub fn is_initialized_for(&self, workspace: &Workspace) -> bool {
@@ -33,27 +56,43 @@ impl Driver<'_> {
         arguments.push(lock(settings));
         let backend = settings.backend_config.iter();
         arguments.extend(backend.map(|setting| format!("-backend-config={setting}").into()));
-        self.set_up(arguments, &[]).await?;
-        match &settings.workspace {
-            Some(name) => {
-                self.set_up(words(&["workspace", "select", "-or-create"]), &[name])
-                    .await
-            }
-            None => Ok(()),
+        let Some(name) = &settings.workspace else {
+            return self.set_up(&arguments, &[], Choice::Stored).await;
+        };
+        let select = words(&["workspace", "select", "-or-create"]);
+        match self.set_up(&arguments, &[], Choice::Stored).await {
+            Ok(()) => return self.set_up(&select, &[name], Choice::Stored).await,
+            Err(problem) if lacks_workspace(&problem) => {}
+            Err(problem) => return Err(problem),
         }
+        // `cloud` and `remote` can have no default workspace, and then `init` itself needs ours.
+        match self.set_up(&arguments, &[], Choice::Ours).await {
+            Err(problem) if lacks_workspace(&problem) => {}
+            ended => return ended,
+        }
+        // It is new. The first `init` recorded the backend, but `workspace` needs the providers too.
+        let install = words(&["init", "-input=false", "-no-color", "-backend=false"]);
+        self.set_up(&install, &[], Choice::Stored).await?;
+        self.set_up(&select, &[name], Choice::Stored).await?;
+        self.set_up(&arguments, &[], Choice::Ours).await
     }
 
     /// Installs modules only, which needs neither providers nor the backend's credentials.
     pub async fn get_modules(&self) -> Result<(), Problem> {
-        self.set_up(words(&["get", "-no-color"]), &[]).await
+        let arguments = words(&["get", "-no-color"]);
+        self.set_up(&arguments, &[], Choice::Stored).await
     }
 
-    async fn set_up(&self, flags: Arguments, operands: &[&str]) -> Result<(), Problem> {
+    async fn set_up(
+        &self,
+        flags: &Arguments,
+        operands: &[&str],
+        choice: Choice,
+    ) -> Result<(), Problem> {
         self.stop.check()?;
-        let mut command =
-            self.prepare(&[flags, early_variables(&self.settings), words(operands)].concat());
-        if self.settings.workspace.is_some() {
-            // It may not exist yet.
+        let variables = early_variables(&self.settings, &flags[0].to_string_lossy());
+        let mut command = self.prepare(&[flags.clone(), variables, words(operands)].concat());
+        if self.settings.workspace.is_some() && choice == Choice::Stored {
             command.env_remove("TF_WORKSPACE");
         }
         self.capture_from(command, self.stop).await.map(drop)

@@ -25,6 +25,7 @@ const EXPECTED_WARNINGS: [&str; 2] = [
 #[derive(Debug, Default)]
 pub struct Heard {
     pub changes: Vec<Change>,
+    pub invocations: Vec<String>,
     pub vanished: BTreeSet<InstanceAddress>,
     pub applied: Applied,
     pub unknown_change: Option<String>,
@@ -81,6 +82,10 @@ impl Heard {
         };
         let event = match text(&message["type"]) {
             "planned_change" => self.planned(&message["change"]),
+            "planned_action_invocation" => super::actions::planned(self, &message["invocation"]),
+            kind if kind.starts_with("action_") => {
+                super::actions::progressed(&mut self.applied, kind, &message["hook"])
+            }
             "resource_drift" => self.drifted(&message["change"]),
             "diagnostic" => self.diagnosed(&message["diagnostic"]),
             // Never shown: when Terraform cannot save its state, it logs all of it.

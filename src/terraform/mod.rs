@@ -1,5 +1,6 @@
 //! Runs Terraform or OpenTofu and reads what they write.
 
+mod actions;
 mod advice;
 mod arguments;
 pub mod binary;
@@ -166,6 +167,7 @@ impl Terraform for Driver<'_> {
             took: made.elapsed(),
             has_changes: status.code() == Some(2),
             changes: heard.changes,
+            invocations: heard.invocations,
             vanished: heard.vanished,
             errors: heard.applied.errors,
         })

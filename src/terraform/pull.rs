@@ -17,7 +17,11 @@ use crate::model::stop::Stop;
 impl Driver<'_> {
     /// Returns the private file that holds it.
     pub(super) async fn pull_state(&self) -> Result<PathBuf, Problem> {
-        let arguments = [words(&["state", "pull"]), early_variables(&self.settings)].concat();
+        let arguments = [
+            words(&["state", "pull"]),
+            early_variables(&self.settings, "state"),
+        ]
+        .concat();
         let mut quick = self.prepare(&arguments);
         quick.env("TF_REATTACH_PROVIDERS", self.as_if_running().to_string());
         match self.capture_from(quick, &Stop::default()).await {

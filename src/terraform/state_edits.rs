@@ -39,7 +39,7 @@ impl Driver<'_> {
             lock(&self.settings),
             with_path("-backup=", &self.folder.fresh("backup")),
         ]);
-        arguments.extend(early_variables(&self.settings));
+        arguments.extend(early_variables(&self.settings, "state"));
         arguments.extend(addresses.iter().map(|address| address.to_string().into()));
         self.capture(arguments).await?;
         Ok(backup)
@@ -63,7 +63,7 @@ impl Driver<'_> {
         // Without `-force`, Terraform refuses this if the state has been written since the pull.
         let mut arguments = words(&["state", "push"]);
         arguments.push(lock(&self.settings));
-        arguments.extend(early_variables(&self.settings));
+        arguments.extend(early_variables(&self.settings, "state"));
         arguments.push(file.into());
         self.capture(arguments).await.map(drop)
     }

@@ -84,6 +84,7 @@ impl Case {
 
         let mut survey = Survey {
             plan: Plan {
+                invocations: Vec::new(),
                 file: "survey".into(),
                 took: Default::default(),
                 made: tokio::time::Instant::now(),
