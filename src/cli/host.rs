@@ -4,9 +4,10 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use async_trait::async_trait;
+use secrecy::SecretString;
 
 use crate::model::problem::Problem;
-use crate::ports::host::{CommandFailure, Host, UserCommand};
+use crate::ports::host::{CommandFailure, Host, Tunnel, UserCommand};
 use crate::process::private_folder::create_private;
 use crate::process::user_command::Launcher;
 use crate::report::Reporter;
@@ -33,6 +34,14 @@ impl Host for Machine<'_> {
 
     async fn run(&self, command: &UserCommand<'_>) -> Result<String, CommandFailure> {
         self.launcher.run(command).await
+    }
+
+    fn start_tunnel(
+        &self,
+        command: &[String],
+        kubeconfig: Option<&SecretString>,
+    ) -> Result<Box<dyn Tunnel>, CommandFailure> {
+        crate::process::tunnel::start(&self.launcher, command, kubeconfig)
     }
 
     fn is_on_path(&self, program: &str) -> bool {

@@ -32,6 +32,17 @@ pub struct File {
     pub env: BTreeMap<String, At<Environment>>,
     /// The stages, in the order of `up`. Without any, they are found automatically.
     pub stage: Vec<Stage>,
+    /// Commands that must run for providers to reach their servers.
+    pub tunnel: Vec<Tunnel>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Tunnel {
+    /// The providers that connect through it, as in vault or kubernetes.blue.
+    pub providers: At<Texts>,
+    /// Opens the tunnel, and stays in the foreground.
+    pub command: Arguments,
 }
 
 /// How Terraform or OpenTofu is run.
@@ -53,7 +64,7 @@ pub struct Terraform {
     pub lock_timeout: Option<TimeLimit>,
 }
 
-/// The wait for a cluster provider's credentials to work.
+/// The wait until a provider's server works.
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Gate {

@@ -42,7 +42,7 @@ pub fn all(schema: &Value, table: &str) -> Vec<Key> {
 pub fn header(table: &str) -> String {
     match table {
         "" => "the top level".to_owned(),
-        "stage" | "stage.wait" => format!("[[{table}]]"),
+        "stage" | "stage.wait" | "tunnel" => format!("[[{table}]]"),
         _ => format!("[{table}]"),
     }
 }

@@ -10,6 +10,7 @@ mod source;
 mod stage;
 #[cfg(test)]
 mod tests;
+mod tunnel;
 mod validate;
 mod values;
 mod vars;
@@ -90,6 +91,19 @@ pub struct Config {
     pub environments: BTreeMap<String, EnvironmentSettings>,
     /// Empty for automatic stages.
     pub stages: Vec<DeclaredStage>,
+    #[allow(dead_code)]
+    pub tunnels: Vec<Tunnel>,
+}
+
+/// A command that must run for some providers to reach their server.
+#[derive(Clone, Debug)]
+#[allow(dead_code)]
+pub struct Tunnel {
+    /// As in `vault` or `kubernetes.blue`. Not empty, and none is in another tunnel.
+    pub providers: Vec<String>,
+    pub command: Vec<String>,
+    /// Where `providers` is written.
+    pub at: Snippet,
 }
 
 #[derive(Clone, Debug)]

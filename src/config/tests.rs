@@ -251,6 +251,28 @@ fn each_mistake_is_named_at_its_line() {
 }
 
 #[test]
+fn a_tunnel_has_a_command_and_providers_that_no_other_has() {
+    let tunnel =
+        |providers: &str| format!("[[tunnel]]\nproviders = {providers}\ncommand = ['x']\n");
+    let config = read(tunnel("'vault'") + &tunnel("['helm.blue', 'helm']")).unwrap();
+    assert_eq!(config.tunnels[0].providers, ["vault"]);
+    assert_eq!(config.tunnels[1].providers, ["helm.blue", "helm"]);
+    assert_eq!(config.tunnels[1].command, ["x"]);
+    for (text, expected) in [
+        (tunnel("[]"), "for no provider"),
+        (tunnel("'vault, helm'"), "names no provider"),
+        (tunnel("'hashicorp/vault'"), "names no provider"),
+        (tunnel("'vault'").repeat(2), "has a tunnel already"),
+        (tunnel("'vault'").replace("['x']", "'ssh -N'"), "no shell"),
+        ("[[tunnel]]\nproviders = 'vault'".to_owned(), "`command`"),
+        ("[tunnel]\nproviders = 'vault'".to_owned(), "[[tunnel]]"),
+    ] {
+        let said = refusal(&text);
+        assert!(said.contains(expected), "{text}: {said}");
+    }
+}
+
+#[test]
 fn the_committed_schema_is_current() {
     let path = concat!(env!("CARGO_MANIFEST_DIR"), "/stages.schema.json");
     if std::env::var("INSTA_UPDATE").is_ok_and(|mode| mode == "always") {

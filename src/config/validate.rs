@@ -7,7 +7,7 @@ use super::checks::{Checked, each, number, optional_text, or_minutes, path, targ
 use super::values::{At, Texts};
 use super::{
     CatalogAdditions, Config, EnvironmentSettings, Inputs, Source, TerraformSettings, file, parse,
-    stage, vars,
+    stage, tunnel, vars,
 };
 
 pub fn config(source: &Source, directory: &Path) -> Checked<Config> {
@@ -24,6 +24,7 @@ pub fn config(source: &Source, directory: &Path) -> Checked<Config> {
         catalog: catalog(source, &file.catalog)?,
         environments: environments(source, file.env)?,
         stages: stage::stages(source, file.stage)?,
+        tunnels: tunnel::tunnels(source, file.tunnel)?,
     })
 }
 

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use async_trait::async_trait;
+use secrecy::SecretString;
 
 use crate::model::problem::Problem;
 
@@ -13,9 +14,24 @@ pub trait Host {
     async fn confirm(&self, question: &str) -> bool;
     /// Runs one of the user's commands to its end, its time limit or a stop.
     async fn run(&self, command: &UserCommand<'_>) -> Result<String, CommandFailure>;
+    /// Starts a tunnel's command, with this kubeconfig in `KUBECONFIG`. Does not wait for it.
+    #[allow(dead_code)]
+    fn start_tunnel(
+        &self,
+        command: &[String],
+        kubeconfig: Option<&SecretString>,
+    ) -> Result<Box<dyn Tunnel>, CommandFailure>;
     fn is_on_path(&self, program: &str) -> bool;
     /// Writes a private file unless it exists, and says whether it did.
     fn write_if_missing(&self, path: &Path, content: &[u8]) -> Result<bool, Problem>;
+}
+
+/// A tunnel's command. Dropping this ends it, with all that it started.
+#[allow(dead_code)]
+pub trait Tunnel {
+    fn has_ended(&mut self) -> bool;
+    /// Its last few lines, from stdout and stderr, not yet masked.
+    fn last_output(&self) -> Vec<String>;
 }
 
 pub struct UserCommand<'a> {

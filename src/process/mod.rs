@@ -5,6 +5,7 @@ pub mod group;
 pub mod private_folder;
 pub mod signals;
 pub mod supervise;
+pub mod tunnel;
 pub mod user_command;
 
 use std::os::unix::process::ExitStatusExt;

@@ -62,15 +62,25 @@ impl Launcher<'_> {
         }
     }
 
-    fn spawn(&self, request: &UserCommand<'_>, log: &Path, result: &Path) -> io::Result<Detached> {
-        let (program, arguments) = request
-            .arguments
+    /// In the folder and the environment that all of the user's commands get.
+    pub(super) fn command(&self, words: &[String]) -> io::Result<Command> {
+        let (program, arguments) = words
             .split_first()
             .ok_or_else(|| io::Error::other("it is empty"))?;
         let mut command = match program.contains('/') {
             true => Command::new(self.directory.join(program)),
             false => Command::new(program),
         };
+        command
+            .args(arguments)
+            .current_dir(self.directory)
+            .env_clear()
+            .envs(self.environment);
+        Ok(command)
+    }
+
+    fn spawn(&self, request: &UserCommand<'_>, log: &Path, result: &Path) -> io::Result<Detached> {
+        let mut command = self.command(request.arguments)?;
         let stderr = create_private(log)?;
         let stdout = match request.shown_as {
             Some(_) => stderr.try_clone()?,
@@ -81,10 +91,6 @@ impl Launcher<'_> {
             None => Stdio::null(),
         };
         command
-            .args(arguments)
-            .current_dir(self.directory)
-            .env_clear()
-            .envs(self.environment)
             .envs(request.variables.iter().cloned())
             .stdin(stdin)
             .stdout(stdout)
