@@ -7,6 +7,7 @@ mod cli;
 mod cluster;
 mod config;
 mod engine;
+mod gate;
 mod gitlab;
 mod model;
 mod ports;

@@ -20,7 +20,6 @@ use crate::model::change::Diagnostic;
 use crate::model::state::Instance;
 
 pub use errors::{Class, Known, Lookup};
-#[allow(unused_imports)]
 pub use servers::is_address_name;
 
 static TYPES: LazyLock<Types> = LazyLock::new(|| embedded(include_str!("resources.toml")));

@@ -41,19 +41,46 @@ struct Servers {
 }
 
 /// An entry of `servers.toml`, which explains each field.
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub struct Server {
     pub probe: ProbeKind,
     pub address: Vec<String>,
+    pub address_variables: Vec<String>,
+    pub port: Vec<String>,
+    pub default_port: Option<u16>,
+    pub detours: Vec<String>,
+    pub path: String,
+    pub parts: BTreeMap<String, Part>,
+    pub not_ready: Option<String>,
+    pub https: Vec<String>,
+    pub plain: Vec<String>,
+    pub https_by_default: bool,
+    pub authority: Vec<String>,
+    pub other_trust: Vec<String>,
+    pub insecure: Vec<String>,
+    pub insecure_by_default: bool,
+    pub server_name: Vec<String>,
+    pub admission: Vec<String>,
+    pub follows_proxy: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+/// A piece of a path that the provider's settings choose.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Part {
+    pub from: Vec<String>,
+    #[serde(default)]
+    pub or: String,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum ProbeKind {
     Http,
     Vault,
     Postgresql,
+    #[default]
     Tcp,
 }
 
@@ -83,9 +110,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn every_known_provider_has_an_address() {
+    fn every_known_provider_has_an_address_and_a_path_or_a_port() {
         for (name, server) in &SERVERS.providers {
             assert!(!server.address.is_empty(), "{name}");
+            match server.probe {
+                ProbeKind::Http | ProbeKind::Vault => assert!(server.path.starts_with('/')),
+                _ => assert!(server.default_port.is_some(), "{name}"),
+            }
+            assert_eq!(server.path.matches('{').count(), server.parts.len());
         }
     }
 

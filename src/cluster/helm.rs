@@ -33,7 +33,7 @@ impl Driver {
         }
     }
 
-    fn places(&self) -> Result<&[&str], Fault> {
+    pub fn places(&self) -> Result<&[&str], Fault> {
         match self {
             Self::Secret => Ok(&["secrets"]),
             Self::ConfigMap => Ok(&["configmaps"]),

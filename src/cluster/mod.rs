@@ -12,12 +12,13 @@ mod exec_plugin;
 mod gitops;
 mod helm;
 mod json;
+mod permission;
 mod probe;
 mod readiness;
 mod stuck;
 #[cfg(test)]
-mod tests;
-mod transport;
+pub mod tests;
+pub mod transport;
 mod troubles;
 mod waits;
 
@@ -28,6 +29,7 @@ use async_trait::async_trait;
 use secrecy::SecretString;
 
 use self::access::Access;
+pub use self::access::{Block, Url, proxy_from_environment};
 use self::api::Api;
 use self::discovery::KnownKinds;
 use crate::model::Environment;
@@ -35,6 +37,7 @@ use crate::model::secrets::Secrets;
 use crate::ports::cluster::{
     Cluster, Fault, Network, Object, ObjectClass, ProviderArguments, Readiness, Release, Unresolved,
 };
+use crate::ports::server::Probe;
 
 /// The surroundings that Terraform gives its providers. Nothing else about this process counts.
 #[derive(Clone)]
@@ -55,8 +58,17 @@ impl Connector {
         }
     }
 
+    pub fn secrets(&self) -> &Secrets {
+        &self.secrets
+    }
+
+    /// Reads a file that a provider's argument names.
+    pub fn read(&self, path: &str) -> std::io::Result<String> {
+        std::fs::read_to_string(self.directory.join(path))
+    }
+
     /// Providers take an empty variable for an unset one.
-    fn variable(&self, name: &str) -> Option<&str> {
+    pub fn variable(&self, name: &str) -> Option<&str> {
         let value = self.environment.get(name)?;
         (!value.is_empty()).then_some(value)
     }
@@ -84,6 +96,14 @@ impl Network for Connector {
     fn cluster_from_kubeconfig(&self, kubeconfig: &str) -> Result<Rc<dyn Cluster>, Unresolved> {
         let access = Access::of_kubeconfig(kubeconfig, self)?;
         Ok(self.connect(access, helm::Driver::Unknown))
+    }
+
+    fn server(
+        &self,
+        r#type: &str,
+        arguments: &ProviderArguments,
+    ) -> Result<Rc<dyn Probe>, Unresolved> {
+        crate::gate::probes::of_provider(r#type, arguments, self)
     }
 
     async fn http_ready(&self, url: &str, status: Option<u16>, insecure: bool) -> Readiness {
@@ -117,6 +137,10 @@ impl Cluster for Connection {
 
     async fn probe(&self) -> Result<(), Fault> {
         probe::probe(&self.api).await
+    }
+
+    async fn may_write(&self, resource_type: &str, namespace: Option<&str>) -> Result<(), Fault> {
+        permission::may_write(&self.api, &self.driver, resource_type, namespace).await
     }
 
     async fn helm_release(&self, namespace: &str, name: &str) -> Result<Option<Release>, Fault> {

@@ -164,8 +164,12 @@ pub async fn read_body(body: Body) -> Result<Vec<u8>, Fault> {
     }
 }
 
-/// Resolves a name and opens a TCP connection to one of its addresses.
 pub async fn reach(host: &str, port: u16) -> Result<(), Fault> {
+    connect(host, port).await.map(drop)
+}
+
+/// Resolves a name and opens a TCP connection to one of its addresses.
+pub async fn connect(host: &str, port: u16) -> Result<TcpStream, Fault> {
     let addresses = timeout(LAYER_LIMIT, lookup_host((host, port)))
         .await
         .map_err(|_| late(Layer::Dns, host, LAYER_LIMIT))?
@@ -176,7 +180,7 @@ pub async fn reach(host: &str, port: u16) -> Result<(), Fault> {
     }
     let place = format!("{host} port {port}");
     match timeout(LAYER_LIMIT, futures::future::select_ok(attempts)).await {
-        Ok(Ok(_)) => Ok(()),
+        Ok(Ok((stream, _))) => Ok(stream),
         Ok(Err(error)) => Err(fault(Layer::Tcp, format!("{place}: {error}"))),
         Err(_) => Err(late(Layer::Tcp, &place, LAYER_LIMIT)),
     }
@@ -202,7 +206,7 @@ pub fn fault(layer: Layer, detail: impl ToString) -> Fault {
     Fault { layer, detail }
 }
 
-fn late(layer: Layer, place: &str, limit: Duration) -> Fault {
+pub fn late(layer: Layer, place: &str, limit: Duration) -> Fault {
     let seconds = limit.as_secs();
     fault(layer, format!("{place}: no answer within {seconds} s"))
 }

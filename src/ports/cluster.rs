@@ -8,6 +8,8 @@ use async_trait::async_trait;
 use secrecy::SecretString;
 use serde_json::{Map, Value};
 
+use super::server::Probe;
+
 /// A provider block, evaluated. No `Debug`, since it holds credentials.
 #[derive(Clone, Default, PartialEq)]
 pub struct ProviderArguments {
@@ -28,6 +30,14 @@ pub trait Network {
         arguments: &ProviderArguments,
     ) -> Result<Rc<dyn Cluster>, Unresolved>;
     fn cluster_from_kubeconfig(&self, kubeconfig: &str) -> Result<Rc<dyn Cluster>, Unresolved>;
+    /// The same for a provider of any other server. `Unknown` when stagectl cannot tell where the
+    /// provider connects, or cannot go the same way.
+    #[allow(dead_code)]
+    fn server(
+        &self,
+        r#type: &str,
+        arguments: &ProviderArguments,
+    ) -> Result<Rc<dyn Probe>, Unresolved>;
     async fn http_ready(&self, url: &str, status: Option<u16>, insecure: bool) -> Readiness;
     async fn tcp_ready(&self, address: &str) -> Readiness;
 }
@@ -53,6 +63,11 @@ pub trait Cluster {
     fn kubeconfig(&self) -> SecretString;
     /// Succeeds when TLS verifies, the caller is authenticated, and it may list namespaces.
     async fn probe(&self) -> Result<(), Fault>;
+    /// Whether the caller may create what a resource of this type writes; succeeds too when that
+    /// cannot be told. Without a namespace it asks about all of them at once, so an identity that
+    /// is confined to some is refused.
+    #[allow(dead_code)]
+    async fn may_write(&self, resource_type: &str, namespace: Option<&str>) -> Result<(), Fault>;
 
     /// The newest revision in Helm's own records, unless that one is uninstalled.
     async fn helm_release(&self, namespace: &str, name: &str) -> Result<Option<Release>, Fault>;

@@ -2,4 +2,6 @@
 
 pub mod cluster;
 pub mod host;
+#[allow(dead_code)]
+pub mod server;
 pub mod terraform;

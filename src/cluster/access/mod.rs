@@ -11,6 +11,7 @@ mod url;
 
 use secrecy::SecretString;
 
+pub use self::block::Block;
 pub use self::export::cluster_entry;
 pub use self::proxy::from_environment as proxy_from_environment;
 pub use self::url::Url;

@@ -1,7 +1,8 @@
 //! The layers between stagectl and a server, each made to fail by itself.
 
+mod permission;
 mod plugins;
-mod server;
+pub mod server;
 
 use serde_json::{Value, json};
 
@@ -12,7 +13,7 @@ use crate::ports::cluster::Layer;
 /// No resolver sends a query for a name with an empty label.
 const UNRESOLVABLE: &str = "no..name";
 
-fn connector(variables: &[(&str, &str)]) -> Connector {
+pub fn connector(variables: &[(&str, &str)]) -> Connector {
     let variables = variables
         .iter()
         .map(|(k, v)| (k.to_string(), v.to_string()));

@@ -1,0 +1,3 @@
+//! Waits until a provider's server works.
+
+pub mod probes;
