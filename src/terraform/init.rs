@@ -14,14 +14,12 @@ use crate::model::hex;
 use crate::model::problem::Problem;
 use crate::workspace::Workspace;
 
-/// How `init` says that it needs a workspace, or that the chosen one does not exist.
-const NO_WORKSPACE: [&str; 5] = [
-    "Currently selected workspace",
-    "No existing workspaces",
-    "Invalid workspace selection",
-    "Invalid workspaces configuration",
-    "default workspace not supported",
-];
+/// How `init` says that the chosen workspace does not exist, or that there is none at all.
+const MISSING: [&str; 2] = ["Currently selected workspace", "No existing workspaces"];
+/// The same from a `cloud` block, for a workspace in `TF_WORKSPACE`.
+const MISSING_IN_CLOUD: [&str; 1] = ["Invalid workspace selection"];
+/// From a `cloud` block that leaves the name to `TF_WORKSPACE`.
+const UNNAMED: [&str; 1] = ["Invalid workspaces configuration"];
 
 /// Which Terraform workspace a call starts in.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -31,9 +29,9 @@ enum Choice {
     Ours,
 }
 
-fn lacks_workspace(problem: &Problem) -> bool {
+fn says(problem: &Problem, wordings: &[&str]) -> bool {
     let mut said = problem.diagnostics.iter().map(Diagnostic::text);
-    said.any(|text| NO_WORKSPACE.iter().any(|words| text.contains(words)))
+    said.any(|text| wordings.iter().any(|words| text.contains(words)))
 }
 
 impl Driver<'_> {
@@ -62,17 +60,23 @@ impl Driver<'_> {
         let select = words(&["workspace", "select", "-or-create"]);
         match self.set_up(&arguments, &[], Choice::Stored).await {
             Ok(()) => return self.set_up(&select, &[name], Choice::Stored).await,
-            Err(problem) if lacks_workspace(&problem) => {}
+            Err(problem) if says(&problem, &MISSING) || says(&problem, &UNNAMED) => {}
             Err(problem) => return Err(problem),
         }
         // `cloud` and `remote` can have no default workspace, and then `init` itself needs ours.
         match self.set_up(&arguments, &[], Choice::Ours).await {
-            Err(problem) if lacks_workspace(&problem) => {}
+            Err(problem) if says(&problem, &MISSING_IN_CLOUD) => {
+                return Err(problem.hint(format!(
+                    "create the workspace `{name}` with the `cloud` block's tags and local \
+                     execution; `init` creates one only when it can ask"
+                )));
+            }
+            Err(problem) if says(&problem, &MISSING) => {}
             ended => return ended,
         }
-        // It is new. The first `init` recorded the backend, but `workspace` needs the providers too.
+        // A failed `init` still records a `remote` backend, but `workspace` needs providers too.
         let install = words(&["init", "-input=false", "-no-color", "-backend=false"]);
-        self.set_up(&install, &[], Choice::Stored).await?;
+        self.set_up(&install, &[], Choice::Ours).await?;
         self.set_up(&select, &[name], Choice::Stored).await?;
         self.set_up(&arguments, &[], Choice::Ours).await
     }
