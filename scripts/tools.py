@@ -29,7 +29,7 @@ TERRAFORMRC = TOOLS / "terraformrc"
 RATTLER = "py-rattler==0.26.0"
 REGISTRIES = ("registry.terraform.io", "registry.opentofu.org")
 # conda-forge files every provider under `hashicorp`, whoever publishes it.
-PUBLISHERS = {"kubectl": "alekc"}
+PUBLISHERS = {"kubectl": "alekc", "postgresql": "cyrilgdn"}
 
 
 @dataclass(frozen=True)
@@ -76,6 +76,15 @@ GROUPS = {
     "oldest": Group(
         ("terraform==1.9.8", "opentofu==1.9.1", "terraform-provider-helm==2.17.0"),
         {"terraform-1.9": "terraform", "tofu-1.9": "tofu"},
+    ),
+    "servers": Group(
+        (
+            "vault==1.21.4",
+            "postgresql==17.9",
+            "terraform-provider-postgresql==1.26.0",
+            "terraform-provider-vault==5.9.0",
+        ),
+        programs("vault", "initdb", "postgres", "psql"),
     ),
     "pipeline-schema": Group(("check-jsonschema==0.35.0",), programs("check-jsonschema")),
     "pipeline-runner": Group(

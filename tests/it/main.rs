@@ -19,6 +19,7 @@ mod options;
 mod pipeline;
 mod refusals;
 mod rig;
+mod servers;
 mod stages;
 mod state_safety;
 mod sweep;

@@ -24,6 +24,8 @@ pub enum Access {
     Revoked,
     /// Tokens and client certificates get a 403.
     Forbidden,
+    /// They get a 403 for all but reading.
+    ReadOnly,
 }
 
 /// Why a cluster turned a request down.
@@ -189,7 +191,9 @@ fn authorize(inventory: &Inventory, cluster: &str, request: &Value) -> bool {
         return matches!(path, Some("/healthz" | "/livez" | "/readyz" | "/version"));
     }
     let resource = request["resourceAttributes"]["resource"].as_str();
+    let verb = request["resourceAttributes"]["verb"].as_str();
     let is_administrator = inventory.identity.access != Access::Forbidden
+        && (inventory.identity.access != Access::ReadOnly || matches!(verb, Some("get" | "list")))
         && (!needs_grants(inventory, cluster)
             || grant(inventory, cluster, Role::AccessPolicy).is_some());
     is_administrator || resource.is_none_or(|resource| resource.starts_with("selfsubject"))

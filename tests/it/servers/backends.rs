@@ -1,0 +1,93 @@
+//! A cluster and its contents come up and go down wherever the state is kept.
+
+use super::daemon::{Daemon, Postgresql, free_ports, request};
+use crate::rig::{Cloud, Program, Workspace, tool, with_cloud};
+
+/// `stored` gives the state as its backend holds it.
+fn up_and_down(workspace: &Workspace, cloud: &Cloud, flags: &str, stored: impl Fn(bool)) {
+    let run = |command: &str| workspace.stagectl(&format!("{command} {flags}")).exits(0);
+    run("up --auto-approve");
+    let objects = cloud.cluster("main").objects();
+    assert!(objects.iter().any(|name| name.starts_with("release/")));
+    stored(true);
+
+    run("up --auto-approve");
+    assert_eq!(workspace.costly_calls()[0], "plan");
+    assert_eq!(workspace.count_calls("apply"), 0);
+
+    run("down --auto-approve");
+    assert_eq!(cloud.resources(), [""; 0]);
+    stored(false);
+}
+
+#[test]
+#[ignore = "slow: starts moto and a cluster"]
+fn on_s3_with_a_lock_file() {
+    with_cloud("eks", |workspace, cloud| {
+        let [port] = free_ports();
+        let mut moto = workspace.command(tool("moto_server"));
+        moto.args(["--host=127.0.0.1", &format!("--port={port}")]);
+        let moto = Daemon::start(&mut moto, port);
+        let signed = "Authorization: AWS4-HMAC-SHA256 \
+                      Credential=testing/20260101/us-east-1/s3/aws4_request\r\n";
+        let s3 = |line: &str, body: &str| request(port, line, signed, body);
+        assert_eq!(s3("PUT /states", "").0, 200);
+        workspace.set_env("AWS_ENDPOINT_URL", format!("http://127.0.0.1:{port}"));
+        workspace.set_env("AWS_ACCESS_KEY_ID", "testing");
+        workspace.set_env("AWS_SECRET_ACCESS_KEY", "testing");
+        let backend = r#"
+terraform {
+  backend "s3" {
+    bucket         = "states"
+    key            = "main"
+    region         = "us-east-1"
+    use_lockfile   = true
+    use_path_style = true
+  }
+}"#;
+        workspace.write("backend.tf", backend);
+
+        up_and_down(workspace, cloud, "", |is_up| {
+            let (status, state) = s3("GET /states/main", "");
+            assert_eq!((status, state.contains("helm_release")), (200, is_up));
+            assert_eq!(s3("GET /states/main.tflock", "").0, 404);
+        });
+        assert!(moto.log().contains("PUT /states/main.tflock"));
+
+        s3("PUT /states/main.tflock", r#"{"ID": "of-another-run"}"#);
+        let locked = workspace.stagectl("up --auto-approve --lock-timeout 1s");
+        locked.says("Another run holds").says("of-another-run");
+        assert_eq!(cloud.resources(), [""; 0]);
+    });
+}
+
+#[test]
+#[ignore = "slow: starts PostgreSQL and a cluster"]
+fn on_pg() {
+    with_cloud("eks", |workspace, cloud| {
+        let [port] = free_ports();
+        let server = Postgresql::start(port);
+        let url = format!("postgres://postgres@127.0.0.1:{port}/postgres?sslmode=disable");
+        workspace.set_env("PG_CONN_STR", url);
+        workspace.write("backend.tf", "terraform {\n  backend \"pg\" {}\n}\n");
+        up_and_down(workspace, cloud, "", |is_up| {
+            let state = server.query("select data from terraform_remote_state.states");
+            assert!(state.contains("lineage"));
+            assert_eq!(state.contains("helm_release"), is_up);
+        });
+    });
+}
+
+#[test]
+#[ignore = "slow: starts a cluster, and derives a key in every call"]
+fn under_opentofus_encryption_of_state_and_plan() {
+    with_cloud("eks", |workspace, cloud| {
+        workspace.use_program(Program::Tofu);
+        workspace.copy_in("tests/fixtures/servers/encryption", "");
+        let flags = "--var passphrase=one-that-is-long-enough";
+        up_and_down(workspace, cloud, flags, |_| {
+            let state = workspace.read("terraform.tfstate");
+            assert!(state.contains("encrypted_data") && !state.contains("helm_release"));
+        });
+    });
+}

@@ -1,0 +1,134 @@
+//! What only some versions and backends ask for: early variables, a workspace at `init`, actions.
+
+use std::fs;
+
+use super::daemon::{Daemon, free_ports};
+use crate::rig::{Program, StateServer, Workspace, isolated, serve};
+
+#[test]
+fn a_const_variable_reaches_every_call_that_loads_modules() {
+    let mut workspace = Workspace::fixture("servers/const-source");
+    // A remote state is read with `state pull`.
+    let server = StateServer::attach(&mut workspace);
+    let run = |command: &str| workspace.stagectl(&format!("{command} --var from=blue"));
+    run("plan").exits(0).says("will be created");
+    run("up --auto-approve").exits(0);
+    assert!(server.state().holds("module.app.terraform_data.blue"));
+    run("down --auto-approve").exits(0);
+    assert_eq!(server.state().addresses(), [""; 0]);
+}
+
+#[test]
+fn an_action_shows_its_progress() {
+    let workspace = Workspace::fixture("servers/actions");
+    let up = workspace.stagectl("up --auto-approve").exits(0);
+    let output = up.output();
+    let mut lines = output.lines();
+    assert!(lines.any(|it| it.contains("action.local_command.tell") && it.contains("in place")));
+    assert!(workspace.path("told").exists());
+}
+
+#[test]
+fn a_backend_that_fails_to_lock_is_not_blamed_on_another_run() {
+    let workspace = Workspace::empty();
+    let address = serve(|request| match &*request.method {
+        "LOCK" => (500, String::new()),
+        _ => (404, String::new()),
+    });
+    let main = format!(
+        r#"
+terraform {{
+  backend "http" {{
+    address      = "http://{address}/state"
+    lock_address = "http://{address}/lock"
+    retry_max    = 0
+  }}
+}}
+resource "terraform_data" "app" {{}}"#
+    );
+    workspace.write("main.tf", main);
+    let up = workspace.stagectl("up --auto-approve --lock-timeout 1s");
+    up.exits(1)
+        .says("The backend failed when it was asked for the lock")
+        .never_says("Another run holds the state's lock");
+}
+
+/// The workspace of the environment `prod` exists on the server, and that of `review` does not.
+fn hosted(block: &str, choice: &str, prefix: &str) -> (Workspace, Daemon) {
+    let workspace = Workspace::fixture("servers/hosted-state");
+    let [port] = free_ports();
+    let mut server = workspace.command("python3");
+    server.args(["server.py", &port.to_string()]);
+    server.args(["prod", "staging"].map(|name| format!("{prefix}{name}")));
+    let server = Daemon::start(&mut server, port);
+
+    let api = format!("http://127.0.0.1:{port}/api/v2/");
+    let services = ["tfe.v2", "tfe.v2.1"].map(|name| format!("{name:?} = {api:?}\n"));
+    let host = format!(
+        "host \"localhost\" {{\n services = {{\n{}}}\n}}\n",
+        services.concat()
+    );
+    let settings = workspace.beside("terraformrc");
+    fs::write(&settings, fs::read_to_string(&settings).unwrap() + &host).unwrap();
+    let main = format!(
+        r#"
+terraform {{
+  {block} {{
+    hostname     = "localhost"
+    organization = "example"
+    token        = "any"
+    workspaces {{ {choice} }}
+  }}
+}}
+resource "null_resource" "app" {{
+  triggers = {{ name = "in ${{terraform.workspace}}" }}
+}}"#
+    );
+    workspace.write("main.tf", main);
+    let environments = "[env.prod]\nworkspace = 'prod'\n[env.review]\nworkspace = 'review'";
+    workspace.write("stages.toml", environments);
+    (workspace, server)
+}
+
+#[track_caller]
+fn plans_in(workspace: &Workspace, server: &Daemon, environment: &str, hosted_name: &str) {
+    let plan = workspace.stagectl(&format!("plan --env {environment}"));
+    plan.exits(0).says(&format!("= \"in {environment}\""));
+    let locked = format!("ws-{hosted_name}/actions/lock");
+    assert!(server.log().contains(&locked), "{}", server.log());
+}
+
+#[test]
+fn a_cloud_block_gets_the_environments_workspace_at_init() {
+    isolated(|| {
+        let (workspace, server) = hosted("cloud", "tags = [\"app\"]", "");
+        plans_in(&workspace, &server, "prod", "prod");
+        let new = workspace.stagectl("plan --env review").exits(1);
+        new.says("create the workspace `review`");
+
+        let (workspace, server) = hosted("cloud", "", "");
+        plans_in(&workspace, &server, "prod", "prod");
+    });
+}
+
+fn a_prefix_works_with(program: Program) {
+    let (mut workspace, server) = hosted("backend \"remote\"", "prefix = \"app-\"", "app-");
+    workspace.use_program(program);
+    plans_in(&workspace, &server, "prod", "app-prod");
+    plans_in(&workspace, &server, "review", "app-review");
+}
+
+#[test]
+fn a_remote_backend_with_a_prefix_gets_the_environments_workspace_even_a_new_one() {
+    isolated(|| a_prefix_works_with(Program::Terraform));
+}
+
+#[test]
+#[ignore = "slow: the same with programs that set up the backend before the providers"]
+fn so_it_does_with_the_other_programs() {
+    isolated(|| {
+        for program in [Program::OldestTerraform, Program::Tofu] {
+            a_prefix_works_with(program);
+        }
+    });
+}
