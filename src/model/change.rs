@@ -82,6 +82,18 @@ pub struct Diagnostic {
 }
 
 impl Diagnostic {
+    /// Whether it is about what the user passed in, rather than about the infrastructure.
+    pub fn is_about_input(&self) -> bool {
+        [
+            "No value for required variable",
+            "Invalid value for variable",
+            "Invalid value for input variable",
+            "Value for undeclared variable",
+            "Failed to read variables file",
+        ]
+        .contains(&self.summary.as_str())
+    }
+
     /// Summary and detail, for matching.
     pub fn text(&self) -> String {
         format!("{}\n{}", self.summary, self.detail)

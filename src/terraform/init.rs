@@ -34,6 +34,17 @@ fn says(problem: &Problem, wordings: &[&str]) -> bool {
     said.any(|text| wordings.iter().any(|words| text.contains(words)))
 }
 
+/// Where `init` takes variables, it meets a wrong one before any plan does.
+fn blame_variables(problem: Problem) -> Problem {
+    if !problem.diagnostics.iter().any(Diagnostic::is_about_input) {
+        return problem;
+    }
+    let mut blamed = Problem::usage("the variables are missing or wrong")
+        .hint("give them with --var or --var-file, or under [terraform] in stages.toml");
+    blamed.diagnostics = problem.diagnostics;
+    blamed
+}
+
 impl Driver<'_> {
     pub fn is_initialized_for(&self, workspace: &Workspace) -> bool {
         fs::read_to_string(self.stamp_file()).is_ok_and(|stamp| stamp == self.stamp(workspace))
@@ -99,7 +110,8 @@ impl Driver<'_> {
         if self.settings.workspace.is_some() && choice == Choice::Stored {
             command.env_remove("TF_WORKSPACE");
         }
-        self.capture_from(command, self.stop).await.map(drop)
+        let ended = self.capture_from(command, self.stop).await.map(drop);
+        ended.map_err(blame_variables)
     }
 
     fn stamp_file(&self) -> PathBuf {

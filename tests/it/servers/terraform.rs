@@ -10,6 +10,12 @@ fn a_const_variable_reaches_every_call_that_loads_modules() {
     let mut workspace = Workspace::fixture("servers/const-source");
     // A remote state is read with `state pull`.
     let server = StateServer::attach(&mut workspace);
+    for wrong in ["plan", "plan --var from=blue --var form=blue"] {
+        workspace
+            .stagectl(wrong)
+            .exits(3)
+            .says("variables are missing or wrong");
+    }
     let run = |command: &str| workspace.stagectl(&format!("{command} --var from=blue"));
     run("plan").exits(0).says("will be created");
     run("up --auto-approve").exits(0);
