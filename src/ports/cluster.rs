@@ -1,7 +1,8 @@
 //! What the engine asks of a Kubernetes API and of other things that it waits for.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Display, Formatter};
+use std::path::PathBuf;
 use std::rc::Rc;
 
 use async_trait::async_trait;
@@ -9,6 +10,7 @@ use secrecy::SecretString;
 use serde_json::{Map, Value};
 
 use super::server::Probe;
+use crate::model::state::Instance;
 
 /// A provider block, evaluated. No `Debug`, since it holds credentials.
 #[derive(Clone, Default, PartialEq)]
@@ -38,6 +40,9 @@ pub trait Network {
         r#type: &str,
         arguments: &ProviderArguments,
     ) -> Result<Rc<dyn Probe>, Unresolved>;
+    /// From now on a kubeconfig at one of these absolute paths has this content, whatever is on
+    /// the disk. Replaces the files of an earlier call.
+    fn use_files(&self, files: BTreeMap<PathBuf, String>);
     async fn http_ready(&self, url: &str, status: Option<u16>, insecure: bool) -> Readiness;
     async fn tcp_ready(&self, address: &str) -> Readiness;
 }
@@ -61,6 +66,10 @@ pub trait Cluster {
     fn unverifiable(&self) -> Option<&str>;
     /// A self-contained kubeconfig with these credentials.
     fn kubeconfig(&self) -> SecretString;
+    /// The DER of each CA certificate that the provider is configured to trust. Empty when it
+    /// trusts anybody or the system's roots, and when that cannot be known.
+    fn authorities(&self) -> Vec<Vec<u8>>;
+    fn has_proxy(&self) -> bool;
     /// Succeeds when TLS verifies, the caller is authenticated, and it may list namespaces.
     async fn probe(&self) -> Result<(), Fault>;
     /// Whether the caller may create what a resource of this type writes; succeeds too when that
@@ -68,6 +77,9 @@ pub trait Cluster {
     /// is confined to some is refused.
     #[allow(dead_code)]
     async fn may_write(&self, resource_type: &str, namespace: Option<&str>) -> Result<(), Fault>;
+    /// Whether the very object that this instance stands for is here, and not just one of its
+    /// name. None if the state has nothing to know it by, or the cluster does not say.
+    async fn holds(&self, instance: &Instance) -> Option<bool>;
 
     /// The newest revision in Helm's own records, unless that one is uninstalled.
     async fn helm_release(&self, namespace: &str, name: &str) -> Result<Option<Release>, Fault>;
@@ -103,14 +115,25 @@ pub enum Layer {
     Forbidden,
     /// Any other answer.
     Api,
+    /// No answer in time, at any layer. Unlike a refusal, it says nothing about the server.
+    Timeout,
 }
 
 /// Never holds a credential.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{layer}: {detail}")]
 pub struct Fault {
     pub layer: Layer,
+    /// That of a time-out starts with the layer that was waited for.
     pub detail: String,
+}
+
+impl Display for Fault {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self.layer {
+            Layer::Timeout => f.write_str(&self.detail),
+            layer => write!(f, "{layer}: {}", self.detail),
+        }
+    }
 }
 
 impl Display for Layer {
@@ -123,6 +146,7 @@ impl Display for Layer {
             Self::Unauthorized => "401 Unauthorized",
             Self::Forbidden => "403 Forbidden",
             Self::Api => "API",
+            Self::Timeout => "time-out",
         })
     }
 }

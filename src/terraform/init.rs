@@ -110,7 +110,7 @@ impl Driver<'_> {
         if self.settings.workspace.is_some() && choice == Choice::Stored {
             command.env_remove("TF_WORKSPACE");
         }
-        let ended = self.capture_from(command, self.stop).await.map(drop);
+        let ended = self.run_command(command, self.stop).await;
         ended.map_err(blame_variables)
     }
 

@@ -6,8 +6,10 @@
 use std::collections::{BTreeSet, VecDeque};
 use std::process::ExitStatus;
 
+use serde::Deserialize;
 use serde_json::Value;
 
+use super::completeness::Summary;
 use crate::model::address::{InstanceAddress, Mode};
 use crate::model::change::{Action, Change, Diagnostic};
 use crate::model::event::Event;
@@ -30,6 +32,7 @@ pub struct Heard {
     pub applied: Applied,
     pub unknown_change: Option<String>,
     pub ran_remotely: bool,
+    summary: Option<Summary>,
     plain: Plain,
 }
 
@@ -88,11 +91,29 @@ impl Heard {
             }
             "resource_drift" => self.drifted(&message["change"]),
             "diagnostic" => self.diagnosed(&message["diagnostic"]),
+            "change_summary" => {
+                self.summary = Summary::deserialize(&message["changes"]).ok();
+                None
+            }
             // Never shown: when Terraform cannot save its state, it logs all of it.
             "log" => return (None, self.meaning_of(text(&message["@message"]))),
             kind => self.progressed(kind, &message["hook"]),
         };
         (event, Line::Ordinary)
+    }
+
+    pub fn is_whole_plan(&self) -> bool {
+        (self.summary.as_ref()).is_some_and(|summary| summary.closes_plan(&self.changes))
+    }
+
+    pub fn is_whole_apply(&self) -> bool {
+        (self.summary.as_ref()).is_some_and(|summary| summary.closes_apply(&self.applied))
+    }
+
+    /// Exit code 2 is that of a plan with changes, but also that of a crash.
+    pub fn has_failure_to_show(&self, status: ExitStatus) -> bool {
+        let ended_well = status.success() || status.code() == Some(2) && self.is_whole_plan();
+        !ended_well || !self.applied.errors.is_empty()
     }
 
     /// Makes sure that a failed call has an error to show.
@@ -150,6 +171,7 @@ impl Heard {
             summary: text(&said["summary"]).to_owned(),
             detail: text(&said["detail"]).to_owned(),
             address: text(&said["address"]).parse().ok(),
+            provider: text(&said["address"]).parse().ok(),
             location: line.map(|line| Location {
                 file: text(&range["filename"]).into(),
                 line,
@@ -262,6 +284,25 @@ mod tests {
             after(&[change.to_string()]).0.unknown_change.unwrap(),
             "\"noop\" for a.b"
         );
+    }
+
+    #[test]
+    fn an_error_belongs_to_a_provider_or_to_a_resource() {
+        let host = "registry.example/hashicorp";
+        for (address, provider) in [
+            (format!("provider[\"{host}/tls\"].x"), Some("tls.x")),
+            (
+                format!("module.m.provider[\"{host}/helm\"]"),
+                Some("module.m.helm"),
+            ),
+            ("module.m.helm_release.provider[\"a\"]".to_owned(), None),
+        ] {
+            let said = json!({"type": "diagnostic",
+                "diagnostic": {"severity": "error", "address": address}});
+            let error = after(&[said.to_string()]).0.applied.errors.remove(0);
+            assert_eq!(error.address.is_none(), provider.is_some());
+            assert_eq!(error.provider.map(|p| p.to_string()).as_deref(), provider);
+        }
     }
 
     #[test]
