@@ -64,7 +64,7 @@ fn hosted(block: &str, choice: &str, prefix: &str) -> (Workspace, Daemon) {
     let workspace = Workspace::fixture("servers/hosted-state");
     let [port] = free_ports();
     let mut server = workspace.command("python3");
-    server.args(["server.py", &port.to_string()]);
+    server.args(["api.py", &port.to_string()]);
     server.args(["prod", "staging"].map(|name| format!("{prefix}{name}")));
     let server = Daemon::start(&mut server, port);
 
