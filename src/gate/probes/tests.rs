@@ -154,7 +154,7 @@ async fn a_provider_that_follows_the_proxy_is_probed_through_it() {
     assert_eq!(probe.probe().await, Ok(()));
     assert!(proxy.heard()[0].starts_with("CONNECT a.test:443 "));
     // An ingress may match the header exactly, so a default port must not be in it.
-    assert!(server.heard()[0].contains("host: a.test\r\n"));
+    assert!(server.heard()[0].lines().any(|line| line == "host: a.test"));
 }
 
 #[tokio::test]
