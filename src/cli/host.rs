@@ -4,10 +4,11 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use async_trait::async_trait;
+use secrecy::SecretString;
 
 use super::claims::Claims;
 use crate::model::problem::Problem;
-use crate::ports::host::{Afterwards, CommandFailure, Host, UserCommand};
+use crate::ports::host::{Afterwards, CommandFailure, Host, Tunnel, UserCommand};
 use crate::process::user_command::Launcher;
 use crate::report::Reporter;
 
@@ -34,6 +35,14 @@ impl Host for Machine<'_> {
 
     async fn run(&self, command: &UserCommand<'_>) -> Result<String, CommandFailure> {
         self.launcher.run(command).await
+    }
+
+    fn start_tunnel(
+        &self,
+        command: &[String],
+        kubeconfig: Option<&SecretString>,
+    ) -> Result<Box<dyn Tunnel>, CommandFailure> {
+        crate::process::tunnel::start(&self.launcher, command, kubeconfig)
     }
 
     fn is_on_path(&self, program: &str) -> bool {

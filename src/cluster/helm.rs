@@ -42,7 +42,7 @@ impl Driver {
         }
     }
 
-    fn places(&self) -> Result<&'static [&'static str], Fault> {
+    pub fn places(&self) -> Result<&'static [&'static str], Fault> {
         match self {
             Self::Secret => Ok(&["secrets"]),
             Self::ConfigMap => Ok(&["configmaps"]),

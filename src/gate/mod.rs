@@ -1,5 +1,6 @@
 //! The gate: waits until a provider's server works with that provider's own credentials.
 
+pub mod probes;
 mod verdict;
 
 use std::collections::BTreeMap;

@@ -10,6 +10,7 @@ use secrecy::SecretString;
 use serde_json::{Map, Value};
 
 use super::Permit;
+use super::server::Probe;
 use crate::model::state::Instance;
 
 /// A provider block, evaluated. No `Debug`, since it holds credentials.
@@ -32,6 +33,14 @@ pub trait Network {
         arguments: &ProviderArguments,
     ) -> Result<Rc<dyn Cluster>, Unresolved>;
     fn cluster_from_kubeconfig(&self, kubeconfig: &str) -> Result<Rc<dyn Cluster>, Unresolved>;
+    /// The same for a provider of any other server. `Unknown` when stagectl cannot tell where the
+    /// provider connects, or cannot go the same way.
+    #[allow(dead_code)]
+    fn server(
+        &self,
+        r#type: &str,
+        arguments: &ProviderArguments,
+    ) -> Result<Rc<dyn Probe>, Unresolved>;
     /// From now on a kubeconfig at one of these absolute paths has this content, whatever is on
     /// the disk. Replaces the files of an earlier call.
     fn use_files(&self, files: BTreeMap<PathBuf, String>);
@@ -64,6 +73,11 @@ pub trait Cluster {
     fn has_proxy(&self) -> bool;
     /// Succeeds when TLS verifies, the caller is authenticated, and it may list namespaces.
     async fn probe(&self) -> Result<(), Fault>;
+    /// Whether the caller may create what a resource of this type writes; succeeds too when that
+    /// cannot be told. Without a namespace it asks about all of them at once, so an identity that
+    /// is confined to some is refused.
+    #[allow(dead_code)]
+    async fn may_write(&self, resource_type: &str, namespace: Option<&str>) -> Result<(), Fault>;
     /// Whether the very object that this instance stands for is here, and not just one of its
     /// name. None if the state has nothing to know it by, or the cluster does not say.
     async fn holds(&self, instance: &Instance) -> Option<bool>;

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use async_trait::async_trait;
+use secrecy::SecretString;
 
 use crate::model::problem::Problem;
 
@@ -13,6 +14,13 @@ pub trait Host {
     async fn confirm(&self, question: &str) -> bool;
     /// Runs one of the user's commands to its end, its time limit or a stop.
     async fn run(&self, command: &UserCommand<'_>) -> Result<String, CommandFailure>;
+    /// Starts a tunnel's command, with this kubeconfig in `KUBECONFIG`. Does not wait for it.
+    #[allow(dead_code)]
+    fn start_tunnel(
+        &self,
+        command: &[String],
+        kubeconfig: Option<&SecretString>,
+    ) -> Result<Box<dyn Tunnel>, CommandFailure>;
     fn is_on_path(&self, program: &str) -> bool;
     fn read(&self, path: &Path) -> Option<String>;
     /// Keeps other runs from giving this file another content until this run ends. Writes
@@ -33,6 +41,14 @@ pub enum Afterwards {
     PutBack,
     /// The same, but a file that was missing goes again.
     Undo,
+}
+
+/// A tunnel's command. Dropping this ends it, with all that it started.
+#[allow(dead_code)]
+pub trait Tunnel {
+    fn has_ended(&mut self) -> bool;
+    /// Its last few lines, from stdout and stderr, not yet masked.
+    fn last_output(&self) -> Vec<String>;
 }
 
 pub struct UserCommand<'a> {

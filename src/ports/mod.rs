@@ -2,6 +2,8 @@
 
 pub mod cluster;
 pub mod host;
+#[allow(dead_code)]
+pub mod server;
 pub mod terraform;
 
 /// What every call that changes a state or a cluster asks for. Only `up` and `down` make one, and

@@ -8,10 +8,42 @@ use sha2::{Digest, Sha256};
 use super::arguments::{Arguments, early_variables, lock, words};
 use super::streams::is_stream;
 use super::{Driver, extra_arguments};
+use crate::model::change::Diagnostic;
 use crate::model::event::{Activity, Event};
 use crate::model::hex;
 use crate::model::problem::Problem;
 use crate::workspace::Workspace;
+
+/// How `init` says that the chosen workspace does not exist, or that there is none at all.
+const MISSING: [&str; 2] = ["Currently selected workspace", "No existing workspaces"];
+/// The same from a `cloud` block, for a workspace in `TF_WORKSPACE`.
+const MISSING_IN_CLOUD: [&str; 1] = ["Invalid workspace selection"];
+/// From a `cloud` block that leaves the name to `TF_WORKSPACE`.
+const UNNAMED: [&str; 1] = ["Invalid workspaces configuration"];
+
+/// Which Terraform workspace a call starts in.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Choice {
+    /// That of the data directory, since the environment's may not exist yet.
+    Stored,
+    Ours,
+}
+
+fn says(problem: &Problem, wordings: &[&str]) -> bool {
+    let mut said = problem.diagnostics.iter().map(Diagnostic::text);
+    said.any(|text| wordings.iter().any(|words| text.contains(words)))
+}
+
+/// Where `init` takes variables, it meets a wrong one before any plan does.
+fn blame_variables(problem: Problem) -> Problem {
+    if !problem.diagnostics.iter().any(Diagnostic::is_about_input) {
+        return problem;
+    }
+    let mut blamed = Problem::usage("the variables are missing or wrong")
+        .hint("give them with --var or --var-file, or under [terraform] in stages.toml");
+    blamed.diagnostics = problem.diagnostics;
+    blamed
+}
 
 impl Driver<'_> {
     pub fn is_initialized_for(&self, workspace: &Workspace) -> bool {
@@ -33,30 +65,53 @@ impl Driver<'_> {
         arguments.push(lock(settings));
         let backend = settings.backend_config.iter();
         arguments.extend(backend.map(|setting| format!("-backend-config={setting}").into()));
-        self.set_up(arguments, &[]).await?;
-        match &settings.workspace {
-            Some(name) => {
-                self.set_up(words(&["workspace", "select", "-or-create"]), &[name])
-                    .await
-            }
-            None => Ok(()),
+        let Some(name) = &settings.workspace else {
+            return self.set_up(&arguments, &[], Choice::Stored).await;
+        };
+        let select = words(&["workspace", "select", "-or-create"]);
+        match self.set_up(&arguments, &[], Choice::Stored).await {
+            Ok(()) => return self.set_up(&select, &[name], Choice::Stored).await,
+            Err(problem) if says(&problem, &MISSING) || says(&problem, &UNNAMED) => {}
+            Err(problem) => return Err(problem),
         }
+        // `cloud` and `remote` can have no default workspace, and then `init` itself needs ours.
+        match self.set_up(&arguments, &[], Choice::Ours).await {
+            Err(problem) if says(&problem, &MISSING_IN_CLOUD) => {
+                return Err(problem.hint(format!(
+                    "create the workspace `{name}` with the `cloud` block's tags and local \
+                     execution; `init` creates one only when it can ask"
+                )));
+            }
+            Err(problem) if says(&problem, &MISSING) => {}
+            ended => return ended,
+        }
+        // A failed `init` still records a `remote` backend, but `workspace` needs providers too.
+        let install = words(&["init", "-input=false", "-no-color", "-backend=false"]);
+        self.set_up(&install, &[], Choice::Ours).await?;
+        self.set_up(&select, &[name], Choice::Stored).await?;
+        self.set_up(&arguments, &[], Choice::Ours).await
     }
 
     /// Installs modules only, which needs neither providers nor the backend's credentials.
     pub async fn get_modules(&self) -> Result<(), Problem> {
-        self.set_up(words(&["get", "-no-color"]), &[]).await
+        let arguments = words(&["get", "-no-color"]);
+        self.set_up(&arguments, &[], Choice::Stored).await
     }
 
-    async fn set_up(&self, flags: Arguments, operands: &[&str]) -> Result<(), Problem> {
+    async fn set_up(
+        &self,
+        flags: &Arguments,
+        operands: &[&str],
+        choice: Choice,
+    ) -> Result<(), Problem> {
         self.stop.check()?;
-        let mut command =
-            self.prepare(&[flags, early_variables(&self.settings), words(operands)].concat());
-        if self.settings.workspace.is_some() {
-            // It may not exist yet.
+        let variables = early_variables(&self.settings, &flags[0].to_string_lossy());
+        let mut command = self.prepare(&[flags.clone(), variables, words(operands)].concat());
+        if self.settings.workspace.is_some() && choice == Choice::Stored {
             command.env_remove("TF_WORKSPACE");
         }
-        self.run_command(command, self.stop).await
+        let ended = self.run_command(command, self.stop).await;
+        ended.map_err(blame_variables)
     }
 
     fn stamp_file(&self) -> PathBuf {

@@ -42,7 +42,7 @@ impl Driver<'_> {
                 lock(&self.settings),
                 with_path("-backup=", &self.folder.fresh("backup")),
             ]);
-            arguments.extend(early_variables(&self.settings));
+            arguments.extend(early_variables(&self.settings, "state"));
             arguments.extend(batch);
             self.run(arguments).await.map_err(|problem| {
                 problem.notes((forgotten > 0).then(|| {
@@ -76,7 +76,7 @@ impl Driver<'_> {
         // Without `-force`, Terraform refuses this if the state has been written since the pull.
         let mut arguments = words(&["state", "push"]);
         arguments.push(lock(&self.settings));
-        arguments.extend(early_variables(&self.settings));
+        arguments.extend(early_variables(&self.settings, "state"));
         arguments.push(file.into());
         self.run(arguments).await
     }

@@ -23,6 +23,7 @@ mod pipeline;
 mod refusals;
 mod released;
 mod rig;
+mod servers;
 mod stages;
 mod state_safety;
 mod sweep;
