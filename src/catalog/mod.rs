@@ -2,6 +2,8 @@
 
 mod controllers;
 mod errors;
+#[allow(dead_code)]
+pub mod servers;
 #[cfg(test)]
 mod tests;
 
@@ -18,6 +20,8 @@ use crate::model::change::Diagnostic;
 use crate::model::state::Instance;
 
 pub use errors::{Class, Known, Lookup};
+#[allow(unused_imports)]
+pub use servers::is_address_name;
 
 static TYPES: LazyLock<Types> = LazyLock::new(|| embedded(include_str!("resources.toml")));
 
