@@ -1,7 +1,9 @@
 //! Knowledge about clouds, controllers and errors, as embedded data.
 
+mod clusters;
 mod controllers;
 mod errors;
+mod objects;
 #[allow(dead_code)]
 pub mod servers;
 #[cfg(test)]
@@ -19,6 +21,7 @@ use crate::model::address::{Mode, ProviderAddress, ResourceAddress, ResourceName
 use crate::model::change::Diagnostic;
 use crate::model::state::Instance;
 
+pub use clusters::{Basis, Origin};
 pub use errors::{Class, Known, Lookup};
 #[allow(unused_imports)]
 pub use servers::is_address_name;
@@ -32,16 +35,42 @@ struct Types {
     cluster_providers: BTreeSet<String>,
     offline: BTreeSet<String>,
     serverless_providers: BTreeSet<String>,
+    inert_providers: BTreeSet<String>,
+    cloud_providers: BTreeSet<String>,
+    scripts: BTreeSet<String>,
+    pass_on: BTreeSet<String>,
+    of_earlier_cluster: BTreeSet<String>,
+    machines: BTreeSet<String>,
+    machine_groups: BTreeSet<String>,
+    on_machines: BTreeSet<String>,
     network: BTreeSet<String>,
     slow: BTreeSet<String>,
     grants: BTreeSet<String>,
     need_crd: BTreeSet<String>,
     install_crd: BTreeSet<String>,
+    built_in_groups: BTreeSet<String>,
+    manifests: BTreeMap<String, String>,
     usual_endpoints: Vec<String>,
     clusters: BTreeMap<String, Vec<String>>,
+    azapi: Azapi,
+    eks: Eks,
     protection: Protection,
     identities: BTreeMap<String, Vec<String>>,
     values: BTreeMap<String, Vec<String>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Azapi {
+    endpoints: Vec<String>,
+    types: BTreeMap<String, String>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Eks {
+    add_ons: BTreeSet<String>,
+    need_no_nodes: BTreeSet<String>,
 }
 
 #[derive(Deserialize)]
@@ -56,21 +85,17 @@ struct Protection {
 #[derive(Clone, Debug, Default)]
 pub struct Catalog {
     additions: CatalogAdditions,
+    /// The blocks of a generic type, each with the catalogued type that it stands for.
+    counts_as: BTreeMap<ResourceAddress, &'static str>,
+    presumed: BTreeSet<ResourceAddress>,
 }
 
 impl Catalog {
     pub fn new(additions: &CatalogAdditions) -> Self {
         Self {
             additions: additions.clone(),
+            ..Self::default()
         }
-    }
-
-    /// A data source that looks a cluster up is not one: the workspace does not own what it finds.
-    pub fn is_cluster(&self, block: &ResourceAddress) -> bool {
-        let mut added = self.additions.clusters.iter();
-        block.is_managed()
-            && (TYPES.clusters.contains_key(&block.resource.r#type)
-                || added.any(|target| target.value.touches(block)))
     }
 
     pub fn is_cluster_provider(&self, provider: &ProviderAddress) -> bool {
@@ -82,9 +107,42 @@ impl Catalog {
         TYPES.serverless_providers.contains(provider.r#type())
     }
 
+    /// Whether its resources are values that exist only in the state.
+    pub fn is_inert(&self, provider: &ProviderAddress) -> bool {
+        TYPES.inert_providers.contains(provider.r#type())
+    }
+
+    /// Whether it talks to a service that is there before any workspace.
+    pub fn is_cloud(&self, provider: &ProviderAddress) -> bool {
+        TYPES.cloud_providers.contains(provider.r#type())
+    }
+
+    /// Whether it is a data source that never calls its provider's server.
+    pub fn is_offline(&self, resource: &ResourceName) -> bool {
+        resource.mode == Mode::Data && TYPES.offline.contains(&resource.r#type)
+    }
+
     pub fn is_in_cluster(&self, resource: &ResourceName, provider: &ProviderAddress) -> bool {
-        let is_offline = resource.mode == Mode::Data && TYPES.offline.contains(&resource.r#type);
-        self.is_cluster_provider(provider) && !is_offline
+        self.is_cluster_provider(provider) && !self.is_offline(resource)
+    }
+
+    /// Whether it is a plain machine, or a group of them.
+    pub fn is_machine(&self, resource: &ResourceName) -> bool {
+        is_one_of(&TYPES.machines, resource) || self.is_machine_group(resource)
+    }
+
+    pub fn is_machine_group(&self, resource: &ResourceName) -> bool {
+        is_one_of(&TYPES.machine_groups, resource)
+    }
+
+    /// As `is_network`, and knows an `azapi_resource` by its type.
+    pub fn is_network_block(&self, block: &ResourceAddress) -> bool {
+        block.is_managed() && TYPES.network.contains(self.type_of(block))
+    }
+
+    /// As `is_slow`, and knows an `azapi_resource` by its type.
+    pub fn is_slow_block(&self, block: &ResourceAddress) -> bool {
+        block.is_managed() && TYPES.slow.contains(self.type_of(block))
     }
 
     pub fn is_network(&self, resource: &ResourceName) -> bool {
@@ -108,17 +166,6 @@ impl Catalog {
 
     pub fn can_install_crd(&self, resource: &ResourceName) -> bool {
         is_one_of(&TYPES.install_crd, resource)
-    }
-
-    /// A cluster's API addresses as its state has them: some lack a scheme or a port.
-    pub fn endpoints(&self, instance: &Instance) -> Vec<String> {
-        if !self.is_cluster(&instance.address.block()) {
-            return Vec::new();
-        }
-        let places = TYPES.clusters.get(&instance.address.resource.r#type);
-        let found = texts_at(instance, places.unwrap_or(&TYPES.usual_endpoints));
-        let distinct: BTreeSet<&str> = found.collect();
-        distinct.into_iter().map(str::to_owned).collect()
     }
 
     /// Whether other in-cluster objects need this one in order to be deleted.
@@ -173,7 +220,12 @@ pub fn consulted_places(r#type: &str) -> Vec<&'static str> {
         .iter()
         .chain(identity)
         .chain(controllers::places(r#type));
-    places.map(String::as_str).collect()
+    let mut places: Vec<_> = places.map(String::as_str).collect();
+    if r#type == clusters::AZAPI {
+        places.push("/type");
+        places.extend(TYPES.azapi.endpoints.iter().map(String::as_str));
+    }
+    places
 }
 
 fn embedded<T: DeserializeOwned>(text: &str) -> T {

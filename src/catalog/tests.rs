@@ -167,7 +167,7 @@ fn clusters_are_managed_and_give_their_endpoints() {
 #[test]
 fn what_uses_a_cluster_provider_is_in_cluster_unless_it_is_offline() {
     let catalog = Catalog::new(&CatalogAdditions {
-        providers: vec!["example/cilium".to_owned()],
+        providers: vec!["example/k8s".to_owned()],
         ..Default::default()
     });
     for (address, source, expected) in [
@@ -175,8 +175,9 @@ fn what_uses_a_cluster_provider_is_in_cluster_unless_it_is_offline() {
         ("data.helm_template.a", "hashicorp/helm", false),
         ("data.kubernetes_service.a", "hashicorp/kubernetes", true),
         ("kubectl_manifest.a", "alekc/kubectl", true),
-        ("cilium.a", "example/cilium", true),
-        ("cilium.a", "other/cilium", false),
+        ("cilium.a", "littlejo/cilium", true),
+        ("k8s_object.a", "example/k8s", true),
+        ("k8s_object.a", "other/k8s", false),
         ("aws_eks_addon.a", "hashicorp/aws", false),
     ] {
         let block: ResourceAddress = address.parse().unwrap();

@@ -213,7 +213,7 @@ pub async fn initialized_project(config: Config, driver: &Driver<'_>) -> Result<
 
 pub fn project(config: Config, workspace: Workspace) -> Result<Project, Problem> {
     split::check_additions(&workspace, &config.catalog)?;
-    let catalog = Catalog::new(&config.catalog);
+    let catalog = Catalog::new(&config.catalog).presuming(&workspace);
     let split = split::split(&workspace, &catalog, &config.stages)?;
     Ok(Project {
         config,

@@ -70,5 +70,6 @@ pub async fn run(flags: &Flags, invocation: &Invocation) -> Result<u8, Problem> 
     }
     let project = setup::project(config, loaded?)?;
     let verbose = invocation.common.verbose > 0;
-    print(render(&project.workspace, &project.split, flags.format, verbose).as_bytes())
+    let (workspace, catalog) = (&project.workspace, &project.catalog);
+    print(render(workspace, catalog, &project.split, flags.format, verbose).as_bytes())
 }

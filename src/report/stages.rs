@@ -1,5 +1,6 @@
 //! Shows a split: to people, to programs, as a starter `stages.toml` and as a diagram.
 
+mod clusters;
 mod json;
 mod mermaid;
 mod starter;
@@ -7,8 +8,10 @@ mod starter;
 mod tests;
 mod text;
 
+use crate::catalog::Catalog;
 use crate::split::Split;
 use crate::workspace::Workspace;
+use clusters::Clusters;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
@@ -24,10 +27,17 @@ pub enum Format {
 }
 
 /// The result ends with a line break. `verbose` adds the dependency graph to JSON.
-pub fn render(workspace: &Workspace, split: &Split, format: Format, verbose: bool) -> String {
+pub fn render(
+    workspace: &Workspace,
+    catalog: &Catalog,
+    split: &Split,
+    format: Format,
+    verbose: bool,
+) -> String {
+    let clusters = Clusters::of(workspace, catalog);
     match format {
-        Format::Text => text::render(workspace, split),
-        Format::Json => json::render(workspace, split, verbose),
+        Format::Text => text::render(workspace, &clusters, split),
+        Format::Json => json::render(workspace, &clusters, split, verbose),
         Format::Toml => starter::render(workspace, split),
         Format::Mermaid => mermaid::render(split),
     }

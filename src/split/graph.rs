@@ -5,9 +5,10 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use petgraph::algo::kosaraju_scc;
 use petgraph::graph::{DiGraph, NodeIndex};
 
+use super::{joining, servers};
 use crate::catalog::Catalog;
 use crate::model::address::{ProviderAddress, ResourceAddress};
-use crate::workspace::Workspace;
+use crate::workspace::{Resource, Workspace};
 
 /// For each node, whether it is in the set.
 pub type Selection = Vec<bool>;
@@ -19,6 +20,7 @@ pub struct Graph<'a> {
     /// real is for Terraform to say, so it is only kept together.
     pub groups: Vec<Vec<usize>>,
     pub provider_parents: BTreeMap<&'a ProviderAddress, Vec<usize>>,
+    pub servers: BTreeMap<&'a ProviderAddress, servers::Found>,
     pub catalog: &'a Catalog,
 }
 
@@ -31,13 +33,64 @@ pub struct Node<'a> {
     pub builds: bool,
     /// It is not disabled, and calls a cluster's API.
     pub in_cluster: bool,
+    /// It is neither disabled nor a data source that works offline.
+    pub calls_provider: bool,
+    /// It calls a server that the workspace builds, and that is no cluster.
+    pub in_server: bool,
     pub is_cluster: bool,
+    pub is_network: bool,
+    pub is_slow: bool,
+    /// It exists only in the state, as a random value does.
+    pub is_inert: bool,
+    pub needs_crd: bool,
+    pub installs_crd: bool,
+    /// It is an add-on that has been given `aws-auth` as a parent.
+    pub awaits_nodes: bool,
 }
 
-impl Node<'_> {
-    /// Whether it is worth a step.
+impl<'a> Node<'a> {
+    fn new(
+        workspace: &'a Workspace,
+        catalog: &Catalog,
+        address: &'a ResourceAddress,
+        parents: Vec<usize>,
+    ) -> Self {
+        let Resource {
+            provider, disabled, ..
+        } = &workspace.resources[address];
+        let name = &address.resource;
+        let builds = !disabled && address.is_managed();
+        let may_be_custom = builds && !catalog.is_plain_manifest(workspace, address);
+        Self {
+            address,
+            provider,
+            parents,
+            disabled: *disabled,
+            builds,
+            in_cluster: !disabled && catalog.is_in_cluster(name, provider),
+            calls_provider: !disabled && !catalog.is_offline(name),
+            in_server: false,
+            is_cluster: builds && catalog.is_cluster(address),
+            is_network: builds && catalog.is_network_block(address),
+            is_slow: builds && catalog.is_slow_block(address),
+            is_inert: catalog.is_inert(provider) && !workspace.has_provisioner(address),
+            needs_crd: may_be_custom && catalog.needs_crd(name),
+            installs_crd: may_be_custom && catalog.can_install_crd(name),
+            awaits_nodes: false,
+        }
+    }
+
+    pub fn is_gated(&self) -> bool {
+        self.in_cluster || self.in_server
+    }
+
+    /// Whether it changes something, or reads behind a gate.
     pub fn is_active(&self) -> bool {
-        self.builds || self.in_cluster
+        self.builds || self.is_gated()
+    }
+
+    pub fn earns_step(&self) -> bool {
+        self.is_active() && !self.is_inert
     }
 }
 
@@ -50,25 +103,47 @@ impl<'a> Graph<'a> {
             found.copied().collect()
         };
         let nodes: Vec<Node> = (workspace.resources.iter())
-            .map(|(address, resource)| Node {
-                address,
-                provider: &resource.provider,
-                parents: numbered(&resource.parents),
-                disabled: resource.disabled,
-                builds: !resource.disabled && address.is_managed(),
-                in_cluster: !resource.disabled
-                    && catalog.is_in_cluster(&address.resource, &resource.provider),
-                is_cluster: !resource.disabled && catalog.is_cluster(address),
+            .map(|(address, resource)| {
+                Node::new(workspace, catalog, address, numbered(&resource.parents))
             })
             .collect();
-        Self {
+        let mut graph = Self {
             groups: parents_first(&nodes),
             nodes,
             provider_parents: (workspace.providers.iter())
                 .map(|(address, provider)| (address, numbered(&provider.parents)))
                 .collect(),
+            servers: BTreeMap::new(),
             catalog,
+        };
+        graph.servers = servers::find(workspace, &graph);
+        for node in &mut graph.nodes {
+            node.in_server = node.calls_provider && graph.servers.contains_key(node.provider);
         }
+        let unwritten = joining::dependencies(workspace, &graph);
+        for &(add_on, aws_auth) in &unwritten {
+            graph.nodes[add_on].parents.push(aws_auth);
+            graph.nodes[add_on].awaits_nodes = true;
+        }
+        if !unwritten.is_empty() {
+            graph.groups = parents_first(&graph.nodes);
+        }
+        graph
+    }
+
+    pub fn selection(&self, nodes: impl IntoIterator<Item = usize>) -> Selection {
+        let mut selection = vec![false; self.nodes.len()];
+        nodes.into_iter().for_each(|node| selection[node] = true);
+        selection
+    }
+
+    pub fn numbers(&self, selection: &[bool]) -> impl Iterator<Item = usize> {
+        (0..self.nodes.len()).filter(|&node| selection[node])
+    }
+
+    /// Without the node itself.
+    pub fn ancestors(&self, node: usize) -> Selection {
+        self.with_ancestors(self.selection(self.parents_of(&[node])))
     }
 
     pub fn select(&self, test: impl Fn(&Node) -> bool) -> Selection {

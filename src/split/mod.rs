@@ -3,15 +3,17 @@
 mod declared;
 mod graph;
 mod idle;
+mod joining;
+mod servers;
 mod stages;
 mod steps;
 mod targets;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use crate::catalog::Catalog;
+use crate::catalog::{Basis, Catalog, Origin};
 use crate::config::DeclaredStage;
 use crate::model::address::{ProviderAddress, ResourceAddress};
 use crate::workspace::Workspace;
@@ -25,6 +27,18 @@ pub use targets::{outline, targets};
 pub struct Split {
     /// Never empty.
     pub stages: Vec<Stage>,
+    /// The providers that have a server, as far as the configuration shows. None is Kubernetes'.
+    pub servers: BTreeMap<ProviderAddress, Server>,
+}
+
+/// What a provider talks to, when the workspace builds it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Server {
+    /// The managed resources that its address comes from or, if there are none, the last that all
+    /// of the provider's blocks come after. It may be empty.
+    pub hosts: BTreeSet<ResourceAddress>,
+    /// It rests on an in-cluster object.
+    pub in_cluster: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -38,7 +52,8 @@ pub struct Stage {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Step {
-    /// The cluster providers that its resources use, and that can be reached before it starts.
+    /// The providers of its resources that have a cluster or another server, which can be reached
+    /// before it starts.
     pub gates: BTreeSet<ProviderAddress>,
     pub resources: BTreeSet<ResourceAddress>,
     /// Why this step is cut from the one before it in its stage. None for a stage's first.
@@ -79,7 +94,10 @@ pub fn split(
     {
         last.steps.push(Step::default());
     }
-    Ok(Split { stages })
+    let servers = (graph.servers.into_iter())
+        .map(|(provider, found)| (provider.clone(), found.server))
+        .collect();
+    Ok(Split { stages, servers })
 }
 
 /// The steps of a stage that holds just these resources. Those that the configuration lacks are
@@ -101,10 +119,20 @@ pub fn owner(
     provider: &ProviderAddress,
 ) -> BTreeSet<ResourceAddress> {
     let provider = workspace.providers.get(provider);
-    provider
-        .into_iter()
-        .flat_map(|provider| &provider.address_sources)
+    let sources = || {
+        provider
+            .into_iter()
+            .flat_map(|provider| &provider.address_sources)
+    };
+    let Origin { hosts, through } = catalog.origin(workspace, sources());
+    // A script is presumed to be a cluster where it writes the file that the address is read from.
+    let before = workspace.with_ancestors(&through).into_iter();
+    let is_unclaimed = !hosts.iter().any(|host| catalog.is_cluster(host));
+    let scripts =
+        before.filter(|block| is_unclaimed && catalog.basis(block) == Some(Basis::Presumed));
+    // A cluster that the code has switched off may still be in the state.
+    (sources().chain(&hosts).cloned())
         .filter(|source| catalog.is_cluster(source))
-        .cloned()
+        .chain(scripts)
         .collect()
 }

@@ -44,7 +44,7 @@ impl Shares {
 
     /// Opens a stage for the rest, unless that has nothing to do and the last stage can take it.
     fn finish(mut self, graph: &Graph, name: &str) -> Vec<Share> {
-        let is_worth_a_stage = graph.members(&self.left).any(Node::is_active);
+        let is_worth_a_stage = graph.members(&self.left).any(Node::earns_step);
         match self.list.last_mut() {
             Some(last) if !is_worth_a_stage => {
                 for (member, left) in last.members.iter_mut().zip(&self.left) {
@@ -88,8 +88,8 @@ pub fn automatic(graph: &Graph) -> Vec<Share> {
         let members = idle::left_out(graph, &members);
         let claims = members.iter().zip(&shares.left);
         let new: Selection = claims.map(|(member, left)| *member && *left).collect();
-        // Data sources alone are no reason for a stage: they go with the next one.
-        if graph.members(&new).any(Node::is_active) {
+        // Data sources and random values alone are no reason for a stage: they go with the next one.
+        if graph.members(&new).any(Node::earns_step) {
             shares.claim(name, new, false);
         }
     }
@@ -115,9 +115,24 @@ fn network(graph: &Graph) -> Selection {
     let too_late = graph.with_descendants(graph.select(|node| node.is_cluster || node.in_cluster));
     let too_late: BTreeSet<Unit> = graph.members(&too_late).map(unit).collect();
     let units: BTreeSet<Unit> = (graph.nodes.iter())
-        .filter(|node| node.builds && graph.catalog.is_network(&node.address.resource))
+        .filter(|node| node.is_network)
         .map(unit)
         .filter(|unit| !too_late.contains(unit))
         .collect();
-    graph.with_ancestors(graph.select(|node| units.contains(&unit(node))))
+    let on_machines = on_machines(graph);
+    let members = (graph.nodes.iter().zip(on_machines))
+        .map(|(node, on_machines)| units.contains(&unit(node)) && !on_machines);
+    graph.with_ancestors(members.collect())
+}
+
+/// The machines that a cluster may be installed on, and what follows them. Beside a cluster that
+/// brings its own, a machine is a bastion or a NAT, and stays with its module.
+fn on_machines(graph: &Graph) -> Selection {
+    let catalog = graph.catalog;
+    let mut clusters = graph.nodes.iter().filter(|node| node.is_cluster);
+    let are_needed = !clusters.any(|node| catalog.brings_machines(node.address));
+    graph.with_descendants(
+        graph
+            .select(|node| are_needed && node.builds && catalog.is_machine(&node.address.resource)),
+    )
 }

@@ -24,7 +24,7 @@ struct Lineage {
     source: Option<Mark>,
     crd_installer: Option<Mark>,
     slow: Option<Mark>,
-    has_in_cluster_block: bool,
+    in_cluster: Option<Mark>,
 }
 
 impl Lineage {
@@ -34,7 +34,7 @@ impl Lineage {
             source: self.source.max(other.source),
             crd_installer: self.crd_installer.max(other.crd_installer),
             slow: self.slow.max(other.slow),
-            has_in_cluster_block: self.has_in_cluster_block || other.has_in_cluster_block,
+            in_cluster: self.in_cluster.max(other.in_cluster),
         }
     }
 }
@@ -43,8 +43,10 @@ impl Lineage {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Cause {
     CloudFirst,
+    AddOn,
     Slow,
     Crd,
+    Server,
     Provider,
 }
 
@@ -60,6 +62,8 @@ struct Cutter<'a> {
     graph: &'a Graph<'a>,
     members: &'a Selection,
     cloud_first: Option<Mark>,
+    /// The last of the add-ons that wait for `aws-auth`, once they are all placed.
+    add_on: Option<Mark>,
     lineages: Vec<Lineage>,
     /// By the step that each one opens.
     reasons: BTreeMap<usize, Cut>,
@@ -70,24 +74,36 @@ pub fn cut(graph: &Graph, members: &Selection, single_step: bool) -> Vec<Step> {
         graph,
         members,
         cloud_first: cloud_first(graph, members),
+        add_on: None,
         lineages: vec![Lineage::default(); graph.nodes.len()],
         reasons: BTreeMap::new(),
     };
-    for group in &graph.groups {
+    // Like other add-ons, these go before all in-cluster objects that they do not need.
+    let add_ons = graph.select(|node| node.awaits_nodes);
+    let early = graph.with_ancestors(add_ons.clone());
+    let (early, late): (Vec<_>, Vec<_>) = graph.groups.iter().partition(|group| early[group[0]]);
+    for group in early {
+        cutter.place(group, single_step);
+    }
+    cutter.add_on = (graph.numbers(&add_ons).filter(|&node| members[node]))
+        .map(|node| cutter.mark(node, cutter.lineages[node].step))
+        .max();
+    for group in late {
         cutter.place(group, single_step);
     }
     cutter.into_steps()
 }
 
-/// The most telling of the cloud resources that go before all in-cluster objects, if any must.
+/// The most telling of the cloud resources that go before all that has a gate, if any must.
 fn cloud_first(graph: &Graph, members: &Selection) -> Option<Mark> {
-    let inside = graph.with_descendants(graph.select(|node| node.in_cluster));
-    let builders = || (0..members.len()).filter(|&node| members[node] && graph.nodes[node].builds);
+    let inside = graph.with_descendants(graph.select(|node| node.is_gated()));
+    let is_builder = |&node: &usize| graph.nodes[node].builds && !graph.nodes[node].is_inert;
+    let builders = || graph.numbers(members).filter(is_builder);
     let affects_access = |node: usize| {
         let Node { address, .. } = graph.nodes[node];
         graph.nodes[node].is_cluster
             || graph.catalog.is_grant(&address.resource)
-            || graph.catalog.is_slow(&address.resource)
+            || graph.nodes[node].is_slow
     };
     let node = builders()
         .filter(|&node| !inside[node])
@@ -132,54 +148,69 @@ impl Cutter<'_> {
         lineages.fold(Lineage::default(), Lineage::join)
     }
 
-    /// Of the providers that are no cluster's, only one that is configured from within a cluster
-    /// waits, as Argo CD's is. Plain Terraform copes with the others.
+    /// A provider without a gate waits only if it is configured from within a cluster. Plain
+    /// Terraform copes with the others.
     fn provider_source(&self, node: &Node) -> Option<Mark> {
         let parents = self.graph.provider_parents.get(node.provider)?;
         let lineage = self.joined(parents.iter().copied());
         let is_planned = !node.disabled && node.address.resource.mode != Mode::Ephemeral;
-        let waits = node.in_cluster || is_planned && lineage.has_in_cluster_block;
+        let waits = node.is_gated() || is_planned && lineage.in_cluster.is_some();
         lineage.source.filter(|_| waits)
+    }
+
+    /// The last of what must be applied before the node's server can answer.
+    fn server_source(&self, node: &Node) -> Option<Mark> {
+        let found = (self.graph.servers.get(node.provider)).filter(|_| node.in_server)?;
+        let needed = self.joined(found.needs.iter().copied()).source;
+        // With no host to go by, any in-cluster object before it may be the server.
+        let object = || self.joined(node.parents.iter().copied()).in_cluster;
+        needed.max(found.server.hosts.is_empty().then(object).flatten())
     }
 
     fn cuts(&self, index: usize, ancestors: Lineage) -> Vec<Cut> {
         let node = &self.graph.nodes[index];
-        let needs_crd = self.graph.catalog.needs_crd(&node.address.resource);
         [
-            (Cause::Provider, self.provider_source(node)),
-            (Cause::Crd, ancestors.crd_installer.filter(|_| needs_crd)),
-            (Cause::Slow, ancestors.slow),
-            (Cause::CloudFirst, self.cloud_first),
+            (Cause::Provider, true, self.provider_source(node)),
+            (Cause::Server, true, self.server_source(node)),
+            (
+                Cause::Crd,
+                node.in_cluster && node.needs_crd,
+                ancestors.crd_installer,
+            ),
+            (Cause::Slow, node.in_cluster, ancestors.slow),
+            (Cause::AddOn, node.in_cluster, self.add_on),
+            (Cause::CloudFirst, node.is_gated(), self.cloud_first),
         ]
         .into_iter()
-        .filter(|(cause, _)| node.in_cluster || *cause == Cause::Provider)
-        .filter_map(|(cause, after)| {
+        .filter_map(|(cause, applies, after)| {
             Some(Cut {
                 cause,
                 node: index,
-                after: after?,
+                after: after.filter(|_| applies)?,
             })
         })
         .collect()
     }
 
+    fn mark(&self, node: usize, step: usize) -> Mark {
+        Mark {
+            step,
+            is_cluster: self.graph.nodes[node].is_cluster,
+            node,
+        }
+    }
+
     fn own_marks(&self, index: usize, step: usize) -> Lineage {
-        let (node, catalog) = (&self.graph.nodes[index], self.graph.catalog);
-        let mark = |applies: bool| {
-            applies.then_some(Mark {
-                step,
-                is_cluster: node.is_cluster,
-                node: index,
-            })
-        };
+        let node = &self.graph.nodes[index];
+        let mark = |applies: bool| applies.then(|| self.mark(index, step));
         Lineage {
             step,
-            // An in-cluster data source counts: it can be read only behind its own gate. An
-            // ephemeral resource does not, since no plan can be aimed at it alone.
+            // A data source with a gate counts: it can be read only behind that. An ephemeral
+            // resource does not, since no plan can be aimed at it alone.
             source: mark(node.is_active() && node.address.resource.mode != Mode::Ephemeral),
-            crd_installer: mark(node.builds && catalog.can_install_crd(&node.address.resource)),
-            slow: mark(node.builds && catalog.is_slow(&node.address.resource)),
-            has_in_cluster_block: node.in_cluster,
+            crd_installer: mark(node.installs_crd),
+            slow: mark(node.is_slow),
+            in_cluster: mark(node.in_cluster),
         }
     }
 
@@ -198,9 +229,8 @@ impl Cutter<'_> {
                 ..Step::default()
             });
             step.resources.insert(node.address.clone());
-            if node.in_cluster
-                && (self.provider_source(node)).is_none_or(|source| source.step < number)
-            {
+            let source = self.provider_source(node).max(self.server_source(node));
+            if node.is_gated() && source.is_none_or(|source| source.step < number) {
                 step.gates.insert(node.provider.clone());
             }
         }
@@ -209,13 +239,28 @@ impl Cutter<'_> {
 
     fn explain(&self, cut: Cut) -> String {
         let Node {
-            address, provider, ..
+            address,
+            provider,
+            in_server,
+            ..
         } = self.graph.nodes[cut.node];
         let earlier = self.graph.nodes[cut.after.node].address;
         match cut.cause {
             Cause::Provider => format!(
                 "{address} uses the provider {provider}, which cannot be configured before \
                  {earlier} is applied."
+            ),
+            Cause::Server => format!(
+                "{address} uses the provider {provider}, whose server may not answer before \
+                 {earlier} is applied."
+            ),
+            Cause::AddOn => format!(
+                "{address} is in a cluster, so it follows add-ons such as {earlier}, whose nodes \
+                 can join only once aws-auth exists."
+            ),
+            Cause::CloudFirst if in_server => format!(
+                "{address} needs the server of {provider}, so it follows cloud resources such as \
+                 {earlier}, which may open the way to it."
             ),
             Cause::Crd => format!(
                 "{address} cannot be planned before its CRD exists, and it depends on {earlier}, \

@@ -11,7 +11,8 @@ use super::tree::{ScopeId, Tree};
 use crate::model::address::ResourceAddress;
 
 /// What says where a provider connects when `host` does not.
-const KUBECONFIG: [&str; 7] = [
+const KUBECONFIG: [&str; 8] = [
+    "config_content",
     "config_path",
     "config_paths",
     "config_context",
@@ -86,6 +87,22 @@ impl<'a> Arguments<'a> {
         sources.resources()
     }
 
+    /// The nearest resources behind one of the dotted names that `describe` lists.
+    pub fn read_by(&self, name: &'a str) -> BTreeSet<ResourceAddress> {
+        let mut flow = Flow::new(self.tree, Reach::Members);
+        for argument in &self.arguments {
+            let rest = name.strip_prefix(&argument.name);
+            if let Some(rest) = rest.filter(|rest| rest.is_empty() || rest.starts_with('.')) {
+                let mut path: MemberPath<'a> = rest.split('.').skip(1).map(Some).collect();
+                if matches!(argument.value, Some(Expression::Tuple(_))) {
+                    path.insert(0, None);
+                }
+                self.follow(argument, &mut flow, path);
+            }
+        }
+        flow.resources()
+    }
+
     pub fn follow_all(&self, flow: &mut Flow<'a>) {
         for argument in &self.arguments {
             self.follow(argument, flow, Vec::new());
@@ -153,7 +170,8 @@ impl<'a> Arguments<'a> {
         if outer.matches('.').count() >= 3 {
             return;
         }
-        let chain = std::iter::successors(Some((scope, value)), |(s, v)| self.definition(*s, v));
+        let chain =
+            std::iter::successors(Some((scope, value)), |(s, v)| definition(self.tree, *s, v));
         if let Some((scope, Expression::Object(members))) = chain.take(MAX_NESTING).last() {
             for (key, value) in members {
                 if let Some(key) = key.key().filter(|_| *value != Expression::Null) {
@@ -164,35 +182,33 @@ impl<'a> Arguments<'a> {
             }
         }
     }
+}
 
-    /// The expression that a plain reference stands for.
-    fn definition(
-        &self,
-        scope: ScopeId,
-        value: &'a Expression,
-    ) -> Option<(ScopeId, &'a Expression)> {
-        let scopes = &self.tree.scopes;
-        let (root, steps) = match value {
-            Expression::Name(root, steps) => (root, steps),
-            // How JSON may write a nested block.
-            Expression::Tuple(items) if items.len() == 1 => return Some((scope, &items[0])),
-            _ => return None,
-        };
-        match reference::resolve(root, steps)? {
-            (Referent::Local(name), []) => {
-                Some((scope, &scopes[scope].module.locals.get(name)?.value))
-            }
-            (Referent::Variable(name), []) => {
-                let (parent, call) = self.tree.call(scope)?;
-                Some((parent, call.body.get(name)?))
-            }
-            (Referent::Module(name), rest @ [_]) => {
-                let child = *scopes[scope].children.get(name)?;
-                let output = output_read(self.tree.is_keyed(child), rest)?;
-                let output = scopes[child].module.outputs.get(output)?;
-                Some((child, output.body.get("value")?))
-            }
-            _ => None,
+/// The expression that a plain reference stands for.
+pub fn definition<'a>(
+    tree: &'a Tree,
+    scope: ScopeId,
+    value: &'a Expression,
+) -> Option<(ScopeId, &'a Expression)> {
+    let scopes = &tree.scopes;
+    let (root, steps) = match value {
+        Expression::Name(root, steps) => (root, steps),
+        // How JSON may write a nested block.
+        Expression::Tuple(items) if items.len() == 1 => return Some((scope, &items[0])),
+        _ => return None,
+    };
+    match reference::resolve(root, steps)? {
+        (Referent::Local(name), []) => Some((scope, &scopes[scope].module.locals.get(name)?.value)),
+        (Referent::Variable(name), []) => {
+            let (parent, call) = tree.call(scope)?;
+            Some((parent, call.body.get(name)?))
         }
+        (Referent::Module(name), rest @ [_]) => {
+            let child = *scopes[scope].children.get(name)?;
+            let output = output_read(tree.is_keyed(child), rest)?;
+            let output = scopes[child].module.outputs.get(output)?;
+            Some((child, output.body.get("value")?))
+        }
+        _ => None,
     }
 }

@@ -6,7 +6,7 @@
 use std::collections::{BTreeSet, HashSet};
 
 use super::reference::{self, Referent, body_names};
-use super::syntax::{Expression, Step};
+use super::syntax::{Body, Expression, Step};
 use super::tree::{ScopeId, Tree};
 use crate::model::address::{Mode, ResourceAddress, ResourceName};
 
@@ -76,6 +76,13 @@ impl<'a> Flow<'a> {
         }
     }
 
+    /// Adds all arguments and nested blocks, except those of the names in `skip`.
+    pub fn add_body(&mut self, site: Site<'a>, body: &'a Body, skip: &[&str]) {
+        body_names(body, skip, &mut |root, steps| {
+            self.name(site, root, steps, &[])
+        });
+    }
+
     pub fn resources(mut self) -> BTreeSet<ResourceAddress> {
         let tree = self.tree;
         let mut resources = BTreeSet::new();
@@ -96,9 +103,7 @@ impl<'a> Flow<'a> {
                 && passes_on
             {
                 let skip = ["depends_on", "provider", "lifecycle", "count"];
-                body_names(&block.body, &skip, &mut |root, steps| {
-                    self.name(Site::of(scope), root, steps, &[]);
-                });
+                self.add_body(Site::of(scope), &block.body, &skip);
             }
         }
     }

@@ -63,7 +63,7 @@ fn arguments<'a>(provider: &'a str, case: &Case) -> (&'a str, ProviderArguments)
         "helm2" => ("helm", Some(json!([case.block]))),
         "helm3" => ("helm", Some(json!(case.block))),
         "flux" => ("flux", Some(json!(case.block))),
-        "added-nested" => ("cilium", Some(json!([case.block]))),
+        "added-nested" => ("other", Some(json!([case.block]))),
         other => (other, None),
     };
     let prefix = nested.as_ref().map_or("", |_| "kubernetes.");

@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
+use super::clusters::Clusters;
+use crate::catalog::Basis;
 use crate::model::address::{ModulePath, ProviderAddress, ResourceAddress, Target};
 use crate::split::{self, Split};
 use crate::workspace::Workspace;
@@ -12,8 +14,24 @@ use crate::workspace::Workspace;
 struct JsonSplit<'a> {
     format_version: u32,
     stages: Vec<JsonStage<'a>>,
+    clusters: Vec<JsonCluster<'a>>,
+    servers: Vec<JsonServer<'a>>,
+    notes: &'a [String],
     #[serde(skip_serializing_if = "Option::is_none")]
     dependencies: Option<BTreeMap<&'a ResourceAddress, &'a BTreeSet<ResourceAddress>>>,
+}
+
+#[derive(Serialize)]
+struct JsonCluster<'a> {
+    address: &'a ResourceAddress,
+    basis: Basis,
+}
+
+#[derive(Serialize)]
+struct JsonServer<'a> {
+    provider: &'a ProviderAddress,
+    hosts: &'a BTreeSet<ResourceAddress>,
+    in_cluster: bool,
 }
 
 #[derive(Serialize)]
@@ -31,7 +49,7 @@ struct JsonStep<'a> {
     reason: Option<&'a str>,
 }
 
-pub fn render(workspace: &Workspace, split: &Split, verbose: bool) -> String {
+pub fn render(workspace: &Workspace, clusters: &Clusters, split: &Split, verbose: bool) -> String {
     let mut stages: Vec<_> = (split.stages.iter())
         .map(|stage| JsonStage {
             name: &stage.name,
@@ -59,6 +77,17 @@ pub fn render(workspace: &Workspace, split: &Split, verbose: bool) -> String {
     let document = JsonSplit {
         format_version: 1,
         stages,
+        clusters: (clusters.found.iter())
+            .map(|(&address, &basis)| JsonCluster { address, basis })
+            .collect(),
+        servers: (split.servers.iter())
+            .map(|(provider, server)| JsonServer {
+                provider,
+                hosts: &server.hosts,
+                in_cluster: server.in_cluster,
+            })
+            .collect(),
+        notes: &clusters.notes,
         dependencies: verbose.then(|| parents.collect()),
     };
     serde_json::to_string_pretty(&document).expect("it holds only strings and lists") + "\n"

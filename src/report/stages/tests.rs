@@ -35,7 +35,13 @@ fn split_by(workspace: &Workspace, file: &str) -> Split {
 }
 
 fn shown(workspace: &Workspace, file: &str, format: Format) -> String {
-    render(workspace, &split_by(workspace, file), format, false)
+    render(
+        workspace,
+        &Catalog::default(),
+        &split_by(workspace, file),
+        format,
+        false,
+    )
 }
 
 #[test]
@@ -61,6 +67,8 @@ fn text_gives_each_steps_reason_gates_and_contents() {
               it does not, drop that dependency to save a step.
         Gate: kubernetes
         - kubernetes_manifest.topic
+
+    Cluster: aws_eks_cluster.main, known by its type
 
     3 stages, 4 steps. Not shown: 1 disabled block. For every address, use --format
     json.

@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use super::clusters::Clusters;
 use super::listed;
+use crate::catalog::Basis;
 use crate::model::address::ResourceAddress;
 use crate::report::text::counted;
-use crate::split::{Split, Step};
+use crate::split::{Server, Split, Step};
 use crate::workspace::Workspace;
 
 const WIDTH: usize = 80;
@@ -14,7 +16,7 @@ const MOST_NAMED: usize = 3;
 /// Lines of contents in one step.
 const MOST_LINES: usize = 30;
 
-pub fn render(workspace: &Workspace, split: &Split) -> String {
+pub fn render(workspace: &Workspace, clusters: &Clusters, split: &Split) -> String {
     let is_shown = |address: &&ResourceAddress| {
         (workspace.resources.get(address)).is_some_and(|resource| !resource.disabled)
     };
@@ -38,6 +40,7 @@ pub fn render(workspace: &Workspace, split: &Split) -> String {
         text.push('\n');
     }
 
+    text += &findings(clusters, split);
     let mut summary = format!(
         "{}, {}.",
         counted(split.stages.len(), "stage"),
@@ -48,6 +51,40 @@ pub fn render(workspace: &Workspace, split: &Split) -> String {
         summary += &format!(" Not shown: {}.", counted(count, "disabled block"));
     }
     text + &wrapped("", 0, &(summary + " For every address, use --format json."))
+}
+
+/// The clusters and the other servers, and then the notes, each as a paragraph.
+fn findings(clusters: &Clusters, split: &Split) -> String {
+    let found = clusters.found.iter().map(|(block, basis)| {
+        let how = match basis {
+            Basis::Catalogued => "known by its type",
+            Basis::Declared => "declared in [catalog] clusters",
+            Basis::Presumed => "presumed, since a Kubernetes provider's address comes from it",
+        };
+        wrapped("Cluster: ", 9, &format!("{block}, {how}"))
+    });
+    let servers = (split.servers.iter()).map(|(provider, server)| {
+        wrapped("Server:  ", 9, &format!("{provider}, {}", place(server)))
+    });
+    let notes = clusters.notes.iter().map(|note| wrapped("", 0, note));
+    std::iter::once(found.chain(servers).collect::<String>())
+        .chain(notes)
+        .filter(|paragraph| !paragraph.is_empty())
+        .map(|paragraph| paragraph + "\n")
+        .collect()
+}
+
+fn place(server: &Server) -> String {
+    let mut hosts = listed(server.hosts.iter().take(MOST_NAMED));
+    if let more @ 1.. = server.hosts.len().saturating_sub(MOST_NAMED) {
+        hosts += &format!(" and {more} more");
+    }
+    match (server.in_cluster, hosts.is_empty()) {
+        (true, true) => "in a cluster".to_owned(),
+        (true, false) => format!("in a cluster, on {hosts}"),
+        (false, true) => "at an address that this workspace computes".to_owned(),
+        (false, false) => format!("on {hosts}"),
+    }
 }
 
 fn conditions(step: &Step) -> String {
