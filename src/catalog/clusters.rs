@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::{Catalog, TYPES, texts_at};
 use crate::model::address::{ProviderAddress, ResourceAddress};
 use crate::model::state::Instance;
-use crate::workspace::Workspace;
+use crate::workspace::{Provider, Workspace};
 
 /// The type that stands for any of Azure's, and the argument that says which.
 pub(super) const AZAPI: &str = "azapi_resource";
@@ -107,7 +107,8 @@ impl Catalog {
         !self.is_cluster(block)
             && (!block.is_managed()
                 || is_plain_value
-                || TYPES.pass_on.contains(&block.resource.r#type))
+                || TYPES.pass_on.contains(&block.resource.r#type)
+                || TYPES.surroundings.contains(&block.resource.r#type))
     }
 
     /// Follows the values of these blocks back to the resources that make them.
@@ -125,7 +126,9 @@ impl Catalog {
             };
             if !self.passes_on(workspace, &block) {
                 origin.hosts.insert(block);
-            } else if origin.through.insert(block.clone()) {
+            } else if origin.through.insert(block.clone())
+                && !TYPES.surroundings.contains(&block.resource.r#type)
+            {
                 open.extend(workspace.read_by(&block));
                 if TYPES.of_earlier_cluster.contains(&block.resource.r#type) {
                     let earlier = workspace.with_ancestors(&resource.parents).into_iter();
@@ -139,6 +142,31 @@ impl Catalog {
         origin
     }
 
+    /// The clusters that the provider's address is computed from.
+    pub fn clusters_of(&self, workspace: &Workspace, provider: &Provider) -> Blocks {
+        let clusters = |blocks: Blocks| -> Blocks {
+            (blocks.into_iter().filter(|block| self.is_cluster(block))).collect()
+        };
+        let Origin { mut hosts, through } = self.origin(workspace, &provider.address_sources);
+        // One that the code has switched off may still be in the state.
+        hosts.extend(provider.address_sources.iter().cloned());
+        let mut found = clusters(hosts);
+        if found.is_empty() {
+            found = self.scripts_before(workspace, through);
+            found.retain(|script| {
+                matches!(self.basis(script), Some(Basis::Presumed | Basis::Declared))
+            });
+        }
+        if found.is_empty() {
+            // The address is a machine's, but the certificates are this cluster's alone.
+            let inputs = provider.inputs.iter();
+            let logins =
+                inputs.filter(|input| TYPES.of_earlier_cluster.contains(&input.resource.r#type));
+            found = clusters(self.origin(workspace, logins).hosts);
+        }
+        found
+    }
+
     /// The type whose entries hold for this block.
     pub(super) fn type_of<'a>(&self, block: &'a ResourceAddress) -> &'a str {
         let counted = self.counts_as.get(block).copied();
@@ -146,11 +174,15 @@ impl Catalog {
     }
 
     fn presumed_behind(&self, workspace: &Workspace, provider: &ProviderAddress) -> Blocks {
-        let sources = &workspace.providers[provider].address_sources;
+        let provider = &workspace.providers[provider];
         let is_known = |block: &ResourceAddress| {
             self.is_cluster(block) && !workspace.resources[block].disabled
         };
-        if workspace.with_ancestors(sources).iter().any(is_known) {
+        if workspace
+            .with_ancestors(&provider.parents)
+            .iter()
+            .any(is_known)
+        {
             return Blocks::new();
         }
         let could_be_one = |block: &ResourceAddress| {
@@ -159,7 +191,7 @@ impl Catalog {
                 && !self.is_network_block(block)
                 && !self.is_cluster_provider(&resource.provider)
         };
-        let Origin { mut hosts, through } = self.origin(workspace, sources);
+        let Origin { mut hosts, through } = self.origin(workspace, &provider.address_sources);
         hosts.retain(could_be_one);
         if hosts.is_empty() {
             hosts = self.scripts_before(workspace, through);
@@ -176,7 +208,9 @@ impl Catalog {
             for parent in &workspace.resources[&block].parents {
                 if !self.passes_on(workspace, parent) {
                     scripts.extend(workspace.has_provisioner(parent).then(|| parent.clone()));
-                } else if seen.insert(parent.clone()) {
+                } else if !TYPES.surroundings.contains(&parent.resource.r#type)
+                    && seen.insert(parent.clone())
+                {
                     open.push(parent.clone());
                 }
             }

@@ -39,6 +39,7 @@ struct Types {
     cloud_providers: BTreeSet<String>,
     scripts: BTreeSet<String>,
     pass_on: BTreeSet<String>,
+    surroundings: BTreeSet<String>,
     of_earlier_cluster: BTreeSet<String>,
     machines: BTreeSet<String>,
     machine_groups: BTreeSet<String>,
@@ -46,6 +47,7 @@ struct Types {
     network: BTreeSet<String>,
     slow: BTreeSet<String>,
     grants: BTreeSet<String>,
+    deploy: BTreeSet<String>,
     need_crd: BTreeSet<String>,
     install_crd: BTreeSet<String>,
     built_in_groups: BTreeSet<String>,
@@ -157,6 +159,11 @@ impl Catalog {
     /// Whether it can let an identity into a cluster.
     pub fn is_grant(&self, resource: &ResourceName) -> bool {
         is_one_of(&TYPES.grants, resource)
+    }
+
+    /// Whether it puts objects into a cluster, though its provider is no cluster's.
+    pub fn deploys(&self, resource: &ResourceName) -> bool {
+        is_one_of(&TYPES.deploy, resource)
     }
 
     /// Whether it cannot even be planned before the CRD of its kind exists.

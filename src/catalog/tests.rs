@@ -165,6 +165,49 @@ fn clusters_are_managed_and_give_their_endpoints() {
 }
 
 #[test]
+fn a_stored_azapi_resource_is_known_by_its_type() {
+    let catalog = Catalog::default();
+    let aks = "Microsoft.ContainerService/managedClusters";
+    for (address, r#type, is_cluster) in [
+        ("azapi_resource.a", format!("{aks}@2024-05-01"), true),
+        (
+            "azapi_resource.a",
+            format!("{aks}/agentPools@2024-05-01"),
+            false,
+        ),
+        ("data.azapi_resource.a", format!("{aks}@2024-05-01"), false),
+        (
+            "azapi_update_resource.a",
+            format!("{aks}@2024-05-01"),
+            false,
+        ),
+    ] {
+        let output = json!({"value": {"properties": {"fqdn": "h"}}});
+        let instance = instance(address, json!({"type": r#type, "output": output}));
+        assert_eq!(
+            catalog.is_cluster_instance(&instance),
+            is_cluster,
+            "{instance:?}"
+        );
+        assert_eq!(catalog.endpoints(&instance) == ["h"], is_cluster);
+    }
+    assert!(consulted_places("azapi_resource").contains(&"/type"));
+}
+
+#[test]
+fn entries_that_refer_to_others_name_ones_that_exist() {
+    let is_cluster = |name: &String| TYPES.clusters.contains_key(name);
+    assert!(TYPES.on_machines.iter().all(is_cluster));
+    for (azure, name) in &TYPES.azapi.types {
+        assert_eq!(*azure, azure.to_lowercase());
+        assert!(is_cluster(name) || TYPES.slow.contains(name) || TYPES.network.contains(name));
+    }
+    assert!(TYPES.of_earlier_cluster.is_subset(&TYPES.pass_on));
+    assert!(TYPES.eks.add_ons.is_subset(&TYPES.slow));
+    assert!(TYPES.inert_providers.is_subset(&TYPES.serverless_providers));
+}
+
+#[test]
 fn what_uses_a_cluster_provider_is_in_cluster_unless_it_is_offline() {
     let catalog = Catalog::new(&CatalogAdditions {
         providers: vec!["example/k8s".to_owned()],

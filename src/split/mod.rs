@@ -13,7 +13,7 @@ mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::catalog::{Basis, Catalog, Origin};
+use crate::catalog::Catalog;
 use crate::config::DeclaredStage;
 use crate::model::address::{ProviderAddress, ResourceAddress};
 use crate::workspace::Workspace;
@@ -119,20 +119,7 @@ pub fn owner(
     provider: &ProviderAddress,
 ) -> BTreeSet<ResourceAddress> {
     let provider = workspace.providers.get(provider);
-    let sources = || {
-        provider
-            .into_iter()
-            .flat_map(|provider| &provider.address_sources)
-    };
-    let Origin { hosts, through } = catalog.origin(workspace, sources());
-    // A script is presumed to be a cluster where it writes the file that the address is read from.
-    let before = workspace.with_ancestors(&through).into_iter();
-    let is_unclaimed = !hosts.iter().any(|host| catalog.is_cluster(host));
-    let scripts =
-        before.filter(|block| is_unclaimed && catalog.basis(block) == Some(Basis::Presumed));
-    // A cluster that the code has switched off may still be in the state.
-    (sources().chain(&hosts).cloned())
-        .filter(|source| catalog.is_cluster(source))
-        .chain(scripts)
-        .collect()
+    provider.map_or_else(BTreeSet::new, |provider| {
+        catalog.clusters_of(workspace, provider)
+    })
 }

@@ -55,27 +55,32 @@ fn of_provider(workspace: &Workspace, graph: &Graph, provider: &ProviderAddress)
     }
 
     let common = common_ancestors(graph, &users);
+    let has_cluster_as_host = graph.members(&sources).any(|node| node.is_cluster);
     let behind_address = graph.with_ancestors(sources);
     let mut in_cluster = graph.members(&behind_address).any(|node| node.in_cluster);
-    if hosts.is_empty() {
-        let inside = graph.with_descendants(graph.select(|node| node.in_cluster));
-        in_cluster |= graph.numbers(&users).all(|user| inside[user]);
-        hosts = last_of(graph, &common, |node| {
-            node.builds
-                && (node.in_cluster || !in_cluster)
-                && !node.is_network
-                && !catalog.passes_on(workspace, node.address)
-        });
-        if !(is_computed || in_cluster || known.is_some() && !hosts.is_empty()) {
-            return None;
-        }
-    } else if in_cluster {
+    let is_object =
+        |node: &Node| node.builds && (node.in_cluster || catalog.deploys(&node.address.resource));
+    if in_cluster {
         // A lookup in a cluster is often told only a namespace, and comes after what it finds.
-        let is_lookup = |node: &Node| node.in_cluster && through.contains(node.address);
-        let before = graph.with_ancestors(graph.select(is_lookup));
-        hosts.extend(last_of(graph, &before, |node| {
-            node.builds && node.in_cluster
-        }));
+        let among = if hosts.is_empty() {
+            &common
+        } else {
+            &behind_address
+        };
+        hosts.extend(last_of(graph, among, is_object));
+    } else if hosts.is_empty() || has_cluster_as_host {
+        let inside = graph.with_descendants(graph.select(|node| node.in_cluster));
+        in_cluster = graph.numbers(&users).all(|user| inside[user]);
+        if in_cluster {
+            hosts.extend(last_of(graph, &common, is_object));
+        } else if hosts.is_empty() && (is_computed || known.is_some()) {
+            hosts = last_of(graph, &common, |node| {
+                node.builds && !node.is_network && !catalog.passes_on(workspace, node.address)
+            });
+        }
+    }
+    if !is_computed && !in_cluster && hosts.is_empty() {
+        return None;
     }
     let needs = graph.numbers(&common);
     Some(Found {

@@ -88,3 +88,55 @@ fn an_address_that_matches_nothing_is_refused_with_the_nearest() {
         run.says("matches nothing").says(place).says(nearest);
     }
 }
+
+/// With the line breaks of the text undone.
+fn text_of(workspace: &Workspace) -> String {
+    let run = workspace.stagectl("stages").exits(0);
+    Vec::from_iter(run.stdout.split_whitespace()).join(" ")
+}
+
+#[test]
+fn a_home_made_cluster_is_presumed_until_it_is_declared() {
+    let workspace = Workspace::copy_of("examples/local");
+    let address = "module.cluster.terraform_data.api_server";
+    let with = |basis| json!([{"address": address, "basis": basis}]);
+    assert_eq!(split_of(&workspace)["clusters"], with("declared"));
+    assert_eq!(split_of(&workspace)["notes"], json!([]));
+
+    workspace.remove("stages.toml");
+    assert_eq!(split_of(&workspace)["clusters"], with("presumed"));
+    let text = text_of(&workspace);
+    assert!(
+        text.contains(&format!("Cluster: {address}, presumed")),
+        "{text}"
+    );
+    assert!(
+        text.contains(&format!("clusters = [\"{address}\"]")),
+        "{text}"
+    );
+}
+
+const VAULT: &str = r#"
+resource "helm_release" "vault" {}
+provider "vault" { address = "http://localhost:8200" }
+resource "vault_mount" "secrets" { depends_on = [helm_release.vault] }
+"#;
+
+#[test]
+fn a_server_shows_with_its_gate_and_a_missing_cluster_with_what_follows() {
+    let workspace = Workspace::empty();
+    workspace.write("main.tf", VAULT);
+    let split = split_of(&workspace);
+    assert_eq!(outline(&split), ["in-cluster: [helm] [vault]"]);
+    let server = json!({"provider": "vault", "hosts": ["helm_release.vault"], "in_cluster": true});
+    assert_eq!(split["servers"], json!([server]));
+    assert_eq!(split["clusters"], json!([]));
+    let text = text_of(&workspace);
+    for expected in [
+        "Gate: vault",
+        "Server: vault, in a cluster, on helm_release.vault",
+        "no resource is guarded against being replaced, and `down` drains nothing",
+    ] {
+        assert!(text.contains(expected), "{text}");
+    }
+}

@@ -1,7 +1,9 @@
 //! Splits of small configurations. Each is written as `stage: step | step`, with the resources'
 //! names and, in brackets, the gates.
 
+mod objects;
 mod properties;
+mod servers;
 mod targets;
 
 use super::*;
@@ -56,8 +58,12 @@ fn sketch_steps(steps: &[Step]) -> String {
     sketches.collect::<Vec<_>>().join(" | ")
 }
 
+fn catalog_of(workspace: &Workspace) -> Catalog {
+    Catalog::default().presuming(workspace)
+}
+
 fn sketch(workspace: &Workspace, declared: &[DeclaredStage]) -> Vec<String> {
-    let split = split(workspace, &Catalog::default(), declared).unwrap();
+    let split = split(workspace, &catalog_of(workspace), declared).unwrap();
     (split.stages.iter())
         .map(|stage| format!("{}: {}", stage.name, sketch_steps(&stage.steps)))
         .collect()
@@ -103,7 +109,7 @@ fn each_cut_is_made_where_it_is_needed_and_nowhere_else() {
             data "kubernetes_secret" "admin" { depends_on = [helm_release.argo] }
             provider "argocd" { password = data.kubernetes_secret.admin.data.password }
             resource "argocd_application" "shop" {}"#,
-            "in-cluster: [helm] [kubernetes] admin argo | shop",
+            "in-cluster: [helm] [kubernetes] admin argo | [argocd] shop",
         ),
         (
             r#"resource "helm_release" "operator" {}

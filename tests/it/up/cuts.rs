@@ -149,6 +149,38 @@ fn an_object_in_the_cluster_s_own_module_waits_for_the_grant() {
     });
 }
 
+const SELF_MANAGED: &str = r#"
+resource "aws_autoscaling_group" "nodes" {
+  name      = "nodes"
+  user_data = local.endpoint
+}
+resource "aws_eks_addon" "coredns" {
+  name         = "coredns"
+  cluster_name = aws_eks_cluster.main.id
+  depends_on   = [aws_autoscaling_group.nodes]
+}
+resource "kubernetes_config_map_v1" "aws_auth" {
+  metadata { name = "aws-auth" }
+}
+"#;
+
+#[test]
+fn self_managed_nodes_get_their_aws_auth_while_an_add_on_waits_for_them() {
+    with_cloud("gate-token", |workspace, cloud| {
+        workspace.write("app.tf", [PROVIDER, SELF_MANAGED].concat());
+        let add_on = cloud.on(Create, "aws_eks_addon.coredns").hold();
+        let mut run = workspace.start("up --auto-approve");
+        add_on.wait_for(&mut run);
+        run.wait_until("aws-auth exists", |_| {
+            cloud.cluster("main").objects() == ["configmap/default/aws-auth"]
+        });
+        add_on.release();
+        run.finish().exits(0);
+        assert_eq!(cloud.attempts(Create, "aws_eks_addon.coredns"), 1);
+        assert_eq!(workspace.count_calls("apply"), 2);
+    });
+}
+
 const NOTHING_INSIDE: &str = r#"
 variable "enabled" { default = false }
 data "helm_template" "app" {

@@ -138,7 +138,7 @@ fn edits_end_as_by_plain_apply_and_delete_in_the_same_order_on_every_route() {
     });
 }
 
-/// The manifest comes a step after the release that it depends on.
+/// The manifest comes a step after the release that it depends on, since its kind is computed.
 const OPERATOR: &str = r#"
 variable "enabled" { default = true }
 resource "helm_release" "operator" {
@@ -148,7 +148,7 @@ resource "helm_release" "operator" {
 }
 resource "kubernetes_manifest" "operand" {
   count      = var.enabled ? 1 : 0
-  manifest   = { apiVersion = "v1", kind = "ConfigMap", metadata = { name = "operand", namespace = "default" } }
+  manifest   = { apiVersion = "v1", kind = tostring("ConfigMap"), metadata = { name = "operand", namespace = "default" } }
   depends_on = [helm_release.operator]
 }
 "#;
