@@ -1,6 +1,7 @@
 //! Resolves a provider block to a server and a user, as the provider and client-go would.
 
 mod block;
+mod cilium;
 mod export;
 mod kubeconfig;
 mod providers;

@@ -3,9 +3,6 @@
 
 use std::path::{Path, PathBuf};
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
-
 use super::block::{Block, Variables};
 use super::kubeconfig::{self, Kubeconfig, Selection};
 use super::{Settings, User, invalid};
@@ -82,7 +79,7 @@ pub fn resolve(
         "kubectl" => kubectl(block, connector),
         "flux" => flux(block, connector),
         "kustomization" => kustomization(block, connector),
-        "cilium" => cilium(&block, connector),
+        "cilium" => super::cilium::resolve(&block, connector),
         _ if block.value("kubernetes").is_some() || block.is_unknown("kubernetes") => {
             added(block.nested("kubernetes"), connector)
         }
@@ -179,43 +176,6 @@ fn kustomization(block: Block, connector: &Connector) -> Result<Settings, Unreso
     };
     // This provider hands client-go the text, so paths in it do not start from the file's folder.
     Kubeconfig::parse(&text, &name, &connector.directory)?.select(&selection, &connector.secrets)
-}
-
-/// It has only a kubeconfig, and without one looks where kubectl does.
-fn cilium(block: &Block, connector: &Connector) -> Result<Settings, Unresolved> {
-    if let Some(argument) = block.first_unknown(&["config_content", "config_path", "context"]) {
-        return Err(Unresolved::Unknown(not_evaluated(&argument)));
-    }
-    let selection = Selection {
-        context: block.text("context"),
-        ..Selection::default()
-    };
-    let mut merged = Kubeconfig::default();
-    if let Some(encoded) = block.text("config_content") {
-        connector.secrets.add(&encoded);
-        let decoded = BASE64_STANDARD.decode(encoded.replace(['\r', '\n'], ""));
-        let decoded = decoded
-            .map_err(|_| invalid("`config_content` is not base64; it needs base64encode()"))?;
-        let text = String::from_utf8_lossy(&decoded);
-        merged = Kubeconfig::parse(&text, "`config_content`", &connector.directory)?;
-    } else if let Some(path) = block.text("config_path") {
-        merged = Kubeconfig::load(&connector.directory.join(path))?;
-    } else {
-        let paths = connector
-            .variable("KUBECONFIG")
-            .filter(|paths| !paths.is_empty());
-        for path in paths.unwrap_or("~/.kube/config").split(':') {
-            let path = expand(path, connector)?;
-            if path.is_file() {
-                merged.append(Kubeconfig::load(&path)?);
-            }
-        }
-    }
-    let settings = merged.select(&selection, &connector.secrets)?;
-    Ok(match settings.host {
-        Some(_) => settings,
-        None => service_account(connector).unwrap_or(settings),
-    })
 }
 
 /// `config_path`, else `config_paths`, else `KUBE_CONFIG_PATHS`.
@@ -364,7 +324,7 @@ fn load(block: &Block, paths: &[String], connector: &Connector) -> Result<Settin
     merged.select(&selection, &connector.secrets)
 }
 
-fn expand(path: &str, connector: &Connector) -> Result<PathBuf, Unresolved> {
+pub fn expand(path: &str, connector: &Connector) -> Result<PathBuf, Unresolved> {
     let Ok(rest) = Path::new(path).strip_prefix("~") else {
         return Ok(connector.directory.join(path));
     };
@@ -376,7 +336,7 @@ fn expand(path: &str, connector: &Connector) -> Result<PathBuf, Unresolved> {
 }
 
 /// The pod's own account, which client-go falls back to when nothing names a server.
-fn service_account(connector: &Connector) -> Option<Settings> {
+pub fn service_account(connector: &Connector) -> Option<Settings> {
     let host = connector.variable("KUBERNETES_SERVICE_HOST")?;
     let port = connector.variable("KUBERNETES_SERVICE_PORT")?;
     let read = |file| std::fs::read_to_string(Path::new(SERVICE_ACCOUNT).join(file)).ok();
@@ -397,6 +357,6 @@ fn service_account(connector: &Connector) -> Option<Settings> {
     })
 }
 
-fn not_evaluated(argument: &str) -> String {
+pub fn not_evaluated(argument: &str) -> String {
     format!("`{argument}` cannot be evaluated outside Terraform")
 }
