@@ -92,13 +92,11 @@ pub struct Config {
     pub environments: BTreeMap<String, EnvironmentSettings>,
     /// Empty for automatic stages.
     pub stages: Vec<DeclaredStage>,
-    #[allow(dead_code)]
     pub tunnels: Vec<Tunnel>,
 }
 
 /// A command that must run for some providers to reach their server.
 #[derive(Clone, Debug)]
-#[allow(dead_code)]
 pub struct Tunnel {
     /// As in `vault` or `kubernetes.blue`. Not empty, and none is in another tunnel.
     pub providers: Vec<String>,

@@ -31,7 +31,7 @@ pub struct Project {
 impl Project {
     pub fn new(config: Config, workspace: Workspace) -> Result<Self> {
         split::check_additions(&workspace, &config.catalog)?;
-        let catalog = Catalog::new(&config.catalog);
+        let catalog = Catalog::new(&config.catalog).presuming(&workspace);
         let split = split::split(&workspace, &catalog, &config.stages)?;
         let mut children = Edges::new();
         for (block, resource) in &workspace.resources {

@@ -69,7 +69,7 @@ pub fn order(facts: Facts<'_>) -> Vec<(Part, usize, Blocks)> {
     let foundations = with_ancestors(&|instance| {
         let block = instance.address.block();
         catalog.is_cluster(&block)
-            || catalog.is_slow(&block.resource)
+            || catalog.is_slow_block(&block)
             || catalog.is_grant(&block.resource)
     });
     let stage_of = |block: &ResourceAddress| project.stage_of(&positions, block);
@@ -125,7 +125,7 @@ fn clients<'s>(
     for instance in others {
         let block = instance.address.block();
         let is_later = downstream.contains(&block) || stage_of(&block) > first_stage;
-        let is_needed = foundations.contains(&block) || catalog.is_network(&block.resource);
+        let is_needed = foundations.contains(&block) || catalog.is_network_block(&block);
         *verdicts.entry(&*instance.provider.source).or_insert(true) &=
             is_later && !is_needed && !catalog.is_serverless(&instance.provider);
     }

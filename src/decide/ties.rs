@@ -94,7 +94,7 @@ impl<'a> Outlook<'a> {
             return self.deletes(block)
                 && builds(dependency)
                 && !self.behind_providers.contains(dependency)
-                && !catalog.is_slow(&dependency.resource);
+                && !catalog.is_slow_block(dependency);
         }
         let outlasts_updates = self.has(dependency, |action| action == Action::Delete)
             || self.creates_first.contains(dependency);

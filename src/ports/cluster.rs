@@ -35,7 +35,6 @@ pub trait Network {
     fn cluster_from_kubeconfig(&self, kubeconfig: &str) -> Result<Rc<dyn Cluster>, Unresolved>;
     /// The same for a provider of any other server. `Unknown` when stagectl cannot tell where the
     /// provider connects, or cannot go the same way.
-    #[allow(dead_code)]
     fn server(
         &self,
         r#type: &str,
@@ -76,7 +75,6 @@ pub trait Cluster {
     /// Whether the caller may create what a resource of this type writes; succeeds too when that
     /// cannot be told. Without a namespace it asks about all of them at once, so an identity that
     /// is confined to some is refused.
-    #[allow(dead_code)]
     async fn may_write(&self, resource_type: &str, namespace: Option<&str>) -> Result<(), Fault>;
     /// Whether the very object that this instance stands for is here, and not just one of its
     /// name. None if the state has nothing to know it by, or the cluster does not say.

@@ -15,7 +15,6 @@ pub trait Host {
     /// Runs one of the user's commands to its end, its time limit or a stop.
     async fn run(&self, command: &UserCommand<'_>) -> Result<String, CommandFailure>;
     /// Starts a tunnel's command, with this kubeconfig in `KUBECONFIG`. Does not wait for it.
-    #[allow(dead_code)]
     fn start_tunnel(
         &self,
         command: &[String],
@@ -44,7 +43,6 @@ pub enum Afterwards {
 }
 
 /// A tunnel's command. Dropping this ends it, with all that it started.
-#[allow(dead_code)]
 pub trait Tunnel {
     fn has_ended(&mut self) -> bool;
     /// Its last few lines, from stdout and stderr, not yet masked.

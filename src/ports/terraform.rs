@@ -103,7 +103,6 @@ pub struct Plan {
     /// A plan that fails still lists what it got to.
     pub changes: Vec<Change>,
     /// The address of each `action` that the apply would run, once for each time.
-    #[allow(dead_code)]
     pub invocations: Vec<String>,
     /// Objects in the state that the refresh did not find.
     pub vanished: BTreeSet<InstanceAddress>,

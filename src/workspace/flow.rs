@@ -77,6 +77,13 @@ impl<'a> Flow<'a> {
         }
     }
 
+    /// Adds all arguments and nested blocks, except those of the names in `skip`.
+    pub fn add_body(&mut self, site: Site<'a>, body: &'a Body, skip: &[&str]) {
+        body_names(body, skip, &mut |root, steps| {
+            self.name(site, root, steps, &[])
+        });
+    }
+
     pub fn resources(mut self) -> BTreeSet<ResourceAddress> {
         let tree = self.tree;
         let mut resources = BTreeSet::new();
@@ -98,9 +105,7 @@ impl<'a> Flow<'a> {
                 && passes_on
             {
                 let skip = ["depends_on", "provider", "lifecycle", "count"];
-                body_names(&block.body, &skip, &mut |root, steps| {
-                    self.name(Site::of(scope), root, steps, &[]);
-                });
+                self.add_body(Site::of(scope), &block.body, &skip);
             }
         }
     }

@@ -79,6 +79,7 @@ pub fn resolve(
         "kubectl" => kubectl(block, connector),
         "flux" => flux(block, connector),
         "kustomization" => kustomization(block, connector),
+        "cilium" => super::cilium::resolve(&block, connector),
         _ if block.value("kubernetes").is_some() || block.is_unknown("kubernetes") => {
             added(block.nested("kubernetes"), connector)
         }
@@ -323,7 +324,7 @@ fn load(block: &Block, paths: &[String], connector: &Connector) -> Result<Settin
     merged.select(&selection, &connector.secrets)
 }
 
-fn expand(path: &str, connector: &Connector) -> Result<PathBuf, Unresolved> {
+pub fn expand(path: &str, connector: &Connector) -> Result<PathBuf, Unresolved> {
     let Ok(rest) = Path::new(path).strip_prefix("~") else {
         return Ok(connector.directory.join(path));
     };
@@ -335,7 +336,7 @@ fn expand(path: &str, connector: &Connector) -> Result<PathBuf, Unresolved> {
 }
 
 /// The pod's own account, which client-go falls back to when nothing names a server.
-fn service_account(connector: &Connector) -> Option<Settings> {
+pub fn service_account(connector: &Connector) -> Option<Settings> {
     let host = connector.variable("KUBERNETES_SERVICE_HOST")?;
     let port = connector.variable("KUBERNETES_SERVICE_PORT")?;
     let read = |file| std::fs::read_to_string(Path::new(SERVICE_ACCOUNT).join(file)).ok();
@@ -356,6 +357,6 @@ fn service_account(connector: &Connector) -> Option<Settings> {
     })
 }
 
-fn not_evaluated(argument: &str) -> String {
+pub fn not_evaluated(argument: &str) -> String {
     format!("`{argument}` cannot be evaluated outside Terraform")
 }
