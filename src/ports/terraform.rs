@@ -9,6 +9,7 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 use super::Permit;
+use super::cloud::{Answer, CloudProvider, Question, Unanswered};
 use crate::model::address::{InstanceAddress, Target};
 use crate::model::change::{Action, Change, Diagnostic};
 use crate::model::problem::Problem;
@@ -54,6 +55,14 @@ pub trait Terraform {
     ) -> Option<BTreeSet<String>>;
     /// Runs `console` on a configuration that has no providers, with this run's variables.
     async fn console(&self, files: &[(&str, &str)], expression: &str) -> Result<String, Problem>;
+    /// Reads data sources outside the workspace, in one call, and answers in their order. A failed
+    /// read spoils no other, but a type or an argument that the provider lacks spoils all.
+    async fn ask(
+        &self,
+        provider: &CloudProvider,
+        questions: &[Question],
+        limit: Duration,
+    ) -> Result<Vec<Answer>, Unanswered>;
     async fn import(&self, _: &Permit, address: &InstanceAddress, id: &str) -> Result<(), Problem>;
     async fn taint(&self, _: &Permit, address: &InstanceAddress) -> Result<(), Problem>;
     /// Saves the state, removes these objects from it, and says where it was saved.

@@ -3,6 +3,7 @@
 mod actions;
 mod advice;
 mod arguments;
+mod ask;
 pub mod binary;
 mod completeness;
 mod console;
@@ -16,6 +17,7 @@ mod messages;
 mod plan_file;
 pub mod pod;
 mod pull;
+mod scratch;
 mod sensitive;
 mod state_edits;
 mod state_file;
@@ -45,6 +47,7 @@ use crate::model::problem::Problem;
 use crate::model::state::State;
 use crate::model::stop::Stop;
 use crate::ports::Permit;
+use crate::ports::cloud::{Answer, CloudProvider, Question, Unanswered};
 use crate::ports::terraform::{Applied, IsWanted, Plan, PlanRequest, Terraform};
 use crate::process::private_folder::PrivateFolder;
 
@@ -261,6 +264,15 @@ impl Terraform for Driver<'_> {
 
     async fn console(&self, files: &[(&str, &str)], expression: &str) -> Result<String, Problem> {
         self.evaluate(files, expression).await
+    }
+
+    async fn ask(
+        &self,
+        provider: &CloudProvider,
+        questions: &[Question],
+        limit: Duration,
+    ) -> Result<Vec<Answer>, Unanswered> {
+        self.read_data(provider, questions, limit).await
     }
 
     async fn import(&self, _: &Permit, address: &InstanceAddress, id: &str) -> Result<(), Problem> {
