@@ -3,6 +3,7 @@
 mod clusters;
 mod controllers;
 mod errors;
+pub mod leftovers;
 mod objects;
 pub mod servers;
 #[cfg(test)]

@@ -39,6 +39,9 @@ pub struct TeardownFlags {
     /// Also delete the volume claims in a cluster that is destroyed, and their data
     #[arg(long)]
     delete_volumes: bool,
+    /// Also delete the cloud resources that a destroyed cluster has left outside the state
+    #[arg(long)]
+    sweep: bool,
 }
 
 impl TeardownFlags {
@@ -47,6 +50,7 @@ impl TeardownFlags {
             forget_unreachable: permission(&self.forget_unreachable),
             destroys: true,
             delete_volumes: self.delete_volumes,
+            sweep: self.sweep,
             ..Request::default()
         }
     }

@@ -22,6 +22,7 @@ mod stuck;
 pub mod tests;
 pub mod transport;
 mod troubles;
+mod volumes;
 mod waits;
 
 use std::collections::BTreeMap;
@@ -37,6 +38,7 @@ use self::api::Api;
 use self::discovery::KnownKinds;
 use self::files::Files;
 use crate::model::Environment;
+use crate::model::left::Volume;
 use crate::model::secrets::Secrets;
 use crate::model::state::Instance;
 use crate::ports::Permit;
@@ -193,6 +195,10 @@ impl Cluster for Connection {
 
     async fn list(&self, class: ObjectClass) -> Result<Vec<Object>, Fault> {
         drain::list(&self.api, class).await
+    }
+
+    async fn volumes(&self) -> Result<Vec<Volume>, Fault> {
+        volumes::list(&self.api).await
     }
 
     async fn remove(&self, _: &Permit, object: &Object) -> Result<(), Fault> {

@@ -89,6 +89,8 @@ pub struct Retry {
 pub struct Down {
     /// How long drained objects may take to go. Default: 10m.
     pub drain_timeout: Option<TimeLimit>,
+    /// Delete leftovers, as `--sweep` does. Default: false.
+    pub sweep: Option<bool>,
 }
 
 /// Additions to the built-in knowledge.

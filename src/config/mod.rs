@@ -88,6 +88,7 @@ pub struct Config {
     /// Per step, the first included.
     pub max_attempts: u32,
     pub drain_timeout: Duration,
+    pub sweep: bool,
     pub catalog: CatalogAdditions,
     pub environments: BTreeMap<String, EnvironmentSettings>,
     /// Empty for automatic stages.

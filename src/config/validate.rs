@@ -21,6 +21,7 @@ pub fn config(source: &Source, directory: &Path) -> Checked<Config> {
         kubeconfig_command: file.gate.kubeconfig_command.map(|command| command.0),
         max_attempts: attempts.transpose()?.unwrap_or(3),
         drain_timeout: or_minutes(file.down.drain_timeout, 10),
+        sweep: file.down.sweep.unwrap_or_default(),
         catalog: catalog(source, &file.catalog)?,
         environments: environments(source, file.env)?,
         stages: stage::stages(source, file.stage)?,

@@ -60,6 +60,7 @@ pub fn program(facts: Facts<'_>, findings: &Findings) -> Result<Program> {
             program.hook(project, step.stage, *stage, Hook::AfterDown);
         }
     }
+    super::sweep::add(facts, &mut program);
     Ok(program)
 }
 

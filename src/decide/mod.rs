@@ -11,6 +11,7 @@ pub mod failure;
 pub mod guard;
 pub mod identity;
 pub mod inputs;
+pub mod leftovers;
 pub mod moves;
 pub mod order;
 pub mod plans;
@@ -20,6 +21,7 @@ mod protection;
 pub mod reach;
 pub mod request;
 pub mod survey;
+pub mod sweep;
 pub mod targets;
 mod teardown;
 #[cfg(test)]

@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::approval::{Item, Proposal};
 use super::drain::{Drain, Round};
 use super::order::Positions;
+use super::sweep::Sweep;
 use super::{Blocks, Project};
 use crate::config::Hook;
 use crate::model::address::{InstanceAddress, Target};
@@ -35,6 +36,7 @@ pub enum Action {
     Step(Step),
     Wait(usize),
     Drain(Drain, Round),
+    Sweep(Sweep),
 }
 
 /// One plan and its apply, behind the gates of the providers that the plan has work for.
@@ -120,6 +122,7 @@ impl Action {
         match self {
             Self::Forget(addresses) => addresses.iter().map(forget).collect(),
             Self::Announce(drain) => drain.items(&drain.objects),
+            Self::Sweep(sweep) => sweep.items(&[]),
             Self::Step(step) => Item::all_of(&step.changes),
             _ => Vec::new(),
         }
@@ -135,6 +138,8 @@ impl Action {
             Self::Step(step) => ("step", step.purpose.to_owned()),
             Self::Wait(stage) => ("wait", format!("the waits of {}", name(stage))),
             Self::Drain(drain, _) => ("drain", drain.cluster.to_string()),
+            Self::Sweep(sweep) if sweep.deletes => ("sweep", sweep.subject()),
+            Self::Sweep(sweep) => ("look", sweep.subject()),
             Self::Rehearse(_) | Self::Announce(_) | Self::Begin(_) => return None,
         })
     }

@@ -25,6 +25,7 @@ pub struct Request {
     pub allow_cluster_destroy: Permission,
     pub forget_unreachable: Permission,
     pub delete_volumes: bool,
+    pub sweep: bool,
 }
 
 #[derive(Clone, Debug, Default)]

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::address::{InstanceAddress, ProviderAddress};
 use super::change::{Action, Change, Counts, Diagnostic};
+use super::left::Left;
 use super::problem::Problem;
 
 /// Takes the events of a run, in order.
@@ -160,6 +161,7 @@ pub enum Activity {
     Planning,
     Refreshing,
     Applying,
+    Looking,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -205,6 +207,9 @@ pub struct RunSummary {
     pub program: Vec<ActionSummary>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub problem: Option<Problem>,
+    /// After `down` and `plan --destroy`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub left: Option<Left>,
     /// The root module's outputs that are not sensitive, after a successful `up`.
     #[serde(skip)]
     pub outputs: BTreeMap<String, serde_json::Value>,

@@ -2,6 +2,8 @@
 
 use serde_json::{Map, Value};
 
+use crate::model::address::{InstanceAddress, Key, Mode, ModuleInstance, ResourceName};
+
 /// One provider configuration, with every argument known. No `Debug`, since it holds credentials.
 #[derive(Clone)]
 pub struct CloudProvider {
@@ -32,4 +34,28 @@ pub enum Unanswered {
     TimedOut(u64),
     #[error("the run was stopped")]
     Stopped,
+}
+
+/// A resource that a sweep is to delete.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Doomed {
+    pub r#type: &'static str,
+    pub id: String,
+    /// Arguments that are true for it.
+    pub switches: &'static [String],
+}
+
+impl Doomed {
+    /// What plans and events call it. Its key is its ID, so a list of changes shows what goes.
+    pub fn address(&self) -> InstanceAddress {
+        InstanceAddress {
+            module: ModuleInstance::default(),
+            resource: ResourceName {
+                mode: Mode::Managed,
+                r#type: self.r#type.to_owned(),
+                name: "leftover".to_owned(),
+            },
+            key: Some(Key::Name(self.id.clone())),
+        }
+    }
 }

@@ -11,6 +11,7 @@ use serde_json::{Map, Value};
 
 use super::Permit;
 use super::server::Probe;
+use crate::model::left::Volume;
 use crate::model::state::Instance;
 
 /// A provider block, evaluated. No `Debug`, since it holds credentials.
@@ -96,6 +97,8 @@ pub trait Cluster {
 
     /// A kind that the cluster does not serve gives no objects.
     async fn list(&self, class: ObjectClass) -> Result<Vec<Object>, Fault>;
+    /// The PersistentVolumes that have a disk.
+    async fn volumes(&self) -> Result<Vec<Volume>, Fault>;
     /// Pauses an [`ObjectClass::Reconciler`]; deletes anything else. Does not wait, and
     /// succeeds when the object is already gone.
     async fn remove(&self, _: &Permit, object: &Object) -> Result<(), Fault>;

@@ -9,7 +9,7 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 use super::Permit;
-use super::cloud::{Answer, CloudProvider, Question, Unanswered};
+use super::cloud::{Answer, CloudProvider, Doomed, Question, Unanswered};
 use crate::model::address::{InstanceAddress, Target};
 use crate::model::change::{Action, Change, Diagnostic};
 use crate::model::problem::Problem;
@@ -63,6 +63,14 @@ pub trait Terraform {
         questions: &[Question],
         limit: Duration,
     ) -> Result<Vec<Answer>, Unanswered>;
+    /// Plans to delete these outside the workspace, type by type. Those of a type must be adjacent.
+    async fn plan_sweep(
+        &self,
+        provider: &CloudProvider,
+        doomed: &[Doomed],
+    ) -> Result<Plan, Problem>;
+    /// Applies such a plan.
+    async fn sweep(&self, _: &Permit, plan: &Plan) -> Result<Applied, Problem>;
     async fn import(&self, _: &Permit, address: &InstanceAddress, id: &str) -> Result<(), Problem>;
     async fn taint(&self, _: &Permit, address: &InstanceAddress) -> Result<(), Problem>;
     /// Saves the state, removes these objects from it, and says where it was saved.

@@ -4,6 +4,7 @@
 pub mod cloud;
 mod connections;
 pub mod kubeconfigs;
+pub mod leftovers;
 pub mod releases;
 pub mod sighting;
 

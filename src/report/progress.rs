@@ -146,5 +146,6 @@ pub fn doing(activity: Activity) -> &'static str {
         Activity::Planning => "planning",
         Activity::Refreshing => "refreshing",
         Activity::Applying => "applying",
+        Activity::Looking => "looking for leftovers",
     }
 }

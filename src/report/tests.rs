@@ -156,6 +156,7 @@ fn ending(command: Command, stages: Vec<StageSummary>, problem: Option<Problem>)
         Outcome::Succeeded
     };
     RunSummary {
+        left: None,
         program: Vec::new(),
         command,
         result,

@@ -181,6 +181,7 @@ pub fn summarize(command: Command, problem: Option<Problem>) -> RunSummary {
         stages: Vec::new(),
         program: Vec::new(),
         problem,
+        left: None,
         outputs: Default::default(),
     }
 }

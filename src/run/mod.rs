@@ -12,8 +12,10 @@ mod journal;
 mod preview;
 mod reach;
 mod releases;
+mod remains;
 mod step;
 mod survey;
+mod sweep;
 #[cfg(test)]
 mod tests;
 mod waits;
@@ -55,6 +57,7 @@ pub struct Run<'a> {
     inputs: Inputs,
     /// Addresses from plans, which show the keys of modules that are not in the state yet.
     planned: BTreeSet<InstanceAddress>,
+    remains: remains::Remains,
     /// What `plan` has found.
     pub preview: Option<Preview>,
 }
@@ -84,6 +87,7 @@ impl<'a> Run<'a> {
             agreement: Agreement::new(permit),
             inputs: ports.source.inputs(&reader.project, false),
             planned: BTreeSet::new(),
+            remains: remains::Remains::default(),
             preview: permit.is_none().then(Preview::default),
             request,
             reader,
@@ -111,6 +115,10 @@ impl<'a> Run<'a> {
                 result = self.go().await;
             }
         }
+        if let (Err(problem), true) = (&mut result, destroys) {
+            sweep::name_holders(self, problem).await;
+        }
+        let left = destroys.then(|| remains::close(self));
         let problem = result.err().map(|mut problem| {
             // Exit code 3 promises that nothing has changed.
             if problem.kind == ProblemKind::Usage && self.done.has_acted {
@@ -120,6 +128,7 @@ impl<'a> Run<'a> {
             self.reader.ports.terraform.complete_advice(problem)
         });
         let mut summary = self.journal.summary(command, destroys, problem);
+        summary.left = left;
         if command == Command::Up && summary.problem.is_none() {
             // After `--through`, the state may not yet know that an output has become sensitive.
             let Reader { project, state, .. } = &self.reader;
@@ -140,11 +149,15 @@ impl<'a> Run<'a> {
         };
         kubeconfigs::place(&self.reader, afterwards)?;
         survey::take(self).await?;
+        for drain in self.findings.drains.clone() {
+            remains::read_volumes(self, &drain).await;
+        }
         let (mut is_first, result) = (true, self.preview.as_ref().map_or(Succeeded, |_| NotRun));
         'decide: loop {
             let program = decide::program(self.facts(), &self.findings)?;
             self.positions.clone_from(&program.positions);
             self.journal.announce(&self.reader.project, &program);
+            self.remains.expect(&program);
             self.admit(&program, std::mem::take(&mut is_first)).await?;
             for (stage, action) in program.actions {
                 self.journal
@@ -200,7 +213,11 @@ impl<'a> Run<'a> {
             Action::Announce(drain) => drop(drain::announce(self, drain, &drain.objects).await?),
             Action::Wait(stage) => waits::run(&mut self.reader, *stage).await?,
             Action::Drain(drain, round) => drain::run(self, drain, *round).await?,
+            Action::Sweep(sweep) => sweep::take(self, sweep).await?,
             Action::Begin(_) => {}
+        }
+        if let Action::Drain(drain, _) = action {
+            remains::read_volumes(self, drain).await;
         }
         Ok(Next::GoOn)
     }

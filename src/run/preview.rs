@@ -168,6 +168,9 @@ pub async fn show(run: &mut Run<'_>, action: &Action) -> Result<()> {
             }
         }
     }
+    if let Action::Sweep(sweep) = action {
+        super::sweep::take(run, sweep).await?;
+    }
     Ok(())
 }
 

@@ -7,6 +7,7 @@ use super::Run;
 use crate::decide::approval::{Item, Proposal};
 use crate::decide::check::{self, Checked};
 use crate::decide::request::Consent;
+use crate::decide::sweep;
 use crate::model::address::InstanceAddress;
 use crate::model::problem::{Problem, Result};
 use crate::ports::Permit;
@@ -65,6 +66,10 @@ pub async fn consent<'a>(
 impl Writer<'_> {
     pub async fn apply(&self, checked: Checked<'_>) -> Result<Applied> {
         self.terraform.apply(self.permit, checked.plan()).await
+    }
+
+    pub async fn sweep(&self, checked: sweep::Checked<'_>) -> Result<Applied> {
+        self.terraform.sweep(self.permit, checked.plan()).await
     }
 
     pub async fn forget(&self, addresses: &[InstanceAddress]) -> Result<PathBuf> {

@@ -43,8 +43,14 @@ impl Driver<'_> {
         &self,
         arguments: Arguments,
     ) -> Result<(ExitStatus, Heard), Problem> {
+        self.stream_command(self.prepare(&arguments)).await
+    }
+
+    pub(super) async fn stream_command(
+        &self,
+        command: Command,
+    ) -> Result<(ExitStatus, Heard), Problem> {
         self.stop.check()?;
-        let command = self.prepare(&arguments);
         let (sender, mut events) = mpsc::unbounded_channel();
         let listen = async move {
             let mut heard = Heard::default();

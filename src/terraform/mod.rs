@@ -22,6 +22,7 @@ mod sensitive;
 mod state_edits;
 mod state_file;
 mod streams;
+mod sweep;
 #[cfg(test)]
 mod tests;
 
@@ -47,7 +48,7 @@ use crate::model::problem::Problem;
 use crate::model::state::State;
 use crate::model::stop::Stop;
 use crate::ports::Permit;
-use crate::ports::cloud::{Answer, CloudProvider, Question, Unanswered};
+use crate::ports::cloud::{Answer, CloudProvider, Doomed, Question, Unanswered};
 use crate::ports::terraform::{Applied, IsWanted, Plan, PlanRequest, Terraform};
 use crate::process::private_folder::PrivateFolder;
 
@@ -273,6 +274,18 @@ impl Terraform for Driver<'_> {
         limit: Duration,
     ) -> Result<Vec<Answer>, Unanswered> {
         self.read_data(provider, questions, limit).await
+    }
+
+    async fn plan_sweep(
+        &self,
+        provider: &CloudProvider,
+        doomed: &[Doomed],
+    ) -> Result<Plan, Problem> {
+        self.plan_deletes(provider, doomed).await
+    }
+
+    async fn sweep(&self, _: &Permit, plan: &Plan) -> Result<Applied, Problem> {
+        self.apply_deletes(plan).await
     }
 
     async fn import(&self, _: &Permit, address: &InstanceAddress, id: &str) -> Result<(), Problem> {

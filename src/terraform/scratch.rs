@@ -27,6 +27,16 @@ impl Scratch {
         &self.0
     }
 
+    /// Until `around` takes it up again, or the run's private folder goes.
+    pub fn keep_for_apply(self) {
+        std::mem::forget(self);
+    }
+
+    /// The one that holds this plan.
+    pub fn around(plan: &Path) -> Self {
+        Self(plan.with_file_name(""))
+    }
+
     pub fn write(&self, name: &str, content: &Value) -> io::Result<()> {
         let file = fs::File::create_new(self.0.join(name))?;
         Ok(serde_json::to_writer_pretty(file, content)?)
@@ -54,10 +64,8 @@ impl Driver<'_> {
                 symlink(entry.path(), scratch.0.join(entry.file_name()))?;
             }
         }
-        // There is none if all providers are overridden for development.
-        let locks = fs::read_to_string(root.join(LOCK_FILE)).unwrap_or_default();
-        fs::write(scratch.0.join(LOCK_FILE), &locks)?;
-        let source = locked_source(&locks, &provider.source)?;
+        fs::write(scratch.0.join(LOCK_FILE), self.locks())?;
+        let source = self.source_of(provider)?;
         let arguments = Value::Object(provider.arguments.clone());
         let arguments = map_text(&arguments, &|text| anchored(root, text));
         let configuration = json!({
@@ -66,6 +74,15 @@ impl Driver<'_> {
         });
         scratch.write("provider.tf.json", &configuration)?;
         Ok(scratch)
+    }
+
+    pub(super) fn source_of(&self, provider: &CloudProvider) -> io::Result<String> {
+        locked_source(&self.locks(), &provider.source)
+    }
+
+    /// There are none if all providers are overridden for development.
+    fn locks(&self) -> String {
+        fs::read_to_string(self.settings.directory.join(LOCK_FILE)).unwrap_or_default()
     }
 
     /// With the run's environment, but for what belongs to the workspace's variables and state.

@@ -14,6 +14,7 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 
+#[derive(Clone)]
 pub struct Request {
     pub method: String,
     /// Without the query.
@@ -22,6 +23,15 @@ pub struct Request {
     /// By name in lower case.
     pub headers: BTreeMap<String, String>,
     pub body: Vec<u8>,
+}
+
+impl Request {
+    pub fn with_body(&self, body: String) -> Self {
+        let mut other = self.clone();
+        (other.headers).insert("content-length".into(), body.len().to_string());
+        other.body = body.into();
+        other
+    }
 }
 
 type Answer = Arc<dyn Fn(Request) -> (u16, String) + Send + Sync>;

@@ -45,7 +45,7 @@ pub fn with_cloud(fixture: &str, test: impl FnOnce(&mut Workspace, &Cloud)) {
 
 pub struct Cloud {
     world: Arc<World>,
-    _moto: Option<aws::Server>,
+    moto: Option<aws::Server>,
 }
 
 impl Cloud {
@@ -61,7 +61,7 @@ impl Cloud {
             "cloud-token",
             &format!("exec {kubectl} get --raw /credential"),
         );
-        Self { world, _moto: None }
+        Self { world, moto: None }
     }
 
     /// Makes a workspace of `examples/eks`, with local charts and no `stages.toml`, and a cloud
@@ -70,9 +70,23 @@ impl Cloud {
         let mut workspace = Workspace::copy_of("examples/eks");
         workspace.copy_in("tests/fixtures/eks-charts", "");
         workspace.remove("stages.toml");
+        let cloud = Self::with_moto(&mut workspace);
+        (workspace, cloud)
+    }
+
+    /// The same cloud for any workspace.
+    pub fn with_moto(workspace: &mut Workspace) -> Self {
         let world = World::start();
-        let _moto = Some(aws::serve(Arc::clone(&world), &mut workspace));
-        (workspace, Self { world, _moto })
+        let moto = Some(aws::serve(Arc::clone(&world), workspace));
+        Self { world, moto }
+    }
+
+    /// From now on this sees the body of each request to moto first, and may hold or answer it.
+    pub fn intercept(
+        &self,
+        answer: impl Fn(&str) -> Option<(u16, String)> + Send + Sync + 'static,
+    ) {
+        *self.moto.as_ref().unwrap().interceptor.lock().unwrap() = Arc::new(answer);
     }
 
     /// Lets the cloud's clock run this many times as fast as the real one. An action that is set

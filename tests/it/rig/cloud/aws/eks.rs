@@ -8,7 +8,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use percent_encoding::percent_decode_str;
 use serde_json::{Value, json};
 
-use super::moto::Moto;
+use super::moto::{Moto, element};
 use crate::rig::cloud::world::World;
 use crate::rig::http::Request;
 
@@ -133,6 +133,10 @@ impl Eks {
             described["certificateAuthority"] =
                 json!({ "data": BASE64_STANDARD.encode(&cluster.authority) });
             described["resourcesVpcConfig"]["clusterSecurityGroupId"] = "sg-0cluster".into();
+            let subnet = described["resourcesVpcConfig"]["subnetIds"][0].as_str()?;
+            let action = format!("DescribeSubnets&SubnetId.1={subnet}");
+            let subnets = self.moto.ask_ec2(request, &action);
+            described["resourcesVpcConfig"]["vpcId"] = element(&subnets, "vpcId").into();
             let objects = self.objects.lock().unwrap();
             described["accessConfig"] = objects.get(path)?.sent["accessConfig"].clone();
         }

@@ -2,6 +2,7 @@
 
 mod eks;
 mod moto;
+mod tagging;
 pub mod token;
 
 use std::sync::Arc;
@@ -17,9 +18,15 @@ pub fn serve(world: Arc<World>, workspace: &mut Workspace) -> Server {
     let server = Server::start(workspace);
     let moto = server.client();
     let eks = Eks::new(world, moto);
-    let proxy = http::serve(move |request| match request.path.starts_with("/clusters") {
-        true => eks.answer(&request),
-        false => moto.send(&request),
+    let interceptor = Arc::clone(&server.interceptor);
+    let proxy = http::serve(move |request| {
+        let intercept = interceptor.lock().unwrap().clone();
+        match intercept(&String::from_utf8_lossy(&request.body)) {
+            Some(answer) => answer,
+            None if request.path.starts_with("/clusters") => eks.answer(&request),
+            None if tagging::is_asked(&request) => tagging::answer(moto, &request),
+            None => moto.send(&request),
+        }
     });
     workspace.set_env("AWS_ENDPOINT_URL", format!("http://{proxy}"));
     workspace.set_env("AWS_ACCESS_KEY_ID", "testing");

@@ -4,15 +4,20 @@ use std::fs::{self, File};
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::process::{Child, Stdio};
+use std::sync::{Arc, Mutex};
 
 use crate::rig::cloud::cluster::free_address;
 use crate::rig::http::Request;
 use crate::rig::{Workspace, tool, wait_until};
 
+/// Sees the body of each request first, and may answer it.
+type Interceptor = Arc<dyn Fn(&str) -> Option<(u16, String)> + Send + Sync>;
+
 /// Dropping this ends the process.
 pub struct Server {
     process: Child,
     address: SocketAddr,
+    pub interceptor: Arc<Mutex<Interceptor>>,
 }
 
 #[derive(Clone, Copy)]
@@ -30,7 +35,11 @@ impl Server {
             .stdout(Stdio::null())
             .stderr(File::create(&log).unwrap());
         let process = command.spawn().unwrap();
-        let mut server = Self { process, address };
+        let mut server = Self {
+            process,
+            address,
+            interceptor: Arc::new(Mutex::new(Arc::new(|_: &str| None))),
+        };
         wait_until("moto listens", || {
             let exit = server.process.try_wait().unwrap();
             assert_eq!(exit, None, "{}", fs::read_to_string(&log).unwrap());
@@ -51,7 +60,33 @@ impl Drop for Server {
     }
 }
 
+/// The text of the first XML element of this name.
+pub fn element<'a>(xml: &'a str, name: &str) -> &'a str {
+    let rest = xml.split(&format!("<{name}>")).nth(1).unwrap_or_default();
+    rest.split('<').next().unwrap()
+}
+
 impl Moto {
+    /// Calls EC2 in the region of another request. Moto reads both from the signature's scope.
+    pub fn ask_ec2(self, like: &Request, action: &str) -> String {
+        let mut scope = Vec::from_iter(like.headers["authorization"].split('/'));
+        scope[3] = "ec2";
+        let headers = [
+            ("authorization", scope.join("/")),
+            ("host", like.headers["host"].clone()),
+            ("content-type", "application/x-www-form-urlencoded".into()),
+        ];
+        let request = Request {
+            method: "POST".into(),
+            path: "/".into(),
+            query: String::new(),
+            headers: headers.map(|(name, value)| (name.into(), value)).into(),
+            body: Vec::new(),
+        };
+        self.send(&request.with_body(format!("Action={action}&Version=2016-11-15")))
+            .1
+    }
+
     /// In HTTP/1.0, whose answers end with the connection and come in one piece.
     pub fn send(self, request: &Request) -> (u16, String) {
         let mut head = format!("{} {}?{}", request.method, request.path, request.query);

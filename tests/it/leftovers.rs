@@ -1,0 +1,199 @@
+//! What a cluster leaves in AWS, through the real provider and against moto.
+
+use std::collections::BTreeSet;
+use std::sync::{Mutex, mpsc};
+
+use nix::sys::signal::Signal;
+use serde_json::{Value, json};
+
+use crate::rig::{Cloud, Workspace, isolated, tool};
+
+type Ids = BTreeSet<String>;
+
+/// `tests/fixtures/leftovers`, built, with what `account.py` plants and a volume for each disk.
+struct Account {
+    workspace: Workspace,
+    cloud: Cloud,
+    network: String,
+    planted: Value,
+}
+
+impl Account {
+    fn new() -> Self {
+        let mut workspace = Workspace::fixture("leftovers");
+        let cloud = Cloud::with_moto(&mut workspace);
+        workspace.stagectl("up --auto-approve").exits(0);
+        let state = workspace.state();
+        let ids = [
+            "aws_vpc.main",
+            "aws_subnet.main",
+            "aws_security_group.nodes",
+        ]
+        .map(|address| text(&state.instance(address)["attributes"]["id"]));
+        let planted = script(&workspace, &format!("plant {}", ids.join(" ")));
+        for (policy, disk) in planted["disks"].as_object().unwrap() {
+            let volume = json!({"apiVersion": "v1", "kind": "PersistentVolume",
+                "metadata": {"name": policy.to_lowercase()},
+                "spec": {"capacity": {"storage": "7Gi"}, "accessModes": ["ReadWriteOnce"],
+                    "persistentVolumeReclaimPolicy": policy,
+                    "csi": {"driver": "ebs.csi.aws.com", "volumeHandle": disk}}});
+            cloud.cluster("shop").apply(&volume.to_string());
+        }
+        let [network, ..] = ids;
+        Self {
+            workspace,
+            cloud,
+            network,
+            planted,
+        }
+    }
+
+    fn leftovers(&self) -> Ids {
+        texts(&self.planted["leftovers"], "")
+    }
+
+    fn disk(&self, policy: &str) -> String {
+        text(&self.planted["disks"][policy])
+    }
+
+    /// Those of the IDs that exist. Every look-alike must.
+    fn existing(&self, ids: &Ids) -> Ids {
+        let all = texts(&script(&self.workspace, "list"), "");
+        for (what, id) in self.planted["alike"].as_object().unwrap() {
+            assert!(all.contains(&text(id)), "{what} is gone");
+        }
+        assert!(all.contains(&self.disk("Retain")));
+        &all & ids
+    }
+
+    fn left(&self) -> Value {
+        self.workspace.read_json("report.json")["left"].clone()
+    }
+
+    /// The latest run's calls for a look: plans that are not saved.
+    fn looks(&self) -> usize {
+        let calls = self.workspace.calls().into_iter();
+        (calls.filter(|it| it.subcommand == "plan" && !it.arguments.contains("-out="))).count()
+    }
+}
+
+fn script(workspace: &Workspace, arguments: &str) -> Value {
+    let moto = tool("moto_server").canonicalize().unwrap();
+    let python = moto.with_file_name("python3");
+    let ran = workspace.run(&format!("{} account.py {arguments}", python.display()));
+    serde_json::from_str(&ran.exits(0).stdout).unwrap()
+}
+
+fn text(value: &Value) -> String {
+    value.as_str().unwrap().to_owned()
+}
+
+fn texts(list: &Value, place: &str) -> Ids {
+    let items = list.as_array().unwrap().iter();
+    items.map(|it| text(it.pointer(place).unwrap())).collect()
+}
+
+fn refusal(code: &str) -> Option<(u16, String)> {
+    let error = format!("<Error><Code>{code}</Code><Message>refused</Message></Error>");
+    Some((
+        400,
+        format!("<Response><Errors>{error}</Errors></Response>"),
+    ))
+}
+
+#[test]
+#[ignore = "needs the large AWS provider, and moto"]
+fn an_approved_sweep_removes_each_kind_and_keeps_every_look_alike() {
+    isolated(|| {
+        let account = Account::new();
+        let (workspace, flags) = (&account.workspace, "--sweep --delete-volumes");
+        let mut doomed = account.leftovers();
+        doomed.insert(account.disk("Delete"));
+
+        let plan = workspace.stagectl(&format!(
+            "plan --destroy {flags} --save-approval approval.json"
+        ));
+        let plan = plan.exits(0).never_says("not checked");
+        doomed.iter().fold(plan, |plan, id| {
+            plan.says(&format!("{id}, of cluster shop"))
+        });
+        assert_eq!(account.existing(&doomed), doomed);
+
+        let down = format!("down {flags} --approval approval.json --report report.json");
+        let retained = format!(
+            "disk {}, 7Gi, of volume retain, retained",
+            account.disk("Retain")
+        );
+        workspace
+            .stagectl(&down)
+            .exits(0)
+            .says(&retained)
+            .says("may cost money: 1 in all");
+        assert_eq!(account.looks(), 2);
+        let left = account.left();
+        assert_eq!(texts(&left["swept"], "/id"), doomed);
+        assert_eq!(left["leftovers"], json!([]));
+        assert_eq!(left["not_checked"], json!([]));
+        assert_eq!(
+            texts(&left["volumes"], "/disk"),
+            [account.disk("Retain")].into()
+        );
+        doomed.insert(account.network.clone());
+        assert_eq!(account.existing(&doomed), Ids::new());
+        assert_eq!(workspace.state().addresses(), [""; 0]);
+    });
+}
+
+#[test]
+#[ignore = "needs the large AWS provider, and moto"]
+fn leftovers_are_named_without_a_sweep_and_an_interrupted_one_is_finished() {
+    isolated(|| {
+        let account = Account::new();
+        let (workspace, cloud, leftovers) =
+            (&account.workspace, &account.cloud, account.leftovers());
+        let disks = Ids::from([account.disk("Delete"), account.disk("Retain")]);
+
+        // Moto lets a subnet go whatever is in it.
+        cloud.intercept(|body| {
+            refusal("DependencyViolation").filter(|_| body.contains("Action=DeleteSubnet"))
+        });
+        let down = workspace
+            .stagectl("down --auto-approve --report report.json")
+            .exits(1);
+        let foreign = text(&account.planted["alike"]["a live cluster's node"]);
+        let down = down.says(&format!("not in the state: aws_instance {foreign}\n"));
+        let down = down.says("again with --sweep");
+        leftovers.iter().fold(down, |down, id| {
+            down.says(&format!("{id}, of cluster shop"))
+        });
+        assert_eq!(texts(&account.left()["leftovers"], "/id"), leftovers);
+        assert_eq!(texts(&account.left()["volumes"], "/disk"), disks);
+        assert_eq!(account.existing(&leftovers), leftovers);
+
+        let ((arrive, arrived), (release, released)) = (mpsc::channel(), mpsc::channel::<()>());
+        let released = Mutex::new(released);
+        cloud.intercept(move |body| {
+            if body.contains("Action=DeleteTargetGroup") {
+                let _ = arrive.send(());
+                let _ = released.lock().unwrap().recv();
+            }
+            None
+        });
+        let mut down = workspace.start("down --auto-approve --sweep");
+        down.wait_until("a target group is deleted", |_| arrived.try_recv().is_ok());
+        down.signal(Signal::SIGINT);
+        let down = down.finish().says("the run was interrupted");
+        drop((down, release));
+        let rest = account.existing(&leftovers);
+        assert!(!rest.is_empty() && rest != leftovers, "{rest:?}");
+
+        cloud.intercept(|body| {
+            refusal("AccessDenied").filter(|_| body.contains("ec2:launch-template"))
+        });
+        workspace.write("stages.toml", "[down]\nsweep = true\n");
+        let down = workspace.stagectl("down --auto-approve").exits(0);
+        down.says("not checked: launch templates in us-west-2");
+        assert_eq!(account.existing(&(&leftovers | &disks)), disks);
+        assert_eq!(workspace.state().addresses(), [""; 0]);
+    });
+}
