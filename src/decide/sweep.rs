@@ -204,3 +204,49 @@ pub fn check<'p>(plan: &'p Plan, agreed: &[Doomed]) -> Result<Checked<'p>> {
         .hint("it was not applied; please report this as a fault")),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::change::Action::{Create, Delete, Forget};
+    use crate::model::change::Change;
+    use crate::ports::terraform::{PlanMode, PlanRequest, Scope};
+
+    #[test]
+    fn a_sweeps_plan_may_only_delete_what_was_agreed() {
+        let agreed = [Doomed {
+            r#type: "aws_instance",
+            id: "i-1".to_owned(),
+            switches: &[],
+        }];
+        for (address, action, passes) in [
+            (r#"aws_instance.leftover["i-1"]"#, Delete, true),
+            (r#"aws_instance.leftover["i-12"]"#, Delete, false),
+            (r#"aws_lb.leftover["i-1"]"#, Delete, false),
+            (r#"aws_instance.leftover["i-1"]"#, Create, false),
+            (r#"aws_instance.leftover["i-1"]"#, Forget, false),
+        ] {
+            let plan = Plan {
+                request: PlanRequest {
+                    mode: PlanMode::Destroy { refresh: true },
+                    scope: Scope::Whole,
+                    replace: Vec::new(),
+                },
+                file: Default::default(),
+                made: tokio::time::Instant::now(),
+                took: Default::default(),
+                based_on: None,
+                has_changes: true,
+                changes: vec![Change::new(address.parse().unwrap(), action)],
+                invocations: Vec::new(),
+                vanished: BTreeSet::new(),
+                errors: Vec::new(),
+            };
+            assert_eq!(
+                check(&plan, &agreed).is_ok(),
+                passes,
+                "{action:?} {address}"
+            );
+        }
+    }
+}

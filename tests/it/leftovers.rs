@@ -22,7 +22,8 @@ impl Account {
     fn new() -> Self {
         let mut workspace = Workspace::fixture("leftovers");
         let cloud = Cloud::with_moto(&mut workspace);
-        workspace.stagectl("up --auto-approve").exits(0);
+        workspace.terraform("init").exits(0);
+        workspace.terraform("apply -auto-approve").exits(0);
         let state = workspace.state();
         let ids = [
             "aws_vpc.main",
