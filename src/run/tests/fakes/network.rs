@@ -1,0 +1,180 @@
+//! Kubernetes APIs by name, each at `NAME.example` and with a CA of its own. Their calls read as
+//! `probe eks` and `remove web from eks`.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::rc::{Rc, Weak};
+
+use async_trait::async_trait;
+use secrecy::SecretString;
+
+use super::World;
+use crate::decide::tests::authority;
+use crate::model::state::Instance;
+use crate::ports::Permit;
+use crate::ports::cluster::{
+    Cluster, Fault, Layer, Network, Object, ObjectClass, ProviderArguments, Readiness, Release,
+    Unresolved,
+};
+use crate::ports::server::Probe;
+
+#[derive(Default)]
+pub struct Api {
+    world: Weak<World>,
+    name: &'static str,
+    endpoint: String,
+    /// The layer at which each call fails.
+    pub failing: Cell<Option<Layer>>,
+    /// Whether it has the state's objects, where that can be told.
+    pub holds: Cell<Option<bool>>,
+    pub objects: RefCell<Vec<Object>>,
+    pub releases: RefCell<BTreeMap<&'static str, Release>>,
+}
+
+impl World {
+    pub fn api(&self, name: &'static str) -> Rc<Api> {
+        let new = || Api {
+            world: self.this.clone(),
+            name,
+            endpoint: format!("https://{name}.example"),
+            ..Api::default()
+        };
+        let mut apis = self.apis.borrow_mut();
+        Rc::clone(apis.entry(name).or_insert_with(|| Rc::new(new())))
+    }
+}
+
+impl Api {
+    async fn call(&self, text: &str) -> Result<(), Fault> {
+        let world = self.world.upgrade().unwrap();
+        self.answer(world.call(format!("{text} {}", self.name)).await)
+    }
+
+    async fn write(&self, permit: &Permit, text: &str) -> Result<(), Fault> {
+        let world = self.world.upgrade().unwrap();
+        self.answer(world.write(permit, format!("{text} {}", self.name)).await)
+    }
+
+    fn answer(&self, failure: Option<&str>) -> Result<(), Fault> {
+        let detail = failure.unwrap_or("as scripted").to_owned();
+        let layer = self.failing.get().or(failure.map(|_| Layer::Api));
+        layer.map_or(Ok(()), |layer| Err(Fault { layer, detail }))
+    }
+}
+
+fn readiness(failure: Option<&str>) -> Readiness {
+    failure.map_or(Readiness::Ready, |it| Readiness::Pending(it.to_owned()))
+}
+
+#[async_trait(?Send)]
+impl Network for World {
+    fn cluster(&self, _: &str, _: &ProviderArguments) -> Result<Rc<dyn Cluster>, Unresolved> {
+        Ok(self.api(self.context.get()))
+    }
+
+    fn cluster_from_kubeconfig(&self, _: &str) -> Result<Rc<dyn Cluster>, Unresolved> {
+        Err(Unresolved::Unknown(
+            "the fake reads no kubeconfig".to_owned(),
+        ))
+    }
+
+    fn server(&self, _: &str, _: &ProviderArguments) -> Result<Rc<dyn Probe>, Unresolved> {
+        Err(Unresolved::Unknown("the fake has only clusters".to_owned()))
+    }
+
+    fn use_files(&self, _: BTreeMap<PathBuf, String>) {}
+
+    async fn http_ready(&self, url: &str, _: Option<u16>, _: bool) -> Readiness {
+        readiness(self.call(format!("wait {url}")).await)
+    }
+
+    async fn tcp_ready(&self, address: &str) -> Readiness {
+        readiness(self.call(format!("wait {address}")).await)
+    }
+}
+
+#[async_trait(?Send)]
+impl Cluster for Api {
+    fn endpoint(&self) -> &str {
+        &self.endpoint
+    }
+
+    fn unverifiable(&self) -> Option<&str> {
+        None
+    }
+
+    fn kubeconfig(&self) -> SecretString {
+        self.name.into()
+    }
+
+    fn authorities(&self) -> Vec<Vec<u8>> {
+        vec![authority(self.name)]
+    }
+
+    fn has_proxy(&self) -> bool {
+        false
+    }
+
+    async fn probe(&self) -> Result<(), Fault> {
+        self.call("probe").await
+    }
+
+    async fn may_write(&self, _: &str, _: Option<&str>) -> Result<(), Fault> {
+        self.call("may write to").await
+    }
+
+    async fn holds(&self, _: &Instance) -> Option<bool> {
+        self.holds.get()
+    }
+
+    async fn helm_release(&self, _: &str, name: &str) -> Result<Option<Release>, Fault> {
+        self.call(&format!("find {name} in")).await?;
+        Ok(self.releases.borrow().get(name).cloned())
+    }
+
+    async fn delete_first_helm_record(
+        &self,
+        permit: &Permit,
+        _: &str,
+        name: &str,
+    ) -> Result<(), Fault> {
+        self.write(permit, &format!("unrecord {name} in")).await?;
+        self.releases.borrow_mut().remove(name);
+        Ok(())
+    }
+
+    async fn troubles(&self, _: &str) -> Result<Vec<String>, Fault> {
+        Ok(Vec::new())
+    }
+
+    async fn stuck_in_namespaces(&self) -> Result<Vec<Object>, Fault> {
+        Ok(Vec::new())
+    }
+
+    async fn list(&self, class: ObjectClass) -> Result<Vec<Object>, Fault> {
+        self.call("list").await?;
+        let mut objects = self.objects.borrow().clone();
+        objects.retain(|object| object.class == Some(class));
+        Ok(objects)
+    }
+
+    /// An object with a finalizer stays, as terminating.
+    async fn remove(&self, permit: &Permit, object: &Object) -> Result<(), Fault> {
+        (self.write(permit, &format!("remove {} from", object.name))).await?;
+        self.objects.borrow_mut().retain_mut(|it| {
+            it.terminating |= it == object;
+            !(it.terminating && it.finalizers.is_empty())
+        });
+        Ok(())
+    }
+
+    async fn object_ready(&self, object: &str, _: Option<&str>, _: Option<&str>) -> Readiness {
+        let answer = self.call(&format!("wait {object} in")).await;
+        answer.map_or_else(Readiness::Unreachable, |()| Readiness::Ready)
+    }
+
+    async fn nodes_ready(&self, _: u32, _: Option<&str>) -> Readiness {
+        self.object_ready("nodes", None, None).await
+    }
+}
