@@ -5,9 +5,15 @@
 //! survey could not plan.
 
 mod approval;
+mod check;
 mod down;
 mod failure;
+mod guard;
+mod identity;
+mod inputs;
 mod moves;
+mod reach;
+mod targets;
 mod up;
 
 use std::rc::Rc;
