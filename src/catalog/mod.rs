@@ -146,15 +146,6 @@ impl Catalog {
         block.is_managed() && TYPES.slow.contains(self.type_of(block))
     }
 
-    pub fn is_network(&self, resource: &ResourceName) -> bool {
-        is_one_of(&TYPES.network, resource)
-    }
-
-    /// Whether it is a node pool or an add-on.
-    pub fn is_slow(&self, resource: &ResourceName) -> bool {
-        is_one_of(&TYPES.slow, resource)
-    }
-
     /// Whether it can let an identity into a cluster.
     pub fn is_grant(&self, resource: &ResourceName) -> bool {
         is_one_of(&TYPES.grants, resource)

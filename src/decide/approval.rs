@@ -13,6 +13,7 @@ use crate::model::event::Command;
 use crate::model::hex;
 use crate::model::problem::{Problem, Result};
 use crate::model::state::{Instance, State};
+use crate::ports::terraform::Plan;
 
 const FORMAT_VERSION: u64 = 1;
 
@@ -64,6 +65,17 @@ impl Item {
         }
     }
 
+    pub fn of_plan(plan: &Plan) -> Vec<Self> {
+        let invocations = plan
+            .invocations
+            .iter()
+            .map(|it| Self::new(it, Action::Invoke));
+        Self::all_of(&plan.changes)
+            .into_iter()
+            .chain(invocations)
+            .collect()
+    }
+
     /// Reads change nothing, and need no approval. An import that comes with another action does.
     pub fn all_of<'a>(changes: impl IntoIterator<Item = &'a Change>) -> Vec<Self> {
         let mut items = Vec::new();
@@ -107,6 +119,8 @@ impl Proposal {
                 Action::Update | Action::Delete => has(Action::Replace),
                 Action::Move => has(Action::Update) || has(Action::Replace),
                 Action::Read => true,
+                // Nothing tells what a deferred resource will invoke.
+                Action::Invoke => !self.deferred.is_empty(),
                 Action::Replace | Action::Forget | Action::Import => false,
             }
     }

@@ -93,7 +93,7 @@ pub fn plan<'p>(
         _ => {}
     }
     if step.is_some() {
-        approved(facts, &Item::all_of(&plan.changes))?;
+        approved(facts, &Item::of_plan(plan))?;
     }
     Ok(Checked(plan))
 }
@@ -124,7 +124,10 @@ pub fn approved<'i>(facts: Facts<'_>, items: impl IntoIterator<Item = &'i Item>)
     let Some(approval) = facts.request.approval() else {
         return Ok(());
     };
-    let is_beyond = |item: &&Item| !approval.proposal.covers(item) && !is_own(facts, item);
+    // An older release listed no invocations.
+    let is_unlisted = |item: &Item| item.action == Action::Invoke && approval.ids.is_none();
+    let is_beyond =
+        |it: &&Item| !approval.proposal.covers(it) && !is_own(facts, it) && !is_unlisted(it);
     let beyond = Vec::from_iter(items.into_iter().filter(is_beyond));
     match beyond.is_empty() {
         true => Ok(()),

@@ -63,18 +63,6 @@ pub fn cause(error: &Diagnostic) -> String {
     console::truncate_str(line.trim_end_matches(':'), LONGEST_CAUSE, "...").into_owned()
 }
 
-/// Errors in what the user passed in, rather than in the infrastructure.
-pub fn is_about_input(error: &Diagnostic) -> bool {
-    [
-        "No value for required variable",
-        "Invalid value for variable",
-        "Invalid value for input variable",
-        "Value for undeclared variable",
-        "Failed to read variables file",
-    ]
-    .contains(&error.summary.as_str())
-}
-
 /// The ID of the lock that is in the way.
 pub fn lock_id(error: &Diagnostic) -> Option<&str> {
     // In older versions, the `http` backend's "Lock Info" describes the lock that was asked for.
@@ -113,7 +101,7 @@ pub fn explain(
     problem.notes.splice(..0, notes);
     problem.hints.splice(..0, hints);
     let mut last = "once the cause is mended, run this command again; it goes on from here";
-    if !errors.is_empty() && errors.iter().all(is_about_input) {
+    if !errors.is_empty() && errors.iter().all(Diagnostic::is_about_input) {
         problem.kind = ProblemKind::Usage;
         problem.title = "the variables are missing or wrong".to_owned();
         last = "give them with --var or --var-file, or under [terraform] in stages.toml";

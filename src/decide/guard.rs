@@ -9,8 +9,7 @@ use crate::model::state::{Instance, State};
 
 /// The state's clusters, without the old objects of an unfinished `create_before_destroy`.
 pub fn clusters<'s>(project: &Project, state: &'s State) -> Vec<&'s Instance> {
-    let is_cluster =
-        |it: &&Instance| !it.deposed && project.catalog.is_cluster(&it.address.block());
+    let is_cluster = |it: &&Instance| !it.deposed && project.catalog.is_cluster_instance(it);
     state.managed().filter(is_cluster).collect()
 }
 
@@ -53,8 +52,10 @@ pub fn check<'c>(facts: Facts<'_>, changes: impl Iterator<Item = &'c Change>) ->
     }
     let renamed = renamed_clusters(project, state);
     let Some(change) = deletes.find(|change| {
-        let block = change.address.block();
-        (project.catalog.is_cluster(&block) || renamed.contains(&block))
+        let (block, stored) = (change.address.block(), state.find(&change.address));
+        (project.catalog.is_cluster(&block)
+            || renamed.contains(&block)
+            || stored.is_some_and(|it| project.catalog.is_cluster_instance(it)))
             && !is_remains(project, state, &change.address)
     }) else {
         return Ok(());

@@ -217,7 +217,7 @@ impl<'a> Claim<'a> {
 }
 
 /// `https://Host:443/` and `host` are the same server.
-fn server(endpoint: Option<&str>) -> Option<(Host, u16)> {
+pub fn server(endpoint: Option<&str>) -> Option<(Host, u16)> {
     let endpoint = endpoint?;
     let scheme = if endpoint.contains("://") {
         ""

@@ -25,6 +25,7 @@ mod teardown;
 #[cfg(test)]
 pub mod tests;
 mod ties;
+pub mod tunnels;
 mod up;
 
 use std::collections::BTreeSet;

@@ -7,7 +7,7 @@ use super::program::Step;
 use super::{Blocks, Project, Providers, survey};
 use crate::catalog::Class;
 use crate::model::address::{InstanceAddress, ProviderAddress};
-use crate::model::change::Action;
+use crate::model::change::{Action, Diagnostic};
 use crate::model::state::{Instance, State};
 use crate::ports::terraform::Plan;
 
@@ -19,15 +19,18 @@ pub fn is_old(plan: &Plan, age: Duration) -> bool {
     age > LIFETIME.max(plan.took * 2)
 }
 
-/// The providers through which this plan changes, drops or fails on objects. One whose cluster
+/// The providers through which this plan changes, drops or fails on objects. One whose server
 /// comes in the same apply, as under `single_step`, has nothing to be asked yet.
 pub fn providers_at_work(project: &Project, state: &State, plan: &Plan) -> Providers {
     let changed = plan.changes.iter().map(|change| &change.address);
     let failed = plan.errors.iter().flat_map(|error| &error.address);
     let all = changed.chain(&plan.vanished).chain(failed);
-    let providers = BTreeSet::from_iter(all.filter_map(|it| project.provider_behind(state, it)));
+    let mut providers =
+        BTreeSet::from_iter(all.filter_map(|it| project.provider_behind(state, it)));
+    let refusing = plan.errors.iter().flat_map(|error| &error.provider);
+    providers.extend(refusing.filter(|it| project.gated_providers().any(|gated| gated == *it)));
     let reachable = providers.into_iter();
-    let reachable = reachable.filter(|provider| !awaits_its_cluster(project, provider, plan));
+    let reachable = reachable.filter(|provider| !awaits_its_server(project, provider, plan));
     reachable.cloned().collect()
 }
 
@@ -44,15 +47,15 @@ pub fn gates(project: &Project, state: &State, step: &Step, plan: &Plan) -> Prov
         } else {
             &step.blocks
         };
-        let all = BTreeSet::from_iter(blocks.iter().filter_map(|it| project.cluster_provider(it)));
-        let reachable = (all.into_iter()).filter(|it| !awaits_its_cluster(project, it, plan));
+        let all = BTreeSet::from_iter(blocks.iter().filter_map(|it| project.gated_provider(it)));
+        let reachable = (all.into_iter()).filter(|it| !awaits_its_server(project, it, plan));
         providers.extend(reachable.cloned());
     }
     providers
 }
 
-/// Whether this plan has yet to create the provider's cluster, or something else that it reads.
-pub fn awaits_its_cluster(project: &Project, provider: &ProviderAddress, plan: &Plan) -> bool {
+/// Whether this plan has yet to create the provider's server, or something else that it reads.
+pub fn awaits_its_server(project: &Project, provider: &ProviderAddress, plan: &Plan) -> bool {
     let created = plan.changes.iter().filter(|change| change.action.creates());
     let created: Blocks = created.map(|change| change.address.block()).collect();
     let clusters = project.behind([provider]).into_iter();
@@ -60,6 +63,7 @@ pub fn awaits_its_cluster(project: &Project, provider: &ProviderAddress, plan: &
     project
         .inputs(provider)
         .any(|input| created.contains(input))
+        || !project.hosts(provider).is_disjoint(&created)
         || clusters.any(|cluster| created.contains(&cluster))
 }
 
@@ -138,4 +142,31 @@ pub fn differ_in_edges(stored: &State, planned: &State) -> bool {
     let differs =
         |new: &Instance| (stored.find(&new.address)).is_some_and(|old| edges(old) != edges(new));
     planned.managed().any(differs)
+}
+
+/// The Services and Ingresses whose missing address may be behind these errors: those that the run
+/// has made, or looks up.
+pub fn lacking_addresses(
+    state: &State,
+    created: &BTreeSet<InstanceAddress>,
+    errors: &[Diagnostic],
+) -> Vec<InstanceAddress> {
+    let reads_address = |error: &Diagnostic| {
+        error.summary == "Invalid index"
+            && (error.code.iter()).any(|it| it.contains("ingress") || it.contains("load_balancer"))
+    };
+    if errors.is_empty() || created.is_empty() || !errors.iter().all(reads_address) {
+        return Vec::new();
+    }
+    let mut all = Vec::from_iter(state.instances.iter().map(|it| it.address.clone()));
+    all.retain(|it| {
+        let r#type = it.resource.r#type.trim_end_matches("_v1");
+        matches!(r#type, "kubernetes_service" | "kubernetes_ingress")
+            && (created.contains(it) || !it.is_managed())
+    });
+    let code = String::from_iter(errors.iter().flat_map(|error| error.code.clone()));
+    if all.iter().any(|it| code.contains(&it.resource.to_string())) {
+        all.retain(|it| code.contains(&it.resource.to_string()));
+    }
+    all
 }

@@ -19,6 +19,8 @@ pub struct Program {
     pub positions: Positions,
     /// Changes of the run's stages that `--through` keeps from their step.
     pub left_out: Vec<Change>,
+    /// Terraform's `action` blocks that its changes invoke.
+    pub invocations: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -87,6 +89,8 @@ impl Program {
         for (_, action) in &self.actions {
             proposal.changes.extend(action.items());
         }
+        let invoke = |address| Item::new(address, change::Action::Invoke);
+        (proposal.changes).extend(self.invocations.iter().map(invoke));
         let deferred = self.steps().flat_map(|step| &step.deferred);
         proposal.deferred.extend(deferred.map(ToString::to_string));
         proposal

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::order::{self, Edges, Positions};
-use super::{Blocks, Providers, inputs};
+use super::{Blocks, Providers, inputs, tunnels};
 use crate::catalog::{Catalog, Class};
 use crate::config::{Config, DeclaredStage, Hook, Wait};
 use crate::model::address::{InstanceAddress, Mode, ProviderAddress, ResourceAddress};
@@ -32,7 +32,13 @@ impl Project {
     pub fn new(config: Config, workspace: Workspace) -> Result<Self> {
         split::check_additions(&workspace, &config.catalog)?;
         let catalog = Catalog::new(&config.catalog).presuming(&workspace);
-        let split = split::split(&workspace, &catalog, &config.stages)?;
+        let mut split = split::split(&workspace, &catalog, &config.stages)?;
+        // A tunnel says that there is a server, wherever it is built.
+        let mut tunnelled = tunnels::providers(&config, &workspace)?;
+        tunnelled.retain(|provider| !catalog.is_cluster_provider(provider));
+        for provider in tunnelled {
+            split.servers.entry(provider).or_default();
+        }
         let mut children = Edges::new();
         for (block, resource) in &workspace.resources {
             (resource.parents.iter()).for_each(|parent| order::link(&mut children, parent, block));
@@ -46,7 +52,7 @@ impl Project {
             split,
             children,
         };
-        let providers = project.cluster_providers().cloned().map(Wanted::Provider);
+        let providers = project.gated_providers().cloned().map(Wanted::Provider);
         let waits = project.config.stages.iter().flat_map(|stage| &stage.waits);
         let outputs = waits.flat_map(Wait::outputs).map(Wanted::Output);
         project.consulted = (project.workspace).behind(&Vec::from_iter(providers.chain(outputs)));
@@ -123,14 +129,50 @@ impl Project {
         (is_inside && !resource.disabled).then_some(&resource.provider)
     }
 
-    /// The cluster provider that a change to this address goes through.
+    /// Those of clusters and of other servers.
+    pub fn gated_providers(&self) -> impl Iterator<Item = &ProviderAddress> {
+        self.cluster_providers().chain(self.split.servers.keys())
+    }
+
+    /// The provider of a block that is in a cluster or another server, and not disabled.
+    pub fn gated_provider(&self, block: &ResourceAddress) -> Option<&ProviderAddress> {
+        let resource = self
+            .workspace
+            .resources
+            .get(block)
+            .filter(|it| !it.disabled)?;
+        let has_server = self.split.servers.contains_key(&resource.provider);
+        (self.cluster_provider(block)).or(has_server.then_some(&resource.provider))
+    }
+
+    /// Whether it lives in a server that is no cluster.
+    pub fn is_in_server(&self, instance: &Instance) -> bool {
+        self.split.servers.contains_key(self.provider_of(instance))
+    }
+
+    /// What a provider's server is made of: its clusters, or its hosts.
+    pub fn hosts(&self, provider: &ProviderAddress) -> Blocks {
+        let server = self.split.servers.get(provider);
+        server.map_or_else(|| self.owners(provider), |server| server.hosts.clone())
+    }
+
+    /// False while the server that the provider's address comes from has not been built.
+    pub fn has_server(&self, state: &State, provider: &ProviderAddress) -> bool {
+        let hosts = self.hosts(provider);
+        hosts.is_empty()
+            || !hosts.is_disjoint(&state.blocks())
+            || state.managed().any(|it| self.provider_of(it) == provider)
+    }
+
+    /// The provider with a gate that a change to this address goes through.
     pub fn provider_behind<'s>(
         &'s self,
         state: &'s State,
         address: &InstanceAddress,
     ) -> Option<&'s ProviderAddress> {
-        let stored = || state.find(address).filter(|it| self.is_in_cluster(it));
-        (self.cluster_provider(&address.block())).or_else(|| Some(self.provider_of(stored()?)))
+        let stored =
+            || (state.find(address)).filter(|it| self.is_in_cluster(it) || self.is_in_server(it));
+        (self.gated_provider(&address.block())).or_else(|| Some(self.provider_of(stored()?)))
     }
 
     /// Whether one of these blocks is in-cluster, or depends on one that is.

@@ -3,6 +3,7 @@
 use super::approval::Approval;
 use super::survey::Survey;
 use super::{Facts, Project, Providers, guard};
+use crate::catalog::Basis;
 use crate::config::{Wait, WaitCondition, suggest};
 use crate::model::address::{InstanceAddress, ProviderAddress, Target};
 use crate::model::change::Action;
@@ -86,7 +87,9 @@ pub fn check_up(facts: Facts<'_>) -> Result<()> {
         }
     }
     let permission = &facts.request.allow_cluster_destroy;
-    let clusters = guard::clusters(project, state);
+    let mut clusters = guard::clusters(project, state);
+    // Several machines may be presumed to be what is one cluster.
+    clusters.retain(|it| project.catalog.basis(&it.address.block()) != Some(Basis::Presumed));
     if permission.unnamed && clusters.len() > 1 {
         let title = "with several clusters, --allow-cluster-destroy needs an address";
         return Err(Problem::usage(title).hint(format!(

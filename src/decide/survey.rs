@@ -23,8 +23,8 @@ pub struct Survey {
 
 impl Survey {
     pub fn new(project: &Project, state: &State, plan: Plan, doubt: Option<Diagnostic>) -> Self {
-        let providers = || project.cluster_providers();
-        let awaiting = providers().filter(|it| plans::awaits_its_cluster(project, it, &plan));
+        let providers = || project.gated_providers();
+        let awaiting = providers().filter(|it| plans::awaits_its_server(project, it, &plan));
         let mut cut_off: Providers = awaiting.cloned().collect();
         let dropped = project.providers_of(plans::dropped_releases(&plan, state));
         if doubt.is_some() || !plan.errors.is_empty() || !dropped.is_disjoint(&cut_off) {
@@ -50,7 +50,7 @@ impl Survey {
             failed.extend(blocks);
         }
         let is_cut_off =
-            |it: &&_| (project.cluster_provider(it)).is_some_and(|it| cut_off.contains(it));
+            |it: &&_| (project.gated_provider(it)).is_some_and(|it| cut_off.contains(it));
         failed.extend(all.keys().filter(is_cut_off).cloned());
         let objects = (state.managed()).filter(|it| cut_off.contains(project.provider_of(it)));
         failed.extend(objects.map(|instance| instance.address.block()));
@@ -128,6 +128,7 @@ pub fn incurable(facts: Facts<'_>, plan: &Plan) -> Vec<Diagnostic> {
             || project.class_of(error) == Class::UnknownExpansion
             || !request.covers_stage(project.stage_of(&positions, first))
             || (error.address.iter()).any(|it| project.provider_behind(state, it).is_some())
+            || project.gated_provider(first).is_some()
             || project.rests_on_objects(&blocks)
             || changes(&match &error.provider {
                 Some(provider) => project.behind([provider]),

@@ -10,7 +10,7 @@ use crate::model::address::ResourceAddress;
 use crate::model::state::{Instance, State};
 
 /// The parts of a workspace, in the order of their destruction. Each goes through the stages in
-/// reverse, the first two together.
+/// reverse; the first two do so together, and so do the last two.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Part {
     /// What a provider has set up in an application, which it may reach through a load balancer.
@@ -22,6 +22,8 @@ pub enum Part {
     Foundations,
     /// `aws-auth`, after which the providers may be locked out.
     Access,
+    /// What is in a server outside the clusters. It goes in its stage's turn, before the rest.
+    Contents,
     Cloud,
 }
 
@@ -33,6 +35,7 @@ impl Part {
             Self::HeldBack => "held-back controllers",
             Self::Foundations => "in-cluster objects that nodes or clusters rest on",
             Self::Access => "access to the cluster",
+            Self::Contents => "objects in servers",
             Self::Cloud => "cloud resources",
         }
     }
@@ -77,8 +80,12 @@ pub fn order(facts: Facts<'_>) -> Vec<(Part, usize, Blocks)> {
     let mut groups = BTreeMap::<_, Blocks>::new();
     for instance in state.managed() {
         let block = instance.address.block();
+        let server = project.split.servers.get(project.provider_of(instance));
+        let is_free = !foundations.contains(&block) && !access.contains(&block);
         let part = match project.is_in_cluster(instance) {
             false if held_back.contains(&block) => Part::Cloud,
+            false if is_free && server.is_some_and(|it| it.in_cluster) => Part::Settings,
+            false if is_free && server.is_some() => Part::Contents,
             false if clients.contains(&*instance.provider.source) => Part::Settings,
             false => Part::Cloud,
             true if access.contains(&block) => Part::Access,
@@ -88,7 +95,12 @@ pub fn order(facts: Facts<'_>) -> Vec<(Part, usize, Blocks)> {
         };
         let stage = stage_of(&block);
         if facts.request.covers_stage(stage) {
-            let turn = (part.max(Part::Objects), Reverse(stage), part);
+            let group = match part {
+                Part::Settings => Part::Objects,
+                Part::Contents => Part::Cloud,
+                other => other,
+            };
+            let turn = (group, Reverse(stage), part);
             groups.entry(turn).or_default().insert(block);
         }
     }

@@ -21,7 +21,7 @@ pub struct Outlook<'a> {
     state: &'a State,
     actions: BTreeMap<ResourceAddress, BTreeSet<Action>>,
     creates_first: Blocks,
-    /// All that a cluster provider depends on.
+    /// All that a provider with a gate, or its server, depends on.
     behind_providers: Blocks,
 }
 
@@ -34,13 +34,16 @@ impl<'a> Outlook<'a> {
         let mut creates_first = project.creates_first();
         let stored = state.managed().filter(|it| it.create_before_destroy);
         creates_first.extend(stored.map(|instance| instance.address.block()));
+        let mut behind_providers = project.behind(project.gated_providers());
+        let hosts = project.split.servers.values().flat_map(|it| &it.hosts);
+        behind_providers.extend(project.workspace.with_ancestors(hosts));
         Self {
             project,
             survey,
             state,
             actions,
             creates_first,
-            behind_providers: project.behind(project.cluster_providers()),
+            behind_providers,
         }
     }
 
@@ -111,10 +114,11 @@ impl<'a> Outlook<'a> {
     /// From each block to those that must not go before it.
     fn ties(&self) -> Edges {
         let (project, mut ties) = (self.project, Edges::new());
-        // An object goes with a cluster that is replaced, in no order that matters.
+        // An object goes with a server that is replaced, in no order that matters.
         let is_lost = |it: &Instance| {
-            let owners = || project.owners(project.provider_of(it));
-            project.is_in_cluster(it) && owners().iter().any(|it| self.has(it, Action::creates))
+            let hosts = || project.hosts(project.provider_of(it));
+            (project.is_in_cluster(it) || project.is_in_server(it))
+                && hosts().iter().any(|it| self.has(it, Action::creates))
         };
         let changing = (self.state.managed()).filter(|it| self.may_change(&it.address.block()));
         let changing = Vec::from_iter(changing.filter(|it| !is_lost(it)));
@@ -183,13 +187,14 @@ impl<'a> Outlook<'a> {
         order::reversed(&ties)
     }
 
-    /// Ties can bring a new cluster into the step of its own objects, which must be cut again.
+    /// Ties can bring a new server into the step of its own objects, which must be cut again.
     pub fn recut(&self, blocks: Blocks) -> Vec<Blocks> {
         let project = self.project;
         let providers =
-            BTreeSet::from_iter(blocks.iter().filter_map(|it| project.cluster_provider(it)));
-        let mut inputs = providers.into_iter().flat_map(|it| project.inputs(it));
-        if !inputs.any(|input| blocks.contains(input) && self.has(input, Action::creates)) {
+            BTreeSet::from_iter(blocks.iter().filter_map(|it| project.gated_provider(it)));
+        let mut inputs = (providers.into_iter())
+            .flat_map(|it| project.inputs(it).cloned().chain(project.hosts(it)));
+        if !inputs.any(|input| blocks.contains(&input) && self.has(&input, Action::creates)) {
             return vec![blocks];
         }
         let (configured, orphans): (Blocks, Blocks) =

@@ -36,7 +36,9 @@ pub fn program(facts: Facts<'_>, findings: &Findings) -> Program {
         steps = shorten(facts, survey, steps);
     }
 
+    let invocations = survey.iter().flat_map(|it| it.plan.invocations.clone());
     let mut program = Program {
+        invocations: invocations.collect(),
         left_out,
         positions,
         ..Program::default()
@@ -188,13 +190,9 @@ fn can_go_at_once(facts: Facts<'_>, survey: &Survey, busy: &[&Step]) -> bool {
     let Facts { project, state, .. } = facts;
     let changed = survey.changes().filter(|change| change.action != Move);
     let changed = Blocks::from_iter(changed.map(|change| change.address.block()));
-    let mut inputs = project
-        .cluster_providers()
-        .flat_map(|it| project.inputs(it));
+    let mut inputs = project.gated_providers().flat_map(|it| project.inputs(it));
     let changes_inputs = inputs.any(|input| changed.contains(input));
-    let changes_objects = changed
-        .iter()
-        .any(|it| project.cluster_provider(it).is_some());
+    let changes_objects = (changed.iter()).any(|it| project.gated_provider(it).is_some());
     let changes_cluster = changed.iter().any(|it| project.catalog.is_cluster(it));
     // What a failed build has left tainted is replaced, but the build goes on step by step.
     let has = |step: &&&Step, test: &dyn Fn(&Change) -> bool| step.changes.iter().any(test);

@@ -1,9 +1,12 @@
 //! The gate: waits until a provider's server works with that provider's own credentials.
 
+pub mod late;
 pub mod probes;
 mod verdict;
 
 use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::rc::Rc;
 use std::time::Duration;
 
 use futures::future::join_all;
@@ -15,12 +18,17 @@ use crate::model::address::ProviderAddress;
 use crate::model::event::Event;
 use crate::model::problem::{Problem, Result};
 use crate::ports::cluster::{Fault, Layer};
-use crate::reader::Reader;
+use crate::ports::server::Probe;
+use crate::reader::tunnels::{self, Tunnels};
+use crate::reader::{Ports, Reader};
 
 /// After a probe that failed.
 const PAUSE: Duration = Duration::from_secs(1);
 /// Between the successes that a new cluster must show in a row.
 const SHORT_PAUSE: Duration = Duration::from_millis(250);
+
+/// How long a grant may take to spread. Azure's role assignments are the slowest.
+const GRANT_TIME: Duration = Duration::from_secs(600);
 
 #[derive(Default)]
 pub struct Passage {
@@ -35,7 +43,7 @@ pub async fn pass(reader: &mut Reader<'_>, providers: &Providers) -> Result<bool
     let timeout = reader.project.config.gate_timeout;
     let mut passage = try_all(reader, providers, timeout).await?;
     match passage.closed.pop_first() {
-        Some((provider, fault)) => Err(closed(&provider, &fault, timeout)),
+        Some((provider, fault)) => Err(closed(reader, &provider, &fault, timeout)),
         None => Ok(passage.has_waited),
     }
 }
@@ -45,71 +53,123 @@ pub async fn try_all(
     providers: &Providers,
     timeout: Duration,
 ) -> Result<Passage> {
-    let (started, ports, mut passage) = (Instant::now(), reader.ports, Passage::default());
-    let unverified = |provider: &ProviderAddress, reason: String| {
-        let provider = provider.clone();
-        ports
-            .events
-            .emit(Event::GateUnverified { provider, reason });
+    let watch = |it| (it, Watch::new(demands(reader, it, timeout)));
+    let mut gates = Gates {
+        ports: reader.ports,
+        started: Instant::now(),
+        waiting: providers.iter().map(watch).collect(),
+        known_open: reader.connections.open.clone(),
+        passage: Passage::default(),
     };
-    let mut watches = Vec::from_iter(
-        providers
-            .iter()
-            .map(|it| (it, Watch::new(demands(reader, it, timeout)))),
-    );
-    while !watches.is_empty() {
-        let mut round = Vec::new();
-        for (provider, watch) in watches.drain(..) {
-            match reader.access(provider).await? {
-                Ok(server) => round.push((provider, watch, server)),
+    while !gates.waiting.is_empty() {
+        let mut servers = Servers::new();
+        for provider in Vec::from_iter(gates.waiting.keys().copied()) {
+            let _connected = reader.access(provider).await?;
+            gates.passage.has_waited |= tunnels::start(reader, provider).await?;
+            match reader.server(provider) {
+                Ok(server) => drop(servers.insert(provider, server)),
                 // Terraform may know better, and otherwise says what is wrong in its own words.
-                Err(reason) => unverified(provider, reason.to_string()),
+                Err(reason) => gates.let_through(provider, Some(&reason.to_string())),
             }
         }
-        let probes = join_all(round.iter().map(|(.., server)| server.probe()));
-        let probes = ports.stop.unless_stopped(probes).await?;
-        let (mut faults, seconds) = (Vec::new(), started.elapsed().as_secs());
-        for ((own, mut watch, server), probe) in round.into_iter().zip(probes) {
-            let provider = own.clone();
-            match watch.judge(probe, started.elapsed()) {
-                Verdict::Open => {
-                    let is_news = reader.connections.open.insert(own.clone()) || watch.has_waited();
-                    match server.unverifiable() {
-                        Some(reason) => unverified(own, reason.to_owned()),
-                        None if is_news => reader.emit(Event::GateOpened { provider, seconds }),
-                        None => {}
-                    }
-                }
-                Verdict::Closed(fault) => drop(passage.closed.insert(provider, fault)),
-                Verdict::Confirm => watches.push((own, watch)),
-                Verdict::Wait(fault) => {
-                    let reason = fault.to_string();
-                    reader.emit(Event::GateWaited {
-                        provider,
-                        reason,
-                        seconds,
-                    });
-                    faults.push((own, fault));
-                    watches.push((own, watch));
-                }
-            }
-        }
-        passage.has_waited |= !faults.is_empty();
+        let faults = gates.probe(&servers, true).await?;
         let mut pause = if faults.is_empty() {
             SHORT_PAUSE
         } else {
             PAUSE
         };
         for (provider, fault) in faults {
-            if reader.renew_after(&fault, provider, timeout).await? {
+            // A plan is never abandoned, so the probes end with the renewal and not it with them.
+            let is_renewed = tokio::select! {
+                biased;
+                is_renewed = reader.renew_after(&fault, provider, timeout) => is_renewed?,
+                never = gates.keep_probing(&servers) => match never {},
+            };
+            if is_renewed {
                 pause = Duration::ZERO;
             }
         }
-        if !watches.is_empty() {
-            ports.stop.sleep(pause).await?;
+        if !gates.waiting.is_empty() {
+            reader.ports.stop.sleep(pause).await?;
         }
     }
-    Ok(passage)
+    reader.connections.open.extend(gates.known_open);
+    Ok(gates.passage)
+}
+
+type Servers<'p> = BTreeMap<&'p ProviderAddress, Rc<dyn Probe>>;
+
+/// Several gates that are waited at side by side.
+struct Gates<'a, 'p> {
+    ports: Ports<'a>,
+    started: Instant,
+    waiting: BTreeMap<&'p ProviderAddress, Watch>,
+    known_open: Providers,
+    passage: Passage,
+}
+
+impl<'p> Gates<'_, 'p> {
+    /// Probes each gate that is still waited at, and gives the faults of those that stay so.
+    async fn probe(
+        &mut self,
+        servers: &Servers<'p>,
+        may_close: bool,
+    ) -> Result<Vec<(&'p ProviderAddress, Fault)>> {
+        let due = Vec::from_iter(
+            servers
+                .iter()
+                .filter(|(it, _)| self.waiting.contains_key(*it)),
+        );
+        let probes = join_all(due.iter().map(|(_, server)| server.probe()));
+        let probes = self.ports.stop.unless_stopped(probes).await?;
+        let (mut faults, elapsed) = (Vec::new(), self.started.elapsed());
+        for ((own, server), probe) in due.into_iter().zip(probes) {
+            let (provider, seconds) = ((*own).clone(), elapsed.as_secs());
+            match self.waiting.get_mut(own).map(|it| it.judge(probe, elapsed)) {
+                Some(Verdict::Open) => self.let_through(own, server.unverifiable()),
+                Some(Verdict::Closed(fault)) if may_close => {
+                    self.waiting.remove(own);
+                    self.passage.closed.insert(provider, fault);
+                }
+                Some(Verdict::Wait(fault)) => {
+                    let reason = fault.to_string();
+                    (self.ports.events).emit(Event::GateWaited {
+                        provider,
+                        reason,
+                        seconds,
+                    });
+                    self.passage.has_waited = true;
+                    faults.push((*own, fault));
+                }
+                _ => {}
+            }
+        }
+        Ok(faults)
+    }
+
+    /// With the credentials from before a renewal, which a grant that arrives makes work.
+    async fn keep_probing(&mut self, servers: &Servers<'p>) -> Infallible {
+        let mut pause = PAUSE;
+        loop {
+            tokio::time::sleep(pause).await;
+            let is_working = self
+                .probe(servers, false)
+                .await
+                .is_ok_and(|it| it.is_empty());
+            pause = if is_working { SHORT_PAUSE } else { PAUSE };
+        }
+    }
+
+    fn let_through(&mut self, provider: &ProviderAddress, unverified: Option<&str>) {
+        let has_waited = (self.waiting.remove(provider)).is_some_and(|watch| watch.has_waited());
+        let is_news = self.known_open.insert(provider.clone()) || has_waited;
+        let (provider, seconds) = (provider.clone(), self.started.elapsed().as_secs());
+        match unverified.map(str::to_owned) {
+            Some(reason) => (self.ports.events).emit(Event::GateUnverified { provider, reason }),
+            None if is_news => (self.ports.events).emit(Event::GateOpened { provider, seconds }),
+            None => {}
+        }
+    }
 }
 
 /// A server is fresh when this run has changed cloud resources since its gate last opened.
@@ -119,8 +179,7 @@ fn demands(reader: &Reader<'_>, provider: &ProviderAddress, timeout: Duration) -
     let is_first_use =
         (reader.state.managed()).all(|it| reader.project.provider_of(it) != provider);
     let authorization = match (is_fresh, is_first_use) {
-        // Azure's role assignments are the slowest to spread.
-        (true, true) => Duration::from_secs(600),
+        (true, true) => GRANT_TIME,
         // An identity that is confined to a namespace gets a 403 for good.
         (true, false) => Duration::from_secs(30),
         (false, _) => Duration::ZERO,
@@ -133,13 +192,19 @@ fn demands(reader: &Reader<'_>, provider: &ProviderAddress, timeout: Duration) -
     }
 }
 
-pub fn closed(provider: &ProviderAddress, fault: &Fault, waited: Duration) -> Problem {
+pub fn closed(
+    reader: &Reader<'_>,
+    provider: &ProviderAddress,
+    fault: &Fault,
+    waited: Duration,
+) -> Problem {
     let hint = match fault.layer {
         Layer::ExecPlugin => "run the provider's `exec` command by hand to see why it fails",
         Layer::Dns => {
             "check that the name resolves from here; a private endpoint needs its network's DNS"
         }
-        Layer::Tcp | Layer::Timeout => {
+        Layer::Timeout => "check that the server runs, and that no firewall drops this machine",
+        Layer::Tcp => {
             "check that the server runs, and that its endpoint and allow-list admit this machine"
         }
         Layer::Tls => "check the provider's CA certificate and server name",
@@ -154,6 +219,7 @@ pub fn closed(provider: &ProviderAddress, fault: &Fault, waited: Duration) -> Pr
         "the gate of provider {provider} stayed closed for {seconds} s"
     ))
     .note(fault.to_string())
+    .notes(Tunnels::last_output(reader, provider))
     .hint(hint)
     .hint("to wait longer, set `timeout` under [gate] in stages.toml")
 }

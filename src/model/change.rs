@@ -19,6 +19,8 @@ pub enum Action {
     Forget,
     Move,
     Import,
+    /// Of an `action` block, which only an approval lists beside the changes.
+    Invoke,
 }
 
 impl Action {

@@ -203,6 +203,9 @@ pub struct RunSummary {
     pub stages: Vec<StageSummary>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub program: Vec<ActionSummary>,
+    /// The addresses of Terraform's `action` blocks, once for each invocation.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub invoked: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub problem: Option<Problem>,
     /// The root module's outputs that are not sensitive, after a successful `up`.

@@ -1,22 +1,42 @@
 //! What a run knows of each provider's connection.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
 
+use async_trait::async_trait;
 use tokio::time::Instant;
 
 use crate::decide::Providers;
 use crate::model::address::ProviderAddress;
 use crate::model::problem::{Problem, Result};
-use crate::ports::cluster::{Cluster, ProviderArguments, Unresolved};
+use crate::ports::cluster::{Cluster, Fault, ProviderArguments, Unresolved};
+use crate::ports::server::Probe;
 
 /// The bounds of the time from reading credentials until a 401 leads to a renewal.
 const SHORTEST_PAUSE: Duration = Duration::from_secs(5);
 const LONGEST_PAUSE: Duration = Duration::from_secs(300);
 
 pub type Access = Result<Rc<dyn Cluster>, Unresolved>;
+
+/// A cluster as a gate sees it.
+pub struct Api(pub Rc<dyn Cluster>);
+
+#[async_trait(?Send)]
+impl Probe for Api {
+    fn endpoint(&self) -> &str {
+        self.0.endpoint()
+    }
+
+    fn unverifiable(&self) -> Option<&str> {
+        self.0.unverifiable()
+    }
+
+    async fn probe(&self) -> Result<(), Fault> {
+        self.0.probe().await
+    }
+}
 
 pub struct Connection {
     pub arguments: ProviderArguments,
@@ -33,6 +53,8 @@ pub struct Connections {
     pub known: BTreeMap<ProviderAddress, Connection>,
     /// The providers whose gates have opened since the run last changed a cloud resource.
     pub open: Providers,
+    /// The resource types of which each has since been asked whether it may write them.
+    pub asked: BTreeSet<(ProviderAddress, String)>,
     pub has_changed_cloud: bool,
     /// The servers that `down` has checked. A kubeconfig's context can be switched under a run.
     pinned: BTreeMap<ProviderAddress, String>,
@@ -43,6 +65,7 @@ impl Connections {
     pub fn unsettle(&mut self) {
         self.known.clear();
         self.open.clear();
+        self.asked.clear();
         self.has_changed_cloud = true;
     }
 

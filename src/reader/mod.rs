@@ -5,6 +5,7 @@ mod connections;
 pub mod kubeconfigs;
 pub mod releases;
 pub mod sighting;
+pub mod tunnels;
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
@@ -15,9 +16,11 @@ use async_trait::async_trait;
 use tokio::time::Instant;
 
 pub use self::connections::Access;
-use self::connections::{Connection, Connections};
+use self::connections::{Api, Connection, Connections};
+use self::tunnels::Tunnels;
 use crate::decide::inputs::{self, Inputs};
 use crate::decide::moves::{self, Moves};
+use crate::decide::tunnels::needed;
 use crate::decide::{Blocks, Project, Providers, failure, plans, targets};
 use crate::model::address::{InstanceAddress, ProviderAddress, Target};
 use crate::model::change::{Action, Diagnostic};
@@ -28,6 +31,7 @@ use crate::model::state::State;
 use crate::model::stop::Stop;
 use crate::ports::cluster::{Cluster, Fault, Layer, Network, ProviderArguments, Unresolved};
 use crate::ports::host::{Host, UserCommand};
+use crate::ports::server::Probe;
 use crate::ports::terraform::{Plan, PlanMode, PlanRequest, Scope, Terraform};
 use crate::workspace::{Evaluated, ProjectionContext, Wanted};
 
@@ -36,6 +40,9 @@ const KUBECONFIG_COMMAND_TIMEOUT: Duration = Duration::from_secs(120);
 /// A 401 on fresh credentials is nearly always a grant that is still spreading. So a renewal that
 /// costs a plan waits for this many times the length of that plan.
 const PAUSE_PER_PLAN: u32 = 10;
+
+/// How often one plan is tried while its tunnel keeps ending.
+const MOST_PLANS: u32 = 3;
 
 #[derive(Clone, Copy)]
 pub struct Ports<'a> {
@@ -63,6 +70,7 @@ pub struct Reader<'a> {
     pub state: Rc<State>,
     pub moves: Moves,
     pub connections: Connections,
+    pub tunnels: Tunnels,
     /// A plan that is still good, for the next request that is the same.
     pub kept: Option<Plan>,
     /// The refresh that holds these providers' credentials, while it can still be stored.
@@ -84,6 +92,7 @@ impl<'a> Reader<'a> {
             state: Rc::default(),
             moves: Moves::new(),
             connections: Connections::default(),
+            tunnels: Tunnels::default(),
             kept: None,
             renewal: None,
             to_replace: Vec::new(),
@@ -157,10 +166,7 @@ impl<'a> Reader<'a> {
         {
             return Ok(kept);
         }
-        self.emit(Event::ActivityStarted { activity });
-        let mut plan = self.ports.terraform.plan(&request).await?;
-        // An interrupted plan is incomplete, whatever it says.
-        self.ports.stop.check()?;
+        let mut plan = self.plan_through_tunnels(activity, &request).await?;
         let stored = std::mem::take(&mut plan.vanished).into_iter();
         (plan.vanished).extend(stored.map(|it| self.moves.get(&it).cloned().unwrap_or(it)));
         if !plan.errors.is_empty() {
@@ -184,6 +190,35 @@ impl<'a> Reader<'a> {
                 .hint("once the other run has ended, run this command again"));
         }
         Ok(plan)
+    }
+
+    /// A plan that was made while a tunnel was down is made again, and in the end given an error.
+    async fn plan_through_tunnels(
+        &mut self,
+        activity: Activity,
+        request: &PlanRequest,
+    ) -> Result<Plan> {
+        let providers = needed(&self.project, &self.state, request, |it| {
+            self.tunnels.was_started(it)
+        });
+        let mut tries = 0;
+        loop {
+            let mut down = tunnels::open(self, &providers).await?;
+            self.emit(Event::ActivityStarted { activity });
+            let mut plan = self.ports.terraform.plan(request).await?;
+            // An interrupted plan is incomplete, whatever it says.
+            self.ports.stop.check()?;
+            let ended = tunnels::ended(self, &providers);
+            tries += 1;
+            if ended.is_empty() || !down.is_empty() || tries == MOST_PLANS {
+                if down.is_empty() {
+                    down.extend(ended.iter().map(|it| tunnels::is_down(self, it)));
+                }
+                plan.errors.splice(..0, down);
+                return Ok(plan);
+            }
+            self.note("a tunnel ended during that plan, so it is made anew");
+        }
     }
 
     /// Plans with these targets and, if Terraform asks for them, the ends of pending moves.
@@ -229,6 +264,7 @@ impl<'a> Reader<'a> {
         let wanted = Vec::from_iter(providers.iter().cloned().map(Wanted::Provider));
         let evaluated = self.evaluate(&wanted, state).await;
         for (index, provider) in providers.iter().enumerate() {
+            let is_cluster = self.project.catalog.is_cluster_provider(provider);
             let mut arguments = ProviderArguments::default();
             let mut access = match &evaluated {
                 Ok(all) => {
@@ -236,7 +272,10 @@ impl<'a> Reader<'a> {
                         values: arguments.values,
                         unknown: arguments.unknown,
                     } = all[index].clone();
-                    self.ports.network.cluster(provider.r#type(), &arguments)
+                    match is_cluster {
+                        true => self.ports.network.cluster(provider.r#type(), &arguments),
+                        false => Err(Unresolved::Unknown("its server is no cluster".to_owned())),
+                    }
                 }
                 Err(reason) => {
                     let block = self.project.workspace.providers.get(provider);
@@ -246,7 +285,7 @@ impl<'a> Reader<'a> {
                     )))
                 }
             };
-            if !access.as_ref().is_ok_and(|it| it.unverifiable().is_none()) {
+            if is_cluster && !access.as_ref().is_ok_and(|it| it.unverifiable().is_none()) {
                 let asked = self.ask_kubeconfig_command(provider).await;
                 access = asked.unwrap_or(access);
             }
@@ -361,7 +400,18 @@ impl<'a> Reader<'a> {
         Ok(self.connections.known[provider].access.clone())
     }
 
+    /// The probe of a connected provider's server, of any kind.
+    pub fn server(&self, provider: &ProviderAddress) -> Result<Rc<dyn Probe>, Unresolved> {
+        let unknown = || Unresolved::Unknown("its block was not evaluated".to_owned());
+        let connection = self.connections.known.get(provider).ok_or_else(unknown)?;
+        match self.project.catalog.is_cluster_provider(provider) {
+            true => Ok(Rc::new(Api(connection.access.clone()?))),
+            false => (self.ports.network).server(provider.r#type(), &connection.arguments),
+        }
+    }
+
     pub async fn verified(&mut self, provider: &ProviderAddress) -> Result<Rc<dyn Cluster>> {
+        tunnels::open(self, &[provider.clone()].into()).await?;
         let reason = match self.access(provider).await? {
             Ok(cluster) => match cluster.unverifiable() {
                 Some(reason) => reason.to_owned(),
@@ -378,10 +428,10 @@ impl<'a> Reader<'a> {
 
     /// The layer that fails, if any.
     pub async fn probe_once(&self, provider: &ProviderAddress) -> Result<Option<Layer>> {
-        let Some(cluster) = self.connections.cluster(provider) else {
+        let Ok(server) = self.server(provider) else {
             return Ok(Some(Layer::Api));
         };
-        let probe = self.ports.stop.unless_stopped(cluster.probe()).await?;
+        let probe = self.ports.stop.unless_stopped(server.probe()).await?;
         Ok(probe.err().map(|fault| fault.layer))
     }
 }

@@ -12,7 +12,13 @@ use crate::ports::cluster::Layer;
 /// How many of a provider's objects are looked for.
 const MOST_OBJECTS: usize = 25;
 
+/// Of those that are clusters' providers.
 pub async fn of_all(reader: &mut Reader<'_>, providers: &Providers) -> Result<Sightings> {
+    let catalog = &reader.project.catalog;
+    let providers = providers
+        .iter()
+        .filter(|it| catalog.is_cluster_provider(it));
+    let providers = &Providers::from_iter(providers.cloned());
     let mut new = providers.clone();
     new.retain(|provider| !reader.connections.known.contains_key(provider));
     reader.connect(&new, &Rc::clone(&reader.state)).await?;

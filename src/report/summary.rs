@@ -69,15 +69,23 @@ pub fn totals(run: &RunSummary) -> String {
         update,
         delete,
     } = run.counts;
+    let invoked = |words| match run.invoked.len() {
+        0 => String::new(),
+        count => format!(", {count} {words}"),
+    };
     if run.command != Command::Plan {
-        return format!("{create} created, {update} updated, {delete} deleted");
+        return format!(
+            "{create} created, {update} updated, {delete} deleted{}",
+            invoked("invoked")
+        );
     }
     let is_partial = run
         .stages
         .iter()
         .any(|stage| stage.result == Outcome::Deferred);
     let rest = if is_partial { ", more deferred" } else { "" };
-    format!("{create} to create, {update} to update, {delete} to delete{rest}")
+    let invoked = invoked("to invoke");
+    format!("{create} to create, {update} to update, {delete} to delete{invoked}{rest}")
 }
 
 pub fn duration(stage: &StageSummary) -> String {

@@ -157,6 +157,7 @@ fn ending(command: Command, stages: Vec<StageSummary>, problem: Option<Problem>)
     };
     RunSummary {
         program: Vec::new(),
+        invoked: Vec::new(),
         command,
         result,
         counts,

@@ -125,6 +125,7 @@ pub fn verb(action: Action) -> Verb {
         Action::Delete => ("delete", "deleting", "deleted"),
         Action::Forget => ("forget", "forgetting", "forgot"),
         Action::Move => ("move", "moving", "moved"),
+        Action::Invoke => ("invoke", "invoking", "invoked"),
         Action::Import => ("import", "importing", "imported"),
     };
     Verb {

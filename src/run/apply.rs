@@ -20,7 +20,7 @@ use crate::model::event::{Activity, Event};
 use crate::model::problem::{Problem, Result};
 use crate::ports::terraform::{Applied, Plan, PlanMode::RefreshOnly};
 use crate::reader::releases::doubt_about;
-use crate::reader::sighting;
+use crate::reader::{Reader, sighting, tunnels};
 
 /// Why one attempt at a plan and its apply did not get through.
 #[derive(Default)]
@@ -66,6 +66,7 @@ pub async fn inspect<'p>(
 ) -> Result<Checked<'p>> {
     run.check_inputs()?;
     let providers = plans::providers_at_work(&run.reader.project, &run.reader.state, plan);
+    tunnels::open(&mut run.reader, &providers).await?;
     let seen = sighting::of_all(&mut run.reader, &providers).await?;
     check::plan(run.facts(), plan, step, &seen)
 }
@@ -83,7 +84,7 @@ pub async fn vet(run: &Run<'_>, plan: &Plan, step: &Step) -> Result<bool> {
 
 pub async fn attempt(run: &mut Run<'_>, plan: Plan, aim: Aim<'_>) -> Result<Attempt> {
     let (step, mut question, items) = match aim {
-        Aim::Step { step, .. } => (Some(step), None, Item::all_of(&plan.changes)),
+        Aim::Step { step, .. } => (Some(step), None, Item::of_plan(&plan)),
         Aim::Refresh(question) => (None, question, Vec::new()),
     };
     let mut checked = inspect(run, &plan, step).await?;
@@ -98,6 +99,7 @@ pub async fn attempt(run: &mut Run<'_>, plan: Plan, aim: Aim<'_>) -> Result<Atte
     if let Some(step) = shown {
         let changes = plan.changes.clone();
         run.reader.emit(Event::PlanMade { changes });
+        list_invocations(&run.reader, &plan.invocations);
         has_paused = vet(run, &plan, step).await?;
         // Other workspaces may read the outputs, so a plan of those alone is asked for too, unless
         // it only rounds off what has been applied.
@@ -186,6 +188,7 @@ async fn settle(
 
 fn record(run: &mut Run<'_>, plan: &Plan, applied: &Applied) {
     run.done.has_acted = true;
+    run.journal.invoked.extend(applied.invoked.iter().cloned());
     // Moves, imports and forgetting have no events of their own.
     let is_silent = |action| matches!(action, Action::Move | Action::Import | Action::Forget);
     let silent =
@@ -203,9 +206,20 @@ fn record(run: &mut Run<'_>, plan: &Plan, applied: &Applied) {
             run.done.created.insert(change.address.clone());
         }
         let (project, state) = (&run.reader.project, &run.reader.state);
-        if project.provider_behind(state, &change.address).is_none() {
+        let provider = project.provider_behind(state, &change.address);
+        if provider.is_none_or(|it| !project.catalog.is_cluster_provider(it)) {
             run.reader.connections.unsettle();
         }
+    }
+}
+
+pub fn list_invocations(reader: &Reader<'_>, invocations: &[String]) {
+    if !invocations.is_empty() {
+        let (title, objects) = (
+            "actions that the changes invoke".to_owned(),
+            invocations.to_vec(),
+        );
+        reader.emit(Event::ObjectsListed { title, objects });
     }
 }
 

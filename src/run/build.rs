@@ -11,7 +11,7 @@ use crate::catalog::Class;
 use crate::decide::program::Step;
 use crate::decide::{moves, plans, survey, targets};
 use crate::gate;
-use crate::model::address::Target;
+use crate::model::address::{InstanceAddress, Target};
 use crate::model::change::Diagnostic;
 use crate::model::problem::Result;
 use crate::ports::terraform::PlanMode::Normal;
@@ -77,7 +77,11 @@ pub async fn review(
     let reader = &mut run.reader;
     let providers = plans::gates(&reader.project, &reader.state, step, plan);
     reader.connect_from(&providers, plan).await?;
-    let has_waited = gate::pass(reader, &providers).await?;
+    let mut has_waited = gate::pass(reader, &providers).await?;
+    let is_grant = |it: &InstanceAddress| reader.project.catalog.is_grant(&it.resource);
+    if run.done.created.iter().any(is_grant) {
+        has_waited |= gate::late::writing(reader, plan).await?;
+    }
     let is_sound = plan.errors.is_empty() && doubt_about(reader, plan).await.is_none();
     let is_spoiled = (has_waited || !is_sound) && !providers.is_empty();
     if is_spoiled && !std::mem::replace(&mut course.is_gated, true) {

@@ -45,19 +45,27 @@ pub async fn plan(run: &mut Run<'_>, step: &Step, course: &mut Course) -> Result
             Problem::failed(format!("the state still holds {left}")).hint("run this command again")
         );
     }
-    // In an untargeted plan, a refresh would dial clusters that are gone by now. So where a cloud
+    // In an untargeted plan, a refresh would dial servers that are gone by now. So where a cloud
     // provider needs its data sources read, the plan stays targeted.
-    let has_clusters = project.cluster_providers().next().is_some();
-    let others =
-        (project.workspace.providers.keys()).filter(|it| !project.catalog.is_cluster_provider(it));
+    let has_servers = project.gated_providers().next().is_some();
+    let others = (project.workspace.providers.keys())
+        .filter(|it| project.gated_providers().all(|gated| gated != *it));
     let needs_refresh = course.refreshes == Some(true) || !project.data_sources(others).is_empty();
-    let is_whole = step.is_whole && !(has_clusters && needs_refresh);
-    let is_usual = step.kind == Kind::Destroy && !(is_whole && has_clusters);
+    let is_whole = step.is_whole && !(has_servers && needs_refresh);
+    let is_usual = step.kind == Kind::Destroy && !(is_whole && has_servers);
     let refresh = course.refreshes.unwrap_or(is_usual);
     open_gates(run, &doomed, course.has_failed).await?;
     if !refresh {
         renew_other_providers(run, &doomed).await?;
     }
+    let served = doomed.iter().filter(|it| project.is_in_server(it));
+    let servers = served.map(|it| project.provider_of(it).clone()).collect();
+    let (state, reader) = (Rc::clone(&run.reader.state), &mut run.reader);
+    reader.connect(&servers, &state).await?;
+    let hint = "if the server is gone for good, take its objects out with `state rm`";
+    gate::pass(reader, &servers)
+        .await
+        .map_err(|it| it.hint(hint))?;
     plan_for(run, refresh, (!is_whole).then_some(&step.blocks))
         .await
         .map(Some)

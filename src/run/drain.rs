@@ -8,6 +8,7 @@ use tokio::time::Instant;
 
 use super::Run;
 use super::writer::{self, Writer};
+use crate::catalog::Basis;
 use crate::decide::drain::{Drain, Round, action, held_by, managed_by};
 use crate::decide::identity::{Claim, Sighting, Sightings};
 use crate::decide::request::Request;
@@ -42,6 +43,14 @@ pub async fn list_all(
         .into_iter()
         .map(|it| &it.address);
     for cluster in clusters.filter(|it| doomed.contains(&it.block())) {
+        if project.catalog.basis(&cluster.block()) == Some(Basis::Presumed) {
+            reader.warn(format!(
+                "{cluster} is only presumed to be a cluster, so it is not drained; to allow that, \
+                 put `clusters = [\"{}\"]` under [catalog] in stages.toml",
+                cluster.block()
+            ));
+            continue;
+        }
         let leads_there = |(provider, seen): &(&ProviderAddress, &Sighting)| {
             let reached = Claim::of(project, state, provider).clusters(seen);
             reader.connections.verified(provider).is_some()

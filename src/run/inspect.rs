@@ -7,7 +7,7 @@ use crate::model::address::ProviderAddress;
 use crate::model::problem::{Problem, Result};
 use crate::model::status::{GateState, GateStatus, StageStatus};
 use crate::ports::cluster::Layer;
-use crate::reader::{Reader, kubeconfigs, sighting};
+use crate::reader::{Reader, kubeconfigs, sighting, tunnels};
 
 async fn prepare(reader: &mut Reader<'_>) -> Result<()> {
     reader.read_state().await?;
@@ -19,7 +19,7 @@ pub async fn status(reader: &mut Reader<'_>) -> Result<Vec<StageStatus>> {
     prepare(reader).await?;
     let (project, state) = (reader.project.clone(), reader.state.clone());
     let gates = project.split.steps().flat_map(|(_, step)| &step.gates);
-    let built = Providers::from_iter(gates.filter(|it| has_cluster(reader, it)).cloned());
+    let built = Providers::from_iter(gates.filter(|it| project.has_server(&state, it)).cloned());
     let renewal = reader.renew(&built).await;
     let mut stages = Vec::new();
     for stage in &project.split.stages {
@@ -28,10 +28,12 @@ pub async fn status(reader: &mut Reader<'_>) -> Result<Vec<StageStatus>> {
             ..StageStatus::default()
         };
         for provider in Providers::from_iter(stage.steps.iter().flat_map(|it| it.gates.clone())) {
+            let is_cluster = project.catalog.is_cluster_provider(&provider);
+            let kind = if is_cluster { "cluster" } else { "server" };
             let (state, reason) = match &renewal {
                 _ if !built.contains(&provider) => (
                     GateState::Closed,
-                    Some("its cluster is not in the state".to_owned()),
+                    Some(format!("its {kind} is not in the state")),
                 ),
                 Ok(()) => gate_state(reader, &provider).await?,
                 Err(problem) => {
@@ -67,7 +69,8 @@ async fn gate_state(
     if let Err(problem) = sighting::check(reader, &[provider.clone()].into()).await {
         return Ok((GateState::Closed, Some(problem.title)));
     }
-    let server = match reader.access(provider).await? {
+    tunnels::open(reader, &[provider.clone()].into()).await?;
+    let server = match reader.server(provider) {
         Ok(server) => server,
         Err(reason) => return Ok((GateState::Unverified, Some(reason.to_string()))),
     };
@@ -86,20 +89,11 @@ async fn gate_state(
     )
 }
 
-/// False while the cluster that the provider's address comes from has not been built.
-fn has_cluster(reader: &Reader<'_>, provider: &ProviderAddress) -> bool {
-    let Reader { project, state, .. } = reader;
-    let owners = project.owners(provider);
-    owners.is_empty()
-        || !owners.is_disjoint(&state.blocks())
-        || project.providers_of(state.managed()).contains(provider)
-}
-
 /// Fresh credentials of the named provider, or of the only cluster.
 pub async fn kubeconfig(reader: &mut Reader<'_>, name: Option<&str>) -> Result<SecretString> {
     let provider = reader.project.choose_provider(name, "--provider")?;
     prepare(reader).await?;
-    if !has_cluster(reader, &provider) {
+    if !reader.project.has_server(&reader.state, &provider) {
         let title = format!("the cluster of provider {provider} is not in the state");
         return Err(Problem::failed(title).hint("build it with `stagectl up`"));
     }

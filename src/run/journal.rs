@@ -19,6 +19,8 @@ pub struct Journal<'a> {
     /// The stages that have changed anything. Their counts miss moves, imports and forgetting.
     touched: BTreeSet<usize>,
     pub deferred: BTreeSet<usize>,
+    /// Terraform's `action` blocks that have run or, for `plan`, would.
+    pub invoked: Vec<String>,
     open: Option<(usize, Instant)>,
     /// Each with the stages whose changes it makes.
     actions: Vec<(ActionSummary, BTreeSet<usize>)>,
@@ -34,6 +36,7 @@ impl<'a> Journal<'a> {
             stages: Vec::new(),
             touched: BTreeSet::new(),
             deferred: BTreeSet::new(),
+            invoked: Vec::new(),
             open: None,
             actions: Vec::new(),
             ended: 0,
@@ -160,6 +163,7 @@ impl<'a> Journal<'a> {
     ) -> RunSummary {
         let mut summary = summarize(command, problem);
         summary.stages.clone_from(&self.stages);
+        summary.invoked.clone_from(&self.invoked);
         (self.deferred.iter()).for_each(|stage| summary.stages[*stage].result = Outcome::Deferred);
         self.stages
             .iter()
@@ -180,6 +184,7 @@ pub fn summarize(command: Command, problem: Option<Problem>) -> RunSummary {
         counts: Counts::default(),
         stages: Vec::new(),
         program: Vec::new(),
+        invoked: Vec::new(),
         problem,
         outputs: Default::default(),
     }

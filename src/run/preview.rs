@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use super::{Run, destroy, hooks, reach, step};
+use super::{Run, apply, destroy, hooks, reach, step};
 use crate::catalog::Class;
 use crate::config::Hook;
 use crate::decide::approval::{Item, Proposal};
 use crate::decide::program::{Action, Program, Step};
-use crate::decide::{failure, moves, survey};
+use crate::decide::{moves, survey};
 use crate::model::address::Target;
 use crate::model::change::{Counts, Diagnostic};
 use crate::model::event::Event;
@@ -59,6 +59,8 @@ pub async fn look_ahead(run: &mut Run<'_>, program: &Program) -> Result<()> {
     preview.is_pending = preview.proposal != Proposal::default()
         || preview.plan.is_some() && run.request.through.is_none();
     run.preview = Some(preview);
+    run.journal.invoked.clone_from(&program.invocations);
+    apply::list_invocations(&run.reader, &program.invocations);
     Ok(())
 }
 
@@ -83,7 +85,8 @@ async fn build_up(run: &mut Run<'_>, program: &Program) -> Result<(Option<Plan>,
         return Err(run.reader.failure("Terraform could not plan", &errors));
     }
     for error in &errors {
-        let is_foreign = (error.provider.iter()).any(|it| !project.catalog.is_cluster_provider(it));
+        let is_foreign =
+            (error.provider.iter()).any(|it| project.gated_providers().all(|gated| gated != it));
         if is_foreign || survey::lookups_behind(&project, error).is_some() {
             (run.reader).warn("this error stops `up`, unless the changes before it cure it");
             run.reader.emit(Event::TerraformWarned {
@@ -133,7 +136,7 @@ async fn teardown(run: &mut Run<'_>, program: &Program) -> Result<Option<Plan>> 
             return Ok(Some(plan));
         }
         if project.has_error(&plan.errors, Class::Locked)
-            || plan.errors.iter().any(failure::is_about_input)
+            || plan.errors.iter().any(Diagnostic::is_about_input)
         {
             return Err(run.reader.failure(title, &plan.errors));
         }
@@ -183,7 +186,7 @@ async fn show_step(run: &mut Run<'_>, step: &Step) -> Result<()> {
     let project = &reader.project;
     let changed = step.changes.iter().map(|it| it.address.block());
     let blocks = changed.chain(step.deferred.iter().cloned());
-    for provider in BTreeSet::from_iter(blocks.filter_map(|it| project.cluster_provider(&it))) {
+    for provider in BTreeSet::from_iter(blocks.filter_map(|it| project.gated_provider(&it))) {
         let (action, subject) = ("gate", provider.to_string());
         reader.emit(Event::ActionPlanned { action, subject });
     }

@@ -16,7 +16,7 @@ use crate::model::change::Counts;
 use crate::model::event::Event;
 use crate::model::problem::Result;
 use crate::ports::terraform::Plan;
-use crate::reader::{Reader, sighting};
+use crate::reader::{Reader, sighting, tunnels};
 
 /// Someone who allows forgetting does not expect the gate to open, but a hiccup must not decide it.
 const WAIT_BEFORE_FORGETTING: Duration = Duration::from_secs(15);
@@ -42,6 +42,7 @@ pub async fn survey(run: &mut Run<'_>) -> Result<()> {
         all.extend(project.cluster_providers().cloned());
     }
     reader.connect(&all, &state).await?;
+    tunnels::open(reader, &live).await?;
     let mut seen = sighting::of_all(reader, &all).await?;
     seen.retain(|provider, seen| {
         let reached = Claim::of(&project, &state, provider).clusters(seen);
@@ -93,7 +94,7 @@ pub async fn survey(run: &mut Run<'_>) -> Result<()> {
     }
     let mut passage = gate::try_all(reader, &needed(&waiting), patience).await?;
     if let Some((provider, fault)) = passage.closed.pop_first() {
-        let closed = gate::closed(&provider, &fault, patience);
+        let closed = gate::closed(reader, &provider, &fault, patience);
         return Err(offer_forgetting(closed, &provider));
     }
     let others = &waiting - &needed(&waiting);
@@ -131,7 +132,7 @@ async fn refresh_clusters(
     if is_needed {
         let plan = reader.refresh(&(&sources | clusters)).await?;
         if reader.project.has_error(&plan.errors, Class::Locked) {
-            return Err(reader.failure("the state is locked", &plan.errors));
+            return Err(reader.failure("the state's lock cannot be taken", &plan.errors));
         }
         if plan.errors.is_empty() {
             return Ok((Some(plan), true));

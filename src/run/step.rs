@@ -7,13 +7,13 @@ use super::apply::{self, Aim, Attempt, Failure};
 use super::{Next, Run, build, destroy, installs};
 use crate::catalog::Class;
 use crate::decide::failure::{Attempts, cause};
-use crate::decide::moves;
 use crate::decide::program::{Kind, Step};
-use crate::diagnose;
+use crate::decide::{moves, plans};
 use crate::model::event::Event;
 use crate::model::problem::Result;
 use crate::model::some_of;
 use crate::ports::terraform::{Plan, PlanMode};
+use crate::{diagnose, gate};
 
 /// How often one step applies what an unknown `count` or `for_each` needs, and plans again.
 const MOST_EXPANSIONS: u32 = 8;
@@ -30,6 +30,7 @@ pub struct Course {
     pub refreshes: Option<bool>,
     /// How many instances were left to destroy at its last apply that succeeded.
     pub left: Option<usize>,
+    has_awaited_address: bool,
     is_rehearsal: bool,
 }
 
@@ -155,6 +156,15 @@ async fn fail(
         return Ok(());
     }
     let left_out = std::mem::take(&mut failure.left_out);
+    let late = plans::lacking_addresses(&run.reader.state, &run.done.created, &failure.errors);
+    if !late.is_empty()
+        && !replace(&mut course.has_awaited_address, true)
+        && gate::late::addresses(&mut run.reader, late).await?
+    {
+        run.reader
+            .note("a load balancer's address came late, so this step is planned again");
+        return Ok(());
+    }
     let Err(mut problem) = retry(run, failure, attempts).await else {
         return installs::discard(run, left_out).await;
     };
@@ -170,7 +180,7 @@ async fn fail(
 /// Backs off if another attempt can help; otherwise gives the explained failure.
 pub async fn retry(run: &mut Run<'_>, failure: Failure, attempts: &mut Attempts) -> Result<()> {
     let reader = &mut run.reader;
-    let classes = Vec::from_iter(failure.errors.iter().map(|it| reader.project.class_of(it)));
+    let mut classes = Vec::from_iter(failure.errors.iter().map(|it| reader.project.class_of(it)));
     let errors = [failure.errors, failure.doubts].concat();
     if classes.contains(&Class::StateNotSaved) {
         return Err(diagnose::unsaved_state(reader, errors));
@@ -178,6 +188,10 @@ pub async fn retry(run: &mut Run<'_>, failure: Failure, attempts: &mut Attempts)
     if let Err(mut stopped) = reader.ports.stop.check() {
         stopped.diagnostics = errors;
         return Err(stopped);
+    }
+    if failure.plan.is_some() && reader.tunnels.has_one_ended() {
+        // Whatever its provider made of that, the next attempt starts it again.
+        classes = vec![Class::Transient];
     }
     // What has itself been turned down cannot be the grant.
     let failed = Vec::from_iter(errors.iter().flat_map(|error| &error.address));

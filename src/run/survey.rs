@@ -13,7 +13,7 @@ use crate::model::address::{ProviderAddress, Target};
 use crate::model::event::Activity;
 use crate::model::problem::{Problem, Result};
 use crate::model::some_of;
-use crate::ports::cluster::Layer;
+
 use crate::ports::terraform::PlanMode::Normal;
 use crate::ports::terraform::{Plan, Scope};
 use crate::reader::releases::doubt_about;
@@ -30,6 +30,7 @@ pub async fn take(run: &mut Run<'_>) -> Result<()> {
     request::check_up(run.facts())?;
     let steps = (project.split.steps()).filter(|(stage, _)| run.request.covers_stage(*stage));
     let gates = steps.flat_map(|(_, step)| step.gates.iter().cloned());
+    let gates = gates.filter(|it| project.catalog.is_cluster_provider(it));
     check_exec_plugins(&run.reader, &gates.collect()).await?;
     if !state.tainted().is_empty() {
         let tainted = some_of(state.tainted());
@@ -87,7 +88,7 @@ pub async fn for_up(run: &mut Run<'_>) -> Result<()> {
     if survey.is_complete() && survey.spans_steps(&project, &state) {
         for provider in &providers {
             let failing = reader.probe_once(provider).await?;
-            survey.is_shut_out |= failing.is_some_and(|it| it != Layer::Api);
+            survey.is_shut_out |= failing.is_some() && reader.server(provider).is_ok();
         }
     }
     let is_idle = survey.is_complete() && !survey.plan.has_changes && run.request.through.is_none();

@@ -53,7 +53,9 @@ pub fn all_applied(changes: &[Change]) -> Applied {
         let actions: &[Action] = match action {
             Action::Replace => &[Action::Delete, Action::Create],
             Action::Create | Action::Update | Action::Delete => std::slice::from_ref(action),
-            Action::Read | Action::Forget | Action::Move | Action::Import => continue,
+            Action::Invoke | Action::Read | Action::Forget | Action::Move | Action::Import => {
+                continue;
+            }
         };
         applied.begun.insert(address.clone());
         (applied.done).extend(actions.iter().map(|action| (address.clone(), *action)));

@@ -124,7 +124,7 @@ fn check(workspace: &Workspace, split: &Split, declared: &[DeclaredStage]) {
         }
         assert!(has_gate, "{address}");
         for other in ancestors.iter().filter(builds_alongside) {
-            assert!(!catalog.is_slow(&other.resource));
+            assert!(!catalog.is_slow_block(other));
             let needs_crd = catalog.needs_crd(&address.resource);
             assert!(!(needs_crd && catalog.can_install_crd(&other.resource)));
         }

@@ -138,3 +138,29 @@ fn so_it_does_with_the_other_programs() {
         }
     });
 }
+
+#[test]
+fn an_action_is_in_the_plan_the_approval_and_the_summary() {
+    let workspace = Workspace::fixture("servers/actions");
+    let plan = workspace.stagectl("plan --save-approval approval.json");
+    plan.exits(0).says("1 to invoke");
+    let approval = workspace.read("approval.json");
+    workspace.edit(
+        "approval.json",
+        "action.local_command.tell",
+        "action.other.one",
+    );
+    let up = "up --approval approval.json --report report.json";
+    workspace
+        .stagectl(up)
+        .exits(4)
+        .says("invoke action.local_command.tell");
+    assert!(!workspace.path("told").exists());
+
+    workspace.write("approval.json", approval);
+    workspace.stagectl(up).exits(0).says("1 invoked");
+    assert_eq!(
+        workspace.read_json("report.json")["invoked"][0],
+        "action.local_command.tell"
+    );
+}

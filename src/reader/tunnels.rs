@@ -1,0 +1,218 @@
+//! Keeps the `[[tunnel]]`s open for the calls that need them. They end with the `Reader`.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::time::Duration;
+
+use secrecy::SecretString;
+use tokio::time::Instant;
+
+use super::{Reader, sighting};
+use crate::decide::{Providers, identity, tunnels};
+use crate::model::address::ProviderAddress;
+use crate::model::change::Diagnostic;
+use crate::model::problem::{Problem, Result};
+use crate::model::some_of;
+use crate::ports::cluster::{Layer, Readiness};
+use crate::ports::host::Tunnel;
+
+const PAUSE: Duration = Duration::from_millis(250);
+/// Between two starts of a command that ends at once.
+const RESTART_PAUSE: Duration = Duration::from_secs(2);
+/// How long a plan waits for a tunnel. A gate waits longer.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+/// By their place in `stages.toml`. None while one is being started.
+#[derive(Default)]
+pub struct Tunnels(BTreeMap<usize, Option<(Box<dyn Tunnel>, Instant)>>);
+
+impl Tunnels {
+    pub fn has_one_ended(&mut self) -> bool {
+        (self.0.values_mut().flatten()).any(|(tunnel, _)| tunnel.has_ended())
+    }
+
+    pub fn was_started(&self, index: usize) -> bool {
+        self.0.contains_key(&index)
+    }
+
+    /// What the provider's tunnel, if it has one, said last.
+    pub fn last_output(reader: &Reader<'_>, provider: &ProviderAddress) -> Option<String> {
+        let index = tunnels::index_of(&reader.project, provider)?;
+        let (tunnel, _) = reader.tunnels.0.get(&index)?.as_ref()?;
+        let lines = tunnel.last_output().join("\n");
+        (!lines.is_empty()).then(|| format!("its tunnel said:\n{lines}"))
+    }
+}
+
+/// Starts the provider's tunnel unless it runs or has only just been started, and says whether it did.
+pub async fn start(reader: &mut Reader<'_>, provider: &ProviderAddress) -> Result<bool> {
+    let project = Rc::clone(&reader.project);
+    let Some(index) = tunnels::index_of(&project, provider) else {
+        return Ok(false);
+    };
+    let is_due = reader.tunnels.0.get_mut(&index).is_none_or(|known| {
+        (known.as_mut())
+            .is_some_and(|(tunnel, since)| tunnel.has_ended() && since.elapsed() >= RESTART_PAUSE)
+    });
+    if !is_due {
+        return Ok(false);
+    }
+    // The mark also ends a recursion, since the kubeconfig may take a plan.
+    if reader.tunnels.0.insert(index, None).is_some() {
+        reader.note(format!(
+            "the tunnel of provider {provider} has ended, and is started again"
+        ));
+    }
+    let started = Box::pin(launch(reader, provider, index)).await;
+    reader.tunnels.0.remove(&index);
+    (reader.tunnels.0).insert(index, Some((started?, Instant::now())));
+    Ok(true)
+}
+
+async fn launch(
+    reader: &mut Reader<'_>,
+    provider: &ProviderAddress,
+    index: usize,
+) -> Result<Box<dyn Tunnel>> {
+    let project = Rc::clone(&reader.project);
+    let declared = &project.config.tunnels[index];
+    let fail = |what: String| {
+        Problem::failed(format!(
+            "the tunnel of provider {} {what}",
+            some_of(&declared.providers)
+        ))
+        .at(declared.at.clone())
+    };
+    if let Some((address, true)) = look(reader, provider).await? {
+        return Err(fail(format!("has not been started, but {address} answers"))
+            .note("that is someone else's tunnel or server, and may lead to another environment")
+            .hint("end whatever listens there, or give this tunnel another port"));
+    }
+    let mut kubeconfig = None;
+    if tunnels::gets_kubeconfig(&project, index) {
+        // An empty one keeps the command from the user's own, which may name any cluster.
+        let own = match tunnels::cluster_for(&project, provider) {
+            Some(cluster) => credentials(reader, cluster).await?,
+            None => None,
+        };
+        kubeconfig = Some(own.unwrap_or_default());
+    }
+    let started = (reader.ports.host).start_tunnel(&declared.command, kubeconfig.as_ref());
+    started.map_err(|failure| fail(failure.to_string()))
+}
+
+async fn credentials(
+    reader: &mut Reader<'_>,
+    provider: ProviderAddress,
+) -> Result<Option<SecretString>> {
+    let providers = Providers::from([provider.clone()]);
+    if !reader.project.has_server(&reader.state, &provider)
+        || reader.renew(&providers).await.is_err()
+    {
+        return Ok(None);
+    }
+    sighting::check(reader, &providers).await?;
+    Ok(reader
+        .connections
+        .verified(&provider)
+        .map(|it| it.kubeconfig()))
+}
+
+/// The provider's address, if that is known, and whether anything answers there.
+async fn look(
+    reader: &mut Reader<'_>,
+    provider: &ProviderAddress,
+) -> Result<Option<(String, bool)>> {
+    let is_new = !reader.connections.known.contains_key(provider);
+    if is_new {
+        let state = Rc::clone(&reader.state);
+        reader.connect(&[provider.clone()].into(), &state).await?;
+    }
+    let has_proxy = (reader.connections.cluster(provider)).is_some_and(|it| it.has_proxy());
+    let server = reader.server(provider);
+    if is_new {
+        // Its credentials are as old as the state's.
+        reader.connections.known.remove(provider);
+    }
+    let Some((server, (host, port))) =
+        (server.ok()).and_then(|it| Some((Rc::clone(&it), identity::server(Some(it.endpoint()))?)))
+    else {
+        return Ok(None);
+    };
+    let address = format!("{host}:{port}");
+    let answers = async {
+        match has_proxy {
+            // The tunnel is then the proxy.
+            true => !(server.probe().await).is_err_and(|it| {
+                matches!(
+                    it.layer,
+                    Layer::Dns | Layer::Tcp | Layer::Timeout | Layer::ExecPlugin
+                )
+            }),
+            false => reader.ports.network.tcp_ready(&address).await == Readiness::Ready,
+        }
+    };
+    let answers = reader.ports.stop.unless_stopped(answers).await?;
+    Ok(Some((address, answers)))
+}
+
+/// Starts the tunnels of these providers, and gives each one that it starts some time to answer.
+/// Returns an error for each provider whose tunnel does not.
+pub async fn open(reader: &mut Reader<'_>, providers: &Providers) -> Result<Vec<Diagnostic>> {
+    let (project, mut down) = (Rc::clone(&reader.project), Vec::new());
+    let end = Instant::now() + PATIENCE.min(project.config.gate_timeout);
+    for provider in providers {
+        let Some(index) = tunnels::index_of(&project, provider) else {
+            continue;
+        };
+        let is_steady = |known: &mut Option<(Box<dyn Tunnel>, Instant)>| {
+            known
+                .as_mut()
+                .is_none_or(|(tunnel, since)| !tunnel.has_ended() && since.elapsed() > PATIENCE)
+        };
+        if reader.tunnels.0.get_mut(&index).is_some_and(is_steady) {
+            continue;
+        }
+        loop {
+            let is_new = start(reader, provider).await?;
+            match look(reader, provider).await? {
+                Some((_, true)) => break,
+                // Nothing tells when it is ready.
+                None => {
+                    break reader
+                        .ports
+                        .stop
+                        .sleep(RESTART_PAUSE * u32::from(is_new))
+                        .await?;
+                }
+                Some(_) if Instant::now() >= end => break down.push(is_down(reader, provider)),
+                Some(_) => reader.ports.stop.sleep(PAUSE).await?,
+            }
+        }
+    }
+    Ok(down)
+}
+
+/// Spoils a plan, as an error of the provider's own would.
+pub fn is_down(reader: &Reader<'_>, provider: &ProviderAddress) -> Diagnostic {
+    Diagnostic {
+        summary: format!("the tunnel of provider {provider} is down"),
+        detail: Tunnels::last_output(reader, provider).unwrap_or_default(),
+        provider: Some(provider.clone()),
+        ..Diagnostic::default()
+    }
+}
+
+/// Those of these providers whose tunnels have ended.
+pub fn ended(reader: &mut Reader<'_>, providers: &Providers) -> Providers {
+    let mut ended = providers.clone();
+    ended.retain(|provider| {
+        let known = tunnels::index_of(&reader.project, provider)
+            .and_then(|it| reader.tunnels.0.get_mut(&it));
+        matches!(
+            known.map(|it| it.as_mut().map(|(tunnel, _)| tunnel.has_ended())),
+            Some(Some(true))
+        )
+    });
+    ended
+}
