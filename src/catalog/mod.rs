@@ -136,12 +136,12 @@ impl Catalog {
         is_one_of(&TYPES.machine_groups, resource)
     }
 
-    /// As `is_network`, and knows an `azapi_resource` by its type.
+    /// An `azapi_resource` counts by its type, here and below.
     pub fn is_network_block(&self, block: &ResourceAddress) -> bool {
         block.is_managed() && TYPES.network.contains(self.type_of(block))
     }
 
-    /// As `is_slow`, and knows an `azapi_resource` by its type.
+    /// Whether it is a node pool or an add-on.
     pub fn is_slow_block(&self, block: &ResourceAddress) -> bool {
         block.is_managed() && TYPES.slow.contains(self.type_of(block))
     }
