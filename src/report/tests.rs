@@ -158,6 +158,7 @@ fn ending(command: Command, stages: Vec<StageSummary>, problem: Option<Problem>)
     RunSummary {
         left: None,
         program: Vec::new(),
+        invoked: Vec::new(),
         command,
         result,
         counts,
