@@ -208,9 +208,9 @@ pub fn check<'p>(plan: &'p Plan, agreed: &[Doomed]) -> Result<Checked<'p>> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::decide::tests::plan;
     use crate::model::change::Action::{Create, Delete, Forget};
     use crate::model::change::Change;
-    use crate::ports::terraform::{PlanMode, PlanRequest, Scope};
 
     #[test]
     fn a_sweeps_plan_may_only_delete_what_was_agreed() {
@@ -226,22 +226,7 @@ mod tests {
             (r#"aws_instance.leftover["i-1"]"#, Create, false),
             (r#"aws_instance.leftover["i-1"]"#, Forget, false),
         ] {
-            let plan = Plan {
-                request: PlanRequest {
-                    mode: PlanMode::Destroy { refresh: true },
-                    scope: Scope::Whole,
-                    replace: Vec::new(),
-                },
-                file: Default::default(),
-                made: tokio::time::Instant::now(),
-                took: Default::default(),
-                based_on: None,
-                has_changes: true,
-                changes: vec![Change::new(address.parse().unwrap(), action)],
-                invocations: Vec::new(),
-                vanished: BTreeSet::new(),
-                errors: Vec::new(),
-            };
+            let plan = plan(vec![Change::new(address.parse().unwrap(), action)]);
             assert_eq!(
                 check(&plan, &agreed).is_ok(),
                 passes,

@@ -146,3 +146,38 @@ async fn more_is_forgotten_than_one_command_line_holds() {
     let saved = state_file::read(&backup, &|_| false).unwrap();
     assert_eq!(saved.instances.len(), 23);
 }
+
+#[tokio::test]
+async fn each_question_gets_its_own_answer_or_all_get_none_at_the_limit() {
+    let mirror = concat!(env!("CARGO_MANIFEST_DIR"), "/.tools/terraformrc");
+    for program in ["terraform", "tofu-1.9"] {
+        let root = tempfile::tempdir().unwrap();
+        let main = r#"data "external" "own" { program = ["false"] }"#;
+        fs::write(root.path().join("main.tf"), main).unwrap();
+        fs::write(root.path().join("$${a}%{"), r#"{"found": "yes"}"#).unwrap();
+        let mut settings = settings(program, &root).await;
+        (settings.environment).insert("TF_CLI_CONFIG_FILE".to_owned(), mirror.to_owned());
+        let (bench, folder) = (Bench::default(), PrivateFolder::new().unwrap());
+        let driver = Driver::new(settings, &folder, &bench.stop, &bench);
+        driver.init().await.unwrap();
+        let provider = CloudProvider {
+            source: "hashicorp/external".to_owned(),
+            arguments: Default::default(),
+        };
+        let questions = ["missing", "$${a}%{"].map(|file| Question {
+            data_source: "external".to_owned(),
+            arguments: json!({"program": ["/bin/cat", file]}),
+        });
+        let answers = driver
+            .ask(&provider, &questions, Duration::MAX)
+            .await
+            .unwrap();
+        assert!(
+            answers[0].as_ref().unwrap_err().contains("missing"),
+            "{answers:?}"
+        );
+        assert_eq!(answers[1].as_ref().unwrap()["result"]["found"], "yes");
+        let late = driver.ask(&provider, &questions, Duration::ZERO).await;
+        assert_eq!(late, Err(Unanswered::TimedOut(0)));
+    }
+}

@@ -5,6 +5,7 @@ mod failures;
 mod fakes;
 mod gates;
 mod plans;
+mod sweeps;
 
 use std::rc::Rc;
 

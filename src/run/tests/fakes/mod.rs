@@ -42,6 +42,8 @@ pub struct World {
     pending: RefCell<Vec<Change>>,
     /// The names of the resources that have been deleted outside Terraform.
     pub gone: RefCell<Vec<&'static str>>,
+    /// Whether the cloud says that the cluster exists, whatever the state says.
+    pub lists_cluster: Cell<bool>,
     inputs: RefCell<Inputs>,
     /// The name of the cluster to which every provider leads.
     pub context: Cell<&'static str>,

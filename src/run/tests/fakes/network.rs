@@ -11,6 +11,7 @@ use secrecy::SecretString;
 
 use super::World;
 use crate::decide::tests::authority;
+use crate::model::left::Volume;
 use crate::model::state::Instance;
 use crate::ports::Permit;
 use crate::ports::cluster::{
@@ -29,6 +30,7 @@ pub struct Api {
     /// Whether it has the state's objects, where that can be told.
     pub holds: Cell<Option<bool>>,
     pub objects: RefCell<Vec<Object>>,
+    pub volumes: RefCell<Vec<Volume>>,
     pub releases: RefCell<BTreeMap<&'static str, Release>>,
 }
 
@@ -157,6 +159,11 @@ impl Cluster for Api {
         let mut objects = self.objects.borrow().clone();
         objects.retain(|object| object.class == Some(class));
         Ok(objects)
+    }
+
+    async fn volumes(&self) -> Result<Vec<Volume>, Fault> {
+        self.call("volumes").await?;
+        Ok(self.volumes.borrow().clone())
     }
 
     /// An object with a finalizer stays, as terminating.

@@ -5,19 +5,21 @@
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use async_trait::async_trait;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::World;
 use crate::decide::Blocks;
 use crate::decide::tests::{edit, error, instance, plan};
-use crate::model::address::{InstanceAddress, Target};
+use crate::model::address::{InstanceAddress, Key, Target};
 use crate::model::change::{Action, Change};
 use crate::model::problem::Problem;
 use crate::model::state::State;
 use crate::ports::Permit;
+use crate::ports::cloud::{Answer, CloudProvider, Doomed, Question, Unanswered};
 use crate::ports::terraform::{Applied, IsWanted, Plan, PlanMode, PlanRequest, Scope, Terraform};
 
 fn names<'a>(addresses: impl IntoIterator<Item = &'a InstanceAddress>) -> String {
@@ -182,6 +184,53 @@ impl Terraform for World {
 
     async fn console(&self, _: &[(&str, &str)], _: &str) -> Result<String, Problem> {
         outcome(self.call("console").await).map(|()| r#"["stagectl:end"]"#.to_owned())
+    }
+
+    /// The cloud has each disk that it is asked about, and nothing else.
+    async fn ask(
+        &self,
+        _: &CloudProvider,
+        questions: &[Question],
+        limit: Duration,
+    ) -> Result<Vec<Answer>, Unanswered> {
+        if !questions.is_empty() && self.call("look").await.is_some() {
+            return Err(Unanswered::TimedOut(limit.as_secs()));
+        }
+        let answer = |question: &Question| match &*question.data_source {
+            "aws_eks_clusters" if self.lists_cluster.get() => json!({"names": ["eks"]}),
+            "aws_ebs_volumes" => json!({"ids": question.arguments["filter"][0]["values"]}),
+            _ => json!({}),
+        };
+        Ok(questions.iter().map(answer).map(Ok).collect())
+    }
+
+    async fn plan_sweep(&self, _: &CloudProvider, doomed: &[Doomed]) -> Result<Plan, Problem> {
+        let changes = doomed
+            .iter()
+            .map(|it| Change::new(it.address(), Action::Delete));
+        let errors = Vec::from_iter(self.call("plan the sweep").await.map(error));
+        Ok(Plan {
+            errors,
+            ..plan(changes.collect())
+        })
+    }
+
+    async fn sweep(&self, permit: &Permit, plan: &Plan) -> Result<Applied, Problem> {
+        let (mut text, mut applied) = ("sweep".to_owned(), Applied::default());
+        for change in &plan.changes {
+            if let Some(Key::Name(id)) = &change.address.key {
+                text += &format!(" {id}");
+            }
+        }
+        match self.write(permit, text).await {
+            Some(failure) => applied.errors.push(error(failure)),
+            None => (applied.done).extend(
+                plan.changes
+                    .iter()
+                    .map(|it| (it.address.clone(), it.action)),
+            ),
+        }
+        Ok(applied)
     }
 
     async fn import(&self, permit: &Permit, it: &InstanceAddress, _: &str) -> Result<(), Problem> {
