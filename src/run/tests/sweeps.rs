@@ -8,7 +8,7 @@ use crate::model::left::Volume;
 
 /// With the ARNs that a look goes by, and a disk for each of three volumes.
 fn on_aws(more: &str, stages_toml: &str) -> Rc<World> {
-    let world = World::built(&format!("{EKS}{APP}{more}"), stages_toml, "");
+    let world = World::built(&format!("{EKS}{APP}\n{more}"), stages_toml, "");
     edit(&mut world.state.borrow_mut(), |all| {
         for instance in all {
             instance.attributes["arn"] = json!("arn:aws:any:here:1:it");
