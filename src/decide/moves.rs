@@ -1,7 +1,9 @@
 //! Follows `moved` blocks, so that decisions see each object under the address that a plan gives it.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
+use super::Blocks;
 use crate::model::address::{InstanceAddress, Target};
 use crate::model::change::Diagnostic;
 use crate::model::state::State;
@@ -31,11 +33,24 @@ pub fn pending(blocks: &[Moved], state: &State) -> Moves {
 }
 
 pub fn assume(mut state: State, moves: &Moves) -> State {
+    let blocks = BTreeMap::from_iter(
+        moves
+            .iter()
+            .map(|(old, new)| (old.block(), Arc::new(new.block()))),
+    );
+    let staying =
+        (state.managed()).filter(|it| !moves.is_empty() && !moves.contains_key(&it.address));
+    let staying = Blocks::from_iter(staying.map(|it| it.address.block()));
     let instances = std::mem::take(&mut state.instances).into_iter();
     let moved = instances.map(|mut instance| {
         if let Some(address) = moves.get(&instance.address) {
             instance.address = address.clone();
         }
+        // What depended on it still does.
+        let all = &mut instance.dependencies;
+        let new = Vec::from_iter(all.iter().filter_map(|old| blocks.get(&**old)).cloned());
+        all.retain(|old| !blocks.contains_key(&**old) || staying.contains(old));
+        all.extend(new);
         instance
     });
     state.instances = moved.collect();

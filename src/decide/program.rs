@@ -96,10 +96,12 @@ impl Program {
         proposal
     }
 
-    /// Adds a stage's hook, if it has that one.
+    /// Adds a stage's hook, if it has that one and it is not there yet.
     pub(super) fn hook(&mut self, project: &Project, within: usize, stage: usize, hook: Hook) {
-        if !project.commands(stage, hook).is_empty() {
-            self.actions.push((Some(within), Action::Hook(stage, hook)));
+        let action = Action::Hook(stage, hook);
+        let is_new = self.actions.iter().all(|(_, other)| *other != action);
+        if is_new && !project.commands(stage, hook).is_empty() {
+            self.actions.push((Some(within), action));
         }
     }
 

@@ -59,6 +59,19 @@ impl<'a> Outlook<'a> {
         block.is_managed() && (self.actions.contains_key(block) || self.is_unplanned(block))
     }
 
+    /// Whether it needs a server, or could not be planned.
+    pub fn is_behind_gate(&self, block: &ResourceAddress) -> bool {
+        let project = self.project;
+        let mut stored = self
+            .state
+            .managed()
+            .filter(|it| it.address.block() == *block);
+        self.is_unplanned(block)
+            || project.gated_provider(block).is_some()
+            || !project.is_configured(block)
+                && stored.any(|it| project.is_in_cluster(it) || project.is_in_server(it))
+    }
+
     fn deletes(&self, block: &ResourceAddress) -> bool {
         let is_forgotten = self.has(block, |action| action == Action::Forget);
         self.has(block, Action::deletes) || !self.project.is_configured(block) && !is_forgotten
@@ -144,6 +157,16 @@ impl<'a> Outlook<'a> {
             let triggers = resource.iter().flat_map(|it| &it.replace_triggered_by);
             for trigger in triggers.filter(|trigger| self.may_change(trigger)) {
                 link(&mut ties, &block, trigger);
+            }
+        }
+        // The old object of a `create_before_destroy` outlasts the creation of a new dependent too.
+        let replaced = (self.creates_first.iter()).filter(|it| self.has(it, Action::deletes));
+        let stored = self.state.blocks();
+        for block in replaced {
+            let dependents = order::reach([block.clone()], &[&project.children]);
+            let new = (&dependents - &stored).into_iter();
+            for dependent in new.filter(|it| self.has(it, Action::creates)) {
+                link(&mut ties, &dependent, block);
             }
         }
         ties

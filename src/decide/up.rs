@@ -52,9 +52,11 @@ pub fn program(facts: Facts<'_>, findings: &Findings) -> Program {
         program.actions.push((Some(stage), Action::Begin(stage)));
         program.hook(project, stage, stage, Hook::BeforeUp);
         while steps.first().is_some_and(|step| step.stage == stage) {
-            program
-                .actions
-                .push((Some(stage), Action::Step(steps.remove(0))));
+            let step = steps.remove(0);
+            for later in step.stages.range(stage + 1..) {
+                program.hook(project, stage, *later, Hook::BeforeUp);
+            }
+            program.actions.push((Some(stage), Action::Step(step)));
             conclude(project, &mut program, stage, &mut unconcluded, &steps);
         }
         unconcluded.push(stage);
@@ -63,7 +65,7 @@ pub fn program(facts: Facts<'_>, findings: &Findings) -> Program {
     program
 }
 
-/// Adds the waits and `after_up` hooks of those stages to which no later step owes a change.
+/// Adds, in order, the waits and `after_up` hooks of the stages to which no later step owes a change.
 fn conclude(
     project: &Project,
     program: &mut Program,
@@ -72,7 +74,8 @@ fn conclude(
     later: &[Step],
 ) {
     let is_owed = |stage: &usize| later.iter().any(|step| step.stages.contains(stage));
-    for stage in stages.extract_if(.., |stage| !is_owed(stage)) {
+    let due = stages.iter().take_while(|stage| !is_owed(stage)).count();
+    for stage in stages.drain(..due) {
         if (project.declared(stage)).is_some_and(|declared| !declared.waits.is_empty()) {
             program.actions.push((Some(within), Action::Wait(stage)));
         }
@@ -92,21 +95,38 @@ fn walk(facts: Facts<'_>, survey: Option<&Survey>, homes: &Positions) -> Vec<Ste
     }
 
     let (mut steps, mut allowed) = (Vec::new(), Blocks::new());
-    for (position, blocks) in shares.into_iter().enumerate() {
-        let stage = project.step_stages[position];
+    for (position, share) in shares.into_iter().enumerate() {
+        let (stage, blocks) = (project.step_stages[position], &share - &allowed);
         let mut pieces = vec![blocks.clone()];
-        if let (Some(outlook), Some(needs)) = (&outlook, &needs)
-            && blocks.iter().any(|block| homes[block] < position)
-        {
+        if let (Some(outlook), Some(needs)) = (&outlook, &needs) {
             // Declared stages are a promise of order, so what must cross them goes by itself.
             let is_owed = |it: &&ResourceAddress| {
                 let is_promised = !project.config.stages.is_empty() && project.is_configured(it);
                 is_promised && outlook.may_change(it) && project.stage_of(homes, it) < stage
             };
-            let joint = order::reach(blocks.iter().filter(is_owed).cloned(), &[needs]);
-            let parts = [&blocks & &joint, &blocks - &joint].into_iter();
-            let parts = parts.filter(|part| !part.is_empty());
-            pieces = parts.flat_map(|part| outlook.recut(part)).collect();
+            let with_needs = |owed: Blocks| &order::reach(owed, &[needs]) - &allowed;
+            let owed = homes
+                .keys()
+                .filter(is_owed)
+                .filter(|it| !allowed.contains(it));
+            let mut joint = with_needs(owed.cloned().collect());
+            joint.retain(|it| homes.contains_key(it));
+            // It goes at once, unless a part of it must wait for a gate or lies beyond the run.
+            let must_wait = |it: &ResourceAddress| {
+                let is_covered = facts.request.covers_stage(project.stage_of(homes, it));
+                outlook.may_change(it) && (!is_covered || outlook.is_behind_gate(it))
+            };
+            if joint.iter().any(must_wait) {
+                joint = &with_needs(blocks.iter().filter(is_owed).cloned().collect()) & &blocks;
+            }
+            if !joint.is_empty() || blocks.iter().any(|block| homes[block] < position) {
+                let rest = &blocks - &joint;
+                let parts = (!joint.is_empty())
+                    .then_some(joint)
+                    .into_iter()
+                    .chain([rest]);
+                pieces = parts.flat_map(|part| outlook.recut(part)).collect();
+            }
         }
         for blocks in pieces {
             allowed.extend(blocks.iter().cloned());

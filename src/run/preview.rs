@@ -1,6 +1,6 @@
 //! Prints the program for `plan`, and makes the one plan that shows all of it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use super::{Run, apply, destroy, hooks, reach, step};
@@ -10,7 +10,7 @@ use crate::decide::approval::{Item, Proposal};
 use crate::decide::program::{Action, Program, Step};
 use crate::decide::{moves, survey};
 use crate::model::address::Target;
-use crate::model::change::{Counts, Diagnostic};
+use crate::model::change::{Change, Counts, Diagnostic};
 use crate::model::event::Event;
 use crate::model::problem::Result;
 use crate::ports::terraform::{Plan, PlanMode, Section};
@@ -190,13 +190,21 @@ async fn show_step(run: &mut Run<'_>, step: &Step) -> Result<()> {
         let (action, subject) = ("gate", provider.to_string());
         reader.emit(Event::ActionPlanned { action, subject });
     }
-    if !step.changes.is_empty() {
+    // Only a plan knows of the move that gaining or losing `count` implies.
+    let planned = preview.plan.iter().flat_map(|plan| &plan.changes);
+    let moved = BTreeMap::from_iter(planned.filter_map(|it| Some((it.moved_from.as_ref()?, it))));
+    let as_planned = |change: &'_ Change| match moved.get(&change.address) {
+        Some(moved) if run.request.destroys => (*moved).clone(),
+        _ => change.clone(),
+    };
+    let changes = Vec::from_iter(step.changes.iter().map(as_planned));
+    if !changes.is_empty() {
         reader.emit(Event::PlanMade {
-            changes: step.changes.clone(),
+            changes: changes.clone(),
         });
     }
     if let Some(plan) = &preview.plan {
-        let own = BTreeSet::from_iter(step.changes.iter().map(|change| &change.address));
+        let own = BTreeSet::from_iter(changes.iter().map(|change| &change.address));
         let is_own = |section: &Section| match section {
             Section::Resource(it) => own.contains(it) && !step.deferred.contains(&it.block()),
             Section::Outputs => step.is_whole,

@@ -20,7 +20,10 @@ impl Order {
             .replace("\\\"", "\"");
         let mut awaited = BTreeMap::<_, Vec<_>>::new();
         for (_, [later, earlier]) in edge.captures_iter(&graph).map(|found| found.extract()) {
-            awaited.entry(later).or_default().push(earlier);
+            // Forgetting changes nothing, so two changes that only share a forgotten dependency are free.
+            if !later.ends_with("(forget)") {
+                awaited.entry(later).or_default().push(earlier);
+            }
         }
 
         let mut pairs = Vec::new();
