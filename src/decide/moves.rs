@@ -18,12 +18,14 @@ pub fn pending(blocks: &[Moved], state: &State) -> Moves {
             let mut all = unused.iter().enumerate();
             all.find_map(|(index, moved)| Some((index, moved.destination(address)?)))
         };
-        while let Some((index, next)) = follow(&unused, &address) {
+        // Terraform moves nothing onto an address that is taken, and a chain ends there.
+        while let Some((index, next)) = follow(&unused, &address)
+            && state.find(&next).is_none()
+        {
             unused.remove(index);
             address = next;
         }
-        // Terraform moves nothing onto an address that is taken.
-        if state.find(&address).is_none() && address != instance.address {
+        if address != instance.address {
             moves.insert(instance.address.clone(), address);
         }
     }

@@ -57,7 +57,8 @@ fn a_chain_is_followed_and_a_taken_address_is_left_alone() {
         ("a.x>a.y", "a.x[0] a.x[1]", "a.y[0] a.y[1]"),
         ("a.y>a.z a.x>a.y", "a.x", "a.z"),
         ("a.x>a.y", "a.x a.y", "a.x a.y"),
-        ("a.x>a.y a.y>a.x", "a.x", "a.x"),
+        ("a.x>a.y a.y>a.z", "a.x a.y", "a.x a.z"),
+        ("a.x>a.y a.y>a.z", "a.x a.z", "a.y a.z"),
     ] {
         assert_eq!(after(moves, stored), expected, "{moves}");
     }
