@@ -1,6 +1,7 @@
 //! Keeps `up` from destroying a cluster unasked.
 
 use super::{Blocks, Facts, Project};
+use crate::catalog::Basis;
 use crate::model::address::{InstanceAddress, Target};
 use crate::model::change::{Action, Change};
 use crate::model::problem::{Problem, Result};
@@ -16,11 +17,16 @@ pub fn clusters<'s>(project: &Project, state: &'s State) -> Vec<&'s Instance> {
 /// A cluster that only its address marks as one loses that mark when it is renamed without `moved`.
 /// Then a cluster of the code is missing from the state, and the old one has left the code: it has
 /// the same type, or the objects that the new one is to hold depend on it.
-fn renamed_clusters(project: &Project, state: &State) -> Blocks {
+fn renamed_clusters(project: &Project, state: &State, changes: &[&Change]) -> Blocks {
     let mut stored = state.blocks();
     let configured = project.workspace.resources.keys();
     let missing = configured.filter(|it| project.catalog.is_cluster(it) && !stored.contains(it));
-    let missing: Blocks = missing.cloned().collect();
+    let mut missing: Blocks = missing.cloned().collect();
+    // A variable can switch a cloud's cluster off for good, in favour of one that is brought along.
+    missing.retain(|new| {
+        project.catalog.basis(new) != Some(Basis::Catalogued)
+            || (changes.iter()).any(|it| it.address.block() == *new)
+    });
     let providers = project.providers_of(state.managed());
     let stranded = (providers.iter()).filter(|it| !project.owners(it).is_disjoint(&missing));
     let stranded = Vec::from_iter(stranded);
@@ -44,13 +50,14 @@ pub fn check<'c>(facts: Facts<'_>, changes: impl Iterator<Item = &'c Change>) ->
     let permission = &facts.request.allow_cluster_destroy;
     let targets: Vec<Target> = permission.names.iter().flat_map(|it| it.parse()).collect();
     let is_allowed = |address| permission.unnamed || targets.iter().any(|it| it.covers(address));
-    let mut deletes = changes
+    let changes = Vec::from_iter(changes);
+    let mut deletes = (changes.iter())
         .filter(|it| it.action.deletes() && !is_allowed(&it.address))
         .peekable();
     if deletes.peek().is_none() {
         return Ok(());
     }
-    let renamed = renamed_clusters(project, state);
+    let renamed = renamed_clusters(project, state, &changes);
     let Some(change) = deletes.find(|change| {
         let (block, stored) = (change.address.block(), state.find(&change.address));
         (project.catalog.is_cluster(&block)

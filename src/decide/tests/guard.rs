@@ -116,3 +116,16 @@ fn a_declared_cluster_that_is_renamed_without_moved_is_still_guarded() {
         assert_eq!(passes(&case, sketch), expected, "{type}.{name}: {sketch}");
     }
 }
+
+#[test]
+fn a_cluster_that_a_variable_switches_off_makes_no_other_resource_a_renamed_one() {
+    let code = r#"variable "own" {}
+        resource "aws_eks_cluster" "eks" { count = var.own }
+        provider "helm" { kubernetes = { host = try(aws_eks_cluster.eks[0].endpoint, "a") } }"#;
+    let before = r#"resource "aws_instance" "old" {}
+        resource "helm_release" "app" { depends_on = [aws_instance.old] }"#;
+    let case = Case::new(&format!("{code}\n{before}"), "").without("eks");
+    let case = case.edited(&format!("{code}\n{APP}"), "");
+    assert!(passes(&case, "-old"));
+    assert!(!passes(&case, "-old +eks"));
+}
