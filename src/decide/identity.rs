@@ -171,11 +171,18 @@ impl<'a> Claim<'a> {
     /// A provider that never had a block has the same objects and dependencies in the code as before.
     fn has_lost_block(self) -> bool {
         let workspace = &self.project.workspace;
+        // No block of its own can have read these.
+        let own = Blocks::from_iter(self.objects().map(|object| object.address.block()));
         let has_changed = |object: &Instance| {
             let block = object.address.block();
             let lineage = workspace.with_ancestors([&block]);
+            let has_moved = |old| {
+                let mut moves = workspace.moved.iter().filter(|it| it.from.touches(old));
+                moves.any(|moved| lineage.iter().any(|new| moved.to.touches(new)))
+            };
+            let mut stored = object.dependencies.iter();
             self.project.is_configured(&block)
-                && object.dependencies.iter().any(|it| !lineage.contains(it))
+                && stored.any(|it| !lineage.contains(it) && !own.contains(it) && !has_moved(it))
         };
         match workspace.providers.get(self.provider) {
             Some(block) => block.location.is_none() && self.objects().any(has_changed),

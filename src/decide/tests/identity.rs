@@ -301,3 +301,27 @@ fn an_address_that_has_become_empty_stops_a_run() {
         assert_eq!(verdict(without_objects.check(&seen)), "ok");
     }
 }
+
+#[test]
+fn a_dependency_that_has_moved_or_was_the_provider_s_own_object_is_no_sign_of_a_lost_block() {
+    let renamed = AMBIENT
+        .replace("\"eks\"", "\"new\"")
+        .replace(".eks]", ".new]");
+    let moved = "moved {\nfrom = aws_eks_cluster.eks\nto = aws_eks_cluster.new\n}";
+    let cut = renamed.replace("depends_on = [aws_eks_cluster.new]", "");
+    let after = |r#type: &str| {
+        let app = APP.replace("{}", &format!("{{ depends_on = [{type}.base] }}"));
+        format!("resource \"{type}\" \"base\" {{}}\n{app}")
+    };
+    for (before, now, passes) in [
+        (AMBIENT, format!("{renamed}{moved}"), true),
+        (AMBIENT, format!("{cut}{moved}"), false),
+        (AMBIENT, renamed, false),
+        (&after("kubernetes_manifest"), APP.to_owned(), true),
+        (&after("aws_instance"), APP.to_owned(), false),
+    ] {
+        let case = Case::new(before, "").edited(&now, "");
+        let checked = claim(&case).check(&Sighting::default());
+        assert_eq!(checked.is_ok(), passes, "{before}\n{now}");
+    }
+}
