@@ -32,7 +32,7 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use self::drain::Drain;
-use self::program::{Action, Program};
+use self::program::{Action, Program, Step};
 pub use self::project::Project;
 use self::request::Request;
 use self::survey::Survey;
@@ -91,8 +91,13 @@ pub fn program(facts: Facts<'_>, findings: &Findings) -> Result<Program> {
         false => up::program(facts, findings),
     };
     program.number_steps();
+    let is_due = |step: &Step| step.is_whole || !step.allowed.is_subset(&facts.done.blocks);
+    let due = program.steps().filter(|step| is_due(step));
+    let owed = BTreeSet::from_iter(due.flat_map(|step| step.stages.clone()));
     program.actions.retain(|(_, action)| match action {
-        Action::Step(step) => step.is_whole || !step.allowed.is_subset(&facts.done.blocks),
+        Action::Step(step) => is_due(step),
+        // A hook can give more to do to a stage that has been waited for.
+        Action::Wait(stage) if owed.contains(stage) => true,
         other => !facts.done.actions.contains(other),
     });
     Ok(program)

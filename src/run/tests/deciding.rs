@@ -99,3 +99,23 @@ async fn another_s_write_gives_a_fresh_start_only_while_nothing_has_been_applied
     assert_eq!(verdict(&world.run(up()).await), overtaken);
     assert_eq!((world.times("plan").len(), &*world.writes()), (3, ""));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_stage_that_a_hook_gives_more_to_do_is_waited_for_again() {
+    for (more, calls) in [
+        (
+            "~db ~web",
+            "wait db:1 | run tag | apply ~db | wait db:1 | apply ~web",
+        ),
+        ("~web", "wait db:1 | run tag | apply ~web"),
+    ] {
+        let toml = stages("[[stage.wait]]\ntcp = \"db:1\"", "before_up = [[\"tag\"]]");
+        let world = World::built(PLAIN, &toml, "");
+        world.on_each("run tag", move |it| {
+            it.write_file("tag", Input::Variables);
+            it.change(more);
+        });
+        assert_eq!(verdict(&world.run(up()).await), "ok");
+        assert_eq!(world.calls("wait run apply"), calls);
+    }
+}
