@@ -90,13 +90,17 @@ impl Connections {
 
     pub fn check_pin(&self, provider: &ProviderAddress, cluster: &dyn Cluster) -> Result<()> {
         let now = cluster.endpoint();
-        let Some(pinned) = self.pinned.get(provider).filter(|pinned| *pinned != now) else {
-            return Ok(());
-        };
-        let title = format!("provider {provider} has switched to another cluster during this run");
-        Err(Problem::failed(title)
-            .note(format!("it led to {pinned}, and now leads to {now}"))
-            .hint("switch its kubeconfig back before you run this command again"))
+        let pinned = self.pinned.get(provider);
+        pinned.map_or(Ok(()), |pinned| check_switch(provider, pinned, now))
+    }
+
+    /// A plan is good only for the server that it was made against.
+    pub fn check_planned(&self, provider: &ProviderAddress, cluster: &dyn Cluster) -> Result<()> {
+        let is_planned = (self.known.get(provider)).is_some_and(|it| it.source.is_some());
+        let planned = self.cluster(provider).filter(|_| is_planned);
+        planned.map_or(Ok(()), |it| {
+            check_switch(provider, it.endpoint(), cluster.endpoint())
+        })
     }
 
     pub fn postpone_renewal(&mut self, providers: &Providers, pause: Duration) {
@@ -114,4 +118,14 @@ impl Connections {
         let latest = (patience / 2).max(SHORTEST_PAUSE);
         (connection.made.elapsed() >= pause.min(latest)).then_some(pause)
     }
+}
+
+fn check_switch(provider: &ProviderAddress, before: &str, now: &str) -> Result<()> {
+    if before == now {
+        return Ok(());
+    }
+    let title = format!("provider {provider} has switched to another cluster during this run");
+    Err(Problem::failed(title)
+        .note(format!("it led to {before}, and now leads to {now}"))
+        .hint("switch its kubeconfig back before you run this command again"))
 }

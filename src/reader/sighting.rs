@@ -73,5 +73,8 @@ async fn of(reader: &Reader<'_>, provider: &ProviderAddress) -> Result<Sighting>
             seen.holds = cluster.holds(object).await.or(seen.holds);
         }
     }
+    if claim.identity(&seen) == Identity::Unknown {
+        reader.connections.check_planned(provider, &*cluster)?;
+    }
     Ok(seen)
 }

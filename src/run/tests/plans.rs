@@ -150,3 +150,15 @@ async fn a_diff_that_cannot_be_shown_stops_only_a_run_that_asks() {
         assert_eq!(has_warned, summary.problem.is_none());
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_switch_after_the_plan_stops_up_also_where_the_state_has_no_cluster() {
+    let switched = "provider kubernetes has switched to another cluster during this run";
+    for (holds, title, writes) in [(false, switched, ""), (true, "ok", "apply ~app")] {
+        let world = World::built(APP, "", "~app");
+        world.api("other").holds.set(Some(holds));
+        world.on("ask", 1, |it| it.context.set("other"));
+        assert_eq!(verdict(&world.run(asking(up())).await), title);
+        assert_eq!(world.writes(), writes);
+    }
+}
