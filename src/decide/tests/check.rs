@@ -198,3 +198,17 @@ fn of_a_half_done_replacement_up_deletes_the_approved_old_object_and_down_both()
     case.request.destroys = true;
     assert_eq!(of_program(&case, "-app"), MADE_AGAIN);
 }
+
+#[test]
+fn an_invocation_needs_approval_unless_that_is_from_an_older_release() {
+    let edits: [(fn(&mut Approval), _); 2] =
+        [(|_| {}, BEYOND_APPROVAL), (|it| it.ids = None, "ok")];
+    for (edit, expected) in edits {
+        let (case, mut plan) = (approved(case(), "", edit), plan(Vec::new()));
+        plan.invocations.push("action.a.b".to_owned());
+        let step = step(&case, Build, "vpc");
+        let checked = check::plan(case.facts(), &plan, Some(&step), &Sightings::new());
+        assert_eq!(verdict(checked), expected);
+        assert_eq!(of_plan(&case, Some(&step), "~vpc"), BEYOND_APPROVAL);
+    }
+}
