@@ -22,9 +22,12 @@ const RESTART_PAUSE: Duration = Duration::from_secs(2);
 /// How long a plan waits for a tunnel. A gate waits longer.
 const PATIENCE: Duration = Duration::from_secs(30);
 
+/// With the time of its start.
+type Started = (Box<dyn Tunnel>, Instant);
+
 /// By their place in `stages.toml`. None while one is being started.
 #[derive(Default)]
-pub struct Tunnels(BTreeMap<usize, Option<(Box<dyn Tunnel>, Instant)>>);
+pub struct Tunnels(BTreeMap<usize, Option<Started>>);
 
 impl Tunnels {
     pub fn has_one_ended(&mut self) -> bool {
@@ -165,7 +168,7 @@ pub async fn open(reader: &mut Reader<'_>, providers: &Providers) -> Result<Vec<
         let Some(index) = tunnels::index_of(&project, provider) else {
             continue;
         };
-        let is_steady = |known: &mut Option<(Box<dyn Tunnel>, Instant)>| {
+        let is_steady = |known: &mut Option<Started>| {
             known
                 .as_mut()
                 .is_none_or(|(tunnel, since)| !tunnel.has_ended() && since.elapsed() > PATIENCE)

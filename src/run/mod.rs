@@ -197,7 +197,9 @@ impl<'a> Run<'a> {
             Action::Forget(addresses) => reach::forget(self, addresses).await?,
             Action::RecordMoves(ends) => apply::record_moves(self, ends.clone()).await?,
             Action::Rehearse(step) => step::rehearse(self, step).await?,
-            Action::Announce(drain) => drop(drain::announce(self, drain, &drain.objects).await?),
+            Action::Announce(drain) => {
+                drain::announce(self, drain, &drain.objects).await?;
+            }
             Action::Wait(stage) => waits::run(&mut self.reader, *stage).await?,
             Action::Drain(drain, round) => drain::run(self, drain, *round).await?,
             Action::Begin(_) => {}

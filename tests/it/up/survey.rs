@@ -1,4 +1,4 @@
-//! Day 2: what the survey finds decides the route.
+//! Day 2: what the survey finds decides the program.
 
 use super::*;
 use crate::rig::Action::{Create, Delete, Update};
