@@ -1,5 +1,6 @@
 //! Knowledge about clouds, controllers and errors, as embedded data.
 
+pub mod checks;
 mod clusters;
 mod controllers;
 mod errors;

@@ -1,16 +1,20 @@
 //! `stagectl up`
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::Args;
 
 use super::Invocation;
 use super::consent::{ConsentFlags, permission};
 use super::run::{RunFlags, Setup};
+use crate::config::parse_duration;
 use crate::decide::request::Request;
 use crate::model::address::InstanceAddress;
 use crate::model::event::Command;
 use crate::model::problem::Problem;
+
+const PREFLIGHT: Duration = Duration::from_secs(30);
 
 const EXAMPLES: &str = "\
 Examples:
@@ -42,6 +46,12 @@ pub struct ChangeFlags {
     #[arg(long, value_name = "ADDRESS")]
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "")]
     allow_cluster_destroy: Vec<String>,
+    /// Do not ask the cloud first whether it can create what is planned
+    #[arg(long)]
+    no_preflight: bool,
+    /// How long the cloud has to answer that [default: 30s]
+    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
+    preflight_timeout: Option<Duration>,
 }
 
 impl ChangeFlags {
@@ -49,6 +59,7 @@ impl ChangeFlags {
         Request {
             replace: self.replace.clone(),
             allow_cluster_destroy: permission(&self.allow_cluster_destroy),
+            preflight: (!self.no_preflight).then(|| self.preflight_timeout.unwrap_or(PREFLIGHT)),
             ..Request::default()
         }
     }

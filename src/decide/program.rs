@@ -26,6 +26,8 @@ pub struct Program {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Action {
     Forget(BTreeSet<InstanceAddress>),
+    /// Takes the empty identities that fail every refresh out of the state.
+    ClearIdentities(BTreeSet<InstanceAddress>),
     RecordMoves(Vec<Target>),
     /// Plans and checks a step without applying it, before something that cannot be undone.
     Rehearse(Step),
@@ -136,6 +138,10 @@ impl Action {
         let name = |stage: &usize| &project.split.stages[*stage].name;
         Some(match self {
             Self::Forget(addresses) => ("forget", format!("{} objects", addresses.len())),
+            Self::ClearIdentities(all) => {
+                let names = crate::model::some_of(all);
+                ("state", format!("clear the empty identity of {names}"))
+            }
             Self::RecordMoves(_) => ("moves", "record the pending moves".to_owned()),
             Self::Hook(stage, hook) => ("hook", format!("{} of {}", hook.name(), name(stage))),
             Self::Step(step) => ("step", step.purpose.to_owned()),

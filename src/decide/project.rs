@@ -52,7 +52,7 @@ impl Project {
             split,
             children,
         };
-        let providers = project.gated_providers().cloned().map(Wanted::Provider);
+        let providers = (project.workspace.providers.keys().cloned()).map(Wanted::Provider);
         let waits = project.config.stages.iter().flat_map(|stage| &stage.waits);
         let outputs = waits.flat_map(Wait::outputs).map(Wanted::Output);
         project.consulted = (project.workspace).behind(&Vec::from_iter(providers.chain(outputs)));

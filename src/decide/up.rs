@@ -43,6 +43,8 @@ pub fn program(facts: Facts<'_>, findings: &Findings) -> Program {
         positions,
         ..Program::default()
     };
+    let empty = survey.map(|it| super::empty_identities::action(&it.plan.errors, &steps));
+    (program.actions).extend(empty.flatten().map(|action| (None, action)));
     if steps.iter().any(|step| !step.is_whole) && !findings.moves.is_empty() {
         let moves = Action::RecordMoves(findings.moves.clone());
         program.actions.push((None, moves));

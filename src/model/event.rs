@@ -132,6 +132,10 @@ pub enum Event {
     Noted {
         message: String,
     },
+    /// A check before the build has a "no" that is not certain.
+    CheckWarned {
+        message: String,
+    },
     Warned {
         message: String,
     },

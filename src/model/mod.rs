@@ -4,6 +4,7 @@ pub mod address;
 mod certificates;
 pub mod change;
 pub mod event;
+pub mod planned;
 pub mod problem;
 pub mod secrets;
 pub mod state;

@@ -9,8 +9,10 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 use super::Permit;
+use super::cloud::{Answer, CloudProvider, Question, Unanswered};
 use crate::model::address::{InstanceAddress, Target};
 use crate::model::change::{Action, Change, Diagnostic};
+use crate::model::planned::Planned;
 use crate::model::problem::Problem;
 use crate::model::state::{State, Version};
 
@@ -46,6 +48,8 @@ pub trait Terraform {
     async fn plan_json(&self, plan: &Plan) -> Result<PathBuf, Problem>;
     /// What the plan gives this resource, without sensitive values.
     async fn planned_values(&self, plan: &Plan, address: &InstanceAddress) -> Option<Value>;
+    /// What the plan gives every resource. A failed plan has what it got to.
+    async fn planned(&self, plan: &Plan) -> Result<Planned, Problem>;
     /// The arguments to which the plan gives something sensitive.
     async fn sensitive_arguments(
         &self,
@@ -54,10 +58,25 @@ pub trait Terraform {
     ) -> Option<BTreeSet<String>>;
     /// Runs `console` on a configuration that has no providers, with this run's variables.
     async fn console(&self, files: &[(&str, &str)], expression: &str) -> Result<String, Problem>;
+    /// Reads data sources outside the workspace, in one call, and answers in their order. A failed
+    /// read spoils no other, but a type or an argument that the provider lacks spoils all.
+    async fn ask(
+        &self,
+        provider: &CloudProvider,
+        questions: &[Question],
+        limit: Duration,
+    ) -> Result<Vec<Answer>, Unanswered>;
     async fn import(&self, _: &Permit, address: &InstanceAddress, id: &str) -> Result<(), Problem>;
     async fn taint(&self, _: &Permit, address: &InstanceAddress) -> Result<(), Problem>;
     /// Saves the state, removes these objects from it, and says where it was saved.
     async fn forget(&self, _: &Permit, addresses: &[InstanceAddress]) -> Result<PathBuf, Problem>;
+    /// Saves the state, removes the identities of these objects, and says where it was saved. Fails
+    /// unless each has one that holds only nulls.
+    async fn clear_identities(
+        &self,
+        _: &Permit,
+        addresses: &BTreeSet<InstanceAddress>,
+    ) -> Result<PathBuf, Problem>;
     /// Puts objects back into the state, as they were before this plan.
     async fn restore(
         &self,

@@ -21,6 +21,6 @@ pub fn describe(status: ExitStatus) -> String {
     }
 }
 
-fn pid(child_id: u32) -> Option<Pid> {
+pub fn pid(child_id: u32) -> Option<Pid> {
     i32::try_from(child_id).ok().map(Pid::from_raw)
 }

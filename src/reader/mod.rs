@@ -1,6 +1,7 @@
 //! All that a run can do without changing anything: it plans, reads the state, and connects to
 //! servers.
 
+pub mod cloud;
 mod connections;
 pub mod kubeconfigs;
 pub mod releases;

@@ -194,7 +194,7 @@ impl Log {
                 self.labelled(Tone::Caution, "retry:", &text)
             }
             Event::Noted { message } => self.labelled(Tone::Strong, "note:", message),
-            Event::Warned { message } => self.warning(message),
+            Event::Warned { message } | Event::CheckWarned { message } => self.warning(message),
             Event::TerraformWarned { diagnostic } => {
                 let label = palette.paint(Tone::Caution, "Warning:");
                 Entry {

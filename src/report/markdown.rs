@@ -40,6 +40,10 @@ impl Markdown {
                 self.list(format!("deferred: {reason}"), resources);
             }
             Event::ObjectsListed { title, objects } => self.list(title.clone(), objects),
+            Event::CheckWarned { message } => {
+                let title = "warnings of the checks before the build".to_owned();
+                self.list(title, std::slice::from_ref(message));
+            }
             _ => {}
         }
     }

@@ -406,6 +406,7 @@ fn saying_everywhere(text: &str) -> Vec<(u64, Event)> {
         },
         Event::Noted { message: text() },
         Event::Warned { message: text() },
+        Event::CheckWarned { message: text() },
         Event::TerraformWarned { diagnostic },
         Event::StopRequested { message: text() },
         Event::StageFinished { summary: stage },

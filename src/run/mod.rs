@@ -5,10 +5,12 @@ mod apply;
 mod build;
 mod destroy;
 mod drain;
+mod empty_identities;
 mod hooks;
 pub mod inspect;
 mod installs;
 mod journal;
+mod preflight;
 mod preview;
 mod reach;
 mod releases;
@@ -187,6 +189,7 @@ impl<'a> Run<'a> {
             self.reader
                 .warn(format!("left out, since {reason}: {items}"));
         }
+        preflight::check(self, program).await?;
         preview::look_ahead(self, program).await
     }
 
@@ -195,6 +198,7 @@ impl<'a> Run<'a> {
             Action::Step(step) => return step::take(self, step).await,
             Action::Hook(stage, hook) => return hooks::run(self, *stage, *hook).await,
             Action::Forget(addresses) => reach::forget(self, addresses).await?,
+            Action::ClearIdentities(all) => empty_identities::clear(self, all).await?,
             Action::RecordMoves(ends) => apply::record_moves(self, ends.clone()).await?,
             Action::Rehearse(step) => step::rehearse(self, step).await?,
             Action::Announce(drain) => drop(drain::announce(self, drain, &drain.objects).await?),

@@ -8,7 +8,7 @@ use crate::catalog::Class;
 use crate::config::Hook;
 use crate::decide::approval::{Item, Proposal};
 use crate::decide::program::{Action, Program, Step};
-use crate::decide::{moves, survey};
+use crate::decide::{empty_identities, moves, survey};
 use crate::model::address::Target;
 use crate::model::change::{Change, Counts, Diagnostic};
 use crate::model::event::Event;
@@ -81,7 +81,8 @@ async fn build_up(run: &mut Run<'_>, program: &Program) -> Result<(Option<Plan>,
     let mut planned = Vec::from_iter(program.changes());
     planned.retain(|it| !survey.unplanned.contains(&it.address.block()));
     // Without a change that could cure it, `up` would only meet the same error.
-    if !errors.is_empty() && planned.is_empty() {
+    let is_cured = |it: &Diagnostic| !empty_identities::among(std::slice::from_ref(it)).is_empty();
+    if !errors.iter().all(is_cured) && planned.is_empty() {
         return Err(run.reader.failure("Terraform could not plan", &errors));
     }
     for error in &errors {
@@ -97,6 +98,7 @@ async fn build_up(run: &mut Run<'_>, program: &Program) -> Result<(Option<Plan>,
     let is_new = (planned.iter())
         .any(|it| it.action.creates() && project.catalog.is_cluster(&it.address.block()));
     reason += &match errors.first().filter(|_| !is_new) {
+        Some(error) if is_cured(error) => "an empty identity must be cleared first".to_owned(),
         Some(error) => format!(
             "they can be planned only after the changes before them ({})",
             error.summary

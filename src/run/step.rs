@@ -100,6 +100,12 @@ async fn go(run: &mut Run<'_>, step: &Step, course: &mut Course) -> Result<Next>
             apply::record_moves(run, ends).await?;
             continue;
         }
+        // An attempt of this very step may have left them, which no survey has seen.
+        let empty = crate::decide::empty_identities::among(&plan.errors);
+        if !empty.is_empty() {
+            super::empty_identities::clear(run, &empty).await?;
+            continue;
+        }
         let turn = match builds {
             true => build::review(run, step, &plan, course).await?,
             false => destroy::review(run, &plan, course),

@@ -91,6 +91,9 @@ pub async fn for_up(run: &mut Run<'_>) -> Result<()> {
             survey.is_shut_out |= failing.is_some() && reader.server(provider).is_ok();
         }
     }
+    let hidden = crate::decide::empty_identities::replacements(run.facts(), &survey.plan.errors);
+    survey.plan.changes.extend(hidden);
+    let reader = &run.reader;
     let is_idle = survey.is_complete() && !survey.plan.has_changes && run.request.through.is_none();
     survey.stores_edges = is_idle && build::stores_edges(reader, &survey.plan).await;
     (run.planned).extend(survey.plan.changes.iter().map(|it| it.address.clone()));

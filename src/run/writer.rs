@@ -71,6 +71,10 @@ impl Writer<'_> {
         self.terraform.forget(self.permit, addresses).await
     }
 
+    pub async fn clear_identities(&self, all: &BTreeSet<InstanceAddress>) -> Result<PathBuf> {
+        self.terraform.clear_identities(self.permit, all).await
+    }
+
     pub async fn import(&self, address: &InstanceAddress, id: &str) -> Result<()> {
         self.terraform.import(self.permit, address, id).await
     }

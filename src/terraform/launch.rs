@@ -208,7 +208,7 @@ fn too_long(name: &str, command: &Command) -> Problem {
 }
 
 /// Such as `terraform state push`.
-fn subcommand(command: &Command) -> String {
+pub(super) fn subcommand(command: &Command) -> String {
     let command = command.as_std();
     let program = Path::new(command.get_program())
         .file_name()

@@ -3,6 +3,7 @@
 mod actions;
 mod advice;
 mod arguments;
+mod ask;
 pub mod binary;
 mod completeness;
 mod console;
@@ -14,8 +15,10 @@ mod launch;
 mod local_state;
 mod messages;
 mod plan_file;
+mod planned;
 pub mod pod;
 mod pull;
+mod scratch;
 mod sensitive;
 mod state_edits;
 mod state_file;
@@ -41,10 +44,12 @@ use crate::model::Environment;
 use crate::model::address::{InstanceAddress, ResourceAddress};
 use crate::model::change::Diagnostic;
 use crate::model::event::{Event, Events};
+use crate::model::planned::Planned;
 use crate::model::problem::Problem;
 use crate::model::state::State;
 use crate::model::stop::Stop;
 use crate::ports::Permit;
+use crate::ports::cloud::{Answer, CloudProvider, Question, Unanswered};
 use crate::ports::terraform::{Applied, IsWanted, Plan, PlanRequest, Terraform};
 use crate::process::private_folder::PrivateFolder;
 
@@ -251,6 +256,11 @@ impl Terraform for Driver<'_> {
         plan_file::planned_values(&self.plan_json(plan).await.ok()?, address)
     }
 
+    async fn planned(&self, plan: &Plan) -> Result<Planned, Problem> {
+        let json = plan_file::read_json(&self.plan_json(plan).await?);
+        Ok(planned::read(&json.map_err(file_problem)?))
+    }
+
     async fn sensitive_arguments(
         &self,
         plan: &Plan,
@@ -261,6 +271,15 @@ impl Terraform for Driver<'_> {
 
     async fn console(&self, files: &[(&str, &str)], expression: &str) -> Result<String, Problem> {
         self.evaluate(files, expression).await
+    }
+
+    async fn ask(
+        &self,
+        provider: &CloudProvider,
+        questions: &[Question],
+        limit: Duration,
+    ) -> Result<Vec<Answer>, Unanswered> {
+        self.read_data(provider, questions, limit).await
     }
 
     async fn import(&self, _: &Permit, address: &InstanceAddress, id: &str) -> Result<(), Problem> {
@@ -274,6 +293,14 @@ impl Terraform for Driver<'_> {
 
     async fn forget(&self, _: &Permit, addresses: &[InstanceAddress]) -> Result<PathBuf, Problem> {
         self.remove_from_state(addresses).await
+    }
+
+    async fn clear_identities(
+        &self,
+        _: &Permit,
+        addresses: &BTreeSet<InstanceAddress>,
+    ) -> Result<PathBuf, Problem> {
+        self.remove_identities(addresses).await
     }
 
     async fn restore(

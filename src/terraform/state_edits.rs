@@ -1,12 +1,15 @@
-//! The two edits that stagectl makes to a state: forgetting objects, and putting them back.
+//! The edits that stagectl makes to a state: forgetting objects, putting them back, and clearing
+//! empty identities.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
+use serde_json::value::{RawValue, to_raw_value};
 
 use super::arguments::{batches, early_variables, lock, with_path, words};
 use super::disk::file_problem;
@@ -14,15 +17,13 @@ use super::state_file::StoredResource;
 use super::{Driver, plan_file};
 use crate::model::address::InstanceAddress;
 use crate::model::problem::Problem;
+use crate::model::some_of;
 use crate::ports::terraform::Plan;
 use crate::process::private_folder::create_private;
 
 impl Driver<'_> {
-    pub(super) async fn remove_from_state(
-        &self,
-        addresses: &[InstanceAddress],
-    ) -> Result<PathBuf, Problem> {
-        // Terraform makes no backup of a remote state.
+    /// Terraform makes no backup of a remote state.
+    async fn back_up(&self) -> Result<PathBuf, Problem> {
         let backups = self.settings.directory.join(".terraform/stagectl/backups");
         let time = jiff::Timestamp::now().strftime("%Y%m%dT%H%M%S%.3fZ");
         let backup = backups.join(format!("{time}.tfstate"));
@@ -32,8 +33,15 @@ impl Driver<'_> {
                 "cannot back up the state in {}: {error}",
                 backups.display()
             ))
-            .note("nothing was forgotten")
         })?;
+        Ok(backup)
+    }
+
+    pub(super) async fn remove_from_state(
+        &self,
+        addresses: &[InstanceAddress],
+    ) -> Result<PathBuf, Problem> {
+        let backup = (self.back_up().await).map_err(|it| it.note("nothing was forgotten"))?;
         let mut forgotten = 0;
         for batch in batches(addresses.iter().map(|address| address.to_string().into())) {
             let size = batch.len();
@@ -69,9 +77,30 @@ impl Driver<'_> {
             .ok()
             .and_then(|current| merge(current, &before, addresses))
             .ok_or_else(|| Problem::failed("the state is not in a known form"))?;
+        self.push(&merged).await
+    }
+
+    pub(super) async fn remove_identities(
+        &self,
+        addresses: &BTreeSet<InstanceAddress>,
+    ) -> Result<PathBuf, Problem> {
+        let backup = self.back_up().await?;
+        let cleared = (fs::read_to_string(&backup).map_err(file_problem))
+            .map(|state| without_identities(&state, addresses))?
+            .ok_or_else(|| {
+                let names = some_of(addresses);
+                Problem::failed(format!("the state has no empty identity for {names}"))
+                    .note("it was left as it is")
+                    .hint("upgrade the provider, which refuses to refresh that object")
+            })?;
+        self.push(&cleared).await?;
+        Ok(backup)
+    }
+
+    async fn push(&self, state: &impl ToString) -> Result<(), Problem> {
         let file = self.folder.fresh("restored.tfstate");
         create_private(&file)
-            .and_then(|mut file| file.write_all(merged.to_string().as_bytes()))
+            .and_then(|mut file| file.write_all(state.to_string().as_bytes()))
             .map_err(file_problem)?;
         // Without `-force`, Terraform refuses this if the state has been written since the pull.
         let mut arguments = words(&["state", "push"]);
@@ -87,6 +116,39 @@ fn copy_durably(from: &Path, to: &Path) -> io::Result<()> {
     let mut copy = create_private(to)?;
     io::copy(&mut File::open(from)?, &mut copy)?;
     copy.sync_all()
+}
+
+/// Its members stay text, so that no number loses a digit.
+type Members = BTreeMap<String, Box<RawValue>>;
+
+/// The next state: the same, without the identities of these instances. None unless each is empty.
+fn without_identities(state: &str, addresses: &BTreeSet<InstanceAddress>) -> Option<String> {
+    fn member<T: DeserializeOwned>(members: &Members, name: &str) -> Option<T> {
+        serde_json::from_str(members.get(name)?.get()).ok()
+    }
+    let mut state: Members = serde_json::from_str(state).ok()?;
+    let heads: Vec<StoredResource> = member(&state, "resources")?;
+    let mut resources: Vec<Members> = member(&state, "resources")?;
+    let mut left = addresses.clone();
+    for (resource, head) in resources.iter_mut().zip(heads) {
+        let mut instances: Vec<Members> = member(resource, "instances")?;
+        for instance in &mut instances {
+            let key = member(instance, "index_key").unwrap_or_default();
+            let address = head.address(&key).ok()?;
+            let identity = member::<BTreeMap<String, Value>>(instance, "identity");
+            if addresses.contains(&address)
+                && identity.is_some_and(|it| it.values().all(Value::is_null))
+            {
+                instance.remove("identity");
+                left.remove(&address);
+            }
+        }
+        resource.insert("instances".into(), to_raw_value(&instances).ok()?);
+    }
+    let serial = member::<u64>(&state, "serial")? + 1;
+    state.insert("serial".into(), to_raw_value(&serial).ok()?);
+    state.insert("resources".into(), to_raw_value(&resources).ok()?);
+    (serde_json::to_string(&state).ok()).filter(|_| left.is_empty())
 }
 
 /// The next state after `current`: the same, with these instances from `before`.
@@ -143,6 +205,23 @@ mod tests {
             })
             .collect();
         json!({"serial": serial, "resources": resources})
+    }
+
+    #[test]
+    fn only_a_named_and_empty_identity_is_cleared_and_all_else_keeps_its_text() {
+        let state = |serial: u64, first: &str| {
+            let big = r#""attributes":{"n":123456789012345678901234567890}"#;
+            let instances = format!(
+                r#"{{{big},{first}"index_key":0}},{{"identity":{{"a":null}},"index_key":1}},{{"identity":{{"a":"b","c":null}},"index_key":2}}"#
+            );
+            format!(
+                r#"{{"resources":[{{"instances":[{instances}],"mode":"managed","name":"a","type":"t"}}],"serial":{serial}}}"#
+            )
+        };
+        let before = state(1, r#""identity":{"a":null},"#);
+        let clear = |address: &str| without_identities(&before, &[address.parse().unwrap()].into());
+        assert_eq!(clear("t.a[0]"), Some(state(2, "")));
+        assert_eq!([clear("t.a[2]"), clear("t.b")], [None, None]);
     }
 
     #[test]

@@ -60,7 +60,7 @@ impl Workspace {
         self.text_in_body(scope, &block.body, path)
     }
 
-    fn written(&self, address: &ResourceAddress) -> Option<(ScopeId, &Block)> {
+    pub(super) fn written(&self, address: &ResourceAddress) -> Option<(ScopeId, &Block)> {
         let scope = self.tree.descend(ROOT, &address.module)?;
         let resources = &self.tree.scopes.get(scope)?.module.resources;
         Some((scope, resources.get(&address.resource)?))

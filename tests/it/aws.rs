@@ -22,7 +22,11 @@ fn the_eks_example_goes_up_and_down() {
         assert!(cloud.refusals().contains(&Refusal::NoGrant));
         assert!(!cloud.refusals().contains(&Refusal::UnknownToken));
         let calls = workspace.costly_calls();
-        assert_eq!(calls.len(), 2 * STEPS + 1, "one more after the wait");
+        assert_eq!(
+            calls.len(),
+            3 + 2 * STEPS + 1,
+            "the checks, and one more after the wait"
+        );
         let report = workspace.read_json("up.json");
         let stages = report["stages"].as_array().unwrap();
         let names = Vec::from_iter(stages.iter().map(|stage| &stage["name"]));

@@ -5,6 +5,8 @@ use std::time::Duration;
 use crate::rig::{Access, Program, Refusal, StateServer, Workspace, with_cloud};
 
 const STEP: [&str; 2] = ["plan", "apply"];
+/// A first build's checks: a plan, its values, and the questions to the cloud.
+const CHECKS: [&str; 3] = ["plan", "show", "plan"];
 
 #[test]
 fn a_whole_life_costs_two_calls_for_each_step_and_at_most_two_for_the_gate() {
@@ -15,7 +17,7 @@ fn a_whole_life_costs_two_calls_for_each_step_and_at_most_two_for_the_gate() {
         workspace.stagectl("up --auto-approve").exits(0);
         assert!(cloud.refusals().contains(&Refusal::NoGrant));
         let before_the_gate = ["plan"];
-        let expected = [&STEP[..], &STEP, &before_the_gate, &STEP].concat();
+        let expected = [&CHECKS[..], &STEP, &STEP, &before_the_gate, &STEP].concat();
         assert_eq!(workspace.costly_calls(), expected);
 
         workspace.stagectl("up --auto-approve").exits(0);

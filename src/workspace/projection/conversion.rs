@@ -4,8 +4,9 @@ use super::code::{Code, quote};
 use super::translate::literal;
 use crate::workspace::syntax::{Body, Expression};
 
-/// The value of a variable, given the call's argument.
-pub fn variable_value(declared: &Body, argument: Option<Code>) -> Code {
+/// The value of a variable, given the call's argument. Where it `may_be_unknown` in part, a map
+/// stays an object, since the `try` around its conversion would make all its members unknown.
+pub fn variable_value(declared: &Body, argument: Option<Code>, may_be_unknown: bool) -> Code {
     let default = declared.get("default").and_then(literal);
     let given = match (argument, default) {
         (Some(argument), Some(default)) if declared.flag("nullable") == Some(false) => {
@@ -15,7 +16,7 @@ pub fn variable_value(declared: &Body, argument: Option<Code>) -> Code {
         (None, default) => default.into(),
     };
     match declared.get("type") {
-        Some(r#type) => given.map(|value| convert(value, &r#type.unquoted())),
+        Some(r#type) => given.map(|value| convert_as(value, &r#type.unquoted(), may_be_unknown)),
         None => given,
     }
 }
@@ -25,6 +26,10 @@ fn or_default(value: &str, default: &str) -> String {
 }
 
 fn convert(value: &str, r#type: &Expression) -> String {
+    convert_as(value, r#type, false)
+}
+
+fn convert_as(value: &str, r#type: &Expression, stays_object: bool) -> String {
     let (kind, inner) = match r#type {
         Expression::Name(name, _) if matches!(name.as_str(), "string" | "number" | "bool") => {
             return format!("to{name}({value})");
@@ -54,6 +59,7 @@ fn convert(value: &str, r#type: &Expression) -> String {
     // Elements that are null in some places and objects in others may have no common type.
     let converted = match kind {
         "object" => converted,
+        "map" if stays_object => converted,
         _ => format!("[for v in [{converted}] : try(to{kind}(v), v)][0]"),
     };
     format!("[for v in [{value}] : v == null ? null : {converted}][0]")

@@ -41,6 +41,8 @@ pub enum View {
     Stored,
     /// The stored ones, but for those that its expression no longer gives it.
     Remaining,
+    /// Those that a plan leaves, whose values may be unknown in part.
+    Planned,
 }
 
 type Definition = (ScopeId, ModuleInstance, Subject);
@@ -49,7 +51,7 @@ pub struct Definitions<'a> {
     pub tree: &'a Tree,
     pub state: &'a State,
     pub context: &'a ProjectionContext,
-    view: View,
+    pub view: View,
     /// Whether the views can differ.
     pub met_repetition: bool,
     /// The code that reads each definition.
@@ -148,11 +150,15 @@ impl<'a> Definitions<'a> {
             }
             // A definition that fails becomes an empty tuple, and so fails only its readers.
             let name = match self.view {
-                View::Stored => format!("s{}", self.defined.len()),
+                View::Stored | View::Planned => format!("s{}", self.defined.len()),
                 View::Remaining => format!("r{}", self.defined.len()),
             };
             let reader = code.map(|text| {
-                self.locals += &format!("  {name} = try([{text}], [])\n");
+                self.locals += &match self.view {
+                    // `try` makes all of a value unknown if a part of it is.
+                    View::Planned => format!("  {name} = [{text}]\n"),
+                    _ => format!("  {name} = try([{text}], [])\n"),
+                };
                 format!("local.{name}[0]")
             });
             self.defined.insert(definition, reader);
@@ -208,7 +214,8 @@ impl<'a> Definitions<'a> {
                 position.each = key.map(|key| (key, call.body.get("for_each")));
                 let argument = call.body.get(name);
                 let argument = argument.map(|argument| self.translate(&position, argument));
-                variable_value(&module.variables.get(name)?.body, argument)
+                let declared = &module.variables.get(name)?.body;
+                variable_value(declared, argument, self.view == View::Planned)
             }
             Subject::Resource(name) if name.mode == Mode::Ephemeral => return None,
             Subject::Resource(name) => {
@@ -220,6 +227,9 @@ impl<'a> Definitions<'a> {
                 let values = instances.map(|i| (i.address.key.clone(), object(&i.attributes)));
                 let block = &module.resources.get(name)?.body;
                 let stored = collection(block, values.collect())?;
+                if self.view == View::Planned {
+                    return Some(stored);
+                }
                 match self.repetition(&position, block) {
                     Some(repetition) => remaining(block, &repetition, stored),
                     None => stored,

@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use super::code::{Code, quote};
 use crate::model::address::Key;
+use crate::model::planned::has_gap;
 use crate::workspace::syntax::Body;
 
 /// A variable without a value, which `console` takes for unknown.
@@ -77,7 +78,19 @@ pub fn object(attributes: &Value) -> Code {
             *attribute = value;
         }
     }
-    Code::known(format!("jsondecode({})", quote(&attributes.to_string())))
+    written(&attributes)
+}
+
+/// A gap in a plan's values is unknown to `console` too, so that no `try()` takes it for absent.
+fn written(value: &Value) -> Code {
+    match value {
+        _ if !has_gap(value) => Code::known(format!("jsondecode({})", quote(&value.to_string()))),
+        Value::Array(items) => Code::tuple(items.iter().map(written).collect()),
+        Value::Object(all) => {
+            Code::object(all.iter().map(|(k, it)| (k.clone(), written(it))).collect())
+        }
+        _ => Code::known(format!("var.{NEVER_SET}")),
+    }
 }
 
 fn is_type(value: &Value) -> bool {

@@ -29,7 +29,7 @@ use super::arguments::Arguments;
 use super::flow::{Flow, Reach, Site};
 use super::syntax::{Block, Expression, Step};
 use super::tree::{ROOT, ScopeId};
-use crate::model::address::{ProviderAddress, ResourceAddress};
+use crate::model::address::{InstanceAddress, ProviderAddress, ResourceAddress};
 use crate::model::state::State;
 use definitions::{Definitions, View};
 use shape::{Shape, Shaper};
@@ -44,6 +44,9 @@ pub enum Wanted {
     Output(String),
     /// A variable of the root module, under the same key.
     Variable(String),
+    /// An argument of a resource instance, under the same key. It is null if it is not written.
+    /// The state must be a plan's, with the values that its apply will leave.
+    Argument(InstanceAddress, String),
 }
 
 #[derive(Clone, Debug, Default)]
@@ -81,16 +84,22 @@ impl Workspace {
         context: &ProjectionContext,
     ) -> Projection {
         let mut members = Vec::new();
-        let mut definitions = Definitions::new(&self.tree, state, context, View::Stored);
+        let view = match wanted.iter().any(|it| matches!(it, Wanted::Argument(..))) {
+            true => View::Planned,
+            false => View::Stored,
+        };
+        let mut definitions = Definitions::new(&self.tree, state, context, view);
         let stored = self.shapes(wanted, &mut definitions, &mut members);
         let mut variables = definitions.root_variables();
         let mut locals = definitions.locals().to_owned();
         let mut remaining = Vec::new();
-        if definitions.met_repetition {
+        if definitions.met_repetition && view == View::Stored {
             let mut definitions = Definitions::new(&self.tree, state, context, View::Remaining);
             remaining = self.shapes(wanted, &mut definitions, &mut members);
-            variables += &format!("variable \"{}\" {{}}\n", instances::NEVER_SET);
             locals += definitions.locals();
+        }
+        if !remaining.is_empty() || view == View::Planned {
+            variables += &format!("variable \"{}\" {{}}\n", instances::NEVER_SET);
         }
 
         // Each is encoded by itself, since one unknown value would hide all of a `jsonencode`.
@@ -121,10 +130,10 @@ impl Workspace {
         (!wanted.is_empty()).then(|| self.project(&wanted, &state, &context))
     }
 
-    fn shapes(
-        &self,
+    fn shapes<'a>(
+        &'a self,
         wanted: &[Wanted],
-        definitions: &mut Definitions<'_>,
+        definitions: &mut Definitions<'a>,
         members: &mut Vec<String>,
     ) -> Vec<Shape> {
         let mut shaper = Shaper::new(definitions, members);
@@ -138,6 +147,10 @@ impl Workspace {
                 let steps = vec![Step::Attribute(name.clone())];
                 shaper.output(Some(&Expression::Name("var".to_owned(), steps)))
             }
+            Wanted::Argument(address, name) => match self.written(&address.block()) {
+                Some((scope, block)) => shaper.argument(scope, address, &block.body, name),
+                None => shaper.output(None),
+            },
         });
         shapes.collect()
     }
@@ -157,7 +170,7 @@ impl Workspace {
                         flow.add(Site::of(ROOT), value, Vec::new());
                     }
                 }
-                Wanted::Variable(_) => {}
+                Wanted::Variable(_) | Wanted::Argument(..) => {}
             }
         }
         flow.resources()

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::code::{Code, quote};
-use super::definitions::{Definitions, Position, Subject, iterator};
+use super::definitions::{Definitions, Position, Subject, View, iterator};
 use super::instances::{collection, if_remaining, remaining, without_gaps};
 use super::translate::Names;
 use crate::model::address::Key;
@@ -25,6 +25,10 @@ impl Names for Reader<'_, '_> {
         let resolved = reference::resolve(root, steps);
         let found = resolved.and_then(|(referent, rest)| self.referent(referent, rest));
         found.unwrap_or((Code::unknown(), &[]))
+    }
+
+    fn has_maps_as_objects(&self) -> bool {
+        self.definitions.view == View::Planned
     }
 
     fn root_folder(&self) -> String {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::code::{Code, Gaps};
 use super::definitions::{Definitions, Position, iterator};
+use crate::model::address::InstanceAddress;
 use crate::workspace::providers::META_ARGUMENTS;
 use crate::workspace::syntax::{Block, Body, Expression};
 use crate::workspace::tree::{ROOT, ScopeId};
@@ -54,6 +55,27 @@ impl<'s, 'a> Shaper<'s, 'a> {
             self.definitions.code(&position, value).whole()
         });
         Shape::Object(vec![("value".to_owned(), self.member(code.into()))])
+    }
+
+    pub fn argument(
+        &mut self,
+        scope: ScopeId,
+        address: &InstanceAddress,
+        body: &'a Body,
+        name: &str,
+    ) -> Shape {
+        let position = Position {
+            scope,
+            instance: address.module.clone(),
+            each: (address.key.clone()).map(|key| (key, body.get("for_each"))),
+            iterators: Vec::new(),
+        };
+        let code = match body.get(name) {
+            Some(value) => self.definitions.code(&position, value).whole().into(),
+            None if body.blocks.iter().any(|it| it.effective_kind() == name) => Code::unknown(),
+            None => Code::known("null"),
+        };
+        Shape::Object(vec![("value".to_owned(), self.member(code))])
     }
 
     fn body(&mut self, position: &Position<'a>, body: &Body, skip: &[&str]) -> Shape {

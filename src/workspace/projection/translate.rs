@@ -30,6 +30,10 @@ pub trait Names {
     fn name<'e>(&mut self, root: &'e str, steps: &'e [Step]) -> (Code, &'e [Step]);
     /// The folder that relative paths start from.
     fn root_folder(&self) -> String;
+    /// Whether a module's map is written as an object, whose members may differ in type.
+    fn has_maps_as_objects(&self) -> bool {
+        false
+    }
 }
 
 struct Verbatim;
@@ -121,6 +125,13 @@ fn join(names: &dyn Names, expression: &Expression, mut parts: Vec<String>) -> O
             format!("{{{}}}", pairs.collect::<Vec<_>>().join(", "))
         }
         (Expression::Unary(sign, _), [operand]) => format!("({sign}{operand})"),
+        // A conditional would demand one type of all the other branch's members.
+        (Expression::Conditional(_), [condition, yes, no])
+            if names.has_maps_as_objects() && (yes == "{}" || no == "{}") =>
+        {
+            let branch = |value, sign| format!("[for _ in [0] : {value} if {sign}{condition}]");
+            format!("concat({}, {})[0]", branch(yes, ""), branch(no, "!"))
+        }
         (Expression::Conditional(_), [condition, yes, no]) => {
             format!("({condition} ? {yes} : {no})")
         }

@@ -5,6 +5,7 @@
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use serde_json::Value;
@@ -15,9 +16,11 @@ use crate::decide::Blocks;
 use crate::decide::tests::{edit, error, instance, plan};
 use crate::model::address::{InstanceAddress, Target};
 use crate::model::change::{Action, Change};
+use crate::model::planned::Planned;
 use crate::model::problem::Problem;
 use crate::model::state::State;
 use crate::ports::Permit;
+use crate::ports::cloud::{Answer, CloudProvider, Question, Unanswered};
 use crate::ports::terraform::{Applied, IsWanted, Plan, PlanMode, PlanRequest, Scope, Terraform};
 
 fn names<'a>(addresses: impl IntoIterator<Item = &'a InstanceAddress>) -> String {
@@ -176,6 +179,19 @@ impl Terraform for World {
         None
     }
 
+    async fn planned(&self, _: &Plan) -> Result<Planned, Problem> {
+        outcome(self.call("values").await).map(|()| Planned::default())
+    }
+
+    async fn ask(
+        &self,
+        _: &CloudProvider,
+        _: &[Question],
+        _: Duration,
+    ) -> Result<Vec<Answer>, Unanswered> {
+        Err(Unanswered::CannotAsk("it has no data sources".to_owned()))
+    }
+
     async fn sensitive_arguments(&self, _: &Plan, _: &InstanceAddress) -> Option<BTreeSet<String>> {
         None
     }
@@ -197,6 +213,16 @@ impl Terraform for World {
     async fn forget(&self, permit: &Permit, all: &[InstanceAddress]) -> Result<PathBuf, Problem> {
         outcome(self.write(permit, format!("forget {}", names(all))).await)?;
         store(self, all, &[]);
+        Ok("backup".into())
+    }
+
+    async fn clear_identities(
+        &self,
+        permit: &Permit,
+        all: &BTreeSet<InstanceAddress>,
+    ) -> Result<PathBuf, Problem> {
+        outcome(self.write(permit, format!("clear {}", names(all))).await)?;
+        store(self, &[], &[]);
         Ok("backup".into())
     }
 

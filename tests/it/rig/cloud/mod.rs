@@ -70,9 +70,15 @@ impl Cloud {
         let mut workspace = Workspace::copy_of("examples/eks");
         workspace.copy_in("tests/fixtures/eks-charts", "");
         workspace.remove("stages.toml");
+        let cloud = Self::on_moto(&mut workspace);
+        (workspace, cloud)
+    }
+
+    /// Starts that cloud for any workspace.
+    pub fn on_moto(workspace: &mut Workspace) -> Self {
         let world = World::start();
-        let _moto = Some(aws::serve(Arc::clone(&world), &mut workspace));
-        (workspace, Self { world, _moto })
+        let _moto = Some(aws::serve(Arc::clone(&world), workspace));
+        Self { world, _moto }
     }
 
     /// Lets the cloud's clock run this many times as fast as the real one. An action that is set

@@ -27,6 +27,7 @@ pub struct Type {
     pub defaults: Map<String, Value>,
     pub computed: Map<String, Value>,
     pub sensitive: Vec<String>,
+    pub given: BTreeMap<String, Map<String, Value>>,
 }
 
 #[derive(Clone, Copy, Deserialize, PartialEq, Eq)]

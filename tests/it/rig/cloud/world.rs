@@ -186,6 +186,12 @@ impl World {
                 &text(&key),
                 cluster.transpose()?.as_deref(),
             );
+            for (argument, answers) in &definition.given {
+                let answer = attributes[argument].as_str().and_then(|it| answers.get(it));
+                for (name, value) in answer.and_then(Value::as_object).into_iter().flatten() {
+                    attributes[name] = value.clone();
+                }
+            }
             Ok(attributes)
         });
         read.map_err(|failure| failure.message)

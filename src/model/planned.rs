@@ -1,0 +1,31 @@
+//! The values that resources will have once a plan is applied, as far as the plan tells.
+
+use serde_json::Value;
+
+use super::state::{Instance, State};
+
+/// Stands for a value that only the apply will give.
+pub const UNKNOWN: &str = "\0unknown";
+/// Stands for a sensitive value.
+pub const HIDDEN: &str = "\0hidden";
+
+#[derive(Clone, Debug, Default)]
+pub struct Planned {
+    /// With the data sources that the plan has read, and without providers or dependencies.
+    pub after: State,
+    /// What it deletes or replaces, as that is now.
+    pub deleted: Vec<Instance>,
+}
+
+/// Whether the value, or a part of it, is this mark.
+pub fn holds(value: &Value, mark: &str) -> bool {
+    match value {
+        Value::Array(items) => items.iter().any(|it| holds(it, mark)),
+        Value::Object(members) => members.values().any(|it| holds(it, mark)),
+        other => other == mark,
+    }
+}
+
+pub fn has_gap(value: &Value) -> bool {
+    holds(value, UNKNOWN) || holds(value, HIDDEN)
+}
