@@ -201,7 +201,9 @@ impl<'a> Run<'a> {
             Action::ClearIdentities(all) => empty_identities::clear(self, all).await?,
             Action::RecordMoves(ends) => apply::record_moves(self, ends.clone()).await?,
             Action::Rehearse(step) => step::rehearse(self, step).await?,
-            Action::Announce(drain) => drop(drain::announce(self, drain, &drain.objects).await?),
+            Action::Announce(drain) => {
+                drain::announce(self, drain, &drain.objects).await?;
+            }
             Action::Wait(stage) => waits::run(&mut self.reader, *stage).await?,
             Action::Drain(drain, round) => drain::run(self, drain, *round).await?,
             Action::Begin(_) => {}
