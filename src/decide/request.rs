@@ -27,6 +27,8 @@ pub struct Request {
     pub forget_unreachable: Permission,
     pub delete_volumes: bool,
     pub sweep: bool,
+    /// How long a cloud has to answer the checks before a build. None makes no checks.
+    pub preflight: Option<std::time::Duration>,
 }
 
 #[derive(Clone, Debug, Default)]

@@ -5,6 +5,7 @@ mod certificates;
 pub mod change;
 pub mod event;
 pub mod left;
+pub mod planned;
 pub mod problem;
 pub mod secrets;
 pub mod state;

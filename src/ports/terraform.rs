@@ -12,6 +12,7 @@ use super::Permit;
 use super::cloud::{Answer, CloudProvider, Doomed, Question, Unanswered};
 use crate::model::address::{InstanceAddress, Target};
 use crate::model::change::{Action, Change, Diagnostic};
+use crate::model::planned::Planned;
 use crate::model::problem::Problem;
 use crate::model::state::{State, Version};
 
@@ -47,6 +48,8 @@ pub trait Terraform {
     async fn plan_json(&self, plan: &Plan) -> Result<PathBuf, Problem>;
     /// What the plan gives this resource, without sensitive values.
     async fn planned_values(&self, plan: &Plan, address: &InstanceAddress) -> Option<Value>;
+    /// What the plan gives every resource. A failed plan has what it got to.
+    async fn planned(&self, plan: &Plan) -> Result<Planned, Problem>;
     /// The arguments to which the plan gives something sensitive.
     async fn sensitive_arguments(
         &self,
@@ -75,6 +78,13 @@ pub trait Terraform {
     async fn taint(&self, _: &Permit, address: &InstanceAddress) -> Result<(), Problem>;
     /// Saves the state, removes these objects from it, and says where it was saved.
     async fn forget(&self, _: &Permit, addresses: &[InstanceAddress]) -> Result<PathBuf, Problem>;
+    /// Saves the state, removes the identities of these objects, and says where it was saved. Fails
+    /// unless each has one that holds only nulls.
+    async fn clear_identities(
+        &self,
+        _: &Permit,
+        addresses: &BTreeSet<InstanceAddress>,
+    ) -> Result<PathBuf, Problem>;
     /// Puts objects back into the state, as they were before this plan.
     async fn restore(
         &self,

@@ -15,6 +15,7 @@ mod launch;
 mod local_state;
 mod messages;
 mod plan_file;
+mod planned;
 pub mod pod;
 mod pull;
 mod scratch;
@@ -44,6 +45,7 @@ use crate::model::Environment;
 use crate::model::address::{InstanceAddress, ResourceAddress};
 use crate::model::change::Diagnostic;
 use crate::model::event::{Event, Events};
+use crate::model::planned::Planned;
 use crate::model::problem::Problem;
 use crate::model::state::State;
 use crate::model::stop::Stop;
@@ -255,6 +257,11 @@ impl Terraform for Driver<'_> {
         plan_file::planned_values(&self.plan_json(plan).await.ok()?, address)
     }
 
+    async fn planned(&self, plan: &Plan) -> Result<Planned, Problem> {
+        let json = plan_file::read_json(&self.plan_json(plan).await?);
+        Ok(planned::read(&json.map_err(file_problem)?))
+    }
+
     async fn sensitive_arguments(
         &self,
         plan: &Plan,
@@ -299,6 +306,14 @@ impl Terraform for Driver<'_> {
 
     async fn forget(&self, _: &Permit, addresses: &[InstanceAddress]) -> Result<PathBuf, Problem> {
         self.remove_from_state(addresses).await
+    }
+
+    async fn clear_identities(
+        &self,
+        _: &Permit,
+        addresses: &BTreeSet<InstanceAddress>,
+    ) -> Result<PathBuf, Problem> {
+        self.remove_identities(addresses).await
     }
 
     async fn restore(

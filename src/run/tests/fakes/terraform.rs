@@ -16,6 +16,7 @@ use crate::decide::Blocks;
 use crate::decide::tests::{edit, error, instance, plan};
 use crate::model::address::{InstanceAddress, Key, Target};
 use crate::model::change::{Action, Change};
+use crate::model::planned::Planned;
 use crate::model::problem::Problem;
 use crate::model::state::State;
 use crate::ports::Permit;
@@ -178,6 +179,10 @@ impl Terraform for World {
         None
     }
 
+    async fn planned(&self, _: &Plan) -> Result<Planned, Problem> {
+        outcome(self.call("values").await).map(|()| Planned::default())
+    }
+
     async fn sensitive_arguments(&self, _: &Plan, _: &InstanceAddress) -> Option<BTreeSet<String>> {
         None
     }
@@ -246,6 +251,16 @@ impl Terraform for World {
     async fn forget(&self, permit: &Permit, all: &[InstanceAddress]) -> Result<PathBuf, Problem> {
         outcome(self.write(permit, format!("forget {}", names(all))).await)?;
         store(self, all, &[]);
+        Ok("backup".into())
+    }
+
+    async fn clear_identities(
+        &self,
+        permit: &Permit,
+        all: &BTreeSet<InstanceAddress>,
+    ) -> Result<PathBuf, Problem> {
+        outcome(self.write(permit, format!("clear {}", names(all))).await)?;
+        store(self, &[], &[]);
         Ok("backup".into())
     }
 
