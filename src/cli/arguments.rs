@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use clap::{ArgAction, Args, Parser, ValueEnum, value_parser};
 
-use super::{ci, down, exec, plan, stages, status, up};
+use super::{ci, down, drift, exec, plan, stages, status, up};
 use crate::config::parse_duration;
 use crate::terraform::extra_arguments::flags_with_values;
 
@@ -63,6 +63,8 @@ pub enum Subcommand {
     Stages(stages::Flags),
     /// Show what each stage holds, and whether its gates are open
     Status(status::Flags),
+    /// Show what has changed outside Terraform, inside Helm releases too
+    Drift(drift::Flags),
     /// Run a command with KUBECONFIG set to a provider's credentials
     Exec(exec::Flags),
     /// Print a pipeline

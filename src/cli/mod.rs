@@ -5,6 +5,7 @@ mod ci;
 mod claims;
 mod consent;
 mod down;
+mod drift;
 mod exec;
 mod exit;
 mod host;
@@ -119,6 +120,7 @@ async fn dispatch(command: Subcommand, invocation: &Invocation) -> Result<u8, Pr
         Subcommand::Plan(flags) => plan::run(&flags, invocation).await,
         Subcommand::Stages(flags) => stages::run(&flags, invocation).await,
         Subcommand::Status(flags) => status::run(&flags, invocation).await,
+        Subcommand::Drift(flags) => drift::run(&flags, invocation).await,
         Subcommand::Exec(flags) => exec::run(&flags, invocation).await,
         Subcommand::Ci(flags) => ci::run(&flags, invocation),
         Subcommand::Schema => print(config::schema().as_bytes()),

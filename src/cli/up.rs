@@ -38,6 +38,9 @@ pub struct ChangeFlags {
     /// Replace this resource instance, even if it has not changed
     #[arg(long, value_name = "ADDRESS")]
     replace: Vec<InstanceAddress>,
+    /// Also put back the objects of Helm releases that have drifted
+    #[arg(long)]
+    repair: bool,
     /// Let a plan destroy or replace a cluster; with several, say which
     #[arg(long, value_name = "ADDRESS")]
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "")]
@@ -48,6 +51,7 @@ impl ChangeFlags {
     pub fn request(&self) -> Request {
         Request {
             replace: self.replace.clone(),
+            repairs: self.repair,
             allow_cluster_destroy: permission(&self.allow_cluster_destroy),
             ..Request::default()
         }

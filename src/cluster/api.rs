@@ -13,6 +13,7 @@ use super::Connector;
 use super::access::Access;
 use super::json::{Fields, one_line};
 use super::transport::{self, Transport, fault};
+use crate::model::secrets::Secrets;
 use crate::ports::cluster::{Fault, Layer};
 
 pub const JSON: &str = "application/json";
@@ -43,6 +44,7 @@ pub struct Answer {
     pub status: StatusCode,
     /// Null unless it is JSON.
     pub body: Value,
+    pub bytes: Vec<u8>,
     /// Whether the request carried a bearer token.
     pub had_token: bool,
     /// The server's explanation of a failure, masked.
@@ -60,6 +62,10 @@ impl Api {
 
     pub fn access(&self) -> &Access {
         &self.access
+    }
+
+    pub fn secrets(&self) -> &Secrets {
+        &self.connector.secrets
     }
 
     /// Succeeds on any answer at all.
@@ -123,6 +129,25 @@ impl Api {
         accept: &str,
         body: Option<&Value>,
     ) -> Result<Answer, Fault> {
+        let content_type = match method {
+            Method::PATCH => "application/merge-patch+json",
+            _ => JSON,
+        };
+        self.send_as(method, path, accept, content_type, body).await
+    }
+
+    pub async fn patch(&self, path: &str, r#type: &str, body: &Value) -> Result<Answer, Fault> {
+        (self.send_as(Method::PATCH, path, JSON, r#type, Some(body))).await
+    }
+
+    async fn send_as(
+        &self,
+        method: Method,
+        path: &str,
+        accept: &str,
+        content_type: &str,
+        body: Option<&Value>,
+    ) -> Result<Answer, Fault> {
         // Over plain HTTP the provider has no credentials either, as behind `kubectl proxy`.
         if let Some(reason) = &self.access.unverifiable
             && self.access.route.is_https()
@@ -130,10 +155,6 @@ impl Api {
             return Err(fault(Layer::Unauthorized, reason));
         }
         let session = self.session().await?;
-        let content_type = match method {
-            Method::PATCH => "application/merge-patch+json",
-            _ => JSON,
-        };
         let mut request = Request::builder()
             .method(method)
             .uri(path)
@@ -153,8 +174,8 @@ impl Api {
         let request = request.map_err(|error| fault(Layer::Api, error))?;
 
         let (head, body) = session.transport.send(request).await?.into_parts();
-        let body = transport::read_body(body).await?;
-        let body: Value = serde_json::from_slice(&body).unwrap_or_default();
+        let bytes = transport::read_body(body).await?;
+        let body: Value = serde_json::from_slice(&bytes).unwrap_or_default();
         if head.status == StatusCode::UNAUTHORIZED {
             let mut current = self.session.lock().await;
             current.take_if(|current| Rc::ptr_eq(current, &session));
@@ -164,6 +185,7 @@ impl Api {
             had_token: session.has_token,
             message: one_line(&self.connector.secrets.mask(body.text("/message"))),
             body,
+            bytes,
         })
     }
 

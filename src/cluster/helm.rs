@@ -7,6 +7,7 @@ use flate2::read::GzDecoder;
 use http::Method;
 use jiff::Timestamp;
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::Connector;
@@ -72,18 +73,6 @@ pub async fn first_deployed(
     namespace: &str,
     name: &str,
 ) -> Result<Option<Timestamp>, Fault> {
-    let Some((plural, release)) = find(api, driver, namespace, name).await? else {
-        return Ok(None);
-    };
-    let path = record_path(plural, namespace, name, release.revision);
-    let record = api.get(&path).await?.json()?;
-    let time = unpack_first_deployed(record.text("/data/release"), plural == "secrets");
-    let unreadable = || fault(Layer::Api, "Helm's record is not in a known form");
-    time.map(Some).ok_or_else(unreadable)
-}
-
-/// A record is JSON, compressed and in base64. A Secret adds its own base64.
-fn unpack_first_deployed(data: &str, is_secret: bool) -> Option<Timestamp> {
     #[derive(Deserialize)]
     struct Record {
         info: Info,
@@ -92,13 +81,45 @@ fn unpack_first_deployed(data: &str, is_secret: bool) -> Option<Timestamp> {
     struct Info {
         first_deployed: Timestamp,
     }
+    let record: Option<Record> = read(api, driver, namespace, name).await?;
+    Ok(record.map(|record| record.info.first_deployed))
+}
+
+/// The whole record of a release's newest revision.
+pub async fn record(
+    api: &Api,
+    driver: &Driver,
+    namespace: &str,
+    name: &str,
+) -> Result<Value, Fault> {
+    let record = read(api, driver, namespace, name).await?;
+    record.ok_or_else(|| fault(Layer::Api, "the cluster has no record of the release"))
+}
+
+async fn read<T: DeserializeOwned>(
+    api: &Api,
+    driver: &Driver,
+    namespace: &str,
+    name: &str,
+) -> Result<Option<T>, Fault> {
+    let Some((plural, release)) = find(api, driver, namespace, name).await? else {
+        return Ok(None);
+    };
+    let path = record_path(plural, namespace, name, release.revision);
+    let record = api.get(&path).await?.json()?;
+    let record = unpack(record.text("/data/release"), plural == "secrets");
+    let unreadable = || fault(Layer::Api, "Helm's record is not in a known form");
+    record.map(Some).ok_or_else(unreadable)
+}
+
+/// A record is JSON, compressed and in base64. A Secret adds its own base64.
+fn unpack<T: DeserializeOwned>(data: &str, is_secret: bool) -> Option<T> {
     let mut packed = BASE64_STANDARD.decode(data).ok()?;
     if is_secret {
         packed = BASE64_STANDARD.decode(packed).ok()?;
     }
     let json = BufReader::new(GzDecoder::new(packed.as_slice()).take(LARGEST_RECORD));
-    let record: Record = serde_json::from_reader(json).ok()?;
-    Some(record.info.first_deployed)
+    serde_json::from_reader(json).ok()
 }
 
 /// The newest revision, and the plural of the kind that records it.

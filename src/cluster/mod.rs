@@ -6,15 +6,20 @@
 
 mod access;
 mod api;
+mod chart;
 mod discovery;
 mod drain;
+mod drift;
 mod exec_plugin;
+mod fields;
 mod files;
 mod gitops;
 mod helm;
 mod identity;
 mod json;
+mod manifest;
 mod permission;
+mod pods;
 mod probe;
 mod readiness;
 mod stuck;
@@ -22,14 +27,16 @@ mod stuck;
 pub mod tests;
 pub mod transport;
 mod troubles;
+mod unready;
 mod waits;
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use async_trait::async_trait;
 use secrecy::SecretString;
+use serde_json::Value;
 
 use self::access::Access;
 pub use self::access::{Block, Url, proxy_from_environment};
@@ -43,6 +50,7 @@ use crate::ports::Permit;
 use crate::ports::cluster::{
     Cluster, Fault, Network, Object, ObjectClass, ProviderArguments, Readiness, Release, Unresolved,
 };
+use crate::ports::contents::{Awaited, Compared, Unready};
 use crate::ports::server::Probe;
 
 /// The surroundings that Terraform gives its providers. Nothing else about this process counts.
@@ -181,6 +189,28 @@ impl Cluster for Connection {
         name: &str,
     ) -> Result<(), Fault> {
         helm::delete_first_record(&self.api, &self.driver, namespace, name).await
+    }
+
+    async fn compare_release(&self, namespace: &str, name: &str) -> Result<Vec<Compared>, Fault> {
+        drift::compare(&self.api, &self.driver, namespace, name).await
+    }
+
+    async fn repair(&self, _: &Permit, manifest: &Value, is_deleted: bool) -> Result<bool, Fault> {
+        drift::repair(&self.api, manifest, is_deleted).await
+    }
+
+    async fn changed_chart_files(
+        &self,
+        namespace: &str,
+        name: &str,
+        folder: &Path,
+    ) -> Result<Vec<String>, Fault> {
+        let record = helm::record(&self.api, &self.driver, namespace, name).await?;
+        Ok(chart::changed_files(folder, &record["chart"]))
+    }
+
+    async fn unready(&self, awaited: &Awaited) -> Result<Vec<Unready>, Fault> {
+        unready::find(&self.api, &self.driver, awaited).await
     }
 
     async fn troubles(&self, namespace: &str) -> Result<Vec<String>, Fault> {

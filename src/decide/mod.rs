@@ -7,6 +7,7 @@ pub mod approval;
 pub mod check;
 mod down;
 pub mod drain;
+pub mod drift;
 pub mod failure;
 pub mod guard;
 pub mod identity;
@@ -64,6 +65,7 @@ pub struct Findings {
     /// In-cluster objects whose cluster is out of reach for good.
     pub forgotten: BTreeSet<InstanceAddress>,
     pub drains: Vec<Drain>,
+    pub repairs: Vec<drift::Repair>,
 }
 
 /// What a run has done so far.

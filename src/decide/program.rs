@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::approval::{Item, Proposal};
 use super::drain::{Drain, Round};
+use super::drift::Repair;
 use super::order::Positions;
 use super::{Blocks, Project};
 use crate::config::Hook;
@@ -32,6 +33,8 @@ pub enum Action {
     /// Opens a stage, which may have nothing else to do.
     Begin(usize),
     Hook(usize, Hook),
+    /// Puts back the objects of a release that have drifted.
+    Repair(Repair),
     Step(Step),
     Wait(usize),
     Drain(Drain, Round),
@@ -120,6 +123,7 @@ impl Action {
         match self {
             Self::Forget(addresses) => addresses.iter().map(forget).collect(),
             Self::Announce(drain) => drain.items(&drain.objects),
+            Self::Repair(repair) => repair.items(),
             Self::Step(step) => Item::all_of(&step.changes),
             _ => Vec::new(),
         }
@@ -132,6 +136,7 @@ impl Action {
             Self::Forget(addresses) => ("forget", format!("{} objects", addresses.len())),
             Self::RecordMoves(_) => ("moves", "record the pending moves".to_owned()),
             Self::Hook(stage, hook) => ("hook", format!("{} of {}", hook.name(), name(stage))),
+            Self::Repair(repair) => ("repair", repair.release.to_string()),
             Self::Step(step) => ("step", step.purpose.to_owned()),
             Self::Wait(stage) => ("wait", format!("the waits of {}", name(stage))),
             Self::Drain(drain, _) => ("drain", drain.cluster.to_string()),

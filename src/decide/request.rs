@@ -22,6 +22,7 @@ pub struct Request {
     /// The index of the stage after which the run ends. None for a whole run.
     pub through: Option<usize>,
     pub replace: Vec<InstanceAddress>,
+    pub repairs: bool,
     pub allow_cluster_destroy: Permission,
     pub forget_unreachable: Permission,
     pub delete_volumes: bool,

@@ -49,6 +49,13 @@ pub fn program(facts: Facts<'_>, findings: &Findings) -> Program {
     for stage in (0..project.split.stages.len()).filter(|stage| request.covers_stage(*stage)) {
         program.actions.push((Some(stage), Action::Begin(stage)));
         program.hook(project, stage, stage, Hook::BeforeUp);
+        // Before the steps, which may need a webhook or a controller that has drifted.
+        for repair in &findings.repairs {
+            if project.stage_of(&program.positions, &repair.release.block()) == stage {
+                let repair = Action::Repair(repair.clone());
+                program.actions.push((Some(stage), repair));
+            }
+        }
         while steps.first().is_some_and(|step| step.stage == stage) {
             program
                 .actions

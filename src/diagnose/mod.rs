@@ -1,5 +1,7 @@
 //! From a failure to a problem with its cause and the next command. It only reads.
 
+pub mod workloads;
+
 use std::collections::BTreeSet;
 
 use crate::catalog::{Class, Lookup};
@@ -33,6 +35,10 @@ pub async fn explain(
             continue;
         };
         (problem.notes).extend(values_that_matter(reader, plan, address).await);
+        if reader.project.class_of(error) == Class::Permanent {
+            let unready = workloads::unready(reader, plan, address).await;
+            problem.notes.extend(unready.unwrap_or_default());
+        }
         match lookup {
             Some(Lookup::Import) => {
                 let import = import_command(reader, address, "ID");

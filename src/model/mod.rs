@@ -3,6 +3,7 @@
 pub mod address;
 mod certificates;
 pub mod change;
+pub mod drift;
 pub mod event;
 pub mod problem;
 pub mod secrets;

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Display, Formatter};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use async_trait::async_trait;
@@ -10,6 +10,7 @@ use secrecy::SecretString;
 use serde_json::{Map, Value};
 
 use super::Permit;
+use super::contents::{Awaited, Compared, Unready};
 use super::server::Probe;
 use crate::model::state::Instance;
 
@@ -89,6 +90,19 @@ pub trait Cluster {
         namespace: &str,
         name: &str,
     ) -> Result<(), Fault>;
+    /// Holds the newest revision's manifest against the cluster, by dry runs.
+    async fn compare_release(&self, namespace: &str, name: &str) -> Result<Vec<Compared>, Fault>;
+    /// Creates a deleted object, or patches an edited one. False if it is in order by now.
+    async fn repair(&self, _: &Permit, manifest: &Value, is_deleted: bool) -> Result<bool, Fault>;
+    /// The files in which the chart in this folder differs from the newest revision's.
+    async fn changed_chart_files(
+        &self,
+        namespace: &str,
+        name: &str,
+        folder: &Path,
+    ) -> Result<Vec<String>, Fault>;
+    /// A few at most of each release or kind, with logs masked.
+    async fn unready(&self, awaited: &Awaited) -> Result<Vec<Unready>, Fault>;
     /// Pods that are not ready, and recent warning events. A few lines at most.
     async fn troubles(&self, namespace: &str) -> Result<Vec<String>, Fault>;
     /// Terminating namespaces, and the objects in them that finalizers hold.

@@ -1,6 +1,7 @@
 //! What the engine needs from the outside world.
 
 pub mod cluster;
+pub mod contents;
 pub mod host;
 pub mod server;
 pub mod terraform;

@@ -52,6 +52,8 @@ pub trait Terraform {
         plan: &Plan,
         address: &InstanceAddress,
     ) -> Option<BTreeSet<String>>;
+    /// Tells the run's `Secrets` the values of sensitive variables, before foreign text is shown.
+    async fn learn_secrets(&self);
     /// Runs `console` on a configuration that has no providers, with this run's variables.
     async fn console(&self, files: &[(&str, &str)], expression: &str) -> Result<String, Problem>;
     async fn import(&self, _: &Permit, address: &InstanceAddress, id: &str) -> Result<(), Problem>;

@@ -2,6 +2,7 @@
 //! servers.
 
 mod connections;
+pub mod contents;
 pub mod kubeconfigs;
 pub mod releases;
 pub mod sighting;

@@ -66,7 +66,7 @@ impl Files {
 }
 
 /// A reader of a regular file sees the old one or the new one, never a part.
-fn write(path: &Path, text: &str) -> io::Result<()> {
+pub fn write(path: &Path, text: &str) -> io::Result<()> {
     // A link, a pipe or a device such as /dev/stdout must be written through, not replaced.
     if path.symlink_metadata().is_ok_and(|found| !found.is_file()) {
         return fs::write(path, text);

@@ -125,7 +125,7 @@ fn code(text: &str) -> String {
     format!("{fence}{padding}{text}{padding}{fence}")
 }
 
-fn fenced(text: &str) -> String {
+pub fn fenced(text: &str) -> String {
     if text.is_empty() {
         return String::new();
     }

@@ -6,6 +6,7 @@
 mod board;
 mod diff;
 mod dotenv;
+pub mod drift;
 mod files;
 mod job_log;
 mod json;

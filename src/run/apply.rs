@@ -14,6 +14,7 @@ use crate::decide::check::{self, Checked};
 use crate::decide::failure::Attempts;
 use crate::decide::plans;
 use crate::decide::program::Step;
+use crate::diagnose::workloads;
 use crate::model::address::Target;
 use crate::model::change::{Action, Counts, Diagnostic};
 use crate::model::event::{Activity, Event};
@@ -132,7 +133,8 @@ pub async fn attempt(run: &mut Run<'_>, plan: Plan, aim: Aim<'_>) -> Result<Atte
             reader.warn(format!("the diff cannot be shown: {}", problem.title));
         }
     };
-    let ((), applied) = tokio::join!(show, writer.apply(checked));
+    let apply = workloads::beside(reader, &plan, writer.apply(checked));
+    let ((), applied) = tokio::join!(show, apply);
     let failure = settle(run, &writer, &plan, applied?, began).await?;
     if failure.errors.is_empty() && failure.doubts.is_empty() {
         // An apply that is interrupted between two resources can end without an error.

@@ -5,6 +5,7 @@ mod apply;
 mod build;
 mod destroy;
 mod drain;
+pub mod drift;
 mod hooks;
 pub mod inspect;
 mod installs;
@@ -12,6 +13,7 @@ mod journal;
 mod preview;
 mod reach;
 mod releases;
+mod repair;
 mod step;
 mod survey;
 #[cfg(test)]
@@ -198,6 +200,7 @@ impl<'a> Run<'a> {
             Action::RecordMoves(ends) => apply::record_moves(self, ends.clone()).await?,
             Action::Rehearse(step) => step::rehearse(self, step).await?,
             Action::Announce(drain) => drop(drain::announce(self, drain, &drain.objects).await?),
+            Action::Repair(repair) => repair::take(self, repair).await?,
             Action::Wait(stage) => waits::run(&mut self.reader, *stage).await?,
             Action::Drain(drain, round) => drain::run(self, drain, *round).await?,
             Action::Begin(_) => {}

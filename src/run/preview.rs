@@ -158,6 +158,7 @@ pub async fn show(run: &mut Run<'_>, action: &Action) -> Result<()> {
     match action {
         Action::Step(step) => return show_step(run, step).await,
         Action::Forget(addresses) => reach::list_forgotten(&run.reader, addresses),
+        Action::Repair(repair) => super::repair::show(run, repair),
         Action::Announce(drain) => {
             let (title, objects) = drain.list(&drain.objects);
             run.reader.emit(Event::ObjectsListed { title, objects });

@@ -87,6 +87,15 @@ impl Writer<'_> {
         cluster.remove(self.permit, object).await
     }
 
+    pub async fn repair(
+        &self,
+        cluster: &dyn Cluster,
+        manifest: &serde_json::Value,
+        is_deleted: bool,
+    ) -> Result<bool, Fault> {
+        cluster.repair(self.permit, manifest, is_deleted).await
+    }
+
     pub async fn delete_record(&self, cluster: &dyn Cluster, release: &Name) -> Result<(), Fault> {
         let Name {
             namespace, name, ..

@@ -259,6 +259,10 @@ impl Terraform for Driver<'_> {
         plan_file::sensitive_arguments(&self.plan_json(plan).await.ok()?, address)
     }
 
+    async fn learn_secrets(&self) {
+        self.learn_sensitive_values().await;
+    }
+
     async fn console(&self, files: &[(&str, &str)], expression: &str) -> Result<String, Problem> {
         self.evaluate(files, expression).await
     }

@@ -20,7 +20,8 @@ fn a_whole_life_costs_two_calls_for_each_step_and_at_most_two_for_the_gate() {
 
         workspace.stagectl("up --auto-approve").exits(0);
         assert_eq!(workspace.costly_calls(), ["plan"]);
-        assert_eq!(workspace.calls().len(), 2, "and `version`");
+        assert_eq!(workspace.calls().len(), 3, "and `version`");
+        assert_eq!(workspace.count_calls("console"), 1, "for the local chart");
 
         workspace.edit("main.tf", "blue", "green");
         workspace.stagectl("up --auto-approve").exits(0);

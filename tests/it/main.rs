@@ -4,6 +4,7 @@ mod approvals;
 mod aws;
 mod cost;
 mod cut_logs;
+mod drift;
 mod environments;
 mod examples;
 mod failures;
