@@ -82,7 +82,12 @@ async fn of_pod(api: &Api, pod: &Value) -> Option<String> {
         let (name, state) = (container.text("/name"), &container["state"]);
         let reason = state.text("/waiting/reason");
         if reason.contains("Image") {
-            let (image, why) = (container.text("/image"), explanation(&state["waiting"]));
+            // Without the parts that repeat the image, a back-off reads like the failure before it.
+            let (image, message) = (container.text("/image"), state.text("/waiting/message"));
+            let parts = message.split(": ");
+            let parts = parts.filter(|it| *it != "ErrImagePull" && !it.ends_with('"'));
+            let why = one_line(&Vec::from_iter(parts).join(": "));
+            let why = if why.is_empty() { reason } else { &why };
             return Some(format!("cannot pull image {image}: {why}"));
         }
         let ends = [&state["terminated"], &container["lastState"]["terminated"]];

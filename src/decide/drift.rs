@@ -72,7 +72,7 @@ pub fn sort(
         } else if let Some(paths) = edits.get(address) {
             let fields = paths.iter().map(Field::named).collect();
             drift.drifted.push(Drifted::new(address, fields));
-        } else {
+        } else if survey.plan.errors.is_empty() {
             drift.pending.push(change.clone());
         }
     }

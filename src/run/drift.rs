@@ -6,7 +6,7 @@ use std::rc::Rc;
 use crate::decide::drift::{self as decide, Edits};
 use crate::decide::identity::{Claim, Identity};
 use crate::decide::survey::Survey;
-use crate::decide::{Providers, failure, plans};
+use crate::decide::{Providers, plans};
 use crate::model::address::{InstanceAddress, ProviderAddress};
 use crate::model::change::Action;
 use crate::model::drift::{Drift, Drifted, Field};
@@ -39,7 +39,7 @@ pub async fn find(reader: &mut Reader<'_>, drift: &mut Drift) -> Result<()> {
     let plan = &survey.plan;
     if !plan.errors.is_empty() {
         let problem = reader.failure("Terraform could not plan", &plan.errors);
-        if plan.errors.iter().any(failure::is_about_input) {
+        if plan.errors.iter().any(|it| it.is_about_input()) {
             return Err(problem);
         }
         drift.skip("the resources' attributes", "Terraform could not plan");
@@ -91,7 +91,7 @@ async fn cut_off(
 ) -> Result<BTreeMap<ProviderAddress, String>> {
     let (project, state) = (Rc::clone(&reader.project), Rc::clone(&reader.state));
     let (mut reasons, mut reachable) = (BTreeMap::new(), live.clone());
-    for provider in reachable.extract_if(.., |it| plans::awaits_its_cluster(&project, it, plan)) {
+    for provider in reachable.extract_if(.., |it| plans::awaits_its_server(&project, it, plan)) {
         let reason = "it is configured from resources that the plan would create";
         reasons.insert(provider, reason.to_owned());
     }

@@ -8,6 +8,19 @@ use crate::ports::cluster::Release;
 const TRANSIENT: &str = "Kubernetes cluster unreachable: dial tcp 10.0.0.1:443: i/o timeout";
 
 #[tokio::test(start_paused = true)]
+async fn a_look_at_workloads_that_fails_or_hangs_leaves_the_apply_alone() {
+    let code = format!("{EKS}resource \"helm_release\" \"app\" {{}}");
+    let world = World::built(&code, "", "~app");
+    world.on("apply", 1, |it| it.last(30));
+    world.on("look", 1, |it| it.fail("no"));
+    world.on("look", 2, |it| it.last(3600));
+    let began = tokio::time::Instant::now();
+    assert_eq!(verdict(&world.run(up()).await), "ok");
+    assert_eq!(world.times("look"), [4, 8]);
+    assert_eq!(began.elapsed().as_secs(), 30);
+}
+
+#[tokio::test(start_paused = true)]
 async fn only_an_error_that_can_heal_is_tried_again_after_a_back_off() {
     for (error, failures, seconds, title) in [
         (TRANSIENT, 1, vec![0, 5], "ok"),

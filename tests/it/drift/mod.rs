@@ -1,5 +1,7 @@
 //! `drift`, `--repair`, and the warning about a local chart.
 
+mod causes;
+
 use serde_json::json;
 
 use crate::rig::{Access, Cloud, Workspace, with_cloud};

@@ -10,6 +10,7 @@ import io
 import json
 import os
 import signal
+import socket
 import subprocess
 import sys
 import tarfile
@@ -49,7 +50,10 @@ KUBELET = {
     "featureGates": {"KubeletInUserNamespace": True, "DynamicResourceAllocation": False},
     "cgroupsPerQOS": False,
     "enforceNodeAllocatable": [],
-    "enableServer": False,
+    # For logs. Only the test's own network namespace reaches it.
+    "address": "127.0.0.1",
+    "authentication": {"anonymous": {"enabled": True}, "webhook": {"enabled": False}},
+    "authorization": {"mode": "AlwaysAllow"},
     "healthzPort": 0,
     "evictionHard": {"memory.available": "0%"},
     "failSwapOn": False,
@@ -157,7 +161,9 @@ def serve(programs: Path) -> None:
         time.sleep(0.05)
     load = ["ctr", "--namespace=k8s.io", "images", "import", "--snapshotter=native", "-"]
     subprocess.run(load, input=image(programs / "busybox"), check=True)
-    config = write("kubelet.json", json.dumps(KUBELET))
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    config = write("kubelet.json", json.dumps(KUBELET | {"port": port}))
     flags = ["--kubeconfig=admin.json", "--hostname-override=node", f"--config={config}"]
     kubelet = subprocess.Popen(["kubelet", *flags])
     while os.wait()[0] not in (containerd.pid, kubelet.pid):

@@ -3,11 +3,12 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::rc::{Rc, Weak};
 
 use async_trait::async_trait;
 use secrecy::SecretString;
+use serde_json::Value;
 
 use super::World;
 use crate::decide::tests::authority;
@@ -17,6 +18,7 @@ use crate::ports::cluster::{
     Cluster, Fault, Layer, Network, Object, ObjectClass, ProviderArguments, Readiness, Release,
     Unresolved,
 };
+use crate::ports::contents::{Awaited, Compared, Unready};
 use crate::ports::server::Probe;
 
 #[derive(Default)]
@@ -142,6 +144,22 @@ impl Cluster for Api {
         self.write(permit, &format!("unrecord {name} in")).await?;
         self.releases.borrow_mut().remove(name);
         Ok(())
+    }
+
+    async fn compare_release(&self, _: &str, name: &str) -> Result<Vec<Compared>, Fault> {
+        (self.call(&format!("compare {name} in")).await).map(|()| Vec::new())
+    }
+
+    async fn repair(&self, permit: &Permit, _: &Value, _: bool) -> Result<bool, Fault> {
+        self.write(permit, "repair in").await.map(|()| true)
+    }
+
+    async fn changed_chart_files(&self, _: &str, _: &str, _: &Path) -> Result<Vec<String>, Fault> {
+        Ok(Vec::new())
+    }
+
+    async fn unready(&self, _: &Awaited) -> Result<Vec<Unready>, Fault> {
+        self.call("look into").await.map(|()| Vec::new())
     }
 
     async fn troubles(&self, _: &str) -> Result<Vec<String>, Fault> {

@@ -180,6 +180,8 @@ impl Terraform for World {
         None
     }
 
+    async fn learn_secrets(&self) {}
+
     async fn console(&self, _: &[(&str, &str)], _: &str) -> Result<String, Problem> {
         outcome(self.call("console").await).map(|()| r#"["stagectl:end"]"#.to_owned())
     }
