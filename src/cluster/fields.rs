@@ -104,8 +104,11 @@ impl Difference<'_> {
             Value::Null => Some("unset".to_owned()),
             _ => Some(value.to_string()).filter(|text| text.len() <= LONGEST_VALUE),
         };
-        let mut managers = live.items("/metadata/managedFields").iter();
-        let manager = managers.find(|it| !self.found.is_null() && self.is_in(&it["fieldsV1"]));
+        // A manager that has lost all members of a map still has `{}` for the map.
+        let managers = live.items("/metadata/managedFields").iter();
+        let owners = managers.filter_map(|it| Some((self.depth_in(&it["fieldsV1"])?, it)));
+        let owner = owners.max_by_key(|(depth, _)| *depth);
+        let manager = owner.filter(|_| !self.found.is_null()).map(|(_, it)| it);
         Field {
             path: path.trim_start_matches('.').to_owned(),
             wanted: shown(self.wanted),
@@ -114,10 +117,10 @@ impl Difference<'_> {
         }
     }
 
-    /// A set of managed fields has `f:NAME` for a member, `k:KEYS` for an item, and `{}` for what
-    /// is owned as a whole.
-    fn is_in(&self, mut set: &Value) -> bool {
-        for step in &self.steps {
+    /// How far along the path a set of managed fields owns it. Such a set has `f:NAME` for a
+    /// member, `k:KEYS` for an item, and `{}` for what is owned as a whole.
+    fn depth_in(&self, mut set: &Value) -> Option<usize> {
+        for (depth, step) in self.steps.iter().enumerate() {
             let is_meant = |key: &str| match step {
                 Step::Member(name) => key.strip_prefix("f:") == Some(name),
                 Step::Item(_, item) => (key.strip_prefix("k:"))
@@ -125,12 +128,11 @@ impl Difference<'_> {
                     .is_some_and(|keys| keys.iter().all(|(name, value)| item[name] == *value)),
             };
             let mut members = set.as_object().into_iter().flatten();
-            match members.find(|(key, _)| is_meant(key)) {
-                Some((_, inner)) if inner.as_object().is_some_and(Map::is_empty) => return true,
-                Some((_, inner)) => set = inner,
-                None => return false,
+            (_, set) = members.find(|(key, _)| is_meant(key))?;
+            if set.as_object().is_some_and(Map::is_empty) {
+                return Some(depth);
             }
         }
-        false
+        None
     }
 }

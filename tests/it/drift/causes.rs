@@ -64,14 +64,12 @@ fn pods_that_cannot_run_are_named_while_the_apply_waits() {
 
         let mut up = workspace.start("up --auto-approve");
         up.wait_for("creating helm_release.app");
-        let began = std::time::Instant::now();
         for cause in [
             "cannot be scheduled: 0/1 nodes are available",
             &format!("cannot pull image {missing}: "),
             "exit code 7 (Error), after logging: no database for (masked) | (masked)",
         ] {
             up.wait_for(cause);
-            println!("after {:?}: {cause}", began.elapsed());
         }
         // Helm's wait ends once the workloads need no pods.
         cluster.kubectl("scale deployment --all --replicas=0");

@@ -63,7 +63,7 @@ fn drift_in_a_release_is_named_and_repaired_without_a_new_revision() {
             .says("deleted ConfigMap default/settings of helm_release.app")
             .says(r#"containers[web].image is "web:2", not "web:1" (by kubectl-set)"#)
             .says("spec.replicas is 3, not 1")
-            .says("spec.ports[http].port is 81, not 80")
+            .says("spec.ports[http].port is 81, not 80 (by kubectl-patch)")
             .says("data.password (by kubectl-patch)");
         let (report, markdown) = (
             workspace.read_json("report.json"),
