@@ -7,6 +7,7 @@ pub mod approval;
 pub mod check;
 mod down;
 pub mod drain;
+pub mod drift;
 pub mod empty_identities;
 pub mod failure;
 pub mod guard;
@@ -69,6 +70,7 @@ pub struct Findings {
     /// In-cluster objects whose cluster is out of reach for good.
     pub forgotten: BTreeSet<InstanceAddress>,
     pub drains: Vec<Drain>,
+    pub repairs: Vec<drift::Repair>,
 }
 
 /// What a run has done so far.

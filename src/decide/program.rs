@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::approval::{Item, Proposal};
 use super::drain::{Drain, Round};
+use super::drift::Repair;
 use super::order::Positions;
 use super::sweep::Sweep;
 use super::{Blocks, Project};
@@ -37,6 +38,8 @@ pub enum Action {
     /// Opens a stage, which may have nothing else to do.
     Begin(usize),
     Hook(usize, Hook),
+    /// Puts back the objects of a release that have drifted.
+    Repair(Repair),
     Step(Step),
     Wait(usize),
     Drain(Drain, Round),
@@ -131,6 +134,7 @@ impl Action {
             Self::Forget(addresses) => addresses.iter().map(forget).collect(),
             Self::Announce(drain) => drain.items(&drain.objects),
             Self::Sweep(sweep) => sweep.items(&[]),
+            Self::Repair(repair) => repair.items(),
             Self::Step(step) => Item::all_of(&step.changes),
             _ => Vec::new(),
         }
@@ -147,6 +151,7 @@ impl Action {
             }
             Self::RecordMoves(_) => ("moves", "record the pending moves".to_owned()),
             Self::Hook(stage, hook) => ("hook", format!("{} of {}", hook.name(), name(stage))),
+            Self::Repair(repair) => ("repair", repair.release.to_string()),
             Self::Step(step) => ("step", step.purpose.to_owned()),
             Self::Wait(stage) => ("wait", format!("the waits of {}", name(stage))),
             Self::Drain(drain, _) => ("drain", drain.cluster.to_string()),

@@ -2,6 +2,7 @@
 
 pub mod cloud;
 pub mod cluster;
+pub mod contents;
 pub mod host;
 pub mod server;
 pub mod terraform;

@@ -56,6 +56,8 @@ pub trait Terraform {
         plan: &Plan,
         address: &InstanceAddress,
     ) -> Option<BTreeSet<String>>;
+    /// Tells the run's `Secrets` the values of sensitive variables, before foreign text is shown.
+    async fn learn_secrets(&self);
     /// Runs `console` on a configuration that has no providers, with this run's variables.
     async fn console(&self, files: &[(&str, &str)], expression: &str) -> Result<String, Problem>;
     /// Reads data sources outside the workspace, in one call, and answers in their order. A failed

@@ -3,6 +3,7 @@
 
 pub mod cloud;
 mod connections;
+pub mod contents;
 pub mod kubeconfigs;
 pub mod leftovers;
 pub mod releases;

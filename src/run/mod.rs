@@ -5,6 +5,7 @@ mod apply;
 mod build;
 mod destroy;
 mod drain;
+pub mod drift;
 mod empty_identities;
 mod hooks;
 pub mod inspect;
@@ -15,6 +16,7 @@ mod preview;
 mod reach;
 mod releases;
 mod remains;
+mod repair;
 mod step;
 mod survey;
 mod sweep;
@@ -217,6 +219,7 @@ impl<'a> Run<'a> {
             Action::Announce(drain) => {
                 drain::announce(self, drain, &drain.objects).await?;
             }
+            Action::Repair(repair) => repair::take(self, repair).await?,
             Action::Wait(stage) => waits::run(&mut self.reader, *stage).await?,
             Action::Drain(drain, round) => drain::run(self, drain, *round).await?,
             Action::Sweep(sweep) => sweep::take(self, sweep).await?,
