@@ -13,7 +13,7 @@ use crate::terraform::extra_arguments::flags_with_values;
 const EXAMPLES: &str = "\
 Examples:
   stagectl stages                   see how the workspace is split
-  stagectl up                       build it all, asking before each apply
+  stagectl up                       show it all, ask once, and build it
   stagectl up --through cluster     stop after the stage `cluster`
   stagectl exec -- kubectl get ns   use the providers' credentials
   stagectl down --auto-approve      tear it all down without asking
@@ -23,7 +23,7 @@ Exit codes:
   4 consent missing, 124 past the deadline, 130 interrupted";
 
 /// Flags that Terraform spells with one dash.
-const TERRAFORM_FLAGS: [&str; 14] = [
+const TERRAFORM_FLAGS: [&str; 15] = [
     "auto-approve",
     "backend-config",
     "chdir",
@@ -35,6 +35,7 @@ const TERRAFORM_FLAGS: [&str; 14] = [
     "no-color",
     "parallelism",
     "replace",
+    "target",
     "var",
     "var-file",
     "version",

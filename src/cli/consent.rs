@@ -25,6 +25,9 @@ pub struct ConsentFlags {
     /// Apply what `plan --save-approval` wrote, and nothing more
     #[arg(long, value_name = "FILE")]
     approval: Option<PathBuf>,
+    /// Ask before each apply, and not once for the whole run
+    #[arg(long, conflicts_with_all = ["auto_approve", "approval"])]
+    pub ask_each_step: bool,
 }
 
 /// Works out, on demand, what an approval of this run is tied to.

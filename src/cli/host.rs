@@ -19,18 +19,29 @@ pub struct Machine<'a> {
     pub reporter: Option<&'a Reporter>,
 }
 
+/// Gives the line that is typed, or an empty one at the end of the input.
+async fn prompt(text: &str) -> String {
+    let _ = write!(io::stderr(), "{text}");
+    // A plain thread, because a read of stdin cannot be cancelled and must not block the exit.
+    let (sender, answer) = tokio::sync::oneshot::channel();
+    std::thread::spawn(move || sender.send(io::stdin().lines().next()));
+    match answer.await {
+        Ok(Some(Ok(line))) => line.trim().to_owned(),
+        _ => String::new(),
+    }
+}
+
 #[async_trait(?Send)]
 impl Host for Machine<'_> {
     async fn confirm(&self, question: &str) -> bool {
         self.reporter.inspect(|reporter| reporter.pause());
-        let _ = write!(io::stderr(), "\n{question} Type yes to go on: ");
-        // A plain thread, because a read of stdin cannot be cancelled and must not block the exit.
-        let (sender, answer) = tokio::sync::oneshot::channel();
-        std::thread::spawn(move || sender.send(io::stdin().lines().next()));
-        let answer = answer.await;
+        let mut answer = prompt(&format!("\n{question} Type yes to go on: ")).await;
+        if answer != "yes" && matches!(&*answer.to_lowercase(), "y" | "ye" | "yes") {
+            answer = prompt("Only yes, in full and in lower case, goes on: ").await;
+        }
         let _ = writeln!(io::stderr());
         self.reporter.inspect(|reporter| reporter.resume());
-        matches!(answer, Ok(Some(Ok(line))) if line.trim() == "yes")
+        answer == "yes"
     }
 
     async fn run(&self, command: &UserCommand<'_>) -> Result<String, CommandFailure> {

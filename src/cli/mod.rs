@@ -1,6 +1,7 @@
 //! The command line: arguments, wiring and exit codes.
 
 mod arguments;
+mod choice;
 mod ci;
 mod claims;
 mod consent;

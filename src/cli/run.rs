@@ -8,6 +8,7 @@ use std::time::Duration;
 use clap::Args;
 
 use super::arguments::{Format, duration};
+use super::choice::ChoiceFlags;
 use super::claims::Claims;
 use super::consent::{ConsentFlags, SubjectOf, check_confirmation};
 use super::host::Machine;
@@ -39,6 +40,11 @@ pub struct RunFlags {
     /// End after this stage
     #[arg(long, value_name = "STAGE")]
     through: Option<String>,
+    #[command(flatten)]
+    choice: ChoiceFlags,
+    /// Leave Terraform's diffs out of the text
+    #[arg(long)]
+    no_diff: bool,
     /// Stop in good order after this time, as in 50m
     #[arg(long, value_name = "TIME", value_parser = duration)]
     deadline: Option<Duration>,
@@ -59,6 +65,7 @@ pub struct Setup<'a> {
     pub request: Request,
     pub consent: Option<&'a ConsentFlags>,
     pub through: Option<&'a str>,
+    pub choice: ChoiceFlags,
     /// What `--confirm` said, for a command that must not run on a protected environment without.
     pub confirmation: Option<Option<&'a str>>,
     pub unlocked: bool,
@@ -79,6 +86,7 @@ impl Invocation {
         let options = report::Options {
             json: flags.format == Format::Json,
             verbose: self.common.verbose > 0,
+            hides_diffs: flags.no_diff,
             report: path(flags.report.as_ref()),
             markdown: path(flags.markdown.as_ref()),
             dotenv: path(dotenv),
@@ -87,6 +95,7 @@ impl Invocation {
         let job_time = || gitlab::time_left(&self.environment, jiff::Timestamp::now());
         let setup = Setup {
             through: flags.through.as_deref(),
+            choice: flags.choice.clone(),
             deadline: flags.deadline.or_else(job_time),
             ..setup
         };
@@ -199,6 +208,7 @@ impl Invocation {
                 workspace: driver.workspace_name(),
                 configuration_digest: self.configuration_digest(&project),
                 variables_digest: driver.variables_digest(&project.workspace)?,
+                choice: setup.choice.words(),
             })
         };
         let settings = &driver.settings;
@@ -206,6 +216,8 @@ impl Invocation {
             tool: settings.binary.title.clone(),
             environment: name.map(str::to_owned),
             through: last_stage(&project, setup.through, destroys)?,
+            choice: setup.choice.choice(&project)?,
+            asks_each_step: setup.consent.is_some_and(|flags| flags.ask_each_step),
             consent: setup.consent.map_or(Ok(Consent::Automatic), |flags| {
                 self.consent(flags, &subject)
             })?,
@@ -297,13 +309,19 @@ fn last_stage(
     let Some(name) = through else {
         return Ok(None);
     };
+    let (index, last) = (stage_named(project, name)?, project.split.stages.len() - 1);
+    let end = if destroys { 0 } else { last };
+    Ok((index != end).then_some(index))
+}
+
+pub fn stage_named(project: &Project, name: &str) -> Result<usize, Problem> {
     let names: Vec<_> = project
         .split
         .stages
         .iter()
         .map(|stage| stage.name.as_str())
         .collect();
-    let index = names
+    names
         .iter()
         .position(|other| *other == name)
         .ok_or_else(|| {
@@ -311,7 +329,5 @@ fn last_stage(
                 .map(|nearest| format!("did you mean `{nearest}`?"));
             Problem::usage(format!("there is no stage `{name}`"))
                 .hint(nearest.unwrap_or_else(|| format!("the stages are {}", names.join(", "))))
-        })?;
-    let end = if destroys { 0 } else { names.len() - 1 };
-    Ok((index != end).then_some(index))
+        })
 }

@@ -3,12 +3,12 @@
 use clap::Args;
 
 use super::{Invocation, print};
-use crate::decide::Project;
+use crate::decide::{Project, outline};
 use crate::model::problem::Problem;
 use crate::model::stop::Stop;
 use crate::process::private_folder::PrivateFolder;
 use crate::process::signals::Signals;
-use crate::report::stages::{Format, render};
+use crate::report::stages::{Format, render, teardown};
 use crate::terraform::Driver;
 use crate::workspace::{self, LoadOptions};
 
@@ -23,6 +23,9 @@ pub struct Flags {
     /// `toml` is a starter stages.toml
     #[arg(long, value_enum, default_value = "text")]
     format: Format,
+    /// Show the order of teardown
+    #[arg(long)]
+    destroy: bool,
 }
 
 pub async fn run(flags: &Flags, invocation: &Invocation) -> Result<u8, Problem> {
@@ -70,6 +73,10 @@ pub async fn run(flags: &Flags, invocation: &Invocation) -> Result<u8, Problem> 
         loaded = workspace::load(&config.terraform.dir, &options);
     }
     let project = Project::new(config, loaded?)?;
+    if flags.destroy {
+        let steps = outline::teardown(&project);
+        return print(teardown::render(&project.workspace, &steps, flags.format)?.as_bytes());
+    }
     let verbose = invocation.common.verbose > 0;
     let (workspace, catalog) = (&project.workspace, &project.catalog);
     print(render(workspace, catalog, &project.split, flags.format, verbose).as_bytes())

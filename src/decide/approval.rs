@@ -39,6 +39,9 @@ pub struct Subject {
     pub workspace: String,
     pub configuration_digest: String,
     pub variables_digest: String,
+    /// The flags `--only` and `--target`, with their values.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub choice: BTreeSet<String>,
 }
 
 /// The content of an approval file. It holds no values.
@@ -156,6 +159,13 @@ impl Approval {
                     "the approval is for another Terraform workspace: {}",
                     then.workspace
                 )
+            } else if then.choice != now.choice {
+                match Vec::from_iter(then.choice.iter().cloned()).join(" ") {
+                    flags if flags.is_empty() => {
+                        "the approval is for a run without --only or --target".to_owned()
+                    }
+                    flags => format!("the approval is for a run with {flags}"),
+                }
             } else if then.configuration_digest != now.configuration_digest {
                 return Err(outdated("the configuration has changed since the approval was made")
                 .note("that includes the templates, local charts and YAML files that it names")

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::approval::{Item, id_digest, outdated};
 use super::identity::{Claim, Sightings};
 use super::program::{Kind, Program, Step};
-use super::{Facts, guard};
+use super::{Facts, choice, guard};
 use crate::model::change::{Action, Change};
 use crate::model::problem::{Problem, Result};
 use crate::model::some_of;
@@ -68,6 +68,7 @@ pub fn plan<'p>(
     seen: &Sightings,
 ) -> Result<Checked<'p>> {
     let Facts { project, state, .. } = facts;
+    choice::check(facts, &plan.changes)?;
     let beyond = Item::all_of(
         plan.changes
             .iter()

@@ -4,7 +4,7 @@
 use super::drain::Round;
 use super::program::{Action, Kind, Program, Step};
 use super::teardown::{self, Part};
-use super::{Blocks, Facts, Findings, protection};
+use super::{Blocks, Facts, Findings, choice, protection};
 use crate::config::Hook;
 use crate::model::change::{self, Change};
 use crate::model::problem::{Problem, Result};
@@ -71,6 +71,7 @@ fn steps(facts: Facts<'_>, findings: &Findings, program: &Program) -> Result<Vec
         allowed.extend(blocks.iter().cloned());
         let doomed = state.in_blocks(&blocks).map(|instance| &instance.address);
         let doomed = doomed.filter(|address| !findings.forgotten.contains(address));
+        let doomed = doomed.filter(|address| request.choice.has_instance(address));
         let changes =
             Vec::from_iter(doomed.map(|it| Change::new(it.clone(), change::Action::Delete)));
         let stages = changes.iter().map(|it| stage_of(&it.address.block()));
@@ -90,6 +91,7 @@ fn steps(facts: Facts<'_>, findings: &Findings, program: &Program) -> Result<Vec
         };
         steps.extend((!step.changes.is_empty()).then_some((part, step)));
     }
+    choice::down::check(facts, &program.positions, &allowed)?;
     let kept = Vec::from_iter(
         allowed
             .iter()
@@ -106,8 +108,10 @@ fn steps(facts: Facts<'_>, findings: &Findings, program: &Program) -> Result<Vec
             )
             .hint("run `stagectl up` first, which stores the dependencies that the code has now"));
     }
-    protection::check(project, state.in_blocks(&allowed), &request.refresh_command)?;
-    if request.through.is_none() {
+    let doomed = state.in_blocks(&allowed);
+    let doomed = doomed.filter(|it| request.choice.has_instance(&it.address));
+    protection::check(project, doomed, &request.refresh_command)?;
+    if request.is_whole() {
         if steps.is_empty() && !state.outputs.is_empty() {
             let step = Step {
                 purpose: "outputs",

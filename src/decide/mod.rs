@@ -5,6 +5,7 @@
 
 pub mod approval;
 pub mod check;
+pub mod choice;
 mod down;
 pub mod drain;
 pub mod failure;
@@ -13,10 +14,12 @@ pub mod identity;
 pub mod inputs;
 pub mod moves;
 pub mod order;
+pub mod outline;
 pub mod plans;
 pub mod program;
 mod project;
 mod protection;
+pub mod question;
 pub mod reach;
 pub mod request;
 pub mod survey;
@@ -87,8 +90,9 @@ pub fn program(facts: Facts<'_>, findings: &Findings) -> Result<Program> {
     };
     let mut program = match facts.request.destroys {
         true => down::program(facts, findings)?,
-        false => up::program(facts, findings),
+        false => up::program(facts, findings)?,
     };
+    choice::trim(facts, &mut program);
     program.number_steps();
     program.actions.retain(|(_, action)| match action {
         Action::Step(step) => step.is_whole || !step.allowed.is_subset(&facts.done.blocks),

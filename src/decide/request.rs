@@ -1,10 +1,11 @@
 //! What the user has asked for, and the mistakes in it that only the workspace or the state reveals.
 
 use super::approval::Approval;
+use super::choice::Choice;
 use super::survey::Survey;
 use super::{Facts, Project, Providers, guard};
 use crate::config::{Wait, WaitCondition, suggest};
-use crate::model::address::{InstanceAddress, ProviderAddress, Target};
+use crate::model::address::{InstanceAddress, ProviderAddress, ResourceAddress, Target};
 use crate::model::change::Action;
 use crate::model::problem::{Problem, Result};
 use crate::model::some_of;
@@ -17,8 +18,12 @@ pub struct Request {
     pub command: String,
     pub refresh_command: String,
     pub environment: Option<String>,
+    /// A short description of the state.
+    pub state: String,
     pub destroys: bool,
     pub consent: Consent,
+    pub asks_each_step: bool,
+    pub choice: Choice,
     /// The index of the stage after which the run ends. None for a whole run.
     pub through: Option<usize>,
     pub replace: Vec<InstanceAddress>,
@@ -43,11 +48,21 @@ pub struct Permission {
 }
 
 impl Request {
+    /// Whether the run leaves nothing out.
+    pub fn is_whole(&self) -> bool {
+        self.through.is_none() && !self.choice.is_made()
+    }
+
     pub fn covers_stage(&self, stage: usize) -> bool {
-        self.through.is_none_or(|end| match self.destroys {
+        let is_reached = |end| match self.destroys {
             true => stage >= end,
             false => stage <= end,
-        })
+        };
+        self.through.is_none_or(is_reached) && self.choice.has_stage(stage)
+    }
+
+    pub fn covers_block(&self, stage: usize, block: &ResourceAddress) -> bool {
+        self.covers_stage(stage) && self.choice.has_block(stage, block)
     }
 
     pub fn approval(&self) -> Option<&Approval> {
@@ -78,6 +93,11 @@ pub fn check_up(facts: Facts<'_>) -> Result<()> {
             return Err(not_in_state(facts, address));
         }
         let stage = project.stage_of(&positions, &address.block());
+        let choice = &facts.request.choice;
+        if !(choice.has_stage(stage) && choice.has_instance(address)) {
+            let title = format!("--replace {address} is not within --only or --target");
+            return Err(Problem::usage(title).hint("choose it too, or leave one of the flags out"));
+        }
         if !facts.request.covers_stage(stage) && !is_moving {
             let name = &project.split.stages[stage].name;
             let title =

@@ -120,13 +120,13 @@ pub fn incurable(facts: Facts<'_>, plan: &Plan) -> Vec<Diagnostic> {
         let blocks = blocks_at(project, error);
         let Some(first) = blocks.iter().min_by_key(|block| positions.get(block)) else {
             // It may lie beyond `--through`. If not, its own step meets it.
-            return request.through.is_some() || lookups_behind(project, error).is_none();
+            return !request.is_whole() || lookups_behind(project, error).is_none();
         };
         // A provider may need a server that an earlier step builds, with nothing to say so.
         let may_lack_server = error.provider.is_some() && is_built_before(positions[first]);
         may_lack_server
             || project.class_of(error) == Class::UnknownExpansion
-            || !request.covers_stage(project.stage_of(&positions, first))
+            || !(blocks.iter()).any(|it| request.covers_block(project.stage_of(&positions, it), it))
             || (error.address.iter()).any(|it| project.provider_behind(state, it).is_some())
             || project.rests_on_objects(&blocks)
             || changes(&match &error.provider {

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::drain::Round;
 use super::order::{self, Edges, raise, reach};
-use super::{Blocks, Facts, Project};
+use super::{Blocks, Facts, Project, choice};
 use crate::model::address::ResourceAddress;
 use crate::model::state::{Instance, State};
 
@@ -56,7 +56,8 @@ pub fn order(facts: Facts<'_>) -> Vec<(Part, usize, Blocks)> {
         (children.iter()).for_each(|child| order::link(&mut dependents, parent, child));
     }
     let dependencies = order::reversed(&dependents);
-    let mut positions = project.positions(state);
+    let homes = project.positions(state);
+    let mut positions = homes.clone();
     raise(&mut positions, &[&dependents]);
 
     let with_ancestors = |test: &dyn Fn(&Instance) -> bool| {
@@ -87,7 +88,11 @@ pub fn order(facts: Facts<'_>) -> Vec<(Part, usize, Blocks)> {
             true => Part::Objects,
         };
         let stage = stage_of(&block);
-        if facts.request.covers_stage(stage) {
+        let is_covered = match facts.request.choice.is_made() {
+            true => choice::has_block(facts, &homes, &block),
+            false => facts.request.covers_stage(stage),
+        };
+        if is_covered {
             let turn = (part.max(Part::Objects), Reverse(stage), part);
             groups.entry(turn).or_default().insert(block);
         }

@@ -6,13 +6,14 @@ use super::order::{self, Positions};
 use super::program::{Action, Program, Step};
 use super::survey::Survey;
 use super::ties::Outlook;
-use super::{Blocks, Facts, Findings, Project};
+use super::{Blocks, Facts, Findings, Project, choice};
 use crate::config::Hook;
 use crate::model::address::ResourceAddress;
 use crate::model::change::Action::{Create, Move, Read};
 use crate::model::change::Change;
+use crate::model::problem::Result;
 
-pub fn program(facts: Facts<'_>, findings: &Findings) -> Program {
+pub fn program(facts: Facts<'_>, findings: &Findings) -> Result<Program> {
     let (project, request, state) = (facts.project, facts.request, facts.state);
     let positions = project.positions(state);
     // A first build is walked whatever a survey says, since only `plan` makes one for it.
@@ -21,6 +22,7 @@ pub fn program(facts: Facts<'_>, findings: &Findings) -> Program {
     let mut steps = walk(facts, guide, &positions);
     if let Some(survey) = survey {
         expect(project, survey, &positions, &mut steps);
+        choice::up::narrow(facts, survey, &positions, &mut steps)?;
     }
     let is_covered =
         |it: &Change| request.covers_stage(project.stage_of(&positions, &it.address.block()));
@@ -29,7 +31,7 @@ pub fn program(facts: Facts<'_>, findings: &Findings) -> Program {
     let left_out = left_out
         .filter(|it| !matches!(it.action, Move | Read))
         .collect();
-    if let (None, Some(last)) = (request.through, steps.last_mut()) {
+    if let (true, Some(last)) = (request.is_whole(), steps.last_mut()) {
         last.is_whole = true;
     }
     if let Some(survey) = guide.filter(|survey| survey.is_complete()) {
@@ -58,7 +60,7 @@ pub fn program(facts: Facts<'_>, findings: &Findings) -> Program {
         unconcluded.push(stage);
         conclude(project, &mut program, stage, &mut unconcluded, &steps);
     }
-    program
+    Ok(program)
 }
 
 /// Adds the waits and `after_up` hooks of those stages to which no later step owes a change.
@@ -204,7 +206,7 @@ fn can_go_at_once(facts: Facts<'_>, survey: &Survey, busy: &[&Step]) -> bool {
         busy.iter()
             .flat_map(|it| it.stages.iter().chain([&it.stage])),
     );
-    if facts.request.through.is_some() || survey.is_shut_out {
+    if !facts.request.is_whole() || survey.is_shut_out {
         return false;
     }
     if busy.len() <= 1 {

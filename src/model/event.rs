@@ -39,6 +39,10 @@ pub enum Event {
     StageStarted {
         stage: String,
     },
+    /// Before the question at a terminal: what follows is this stage's, as under `plan`.
+    StagePreviewed {
+        stage: String,
+    },
     StepStarted {
         step: usize,
         of: usize,
@@ -60,6 +64,9 @@ pub enum Event {
     DiffRendered {
         diff: String,
     },
+    /// These two enclose a diff that is rendered beside its apply. They only order the text log.
+    DiffAwaited,
+    DiffEnded,
     /// `plan` cannot tell yet what will happen to these.
     ResourcesDeferred {
         resources: Vec<String>,
@@ -146,6 +153,11 @@ pub enum Event {
     StageFinished {
         summary: StageSummary,
     },
+    /// The same, for a stage that will start again. Only the text log tells the two apart.
+    #[serde(rename = "stage_finished")]
+    StageSuspended {
+        summary: StageSummary,
+    },
     /// Exactly one ends a run.
     RunFinished {
         summary: RunSummary,
@@ -208,4 +220,7 @@ pub struct RunSummary {
     /// The root module's outputs that are not sensitive, after a successful `up`.
     #[serde(skip)]
     pub outputs: BTreeMap<String, serde_json::Value>,
+    /// The names of the others.
+    #[serde(skip)]
+    pub sensitive_outputs: Vec<String>,
 }

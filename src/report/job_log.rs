@@ -34,7 +34,10 @@ impl JobLog {
         let mut framed = Vec::new();
         let ends_section = matches!(
             event,
-            Event::StageStarted { .. } | Event::StageFinished { .. } | Event::RunFinished { .. }
+            Event::StageStarted { .. }
+                | Event::StageFinished { .. }
+                | Event::StageSuspended { .. }
+                | Event::RunFinished { .. }
         );
         if ends_section && let Some(name) = self.open_section.take() {
             framed.push(marker("end", &name, "", now));

@@ -1,11 +1,11 @@
 //! Words each event for the lasting log, and throttles those that repeat.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::progress::{self, Progress};
 use super::text::{Cleaner, Palette, Tone, hang, time, verb};
-use super::{diff, problem, summary};
+use super::{diff, outputs, problem, summary};
 use crate::model::change::{Action, Change, Counts};
 use crate::model::event::{Command, Event};
 
@@ -47,6 +47,9 @@ pub struct Settings {
 pub struct Log {
     settings: Settings,
     command: Option<Command>,
+    /// The program is being shown before its question.
+    is_previewing: bool,
+    suspended: BTreeSet<String>,
     resources_told: Duration,
     /// For each open wait: when it was last mentioned, and what it lacked then.
     waits_told: BTreeMap<String, (Duration, String)>,
@@ -57,6 +60,8 @@ impl Log {
         Self {
             settings,
             command: None,
+            is_previewing: false,
+            suspended: BTreeSet::new(),
             resources_told: Duration::ZERO,
             waits_told: BTreeMap::new(),
         }
@@ -74,7 +79,8 @@ impl Log {
         } = &self.settings;
         let table = (!summary.stages.is_empty() || summary.problem.is_none()).then(|| Entry {
             kind: Kind::Summary,
-            text: summary::render(summary, now, cleaner, *results_palette),
+            text: summary::render(summary, now, cleaner, *results_palette)
+                + &outputs::render(summary, cleaner, *results_palette),
         });
         let problem = summary.problem.as_ref().map(|problem| Entry {
             kind: Kind::Essential,
@@ -114,7 +120,21 @@ impl Log {
             }
             Event::StageStarted { stage } => {
                 self.waits_told.clear();
-                self.heading(Kind::Essential, "\n", &format!("Stage {stage}"))
+                self.is_previewing = false;
+                let again = if self.suspended.remove(stage) {
+                    ", continued"
+                } else {
+                    ""
+                };
+                self.heading(Kind::Essential, "\n", &format!("Stage {stage}{again}"))
+            }
+            Event::StageSuspended { summary } => {
+                self.suspended.insert(summary.name.clone());
+                return None;
+            }
+            Event::StagePreviewed { stage } => {
+                self.is_previewing = true;
+                self.heading(Kind::Essential, "\n", &format!("Plan of stage {stage}"))
             }
             Event::ActionPlanned { action, subject } => {
                 self.line(Kind::Notice, &format!("{action}: {subject}"))
@@ -125,6 +145,11 @@ impl Log {
             Event::ActivityStarted { activity } if !is_live => {
                 self.resources_told = now;
                 self.line(Kind::Progress, progress::doing(*activity))
+            }
+            Event::PlanMade { changes }
+                if self.is_previewing || self.command == Some(Command::Plan) =>
+            {
+                self.list(Kind::Notice, &planned(changes), &listed(changes))
             }
             Event::PlanMade { changes } => self.line(Kind::Notice, &planned(changes)),
             Event::DiffRendered { diff } if !diff.trim().is_empty() => Entry {
@@ -305,6 +330,19 @@ impl Log {
         }
         entry
     }
+}
+
+/// What cannot be undone comes first.
+fn listed(changes: &[Change]) -> Vec<String> {
+    let mut changes = Vec::from_iter(changes.iter().filter(|it| it.action != Action::Read));
+    changes.sort_by_key(|it| {
+        (
+            !it.action.deletes(),
+            it.action != Action::Forget,
+            &it.address,
+        )
+    });
+    Vec::from_iter((changes.iter()).map(|it| format!("{} {}", verb(it.action).base, it.address)))
 }
 
 fn planned(changes: &[Change]) -> String {

@@ -13,6 +13,8 @@ mod live;
 mod log;
 mod markdown;
 mod notices;
+mod order;
+mod outputs;
 mod problem;
 mod progress;
 pub mod stages;
@@ -39,6 +41,7 @@ use job_log::JobLog;
 use live::Live;
 use log::{Entry, Kind, Log};
 pub use notices::Notices;
+use order::Order;
 use progress::SharedProgress;
 use streams::Streams;
 use text::Cleaner;
@@ -48,6 +51,7 @@ pub struct Options {
     /// Stdout then holds only events, and all text goes to stderr.
     pub json: bool,
     pub verbose: bool,
+    pub hides_diffs: bool,
     pub report: Option<PathBuf>,
     pub markdown: Option<PathBuf>,
     pub dotenv: Option<PathBuf>,
@@ -57,6 +61,7 @@ pub struct Options {
 pub struct Reporter {
     started: Instant,
     json: bool,
+    hides_diffs: bool,
     cleaner: Cleaner,
     progress: SharedProgress,
     parts: RefCell<Parts>,
@@ -65,6 +70,7 @@ pub struct Reporter {
 struct Parts {
     streams: Streams,
     log: Log,
+    order: Order,
     live: Option<Live>,
     job_log: Option<JobLog>,
     files: Files,
@@ -107,8 +113,10 @@ impl Reporter {
         Self {
             started,
             json: options.json,
+            hides_diffs: options.hides_diffs,
             parts: RefCell::new(Parts {
                 log,
+                order: Order::default(),
                 live: is_live.then(|| Live::new(progress.clone(), streams.err.palette, started)),
                 job_log: in_gitlab.then(JobLog::default),
                 files: Files::new(options, cleaner.clone()),
@@ -147,6 +155,10 @@ impl Reporter {
             .collect();
         self.progress.lock().record(event, &self.cleaner, elapsed);
         entries.extend(parts.log.entries(event, &self.progress.lock(), elapsed));
+        entries = parts.order.pass(event, entries);
+        if self.hides_diffs && matches!(event, Event::DiffRendered { .. }) {
+            entries.clear();
+        }
         if let Some(job_log) = &mut parts.job_log {
             entries = job_log.frame(event, entries, &self.cleaner, now);
         }
@@ -156,7 +168,7 @@ impl Reporter {
 
         let streams = &mut parts.streams;
         let mut write = || {
-            if self.json {
+            if self.json && !matches!(event, Event::DiffAwaited | Event::DiffEnded) {
                 streams.out.write(&json::event(event, now, &self.cleaner));
             }
             for Entry { kind, text } in &entries {

@@ -68,6 +68,10 @@ impl Progress {
                     *result = summary.result;
                 }
             }
+            Event::StageSuspended { .. } => {
+                self.begin(None);
+                (self.stage, self.step) = (None, None);
+            }
             Event::StepStarted { step, of, .. } => {
                 self.begin(None);
                 self.step = Some((*step, *of));

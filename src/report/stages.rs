@@ -4,6 +4,7 @@ mod clusters;
 mod json;
 mod mermaid;
 mod starter;
+pub mod teardown;
 #[cfg(test)]
 mod tests;
 mod text;

@@ -52,6 +52,7 @@ impl Run {
         let options = Options {
             json,
             verbose: false,
+            hides_diffs: false,
             report: Some(folder.path().join("new/report.json")),
             markdown: Some(folder.path().join("summary.md")),
             dotenv: Some(folder.path().join("outputs.env")),
@@ -163,6 +164,7 @@ fn ending(command: Command, stages: Vec<StageSummary>, problem: Option<Problem>)
         stages,
         problem,
         outputs: Default::default(),
+        sensitive_outputs: Vec::new(),
     }
 }
 

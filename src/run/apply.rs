@@ -7,7 +7,7 @@ use std::rc::Rc;
 use super::installs::{self, LeftOut};
 use super::step::retry;
 use super::writer::{self, Writer};
-use super::{Run, hooks, releases};
+use super::{Run, hooks, question, releases};
 use crate::catalog::Class;
 use crate::decide::approval::Item;
 use crate::decide::check::{self, Checked};
@@ -105,11 +105,20 @@ pub async fn attempt(run: &mut Run<'_>, plan: Plan, aim: Aim<'_>) -> Result<Atte
         question = (!is_agreed).then_some("Apply this plan?");
     }
     let terraform = run.reader.ports.terraform;
-    let asks = question.is_some() && writer::prompts(run);
-    if asks {
+    let is_answered = run.answer.is_some();
+    let question = match (is_answered, shown) {
+        (true, Some(_)) => question::review(run, &plan).await?,
+        (true, None) => None,
+        (false, _) => question.filter(|_| writer::prompts(run)).map(str::to_owned),
+    };
+    let asks = question.is_some();
+    if asks && !is_answered {
         terraform.show(&plan, &|_| true).await?;
     }
-    let writer = writer::consent(run, &items, question).await?;
+    if let Some(question) = question {
+        writer::ask(run, &question).await?;
+    }
+    let writer = writer::consent(run, &items, None).await?;
     if matches!(aim, Aim::Step { may_age: true, .. }) && plans::is_old(&plan, plan.made.elapsed()) {
         (run.reader).note("the plan is more than five minutes old, so it is made anew");
         return Ok(Attempt::Aged);
@@ -119,17 +128,21 @@ pub async fn attempt(run: &mut Run<'_>, plan: Plan, aim: Aim<'_>) -> Result<Atte
     }
 
     let (reader, began) = (&run.reader, jiff::Timestamp::now());
+    let lacks_diff = shown.is_some() && !asks && !is_answered;
+    if lacks_diff {
+        reader.emit(Event::DiffAwaited);
+    }
     if step.is_some() {
         let activity = Activity::Applying;
         reader.emit(Event::ActivityStarted { activity });
     }
     // Nobody waits for the diff, so it is rendered beside the apply.
     let show = async {
-        if shown.is_some()
-            && !asks
-            && let Err(problem) = terraform.show(&plan, &|_| true).await
-        {
-            reader.warn(format!("the diff cannot be shown: {}", problem.title));
+        if lacks_diff {
+            if let Err(problem) = terraform.show(&plan, &|_| true).await {
+                reader.warn(format!("the diff cannot be shown: {}", problem.title));
+            }
+            reader.emit(Event::DiffEnded);
         }
     };
     let ((), applied) = tokio::join!(show, writer.apply(checked));

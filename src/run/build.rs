@@ -50,6 +50,7 @@ pub async fn plan(run: &mut Run<'_>, step: &Step) -> Result<Option<Plan>> {
         }
         targets = targets::to_build(&project, &run.reader.state, step, &run.planned);
     }
+    targets.list = run.request.choice.narrow(targets.list);
     if targets.list.is_empty() {
         return Ok(None);
     }

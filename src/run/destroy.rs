@@ -15,7 +15,7 @@ use crate::gate;
 use crate::model::change::Diagnostic;
 use crate::model::problem::{Problem, Result};
 use crate::model::some_of;
-use crate::model::state::Instance;
+use crate::model::state::{Instance, State};
 use crate::ports::terraform::{Plan, PlanMode, Scope};
 
 /// Credentials that were read longer ago are read again before a step.
@@ -23,14 +23,21 @@ const CREDENTIALS_LIFETIME: Duration = Duration::from_secs(60);
 
 pub async fn plan_for(run: &mut Run<'_>, refresh: bool, blocks: Option<&Blocks>) -> Result<Plan> {
     let targets = blocks.map(|blocks| targets::to_destroy(&run.reader.state, blocks));
+    let targets = targets.map(|list| run.request.choice.narrow(list));
     let scope = targets.map_or(Scope::Whole, Scope::Targets);
     run.reader.plan(PlanMode::Destroy { refresh }, scope).await
+}
+
+/// What is left for a step to destroy.
+pub fn doomed<'s>(run: &Run<'_>, state: &'s State, step: &Step) -> Vec<&'s Instance> {
+    let all = state.in_blocks(&step.blocks);
+    Vec::from_iter(all.filter(|it| run.request.choice.has_instance(&it.address)))
 }
 
 /// None once nothing is left of the step.
 pub async fn plan(run: &mut Run<'_>, step: &Step, course: &mut Course) -> Result<Option<Plan>> {
     let (project, state) = (Rc::clone(&run.reader.project), Rc::clone(&run.reader.state));
-    let doomed = Vec::from_iter(state.in_blocks(&step.blocks));
+    let doomed = doomed(run, &state, step);
     if doomed.is_empty() {
         let has_outputs = step.is_whole && !state.outputs.is_empty() && course.left != Some(0);
         return if has_outputs {

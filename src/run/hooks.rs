@@ -35,6 +35,8 @@ pub async fn run(run: &mut Run<'_>, stage: usize, hook: Hook) -> Result<Next> {
     ));
     run.reader.kept = None;
     if changed == Input::Code {
+        // The answer was about other code.
+        run.answer = None;
         run.reader.project = source.reload().await?;
         run.reader.read_state().await?;
         request::check_waits(&run.reader.project)?;

@@ -1,6 +1,7 @@
 //! Keeps the result of each action, and each stage's result, counts and time.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use tokio::time::Instant;
 
@@ -109,6 +110,11 @@ impl<'a> Journal<'a> {
         }
     }
 
+    /// Takes a wait for the person at the terminal out of the open stage's time.
+    pub fn discount(&mut self, wait: Duration) {
+        self.open.iter_mut().for_each(|(_, since)| *since += wait);
+    }
+
     pub fn count_retry(&mut self) {
         (self.open_stage().into_iter()).for_each(|stage| self.stages[stage].retries += 1);
     }
@@ -148,7 +154,16 @@ impl<'a> Journal<'a> {
             summary.seconds =
                 ((summary.seconds + started.elapsed().as_secs_f64()) * 10.0).round() / 10.0;
             let summary = summary.clone();
-            self.events.emit(Event::StageFinished { summary });
+            let mut later = self.actions[self.ended..].iter();
+            let goes_on = matches!(
+                result,
+                Outcome::Succeeded | Outcome::Unchanged | Outcome::Deferred
+            ) && later
+                .any(|(action, _)| action.stage.as_ref() == Some(&summary.name));
+            self.events.emit(match goes_on {
+                true => Event::StageSuspended { summary },
+                false => Event::StageFinished { summary },
+            });
         }
     }
 
@@ -182,6 +197,7 @@ pub fn summarize(command: Command, problem: Option<Problem>) -> RunSummary {
         program: Vec::new(),
         problem,
         outputs: Default::default(),
+        sensitive_outputs: Vec::new(),
     }
 }
 

@@ -10,6 +10,7 @@ pub mod inspect;
 mod installs;
 mod journal;
 mod preview;
+mod question;
 mod reach;
 mod releases;
 mod step;
@@ -51,6 +52,8 @@ pub struct Run<'a> {
     positions: Positions,
     journal: Journal<'a>,
     agreement: Agreement<'a>,
+    /// None until the one question has been answered.
+    answer: Option<question::Answer>,
     /// As they were when the run began, or when a hook last changed them.
     inputs: Inputs,
     /// Addresses from plans, which show the keys of modules that are not in the state yet.
@@ -82,6 +85,7 @@ impl<'a> Run<'a> {
             positions: Positions::new(),
             journal: Journal::new(&reader.project.split, ports.events),
             agreement: Agreement::new(permit),
+            answer: None,
             inputs: ports.source.inputs(&reader.project, false),
             planned: BTreeSet::new(),
             preview: permit.is_none().then(Preview::default),
@@ -108,6 +112,7 @@ impl<'a> Run<'a> {
         for _ in 0..FRESH_STARTS {
             if std::mem::take(&mut self.reader.is_overtaken) && !self.done.has_acted {
                 (self.reader).note("someone else has just written the state, so it is read again");
+                self.answer = None;
                 result = self.go().await;
             }
         }
@@ -127,6 +132,12 @@ impl<'a> Run<'a> {
             let open =
                 all.filter(|(name, it)| !it.sensitive && project.workspace.has_open_output(name));
             (summary.outputs).extend(open.map(|(name, it)| (name.clone(), it.value.clone())));
+            let names = state
+                .outputs
+                .keys()
+                .filter(|it| project.workspace.outputs.contains_key(*it));
+            let hidden = names.filter(|name| !summary.outputs.contains_key(*name));
+            summary.sensitive_outputs = hidden.cloned().collect();
         }
         summary
     }
@@ -146,6 +157,7 @@ impl<'a> Run<'a> {
             self.positions.clone_from(&program.positions);
             self.journal.announce(&self.reader.project, &program);
             self.admit(&program, std::mem::take(&mut is_first)).await?;
+            question::ask(self, &program).await?;
             for (stage, action) in program.actions {
                 self.journal
                     .begin(stage, action.describe(&self.reader.project).is_some());
@@ -181,6 +193,8 @@ impl<'a> Run<'a> {
             return Ok(());
         }
         warning.into_iter().for_each(|it| self.reader.warn(it));
+        let warnings = decide::choice::warnings(self.facts(), &self.findings, program);
+        warnings.into_iter().for_each(|it| self.reader.warn(it));
         if !program.left_out.is_empty() {
             let items = some_of(decide::approval::Item::all_of(&program.left_out));
             let reason = "they must go together with changes in a later stage";

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use super::{Run, destroy, hooks, reach, step};
+use super::{Run, destroy, hooks, question, reach, step};
 use crate::catalog::Class;
 use crate::config::Hook;
 use crate::decide::approval::{Item, Proposal};
@@ -21,7 +21,7 @@ pub struct Preview {
     /// The run would change something, if only outputs.
     pub is_pending: bool,
     /// The plan whose diff shows the changes.
-    plan: Option<Plan>,
+    pub(super) plan: Option<Plan>,
     /// Why blocks are deferred.
     reason: String,
     /// The stages that have had their chance of a veto.
@@ -35,6 +35,7 @@ pub async fn look_ahead(run: &mut Run<'_>, program: &Program) -> Result<()> {
         let project = &run.reader.project;
         let can_veto = |stage: &usize| !project.commands(*stage, Hook::CheckPlan).is_empty();
         if run.request.destroys
+            && !question::is_due(run)
             && stages.iter().any(can_veto)
             && let Some(plan) = teardown(run, program).await?
         {
@@ -56,8 +57,8 @@ pub async fn look_ahead(run: &mut Run<'_>, program: &Program) -> Result<()> {
         (preview.plan, preview.reason) = build_up(run, program).await?;
     }
     preview.plan = preview.plan.filter(|plan| plan.has_changes);
-    preview.is_pending = preview.proposal != Proposal::default()
-        || preview.plan.is_some() && run.request.through.is_none();
+    preview.is_pending =
+        preview.proposal != Proposal::default() || preview.plan.is_some() && run.request.is_whole();
     run.preview = Some(preview);
     Ok(())
 }
@@ -69,7 +70,7 @@ async fn build_up(run: &mut Run<'_>, program: &Program) -> Result<(Option<Plan>,
     let Some(survey) = &run.findings.survey else {
         return Ok((None, reason));
     };
-    let is_covered = |it: &_| (run.request).covers_stage(project.stage_of(&run.positions, it));
+    let is_covered = |it: &_| (run.request).covers_block(project.stage_of(&run.positions, it), it);
     let is_ours = |error: &&Diagnostic| {
         let blocks = survey::blocks_at(&project, error);
         blocks.is_empty() || blocks.iter().any(is_covered)

@@ -115,6 +115,7 @@ pub async fn survey(run: &mut Run<'_>) -> Result<()> {
     reader.connections.pin(&open);
     run.findings.drains = drain::list_all(reader, request, &doomed, &seen).await?;
     let objects = (state.in_blocks(&doomed)).filter(|it| lost.contains(project.provider_of(it)));
+    let objects = objects.filter(|it| request.choice.has_instance(&it.address));
     run.findings.forgotten = objects.map(|it| it.address.clone()).collect();
     Ok(())
 }

@@ -59,7 +59,7 @@ pub async fn restore(
                 format!("the cluster does not confirm its uninstall: {fault}")
             }
         };
-        let summary = "the Helm provider dropped this release, so it was put back into the state";
+        let summary = "the Helm provider has not been seen to uninstall this release";
         doubts.push(doubt(address, summary, &detail));
         lost.insert(address.clone());
     }
@@ -67,6 +67,11 @@ pub async fn restore(
         return Ok(doubts);
     }
     let Err(cause) = writer.restore(plan, &lost).await else {
+        for address in &lost {
+            reader.note(format!(
+                "the Helm provider dropped {address}, so it was put back into the state"
+            ));
+        }
         return reader.read_state().await.map(|()| doubts);
     };
     let terraform = reader.ports.terraform;

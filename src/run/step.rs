@@ -113,7 +113,7 @@ async fn go(run: &mut Run<'_>, step: &Step, course: &mut Course) -> Result<Next>
             }
             Turn::Apply => {
                 course.has_applied = true;
-                let left = run.reader.state.in_blocks(&step.blocks).count();
+                let left = destroy::doomed(run, &run.reader.state, step).len();
                 match apply::attempt(run, plan, Aim::Step { step, may_age }).await? {
                     Attempt::Done if builds => return Ok(Next::GoOn),
                     Attempt::Done => course.left = Some(left),

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use serde_json::Value;
 
 use super::apply::Failure;
-use super::{Run, build, reach, step};
+use super::{Run, build, question, reach, step};
 use crate::decide::failure::Attempts;
 use crate::decide::survey::{self, Survey};
 use crate::decide::{Findings, Providers, plans, request};
@@ -51,11 +51,12 @@ fn start_afresh(run: &mut Run<'_>) {
     };
 }
 
-/// A first build needs no survey, unless it is only to be shown.
+/// A first build needs no survey, unless it is to be shown, or cut down to a choice.
 pub async fn for_up(run: &mut Run<'_>) -> Result<()> {
     start_afresh(run);
     let (project, state) = (Rc::clone(&run.reader.project), Rc::clone(&run.reader.state));
-    if state.managed().next().is_none() && run.preview.is_none() {
+    let is_shown = run.preview.is_some() || question::is_due(run);
+    if state.managed().next().is_none() && !is_shown && !run.request.choice.is_made() {
         return Ok(());
     }
     let mut unwritten = project.providers_of(state.managed());
@@ -90,7 +91,7 @@ pub async fn for_up(run: &mut Run<'_>) -> Result<()> {
             survey.is_shut_out |= failing.is_some_and(|it| it != Layer::Api);
         }
     }
-    let is_idle = survey.is_complete() && !survey.plan.has_changes && run.request.through.is_none();
+    let is_idle = survey.is_complete() && !survey.plan.has_changes && run.request.is_whole();
     survey.stores_edges = is_idle && build::stores_edges(reader, &survey.plan).await;
     (run.planned).extend(survey.plan.changes.iter().map(|it| it.address.clone()));
     let moved = survey.changes().filter_map(|it| it.moved_from.clone());

@@ -3,6 +3,8 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
+use tokio::time::Instant;
+
 use super::Run;
 use crate::decide::approval::{Item, Proposal};
 use crate::decide::check::{self, Checked};
@@ -17,7 +19,7 @@ use crate::reader::releases::Name;
 pub struct Agreement<'a> {
     permit: Option<&'a Permit>,
     /// What the user has agreed to so far.
-    agreed: Proposal,
+    pub agreed: Proposal,
 }
 
 pub struct Writer<'a> {
@@ -40,6 +42,22 @@ pub fn is_agreed(run: &Run<'_>, items: &[Item]) -> bool {
     (items.iter()).all(|item| run.agreement.agreed.covers(item) || check::is_own(run.facts(), item))
 }
 
+/// Fails unless the person at the terminal agrees.
+pub async fn ask(run: &mut Run<'_>, question: &str) -> Result<()> {
+    let (ports, asked) = (run.reader.ports, Instant::now());
+    let agrees = ports
+        .stop
+        .unless_stopped(ports.host.confirm(question))
+        .await;
+    run.journal.discount(asked.elapsed());
+    match agrees? {
+        true => Ok(()),
+        false => Err(Problem::refused(
+            "the answer was not yes, so this was not carried out",
+        )),
+    }
+}
+
 /// Holds the items against an approval or, if there is a question, asks the person at the terminal.
 pub async fn consent<'a>(
     run: &mut Run<'a>,
@@ -50,12 +68,9 @@ pub async fn consent<'a>(
     let permit = run.agreement.permit;
     let permit = permit.ok_or_else(|| Problem::failed("`plan` changes nothing"))?;
     check::approved(run.facts(), items)?;
-    if let Some(question) = question.filter(|_| prompts(run))
-        && !stop.unless_stopped(ports.host.confirm(question)).await?
-    {
-        return Err(Problem::refused(
-            "the answer was not yes, so this was not carried out",
-        ));
+    let is_answered = run.answer.is_some() && is_agreed(run, items);
+    if let Some(question) = question.filter(|_| prompts(run) && !is_answered) {
+        ask(run, question).await?;
     }
     run.agreement.agreed.changes.extend(items.iter().cloned());
     let terraform = ports.terraform;

@@ -123,3 +123,12 @@ pub fn owner(
         catalog.clusters_of(workspace, provider)
     })
 }
+
+/// A step of `down`, as far as the code alone tells.
+#[derive(serde::Serialize)]
+pub struct TeardownStep {
+    pub stage: String,
+    pub purpose: &'static str,
+    pub follows_drain: bool,
+    pub resources: BTreeSet<ResourceAddress>,
+}

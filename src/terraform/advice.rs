@@ -4,6 +4,7 @@ use super::{Settings, Variables, local_state, variable_name};
 use crate::gitlab;
 use crate::model::problem::Problem;
 use crate::model::quoted;
+use crate::process::private_folder::PrivateFolder;
 
 /// The start of a Terraform command.
 pub fn command(settings: &Settings) -> String {
@@ -31,8 +32,14 @@ pub fn command(settings: &Settings) -> String {
 }
 
 /// A subcommand that reads the configuration, with the run's variables. Their values may be secret.
-pub fn command_with_variables(settings: &Settings, subcommand: &str) -> String {
+pub fn command_with_variables(
+    settings: &Settings,
+    folder: &PrivateFolder,
+    subcommand: &str,
+) -> String {
     let flags = settings.variables.iter().map(|given| match given {
+        // The copy of a pipe goes when the run ends.
+        Variables::File(file) if folder.holds(file) => " -var-file=FILE".to_owned(),
         Variables::File(file) => format!(" -var-file={}", quoted(file.display())),
         Variables::Pair(pair) => {
             format!(" -var {}=VALUE", quoted(variable_name(pair)))

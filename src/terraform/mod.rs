@@ -8,6 +8,7 @@ mod completeness;
 mod console;
 mod diff;
 mod disk;
+mod edits;
 pub mod extra_arguments;
 mod init;
 mod launch;
@@ -24,7 +25,7 @@ mod streams;
 mod tests;
 
 use std::cell::RefCell;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io::BufReader;
 use std::path::PathBuf;
@@ -45,7 +46,7 @@ use crate::model::problem::Problem;
 use crate::model::state::State;
 use crate::model::stop::Stop;
 use crate::ports::Permit;
-use crate::ports::terraform::{Applied, IsWanted, Plan, PlanRequest, Terraform};
+use crate::ports::terraform::{Applied, Edit, IsWanted, Plan, PlanRequest, Terraform};
 use crate::process::private_folder::PrivateFolder;
 
 /// All that stays the same from one call to the next.
@@ -132,7 +133,7 @@ impl Terraform for Driver<'_> {
     }
 
     fn command_with_variables(&self, subcommand: &str) -> String {
-        advice::command_with_variables(&self.settings, subcommand)
+        advice::command_with_variables(&self.settings, self.folder, subcommand)
     }
 
     fn command_to_save_errored_state(&self) -> String {
@@ -245,6 +246,11 @@ impl Terraform for Driver<'_> {
 
     async fn plan_json(&self, plan: &Plan) -> Result<PathBuf, Problem> {
         self.shown(plan, "-json", "json").await
+    }
+
+    async fn edits(&self, plan: &Plan) -> Result<BTreeMap<InstanceAddress, Edit>, Problem> {
+        let json = plan_file::read_json(&self.plan_json(plan).await?).map_err(file_problem)?;
+        Ok(edits::of(&json))
     }
 
     async fn planned_values(&self, plan: &Plan, address: &InstanceAddress) -> Option<Value> {

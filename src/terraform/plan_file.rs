@@ -49,7 +49,7 @@ pub fn state_before(plan: &Path) -> io::Result<Value> {
     })
 }
 
-fn read_json(path: &Path) -> io::Result<Value> {
+pub fn read_json(path: &Path) -> io::Result<Value> {
     Ok(serde_json::from_reader(BufReader::new(File::open(path)?))?)
 }
 

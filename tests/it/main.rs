@@ -2,6 +2,7 @@
 
 mod approvals;
 mod aws;
+mod choice;
 mod cost;
 mod cut_logs;
 mod environments;
@@ -20,6 +21,7 @@ mod interrupts;
 mod masking;
 mod options;
 mod pipeline;
+mod question;
 mod refusals;
 mod released;
 mod rig;

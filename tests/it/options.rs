@@ -53,7 +53,7 @@ fn wait_for_prompt(run: &mut Running, number: usize) {
 #[test]
 fn the_prompt_shows_terraforms_diff_and_only_yes_goes_on() {
     with_cloud("cloud-only", |workspace, cloud| {
-        let mut up = workspace.start_on_terminal("up");
+        let mut up = workspace.start_on_terminal("up --ask-each-step");
         up.wait_for(PROMPT);
         assert_eq!(cloud.resources(), [""; 0]);
         up.type_in("yes\n");

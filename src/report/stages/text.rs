@@ -97,7 +97,7 @@ fn conditions(step: &Step) -> String {
 
 /// What a line can stand for.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-enum Group<'a> {
+pub enum Group<'a> {
     /// A top-level one.
     Module(&'a str),
     /// Managed resources of the root module.
@@ -108,7 +108,7 @@ enum Group<'a> {
 
 type Groups<'a> = BTreeMap<Group<'a>, Vec<&'a ResourceAddress>>;
 
-fn grouped<'a>(addresses: impl IntoIterator<Item = &'a ResourceAddress>) -> Groups<'a> {
+pub fn grouped<'a>(addresses: impl IntoIterator<Item = &'a ResourceAddress>) -> Groups<'a> {
     let mut groups = Groups::new();
     for address in addresses {
         let group = match address.module.0.first() {
@@ -121,7 +121,7 @@ fn grouped<'a>(addresses: impl IntoIterator<Item = &'a ResourceAddress>) -> Grou
     groups
 }
 
-fn contents(step: &Groups, workspace: &Groups) -> Vec<String> {
+pub fn contents(step: &Groups, workspace: &Groups) -> Vec<String> {
     let mut lines = Vec::new();
     for (group, members) in step {
         let (count, total) = (members.len(), workspace.get(group).map_or(0, Vec::len));
@@ -143,7 +143,7 @@ fn contents(step: &Groups, workspace: &Groups) -> Vec<String> {
 }
 
 /// Breaks at spaces, and after a dot in an address that no line could hold.
-fn wrapped(prefix: &str, indent: usize, text: &str) -> String {
+pub fn wrapped(prefix: &str, indent: usize, text: &str) -> String {
     let width = console::measure_text_width;
     let mut result = String::new();
     let mut line = prefix.to_owned();

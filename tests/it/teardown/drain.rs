@@ -134,7 +134,7 @@ fn the_drain_asks_first_names_a_stuck_object_and_spares_volumes() {
         let addresses = workspace.state().addresses();
 
         let mut asking = workspace.start_on_terminal("down");
-        asking.wait_for("Go ahead with this list?");
+        asking.wait_for("Destroy all this?");
         asking.type_in("no\n");
         (asking.finish().exits(4))
             .says("delete Service default/web")

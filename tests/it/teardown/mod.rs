@@ -35,7 +35,7 @@ fn look_the_cluster_up(workspace: &Workspace) {
 }
 
 /// Makes a LoadBalancer Service outside Terraform, and waits for its balancer.
-fn add_balancer(cloud: &Cloud, cluster: &str, name: &str) {
+pub fn add_balancer(cloud: &Cloud, cluster: &str, name: &str) {
     let create = format!("create service loadbalancer {name} --tcp=80");
     cloud.cluster(cluster).kubectl(&create);
     wait_until("the balancer exists", || has_balancer(cloud, name));

@@ -1,0 +1,140 @@
+//! Cuts the steps of `up` down to a choice, or says what else it would have to change.
+
+use std::collections::BTreeSet;
+
+use super::{choose_too, has, has_block, is_work, matches_nothing, through};
+use crate::decide::approval::Item;
+use crate::decide::order::{self, Positions};
+use crate::decide::program::Step;
+use crate::decide::survey::{self, Survey};
+use crate::decide::ties::Outlook;
+use crate::decide::{Blocks, Facts, Findings};
+use crate::model::address::ResourceAddress;
+use crate::model::change::Change;
+use crate::model::problem::{Problem, Result};
+use crate::model::some_of;
+
+/// Leaves each step aimed at its chosen changes, and at the unchanged blocks that they need.
+pub fn narrow(
+    facts: Facts<'_>,
+    survey: &Survey,
+    homes: &Positions,
+    steps: &mut Vec<Step>,
+) -> Result<()> {
+    let (project, choice) = (facts.project, &facts.request.choice);
+    if !choice.is_made() {
+        return Ok(());
+    }
+    check_targets(facts, survey)?;
+    let is_chosen = |block: &ResourceAddress| has_block(facts, homes, block);
+    let (mut other_changes, mut other_blocks) = (Vec::new(), Blocks::new());
+    let mut busy = Blocks::new();
+    for step in steps.iter_mut() {
+        let others = (step.changes).extract_if(.., |it| !has(facts, homes, &it.address));
+        other_changes.extend(others.filter(is_work));
+        other_blocks.extend(step.deferred.iter().filter(|it| !is_chosen(it)).cloned());
+        step.deferred.retain(is_chosen);
+        let work = step.changes.iter().filter(|it| is_work(it));
+        let own = work.map(|it| it.address.block());
+        let own = Blocks::from_iter(own.chain(step.deferred.iter().cloned()));
+        (step.stages).retain(|stage| own.iter().any(|it| project.stage_of(homes, it) == *stage));
+        busy.extend(own);
+    }
+    let needed = needs(facts, survey, homes, busy);
+    // The other instances of a chosen block stay out of the plan, since the targets have keys.
+    let is_in_the_way = |block: &ResourceAddress| needed.contains(block) && !is_chosen(block);
+    other_changes.retain(|change| is_in_the_way(&change.address.block()));
+    other_blocks.retain(is_in_the_way);
+    if !other_changes.is_empty() || !other_blocks.is_empty() {
+        return Err(refusal(facts, survey, homes, &other_changes, &other_blocks));
+    }
+
+    steps.retain(|step| step.changes.iter().any(is_work) || !step.deferred.is_empty());
+    for step in steps {
+        step.allowed.retain(|block| needed.contains(block));
+        step.blocks.retain(|block| needed.contains(block));
+        // A block that is only pulled in as a dependency would be planned with all its keys.
+        let named = (step.allowed.iter()).filter(|it| choice.targets.iter().any(|t| t.touches(it)));
+        step.blocks.extend(named.cloned());
+        // A tie to an unchanged block can have put the step off to a stage that is not chosen.
+        if let Some(stage) = choice.stages.range(..=step.stage).next_back() {
+            step.stage = *stage;
+        }
+    }
+    Ok(())
+}
+
+fn check_targets(facts: Facts<'_>, survey: &Survey) -> Result<()> {
+    let stored = facts.state.instances.iter().map(|it| &it.address);
+    let known = Vec::from_iter(stored.chain(survey.changes().map(|it| &it.address)));
+    // By then, a target may have been deleted.
+    for target in (facts.request.choice.targets.iter()).filter(|_| !facts.done.has_acted) {
+        if !known.iter().any(|address| target.covers(address))
+            && !survey.unplanned.iter().any(|block| target.touches(block))
+        {
+            return Err(matches_nothing(facts, target));
+        }
+    }
+    Ok(())
+}
+
+/// These blocks, all that they depend on, and all that must change together with those.
+fn needs(facts: Facts<'_>, survey: &Survey, homes: &Positions, mut blocks: Blocks) -> Blocks {
+    let Facts { project, state, .. } = facts;
+    // What has left the code has no parents there, but its provider has.
+    let providers = state.in_blocks(&blocks).map(|it| project.provider_of(it));
+    let behind = project.behind(BTreeSet::from_iter(providers));
+    blocks.extend(behind);
+    let edges = Outlook::new(project, state, survey).put_off(&mut homes.clone());
+    order::reach(blocks, &[&edges])
+}
+
+fn refusal(
+    facts: Facts<'_>,
+    survey: &Survey,
+    homes: &Positions,
+    changes: &[Change],
+    deferred: &Blocks,
+) -> Problem {
+    let project = facts.project;
+    let changed = changes.iter().map(|change| change.address.block());
+    let blocks = Vec::from_iter(changed.chain(deferred.iter().cloned()));
+    let is_unbuilt = |it: &&Change| {
+        project.catalog.is_cluster(&it.address.block()) && facts.state.find(&it.address).is_none()
+    };
+    let title = match changes.iter().find(is_unbuilt) {
+        Some(it) => format!(
+            "what was chosen needs the cluster {}, which is not built",
+            it.address
+        ),
+        None => "what was chosen cannot be applied alone".to_owned(),
+    };
+    let mut problem = Problem::refused(title);
+    if !changes.is_empty() {
+        let items = some_of(Item::all_of(changes));
+        problem = problem.note(format!("it would also have to {items}"));
+    }
+    if !deferred.is_empty() {
+        let blocks = some_of(deferred);
+        problem = problem.note(format!("it needs {blocks}, which cannot be planned yet"));
+        let errors = survey.plan.errors.iter();
+        let own = errors.filter(|it| !survey::blocks_at(project, it).is_disjoint(deferred));
+        problem.diagnostics.extend(own.cloned());
+    }
+    let last = blocks.iter().map(|it| project.stage_of(homes, it)).max();
+    let command = through(facts, last.unwrap_or_default());
+    (problem.hint(format!("first run: {command}"))).hint(choose_too(facts, homes, &blocks))
+}
+
+/// A warning of the stages before the chosen ones that have changes of their own.
+pub fn pending_before(facts: Facts<'_>, findings: &Findings, homes: &Positions) -> Option<String> {
+    let (project, choice) = (facts.project, &facts.request.choice);
+    let survey = findings.survey.as_ref().filter(|_| choice.is_made())?;
+    let chosen = homes.keys().filter(|it| has_block(facts, homes, it));
+    let last = chosen.map(|block| project.stage_of(homes, block)).max()?;
+    let others = (survey.changes()).filter(|it| is_work(it) && !has(facts, homes, &it.address));
+    let stages = others.map(|change| project.stage_of(homes, &change.address.block()));
+    let stages = BTreeSet::from_iter(stages.filter(|stage| *stage < last));
+    let names = some_of(stages.iter().map(|it| &project.split.stages[*it].name));
+    (!stages.is_empty()).then(|| format!("changes stay pending in earlier stages: {names}"))
+}

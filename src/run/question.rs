@@ -1,0 +1,180 @@
+//! Shows the whole program at a terminal and asks once. After that, it finds what in a step's plan
+//! the answer does not cover.
+
+use std::collections::BTreeMap;
+use std::mem::replace;
+
+use super::journal::Journal;
+use super::{Preview, Run, preview, writer};
+use crate::decide::approval::Item;
+use crate::decide::program::Program;
+use crate::decide::{Blocks, check, question};
+use crate::model::address::InstanceAddress;
+use crate::model::change::Change;
+use crate::model::event::Event;
+use crate::model::problem::Result;
+use crate::model::some_of;
+use crate::ports::terraform::{Plan, Section};
+
+/// What the person who has answered the question has seen.
+#[derive(Default)]
+pub struct Answer {
+    plans: Vec<Plan>,
+    /// For each address, the plan from which its diff was last shown.
+    shown: BTreeMap<InstanceAddress, usize>,
+    in_old_clusters: Blocks,
+}
+
+impl Answer {
+    fn remember<'c>(&mut self, plan: &Plan, changes: impl Iterator<Item = &'c Change>) {
+        (self.shown).extend(changes.map(|it| (it.address.clone(), self.plans.len())));
+        self.plans.push(plan.clone());
+    }
+}
+
+pub fn is_due(run: &Run<'_>) -> bool {
+    writer::prompts(run) && !run.request.asks_each_step && run.answer.is_none()
+}
+
+/// Does nothing unless the question is due and the program changes something.
+pub async fn ask(run: &mut Run<'_>, program: &Program) -> Result<()> {
+    if !is_due(run) {
+        return Ok(());
+    }
+    // What `plan` counts must not go into this run's report.
+    let scratch = Journal::new(&run.reader.project.split, run.reader.ports.events);
+    let journal = replace(&mut run.journal, scratch);
+    run.preview = Some(Preview::default());
+    let shown = show(run, program).await;
+    run.journal = journal;
+    let preview = run.preview.take().unwrap_or_default();
+    shown?;
+    if !preview.is_pending {
+        return Ok(());
+    }
+    let text = question::text(&run.request, program);
+    writer::ask(run, &text).await?;
+    let mut answer = Answer {
+        in_old_clusters: question::deferred_in_old_clusters(run.facts(), program),
+        ..Answer::default()
+    };
+    if let Some(plan) = &preview.plan {
+        let named = plan.named();
+        let changes = program.steps().flat_map(|step| {
+            (step.changes.iter()).filter(|it| !step.deferred.contains(&it.address.block()))
+        });
+        answer.remember(plan, changes.filter(|it| named.contains(&it.address)));
+    }
+    run.agreement.agreed = preview.proposal;
+    run.answer = Some(answer);
+    Ok(())
+}
+
+async fn show(run: &mut Run<'_>, program: &Program) -> Result<()> {
+    preview::look_ahead(run, program).await?;
+    if !run.preview.as_ref().is_some_and(|it| it.is_pending) {
+        return Ok(());
+    }
+    let mut open = None;
+    for (stage, action) in &program.actions {
+        if let Some(index) = stage.filter(|_| action.describe(&run.reader.project).is_some())
+            && open.replace(index) != Some(index)
+        {
+            let stage = run.reader.project.split.stages[index].name.clone();
+            run.reader.emit(Event::StagePreviewed { stage });
+        }
+        preview::show(run, action).await?;
+    }
+    Ok(())
+}
+
+/// Prints what has not been seen of a step's plan, and gives the question to ask about it, if any.
+pub async fn review(run: &mut Run<'_>, plan: &Plan) -> Result<Option<String>> {
+    let Some(answer) = &run.answer else {
+        return Ok(None);
+    };
+    let mut news = Vec::from_iter(plan.changes.iter().filter(|it| it.address.is_managed()));
+    news.retain(|it| !check::is_own(run.facts(), &Item::new(&it.address, it.action)));
+    let reason = reason_to_ask(run, answer, plan, &news).await;
+    let is_unseen = |address: &InstanceAddress| !answer.shown.contains_key(address);
+    let is_wanted = |section: &Section| {
+        reason.is_some() || matches!(section, Section::Resource(it) if is_unseen(it))
+    };
+    if reason.is_some() || news.iter().any(|it| is_unseen(&it.address)) {
+        run.reader.ports.terraform.show(plan, &is_wanted).await?;
+    }
+    let changes = plan.changes.iter();
+    let seen = Vec::from_iter(changes.filter(|it| reason.is_some() || is_unseen(&it.address)));
+    if let Some(answer) = run.answer.as_mut().filter(|_| !seen.is_empty()) {
+        answer.remember(plan, seen.into_iter());
+    }
+    let place = String::from_iter(run.request.environment.iter().map(|it| format!(" in {it}")));
+    Ok(reason.map(|reason| {
+        run.reader.note(reason);
+        format!("Apply this plan{place}?")
+    }))
+}
+
+async fn reason_to_ask(
+    run: &Run<'_>,
+    answer: &Answer,
+    plan: &Plan,
+    news: &[&Change],
+) -> Option<String> {
+    let mut beyond = Item::all_of(&plan.changes);
+    beyond.retain(|item| !writer::is_agreed(run, std::slice::from_ref(item)));
+    if !beyond.is_empty() {
+        let items = some_of(beyond);
+        return Some(format!("this goes beyond what was shown: {items}"));
+    }
+    let mut unseen = Vec::from_iter(news.iter().map(|change| &change.address));
+    unseen.retain(|it| !answer.shown.contains_key(it));
+    unseen.retain(|it| answer.in_old_clusters.contains(&it.block()));
+    if !unseen.is_empty() {
+        let items = some_of(unseen);
+        return Some(format!(
+            "this was deferred, and its cluster is not new: {items}"
+        ));
+    }
+    match changed_values(run, answer, plan, news).await {
+        Ok(changed) if changed.is_empty() => None,
+        Ok(changed) => Some(format!(
+            "values have changed since they were shown: {}",
+            some_of(changed)
+        )),
+        Err(problem) => Some(format!(
+            "this plan cannot be compared with what was shown: {}",
+            problem.title
+        )),
+    }
+}
+
+async fn changed_values(
+    run: &Run<'_>,
+    answer: &Answer,
+    plan: &Plan,
+    news: &[&Change],
+) -> Result<Vec<String>> {
+    let mut by_plan = BTreeMap::<usize, Vec<_>>::new();
+    for change in news.iter().filter(|it| question::sets_values(it.action)) {
+        let index = answer.shown.get(&change.address);
+        if let Some(index) = index.filter(|it| answer.plans[**it].file != plan.file) {
+            by_plan.entry(*index).or_default().push(&change.address);
+        }
+    }
+    let (terraform, mut changed) = (run.reader.ports.terraform, Vec::new());
+    for (index, addresses) in by_plan {
+        let (shown, now) =
+            tokio::join!(terraform.edits(&answer.plans[index]), terraform.edits(plan));
+        let (shown, now) = (shown?, now?);
+        for address in addresses {
+            let Some((shown, now)) = shown.get(address).zip(now.get(address)) else {
+                changed.push(address.to_string());
+                continue;
+            };
+            let names = question::changed_arguments(shown, now).into_iter();
+            changed.extend(names.map(|name| format!("{address}.{name}")));
+        }
+    }
+    Ok(changed)
+}
