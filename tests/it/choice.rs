@@ -154,23 +154,19 @@ fn objects_keep_their_add_ons_and_only_a_chosen_cluster_is_drained() {
         workspace
             .stagectl(&format!("{UP} --through cluster"))
             .exits(0);
-        (workspace.stagectl(&format!("{UP} --target helm_release.app"))).exits(0);
+        let both = "--target helm_release.app --target aws_eks_addon.storage";
+        workspace.stagectl(&format!("{UP} {both}")).exits(0);
         let settings = "kubernetes_config_map_v1.settings".to_owned();
         assert!(!workspace.state().addresses().contains(&settings));
-        workspace
-            .stagectl(&format!("{UP} --only in-cluster"))
-            .exits(0);
+        workspace.stagectl(&format!("{UP} --only apps")).exits(0);
         crate::teardown::add_balancer(cloud, "main", "web");
 
-        let both = "--target helm_release.app --target aws_eks_addon.storage";
         (workspace.stagectl(&format!("{DOWN} {both}")).exits(4))
             .says(&format!("still needed by {settings}"));
         workspace
             .stagectl(&format!("{DOWN} --only cluster"))
             .exits(4);
-        workspace
-            .stagectl(&format!("{DOWN} --only in-cluster"))
-            .exits(0);
+        workspace.stagectl(&format!("{DOWN} --only apps")).exits(0);
         let service = cloud
             .cluster("main")
             .get("/api/v1/namespaces/default/services/web");

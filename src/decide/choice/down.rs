@@ -64,11 +64,11 @@ fn support<'a>(
     let (project, block) = (facts.project, instance.address.block());
     let catalog = &project.catalog;
     let is_network = catalog.is_network_block(&block);
-    let serves_all = catalog.is_cluster(&block)
-        || catalog.holds_access(instance)
-        || catalog.is_held_back(instance);
+    let serves_all = catalog.is_cluster(&block) || catalog.holds_access(instance);
+    let is_controller = catalog.is_held_back(instance);
     if !(is_network
         || serves_all
+        || is_controller
         || catalog.is_slow_block(&block)
         || catalog.is_grant(&block.resource))
     {
@@ -79,7 +79,8 @@ fn support<'a>(
     let position = homes.get(&block).copied();
     Some(move |other: &Instance| {
         let block = other.address.block();
-        let is_later = homes.get(&block).copied() > position;
+        let own = homes.get(&block).copied();
+        let is_later = own > position || is_controller && own == position;
         if !project.is_in_cluster(other) {
             return is_network && is_later && catalog.is_cluster(&block);
         }

@@ -102,7 +102,8 @@ fn refusal(
     let is_unbuilt = |it: &&Change| {
         project.catalog.is_cluster(&it.address.block()) && facts.state.find(&it.address).is_none()
     };
-    let title = match changes.iter().find(is_unbuilt) {
+    let unbuilt = changes.iter().find(is_unbuilt);
+    let title = match unbuilt {
         Some(it) => format!(
             "what was chosen needs the cluster {}, which is not built",
             it.address
@@ -121,9 +122,17 @@ fn refusal(
         let own = errors.filter(|it| !survey::blocks_at(project, it).is_disjoint(deferred));
         problem.diagnostics.extend(own.cloned());
     }
-    let last = blocks.iter().map(|it| project.stage_of(homes, it)).max();
-    let command = through(facts, last.unwrap_or_default());
-    (problem.hint(format!("first run: {command}"))).hint(choose_too(facts, homes, &blocks))
+    let stage_of = |block: &ResourceAddress| project.stage_of(homes, block);
+    let own = homes.keys().filter(|it| has_block(facts, homes, it));
+    let first = own.map(stage_of).min();
+    let before = blocks
+        .iter()
+        .map(stage_of)
+        .max()
+        .filter(|it| Some(*it) < first);
+    let stage = unbuilt.map(|it| stage_of(&it.address.block())).or(before);
+    (problem.hints).extend(stage.map(|it| format!("first run: {}", through(facts, it))));
+    problem.hint(choose_too(facts, homes, &blocks))
 }
 
 /// A warning of the stages before the chosen ones that have changes of their own.
