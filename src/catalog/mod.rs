@@ -136,23 +136,14 @@ impl Catalog {
         is_one_of(&TYPES.machine_groups, resource)
     }
 
-    /// As `is_network`, and knows an `azapi_resource` by its type.
+    /// An `azapi_resource` counts by its type, here and below.
     pub fn is_network_block(&self, block: &ResourceAddress) -> bool {
         block.is_managed() && TYPES.network.contains(self.type_of(block))
     }
 
-    /// As `is_slow`, and knows an `azapi_resource` by its type.
+    /// Whether it is a node pool or an add-on.
     pub fn is_slow_block(&self, block: &ResourceAddress) -> bool {
         block.is_managed() && TYPES.slow.contains(self.type_of(block))
-    }
-
-    pub fn is_network(&self, resource: &ResourceName) -> bool {
-        is_one_of(&TYPES.network, resource)
-    }
-
-    /// Whether it is a node pool or an add-on.
-    pub fn is_slow(&self, resource: &ResourceName) -> bool {
-        is_one_of(&TYPES.slow, resource)
     }
 
     /// Whether it can let an identity into a cluster.

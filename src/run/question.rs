@@ -121,7 +121,7 @@ async fn reason_to_ask(
     plan: &Plan,
     news: &[&Change],
 ) -> Option<String> {
-    let mut beyond = Item::all_of(&plan.changes);
+    let mut beyond = Item::of_plan(plan);
     beyond.retain(|item| !writer::is_agreed(run, std::slice::from_ref(item)));
     if !beyond.is_empty() {
         let items = some_of(beyond);

@@ -39,6 +39,8 @@ pub fn check(facts: Facts<'_>, homes: &Positions, doomed: &Blocks) -> Result<()>
     let is_in_need = |it: &&&Instance| {
         let block = it.address.block();
         doomed.contains(&block) && !has_block(facts, homes, &block)
+            || project.is_in_server(it)
+                && (project.hosts(project.provider_of(it)).iter()).any(|host| doomed.contains(host))
             || supports.iter().any(|support| support(it))
     };
     let in_need = BTreeSet::from_iter(staying.iter().filter(is_in_need).map(|it| &it.address));
@@ -81,7 +83,8 @@ fn support<'a>(
         let block = other.address.block();
         let own = homes.get(&block).copied();
         let is_later = own > position || is_controller && own == position;
-        if !project.is_in_cluster(other) {
+        let server = project.split.servers.get(project.provider_of(other));
+        if !project.is_in_cluster(other) && !server.is_some_and(|it| it.in_cluster) {
             return is_network && is_later && catalog.is_cluster(&block);
         }
         let owners = project.owners(project.provider_of(other));

@@ -172,6 +172,9 @@ fn matches_nothing(facts: Facts<'_>, target: &Target) -> Problem {
 /// Hooks and waits are written for a whole stage, so a run with targets leaves them out. It opens
 /// only the stages in which it has a step.
 pub fn trim(facts: Facts<'_>, program: &mut Program) {
+    if facts.request.choice.is_made() && program.steps().next().is_none() {
+        program.invocations.clear();
+    }
     if facts.request.choice.targets.is_empty() {
         return;
     }

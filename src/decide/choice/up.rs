@@ -84,7 +84,13 @@ fn needs(facts: Facts<'_>, survey: &Survey, homes: &Positions, mut blocks: Block
     // What has left the code has no parents there, but its provider has.
     let providers = state.in_blocks(&blocks).map(|it| project.provider_of(it));
     let behind = project.behind(BTreeSet::from_iter(providers));
-    blocks.extend(behind);
+    // No dependency need lead to the server that a provider finds by its name.
+    let gated = BTreeSet::from_iter(blocks.iter().filter_map(|it| project.gated_provider(it)));
+    let unbuilt = gated
+        .into_iter()
+        .filter(|it| !project.has_server(state, it));
+    let hosts = Blocks::from_iter(unbuilt.flat_map(|it| project.hosts(it)));
+    blocks.extend(behind.into_iter().chain(hosts));
     let edges = Outlook::new(project, state, survey).put_off(&mut homes.clone());
     order::reach(blocks, &[&edges])
 }
