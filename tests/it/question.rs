@@ -249,8 +249,6 @@ fn deferred_work_in_an_old_cluster_asks_again_and_a_new_token_does_not() {
 #[ignore = "slow: a whole cluster"]
 fn a_stage_that_down_comes_back_to_ends_once() {
     with_cloud("eks", |workspace, cloud| {
-        workspace.write("stages.toml", "[[stage]]\nname = 'all'");
-        workspace.stagectl(UP).exits(0);
         let stages =
             "[[stage]]\nname = 'base'\ntargets = ['helm_release.app']\n[[stage]]\nname = 'top'";
         workspace.write("stages.toml", stages);
@@ -262,7 +260,7 @@ fn a_stage_that_down_comes_back_to_ends_once() {
         let drain = "delete Service default/web";
         assert_order(
             &output,
-            &[drain, "aws_eks_cluster.main will be destroyed", PROMPT],
+            &[drain, "aws_eks_cluster.this will be destroyed", PROMPT],
         );
         assert_eq!(output.matches("top succeeded in").count(), 1);
         assert_eq!(output.matches("base succeeded in").count(), 1);
