@@ -33,7 +33,8 @@ impl Answer {
 }
 
 pub fn is_due(run: &Run<'_>) -> bool {
-    writer::prompts(run) && !run.request.asks_each_step && run.answer.is_none()
+    let asks_once = writer::prompts(run) && !run.request.asks_each_step;
+    asks_once && run.preview.is_none() && run.answer.is_none()
 }
 
 /// Does nothing unless the question is due and the program changes something.

@@ -85,8 +85,7 @@ async fn another_s_write_gives_a_fresh_start_only_while_nothing_has_been_applied
     let overtaken = "someone else has changed the state during this run";
     for (call, nth, title, writes) in [
         ("plan", 1, "ok", "apply ~db | apply ~web"),
-        // Terraform turns the first of these down as stale.
-        ("ask", 1, "ok", "apply ~db | apply ~db | apply ~web"),
+        ("ask", 1, "ok", "apply ~db | apply ~web"),
         ("plan", 3, overtaken, "apply ~db"),
     ] {
         let world = World::built(PLAIN, &stages("", ""), "~db ~web");

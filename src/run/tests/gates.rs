@@ -59,13 +59,13 @@ async fn only_a_401_renews_the_credentials_and_ever_more_rarely() {
 
 #[tokio::test(start_paused = true)]
 async fn a_teardown_stores_fresh_credentials_and_reads_them_again_once_they_are_old() {
-    for (answering, calls) in [(0, ""), (61, "refresh token | apply | ")] {
+    for (answering, calls) in [(0, ""), (61, "refresh token | ")] {
         let world = with_token("");
         (world.api("eks").objects).replace(vec![load_balancer("web")]);
         world.on("ask", 1, move |it| it.last(answering));
         assert_eq!(verdict(&world.run(asking(down())).await), "ok");
         let found = world.calls("refresh apply remove");
-        let end = format!("apply | remove web from eks | {calls}apply -app | apply -eks");
+        let end = format!("token | {calls}apply | remove web from eks | apply -app | apply -eks");
         assert!(
             found.starts_with("refresh") && found.ends_with(&end),
             "{found}"

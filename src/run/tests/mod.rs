@@ -5,6 +5,7 @@ mod failures;
 mod fakes;
 mod gates;
 mod plans;
+mod question;
 
 use std::rc::Rc;
 

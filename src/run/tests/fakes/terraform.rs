@@ -3,7 +3,7 @@
 //! Its calls read as `plan vpc`, `destroy *`, `refresh token` and `apply +vpc -app`. It evaluates
 //! no expression, so each provider's arguments are unknown.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use async_trait::async_trait;
@@ -18,7 +18,9 @@ use crate::model::change::{Action, Change};
 use crate::model::problem::Problem;
 use crate::model::state::State;
 use crate::ports::Permit;
-use crate::ports::terraform::{Applied, IsWanted, Plan, PlanMode, PlanRequest, Scope, Terraform};
+use crate::ports::terraform::{
+    Applied, Edit, IsWanted, Plan, PlanMode, PlanRequest, Scope, Terraform,
+};
 
 fn names<'a>(addresses: impl IntoIterator<Item = &'a InstanceAddress>) -> String {
     Vec::from_iter(addresses.into_iter().map(|it| &*it.resource.name)).join(" ")
@@ -170,6 +172,14 @@ impl Terraform for World {
 
     async fn plan_json(&self, plan: &Plan) -> Result<PathBuf, Problem> {
         Ok(plan.file.with_extension("json"))
+    }
+
+    async fn edits(&self, plan: &Plan) -> Result<BTreeMap<InstanceAddress, Edit>, Problem> {
+        outcome(self.call("edits").await)?;
+        let changes = plan.changes.iter();
+        Ok(changes
+            .map(|it| (it.address.clone(), Edit::default()))
+            .collect())
     }
 
     async fn planned_values(&self, _: &Plan, _: &InstanceAddress) -> Option<Value> {
