@@ -249,8 +249,7 @@ fn deferred_work_in_an_old_cluster_asks_again_and_a_new_token_does_not() {
 #[ignore = "slow: a whole cluster"]
 fn a_stage_that_down_comes_back_to_ends_once() {
     with_cloud("eks", |workspace, cloud| {
-        let stages =
-            "[[stage]]\nname = 'base'\ntargets = ['helm_release.app']\n[[stage]]\nname = 'top'";
+        let stages = "[[stage]]\nname = 'base'\ntargets = ['module.eks', 'helm_release.app']\n[[stage]]\nname = 'top'";
         workspace.write("stages.toml", stages);
         workspace.write("top.tf", r#"resource "terraform_data" "top" {}"#);
         workspace.stagectl(UP).exits(0);
