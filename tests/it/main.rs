@@ -2,6 +2,7 @@
 
 mod approvals;
 mod aws;
+mod choice;
 mod cost;
 mod cut_logs;
 mod drift;
@@ -24,6 +25,7 @@ mod masking;
 mod options;
 mod pipeline;
 mod preflight;
+mod question;
 mod refusals;
 mod released;
 mod rig;
