@@ -16,6 +16,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -41,6 +42,8 @@ class Group:
     programs: dict[str, str]
     # What conda-forge lacks, installed with the group's own Node.js.
     npm_packages: tuple[str, ...] = ()
+    # What conda-forge lacks, unpacked from Debian's packages in the version that apt offers.
+    debian_packages: tuple[str, ...] = ()
 
 
 def programs(*names: str) -> dict[str, str]:
@@ -98,6 +101,19 @@ GROUPS = {
     "clouds": Group(
         ("terraform-provider-azurerm==4.74.0", "terraform-provider-google==7.33.0"), programs()
     ),
+    "pods": Group(
+        ("kubernetes-server==1.34.3", "runc==1.4.1"),
+        programs(
+            "busybox",
+            "containerd",
+            "containerd-shim-runc-v2",
+            "ctr",
+            "kube-scheduler",
+            "kubelet",
+            "runc",
+        ),
+        debian_packages=("busybox-static", "containerd"),
+    ),
     "benchmark": Group(("terragrunt==1.0.6",), programs("terragrunt")),
     "lint": Group(
         (
@@ -151,7 +167,8 @@ def install_group(name: str, group: Group) -> None:
     prefix = TOOLS / "groups" / name
     stamp = prefix / "installed.json"
     # A conda prefix cannot be moved, so its place is part of what was installed.
-    wanted = json.dumps([str(prefix), group.packages + group.npm_packages, group.programs])
+    packages = group.packages + group.npm_packages + group.debian_packages
+    wanted = json.dumps([str(prefix), packages, group.programs])
     linked = all((BIN / program).exists() for program in group.programs)
     if linked and MIRROR.exists() and stamp.exists() and stamp.read_text() == wanted:
         return
@@ -162,6 +179,8 @@ def install_group(name: str, group: Group) -> None:
     subprocess.run([*create_command(prefix), *group.packages], check=True, stdout=sys.stderr)
     if group.npm_packages:
         install_from_npm(prefix, group.npm_packages)
+    if group.debian_packages:
+        install_from_debian(prefix, group.debian_packages)
     link_programs(prefix, group)
     link_providers(prefix)
     stamp.write_text(wanted)
@@ -171,6 +190,23 @@ def install_from_npm(prefix: Path, packages: tuple[str, ...]) -> None:
     path = os.pathsep.join([str(prefix / "bin"), os.environ.get("PATH", os.defpath)])
     command = ["npm", "install", "--global", "--ignore-scripts", "--prefix", str(prefix), *packages]
     subprocess.run(command, check=True, stdout=sys.stderr, env={**os.environ, "PATH": path})
+
+
+def install_from_debian(prefix: Path, packages: tuple[str, ...]) -> None:
+    """Unpack the packages' programs into the prefix, with package lists of its own: no root."""
+    if not shutil.which("apt-get"):
+        raise InstallError(f"{' and '.join(packages)} come from apt, which this system lacks")
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        (folder / "partial").mkdir()
+        settings = [f"Dir::State::Lists={folder}", f"Dir::Cache={folder}"]
+        apt = ["apt-get", "-qq", *(f"--option={setting}" for setting in settings)]
+        for command in (["update"], ["download", *packages]):
+            subprocess.run([*apt, *command], check=True, stdout=sys.stderr, cwd=folder)
+        for archive in folder.glob("*.deb"):
+            subprocess.run(["dpkg-deb", "--extract", archive, folder / "files"], check=True)
+        for program in folder.glob("files/**/bin/*"):
+            shutil.copy2(program, prefix / "bin")
 
 
 def create_command(prefix: Path) -> list[str]:

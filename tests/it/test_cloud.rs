@@ -205,3 +205,27 @@ fn at_a_pace_an_action_takes_real_time_and_tokens_age_alike() {
         assert_eq!(cloud.refusals(), [Refusal::ExpiredToken]);
     });
 }
+
+#[test]
+#[ignore = "slow: real pods"]
+fn pods_run_their_commands_and_end() {
+    with_cloud("cloud-only", |_, cloud| {
+        cloud.run_pods();
+        cloud.create("aws_eks_cluster.main");
+        let cluster = cloud.cluster("main");
+        cluster.kubectl("create deployment web --image=images.test/busybox:1");
+        cluster.kubectl("create job sum --image=images.test/busybox:1 -- sh -c 'exit $((2 + 5))'");
+        cluster.kubectl("rollout status deployment/web --timeout=300s");
+
+        let pods = |label: &str| {
+            let list = cluster.get(&format!("/api/v1/pods?labelSelector={label}"));
+            list.unwrap()["items"].clone()
+        };
+        wait_until("the Job's command has ended", || {
+            let state = &pods("job-name")[0]["status"]["containerStatuses"][0]["state"];
+            state["terminated"]["exitCode"] == 7
+        });
+        cluster.kubectl("delete deployment web");
+        wait_until("its pod is gone", || pods("app")[0].is_null());
+    });
+}

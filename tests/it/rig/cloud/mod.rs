@@ -81,6 +81,17 @@ impl Cloud {
         self.world.lock().identity.pace = Some(pace);
     }
 
+    /// Gives each cluster, now and later, a node on which pods really run. Its one image is
+    /// `images.test/busybox:1`. For the slower suite only.
+    pub fn run_pods(&self) {
+        let clusters = {
+            let mut inventory = self.world.lock();
+            inventory.runs_pods = true;
+            inventory.clusters.clone()
+        };
+        clusters.iter().for_each(|cluster| cluster.start_node());
+    }
+
     /// Sets a fault. A data source is named by its type alone: `data.TYPE`.
     pub fn on(&self, action: Action, resource: &str) -> FaultBuilder<'_> {
         FaultBuilder {

@@ -35,6 +35,7 @@ pub struct Inventory {
     pub faults: Vec<Fault>,
     pub attempts: Vec<(Action, String)>,
     pub was_interrupted: bool,
+    pub runs_pods: bool,
     last_id: usize,
 }
 
@@ -304,6 +305,9 @@ impl World {
         let cluster = Arc::new(Cluster::start(id, *self.webhook.wait()));
         self.lock().clusters.push(Arc::clone(&cluster));
         run_controllers(Arc::clone(self), Arc::clone(&cluster));
+        if self.lock().runs_pods {
+            cluster.start_node();
+        }
         cluster
     }
 

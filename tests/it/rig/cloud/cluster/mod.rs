@@ -105,6 +105,21 @@ impl Cluster {
         paths.iter().all(|path| self.get(path).is_some())
     }
 
+    /// Gives it a node, and returns once pods can be scheduled there.
+    pub(super) fn start_node(&self) {
+        let Some(()) = self.servers().as_mut().map(Servers::start_node) else {
+            return;
+        };
+        wait_until("the node is ready", || {
+            if let Some(log) = self.servers().as_mut().and_then(Servers::failure) {
+                panic!("pods cannot run here:\n{log}");
+            }
+            // A node is tainted from its registration until it is ready.
+            let node = self.get("/api/v1/nodes/node");
+            node.is_some_and(|node| node["spec"]["taints"].is_null())
+        });
+    }
+
     pub fn endpoint(&self) -> String {
         format!("https://{}", self.address)
     }

@@ -7,13 +7,17 @@ use std::process::{Child, Command, Stdio};
 
 use tempfile::TempDir;
 
+use crate::rig::isolation::python;
 use crate::rig::programs::RARE_GARBAGE_COLLECTION;
-use crate::rig::tool;
+use crate::rig::{repository, tool};
 
 /// Each API group costs start-up time, and each provider's time to discover it.
 const UNUSED_APIS: &str = "autoscaling/v1=false,autoscaling/v2=false,certificates.k8s.io/v1=false,\
     events.k8s.io/v1=false,flowcontrol.apiserver.k8s.io/v1=false,node.k8s.io/v1=false,\
     resource.k8s.io/v1=false,scheduling.k8s.io/v1=false";
+
+const WORKLOAD_CONTROLLERS: &str = "daemonset,deployment,disruption,garbagecollector,job,\
+    nodelifecycle,persistentvolume-binder,pv-protection,pvc-protection,replicaset,statefulset";
 
 /// Dropping this kills the processes and removes their files.
 pub struct Servers {
@@ -99,6 +103,24 @@ impl Servers {
         );
     }
 
+    /// Starts a node, and the scheduler and controllers that put workloads on it.
+    pub fn start_node(&mut self) {
+        let common = [
+            "--kubeconfig=admin.json",
+            "--leader-elect=false",
+            "--secure-port=0",
+            "--feature-gates=DynamicResourceAllocation=false",
+        ];
+        self.start("kube-scheduler", &common);
+        let controllers = format!("--controllers={WORKLOAD_CONTROLLERS}");
+        let own = [&*controllers, "--pvclaimbinder-sync-period=1s"];
+        let mut manager = Command::new(tool("kube-controller-manager"));
+        self.spawn("workload-controllers", manager.args(common).args(own));
+        let mut node = Command::new(python());
+        node.arg(repository("tests/it/rig/node.py"));
+        self.spawn("node", node.arg(tool("kubelet").parent().unwrap()));
+    }
+
     /// The log of a process that has exited, if one has.
     pub fn failure(&mut self) -> Option<String> {
         let mut children = self.children.iter_mut();
@@ -107,9 +129,12 @@ impl Servers {
     }
 
     fn start(&mut self, name: &'static str, arguments: &[&str]) {
+        self.spawn(name, Command::new(tool(name)).args(arguments));
+    }
+
+    fn spawn(&mut self, name: &'static str, command: &mut Command) {
         let log = File::create(self.folder().join(format!("{name}.log"))).unwrap();
-        let child = Command::new(tool(name))
-            .args(arguments)
+        let child = command
             .current_dir(self.folder())
             .env_clear()
             .envs([RARE_GARBAGE_COLLECTION])
