@@ -16,6 +16,7 @@ static CONTROLLERS: LazyLock<Controllers> =
 #[serde(deny_unknown_fields)]
 struct Controllers {
     charts: BTreeSet<String>,
+    on_nodes: BTreeSet<String>,
     chart_words: Vec<String>,
     chart_places: Vec<String>,
     aws_auth: BTreeMap<String, Vec<String>>,
@@ -35,6 +36,12 @@ pub fn is_built_in(instance: &Instance) -> bool {
             .map(chart_name)
             .any(is_controller)
         || is_aws_auth(instance)
+}
+
+pub fn uninstalls_on_nodes(instance: &Instance) -> bool {
+    let mut charts = texts_at(instance, &CONTROLLERS.chart_places).map(chart_name);
+    instance.address.resource.r#type == "helm_release"
+        && charts.any(|chart| CONTROLLERS.on_nodes.contains(chart))
 }
 
 pub fn is_aws_auth(instance: &Instance) -> bool {

@@ -47,6 +47,10 @@ pub enum Lookup {
     /// Pending pods and warning events.
     Troubles,
     StuckNamespaces,
+    /// The Jobs of a release's delete hooks, and the webhooks that may have refused its deletes.
+    Uninstall,
+    /// Those whose Service is gone.
+    Webhooks,
 }
 
 /// `errors.toml`, which explains each field.
@@ -59,8 +63,16 @@ struct Rules {
 struct Rule {
     when: Vec<Pattern>,
     resource: Option<Pattern>,
+    only: Option<Work>,
     #[serde(flatten)]
     known: Known,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Work {
+    Build,
+    Delete,
 }
 
 struct Pattern(Regex);
@@ -85,10 +97,11 @@ pub fn classify(diagnostic: &Diagnostic, also_transient: &[Regex]) -> Known {
     let text = written.split_whitespace().collect::<Vec<_>>().join(" ");
     let address = diagnostic.address.as_ref();
     let resource_type = address.map_or("", |address| &address.resource.r#type);
+    let is_for_it = |only| (only == Work::Delete) == diagnostic.is_of_delete;
     let rule = RULES
         .error
         .iter()
-        .find(|rule| rule.fits(&text, resource_type));
+        .find(|rule| rule.only.is_none_or(is_for_it) && rule.fits(&text, resource_type));
     let mut known = rule.map_or_else(unknown, |rule| rule.known.clone());
 
     // However broad the user's pattern is, these need their own handling, not a retry.

@@ -80,6 +80,8 @@ struct Protection {
     attributes: Vec<String>,
     on: BTreeSet<String>,
     lifted_by: BTreeSet<String>,
+    templates: BTreeSet<String>,
+    forced: BTreeSet<String>,
 }
 
 /// The built-in knowledge, with the user's additions.
@@ -196,15 +198,33 @@ impl Catalog {
         let protection = &TYPES.protection;
         if !instance.address.is_managed()
             || protection.lifted_by.contains(instance.provider.r#type())
+            || is_one_of(&protection.templates, &instance.address.resource)
+            || is_one_of(&protection.forced, &instance.address.resource)
+                && instance.attributes["force_destroy"] == true
         {
             return None;
         }
         let mut names = protection.attributes.iter().map(String::as_str);
-        names.find(|name| match &instance.attributes[name] {
-            Value::Bool(on) => *on,
-            Value::String(text) => protection.on.contains(&text.to_lowercase()),
-            _ => false,
-        })
+        names.find(
+            |name| match instance.attributes.pointer(&format!("/{name}")) {
+                Some(Value::Bool(on)) => *on,
+                Some(Value::String(text)) => protection.on.contains(&text.to_lowercase()),
+                _ => false,
+            },
+        )
+    }
+
+    /// Whether a delete only takes it out of the state.
+    pub fn is_abandoned(&self, instance: &Instance) -> bool {
+        let policy = instance.text("deletion_policy");
+        policy.is_some_and(|it| it.eq_ignore_ascii_case("abandon"))
+            || instance.attributes["skip_destroy"] == true
+    }
+
+    /// Whether it is a held-back controller whose uninstall needs pods, and that nodes do without.
+    pub fn uninstalls_on_nodes(&self, instance: &Instance) -> bool {
+        let (block, mut added) = (instance.address.block(), self.additions.controllers.iter());
+        controllers::uninstalls_on_nodes(instance) && !added.any(|it| it.value.touches(&block))
     }
 
     pub fn classify(&self, diagnostic: &Diagnostic) -> Known {
@@ -222,6 +242,9 @@ impl Catalog {
 pub fn consulted_places(r#type: &str) -> Vec<&'static str> {
     static PROTECTION: LazyLock<Vec<String>> = LazyLock::new(|| {
         let names = TYPES.protection.attributes.iter();
+        let names = names
+            .map(String::as_str)
+            .chain(["force_destroy", "skip_destroy"]);
         names.map(|name| format!("/{name}")).collect()
     });
     let identity = (TYPES.identities.iter())

@@ -55,14 +55,22 @@ fn each_error_rule_takes_its_example_however_wrapped_and_not_its_near_miss() {
         r#match: String,
         miss: String,
         example_resource: Option<String>,
+        only: Option<String>,
         #[serde(flatten)]
         known: Known,
     }
     let rules: BTreeMap<String, Vec<Example>> = embedded(include_str!("errors.toml"));
     for rule in &rules["error"] {
-        let classify = |text: &str| {
-            Catalog::default().classify(&diagnostic(text, rule.example_resource.as_deref()))
+        let classify_for = |text: &str, is_of_delete| {
+            Catalog::default().classify(&Diagnostic {
+                is_of_delete,
+                ..diagnostic(text, rule.example_resource.as_deref())
+            })
         };
+        let deletes = rule.only.as_deref() == Some("delete");
+        let classify = |text: &str| classify_for(text, deletes);
+        let fits_both = classify_for(&rule.r#match, !deletes) == rule.known;
+        assert_eq!(fits_both, rule.only.is_none(), "{}", rule.r#match);
         let wrapped = rule.r#match.replace(' ', "\n  ");
         assert_eq!(classify(&rule.r#match), rule.known, "{}", rule.r#match);
         assert_eq!(classify(&wrapped), rule.known, "{wrapped}");
@@ -116,7 +124,10 @@ fn a_deadline_means_what_its_resource_suggests() {
         (None, Some(Lookup::StuckNamespaces)),
         (Some("aws_vpc"), None),
     ] {
-        let known = Catalog::default().classify(&diagnostic("context deadline exceeded", r#type));
+        let known = Catalog::default().classify(&Diagnostic {
+            is_of_delete: r#type != Some("helm_release"),
+            ..diagnostic("context deadline exceeded", r#type)
+        });
         assert_eq!(known.lookup, lookup, "{type:?}");
     }
 }
@@ -272,7 +283,18 @@ fn deletion_protection_is_found_under_each_spelling() {
         ("aws_cognito_user_pool.a", "deletion_protection", json!("INACTIVE"), false),
         ("google_project.a", "deletion_policy", json!("PREVENT"), true),
         ("hcloud_server.a", "delete_protection", json!(true), false),
+        ("aws_instance.a", "disable_api_termination", json!(true), true),
+        ("aws_launch_template.a", "disable_api_termination", json!(true), false),
+        ("google_bigtable_table.a", "deletion_protection", json!("PROTECTED"), true),
+        ("google_bigtable_table.a", "deletion_protection", json!("UNPROTECTED"), false),
     ];
+    let found =
+        |address, values| Catalog::default().deletion_protection(&instance(address, values));
+    let nested = |on| json!({"settings": [{"deletion_protection_enabled": on}]});
+    assert!(found("google_sql_database_instance.a", nested(true)).is_some());
+    assert!(found("google_sql_database_instance.a", nested(false)).is_none());
+    let forced = json!({"disable_api_termination": true, "force_destroy": true});
+    assert!(found("aws_instance.a", forced).is_none());
     for (address, name, value, is_on) in table {
         let instance = instance(address, json!({name: value}));
         let found = Catalog::default().deletion_protection(&instance);

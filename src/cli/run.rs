@@ -176,6 +176,7 @@ impl Invocation {
         let project = Rc::new(project);
         current = RefCell::new(Rc::clone(&project));
         driver.keep_whole = Box::new(|block| current.borrow().reads_whole(block));
+        driver.code_encrypts = project.workspace.encrypts_state;
         driver.mask_variables(&project.workspace, self.secrets.clone());
         driver.refuse_lost_state().await?;
         pod::hide_cluster(

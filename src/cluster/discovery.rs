@@ -180,6 +180,26 @@ pub fn group_of(api_version: &str) -> &str {
     api_version.split_once('/').map_or("", |(group, _)| group)
 }
 
+/// Discovery alone proves nothing: a definition that serves no version still has its objects.
+pub async fn lacks(api: &Api, api_version: &str, kind: &str) -> Result<bool, Fault> {
+    let group = group_of(api_version);
+    let served = Served::ask(api, |other| other == group).await?;
+    if served.gap.is_some() || served.kinds.iter().any(|it| it.kind == kind) {
+        return Ok(false);
+    }
+    let path = api::collection("apiextensions.k8s.io/v1", "customresourcedefinitions", None);
+    for definition in api.list(&path, api::METADATA, &[]).await? {
+        let name = definition.text("/metadata/name");
+        if name.split_once('.').is_some_and(|(_, own)| own == group) {
+            let whole = api.get(&format!("{path}/{name}")).await?.found()?;
+            if whole.is_some_and(|it| it.text("/spec/names/kind") == kind) {
+                return Ok(false);
+            }
+        }
+    }
+    Ok(true)
+}
+
 pub async fn kinds_in(api: &Api, api_version: &str) -> Result<Vec<Kind>, Fault> {
     let path = api::collection(api_version, "", None);
     let list = api.get(path.trim_end_matches('/')).await?.found()?;

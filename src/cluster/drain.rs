@@ -9,6 +9,7 @@ use super::api::{self, Api, JSON, METADATA};
 use super::discovery::{Kind, Served, group_of};
 use super::gitops::{self, Reconciler};
 use super::json::Fields;
+use super::webhooks;
 use crate::ports::cluster::{Fault, Object, ObjectClass};
 
 pub async fn list(api: &Api, class: ObjectClass) -> Result<Vec<Object>, Fault> {
@@ -33,13 +34,19 @@ pub async fn list(api: &Api, class: ObjectClass) -> Result<Vec<Object>, Fault> {
         let members = items.iter().filter(|item| match class {
             ObjectClass::Reconciler => reconciler(&kind).is_some_and(|it| it.is_active(item)),
             ObjectClass::LoadBalancer => kind.kind != "Service" || holds_load_balancer(item),
+            ObjectClass::Webhook | ObjectClass::DeadWebhook => !webhooks::services(item).is_empty(),
+            ObjectClass::Route | ObjectClass::TargetBinding | ObjectClass::EndpointGroup => true,
             ObjectClass::NodePool => !is_of_auto_mode(item),
             ObjectClass::DisruptionBudget | ObjectClass::NodeClass | ObjectClass::VolumeClaim => {
                 true
             }
             ObjectClass::ReleasedVolume => awaits_deletion(item, &claims),
         });
-        found.extend(members.map(|item| kind.object(item, Some(class))));
+        for item in members {
+            if class != ObjectClass::DeadWebhook || webhooks::is_dead(api, item).await? {
+                found.push(kind.object(item, Some(class)));
+            }
+        }
     }
     Ok(found)
 }
@@ -66,6 +73,22 @@ async fn kinds(api: &Api, class: ObjectClass) -> Result<Vec<Kind>, Fault> {
             let mut kinds = custom(api, gitops::is_group).await?;
             kinds.retain(|kind| reconciler(kind).is_some());
             kinds.sort_by_key(reconciler);
+            kinds
+        }
+        ObjectClass::Webhook | ObjectClass::DeadWebhook => webhooks::kinds(),
+        ObjectClass::Route => {
+            let mut kinds = custom(api, |group| group == "gateway.networking.k8s.io").await?;
+            kinds.retain(|kind| kind.kind.ends_with("Route"));
+            kinds
+        }
+        ObjectClass::TargetBinding => {
+            let mut kinds = custom(api, |group| group == "elbv2.k8s.aws").await?;
+            kinds.retain(|kind| kind.kind == "TargetGroupBinding");
+            kinds
+        }
+        ObjectClass::EndpointGroup => {
+            let mut kinds = custom(api, |group| group == "networking.gke.io").await?;
+            kinds.retain(|kind| kind.kind == "ServiceNetworkEndpointGroup");
             kinds
         }
         ObjectClass::LoadBalancer => {
@@ -131,11 +154,14 @@ fn reconciler(kind: &Kind) -> Option<Reconciler> {
     Reconciler::of(kind.group(), &kind.kind)
 }
 
-/// A Service whose type was changed keeps the finalizer until its load balancer is deleted.
+/// A Service whose type was changed keeps the finalizer until its load balancer is deleted. The
+/// AWS controller serves an annotated Service of any type, and so does GKE with endpoint groups.
 fn holds_load_balancer(service: &Value) -> bool {
     let finalizers = service.items("/metadata/finalizers");
     service.text("/spec/type") == "LoadBalancer"
         || finalizers.contains(&json!("service.kubernetes.io/load-balancer-cleanup"))
+        || finalizers.contains(&json!("service.k8s.aws/resources"))
+        || (service.text("/metadata/annotations/cloud.google.com~1neg")).contains("exposed_ports")
 }
 
 /// EKS removes Auto Mode's instances with the cluster, and until then they may be its only nodes.

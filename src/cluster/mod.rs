@@ -14,6 +14,7 @@ mod gitops;
 mod helm;
 mod identity;
 mod json;
+mod obstacles;
 mod permission;
 mod probe;
 mod readiness;
@@ -23,6 +24,7 @@ pub mod tests;
 pub mod transport;
 mod troubles;
 mod waits;
+mod webhooks;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -41,7 +43,8 @@ use crate::model::secrets::Secrets;
 use crate::model::state::Instance;
 use crate::ports::Permit;
 use crate::ports::cluster::{
-    Cluster, Fault, Network, Object, ObjectClass, ProviderArguments, Readiness, Release, Unresolved,
+    Cluster, Fault, Network, Object, ObjectClass, Obstacle, ProviderArguments, Readiness, Release,
+    Unresolved,
 };
 use crate::ports::server::Probe;
 
@@ -174,6 +177,10 @@ impl Cluster for Connection {
         helm::release(&self.api, &self.driver, namespace, name).await
     }
 
+    fn has_helm_records(&self) -> bool {
+        self.driver.places().is_ok()
+    }
+
     async fn delete_first_helm_record(
         &self,
         _: &Permit,
@@ -189,6 +196,18 @@ impl Cluster for Connection {
 
     async fn stuck_in_namespaces(&self) -> Result<Vec<Object>, Fault> {
         stuck::in_namespaces(&self.api).await
+    }
+
+    async fn namespace_obstacles(&self) -> Result<Vec<Obstacle>, Fault> {
+        obstacles::of_namespaces(&self.api).await
+    }
+
+    async fn hook_obstacles(&self, namespace: &str) -> Result<Vec<Obstacle>, Fault> {
+        obstacles::of_hooks(&self.api, namespace).await
+    }
+
+    async fn lacks_kind(&self, api_version: &str, kind: &str) -> Result<bool, Fault> {
+        discovery::lacks(&self.api, api_version, kind).await
     }
 
     async fn list(&self, class: ObjectClass) -> Result<Vec<Object>, Fault> {

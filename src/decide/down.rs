@@ -1,7 +1,7 @@
 //! The program of `down`: it empties the clusters, then destroys the cloud resources stage by stage
 //! in reverse.
 
-use super::drain::Round;
+use super::drain::{Drain, Round};
 use super::program::{Action, Kind, Program, Step};
 use super::teardown::{self, Part};
 use super::{Blocks, Facts, Findings, protection};
@@ -37,7 +37,9 @@ pub fn program(facts: Facts<'_>, findings: &Findings) -> Result<Program> {
     let covered = (0..project.split.stages.len()).filter(|stage| request.covers_stage(*stage));
     let idle = covered.rev().filter(is_idle);
     (program.actions).extend(idle.map(|stage| (Some(stage), Action::Begin(stage))));
-    let mut rounds = [Round::First, Round::Second].into_iter().peekable();
+    let needs_nodes = steps.iter().any(|(part, _)| *part == Part::OnNodes);
+    let rounds = [Round::First, Round::SparingNodes, Round::Second].into_iter();
+    let mut rounds = (rounds.filter(|it| needs_nodes || *it != Round::SparingNodes)).peekable();
     for (index, (_, step)) in steps.iter().enumerate() {
         let only_here = |others: &[(Part, Step)]| {
             let is_elsewhere = |stage| others.iter().any(|(_, it)| it.stages.contains(stage));
@@ -67,7 +69,8 @@ fn steps(facts: Facts<'_>, findings: &Findings, program: &Program) -> Result<Vec
     let (project, request, state) = (facts.project, facts.request, facts.state);
     let stage_of = |block: &_| project.stage_of(&program.positions, block);
     let (mut steps, mut allowed) = (Vec::new(), Blocks::new());
-    for (part, stage, blocks) in teardown::order(facts) {
+    let has_pools = findings.drains.iter().any(Drain::has_pools);
+    for (part, stage, blocks) in teardown::order(facts, has_pools) {
         allowed.extend(blocks.iter().cloned());
         let doomed = state.in_blocks(&blocks).map(|instance| &instance.address);
         let doomed = doomed.filter(|address| !findings.forgotten.contains(address));

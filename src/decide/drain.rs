@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use super::Project;
 use super::approval::Item;
 use crate::model::address::{InstanceAddress, ProviderAddress};
 use crate::model::change::Action;
@@ -12,6 +13,8 @@ use crate::ports::cluster::{Object, ObjectClass};
 pub enum Round {
     /// While every controller still runs.
     First,
+    /// The second without Karpenter's nodes, where held-back controllers still need those.
+    SparingNodes,
     /// While only the held-back ones do.
     Second,
 }
@@ -35,11 +38,22 @@ impl Drain {
         use ObjectClass::*;
         let mut classes = match round {
             // Budgets go now, since Terraform may delete a NodePool of its own before the next round.
-            Round::First => vec![Reconciler, LoadBalancer, DisruptionBudget],
-            // Disks go before nodes, on which their driver may run.
-            Round::Second => vec![
+            Round::First => vec![
+                DeadWebhook,
                 Reconciler,
+                Route,
                 LoadBalancer,
+                TargetBinding,
+                DisruptionBudget,
+            ],
+            // Disks go before nodes, on which their driver may run.
+            Round::SparingNodes | Round::Second => vec![
+                DeadWebhook,
+                Reconciler,
+                Route,
+                LoadBalancer,
+                TargetBinding,
+                EndpointGroup,
                 VolumeClaim,
                 ReleasedVolume,
                 DisruptionBudget,
@@ -47,10 +61,15 @@ impl Drain {
                 NodeClass,
             ],
         };
+        classes.retain(|it| round != Round::SparingNodes || !matches!(it, NodePool | NodeClass));
         classes.retain(|class| {
             !self.forbidden.contains(class) && (deletes_volumes || *class != VolumeClaim)
         });
         classes
+    }
+
+    pub fn has_pools(&self) -> bool {
+        (self.objects.iter()).any(|it| it.class == Some(ObjectClass::NodePool))
     }
 
     /// Node claims come and go by themselves, and consent to their pool covers them.
@@ -64,6 +83,9 @@ impl Drain {
     pub fn list(&self, objects: &[Object]) -> (String, Vec<String>) {
         let line = |object| match action(object) {
             Action::Update => format!("pause {object}"),
+            _ if object.class == Some(ObjectClass::Webhook) => {
+                format!("delete {object}, if it outlives its Service")
+            }
             _ => format!("delete {object}"),
         };
         let title = format!(
@@ -72,6 +94,38 @@ impl Drain {
         );
         (title, objects.iter().map(line).collect())
     }
+}
+
+/// Whether the cluster may go on running when Terraform has deleted it.
+pub fn survives(project: &Project, cluster: &Instance) -> bool {
+    let resource = project.workspace.resources.get(&cluster.address.block());
+    project.catalog.is_abandoned(cluster) || resource.is_some_and(|it| it.may_survive)
+}
+
+/// Whether a drain only waits for these to go. To delete one would leave what it stands for.
+pub fn is_only_awaited(class: ObjectClass) -> bool {
+    matches!(
+        class,
+        ObjectClass::ReleasedVolume | ObjectClass::EndpointGroup
+    )
+}
+
+/// The API version and kind of a manifest.
+pub fn kind_of(instance: &Instance) -> Option<(&str, &str)> {
+    let places = match &*instance.address.resource.r#type {
+        "kubernetes_manifest" => ["/object/value/apiVersion", "/object/value/kind"],
+        "kubectl_manifest" => ["/api_version", "/kind"],
+        _ => return None,
+    };
+    let [version, kind] = places.map(|place| instance.attributes.pointer(place)?.as_str());
+    version
+        .zip(kind)
+        .filter(|it| !it.0.is_empty() && !it.1.is_empty())
+}
+
+/// Whether it is one of Karpenter's NodePools or node classes.
+pub fn makes_nodes(instance: &Instance) -> bool {
+    kind_of(instance).is_some_and(|(version, _)| version.starts_with("karpenter."))
 }
 
 pub fn action(object: &Object) -> Action {

@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use super::Project;
 use crate::catalog::Class;
-use crate::model::change::Diagnostic;
+use crate::model::change::{Action, Diagnostic};
 use crate::model::problem::{Problem, ProblemKind};
+use crate::ports::terraform::{Applied, Plan};
 
 const FIRST_DELAY: Duration = Duration::from_secs(5);
 const LONGEST_DELAY: Duration = Duration::from_secs(60);
@@ -54,6 +55,30 @@ impl Attempts {
     }
 }
 
+/// Marks the errors that a delete has met. Such an error can lack its address.
+pub fn mark_deletes(project: &Project, plan: &Plan, applied: &mut Applied) {
+    let creates_first = project.creates_first();
+    let has = |address, action| (applied.done.iter()).any(|it| (&it.0, it.1) == (address, action));
+    let mut deleting = BTreeSet::new();
+    for change in &plan.changes {
+        let address = &change.address;
+        let is_deleting = match change.action {
+            Action::Replace if creates_first.contains(&address.block()) => {
+                has(address, Action::Create)
+            }
+            Action::Replace | Action::Delete => !has(address, Action::Delete),
+            _ => false,
+        };
+        deleting.extend(applied.begun.get(address).filter(|_| is_deleting));
+    }
+    for error in &mut applied.errors {
+        error.is_of_delete = match &error.address {
+            Some(address) => deleting.contains(address),
+            None => !deleting.is_empty(),
+        };
+    }
+}
+
 /// One line, since the retry may make the error irrelevant.
 pub fn cause(error: &Diagnostic) -> String {
     let place = String::from_iter(error.address.iter().map(|it| format!("{it}: ")));
@@ -73,7 +98,14 @@ pub fn lock_id(error: &Diagnostic) -> Option<&str> {
 
 pub fn says_not_found(error: &Diagnostic) -> bool {
     let text = error.text().to_lowercase();
-    (["not found", "notfound", "404", "does not exist"].iter()).any(|words| text.contains(words))
+    // What is missing there is the webhook's own Service.
+    !text.contains("failed calling webhook")
+        && (["not found", "notfound", "404", "does not exist"].iter()).any(|it| text.contains(it))
+}
+
+/// Terraform's and OpenTofu's words for `prevent_destroy`.
+pub fn is_about_protection(error: &Diagnostic) -> bool {
+    (error.summary.to_lowercase()).ends_with("instance cannot be destroyed")
 }
 
 /// `terraform` is how the user would start Terraform.

@@ -75,7 +75,7 @@ pub fn check<'c>(facts: Facts<'_>, changes: impl Iterator<Item = &'c Change>) ->
 }
 
 /// A tainted cluster that holds nothing of ours is what a failed run has left.
-fn is_remains(project: &Project, state: &State, address: &InstanceAddress) -> bool {
+pub fn is_remains(project: &Project, state: &State, address: &InstanceAddress) -> bool {
     let live = project.providers_of(state.managed());
     let is_elsewhere = |provider| {
         let owners = project.owners(provider);

@@ -13,6 +13,7 @@ pub mod identity;
 pub mod inputs;
 pub mod moves;
 pub mod order;
+pub mod outgoing;
 pub mod plans;
 pub mod program;
 mod project;

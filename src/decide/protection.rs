@@ -28,6 +28,7 @@ pub fn check<'s>(
             hints.insert("take prevent_destroy out if the resource is meant to go");
         }
         if let Some(attribute) = project.catalog.deletion_protection(instance) {
+            let attribute = attribute.replace("/0/", ".");
             notes.insert(format!("{address} has {attribute} switched on"));
             switched_on += &format!(" -target={}", quoted(address));
             hints.insert(

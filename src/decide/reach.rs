@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use super::guard;
 use super::identity::{Claim, Sighting};
-use crate::model::address::{InstanceAddress, ProviderAddress};
+use super::{Providers, guard};
+use crate::model::address::InstanceAddress;
 use crate::model::problem::{Problem, Result};
 use crate::model::some_of;
 use crate::ports::cluster::{Layer, Unresolved};
@@ -29,10 +29,15 @@ pub enum Fate {
     GivenUp(String),
 }
 
-pub fn offer_forgetting(problem: Problem, provider: &ProviderAddress) -> Problem {
-    problem.hint(format!(
-        "if the cluster is gone for good, drop its objects from the state: --forget-unreachable={provider}"
-    ))
+const OFFER: &str = "if the cluster is gone for good, drop its objects from the state:";
+
+pub fn offer_forgetting(problem: Problem, providers: &Providers) -> Problem {
+    let flags = (providers.iter()).map(|it| format!(" --forget-unreachable={it}"));
+    problem.hint(format!("{OFFER}{}", String::from_iter(flags)))
+}
+
+pub fn offers_forgetting(problem: &Problem) -> bool {
+    problem.hints.iter().any(|hint| hint.starts_with(OFFER))
 }
 
 /// Settles the cases in which waiting at the gate would be of no use.
@@ -63,7 +68,7 @@ pub fn fate(claim: Claim<'_>, signs: &Signs<'_>, may_forget: bool) -> Result<Fat
         // Such a provider would fall back to localhost, or to an ambient cluster.
         Some(_) if clusters.is_empty() && !owners.is_empty() => Some(format!(
             "its cluster, {}, is not in the state",
-            some_of(owners)
+            some_of(&owners)
         )),
         Some(Unresolved::Invalid(reason)) if project.data_sources([provider]).is_empty() => {
             Some(reason.clone())
@@ -79,6 +84,10 @@ pub fn fate(claim: Claim<'_>, signs: &Signs<'_>, may_forget: bool) -> Result<Fat
             "{}: {}",
             problem.title, problem.notes[0]
         ))),
-        Some(problem) => Err(offer_forgetting(problem, provider)),
+        Some(problem) => {
+            let mut alike = project.providers_of(state.managed());
+            alike.retain(|it| it == provider || !owners.is_empty() && project.owners(it) == owners);
+            Err(offer_forgetting(problem, &alike))
+        }
     }
 }

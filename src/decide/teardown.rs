@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::drain::Round;
+use super::drain::{Round, makes_nodes};
 use super::order::{self, Edges, raise, reach};
 use super::{Blocks, Facts, Project};
 use crate::model::address::ResourceAddress;
@@ -16,6 +16,8 @@ pub enum Part {
     /// What a provider has set up in an application, which it may reach through a load balancer.
     Settings,
     Objects,
+    /// Held-back controllers that cannot be uninstalled once Karpenter's nodes are gone.
+    OnNodes,
     /// Controllers and what they need: they must see the others' cloud resources released.
     HeldBack,
     /// In-cluster objects that nodes or another cluster depend on, and so take with them.
@@ -32,6 +34,7 @@ impl Part {
         match self {
             Self::Settings => "settings of applications in the cluster",
             Self::Objects => "in-cluster objects",
+            Self::OnNodes => "held-back controllers that need nodes",
             Self::HeldBack => "held-back controllers",
             Self::Foundations => "in-cluster objects that nodes or clusters rest on",
             Self::Access => "access to the cluster",
@@ -44,14 +47,15 @@ impl Part {
     pub fn precedes(self, round: Round) -> bool {
         match round {
             Round::First => self == Self::Settings,
-            Round::Second => self <= Self::Objects,
+            Round::SparingNodes => self <= Self::Objects,
+            Round::Second => self <= Self::OnNodes,
         }
     }
 }
 
 /// The blocks of each step, with its stage. A step has all that depends on its blocks, since a
-/// destroy target takes that too.
-pub fn order(facts: Facts<'_>) -> Vec<(Part, usize, Blocks)> {
+/// destroy target takes that too. `has_pools` says that a drain will remove Karpenter's nodes.
+pub fn order(facts: Facts<'_>, has_pools: bool) -> Vec<(Part, usize, Blocks)> {
     let Facts { project, state, .. } = facts;
     // The state's dependencies and the configuration's differ after an edit, and both count.
     let mut dependents = order::stored_dependents(state.managed());
@@ -67,7 +71,11 @@ pub fn order(facts: Facts<'_>) -> Vec<(Part, usize, Blocks)> {
         reach(found.map(|it| it.address.block()), &[&dependencies])
     };
     let catalog = &project.catalog;
-    let held_back = with_ancestors(&|instance| catalog.is_held_back(instance));
+    let needs_nodes = |it: &Instance| has_pools && catalog.uninstalls_on_nodes(it);
+    let on_nodes = with_ancestors(&needs_nodes);
+    let held_back = with_ancestors(&|it| {
+        catalog.is_held_back(it) && !needs_nodes(it) || !on_nodes.is_empty() && makes_nodes(it)
+    });
     let access = with_ancestors(&|instance| catalog.holds_access(instance));
     let foundations = with_ancestors(&|instance| {
         let block = instance.address.block();
@@ -83,7 +91,7 @@ pub fn order(facts: Facts<'_>) -> Vec<(Part, usize, Blocks)> {
         let server = project.split.servers.get(project.provider_of(instance));
         let is_free = !foundations.contains(&block) && !access.contains(&block);
         let part = match project.is_in_cluster(instance) {
-            false if held_back.contains(&block) => Part::Cloud,
+            false if held_back.contains(&block) || on_nodes.contains(&block) => Part::Cloud,
             false if is_free && server.is_some_and(|it| it.in_cluster) => Part::Settings,
             false if is_free && server.is_some() => Part::Contents,
             false if clients.contains(&*instance.provider.source) => Part::Settings,
@@ -91,6 +99,7 @@ pub fn order(facts: Facts<'_>) -> Vec<(Part, usize, Blocks)> {
             true if access.contains(&block) => Part::Access,
             true if foundations.contains(&block) => Part::Foundations,
             true if held_back.contains(&block) => Part::HeldBack,
+            true if on_nodes.contains(&block) => Part::OnNodes,
             true => Part::Objects,
         };
         let stage = stage_of(&block);

@@ -6,7 +6,7 @@ use super::order::{self, Positions};
 use super::program::{Action, Program, Step};
 use super::survey::Survey;
 use super::ties::Outlook;
-use super::{Blocks, Facts, Findings, Project};
+use super::{Blocks, Facts, Findings, Project, outgoing};
 use crate::config::Hook;
 use crate::model::address::ResourceAddress;
 use crate::model::change::Action::{Create, Move, Read};
@@ -52,6 +52,10 @@ pub fn program(facts: Facts<'_>, findings: &Findings) -> Program {
         program.actions.push((Some(stage), Action::Begin(stage)));
         program.hook(project, stage, stage, Hook::BeforeUp);
         while steps.first().is_some_and(|step| step.stage == stage) {
+            for drain in outgoing::within(&steps[0], &findings.drains) {
+                steps[0].purpose = "the old cluster's drain, then the changes";
+                (program.actions).push((Some(stage), Action::Announce(drain.clone())));
+            }
             program
                 .actions
                 .push((Some(stage), Action::Step(steps.remove(0))));

@@ -1,9 +1,10 @@
 //! From a failure to a problem with its cause and the next command. It only reads.
 
+mod stuck;
+
 use std::collections::BTreeSet;
 
 use crate::catalog::{Class, Lookup};
-use crate::decide::drain::held_by;
 use crate::decide::failure;
 use crate::model::address::InstanceAddress;
 use crate::model::change::Diagnostic;
@@ -26,8 +27,11 @@ pub async fn explain(
     let mut problem = Problem::failed(title);
     for error in errors.iter().take(MOST_LOOKED_UP) {
         let lookup = reader.project.catalog.classify(error).lookup;
-        if lookup == Some(Lookup::StuckNamespaces) {
-            problem.notes.extend(stuck_objects(reader).await);
+        match lookup {
+            Some(Lookup::StuckNamespaces) => stuck::namespaces(reader, &mut problem).await,
+            Some(Lookup::Uninstall) => stuck::releases(reader, error, plan, &mut problem).await,
+            Some(Lookup::Webhooks) => stuck::webhooks(reader, &mut problem).await,
+            _ => {}
         }
         let (Some(address), Some(plan)) = (&error.address, plan) else {
             continue;
@@ -44,7 +48,7 @@ pub async fn explain(
             Some(Lookup::Troubles) => {
                 (problem.notes).extend(troubles(reader, plan, address).await.unwrap_or_default());
             }
-            Some(Lookup::StuckNamespaces) | None => {}
+            Some(Lookup::StuckNamespaces | Lookup::Uninstall | Lookup::Webhooks) | None => {}
         }
     }
     failure::explain(
@@ -131,17 +135,4 @@ async fn troubles(
     let cluster = reader.verified(&provider).await.ok()?;
     let namespace = values["namespace"].as_str().unwrap_or("default");
     cluster.troubles(namespace).await.ok()
-}
-
-/// The error for a namespace that does not go carries no address, so every cluster is asked.
-async fn stuck_objects(reader: &Reader<'_>) -> Vec<String> {
-    let (mut lines, live) = (
-        Vec::new(),
-        reader.project.providers_of(reader.state.managed()),
-    );
-    for cluster in live.iter().filter_map(|it| reader.connections.verified(it)) {
-        let stuck = cluster.stuck_in_namespaces().await.unwrap_or_default();
-        lines.extend(stuck.iter().map(held_by));
-    }
-    lines
 }

@@ -96,6 +96,9 @@ pub struct Diagnostic {
     pub location: Option<Location>,
     /// The source text at that location.
     pub code: Option<String>,
+    /// It comes from a destroy plan, or from the delete of a resource.
+    #[serde(skip)]
+    pub is_of_delete: bool,
 }
 
 impl Diagnostic {

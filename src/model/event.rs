@@ -200,6 +200,9 @@ pub struct RunSummary {
     pub result: Outcome,
     #[serde(flatten)]
     pub counts: Counts,
+    /// How many objects have left the state without being deleted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub forgotten: Option<std::num::NonZeroUsize>,
     pub stages: Vec<StageSummary>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub program: Vec<ActionSummary>,

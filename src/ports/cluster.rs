@@ -82,6 +82,8 @@ pub trait Cluster {
 
     /// The newest revision in Helm's own records, unless that one is uninstalled.
     async fn helm_release(&self, namespace: &str, name: &str) -> Result<Option<Release>, Fault>;
+    /// False under Helm's `sql` and `memory` drivers.
+    fn has_helm_records(&self) -> bool;
     /// Makes Helm forget a release that has one revision. Its objects stay.
     async fn delete_first_helm_record(
         &self,
@@ -93,6 +95,12 @@ pub trait Cluster {
     async fn troubles(&self, namespace: &str) -> Result<Vec<String>, Fault>;
     /// Terminating namespaces, and the objects in them that finalizers hold.
     async fn stuck_in_namespaces(&self) -> Result<Vec<Object>, Fault>;
+    /// What terminating namespaces say of their own failures, and the APIServices behind those.
+    async fn namespace_obstacles(&self) -> Result<Vec<Obstacle>, Fault>;
+    /// The Jobs of Helm's delete hooks that have not succeeded.
+    async fn hook_obstacles(&self, namespace: &str) -> Result<Vec<Obstacle>, Fault>;
+    /// Whether it is certain that no object of this kind exists, in any version.
+    async fn lacks_kind(&self, api_version: &str, kind: &str) -> Result<bool, Fault>;
 
     /// A kind that the cluster does not serve gives no objects.
     async fn list(&self, class: ObjectClass) -> Result<Vec<Object>, Fault>;
@@ -168,8 +176,20 @@ pub struct Release {
 pub enum ObjectClass {
     /// Objects of Argo CD and Flux that would re-create others, until they are paused.
     Reconciler,
-    /// Gateways, Ingresses and LoadBalancer Services, owners before what they own.
+    /// Webhook configurations that refuse what they cannot check, that call a Service, and that no
+    /// Helm release will take with it.
+    Webhook,
+    /// Those of them whose Service is gone.
+    DeadWebhook,
+    /// The Gateway API's. A controller may keep a Gateway for as long as it has one.
+    Route,
+    /// Gateways, Ingresses, and Services with a load balancer or endpoint groups, owners before
+    /// what they own.
     LoadBalancer,
+    /// The AWS load balancer controller's, each of which holds a rule in a security group.
+    TargetBinding,
+    /// GKE's records of network endpoint groups. It deletes them itself, some time after their use.
+    EndpointGroup,
     /// In a cluster with Karpenter's nodes, the PodDisruptionBudgets that would keep those alive.
     DisruptionBudget,
     /// Karpenter's NodePools and their claims.
@@ -192,6 +212,13 @@ pub struct Object {
     pub name: String,
     pub finalizers: Vec<String>,
     pub terminating: bool,
+}
+
+/// Something that keeps a delete from ending.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Obstacle {
+    pub object: Object,
+    pub trouble: String,
 }
 
 /// `Service default/web`

@@ -56,8 +56,13 @@ pub trait Terraform {
     async fn console(&self, files: &[(&str, &str)], expression: &str) -> Result<String, Problem>;
     async fn import(&self, _: &Permit, address: &InstanceAddress, id: &str) -> Result<(), Problem>;
     async fn taint(&self, _: &Permit, address: &InstanceAddress) -> Result<(), Problem>;
-    /// Saves the state, removes these objects from it, and says where it was saved.
-    async fn forget(&self, _: &Permit, addresses: &[InstanceAddress]) -> Result<PathBuf, Problem>;
+    /// Saves the state, removes these objects from it, and says where it was saved. An
+    /// encrypted state is saved only if it can stay encrypted.
+    async fn forget(
+        &self,
+        _: &Permit,
+        addresses: &[InstanceAddress],
+    ) -> Result<Option<PathBuf>, Problem>;
     /// Puts objects back into the state, as they were before this plan.
     async fn restore(
         &self,

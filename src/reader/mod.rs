@@ -167,6 +167,8 @@ impl<'a> Reader<'a> {
             return Ok(kept);
         }
         let mut plan = self.plan_through_tunnels(activity, &request).await?;
+        let destroys = matches!(mode, PlanMode::Destroy { .. });
+        (plan.errors.iter_mut()).for_each(|error| error.is_of_delete = destroys);
         let stored = std::mem::take(&mut plan.vanished).into_iter();
         (plan.vanished).extend(stored.map(|it| self.moves.get(&it).cloned().unwrap_or(it)));
         if !plan.errors.is_empty() {

@@ -21,7 +21,7 @@ pub enum Presence {
     /// With the connection that answered.
     Installed(Release, Rc<dyn Cluster>),
     Unanswered(String),
-    /// stagectl has no credentials to ask with.
+    /// stagectl has no credentials to ask with, or Helm keeps its records outside the cluster.
     Unverifiable,
 }
 
@@ -86,6 +86,15 @@ pub async fn presence(reader: &mut Reader<'_>, release: &Name) -> Presence {
         let Some(cluster) = reader.connections.verified(provider) else {
             return Presence::Unverifiable;
         };
+        if !cluster.has_helm_records() {
+            // The provider looks for no record in a cluster that it cannot reach.
+            return match cluster.probe().await {
+                Err(fault) if fault.layer != Layer::Forbidden => {
+                    Presence::Unanswered(fault.to_string())
+                }
+                _ => Presence::Unverifiable,
+            };
+        }
         let fault = match ask(Rc::clone(&cluster)).await {
             Ok(presence) => return presence,
             Err(fault) => fault,
@@ -116,7 +125,9 @@ pub async fn doubt_about(reader: &mut Reader<'_>, plan: &Plan) -> Option<Diagnos
             Presence::Gone => continue,
             // If the provider is cut off, the install fails too and the release is put back.
             Presence::Unverifiable if plan.named().contains(&release.address) => continue,
-            Presence::Unverifiable => "stagectl has no credentials to check that with".to_owned(),
+            Presence::Unverifiable => {
+                "stagectl cannot read Helm's records to check that".to_owned()
+            }
             Presence::Installed(..) => "the cluster still has it".to_owned(),
             Presence::Unanswered(fault) => format!("the cluster does not confirm it: {fault}"),
         };

@@ -74,8 +74,9 @@ pub fn totals(run: &RunSummary) -> String {
         count => format!(", {count} {words}"),
     };
     if run.command != Command::Plan {
+        let forgotten = String::from_iter(run.forgotten.map(|it| format!(", {it} forgotten")));
         return format!(
-            "{create} created, {update} updated, {delete} deleted{}",
+            "{create} created, {update} updated, {delete} deleted{forgotten}{}",
             invoked("invoked")
         );
     }

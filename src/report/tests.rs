@@ -157,6 +157,7 @@ fn ending(command: Command, stages: Vec<StageSummary>, problem: Option<Problem>)
     };
     RunSummary {
         program: Vec::new(),
+        forgotten: None,
         invoked: Vec::new(),
         command,
         result,
@@ -181,6 +182,7 @@ fn failure() -> Problem {
             line: 12,
         }),
         code: Some(r#"resource "helm_release" "web" {"#.into()),
+        is_of_delete: false,
     });
     problem
 }

@@ -7,11 +7,11 @@ use std::rc::Rc;
 use super::installs::{self, LeftOut};
 use super::step::retry;
 use super::writer::{self, Writer};
-use super::{Run, hooks, releases};
+use super::{Run, hooks, outgoing, releases};
 use crate::catalog::Class;
 use crate::decide::approval::Item;
 use crate::decide::check::{self, Checked};
-use crate::decide::failure::Attempts;
+use crate::decide::failure::{self, Attempts};
 use crate::decide::plans;
 use crate::decide::program::Step;
 use crate::model::address::Target;
@@ -120,6 +120,8 @@ pub async fn attempt(run: &mut Run<'_>, plan: Plan, aim: Aim<'_>) -> Result<Atte
         checked = inspect(run, &plan, step).await?;
     }
 
+    Box::pin(outgoing::drain_for(run, &plan)).await?;
+
     let (reader, began) = (&run.reader, jiff::Timestamp::now());
     if step.is_some() {
         let activity = Activity::Applying;
@@ -148,9 +150,10 @@ async fn settle(
     run: &mut Run<'_>,
     writer: &Writer<'_>,
     plan: &Plan,
-    applied: Applied,
+    mut applied: Applied,
     began: jiff::Timestamp,
 ) -> Result<Failure> {
+    failure::mark_deletes(&run.reader.project, plan, &mut applied);
     let (project, before) = (Rc::clone(&run.reader.project), Rc::clone(&run.reader.state));
     let has = |class| project.has_error(&applied.errors, class);
     // Terraform has refused the plan, and the state is someone else's doing.

@@ -160,7 +160,7 @@ async fn open_gates(run: &mut Run<'_>, doomed: &[&Instance], has_failed: bool) -
     let reader = &mut run.reader;
     let releases = doomed.iter().filter(|it| plans::is_release(&it.address));
     let cluster = |it| reader.connections.verified(project.provider_of(it));
-    let unchecked = releases.filter(|it| cluster(it).is_none());
+    let unchecked = releases.filter(|it| cluster(it).is_none_or(|it| !it.has_helm_records()));
     let unchecked = Blocks::from_iter(unchecked.map(|it| it.address.block()));
     if unchecked.is_empty() {
         return Ok(());
@@ -174,8 +174,8 @@ async fn open_gates(run: &mut Run<'_>, doomed: &[&Instance], has_failed: bool) -
         "the Helm provider cannot find {}",
         some_of(&unchecked)
     ))
-    .note("it says the same when its credentials are refused, and stagectl has none to check with")
-    .hint("give it some with `kubeconfig_command` under [gate] in stages.toml")
+    .note("it says the same when its credentials are refused, and stagectl cannot read Helm's records")
+    .hint("if stagectl lacks credentials, set `kubeconfig_command` under [gate] in stages.toml")
     .hint(format!(
         "or, for a release that is really gone: {terraform} state rm ADDRESS"
     ));

@@ -9,19 +9,21 @@ use tokio::time::Instant;
 use super::Run;
 use super::writer::{self, Writer};
 use crate::catalog::Basis;
-use crate::decide::drain::{Drain, Round, action, held_by, managed_by};
+use crate::decide::drain::{Drain, Round, action, held_by, is_only_awaited, managed_by, survives};
 use crate::decide::identity::{Claim, Sighting, Sightings};
 use crate::decide::request::Request;
 use crate::decide::{Blocks, guard};
-use crate::model::address::ProviderAddress;
+use crate::model::address::{InstanceAddress, ProviderAddress};
 use crate::model::change::Action;
 use crate::model::event::Event;
 use crate::model::problem::{Problem, Result};
 use crate::model::some_of;
-use crate::ports::cluster::{Fault, Layer, Object, ObjectClass};
+use crate::ports::cluster::{Cluster, Fault, Layer, Object, ObjectClass};
 use crate::reader::Reader;
 
 const PAUSE: Duration = Duration::from_secs(1);
+/// How often a list is asked for before anything is destroyed, from an API that is busy.
+const LIST_ATTEMPTS: u32 = 6;
 
 /// What has become of one class's objects in one round.
 #[derive(Default)]
@@ -37,12 +39,30 @@ pub async fn list_all(
     doomed: &Blocks,
     open: &Sightings,
 ) -> Result<Vec<Drain>> {
+    let goes = |cluster: &InstanceAddress| doomed.contains(&cluster.block());
+    list_those(reader, request, &goes, doomed, open).await
+}
+
+/// `doomed` are the blocks whose objects Terraform itself will delete.
+pub async fn list_those(
+    reader: &mut Reader<'_>,
+    request: &Request,
+    goes: &dyn Fn(&InstanceAddress) -> bool,
+    doomed: &Blocks,
+    open: &Sightings,
+) -> Result<Vec<Drain>> {
     let (project, state) = (&Rc::clone(&reader.project), &Rc::clone(&reader.state));
     let mut drains = Vec::new();
     let clusters = guard::clusters(project, state)
         .into_iter()
         .map(|it| &it.address);
-    for cluster in clusters.filter(|it| doomed.contains(&it.block())) {
+    for cluster in clusters.filter(|it| goes(it)) {
+        if state.find(cluster).is_some_and(|it| survives(project, it)) {
+            reader.warn(format!(
+                "{cluster} is not drained, since it is set to outlive its place in the state"
+            ));
+            continue;
+        }
         if project.catalog.basis(&cluster.block()) == Some(Basis::Presumed) {
             reader.warn(format!(
                 "{cluster} is only presumed to be a cluster, so it is not drained; to allow that, \
@@ -94,8 +114,13 @@ pub async fn list_all(
 async fn list(reader: &mut Reader<'_>, request: &Request, drain: &mut Drain) -> Result<()> {
     let (api, cluster) = (reader.verified(&drain.provider).await?, &drain.cluster);
     for class in drain.classes(Round::Second, true) {
-        match reader.ports.stop.unless_stopped(api.list(class)).await? {
-            Ok(_) if class == ObjectClass::ReleasedVolume => {}
+        // Consent is given beforehand for each webhook that may come to be in the way.
+        let listed = match class {
+            ObjectClass::DeadWebhook => ObjectClass::Webhook,
+            other => other,
+        };
+        match list_patiently(reader, &*api, listed).await? {
+            Ok(_) if is_only_awaited(class) => {}
             Ok(claims) if class == ObjectClass::VolumeClaim && !request.delete_volumes => {
                 let own = BTreeSet::from_iter(reader.state.managed().filter_map(managed_by));
                 let mut objects = Vec::from_iter(claims.iter().map(Object::to_string));
@@ -127,6 +152,24 @@ async fn list(reader: &mut Reader<'_>, request: &Request, drain: &mut Drain) -> 
     Ok(())
 }
 
+async fn list_patiently(
+    reader: &Reader<'_>,
+    api: &dyn Cluster,
+    class: ObjectClass,
+) -> Result<Result<Vec<Object>, Fault>> {
+    let stop = reader.ports.stop;
+    for attempt in 1..LIST_ATTEMPTS {
+        match stop.unless_stopped(api.list(class)).await? {
+            Err(fault) if fault.layer == Layer::Api => {
+                reader.note(format!("the cluster is asked again, after {fault}"));
+                stop.sleep(PAUSE * attempt * 2).await?;
+            }
+            answer => return Ok(answer),
+        }
+    }
+    stop.unless_stopped(api.list(class)).await
+}
+
 /// Lists the objects and gets consent, unless that has been given for all of them.
 pub async fn announce<'a>(
     run: &mut Run<'a>,
@@ -146,7 +189,12 @@ pub async fn run(run: &mut Run<'_>, drain: &Drain, round: Round) -> Result<()> {
     for class in drain.classes(round, run.request.delete_volumes) {
         let came_back = empty(run, drain, class).await?;
         // After the first round, what makes them may yet be destroyed.
-        if round == Round::Second && class != ObjectClass::DisruptionBudget && !came_back.is_empty()
+        if round == Round::Second
+            && !matches!(
+                class,
+                ObjectClass::DisruptionBudget | ObjectClass::DeadWebhook
+            )
+            && !came_back.is_empty()
         {
             run.reader.warn(format!(
                 "something in {} re-creates {}, whose cloud resources may stay behind",
@@ -180,10 +228,12 @@ async fn empty(run: &mut Run<'_>, drain: &Drain, class: ObjectClass) -> Result<B
             }
         };
         if has_waited && started.elapsed() >= timeout {
-            // Nothing in the teardown waits for the first two: a volume may have been left long
-            // ago, and whatever undoes a pause may be gone by the second round.
+            // Nothing in the teardown waits for these: a volume may have been left long ago, an
+            // endpoint group's backend service may go in a later step, and whatever undoes a pause
+            // may be gone by the second round.
             let risk = match class {
                 ObjectClass::ReleasedVolume => "disks may stay behind",
+                ObjectClass::EndpointGroup => "network endpoint groups may stay behind",
                 ObjectClass::Reconciler => "drained objects may come back",
                 _ => {
                     return Err(Problem::failed(format!("the {name} did not finish within {seconds} s"))
@@ -219,8 +269,7 @@ async fn remove_all(
         run.reader.ports.stop,
     );
     let mut objects = match stop.unless_stopped(api.list(class)).await? {
-        // Deleting a volume's object would leave its disk.
-        Ok(objects) if class != ObjectClass::ReleasedVolume => objects,
+        Ok(objects) if !is_only_awaited(class) => objects,
         other => return Ok(other),
     };
     objects.retain(|object| {

@@ -84,7 +84,8 @@ pub async fn adopt(
 async fn is_replaceable(reader: &Reader<'_>, plan: &Plan, address: &InstanceAddress) -> bool {
     let (project, block) = (&reader.project, address.block());
     let values = reader.ports.terraform.planned_values(plan, address).await;
-    (project.workspace.resources.get(&block)).is_some_and(|own| !own.prevent_destroy)
+    (project.workspace.resources.get(&block))
+        .is_some_and(|own| !own.prevent_destroy && !own.may_prevent_destroy)
         && !project.creates_first().contains(&block)
         && values.is_some_and(|values| values["take_ownership"] != true)
 }

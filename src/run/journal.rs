@@ -1,6 +1,7 @@
 //! Keeps the result of each action, and each stage's result, counts and time.
 
 use std::collections::BTreeSet;
+use std::num::NonZeroUsize;
 
 use tokio::time::Instant;
 
@@ -21,6 +22,7 @@ pub struct Journal<'a> {
     pub deferred: BTreeSet<usize>,
     /// Terraform's `action` blocks that have run or, for `plan`, would.
     pub invoked: Vec<String>,
+    pub forgotten: usize,
     open: Option<(usize, Instant)>,
     /// Each with the stages whose changes it makes.
     actions: Vec<(ActionSummary, BTreeSet<usize>)>,
@@ -37,6 +39,7 @@ impl<'a> Journal<'a> {
             touched: BTreeSet::new(),
             deferred: BTreeSet::new(),
             invoked: Vec::new(),
+            forgotten: 0,
             open: None,
             actions: Vec::new(),
             ended: 0,
@@ -162,6 +165,7 @@ impl<'a> Journal<'a> {
         problem: Option<Problem>,
     ) -> RunSummary {
         let mut summary = summarize(command, problem);
+        summary.forgotten = NonZeroUsize::new(self.forgotten);
         summary.stages.clone_from(&self.stages);
         summary.invoked.clone_from(&self.invoked);
         (self.deferred.iter()).for_each(|stage| summary.stages[*stage].result = Outcome::Deferred);
@@ -182,6 +186,7 @@ pub fn summarize(command: Command, problem: Option<Problem>) -> RunSummary {
         command,
         result: (problem.as_ref()).map_or(Outcome::Succeeded, |it| outcome(it.kind)),
         counts: Counts::default(),
+        forgotten: None,
         stages: Vec::new(),
         program: Vec::new(),
         invoked: Vec::new(),

@@ -9,6 +9,7 @@ mod hooks;
 pub mod inspect;
 mod installs;
 mod journal;
+mod outgoing;
 mod preview;
 mod reach;
 mod releases;
@@ -16,6 +17,7 @@ mod step;
 mod survey;
 #[cfg(test)]
 mod tests;
+mod unblock;
 mod waits;
 mod writer;
 

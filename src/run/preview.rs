@@ -28,14 +28,17 @@ pub struct Preview {
     vetted: BTreeSet<usize>,
 }
 
-/// `down` looks ahead too where a stage can veto, which it must do before any stage is gone.
+/// `down` looks ahead too where a stage can veto, or only a plan can tell what is protected. Both
+/// must come before any stage is gone.
 pub async fn look_ahead(run: &mut Run<'_>, program: &Program) -> Result<()> {
     let stages = BTreeSet::from_iter(program.steps().flat_map(|step| &step.stages).copied());
     if run.preview.is_none() {
         let project = &run.reader.project;
         let can_veto = |stage: &usize| !project.commands(*stage, Hook::CheckPlan).is_empty();
+        let mut doomed = (program.changes())
+            .filter_map(|change| project.workspace.resources.get(&change.address.block()));
         if run.request.destroys
-            && stages.iter().any(can_veto)
+            && (stages.iter().any(can_veto) || doomed.any(|it| it.may_prevent_destroy))
             && let Some(plan) = teardown(run, program).await?
         {
             hooks::check_plan(&run.reader, stages.into_iter().rev(), &plan).await?;
@@ -129,6 +132,9 @@ async fn teardown(run: &mut Run<'_>, program: &Program) -> Result<Option<Plan>> 
     all = all.filter(|_| !last.is_whole && run.findings.moves.is_empty());
     let own = (!first.blocks.is_empty()).then_some(&first.blocks);
     let (mut errors, title) = (Vec::new(), "the teardown cannot be planned");
+    let is_doomed = |error: &Diagnostic| {
+        last.is_whole || !survey::blocks_at(&project, error).is_disjoint(&last.allowed)
+    };
     let mut is_possible = !run.findings.forgotten.is_empty();
     for (refresh, blocks) in [(false, all), (true, all), (false, own), (true, own)] {
         let plan = destroy::plan_for(run, refresh, blocks).await?;
@@ -137,6 +143,7 @@ async fn teardown(run: &mut Run<'_>, program: &Program) -> Result<Option<Plan>> 
         }
         if project.has_error(&plan.errors, Class::Locked)
             || plan.errors.iter().any(Diagnostic::is_about_input)
+            || (plan.errors.iter()).any(|it| failure::is_about_protection(it) && is_doomed(it))
         {
             return Err(run.reader.failure(title, &plan.errors));
         }

@@ -4,15 +4,16 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::{Run, drain, survey, writer};
+use super::writer::{self, Writer};
+use super::{Run, drain, survey};
 use crate::catalog::Class;
 use crate::decide::identity::Claim;
 use crate::decide::program::Action;
-use crate::decide::reach::{Fate, Signs, fate, offer_forgetting};
+use crate::decide::reach::{Fate, Signs, fate, offer_forgetting, offers_forgetting};
 use crate::decide::{self, Blocks, Providers, guard, request};
 use crate::gate;
 use crate::model::address::InstanceAddress;
-use crate::model::change::Counts;
+use crate::model::change::{Counts, Diagnostic};
 use crate::model::event::Event;
 use crate::model::problem::Result;
 use crate::ports::terraform::Plan;
@@ -21,7 +22,25 @@ use crate::reader::{Reader, sighting, tunnels};
 /// Someone who allows forgetting does not expect the gate to open, but a hiccup must not decide it.
 const WAIT_BEFORE_FORGETTING: Duration = Duration::from_secs(15);
 
+/// Where the cloud does not answer either, the fault is probably on this side. Nothing could be
+/// destroyed then, and forgetting would only lose objects that are still there.
 pub async fn survey(run: &mut Run<'_>) -> Result<()> {
+    let mut cloud_errors = Vec::new();
+    let result = look(run, &mut cloud_errors).await;
+    let would_forget = match &result {
+        Ok(()) => !run.findings.forgotten.is_empty(),
+        Err(problem) => offers_forgetting(problem),
+    };
+    if cloud_errors.is_empty() || !would_forget {
+        return result;
+    }
+    let title = "the cloud does not say whether the cluster exists, so nothing was changed";
+    Err((run.reader.failure(title, &cloud_errors))
+        .notes(result.err().map(|problem| problem.title))
+        .note("objects are forgotten only once the cloud has answered"))
+}
+
+async fn look(run: &mut Run<'_>, cloud_errors: &mut Vec<Diagnostic>) -> Result<()> {
     let (project, state) = (Rc::clone(&run.reader.project), Rc::clone(&run.reader.state));
     // What the state and the code alone refuse is refused before any server is asked.
     let program = decide::program(run.facts(), &run.findings)?;
@@ -50,7 +69,10 @@ pub async fn survey(run: &mut Run<'_>) -> Result<()> {
     });
     let all: Providers = seen.keys().cloned().collect();
 
-    let (refresh, is_renewal) = refresh_clusters(reader, &all, &clusters).await?;
+    let may_forget = needed(&live) != live;
+    let (mut refresh, is_renewal) = refresh_clusters(reader, &all, &clusters, may_forget).await?;
+    let failed = refresh.take_if(|plan| !plan.errors.is_empty());
+    cloud_errors.extend(failed.into_iter().flat_map(|plan| plan.errors));
     let vanished = refresh.iter().flat_map(|plan| &plan.vanished);
     let deleted = vanished.filter(|it| clusters.contains(&it.block()));
     let deleted: BTreeSet<_> = deleted.cloned().collect();
@@ -84,7 +106,9 @@ pub async fn survey(run: &mut Run<'_>) -> Result<()> {
         }
         _ if !project.data_sources(&waiting).is_empty() => {
             match (reader.renew(&waiting).await, needed(&waiting).first()) {
-                (Err(problem), Some(provider)) => return Err(offer_forgetting(problem, provider)),
+                (Err(problem), Some(_)) => {
+                    return Err(offer_forgetting(problem, &needed(&waiting)));
+                }
                 // The stored credentials decide, and no wait could renew them.
                 (Err(_), None) => patience = Duration::ZERO,
                 (Ok(()), _) => {}
@@ -92,10 +116,11 @@ pub async fn survey(run: &mut Run<'_>) -> Result<()> {
         }
         _ => {}
     }
-    let mut passage = gate::try_all(reader, &needed(&waiting), patience).await?;
-    if let Some((provider, fault)) = passage.closed.pop_first() {
-        let closed = gate::closed(reader, &provider, &fault, patience);
-        return Err(offer_forgetting(closed, &provider));
+    let passage = gate::try_all(reader, &needed(&waiting), patience).await?;
+    if let Some((provider, fault)) = passage.closed.first_key_value() {
+        let closed = gate::closed(reader, provider, fault, patience);
+        let providers = passage.closed.into_keys().collect();
+        return Err(offer_forgetting(closed, &providers));
     }
     let others = &waiting - &needed(&waiting);
     patience = patience.min(WAIT_BEFORE_FORGETTING);
@@ -121,11 +146,12 @@ pub async fn survey(run: &mut Run<'_>) -> Result<()> {
 }
 
 /// Plans a refresh of the clusters, and says whether it holds fresh credentials too. None if the
-/// stored credentials are all there is and work, or if the cloud gives no answer.
+/// stored credentials are all there is and work, and nothing may be forgotten.
 async fn refresh_clusters(
     reader: &mut Reader<'_>,
     providers: &Providers,
     clusters: &Blocks,
+    may_forget: bool,
 ) -> Result<(Option<Plan>, bool)> {
     let sources = reader.project.data_sources(providers);
     let mut is_needed = !sources.is_empty();
@@ -141,12 +167,11 @@ async fn refresh_clusters(
     for provider in providers {
         is_needed = is_needed || reader.probe_once(provider).await?.is_some();
     }
-    if !is_needed || clusters.is_empty() {
+    if !(is_needed || may_forget) || clusters.is_empty() {
         return Ok((None, false));
     }
     // A data source that looks up a deleted cluster fails, so the clusters are asked alone.
-    let plan = reader.refresh(clusters).await?;
-    Ok((plan.errors.is_empty().then_some(plan), false))
+    Ok((Some(reader.refresh(clusters).await?), false))
 }
 
 pub fn list_forgotten(reader: &Reader<'_>, addresses: &BTreeSet<InstanceAddress>) {
@@ -161,12 +186,26 @@ pub async fn forget(run: &mut Run<'_>, addresses: &BTreeSet<InstanceAddress>) ->
     list_forgotten(&run.reader, addresses);
     let items = Action::Forget(addresses.clone()).items();
     let writer = writer::consent(run, &items, Some("Go ahead with this list?")).await?;
+    drop_from_state(run, &writer, addresses).await
+}
+
+pub async fn drop_from_state(
+    run: &mut Run<'_>,
+    writer: &Writer<'_>,
+    addresses: &BTreeSet<InstanceAddress>,
+) -> Result<()> {
     let stored = addresses.iter().map(|it| run.reader.stored_address(it));
     let stored = Vec::from_iter(stored.cloned());
     run.done.has_acted = true;
-    let backup = writer.forget(&stored).await?;
-    (run.reader).note(format!("the state from before is in {}", backup.display()));
-    // Nothing is counted, but their stages have changed.
+    match writer.forget(&stored).await? {
+        Some(backup) => {
+            (run.reader).note(format!("the state from before is in {}", backup.display()))
+        }
+        None => (run.reader)
+            .warn("no backup was made, since it would hold the encrypted state as plain text"),
+    }
+    run.journal.forgotten += addresses.len();
+    // Their stages have changed.
     for address in addresses {
         run.journal.count(run.stage_of(address), Counts::default());
     }

@@ -1,10 +1,11 @@
 //! Takes one step, of `up` or of `down`, from its plan to its apply, and tries again where that
 //! can help.
 
+use std::collections::BTreeSet;
 use std::mem::replace;
 
 use super::apply::{self, Aim, Attempt, Failure};
-use super::{Next, Run, build, destroy, installs};
+use super::{Next, Run, build, destroy, installs, unblock};
 use crate::catalog::Class;
 use crate::decide::failure::{Attempts, cause};
 use crate::decide::program::{Kind, Step};
@@ -12,6 +13,7 @@ use crate::decide::{moves, plans};
 use crate::model::event::Event;
 use crate::model::problem::Result;
 use crate::model::some_of;
+use crate::ports::cluster::Object;
 use crate::ports::terraform::{Plan, PlanMode};
 use crate::{diagnose, gate};
 
@@ -32,6 +34,8 @@ pub struct Course {
     pub left: Option<usize>,
     has_awaited_address: bool,
     is_rehearsal: bool,
+    /// The webhooks that were deleted to let it go on.
+    cleared: BTreeSet<Object>,
 }
 
 /// What a plan is good for.
@@ -148,6 +152,10 @@ async fn fail(
     course: &mut Course,
     attempts: &mut Attempts,
 ) -> Result<()> {
+    if unblock::clear(run, step, &failure, &mut course.cleared).await? {
+        course.has_failed = true;
+        return Ok(());
+    }
     let may_be_gone = !is_refreshed && destroy::may_be_gone(run, &failure.errors);
     let is_mended = may_be_gone && destroy::look_again(run, step, course).await?;
     (course.has_failed, course.is_gated) = (true, false);

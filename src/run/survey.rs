@@ -5,7 +5,7 @@ use std::rc::Rc;
 use serde_json::Value;
 
 use super::apply::Failure;
-use super::{Run, build, reach, step};
+use super::{Run, build, outgoing, reach, step};
 use crate::decide::failure::Attempts;
 use crate::decide::survey::{self, Survey};
 use crate::decide::{Findings, Providers, plans, request};
@@ -98,7 +98,7 @@ pub async fn for_up(run: &mut Run<'_>) -> Result<()> {
     let unwritten = moved.filter(|from| !reader.moves.contains_key(from));
     run.findings.moves.extend(unwritten.map(Target::Resource));
     run.findings.survey = Some(survey);
-    Ok(())
+    outgoing::survey(run).await
 }
 
 /// Its errors, if any, are ones that the steps may cure.

@@ -67,7 +67,7 @@ impl Writer<'_> {
         self.terraform.apply(self.permit, checked.plan()).await
     }
 
-    pub async fn forget(&self, addresses: &[InstanceAddress]) -> Result<PathBuf> {
+    pub async fn forget(&self, addresses: &[InstanceAddress]) -> Result<Option<PathBuf>> {
         self.terraform.forget(self.permit, addresses).await
     }
 

@@ -1,5 +1,10 @@
 //! Commands for the user to paste, which reach the same state as this run.
 
+use std::fs;
+use std::path::Path;
+
+use serde_json::Value;
+
 use super::{Settings, Variables, local_state, variable_name};
 use crate::gitlab;
 use crate::model::problem::Problem;
@@ -56,13 +61,48 @@ pub fn save_errored_state(settings: &Settings) -> String {
         true => quoted(settings.directory.join(name).display()),
         false => name.to_owned(),
     };
+    if is_encrypted(&settings.directory.join(name)) {
+        let push = command_with_variables(settings, "state push");
+        return format!(
+            "{} && printf %s \"$state\" | {push} - && rm {file}",
+            decrypt(settings)
+        );
+    }
     format!("{} state push {name} && rm {file}", command(settings))
+}
+
+fn is_encrypted(state: &Path) -> bool {
+    let content = fs::read(state).unwrap_or_default();
+    serde_json::from_slice::<Value>(&content).is_ok_and(|it| it["encrypted_data"].is_string())
+}
+
+/// OpenTofu encrypts `errored.tfstate`, but its `state push` takes only plain text. So this reads
+/// the file into `$state` as a local backend's, with a data directory of its own.
+fn decrypt(settings: &Settings) -> String {
+    let backend = r#"{"terraform":{"backend":{"local":{"path":"errored.tfstate"}}}}"#;
+    let file = quoted(
+        settings
+            .directory
+            .join("zz_errored_override.tf.json")
+            .display(),
+    );
+    let mut apart = settings.clone();
+    apart.data_directory = settings.data_directory.join("errored");
+    apart.workspace = Some("default".to_owned());
+    (apart.environment).insert("TF_WORKSPACE".to_owned(), "default".to_owned());
+    let [init, pull] = ["init", "state pull"].map(|it| command_with_variables(&apart, it));
+    let add = format!(
+        "trap {} EXIT; echo '{backend}' >{file}",
+        quoted(format!("rm {file}"))
+    );
+    format!("state=$({add} && {init} >&2 && {pull})")
 }
 
 /// Plain Terraform does not find GitLab's managed state from the job's variables, as stagectl does.
 pub fn complete(settings: &Settings, mut problem: Problem) -> Problem {
-    let start = format!(": {} ", command(settings));
-    if let Some(first) = problem.hints.iter().position(|hint| hint.contains(&start))
+    let starts = [':', '|'].map(|before| format!("{before} {} ", command(settings)));
+    let runs_it = |hint: &String| starts.iter().any(|start| hint.contains(start));
+    if let Some(first) = problem.hints.iter().position(runs_it)
         && let Some(export) = gitlab::export_line(&settings.environment)
     {
         problem.hints.splice(

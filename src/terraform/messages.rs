@@ -177,6 +177,7 @@ impl Heard {
                 line,
             }),
             code: said["snippet"]["code"].as_str().map(str::to_owned),
+            is_of_delete: false,
         };
         self.ran_remotely |= diagnostic
             .summary

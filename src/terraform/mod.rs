@@ -87,6 +87,8 @@ pub type KeepWhole<'a> = Box<dyn Fn(&ResourceAddress) -> bool + 'a>;
 pub struct Driver<'a> {
     pub settings: Settings,
     pub keep_whole: KeepWhole<'a>,
+    /// The root module has OpenTofu encrypt the state.
+    pub code_encrypts: bool,
     folder: &'a PrivateFolder,
     stop: &'a Stop,
     events: &'a dyn Events,
@@ -106,6 +108,7 @@ impl<'a> Driver<'a> {
         Self {
             settings,
             keep_whole,
+            code_encrypts: false,
             folder,
             stop,
             events,
@@ -272,7 +275,11 @@ impl Terraform for Driver<'_> {
         self.run(arguments::taint(&self.settings, address)).await
     }
 
-    async fn forget(&self, _: &Permit, addresses: &[InstanceAddress]) -> Result<PathBuf, Problem> {
+    async fn forget(
+        &self,
+        _: &Permit,
+        addresses: &[InstanceAddress],
+    ) -> Result<Option<PathBuf>, Problem> {
         self.remove_from_state(addresses).await
     }
 

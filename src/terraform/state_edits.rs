@@ -11,29 +11,42 @@ use serde_json::Value;
 use super::arguments::{batches, early_variables, lock, with_path, words};
 use super::disk::file_problem;
 use super::state_file::StoredResource;
-use super::{Driver, plan_file};
+use super::{Driver, local_state, plan_file};
 use crate::model::address::InstanceAddress;
 use crate::model::problem::Problem;
 use crate::ports::terraform::Plan;
 use crate::process::private_folder::create_private;
 
 impl Driver<'_> {
-    pub(super) async fn remove_from_state(
-        &self,
-        addresses: &[InstanceAddress],
-    ) -> Result<PathBuf, Problem> {
-        // Terraform makes no backup of a remote state.
+    /// Terraform makes no backup of a remote state. `state pull` decrypts, so it will not do for an
+    /// encrypted one.
+    async fn back_up(&self) -> Result<Option<PathBuf>, Problem> {
+        let from_outside = self.settings.environment.get("TF_ENCRYPTION");
+        let may_be_encrypted = self.settings.binary.opentofu
+            && (self.code_encrypts || from_outside.is_some_and(|it| it.contains("state")));
+        let source = match local_state::path(&self.settings) {
+            _ if !may_be_encrypted => self.pull_state().await?,
+            Some(file) => file,
+            None => return Ok(None),
+        };
         let backups = self.settings.directory.join(".terraform/stagectl/backups");
         let time = jiff::Timestamp::now().strftime("%Y%m%dT%H%M%S%.3fZ");
         let backup = backups.join(format!("{time}.tfstate"));
-        let pulled = self.pull_state().await?;
-        copy_durably(&pulled, &backup).map_err(|error| {
+        copy_durably(&source, &backup).map_err(|error| {
             Problem::failed(format!(
                 "cannot back up the state in {}: {error}",
                 backups.display()
             ))
             .note("nothing was forgotten")
         })?;
+        Ok(Some(backup))
+    }
+
+    pub(super) async fn remove_from_state(
+        &self,
+        addresses: &[InstanceAddress],
+    ) -> Result<Option<PathBuf>, Problem> {
+        let backup = self.back_up().await?;
         let mut forgotten = 0;
         for batch in batches(addresses.iter().map(|address| address.to_string().into())) {
             let size = batch.len();
@@ -46,10 +59,12 @@ impl Driver<'_> {
             arguments.extend(batch);
             self.run(arguments).await.map_err(|problem| {
                 problem.notes((forgotten > 0).then(|| {
+                    let place =
+                        |it: &PathBuf| format!("; the state from before is in {}", it.display());
+                    let place = String::from_iter(backup.iter().map(place));
                     format!(
-                        "{forgotten} of {} objects were forgotten; the state from before is in {}",
-                        addresses.len(),
-                        backup.display()
+                        "{forgotten} of {} objects were forgotten{place}",
+                        addresses.len()
                     )
                 }))
             })?;

@@ -48,6 +48,9 @@ struct StoredInstance {
     dependencies: Vec<String>,
     #[serde(default)]
     create_before_destroy: bool,
+    /// OpenTofu's record of `destroy = false`, which outlasts the block.
+    #[serde(default)]
+    skip_destroy: bool,
 }
 
 #[derive(Deserialize)]
@@ -125,7 +128,11 @@ impl Reader<'_> {
         for stored in std::mem::take(&mut resource.instances) {
             let address = resource.address(&stored.index_key)?;
             let text = stored.attributes.as_deref().map_or("null", RawValue::get);
-            let mut attributes = serde_json::from_str(text)?;
+            let mut attributes: Value = serde_json::from_str(text)?;
+            // Providers have an attribute of that name, which means the same.
+            if let (true, Some(all)) = (stored.skip_destroy, attributes.as_object_mut()) {
+                all.insert("skip_destroy".to_owned(), true.into());
+            }
             if !(self.keep_whole)(&address.block()) {
                 attributes = prune(attributes, &places);
             }
@@ -338,6 +345,23 @@ mod tests {
     fn a_resource_that_was_asked_for_stays_whole() {
         let state = parse(stored().as_bytes(), &|_| true).unwrap();
         assert_eq!(state.instances[0].attributes["values"], json!(["x"]));
+    }
+
+    #[test]
+    fn opentofu_s_record_of_destroy_false_is_kept() {
+        let instances =
+            [true, false].map(|it| json!({"skip_destroy": it, "attributes": {"id": "a"}}));
+        for instance in instances {
+            let resource = json!({
+                "mode": "managed", "type": "aws_eks_cluster", "name": "main",
+                "provider": r#"provider["registry.opentofu.org/hashicorp/aws"]"#,
+                "instances": [instance],
+            });
+            let text = json!({"version": 4, "resources": [resource]}).to_string();
+            let state = parse(text.as_bytes(), &|_| false).unwrap();
+            let is_abandoned = catalog::Catalog::default().is_abandoned(&state.instances[0]);
+            assert_eq!(is_abandoned, instance["skip_destroy"] == true);
+        }
     }
 
     #[test]

@@ -44,6 +44,24 @@ impl<'a> Constants<'a> {
         )
     }
 
+    /// An argument of a resource's `lifecycle`, which may be an expression. None if it is unknown.
+    pub fn lifecycle_flag(
+        &mut self,
+        scope: ScopeId,
+        body: &Body,
+        name: &str,
+        default: bool,
+    ) -> Option<bool> {
+        let Some(expression) = body.lifecycle().and_then(|it| it.get(name)) else {
+            return Some(default);
+        };
+        match self.fold(scope, expression)? {
+            Constant::Bool(value) => Some(value),
+            Constant::String(text) => text.parse().ok(),
+            _ => None,
+        }
+    }
+
     fn fold(&mut self, scope: ScopeId, expression: &Expression) -> Option<Constant> {
         if self.depth == MAX_DEPTH {
             return None;

@@ -76,6 +76,8 @@ pub struct Workspace {
     pub moved: Vec<Moved>,
     pub removed: Vec<Removed>,
     pub backend: Option<Backend>,
+    /// By OpenTofu's `encryption` block.
+    pub encrypts_state: bool,
     /// SHA-256, in hex, of all configuration files. The same on any machine.
     pub digest: String,
     pub requirements: Requirements,
@@ -94,6 +96,10 @@ pub struct Resource {
     pub replace_triggered_by: BTreeSet<ResourceAddress>,
     pub create_before_destroy: bool,
     pub prevent_destroy: bool,
+    /// Its `prevent_destroy` is an expression that only a plan can settle.
+    pub may_prevent_destroy: bool,
+    /// It has OpenTofu's `lifecycle { destroy = ... }`, with anything but a certain `true`.
+    pub may_survive: bool,
     /// It, or a call around it, provably has no instance, whatever the variables are.
     pub disabled: bool,
 }

@@ -18,6 +18,8 @@ pub fn summarize(tree: Arc<Tree>, opentofu: bool) -> Result<Workspace, Workspace
     let root = &tree.scopes[ROOT].module;
     let mut workspace = Workspace {
         backend: root.backend.clone(),
+        encrypts_state: (root.settings.iter().flat_map(|it| it.blocks("encryption")))
+            .any(|it| it.body.blocks("state").next().is_some()),
         digest: tree.digest(),
         requirements: Requirements::of(&tree),
         tree: Arc::clone(&tree),
@@ -57,15 +59,18 @@ fn add_resources(workspace: &mut Workspace, tree: &Tree, graph: &Graph<'_>) {
             workspace.modules.insert(scope.path.clone(), call);
         }
         for (name, block) in &scope.module.resources {
-            let flag = |name| block.body.lifecycle().and_then(|body| body.flag(name)) == Some(true);
+            let mut flag = |name, default| constants.lifecycle_flag(id, &block.body, name, default);
+            let prevent_destroy = flag("prevent_destroy", false);
             let resource = Resource {
                 provider: tree.provider_of(id, block),
                 location: block.place.location(),
                 parents: graph.parents(id, Node::Resource(name.clone())),
                 expansion_parents: graph.parents(id, Node::Repetition(name.clone())),
                 replace_triggered_by: replace_triggers(scope, block),
-                create_before_destroy: flag("create_before_destroy"),
-                prevent_destroy: flag("prevent_destroy"),
+                create_before_destroy: flag("create_before_destroy", false) == Some(true),
+                prevent_destroy: prevent_destroy == Some(true),
+                may_prevent_destroy: prevent_destroy.is_none(),
+                may_survive: flag("destroy", true) != Some(true),
                 disabled: disabled[id] || constants.is_disabled(id, &block.body),
             };
             workspace.resources.insert(scope.address(name), resource);

@@ -81,6 +81,8 @@ fn build(blocks: &[Block]) -> (Workspace, Vec<ResourceAddress>) {
             replace_triggered_by: BTreeSet::new(),
             create_before_destroy: false,
             prevent_destroy: false,
+            may_prevent_destroy: false,
+            may_survive: false,
             disabled: block.disabled,
         };
         workspace.resources.insert(address.clone(), resource);

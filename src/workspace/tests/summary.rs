@@ -257,3 +257,23 @@ fn in_a_chain_of_modules_only_the_one_before_holds_parents() {
     assert_eq!(names(parents), ["module.m98.data.a.b"]);
     assert_eq!(workspace.with_ancestors(parents).len(), 99);
 }
+
+#[test]
+fn a_lifecycle_expression_is_worked_out_or_doubted() {
+    for (lifecycle, expected) in [
+        ("", [false, false, false]),
+        ("prevent_destroy = 1 == 1", [true, false, false]),
+        ("prevent_destroy = !true", [false, false, false]),
+        ("prevent_destroy = var.keep", [false, true, false]),
+        ("destroy = true", [false, false, false]),
+        ("destroy = false", [false, false, true]),
+        ("destroy = !var.keep", [false, false, true]),
+    ] {
+        let block = format!("resource \"a\" \"this\" {{\nlifecycle {{ {lifecycle} }}\n}}");
+        let main = format!("variable \"keep\" {{}}\n{block}");
+        let workspace = from_files(&[("main.tf", &main)]);
+        let it = resource(&workspace, "a.this");
+        let found = [it.prevent_destroy, it.may_prevent_destroy, it.may_survive];
+        assert_eq!(found, expected, "{lifecycle}");
+    }
+}

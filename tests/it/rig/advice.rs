@@ -2,7 +2,7 @@
 
 use super::{Finished, Workspace};
 
-const PROGRAMS: [&str; 5] = ["terraform ", "tofu ", "TF_", "export ", "cp "];
+const PROGRAMS: [&str; 6] = ["terraform ", "tofu ", "TF_", "export ", "cp ", "state="];
 
 impl Finished {
     /// The commands that its hints end in, in order.

@@ -4,6 +4,7 @@ mod backends;
 mod clusters;
 mod daemon;
 mod gates;
+mod helm_records;
 mod terraform;
 mod tunnels;
 

@@ -2,10 +2,15 @@
 
 mod dependents;
 mod drain;
+mod encryption;
+mod kinds;
 mod order;
+mod outgoing;
+mod pods;
 mod protection;
 mod remains;
 mod safeguards;
+mod stuck;
 mod unreachable;
 
 use crate::rig::Action::Delete;
@@ -20,6 +25,17 @@ const FILLED: [&str; 3] = [
     "configmap/default/settings",
     "release/default/app",
 ];
+
+/// For the `gate-token` fixture.
+const KUBERNETES: &str = r#"provider "kubernetes" {
+      host                   = local.endpoint
+      cluster_ca_certificate = local.authority
+      token                  = local.token
+    }
+    resource "kubernetes_config_map_v1" "settings" {
+      metadata { name = "settings" }
+    }"#;
+const SETTINGS: &str = "kubernetes_config_map_v1.settings";
 
 fn append(workspace: &Workspace, file: &str, text: &str) {
     workspace.write(file, format!("{}\n{text}\n", workspace.read(file)));

@@ -46,13 +46,13 @@ resource "kubernetes_manifest" "shop" {
 
 /// A custom resource named `shop`, in the namespace `default`.
 #[derive(Clone, Copy)]
-struct Custom {
+pub struct Custom {
     group: &'static str,
     kind: &'static str,
     plural: &'static str,
 }
 
-const fn custom(group: &'static str, kind: &'static str, plural: &'static str) -> Custom {
+pub const fn custom(group: &'static str, kind: &'static str, plural: &'static str) -> Custom {
     Custom {
         group,
         kind,
@@ -68,8 +68,8 @@ const KUSTOMIZATION: Custom = custom(
     "kustomizations",
 );
 const HELM_RELEASE: Custom = custom("helm.toolkit.fluxcd.io", "HelmRelease", "helmreleases");
-const GATEWAY: Custom = custom("gateway.networking.k8s.io", "Gateway", "gateways");
-const NODE_POOL: Custom = custom("karpenter.sh", "NodePool", "nodepools");
+pub const GATEWAY: Custom = custom("gateway.networking.k8s.io", "Gateway", "gateways");
+pub const NODE_POOL: Custom = custom("karpenter.sh", "NodePool", "nodepools");
 const NODE_CLASS: Custom = custom("karpenter.k8s.aws", "EC2NodeClass", "ec2nodeclasses");
 
 impl Custom {
@@ -77,7 +77,7 @@ impl Custom {
         !self.group.starts_with("karpenter")
     }
 
-    fn path(self) -> String {
+    pub fn path(self) -> String {
         let scope = match self.is_namespaced() {
             true => "namespaces/default/",
             false => "",
@@ -85,7 +85,7 @@ impl Custom {
         format!("/apis/{}/v1/{scope}{}/shop", self.group, self.plural)
     }
 
-    fn definition(self) -> Value {
+    pub fn definition(self) -> Value {
         let anything = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
         let schema = json!({"type": "object", "properties": {"spec": anything}});
         json!({
@@ -106,7 +106,7 @@ impl Custom {
         })
     }
 
-    fn object(self, spec: Value) -> Value {
+    pub fn object(self, spec: Value) -> Value {
         json!({
             "apiVersion": format!("{}/v1", self.group),
             "kind": self.kind,
@@ -118,6 +118,22 @@ impl Custom {
 
 fn list(items: &[Value]) -> String {
     json!({"apiVersion": "v1", "kind": "List", "items": items}).to_string()
+}
+
+/// Installs their CRDs.
+pub fn define(cloud: &Cloud, kinds: &[Custom]) {
+    let cluster = cloud.cluster("main");
+    cluster.apply(&list(&Vec::from_iter(
+        kinds.iter().map(|it| it.definition()),
+    )));
+    cluster.kubectl("wait --for=condition=Established crd --all --timeout=10m");
+}
+
+/// Plays the controller that has finished with an object.
+pub fn let_go(cloud: &Cloud, object: &str) {
+    cloud.cluster("main").kubectl(&format!(
+        r#"patch {object} --type=merge '--patch={{"metadata":{{"finalizers":null}}}}'"#
+    ));
 }
 
 fn build(workspace: &Workspace, cloud: &Cloud) {
@@ -141,8 +157,7 @@ fn build(workspace: &Workspace, cloud: &Cloud) {
         NODE_POOL,
         NODE_CLASS,
     ];
-    cluster.apply(&list(&kinds.map(Custom::definition)));
-    cluster.kubectl("wait --for=condition=Established crd --all --timeout=10m");
+    define(cloud, &kinds);
     workspace.stagectl(UP).exits(0);
     cluster.apply(&list(&[
         APPLICATION_SET.object(json!({"template": {"spec": {"syncPolicy": {"automated": {}}}}})),
@@ -176,11 +191,7 @@ fn gitops_is_paused_first_and_controllers_outlive_both_rounds() {
         let wait_for_delete = |down: &mut Running, path: &str| {
             down.wait_until(&format!("it deletes {path}"), |_| is_going(path));
         };
-        let let_go = |object: &str| {
-            cluster.kubectl(&format!(
-                r#"patch {object} --type=merge '--patch={{"metadata":{{"finalizers":null}}}}'"#
-            ));
-        };
+        let let_go = |object| let_go(cloud, object);
 
         cluster.stall_balancers(true);
         let mut down = workspace.start("down --auto-approve --delete-volumes");

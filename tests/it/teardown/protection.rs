@@ -153,3 +153,19 @@ fn goes_down_with_the_cluster_moved(to: &str, change: impl FnOnce(&Workspace)) {
         assert_the_cluster_was_emptied_first(cloud);
     });
 }
+
+#[test]
+fn prevent_destroy_as_an_expression_stops_down_before_its_first_delete() {
+    with_cloud("cloud-only", |workspace, cloud| {
+        workspace.stagectl(UP).exits(0);
+        // stagectl works out the first by itself, and asks Terraform about the others.
+        for (expression, code) in [("1 == 1", 1), ("1 + 1 == 2", 1), ("1 + 1 == 3", 0)] {
+            let lifecycle = format!("lifecycle {{ prevent_destroy = {expression} }}");
+            let vpc = format!("resource \"aws_vpc\" \"main\" {{\n{lifecycle}\n}}");
+            workspace.write("main_override.tf", vpc);
+            let down = workspace.stagectl(DOWN).exits(code);
+            assert_eq!(down.output().contains("prevent_destroy"), code == 1);
+            assert_eq!(cloud.ledger().resources(Delete).is_empty(), code == 1);
+        }
+    });
+}

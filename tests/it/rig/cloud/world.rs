@@ -211,6 +211,9 @@ impl World {
     pub fn delete(&self, kind: &str, attributes: &Value) -> Result<Value, Failure> {
         let label = label(kind, attributes);
         self.attempt(Action::Delete, &label, || {
+            if attributes["deletion_policy"] == "ABANDON" {
+                return Ok(Value::Null);
+            }
             if attributes["deletion_protection"] == true {
                 return Err(format!(
                     "cannot destroy {label} because deletion_protection is set"

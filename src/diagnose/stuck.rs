@@ -1,0 +1,95 @@
+//! Names what keeps a delete from ending. Its error often has no address, so every cluster is asked.
+
+use std::rc::Rc;
+
+use crate::decide::drain::held_by;
+use crate::decide::plans::is_release;
+use crate::model::change::Diagnostic;
+use crate::model::problem::Problem;
+use crate::ports::cluster::{Cluster, Object, ObjectClass, Obstacle};
+use crate::ports::terraform::Plan;
+use crate::reader::Reader;
+use crate::reader::releases::{Name, stored_name};
+
+pub async fn namespaces(reader: &Reader<'_>, problem: &mut Problem) {
+    for cluster in clusters(reader) {
+        let stuck = cluster.stuck_in_namespaces().await.unwrap_or_default();
+        problem.notes.extend(stuck.iter().map(held_by));
+        if stuck.iter().any(|object| !object.finalizers.is_empty()) {
+            let hint =
+                "bring back that finalizer's controller, or clean up what the object stands for";
+            problem.hints.push(hint.to_owned());
+        }
+        for Obstacle { object, trouble } in cluster.namespace_obstacles().await.unwrap_or_default()
+        {
+            problem.notes.push(format!("{object}: {trouble}"));
+            if object.kind == "APIService" {
+                problem.hints.push(removal(&object));
+            }
+        }
+    }
+    webhooks(reader, problem).await;
+}
+
+pub async fn webhooks(reader: &Reader<'_>, problem: &mut Problem) {
+    for cluster in clusters(reader) {
+        for webhook in (cluster.list(ObjectClass::DeadWebhook).await).unwrap_or_default() {
+            (problem.notes).push(format!(
+                "{webhook} has outlived its Service, and refuses all that it is asked about"
+            ));
+            problem.hints.push(removal(&webhook));
+        }
+    }
+}
+
+pub async fn releases(
+    reader: &Reader<'_>,
+    error: &Diagnostic,
+    plan: Option<&Plan>,
+    problem: &mut Problem,
+) {
+    let deleted = (plan.iter().flat_map(|plan| &plan.changes)).filter(|it| it.action.deletes());
+    let left = deleted.filter_map(|change| reader.state.find(&change.address));
+    for release in left.filter(|it| is_release(&it.address)) {
+        let Name {
+            provider,
+            namespace,
+            name,
+        } = stored_name(reader, release);
+        // Version 2 of the provider does not say which release it means.
+        let is_meant = match (&error.address, error.detail.contains("Helm release ")) {
+            (Some(address), _) => *address == release.address,
+            (None, true) => error.detail.contains(&format!("Helm release {name}:")),
+            (None, false) => true,
+        };
+        let Some(cluster) = reader.connections.verified(&provider).filter(|_| is_meant) else {
+            continue;
+        };
+        let hooks = cluster.hook_obstacles(&namespace).await.unwrap_or_default();
+        if hooks.is_empty() {
+            (problem.notes).extend(cluster.troubles(&namespace).await.unwrap_or_default());
+        }
+        for Obstacle { object, trouble } in hooks {
+            (problem.notes).push(format!(
+                "the delete hook {object} has not succeeded; {trouble}"
+            ));
+            let (job, place) = (&object.name, format!("--namespace {namespace}"));
+            problem.hints.extend([
+                format!("see its log: stagectl exec -- kubectl logs job/{job} {place}"),
+                format!("to let the next run start it anew: stagectl exec -- kubectl delete job {job} {place}"),
+                format!("or do without the hooks' clean-up: stagectl exec -- helm uninstall {name} {place} --no-hooks"),
+            ]);
+        }
+    }
+    webhooks(reader, problem).await;
+}
+
+fn clusters(reader: &Reader<'_>) -> Vec<Rc<dyn Cluster>> {
+    let live = reader.project.providers_of(reader.state.managed());
+    (live.iter().filter_map(|it| reader.connections.verified(it))).collect()
+}
+
+fn removal(object: &Object) -> String {
+    let Object { plural, name, .. } = object;
+    format!("if what served it is gone for good: stagectl exec -- kubectl delete {plural} {name}")
+}

@@ -1,0 +1,110 @@
+//! `up --allow-cluster-destroy` drains the old cluster, but only when nothing can stop its delete.
+
+use super::*;
+use crate::rig::with_cloud;
+
+const REPLACE: &str = "up --allow-cluster-destroy";
+const DRAINED: &str = "delete Service default/web";
+
+/// Leaves the cluster with a balancer, and due to be replaced.
+fn build(workspace: &Workspace, cloud: &Cloud) {
+    workspace.write("apps.tf", KUBERNETES);
+    workspace.stagectl(UP).exits(0);
+    add_balancer(cloud, "main", "web");
+    set(workspace, "");
+}
+
+fn set(workspace: &Workspace, arguments: &str) {
+    let cluster =
+        format!("resource \"aws_eks_cluster\" \"main\" {{\nrole_arn = \"new\"\n{arguments}\n}}");
+    workspace.write("main_override.tf", cluster);
+}
+
+#[test]
+fn the_old_cluster_is_drained_after_the_last_check_and_as_approved() {
+    with_cloud("gate-token", |workspace, cloud| {
+        build(workspace, cloud);
+        cloud.expire_tokens();
+        let stages = "[[stage]]\nname = \"all\"\ncheck_plan = [[\"check\"]]";
+        workspace.write("stages.toml", stages);
+        workspace.install("check", "exit 0");
+        (workspace.stagectl("plan --save-approval approval.json")).says(DRAINED);
+        let up = format!("{REPLACE} --approval approval.json");
+
+        workspace.install("check", "exit 1");
+        workspace.stagectl(&up).exits(4).says("vetoed");
+        assert!(has_balancer(cloud, "web"));
+
+        workspace.install("check", "exit 0");
+        workspace.stagectl(&up).exits(0).says(DRAINED);
+        let deleted = ["balancer.default/web", "aws_eks_cluster.main"];
+        assert_eq!(cloud.ledger().resources(Delete), deleted);
+        assert_eq!(
+            cloud.cluster("main").objects(),
+            ["configmap/default/settings"]
+        );
+    });
+}
+
+#[test]
+#[ignore = "slow: a cluster that is replaced four times"]
+fn where_it_may_not_or_cannot_be_drained_up_warns_and_goes_on() {
+    with_cloud("gate-token", |workspace, cloud| {
+        build(workspace, cloud);
+        let replace = format!("{REPLACE} --replace aws_eks_cluster.main --auto-approve");
+        let balancers = || {
+            cloud
+                .resources()
+                .iter()
+                .filter(|it| it.starts_with("balancer"))
+                .count()
+        };
+
+        // An object that has turned up since is beyond a new approval, and nothing to an old one.
+        workspace.stagectl("plan --save-approval approval.json");
+        add_balancer(cloud, "main", "late");
+        let approved = format!("{REPLACE} --approval approval.json");
+        workspace.stagectl(&approved).exits(4).says("default/late");
+        let mut approval = workspace.read_json("approval.json");
+        approval.as_object_mut().unwrap().remove("ids").unwrap();
+        workspace.write("approval.json", approval.to_string());
+        (workspace.stagectl(&approved).exits(0))
+            .says("not drained, since the approval is from an older release");
+        assert_eq!(balancers(), 2);
+
+        add_balancer(cloud, "main", "stuck");
+        cloud.cluster("main").stall_balancers(true);
+        workspace.write("stages.toml", "[down]\ndrain_timeout = \"1s\"");
+        (workspace.stagectl(&replace).exits(0))
+            .says("is not drained in full")
+            .says("Service default/stuck is held");
+
+        cloud.cluster("main").kill();
+        (workspace.stagectl(&replace).exits(0)).says("no provider is known to reach it");
+
+        add_balancer(cloud, "main", "kept");
+        set(
+            workspace,
+            "name = \"next\"\nlifecycle { create_before_destroy = true }",
+        );
+        (workspace.stagectl(&replace).exits(0)).says("not drained, since create_before_destroy");
+        assert!(has_balancer(cloud, "kept"));
+    });
+}
+
+#[test]
+#[ignore = "slow: a whole cluster for one decision"]
+fn a_protected_cluster_is_not_drained_for_a_delete_that_will_fail() {
+    with_cloud("gate-token", |workspace, cloud| {
+        let cluster = r#""aws_eks_cluster" "main" {"#;
+        workspace.edit(
+            "main.tf",
+            cluster,
+            &format!("{cluster}\ndeletion_protection = true"),
+        );
+        build(workspace, cloud);
+        let up = workspace.stagectl(&format!("{REPLACE} --auto-approve"));
+        up.exits(1).says("not drained, since deletion protection");
+        assert!(has_balancer(cloud, "web"));
+    });
+}
