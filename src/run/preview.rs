@@ -8,7 +8,7 @@ use crate::catalog::Class;
 use crate::config::Hook;
 use crate::decide::approval::{Item, Proposal};
 use crate::decide::program::{Action, Program, Step};
-use crate::decide::{moves, survey};
+use crate::decide::{failure, moves, survey};
 use crate::model::address::Target;
 use crate::model::change::{Counts, Diagnostic};
 use crate::model::event::Event;

@@ -29,7 +29,7 @@ fn down(mut case: Case, through: Option<usize>) -> Case {
 
 /// `Part: names | …`
 fn parts(case: Case, through: Option<usize>) -> String {
-    let steps = teardown::order(down(case, through).facts()).into_iter();
+    let steps = teardown::order(down(case, through).facts(), false).into_iter();
     let sketches = steps.map(|(part, _, blocks)| {
         let mut names = Vec::from_iter(blocks.into_iter().map(|it| it.resource.name));
         names.sort();
@@ -204,5 +204,29 @@ fn protection_stops_a_teardown_that_covers_it() {
         let problem = crate::decide::program(case.facts(), &case.findings()).err();
         let found = problem.map_or("none".to_owned(), |it| it.notes.concat());
         assert!(found.contains(note), "{found}");
+    }
+}
+
+#[test]
+fn a_controller_that_needs_nodes_goes_before_karpenter_s_unless_another_needs_it() {
+    for (code, expected) in [
+        (
+            r#"resource "helm_release" "longhorn" {}
+            resource "helm_release" "karpenter" {}"#,
+            ["HeldBack", "OnNodes"],
+        ),
+        (
+            r#"resource "helm_release" "longhorn" {}
+            resource "helm_release" "karpenter" { depends_on = [helm_release.longhorn] }"#,
+            ["HeldBack", "HeldBack"],
+        ),
+    ] {
+        let case = down(Case::on_eks(code), None);
+        let part = |has_pools| {
+            let mut steps = teardown::order(case.facts(), has_pools).into_iter();
+            let step = steps.find(|it| it.2.iter().any(|it| it.resource.name == "longhorn"));
+            format!("{:?}", step.unwrap().0)
+        };
+        assert_eq!([false, true].map(part), expected);
     }
 }

@@ -133,3 +133,11 @@ async fn a_finalizer_that_stays_ends_the_teardown_before_its_first_step() {
     assert_eq!(verdict(&world.run(down()).await), title);
     assert_eq!(world.writes(), "remove web from eks");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_busy_api_does_not_end_a_drain_before_it_has_begun() {
+    let world = World::built(crate::decide::tests::EKS, "", "");
+    world.on("list", 1, |it| it.fail("429 Too Many Requests"));
+    assert_eq!(verdict(&world.run(down()).await), "ok");
+    assert_eq!(world.times("list")[..2], [0, 2]);
+}

@@ -14,8 +14,8 @@ use crate::decide::tests::authority;
 use crate::model::state::Instance;
 use crate::ports::Permit;
 use crate::ports::cluster::{
-    Cluster, Fault, Layer, Network, Object, ObjectClass, ProviderArguments, Readiness, Release,
-    Unresolved,
+    Cluster, Fault, Layer, Network, Object, ObjectClass, Obstacle, ProviderArguments, Readiness,
+    Release, Unresolved,
 };
 use crate::ports::server::Probe;
 
@@ -133,6 +133,10 @@ impl Cluster for Api {
         Ok(self.releases.borrow().get(name).cloned())
     }
 
+    fn has_helm_records(&self) -> bool {
+        true
+    }
+
     async fn delete_first_helm_record(
         &self,
         permit: &Permit,
@@ -150,6 +154,18 @@ impl Cluster for Api {
 
     async fn stuck_in_namespaces(&self) -> Result<Vec<Object>, Fault> {
         Ok(Vec::new())
+    }
+
+    async fn namespace_obstacles(&self) -> Result<Vec<Obstacle>, Fault> {
+        Ok(Vec::new())
+    }
+
+    async fn hook_obstacles(&self, _: &str) -> Result<Vec<Obstacle>, Fault> {
+        Ok(Vec::new())
+    }
+
+    async fn lacks_kind(&self, _: &str, _: &str) -> Result<bool, Fault> {
+        Ok(false)
     }
 
     async fn list(&self, class: ObjectClass) -> Result<Vec<Object>, Fault> {

@@ -194,10 +194,14 @@ impl Terraform for World {
         outcome(self.write(permit, format!("taint {}", names([it]))).await)
     }
 
-    async fn forget(&self, permit: &Permit, all: &[InstanceAddress]) -> Result<PathBuf, Problem> {
+    async fn forget(
+        &self,
+        permit: &Permit,
+        all: &[InstanceAddress],
+    ) -> Result<Option<PathBuf>, Problem> {
         outcome(self.write(permit, format!("forget {}", names(all))).await)?;
         store(self, all, &[]);
-        Ok("backup".into())
+        Ok(Some("backup".into()))
     }
 
     async fn restore(
