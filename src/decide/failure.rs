@@ -7,7 +7,7 @@ use super::Project;
 use crate::catalog::Class;
 use crate::model::change::{Action, Diagnostic};
 use crate::model::problem::{Problem, ProblemKind};
-use crate::ports::terraform::{Applied, Plan};
+use crate::ports::terraform::{Applied, Plan, PlanMode};
 
 const FIRST_DELAY: Duration = Duration::from_secs(5);
 const LONGEST_DELAY: Duration = Duration::from_secs(60);
@@ -71,8 +71,10 @@ pub fn mark_deletes(project: &Project, plan: &Plan, applied: &mut Applied) {
         };
         deleting.extend(applied.begun.get(address).filter(|_| is_deleting));
     }
+    let destroys = matches!(plan.request.mode, PlanMode::Destroy { .. });
     for error in &mut applied.errors {
         error.is_of_delete = match &error.address {
+            _ if destroys => true,
             Some(address) => deleting.contains(address),
             None => !deleting.is_empty(),
         };
