@@ -1,8 +1,10 @@
 //! All that a run can do without changing anything: it plans, reads the state, and connects to
 //! servers.
 
+pub mod cloud;
 mod connections;
 pub mod kubeconfigs;
+pub mod leftovers;
 pub mod releases;
 pub mod sighting;
 pub mod tunnels;

@@ -125,9 +125,11 @@ async fn list(reader: &mut Reader<'_>, request: &Request, drain: &mut Drain) -> 
                 let own = BTreeSet::from_iter(reader.state.managed().filter_map(managed_by));
                 let mut objects = Vec::from_iter(claims.iter().map(Object::to_string));
                 objects.retain(|claim| !own.contains(claim));
-                let title = format!(
-                    "volume claims in {cluster} whose disks may outlive it (--delete-volumes deletes them)"
-                );
+                let way = match request.destroys {
+                    true => " (--delete-volumes deletes them)",
+                    false => "",
+                };
+                let title = format!("volume claims in {cluster} whose disks may outlive it{way}");
                 if !objects.is_empty() {
                     reader.emit(Event::ObjectsListed { title, objects });
                 }

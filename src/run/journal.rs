@@ -191,6 +191,7 @@ pub fn summarize(command: Command, problem: Option<Problem>) -> RunSummary {
         program: Vec::new(),
         invoked: Vec::new(),
         problem,
+        left: None,
         outputs: Default::default(),
     }
 }
