@@ -35,7 +35,7 @@ pub fn teardown(project: &Project) -> Vec<TeardownStep> {
         state: &state,
         done: &Done::default(),
     };
-    let steps = teardown::order(facts);
+    let steps = teardown::order(facts, false);
     let has_cluster = project.cluster_providers().next().is_some()
         && !super::guard::clusters(project, &state).is_empty();
     let drained_at = [Round::First, Round::Second].map(|round| {

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::approval::Item;
 use super::order::{reach, stored_dependents};
 use super::program::{Action, Kind, Program, Step};
-use super::{Blocks, Facts};
+use super::{Blocks, Facts, drain};
 use crate::catalog::{Basis, leftovers::kinds};
 use crate::model::address::{InstanceAddress, ProviderAddress};
 use crate::model::change;
@@ -130,7 +130,8 @@ fn sweeps(facts: Facts<'_>, program: &Program) -> Vec<Sweep> {
         (workspace.resources.keys()).any(|it| catalog.basis(it) == Some(Basis::Presumed));
     let mut regions = BTreeMap::<_, (BTreeMap<usize, Vec<Cluster>>, BTreeMap<_, _>)>::new();
     for (number, step) in program.steps().enumerate() {
-        for instance in step.changes.iter().filter_map(|it| state.find(&it.address)) {
+        let doomed = step.changes.iter().filter_map(|it| state.find(&it.address));
+        for instance in doomed.filter(|it| !drain::survives(project, it)) {
             let (address, r#type) = (&instance.address, &*instance.address.resource.r#type);
             let (Some(region), Some(id)) = (region(instance), instance.text("id")) else {
                 continue;

@@ -81,15 +81,20 @@ pub trait Terraform {
     async fn sweep(&self, _: &Permit, plan: &Plan) -> Result<Applied, Problem>;
     async fn import(&self, _: &Permit, address: &InstanceAddress, id: &str) -> Result<(), Problem>;
     async fn taint(&self, _: &Permit, address: &InstanceAddress) -> Result<(), Problem>;
-    /// Saves the state, removes these objects from it, and says where it was saved.
-    async fn forget(&self, _: &Permit, addresses: &[InstanceAddress]) -> Result<PathBuf, Problem>;
-    /// Saves the state, removes the identities of these objects, and says where it was saved. Fails
-    /// unless each has one that holds only nulls.
+    /// Saves the state, removes these objects from it, and says where it was saved. An
+    /// encrypted state is saved only if it can stay encrypted.
+    async fn forget(
+        &self,
+        _: &Permit,
+        addresses: &[InstanceAddress],
+    ) -> Result<Option<PathBuf>, Problem>;
+    /// Saves the state likewise, and removes the identities of these objects. Fails unless each has
+    /// one that holds only nulls.
     async fn clear_identities(
         &self,
         _: &Permit,
         addresses: &BTreeSet<InstanceAddress>,
-    ) -> Result<PathBuf, Problem>;
+    ) -> Result<Option<PathBuf>, Problem>;
     /// Puts objects back into the state, as they were before this plan.
     async fn restore(
         &self,

@@ -159,6 +159,7 @@ fn ending(command: Command, stages: Vec<StageSummary>, problem: Option<Problem>)
     RunSummary {
         left: None,
         program: Vec::new(),
+        forgotten: None,
         invoked: Vec::new(),
         command,
         result,
@@ -184,6 +185,7 @@ fn failure() -> Problem {
             line: 12,
         }),
         code: Some(r#"resource "helm_release" "web" {"#.into()),
+        is_of_delete: false,
     });
     problem
 }

@@ -11,6 +11,7 @@ mod hooks;
 pub mod inspect;
 mod installs;
 mod journal;
+mod outgoing;
 mod preflight;
 mod preview;
 mod question;
@@ -23,6 +24,7 @@ mod survey;
 mod sweep;
 #[cfg(test)]
 mod tests;
+mod unblock;
 mod waits;
 mod writer;
 

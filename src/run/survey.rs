@@ -5,7 +5,7 @@ use std::rc::Rc;
 use serde_json::Value;
 
 use super::apply::Failure;
-use super::{Run, build, question, reach, repair, step};
+use super::{Run, build, outgoing, question, reach, repair, step};
 use crate::decide::failure::Attempts;
 use crate::decide::survey::{self, Survey};
 use crate::decide::{Findings, Providers, plans, request};
@@ -103,7 +103,8 @@ pub async fn for_up(run: &mut Run<'_>) -> Result<()> {
     let unwritten = moved.filter(|from| !reader.moves.contains_key(from));
     run.findings.moves.extend(unwritten.map(Target::Resource));
     run.findings.survey = Some(survey);
-    repair::find(run).await
+    repair::find(run).await?;
+    outgoing::survey(run).await
 }
 
 /// Its errors, if any, are ones that the steps may cure.

@@ -99,7 +99,7 @@ impl Driver<'_> {
             }
             _ => "only if that run had the same environment and workspace as this one, ",
         };
-        let save = advice::save_errored_state(&self.settings);
+        let save = advice::save_errored_state(&self.settings, self.folder);
         let problem = problem
             .hint(format!("{when}save it: {save}"))
             .hint("then run this command again");

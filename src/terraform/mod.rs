@@ -94,6 +94,8 @@ pub type KeepWhole<'a> = Box<dyn Fn(&ResourceAddress) -> bool + 'a>;
 pub struct Driver<'a> {
     pub settings: Settings,
     pub keep_whole: KeepWhole<'a>,
+    /// The root module has OpenTofu encrypt the state.
+    pub code_encrypts: bool,
     folder: &'a PrivateFolder,
     stop: &'a Stop,
     events: &'a dyn Events,
@@ -113,6 +115,7 @@ impl<'a> Driver<'a> {
         Self {
             settings,
             keep_whole,
+            code_encrypts: false,
             folder,
             stop,
             events,
@@ -143,7 +146,7 @@ impl Terraform for Driver<'_> {
     }
 
     fn command_to_save_errored_state(&self) -> String {
-        advice::save_errored_state(&self.settings)
+        advice::save_errored_state(&self.settings, self.folder)
     }
 
     fn complete_advice(&self, problem: Problem) -> Problem {
@@ -314,7 +317,11 @@ impl Terraform for Driver<'_> {
         self.run(arguments::taint(&self.settings, address)).await
     }
 
-    async fn forget(&self, _: &Permit, addresses: &[InstanceAddress]) -> Result<PathBuf, Problem> {
+    async fn forget(
+        &self,
+        _: &Permit,
+        addresses: &[InstanceAddress],
+    ) -> Result<Option<PathBuf>, Problem> {
         self.remove_from_state(addresses).await
     }
 
@@ -322,7 +329,7 @@ impl Terraform for Driver<'_> {
         &self,
         _: &Permit,
         addresses: &BTreeSet<InstanceAddress>,
-    ) -> Result<PathBuf, Problem> {
+    ) -> Result<Option<PathBuf>, Problem> {
         self.remove_identities(addresses).await
     }
 

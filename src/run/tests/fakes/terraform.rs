@@ -260,20 +260,24 @@ impl Terraform for World {
         outcome(self.write(permit, format!("taint {}", names([it]))).await)
     }
 
-    async fn forget(&self, permit: &Permit, all: &[InstanceAddress]) -> Result<PathBuf, Problem> {
+    async fn forget(
+        &self,
+        permit: &Permit,
+        all: &[InstanceAddress],
+    ) -> Result<Option<PathBuf>, Problem> {
         outcome(self.write(permit, format!("forget {}", names(all))).await)?;
         store(self, all, &[]);
-        Ok("backup".into())
+        Ok(Some("backup".into()))
     }
 
     async fn clear_identities(
         &self,
         permit: &Permit,
         all: &BTreeSet<InstanceAddress>,
-    ) -> Result<PathBuf, Problem> {
+    ) -> Result<Option<PathBuf>, Problem> {
         outcome(self.write(permit, format!("clear {}", names(all))).await)?;
         store(self, &[], &[]);
-        Ok("backup".into())
+        Ok(Some("backup".into()))
     }
 
     async fn restore(
