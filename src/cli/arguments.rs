@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use clap::{ArgAction, Args, Parser, ValueEnum, value_parser};
 
-use super::{ci, down, exec, plan, stages, status, up};
+use super::{ci, down, envs, exec, kubeconfig, plan, stages, status, terraform, up};
 use crate::config::parse_duration;
 use crate::terraform::extra_arguments::flags_with_values;
 
@@ -23,17 +23,19 @@ Exit codes:
   4 consent missing, 124 past the deadline, 130 interrupted";
 
 /// Flags that Terraform spells with one dash.
-const TERRAFORM_FLAGS: [&str; 14] = [
+const TERRAFORM_FLAGS: [&str; 16] = [
     "auto-approve",
     "backend-config",
     "chdir",
     "destroy",
     "detailed-exitcode",
     "help",
+    "json",
     "lock",
     "lock-timeout",
     "no-color",
     "parallelism",
+    "raw",
     "replace",
     "var",
     "var-file",
@@ -65,6 +67,22 @@ pub enum Subcommand {
     Status(status::Flags),
     /// Run a command with KUBECONFIG set to a provider's credentials
     Exec(exec::Flags),
+    /// Print or merge a kubectl context that fetches fresh credentials by itself
+    Kubeconfig(kubeconfig::Flags),
+    #[command(hide = true)]
+    Credential(kubeconfig::credential::Flags),
+    /// Print the outputs, as `terraform output` does
+    Output(terraform::OutputFlags),
+    /// Run Terraform with an environment's folder, backend, workspace and variables
+    Terraform(terraform::Flags),
+    /// Print the last run's log
+    Logs,
+    /// List the environments, and those that exist for each pattern
+    Envs(envs::Flags),
+    #[command(hide = true)]
+    Apply(Ignored),
+    #[command(hide = true)]
+    Destroy(Ignored),
     /// Print a pipeline
     Ci(ci::Flags),
     /// Print the JSON Schema of stages.toml
@@ -74,6 +92,12 @@ pub enum Subcommand {
 }
 
 #[derive(Debug, Args)]
+pub struct Ignored {
+    #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
+    _words: Vec<OsString>,
+}
+
+#[derive(Clone, Debug, Args)]
 #[command(next_help_heading = "Workspace")]
 pub struct Common {
     /// Work in this folder; other relative paths start there
@@ -82,7 +106,7 @@ pub struct Common {
     /// Read this file instead of stages.toml
     #[arg(long, value_name = "FILE", global = true)]
     pub config: Option<PathBuf>,
-    /// Use the settings of [env.NAME]
+    /// Use the settings of [env.NAME] [default: $STAGECTL_ENV]
     #[arg(long = "env", value_name = "NAME", global = true)]
     pub environment: Option<String>,
     /// The program to run [default: terraform, else tofu]

@@ -49,6 +49,9 @@ pub fn run(flags: &Flags, invocation: &Invocation) -> Result<u8, Problem> {
             "a runner may not have the path in {flag}; run this in the repository's root"
         ));
     }
+    for pattern in config.patterns.keys() {
+        warn(format!("the pipeline has no jobs for `{pattern}`"));
+    }
     let settings = [
         ("terraform", common.terraform.is_some()),
         ("lock-timeout", common.lock_timeout.is_some()),

@@ -3,18 +3,20 @@
 use std::ffi::OsString;
 use std::io::{self, IsTerminal, Write};
 use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
 
 use clap::Args;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use secrecy::ExposeSecret;
+use serde_json::{Value, json};
 
-use super::run::Setup;
+use super::kubeconfig::{Access, credential};
 use super::{Invocation, exit};
+use crate::model::event::{Event, Events};
 use crate::model::problem::Problem;
 use crate::process::private_folder::{PrivateFolder, create_private};
 use crate::process::signals::Signals;
-use crate::run::inspect;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -39,24 +41,17 @@ pub async fn run(flags: &Flags, invocation: &Invocation) -> Result<u8, Problem> 
     let cannot_run =
         |reason: String| Problem::usage(format!("cannot run `{}`: {reason}", program.display()));
     which::which(program).map_err(|_| cannot_run("no such program".to_owned()))?;
-    let notices = invocation.notices();
-    let setup = Setup {
-        unlocked: true,
-        ..Setup::default()
-    };
-    let name = flags.provider.as_deref();
-    let kubeconfig = invocation
-        .with_reader(setup, &notices, None, async |mut reader, _, _| {
-            inspect::kubeconfig(&mut reader, name).await
-        })
-        .await?;
+    let access = Access::fetch(invocation, flags.provider.as_deref()).await?;
 
     let mut signals = Signals::catch()?;
     let folder = PrivateFolder::new()?;
     let file = folder.fresh("kubeconfig");
     let failed = |error: io::Error| cannot_run(error.to_string());
+    let cache = folder.fresh("credentials");
+    credential::keep(&cache, access.kubeconfig.expose_secret()).map_err(failed)?;
+    let kubeconfig = format!("{:#}\n", contexts(&access, invocation, &cache));
     create_private(&file)
-        .and_then(|mut file| file.write_all(kubeconfig.expose_secret().as_bytes()))
+        .and_then(|mut file| file.write_all(kubeconfig.as_bytes()))
         .map_err(failed)?;
     let mut child = tokio::process::Command::new(program)
         .args(arguments)
@@ -85,4 +80,29 @@ pub async fn run(flags: &Flags, invocation: &Invocation) -> Result<u8, Problem> 
     Ok(code
         .and_then(|code| u8::try_from(code).ok())
         .unwrap_or(exit::FAILED))
+}
+
+/// `stagectl` has the credentials as they are now. The current context renews them if they are a
+/// token; a certificate lasts, and the provider's own plugin needs no help.
+fn contexts(access: &Access, invocation: &Invocation, cache: &Path) -> Value {
+    let (mut all, name) = (access.document(), &access.name);
+    let mut context = json!({"cluster": "stagectl", "user": "stagectl"});
+    if all["users"][0]["user"]["token"].is_string() {
+        match access.renewing(invocation, name, Some(cache)) {
+            Ok(renewing) => {
+                context["user"] = renewing["users"][0]["name"].clone();
+                all["users"] = json!([all["users"][0], renewing["users"][0]]);
+            }
+            Err(problem) => invocation.notices().emit(Event::Warned {
+                message: format!("the token will not be renewed: {}", problem.title),
+            }),
+        }
+    }
+    let named = json!({"name": name, "context": context});
+    all["contexts"] = match name.as_str() {
+        "stagectl" => json!([named]),
+        _ => json!([all["contexts"][0], named]),
+    };
+    all["current-context"] = json!(name);
+    all
 }

@@ -5,9 +5,12 @@ mod ci;
 mod claims;
 mod consent;
 mod down;
+mod envs;
 mod exec;
 mod exit;
 mod host;
+mod kubeconfig;
+mod logs;
 mod plan;
 mod run;
 mod setup;
@@ -15,7 +18,9 @@ mod shared_state;
 mod source;
 mod stages;
 mod status;
+mod terraform;
 mod up;
+mod whereabouts;
 
 use std::ffi::OsString;
 use std::io::Write;
@@ -79,6 +84,7 @@ fn start_tracing() {
 }
 
 /// What every command starts from.
+#[derive(Clone)]
 struct Invocation {
     common: Common,
     environment: Environment,
@@ -95,9 +101,20 @@ impl Invocation {
             common.config =
                 gitlab::root_dir(&environment).and_then(|root| setup::config_for(&root));
         }
+        // stagectl sets it for the user's commands, in which it may be started for another folder.
+        if common.environment.is_none() && !environment.contains_key("STAGECTL_TERRAFORM") {
+            let name = environment.get("STAGECTL_ENV");
+            common.environment = name.filter(|name| !name.is_empty()).cloned();
+        }
         let secrets = Secrets::default();
         for (name, value) in &environment {
-            if ["CI_JOB_TOKEN", "TF_HTTP_PASSWORD", "TF_PASSWORD"].contains(&name.as_str())
+            if [
+                "CI_JOB_TOKEN",
+                "TF_HTTP_PASSWORD",
+                "TF_PASSWORD",
+                "GITLAB_TOKEN",
+            ]
+            .contains(&name.as_str())
                 || name.starts_with("TF_TOKEN_")
             {
                 secrets.add(value);
@@ -120,6 +137,14 @@ async fn dispatch(command: Subcommand, invocation: &Invocation) -> Result<u8, Pr
         Subcommand::Stages(flags) => stages::run(&flags, invocation).await,
         Subcommand::Status(flags) => status::run(&flags, invocation).await,
         Subcommand::Exec(flags) => exec::run(&flags, invocation).await,
+        Subcommand::Kubeconfig(flags) => kubeconfig::run(&flags, invocation).await,
+        Subcommand::Credential(flags) => kubeconfig::credential::run(&flags, invocation).await,
+        Subcommand::Output(flags) => terraform::output(&flags, invocation).await,
+        Subcommand::Terraform(flags) => terraform::run(&flags, invocation).await,
+        Subcommand::Logs => logs::run(invocation),
+        Subcommand::Envs(flags) => envs::run(&flags, invocation).await,
+        Subcommand::Apply(_) => Err(no_such_command("apply", "up")),
+        Subcommand::Destroy(_) => Err(no_such_command("destroy", "down")),
         Subcommand::Ci(flags) => ci::run(&flags, invocation),
         Subcommand::Schema => print(config::schema().as_bytes()),
         Subcommand::Completions { shell } => {
@@ -128,6 +153,10 @@ async fn dispatch(command: Subcommand, invocation: &Invocation) -> Result<u8, Pr
             print(&script)
         }
     }
+}
+
+fn no_such_command(name: &str, ours: &str) -> Problem {
+    Problem::usage(format!("stagectl has no `{name}`")).hint(format!("use `stagectl {ours}`"))
 }
 
 /// Writes a command's result. A reader that has seen enough, such as `head`, is no failure.

@@ -12,6 +12,7 @@ use super::claims::Claims;
 use super::consent::{ConsentFlags, SubjectOf, check_confirmation};
 use super::host::Machine;
 use super::source::Files;
+use super::whereabouts::IfAbsent;
 use super::{Invocation, exit, setup};
 use crate::cluster::Connector;
 use crate::config::suggest;
@@ -62,6 +63,8 @@ pub struct Setup<'a> {
     /// What `--confirm` said, for a command that must not run on a protected environment without.
     pub confirmation: Option<Option<&'a str>>,
     pub unlocked: bool,
+    /// Leaves a workspace that does not exist at that, as every teardown does.
+    pub creates_nothing: bool,
     pub deadline: Option<Duration>,
 }
 
@@ -152,6 +155,7 @@ impl Invocation {
         let config = self.config()?;
         let name = self.common.environment.as_deref();
         let chosen = config.environment(name)?;
+        let chosen = chosen.as_ref();
         if let Some(confirmation) = setup.confirmation {
             check_confirmation(
                 name,
@@ -160,6 +164,7 @@ impl Invocation {
             )?;
         }
         let mut settings = self.settings(&config, chosen).await?;
+        reporter.inspect(|reporter| reporter.keep_log(&settings.data_directory));
         settings.lock_timeout = settings.lock_timeout.filter(|_| !setup.unlocked);
 
         let folder = PrivateFolder::new()?;
@@ -170,9 +175,16 @@ impl Invocation {
         // Declared first, because the driver borrows it and must be dropped before it.
         let current: RefCell<Rc<Project>>;
         let mut driver = Driver::new(settings, &folder, stop, events);
+        let backend = backend.as_ref();
+        let if_absent = match setup.creates_nothing || setup.request.destroys {
+            true => IfAbsent::Leave,
+            false => IfAbsent::Create,
+        };
+        (self.locate(&config, &mut driver, backend, if_absent, events)).await?;
         let project = setup::initialized_project(config, &driver)
             .await
             .map_err(|problem| stop.check().err().unwrap_or(problem))?;
+        driver.record_backend_given();
         let project = Rc::new(project);
         current = RefCell::new(Rc::clone(&project));
         driver.keep_whole = Box::new(|block| current.borrow().reads_whole(block));
@@ -205,6 +217,10 @@ impl Invocation {
         let request = Request {
             tool: settings.binary.title.clone(),
             environment: name.map(str::to_owned),
+            workspace: driver.workspace_name(),
+            state: driver.describe_state(backend),
+            is_absent: driver.is_absent,
+            removes_state: self.owns_state(&project.config, &driver, backend),
             through: last_stage(&project, setup.through, destroys)?,
             consent: setup.consent.map_or(Ok(Consent::Automatic), |flags| {
                 self.consent(flags, &subject)

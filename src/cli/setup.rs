@@ -8,7 +8,7 @@ use crate::decide::Project;
 use crate::gitlab;
 use crate::model::problem::Problem;
 use crate::terraform::{Driver, Settings, Variables, binary, extra_arguments};
-use crate::workspace::{self, LoadOptions};
+use crate::workspace::{self, Backend, LoadOptions};
 
 impl Invocation {
     /// Where relative paths start.
@@ -129,6 +129,32 @@ impl Invocation {
                     .unwrap_or(config.terraform.lock_timeout),
             ),
             parallelism: self.common.parallelism,
+        })
+    }
+
+    /// What another environment would get in this run's place, as far as it chooses the state.
+    pub fn settings_of(
+        &self,
+        ours: &Settings,
+        config: &Config,
+        backend: Option<&Backend>,
+        name: &str,
+        its: &EnvironmentSettings,
+    ) -> Result<Settings, Problem> {
+        let layers = [&config.terraform.inputs, &its.inputs].map(|layer| Inputs {
+            backend_config: layer.backend_config.clone(),
+            ..Inputs::default()
+        });
+        let (_, backend_config) = self.inputs(layers.iter())?;
+        let state_name = its.state_name.as_deref().or(Some(name));
+        let mut environment = self.environment.clone();
+        let added = gitlab::variables(&environment, backend, &backend_config, state_name)?;
+        environment.extend(added);
+        Ok(Settings {
+            environment,
+            backend_config,
+            workspace: its.workspace.clone(),
+            ..ours.clone()
         })
     }
 

@@ -1,38 +1,18 @@
 //! Notices set-ups in which a state would be lost, or shared by two environments.
 
-use std::collections::BTreeMap;
-use std::fs;
-use std::path::Path;
-
 use super::Invocation;
 use crate::config::{Config, EnvironmentSettings};
 use crate::gitlab;
 use crate::model::problem::Problem;
 use crate::terraform::Settings;
+use crate::terraform::backend::{Values, values_in};
 use crate::workspace::Backend;
 
 /// These backends can take the place of their state from variables of their own.
 const PLACED_BY_VARIABLES: [&str; 6] = ["cloud", "consul", "http", "kubernetes", "pg", "remote"];
 
-/// An environment's backend settings by name, however they are spread over files and pairs. A line
-/// of another form stands for itself, as does a file that cannot be read.
-fn backend_settings(environment: &EnvironmentSettings) -> BTreeMap<String, String> {
-    let mut found = BTreeMap::new();
-    for setting in &environment.inputs.backend_config {
-        let file = Some(Path::new(setting)).filter(|file| !setting.contains('=') && file.is_file());
-        let text = file.and_then(|file| fs::read_to_string(file).ok());
-        let lines = text.as_ref().unwrap_or(setting).lines().map(str::trim);
-        for line in lines
-            .filter(|line| !(line.is_empty() || line.starts_with('#') || line.starts_with("//")))
-        {
-            let (name, value) = line.split_once('=').unwrap_or((line, ""));
-            found.insert(
-                name.trim().to_owned(),
-                value.trim().trim_matches('"').to_owned(),
-            );
-        }
-    }
-    found
+fn backend_settings(environment: &EnvironmentSettings) -> Values {
+    values_in(&environment.inputs.backend_config)
 }
 
 /// As a word of its own, so that `preprod` does not pass for `prod`.

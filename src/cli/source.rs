@@ -15,6 +15,7 @@ use crate::decide::inputs::{Input, Inputs};
 use crate::model::hex;
 use crate::model::problem::Problem;
 use crate::reader::Source;
+use crate::report::kept_log;
 use crate::terraform::Driver;
 use crate::workspace;
 
@@ -34,6 +35,8 @@ impl Source for Files<'_> {
         if with_others {
             let all = folders.iter().chain([&project.config.base]);
             inputs.extend(all.flat_map(|folder| others(folder)));
+            let logs = kept_log::folder(&settings.data_directory);
+            inputs.retain(|file, _| !file.starts_with(&logs));
         }
         let code = folders
             .iter()
@@ -62,8 +65,16 @@ impl Source for Files<'_> {
         let old = Rc::clone(&self.current.borrow());
         let new =
             Rc::new(setup::initialized_project(self.invocation.config()?, self.driver).await?);
-        let settings =
-            |it: &Project| format!("{:?}", (&it.config.terraform, &it.config.environments));
+        let settings = |it: &Project| {
+            format!(
+                "{:?}",
+                (
+                    &it.config.terraform,
+                    &it.config.environments,
+                    &it.config.patterns
+                )
+            )
+        };
         let mut stages = old.split.stages.iter().zip(&new.split.stages);
         if settings(&old) != settings(&new) || stages.any(|(old, new)| old.name != new.name) {
             let title =

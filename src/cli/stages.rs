@@ -58,7 +58,7 @@ pub async fn run(flags: &Flags, invocation: &Invocation) -> Result<u8, Problem> 
         let (folder, stop) = (PrivateFolder::new()?, Stop::default());
         let notices = invocation.notices();
         let driver = Driver::new(
-            invocation.settings(&config, chosen).await?,
+            invocation.settings(&config, chosen.as_ref()).await?,
             &folder,
             &stop,
             &notices,

@@ -6,6 +6,7 @@ use super::arguments::Format;
 use super::run::Setup;
 use super::{Invocation, print};
 use crate::model::problem::Problem;
+use crate::model::status::Status;
 use crate::report;
 use crate::run::inspect;
 
@@ -27,15 +28,22 @@ pub async fn run(flags: &Flags, invocation: &Invocation) -> Result<u8, Problem> 
     // Without the lock, so that it can look on while a run is under way.
     let setup = Setup {
         unlocked: true,
+        creates_nothing: true,
         ..Setup::default()
     };
-    let stages = invocation
-        .with_reader(setup, &notices, None, async |mut reader, _, _| {
-            inspect::status(&mut reader).await
+    let status = invocation
+        .with_reader(setup, &notices, None, async |mut reader, request, _| {
+            Ok(Status {
+                stages: inspect::status(&mut reader).await?,
+                lock: reader.ports.terraform.lock().await,
+                environment: request.environment,
+                workspace: request.workspace,
+                state: request.state,
+            })
         })
         .await?;
     let text = report::status::render(
-        &stages,
+        &status,
         flags.format == Format::Json,
         &invocation.display_environment(),
         invocation.secrets.clone(),

@@ -6,6 +6,7 @@
 
 mod access;
 mod api;
+pub mod credential;
 mod discovery;
 mod drain;
 mod exec_plugin;

@@ -23,12 +23,14 @@ pub fn schema() -> serde_json::Value {
 #[serde(default, deny_unknown_fields)]
 #[schemars(title = "stages.toml")]
 pub struct File {
+    /// The versions of stagectl that may read this file, as in ">= 0.1, < 0.3".
+    pub required_version: Option<String>,
     pub terraform: Terraform,
     pub gate: Gate,
     pub retry: Retry,
     pub down: Down,
     pub catalog: Catalog,
-    /// Environments by name. Once any is declared, --env is required.
+    /// Environments by name, or by a pattern such as "review-*". Once any is declared, --env is required.
     pub env: BTreeMap<String, At<Environment>>,
     /// The stages, in the order of `up`. Without any, they are found automatically.
     pub stage: Vec<Stage>,
@@ -121,6 +123,8 @@ pub struct Environment {
     pub state_name: Option<At<String>>,
     /// Whether `down` needs --confirm with the environment's name.
     pub protected: bool,
+    /// For a pattern: how long its environments are meant to live, as in 3d.
+    pub lifetime: Option<At<String>>,
 }
 
 #[derive(Deserialize, JsonSchema)]

@@ -2,6 +2,7 @@
 
 mod checks;
 mod duration;
+mod environments;
 mod error;
 mod file;
 mod keys;
@@ -15,6 +16,7 @@ mod tunnel;
 mod validate;
 mod values;
 mod vars;
+mod version;
 mod wait;
 
 use std::collections::BTreeMap;
@@ -25,6 +27,7 @@ use crate::model::address::Target;
 use crate::model::problem::Snippet;
 
 pub use duration::parse_duration;
+pub use environments::{PLACEHOLDER, name_in};
 pub use error::{ConfigError, suggest};
 use source::Source;
 pub use stage::IMPLICIT_STAGE;
@@ -48,34 +51,6 @@ pub fn schema() -> String {
     format!("{:#}\n", file::schema())
 }
 
-impl Config {
-    /// The settings that `--env` selects. Once any environment is declared, one must be named.
-    pub fn environment(
-        &self,
-        name: Option<&str>,
-    ) -> Result<Option<&EnvironmentSettings>, ConfigError> {
-        let declared = || self.environments.keys().map(String::as_str);
-        let Some(name) = name else {
-            if self.environments.is_empty() {
-                return Ok(None);
-            }
-            let hint = format!("pass --env with one of {}", error::quoted(declared()));
-            return Err(ConfigError::new("no environment was chosen").hint(hint));
-        };
-        if let Some(settings) = self.environments.get(name) {
-            return Ok(Some(settings));
-        }
-        let error = ConfigError::new(format!("environment `{name}` is not declared"));
-        Err(if self.environments.is_empty() {
-            error.hint(format!(
-                "add [env.{name}] to {FILE_NAME}, or leave out --env"
-            ))
-        } else {
-            error.hint(error::choices(name, declared()))
-        })
-    }
-}
-
 /// Defaults are filled in, and paths are absolute.
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -90,6 +65,8 @@ pub struct Config {
     pub drain_timeout: Duration,
     pub catalog: CatalogAdditions,
     pub environments: BTreeMap<String, EnvironmentSettings>,
+    /// By a name with one `*`. Their settings still hold `${env}`.
+    pub patterns: BTreeMap<String, EnvironmentSettings>,
     /// Empty for automatic stages.
     pub stages: Vec<DeclaredStage>,
     pub tunnels: Vec<Tunnel>,
@@ -130,6 +107,7 @@ pub struct EnvironmentSettings {
     pub workspace: Option<String>,
     pub state_name: Option<String>,
     pub protected: bool,
+    pub lifetime: Option<Duration>,
 }
 
 #[derive(Clone, Debug, Default)]

@@ -4,10 +4,11 @@ use serde::Deserialize;
 use toml::de::{DeTable, Deserializer};
 
 use super::file::File;
-use super::{ConfigError, Source, keys};
+use super::{ConfigError, Source, keys, version};
 
 pub fn file(source: &Source) -> Result<File, ConfigError> {
     let document = DeTable::parse(&source.text).map_err(|error| syntax_error(source, &error))?;
+    version::check(source, document.get_ref())?;
     keys::check(source, document.get_ref())?;
     File::deserialize(Deserializer::from(document)).map_err(|error| type_error(source, &error))
 }

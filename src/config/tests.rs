@@ -11,13 +11,13 @@ use crate::model::seeded;
 const EXAMPLE: &str = include_str!("../../stages.example.toml");
 const REFERENCE: &str = include_str!("../../docs/configuration.md");
 
-fn read(bytes: impl AsRef<[u8]>) -> Result<Config, ConfigError> {
+pub(super) fn read(bytes: impl AsRef<[u8]>) -> Result<Config, ConfigError> {
     let source = Source::decode(Path::new("/my infra/stages.toml"), bytes.as_ref())?;
     validate::config(&source, Path::new("/work"))
 }
 
 /// The line, message and hint of the error that `text` gives.
-fn refusal(text: impl AsRef<[u8]>) -> String {
+pub(super) fn refusal(text: impl AsRef<[u8]>) -> String {
     let error = read(text).unwrap_err();
     let line = error
         .at
@@ -184,7 +184,10 @@ fn durations_take_units_and_have_a_bound() {
 fn an_environment_must_be_one_of_those_declared() {
     let config = read(EXAMPLE).unwrap();
     let hint = |name| config.environment(name).unwrap_err().hint.unwrap();
-    assert_eq!(hint(None), "pass --env with one of `prod`, `staging`");
+    assert_eq!(
+        hint(None),
+        "pass --env with one of `prod`, `staging`, `review-*`"
+    );
     assert_eq!(hint(Some("prdo")), "did you mean `prod`?");
     assert!(read("").unwrap().environment(Some("prod")).is_err());
 }

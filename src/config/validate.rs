@@ -1,19 +1,19 @@
 //! Turns the file as written into a `Config`: checks values, fills in defaults, resolves paths.
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use super::checks::{Checked, each, number, optional_text, or_minutes, path, targets, text};
+use super::checks::{Checked, each, number, or_minutes, path, targets, text};
 use super::values::{At, Texts};
 use super::{
-    CatalogAdditions, Config, EnvironmentSettings, Inputs, Source, TerraformSettings, file, parse,
-    stage, tunnel, vars,
+    CatalogAdditions, Config, Inputs, Source, TerraformSettings, environments, file, parse, stage,
+    tunnel, vars,
 };
 
 pub fn config(source: &Source, directory: &Path) -> Checked<Config> {
     let file = parse::file(source)?;
     let attempts = file.retry.max_attempts;
     let attempts = attempts.map(|at| number(source, "max_attempts", &at, 1..=100));
+    let (environments, patterns) = environments::read(source, file.env)?;
     Ok(Config {
         base: source.folder().to_owned(),
         terraform: terraform(source, file.terraform, directory)?,
@@ -22,7 +22,8 @@ pub fn config(source: &Source, directory: &Path) -> Checked<Config> {
         max_attempts: attempts.transpose()?.unwrap_or(3),
         drain_timeout: or_minutes(file.down.drain_timeout, 10),
         catalog: catalog(source, &file.catalog)?,
-        environments: environments(source, file.env)?,
+        environments,
+        patterns,
         stages: stage::stages(source, file.stage)?,
         tunnels: tunnel::tunnels(source, file.tunnel)?,
     })
@@ -40,6 +41,7 @@ fn terraform(
             text(source, &at).map(PathBuf::from)
         }
     });
+    environments::check_shared(source, &file.backend_config)?;
     let dir = file.dir.map(|at| path(source, &at));
     Ok(TerraformSettings {
         binary: binary.transpose()?,
@@ -49,7 +51,12 @@ fn terraform(
     })
 }
 
-fn inputs(source: &Source, files: &Texts, vars: file::Vars, backend: &Texts) -> Checked<Inputs> {
+pub fn inputs(
+    source: &Source,
+    files: &Texts,
+    vars: file::Vars,
+    backend: &Texts,
+) -> Checked<Inputs> {
     Ok(Inputs {
         var_files: each(files, |at| path(source, at))?,
         vars: vars::as_arguments(source, vars)?,
@@ -62,47 +69,6 @@ fn inputs(source: &Source, files: &Texts, vars: file::Vars, backend: &Texts) -> 
             }
         })?,
     })
-}
-
-fn environments(
-    source: &Source,
-    written: BTreeMap<String, At<file::Environment>>,
-) -> Checked<BTreeMap<String, EnvironmentSettings>> {
-    let mut environments = BTreeMap::<String, EnvironmentSettings>::new();
-    for (name, At { value: file, span }) in written {
-        // The name becomes that of a folder, of CI jobs and of a state.
-        let allowed = |c: char| c.is_ascii_alphanumeric() || matches!(c, '_' | '-');
-        let starts_well = name.starts_with(|c: char| c.is_ascii_alphanumeric());
-        if !starts_well || !name.chars().all(allowed) || name.len() > 63 {
-            let error = source.error(span, format!("`{name}` cannot name an environment"));
-            return Err(
-                error.hint("use up to 63 of A-Z, a-z, 0-9, `_` and `-`, a letter or digit first")
-            );
-        }
-        if let Some(twin) = environments
-            .keys()
-            .find(|other| other.eq_ignore_ascii_case(&name))
-        {
-            let message = format!("environments `{twin}` and `{name}` differ only in case");
-            return Err(source
-                .error(span, message)
-                .hint("rename one: on macOS they share a folder"));
-        }
-        if let Some(at) = &file.state_name
-            && (at.value.contains('/') || at.value.chars().count() > 255)
-        {
-            let message = "a state's name has no `/` and at most 255 characters";
-            return Err(source.error(at.span.clone(), message));
-        }
-        let settings = EnvironmentSettings {
-            inputs: inputs(source, &file.var_files, file.vars, &file.backend_config)?,
-            workspace: optional_text(source, file.workspace.as_ref())?,
-            state_name: optional_text(source, file.state_name.as_ref())?,
-            protected: file.protected,
-        };
-        environments.insert(name, settings);
-    }
-    Ok(environments)
 }
 
 fn catalog(source: &Source, file: &file::Catalog) -> Checked<CatalogAdditions> {

@@ -60,6 +60,9 @@ pub fn program(facts: Facts<'_>, findings: &Findings) -> Result<Program> {
             program.hook(project, step.stage, *stage, Hook::AfterDown);
         }
     }
+    if request.removes_state && request.through.is_none() {
+        program.actions.push((None, Action::RemoveState));
+    }
     Ok(program)
 }
 

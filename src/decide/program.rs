@@ -13,7 +13,7 @@ use crate::model::change::{self, Change};
 
 #[derive(Clone, Debug, Default)]
 pub struct Program {
-    /// Each with the stage in which it is taken. Those without one come before all stages.
+    /// Each with the stage in which it is taken. Those without one come before or after all stages.
     pub actions: Vec<(Option<usize>, Action)>,
     /// Where each block belongs, whichever step changes it.
     pub positions: Positions,
@@ -35,6 +35,8 @@ pub enum Action {
     Step(Step),
     Wait(usize),
     Drain(Drain, Round),
+    /// Removes the workspace or the managed state, once it is empty.
+    RemoveState,
 }
 
 /// One plan and its apply, behind the gates of the providers that the plan has work for.
@@ -135,6 +137,7 @@ impl Action {
             Self::Step(step) => ("step", step.purpose.to_owned()),
             Self::Wait(stage) => ("wait", format!("the waits of {}", name(stage))),
             Self::Drain(drain, _) => ("drain", drain.cluster.to_string()),
+            Self::RemoveState => ("remove", "the state, once it is empty".to_owned()),
             Self::Rehearse(_) | Self::Announce(_) | Self::Begin(_) => return None,
         })
     }

@@ -17,6 +17,14 @@ pub struct Request {
     pub command: String,
     pub refresh_command: String,
     pub environment: Option<String>,
+    /// The Terraform workspace.
+    pub workspace: String,
+    /// Where the state is, in a few words.
+    pub state: String,
+    /// That state does not exist, and the run must not create it.
+    pub is_absent: bool,
+    /// A whole teardown ends by removing the state itself.
+    pub removes_state: bool,
     pub destroys: bool,
     pub consent: Consent,
     /// The index of the stage after which the run ends. None for a whole run.

@@ -18,6 +18,7 @@ use crate::workspace::Backend;
 
 pub use export::export_line;
 pub use pipeline::pipeline;
+pub use state::is_gitlab;
 
 /// The time that Terraform gets to stop is a sixth of the job's, up to this.
 const LONGEST_MARGIN: Duration = Duration::from_mins(10);
@@ -53,7 +54,13 @@ pub fn variables(
     state_name: Option<&str>,
 ) -> Result<Environment, Problem> {
     if !is_job(environment) {
-        return Ok(Environment::new());
+        // A person who names the project and a token gets the same state as its jobs.
+        let has = |names: &[&str]| first_set(environment, names).is_some();
+        let is_meant = has(&["CI_API_V4_URL"]) && has(&["TF_PASSWORD", "TF_HTTP_PASSWORD"]);
+        return match backend.filter(|backend| backend.kind == "http" && is_meant) {
+            Some(backend) => state::variables(environment, backend, backend_config, state_name),
+            None => Ok(Environment::new()),
+        };
     }
     refuse_unsupported(environment)?;
     let mut added = match backend {

@@ -36,7 +36,7 @@ pub fn pipeline(config: &Config, paths: &[(&str, &Path)]) -> String {
     let mut text = HEADER.to_owned() + &fill(shared, &inputs);
     let flag = |(name, path): &(&str, &Path)| format!("{name} {}", shell_word(path));
     let flags: Vec<_> = paths.iter().map(flag).collect();
-    if config.environments.is_empty() {
+    if config.environments.is_empty() && config.patterns.is_empty() {
         text += &environment(jobs, "default", &flags, false);
     }
     for (name, settings) in &config.environments {

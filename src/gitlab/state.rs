@@ -154,6 +154,6 @@ fn required<'a>(environment: &'a Environment, name: &str) -> Result<&'a str, Pro
         Problem::usage(format!(
             "GitLab-managed state needs {name}, which is not set"
         ))
-        .hint("pass the job's variables on to stagectl, or set the TF_HTTP_* variables yourself")
+        .hint("set it as a job would, or set the TF_HTTP_* variables yourself")
     })
 }

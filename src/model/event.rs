@@ -34,6 +34,9 @@ pub enum Event {
         /// Such as `Terraform 1.15.5`.
         tool: String,
         environment: Option<String>,
+        workspace: String,
+        /// Where the state is, in a few words.
+        state: String,
         stages: Vec<String>,
     },
     StageStarted {

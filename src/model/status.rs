@@ -1,8 +1,64 @@
 //! What `status` finds.
 
+use jiff::{Timestamp, Unit};
 use serde::Serialize;
 
 use super::address::{InstanceAddress, ProviderAddress};
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Status {
+    pub environment: Option<String>,
+    pub workspace: String,
+    pub state: String,
+    pub lock: Lock,
+    pub stages: Vec<StageStatus>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(tag = "state", rename_all = "snake_case")]
+pub enum Lock {
+    /// Most backends show a lock only to someone who tries to take it.
+    Unknown,
+    Free,
+    Held {
+        id: Option<String>,
+        holder: Option<String>,
+        since: Option<Timestamp>,
+    },
+}
+
+impl Lock {
+    pub fn describe(&self, now: Timestamp) -> String {
+        match self {
+            Self::Unknown => "cannot be seen".to_owned(),
+            Self::Free => "free".to_owned(),
+            Self::Held { id, holder, since } => {
+                let age = since.and_then(|it| u64::try_from(now.duration_since(it).as_secs()).ok());
+                let parts = [
+                    holder.as_ref().map(|holder| format!(" by {holder}")),
+                    age.map(|seconds| format!(" for {}", length(seconds))),
+                    id.as_ref().map(|id| format!(" (ID {id})")),
+                ];
+                format!("held{}", String::from_iter(parts.into_iter().flatten()))
+            }
+        }
+    }
+}
+
+/// Such as `3d` or `1h 5m`.
+pub fn length(seconds: u64) -> String {
+    let rounding = jiff::SpanRound::new()
+        .days_are_24_hours()
+        .largest(Unit::Day);
+    let smallest = if seconds < 3600 {
+        Unit::Second
+    } else {
+        Unit::Minute
+    };
+    let span = jiff::Span::new().try_seconds(i64::try_from(seconds).unwrap_or(i64::MAX));
+    let span = span.and_then(|span| span.round(rounding.smallest(smallest)));
+    span.map_or_else(|_| format!("{seconds}s"), |span| format!("{span:#}"))
+}
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct StageStatus {
@@ -17,6 +73,8 @@ pub struct GateStatus {
     pub provider: ProviderAddress,
     pub state: GateState,
     pub reason: Option<String>,
+    /// Where the provider connects, if that is known.
+    pub endpoint: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]

@@ -13,6 +13,7 @@ use crate::model::address::{InstanceAddress, Target};
 use crate::model::change::{Action, Change, Diagnostic};
 use crate::model::problem::Problem;
 use crate::model::state::{State, Version};
+use crate::model::status::Lock;
 
 pub type IsWanted<'a> = &'a dyn Fn(&Section) -> bool;
 
@@ -65,6 +66,10 @@ pub trait Terraform {
         plan: &Plan,
         addresses: &BTreeSet<InstanceAddress>,
     ) -> Result<(), Problem>;
+    /// Looks at the state's lock without taking it.
+    async fn lock(&self) -> Lock;
+    /// Deletes the Terraform workspace or GitLab's managed state.
+    async fn remove_state(&self, _: &Permit) -> Result<(), Problem>;
     /// Keeps the private folder beyond the run, and says where it is.
     fn keep_files(&self) -> PathBuf;
 }

@@ -101,6 +101,8 @@ impl Log {
                 command,
                 tool,
                 environment,
+                workspace,
+                state,
                 stages,
             } => {
                 self.command = Some(*command);
@@ -110,7 +112,10 @@ impl Log {
                     "stagectl {command}{place} with {tool}: {}",
                     stages.join(", ")
                 );
-                self.heading(Kind::Notice, "", &text)
+                let mut entry = self.heading(Kind::Notice, "", &text);
+                let place = format!("workspace {workspace}, state: {state}");
+                entry.text += &self.line(Kind::Notice, &place).text;
+                entry
             }
             Event::StageStarted { stage } => {
                 self.waits_told.clear();

@@ -6,9 +6,11 @@
 mod board;
 mod diff;
 mod dotenv;
+pub mod environments;
 mod files;
 mod job_log;
 mod json;
+pub mod kept_log;
 mod live;
 mod log;
 mod markdown;
@@ -24,7 +26,7 @@ mod tests;
 mod text;
 
 use std::cell::RefCell;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
@@ -36,6 +38,7 @@ use crate::model::problem::Problem;
 use crate::model::secrets::Secrets;
 use files::Files;
 use job_log::JobLog;
+use kept_log::KeptLog;
 use live::Live;
 use log::{Entry, Kind, Log};
 pub use notices::Notices;
@@ -68,6 +71,7 @@ struct Parts {
     live: Option<Live>,
     job_log: Option<JobLog>,
     files: Files,
+    kept_log: Option<KeptLog>,
 }
 
 impl Reporter {
@@ -112,10 +116,21 @@ impl Reporter {
                 live: is_live.then(|| Live::new(progress.clone(), streams.err.palette, started)),
                 job_log: in_gitlab.then(JobLog::default),
                 files: Files::new(options, cleaner.clone()),
+                kept_log: None,
                 streams,
             }),
             cleaner,
             progress,
+        }
+    }
+
+    /// From here on, the log also goes to a file in this data directory.
+    pub fn keep_log(&self, data_directory: &Path) {
+        match KeptLog::start(data_directory, self.cleaner.clone()) {
+            Ok(log) => self.parts.borrow_mut().kept_log = Some(log),
+            Err(error) => self.emit(Event::Warned {
+                message: format!("this run's log cannot be kept: {error}"),
+            }),
         }
     }
 
@@ -147,6 +162,9 @@ impl Reporter {
             .collect();
         self.progress.lock().record(event, &self.cleaner, elapsed);
         entries.extend(parts.log.entries(event, &self.progress.lock(), elapsed));
+        if let Some(kept_log) = &mut parts.kept_log {
+            kept_log.record(event, &self.progress.lock(), elapsed);
+        }
         if let Some(job_log) = &mut parts.job_log {
             entries = job_log.frame(event, entries, &self.cleaner, now);
         }

@@ -1,32 +1,34 @@
 //! Shows what `status` finds.
 
-use serde::Serialize;
-
 use super::json;
 use super::text::{Cleaner, counted};
 use crate::model::Environment;
 use crate::model::secrets::Secrets;
-use crate::model::status::{GateState, StageStatus};
+use crate::model::status::{GateState, Status};
 
 pub fn render(
-    stages: &[StageStatus],
+    status: &Status,
     as_json: bool,
     environment: &Environment,
     secrets: Secrets,
 ) -> String {
-    #[derive(Serialize)]
-    struct Status<'a> {
-        stages: &'a [StageStatus],
-    }
     let cleaner = Cleaner::new(secrets, environment);
     if as_json {
-        return format!(
-            "{:#}\n",
-            json::versioned(&Status { stages }, None, &cleaner)
-        );
+        return format!("{:#}\n", json::versioned(status, None, &cleaner));
     }
-    let mut lines = Vec::new();
-    for stage in stages {
+    let mut lines = Vec::from_iter(
+        status
+            .environment
+            .iter()
+            .map(|it| format!("environment: {it}")),
+    );
+    lines.extend([
+        format!("workspace: {}", status.workspace),
+        format!("state: {}", status.state),
+        format!("lock: {}", status.lock.describe(jiff::Timestamp::now())),
+        String::new(),
+    ]);
+    for stage in &status.stages {
         lines.push(match stage.resources.len() {
             0 => format!("{}: nothing in the state", stage.name),
             count => format!("{}: {}", stage.name, counted(count, "resource")),
@@ -49,6 +51,7 @@ pub fn render(
                 .map(|reason| format!(" ({reason})"))
                 .unwrap_or_default();
             lines.push(format!("  gate {}: {state}{reason}", gate.provider));
+            lines.extend(gate.endpoint.iter().map(|it| format!("    endpoint: {it}")));
         }
     }
     lines.iter().map(|line| cleaner.line(line) + "\n").collect()

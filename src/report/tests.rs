@@ -143,6 +143,8 @@ fn started(command: Command, stages: &[&str]) -> Event {
         command,
         tool: "Terraform 1.15.5".into(),
         environment: Some("prod".into()),
+        workspace: "default".into(),
+        state: "s3 bucket=states key=prod".into(),
         stages: stages.iter().map(ToString::to_string).collect(),
     }
 }
@@ -354,6 +356,8 @@ fn saying_everywhere(text: &str) -> Vec<(u64, Event)> {
             command: Command::Plan,
             tool: text(),
             environment: Some(text()),
+            workspace: text(),
+            state: text(),
             stages: vec![text()],
         },
         Event::StageStarted { stage: text() },

@@ -40,7 +40,9 @@ pub async fn status(reader: &mut Reader<'_>) -> Result<Vec<StageStatus>> {
                     (GateState::Unverified, Some(problem.title.clone() + &cause))
                 }
             };
+            let cluster = reader.connections.cluster(&provider);
             status.gates.push(GateStatus {
+                endpoint: cluster.map(|it| it.endpoint().to_owned()),
                 provider,
                 state,
                 reason,

@@ -12,6 +12,7 @@ mod journal;
 mod preview;
 mod reach;
 mod releases;
+mod removal;
 mod step;
 mod survey;
 #[cfg(test)]
@@ -102,6 +103,8 @@ impl<'a> Run<'a> {
             command,
             tool: self.request.tool.clone(),
             environment: self.request.environment.clone(),
+            workspace: self.request.workspace.clone(),
+            state: self.request.state.clone(),
             stages: stages.into_iter().map(|stage| stage.name).collect(),
         });
         let mut result = self.go().await;
@@ -132,6 +135,9 @@ impl<'a> Run<'a> {
     }
 
     async fn go(&mut self) -> Result<()> {
+        if self.request.is_absent {
+            return Ok(());
+        }
         self.reader.read_state().await?;
         let afterwards = match (&self.preview, self.request.destroys) {
             (Some(_), _) => Afterwards::Undo,
@@ -200,6 +206,7 @@ impl<'a> Run<'a> {
             Action::Announce(drain) => drop(drain::announce(self, drain, &drain.objects).await?),
             Action::Wait(stage) => waits::run(&mut self.reader, *stage).await?,
             Action::Drain(drain, round) => drain::run(self, drain, *round).await?,
+            Action::RemoveState => removal::remove_state(self).await?,
             Action::Begin(_) => {}
         }
         Ok(Next::GoOn)

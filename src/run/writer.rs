@@ -71,6 +71,10 @@ impl Writer<'_> {
         self.terraform.forget(self.permit, addresses).await
     }
 
+    pub async fn remove_state(&self) -> Result<()> {
+        self.terraform.remove_state(self.permit).await
+    }
+
     pub async fn import(&self, address: &InstanceAddress, id: &str) -> Result<()> {
         self.terraform.import(self.permit, address, id).await
     }

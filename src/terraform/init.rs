@@ -45,13 +45,30 @@ fn blame_variables(problem: Problem) -> Problem {
     blamed
 }
 
+fn explain_changed_backend(problem: Problem) -> Problem {
+    if !says(&problem, &["Backend configuration changed"]) {
+        return problem;
+    }
+    problem
+        .note("the backend's settings are not those that the data directory remembers")
+        .hint(
+            "if the new ones are right, run `stagectl terraform -- init -reconfigure` with this \
+             run's flags; with -migrate-state instead, Terraform copies the old state there",
+        )
+}
+
 impl Driver<'_> {
     pub fn is_initialized_for(&self, workspace: &Workspace) -> bool {
-        fs::read_to_string(self.stamp_file()).is_ok_and(|stamp| stamp == self.stamp(workspace))
+        self.is_absent
+            || fs::read_to_string(self.stamp_file())
+                .is_ok_and(|stamp| stamp == self.stamp(workspace))
     }
 
     /// A stamp that cannot be written only costs the next run an `init`.
     pub fn record_initialized_for(&self, workspace: &Workspace) {
+        if self.is_absent {
+            return;
+        }
         let _ = fs::create_dir_all(&self.settings.data_directory)
             .and_then(|()| fs::write(self.stamp_file(), self.stamp(workspace)));
     }
@@ -60,6 +77,9 @@ impl Driver<'_> {
         self.events.emit(Event::ActivityStarted {
             activity: Activity::Initializing,
         });
+        if self.is_absent {
+            return self.get_modules().await;
+        }
         let settings = &self.settings;
         let mut arguments = words(&["init", "-input=false", "-no-color"]);
         arguments.push(lock(settings));
@@ -111,10 +131,12 @@ impl Driver<'_> {
             command.env_remove("TF_WORKSPACE");
         }
         let ended = self.run_command(command, self.stop).await;
-        ended.map_err(blame_variables)
+        ended
+            .map_err(blame_variables)
+            .map_err(explain_changed_backend)
     }
 
-    fn stamp_file(&self) -> PathBuf {
+    pub(super) fn stamp_file(&self) -> PathBuf {
         self.settings.data_directory.join("stagectl-init")
     }
 

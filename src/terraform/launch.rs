@@ -39,7 +39,7 @@ impl Driver<'_> {
     }
 
     /// Runs a plan or an apply, and passes its progress on. A stop interrupts it.
-    pub(super) async fn stream(
+    pub(super) async fn stream_once(
         &self,
         arguments: Arguments,
     ) -> Result<(ExitStatus, Heard), Problem> {

@@ -55,7 +55,7 @@ impl Driver<'_> {
     }
 
     pub fn has_local_state(&self) -> bool {
-        path(&self.settings).is_some()
+        !self.is_absent && path(&self.settings).is_some()
     }
 
     /// Terraform overlooks both cases, and would create everything a second time.

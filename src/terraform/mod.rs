@@ -3,15 +3,19 @@
 mod actions;
 mod advice;
 mod arguments;
+pub mod backend;
 pub mod binary;
 mod completeness;
 mod console;
 mod diff;
 mod disk;
 pub mod extra_arguments;
+pub mod handover;
 mod init;
 mod launch;
 mod local_state;
+mod lock;
+mod managed_state;
 mod messages;
 mod plan_file;
 pub mod pod;
@@ -22,6 +26,7 @@ mod state_file;
 mod streams;
 #[cfg(test)]
 mod tests;
+mod workspaces;
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
@@ -37,12 +42,14 @@ use tokio::time::Instant;
 use self::binary::Binary;
 use self::disk::file_problem;
 use self::sensitive::SensitiveVariables;
+pub use self::streams::is_stream;
 use crate::model::Environment;
 use crate::model::address::{InstanceAddress, ResourceAddress};
 use crate::model::change::Diagnostic;
 use crate::model::event::{Event, Events};
 use crate::model::problem::Problem;
 use crate::model::state::State;
+use crate::model::status::Lock;
 use crate::model::stop::Stop;
 use crate::ports::Permit;
 use crate::ports::terraform::{Applied, IsWanted, Plan, PlanRequest, Terraform};
@@ -87,6 +94,8 @@ pub type KeepWhole<'a> = Box<dyn Fn(&ResourceAddress) -> bool + 'a>;
 pub struct Driver<'a> {
     pub settings: Settings,
     pub keep_whole: KeepWhole<'a>,
+    /// The state does not exist, and is taken for empty, since reading it would create it.
+    pub is_absent: bool,
     folder: &'a PrivateFolder,
     stop: &'a Stop,
     events: &'a dyn Events,
@@ -106,6 +115,7 @@ impl<'a> Driver<'a> {
         Self {
             settings,
             keep_whole,
+            is_absent: false,
             folder,
             stop,
             events,
@@ -144,6 +154,9 @@ impl Terraform for Driver<'_> {
     }
 
     async fn state(&self) -> Result<State, Problem> {
+        if self.is_absent {
+            return Ok(State::default());
+        }
         // Reading the file spares a call, unless it is encrypted or being written just now.
         let local = local_state::path(&self.settings);
         if let Some(Ok(state)) = local.map(|path| state_file::read(&path, &self.keep_whole)) {
@@ -283,6 +296,14 @@ impl Terraform for Driver<'_> {
         addresses: &BTreeSet<InstanceAddress>,
     ) -> Result<(), Problem> {
         self.put_back(plan, addresses).await
+    }
+
+    async fn lock(&self) -> Lock {
+        self.look_at_lock().await
+    }
+
+    async fn remove_state(&self, _: &Permit) -> Result<(), Problem> {
+        self.delete_state().await
     }
 
     fn keep_files(&self) -> PathBuf {

@@ -21,6 +21,15 @@ pub fn is_stream(path: &Path) -> bool {
 }
 
 impl Settings {
+    pub fn first_stream(&self) -> Option<&Path> {
+        let files = self.variables.iter().filter_map(|given| match given {
+            Variables::File(file) => Some(file.as_path()),
+            Variables::Pair(_) => None,
+        });
+        let mut files = files.chain(self.backend_config.iter().map(Path::new));
+        files.find(|file| is_stream(file))
+    }
+
     pub async fn copy_streams(
         &mut self,
         folder: &PrivateFolder,

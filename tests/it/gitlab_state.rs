@@ -211,8 +211,9 @@ fn a_held_lock_is_left_alone_and_the_advice_frees_it() {
         let failed = workspace.stagectl(UP).exits(1);
         let failed = failed.says("force-unlock held-by-a-dead-job");
         assert!(server.is_locked() && cloud.resources().is_empty());
-        assert_eq!(workspace.count_calls("plan"), 1);
-        workspace.stagectl("plan").exits(1);
+        assert_eq!(workspace.count_calls("plan"), 2, "one try, and one wait");
+        let plan = workspace.stagectl("plan").exits(1);
+        plan.says("for the state's lock, which is held by maintainer for");
         workspace.stagectl("plan --lock=false").exits(0);
         workspace.stagectl("status").exits(0);
 

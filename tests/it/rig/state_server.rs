@@ -1,8 +1,8 @@
-//! A stand-in for GitLab's managed state, which holds one state and fails on demand.
+//! A stand-in for GitLab's managed state, whose state `default` fails on demand.
 //!
 //! Its answers follow `lib/api/terraform/state.rb` in GitLab's source.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -13,7 +13,8 @@ use super::http::{self, Request};
 use super::state::State;
 
 const JOB_TOKEN: &str = "glcbt-64_dGhlLWpvYi10b2tlbg";
-const STATE_PATH: &str = "/api/v4/projects/42/terraform/state/default";
+const ACCESS_TOKEN: &str = "glpat-of-a-maintainer";
+const STATES: &str = "/api/v4/projects/42/terraform/state/";
 
 pub struct StateServer(Arc<Mutex<Store>>);
 
@@ -25,6 +26,10 @@ struct Store {
     conflicts: usize,
     refuses_writes: bool,
     has_revoked_token: bool,
+    /// GitLab clears a deleted state away later, and refuses its name until then.
+    is_deleted: bool,
+    /// The states with other names than `default`.
+    others: BTreeMap<String, Store>,
 }
 
 impl StateServer {
@@ -45,6 +50,21 @@ impl StateServer {
         workspace.set_env("CI_PROJECT_ID", "42");
         workspace.set_env("CI_JOB_TOKEN", JOB_TOKEN);
         server
+    }
+
+    /// Swaps the job's variables for those that a person sets.
+    pub fn leave_the_job(&self, workspace: &mut Workspace) {
+        workspace.set_env("GITLAB_CI", "");
+        workspace.set_env("CI_JOB_TOKEN", "");
+        workspace.set_env("TF_USERNAME", "maintainer");
+        workspace.set_env("TF_PASSWORD", ACCESS_TOKEN);
+    }
+
+    /// None if it was never written, or is deleted.
+    pub fn state_named(&self, name: &str) -> Option<State> {
+        let store = self.store();
+        let found = store.others.get(name).filter(|it| it.exists());
+        found.map(|it| State(it.state.clone()))
     }
 
     pub fn state(&self) -> State {
@@ -87,12 +107,62 @@ impl StateServer {
 
 impl Store {
     fn answer(&mut self, request: &Request) -> (u16, Option<Value>) {
-        let expected = format!("Basic {}", credentials());
-        if self.has_revoked_token || request.headers.get("authorization") != Some(&expected) {
+        let login = request.headers.get("authorization").cloned();
+        let body: Value = serde_json::from_slice(&request.body).unwrap_or_default();
+        if request.path == "/api/graphql" && login == Some(format!("Bearer {ACCESS_TOKEN}")) {
+            return (200, Some(self.page(&body["variables"])));
+        }
+        let person = BASE64_STANDARD.encode(format!("maintainer:{ACCESS_TOKEN}"));
+        let known = [credentials(), person].map(|it| Some(format!("Basic {it}")));
+        if self.has_revoked_token || !known.contains(&login) {
             return (401, None);
         }
-        let body: Value = serde_json::from_slice(&request.body).unwrap_or_default();
-        match (&*request.method, request.path.strip_prefix(STATE_PATH)) {
+        let Some(path) = request.path.strip_prefix(STATES) else {
+            return (404, None);
+        };
+        let name = path.split('/').next().unwrap();
+        let store = match name {
+            "default" => self,
+            _ => self.others.entry(name.to_owned()).or_default(),
+        };
+        store.answer_for_state(request, path.strip_prefix(name), body)
+    }
+
+    fn exists(&self) -> bool {
+        !self.is_deleted && (!self.state.is_null() || self.lock.is_some())
+    }
+
+    /// One state a page. The query itself is not read.
+    fn page(&self, variables: &Value) -> Value {
+        let all = self.others.iter().map(|(name, it)| (name.as_str(), it));
+        let mut all = Vec::from_iter(all.chain([("default", self)]));
+        all.retain(|(_, it)| it.exists() || it.is_deleted);
+        let index = (variables["after"].as_str()).map_or(0, |it| it.parse().unwrap());
+        let nodes = all.get(index).map(|(name, it)| {
+            let lock = it.lock.clone().unwrap_or_default();
+            json!({"name": name, "deletedAt": it.is_deleted.then_some("2026-01-01T00:00:00Z"),
+                "lockedAt": lock["Created"], "lockedByUser": {"username": lock["Who"]}})
+        });
+        let next = index + 1;
+        let states = json!({"nodes": Vec::from_iter(nodes),
+            "pageInfo": {"hasNextPage": next < all.len(), "endCursor": next.to_string()}});
+        let is_ours = variables["project"] == "gid://gitlab/Project/42";
+        let projects = Vec::from_iter(is_ours.then(|| json!({"terraformStates": states})));
+        json!({"data": {"projects": {"nodes": projects}}})
+    }
+
+    fn answer_for_state(
+        &mut self,
+        request: &Request,
+        rest: Option<&str>,
+        body: Value,
+    ) -> (u16, Option<Value>) {
+        match (&*request.method, rest) {
+            _ if self.is_deleted => (422, None),
+            ("DELETE", Some("")) if self.exists() => {
+                self.is_deleted = self.lock.is_none();
+                (200, None)
+            }
             ("GET", Some("")) if !self.state.is_null() => (200, Some(self.state.clone())),
             ("GET", Some("")) if self.lock.is_some() => (204, None),
             ("POST", Some("")) => (self.write(request.query.strip_prefix("ID="), body), None),

@@ -1,0 +1,20 @@
+//! `stagectl logs`
+
+use super::{Invocation, print};
+use crate::model::event::{Event, Events};
+use crate::model::problem::{Problem, Result};
+use crate::report::kept_log;
+
+pub fn run(invocation: &Invocation) -> Result<u8> {
+    let config = invocation.config()?;
+    config.environment(invocation.common.environment.as_deref())?;
+    let Some(file) = kept_log::files(&invocation.data_directory(&config)).pop() else {
+        return Err(Problem::failed("no run has left a log here")
+            .note("`up`, `down` and `plan` keep one for each environment, in this checkout"));
+    };
+    let text = std::fs::read(&file)
+        .map_err(|error| Problem::failed(format!("cannot read {}: {error}", file.display())))?;
+    let message = format!("from {}", file.display());
+    invocation.notices().emit(Event::Noted { message });
+    print(&text)
+}

@@ -1,0 +1,131 @@
+//! Finds out who holds the state's lock.
+
+use std::fs::{self, File};
+use std::path::Path;
+use std::process::ExitStatus;
+
+use jiff::Timestamp;
+use nix::fcntl::{FcntlArg, fcntl};
+use nix::libc;
+use serde_json::Value;
+
+use super::arguments::{Arguments, lock};
+use super::messages::Heard;
+use super::{Driver, local_state};
+use crate::model::change::Diagnostic;
+use crate::model::event::Event;
+use crate::model::problem::Result;
+use crate::model::status::Lock;
+use crate::workspace;
+
+impl Driver<'_> {
+    /// Runs a plan or an apply. Terraform names a lock's holder only when it gives up, so the first
+    /// try does not wait. It has done nothing if it fails for the lock.
+    pub(super) async fn stream(&self, arguments: Arguments) -> Result<(ExitStatus, Heard)> {
+        let Some(patience) = self.settings.lock_timeout.filter(|it| it.as_secs() > 0) else {
+            return self.stream_once(arguments).await;
+        };
+        let (mut hasty, waiting) = (arguments.clone(), lock(&self.settings));
+        if let Some(flag) = hasty.iter_mut().find(|it| **it == waiting) {
+            *flag = "-lock-timeout=0s".into();
+        }
+        let (status, heard) = self.stream_once(hasty).await?;
+        let mut errors = heard.applied.errors.iter();
+        let Some(refusal) = errors.find(|it| it.summary == "Error acquiring the state lock") else {
+            return Ok((status, heard));
+        };
+        if let Some(held) = held_in(refusal) {
+            let (seconds, held) = (patience.as_secs(), held.describe(Timestamp::now()));
+            let message = format!("waiting up to {seconds}s for the state's lock, which is {held}");
+            self.events.emit(Event::Noted { message });
+        }
+        self.stream_once(arguments).await
+    }
+
+    /// Looks without taking it.
+    pub(super) async fn look_at_lock(&self) -> Lock {
+        if self.is_absent {
+            return Lock::Free;
+        }
+        if let Some(state) = local_state::path(&self.settings) {
+            return local(&state).unwrap_or(Lock::Unknown);
+        }
+        let backend = workspace::backend(&self.settings.directory, self.settings.binary.opentofu);
+        let Some(managed) = self.managed_state(backend.ok().flatten().as_ref()) else {
+            return Lock::Unknown;
+        };
+        managed.list().await.map_or(Lock::Unknown, |states| {
+            let own = states.into_iter().find(|(name, _)| *name == managed.name);
+            own.map_or(Lock::Free, |(_, lock)| lock)
+        })
+    }
+}
+
+/// The file that describes the lock outlives a Terraform that was killed, so the system is asked.
+fn local(state: &Path) -> Option<Lock> {
+    if !state.exists() {
+        return Some(Lock::Free);
+    }
+    let mut wanted = libc::flock {
+        l_type: libc::F_WRLCK as _,
+        l_whence: libc::SEEK_SET as _,
+        l_start: 0,
+        l_len: 0,
+        l_pid: 0,
+    };
+    fcntl(File::open(state).ok()?, FcntlArg::F_GETLK(&mut wanted)).ok()?;
+    if wanted.l_type == libc::F_UNLCK as libc::c_short {
+        return Some(Lock::Free);
+    }
+    let name = format!(".{}.lock.info", state.file_name()?.display());
+    let text = fs::read(state.with_file_name(name)).unwrap_or_default();
+    let info: Value = serde_json::from_slice(&text).unwrap_or_default();
+    let field = |name: &str| info[name].as_str().map(str::to_owned);
+    Some(Lock::Held {
+        id: field("ID"),
+        holder: field("Who"),
+        since: field("Created").and_then(|time| time.parse().ok()),
+    })
+}
+
+/// None if the backend has failed for another reason than a lock in the way.
+fn held_in(refusal: &Diagnostic) -> Option<Lock> {
+    let field = |name: &str| {
+        let mut lines = refusal.detail.lines();
+        let value = lines.find_map(|line| line.trim().strip_prefix(name))?;
+        Some(value.trim().to_owned()).filter(|value| !value.is_empty())
+    };
+    let (_, rest) = (refusal.detail.split_once("already locked: ID=")).unwrap_or_default();
+    let id = (rest.split_whitespace().next().map(str::to_owned)).or(field("ID:"))?;
+    // In older versions, the `http` backend describes the lock that was asked for.
+    let about_it = |name| field(name).filter(|_| field("ID:").as_ref() == Some(&id));
+    let since = about_it("Created:").and_then(|time| {
+        let (time, _zone) = time.rsplit_once(' ')?;
+        Timestamp::strptime("%Y-%m-%d %H:%M:%S%.f %z", time).ok()
+    });
+    let (holder, id) = (about_it("Who:"), Some(id));
+    Some(Lock::Held { id, holder, since })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_holder_is_named_only_from_the_lock_that_is_in_the_way() {
+        let described = |message: &str| {
+            let detail = format!(
+                "Error message: {message}\nLock Info:\n  ID:        7\n  Who:       ada@ci\n  \
+                 Created:   2026-01-01 10:00:00.18673 +0000 UTC\n"
+            );
+            let refusal = Diagnostic {
+                detail,
+                ..Diagnostic::default()
+            };
+            (held_in(&refusal).unwrap()).describe("2026-01-01T11:05:01Z".parse().unwrap())
+        };
+        assert_eq!(described("busy"), "held by ada@ci for 1h 5m (ID 7)");
+        assert_eq!(described("already locked: ID=8"), "held (ID 8)");
+        assert!(held_in(&Diagnostic::default()).is_none());
+    }
+}
