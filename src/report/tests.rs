@@ -144,7 +144,7 @@ fn started(command: Command, stages: &[&str]) -> Event {
         tool: "Terraform 1.15.5".into(),
         environment: Some("prod".into()),
         workspace: "default".into(),
-        state: "s3 bucket=states key=prod".into(),
+        state: "s3 backend bucket=states key=prod".into(),
         stages: stages.iter().map(ToString::to_string).collect(),
     }
 }

@@ -152,7 +152,8 @@ impl Driver<'_> {
                 _ => Some(format!("{key}={value}")),
             }
         });
-        Vec::from_iter([backend.kind.clone()].into_iter().chain(parts)).join(" ")
+        let kind = format!("{} backend", backend.kind);
+        Vec::from_iter([kind].into_iter().chain(parts)).join(" ")
     }
 
     /// The settings with which Terraform reaches the state. Only valid after `init`.

@@ -27,7 +27,10 @@ impl Binary {
     /// Whether a subcommand that makes no plan takes variables. OpenTofu reads them for the
     /// backend, module sources and encryption; Terraform reads `const` ones for module sources.
     pub fn takes_early_variables(&self, subcommand: &str) -> bool {
-        let loads_modules = matches!(subcommand, "init" | "get" | "show" | "state" | "taint");
+        let loads_modules = matches!(
+            subcommand,
+            "init" | "get" | "show" | "state" | "taint" | "graph" | "providers" | "validate"
+        );
         self.opentofu || (self.version >= (1, 15) && loads_modules)
     }
 }

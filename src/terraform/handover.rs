@@ -46,9 +46,11 @@ impl Settings {
         let is_saved_plan = name == "apply"
             && (rest.last()).is_some_and(|it| is_operand(it) && self.directory.join(it).is_file())
             && !rest.iter().nth_back(1).is_some_and(|it| it == "-var-file");
+        let only_looks = |it: &OsString| it == "list" || it == "show" || it == "identities";
         let mut ours = match name {
             _ if is_saved_plan && !self.binary.applies_with_variables() => Vec::new(),
             "state" | "workspace" if !has_second => Vec::new(),
+            "state" if !self.binary.opentofu && only_looks(&words[1]) => Vec::new(),
             _ if EVALUATING.contains(&name) => self.variables.iter().map(variable).collect(),
             _ if LOADING.contains(&name) => early_variables(self, name),
             _ => Vec::new(),

@@ -8,7 +8,8 @@ const MAIN: &str = r#"
 variable "name" { default = "plain" }
 resource "terraform_data" "app" { input = var.name }
 "#;
-const LOCAL_BACKEND: &str = "terraform {\n  backend \"local\" {}\n}\n";
+/// A first `init` would want to migrate the workspaces in Terraform's usual folder.
+const LOCAL_BACKEND: &str = "terraform {\n backend \"local\" { workspace_dir = \"states\" }\n}";
 
 fn with_pattern(place: &str) -> Workspace {
     let workspace = Workspace::empty();
@@ -41,7 +42,12 @@ fn by_workspace(program: Program, backend: &str) {
     let mut workspace = with_pattern("workspace = '${env}'");
     workspace.use_program(program);
     workspace.write("backend.tf", backend);
-    let folder = |name: &str| workspace.path(&format!("terraform.tfstate.d/{name}"));
+    let states = if backend.is_empty() {
+        "terraform.tfstate.d"
+    } else {
+        "states"
+    };
+    let folder = |name: &str| workspace.path(states).join(name);
     let stored = |name: &str| std::fs::read_to_string(folder(name).join("terraform.tfstate")).ok();
     two_go_up_and_one_down(&workspace, stored);
     assert_eq!(matches(&workspace), json!(["review-2"]));
@@ -159,7 +165,7 @@ fn down_in_a_mistyped_workspace_warns_and_creates_nothing() {
         let up = workspace
             .stagectl("up --auto-approve --format json")
             .exits(0);
-        let file = "local file terraform.tfstate.d/mr-42/terraform.tfstate";
+        let file = "local file states/mr-42/terraform.tfstate";
         let up = up.says(&format!("workspace mr-42, state: {file}"));
         let mut events = up.stdout.lines().map(|it| it.parse::<Value>().unwrap());
         let started = events.find(|it| it["type"] == "run_started").unwrap();
@@ -169,7 +175,7 @@ fn down_in_a_mistyped_workspace_warns_and_creates_nothing() {
         for _ in ["in this checkout", "in a fresh one"] {
             let down = workspace.stagectl("down --auto-approve").exits(0);
             down.says("warning: there is no workspace `mr-24`; these exist: default, mr-42");
-            assert!(!workspace.path("terraform.tfstate.d/mr-24").exists());
+            assert!(!workspace.path("states/mr-24").exists());
             std::fs::remove_dir_all(workspace.path(".terraform")).unwrap();
         }
     });

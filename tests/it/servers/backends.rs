@@ -1,7 +1,7 @@
 //! A cluster and its contents come up and go down wherever the state is kept.
 
 use super::daemon::{Daemon, Postgresql, free_ports, request};
-use crate::rig::{Cloud, Program, Workspace, tool, with_cloud};
+use crate::rig::{Cloud, Program, Workspace, isolated, tool, with_cloud};
 
 /// `stored` gives the state as its backend holds it.
 fn up_and_down(workspace: &Workspace, cloud: &Cloud, flags: &str, stored: impl Fn(bool)) {
@@ -75,6 +75,41 @@ fn on_pg() {
             assert!(state.contains("lineage"));
             assert_eq!(state.contains("helm_release"), is_up);
         });
+    });
+}
+
+/// This backend creates a workspace as soon as its state is read.
+#[test]
+#[ignore = "slow: starts PostgreSQL"]
+fn review_workspaces_on_pg_are_listed_removed_and_not_made_again() {
+    isolated(|| {
+        let [port] = free_ports();
+        let server = Postgresql::start(port);
+        let mut workspace = Workspace::empty();
+        let url = format!("postgres://postgres@127.0.0.1:{port}/postgres?sslmode=disable");
+        workspace.set_env("PG_CONN_STR", url);
+        let main = "terraform {\n  backend \"pg\" {}\n}\nresource \"terraform_data\" \"app\" {}";
+        workspace.write("main.tf", main);
+        workspace.write("stages.toml", "[env.'review-*']\nworkspace = '${env}'");
+        let run = |line: &str| workspace.stagectl(line).exits(0);
+        run("up --auto-approve --env review-1");
+        run("up --auto-approve --env review-2");
+        run("up --auto-approve --env review-2");
+        assert_eq!(workspace.count_calls("workspace"), 0);
+        run("down --auto-approve --env review-1").says("removed the empty state");
+        for line in [
+            "down --auto-approve --env review-1",
+            "status --env review-3",
+        ] {
+            run(line).says("these exist: default, review-2");
+        }
+        assert_eq!(run("envs").stdout, "review-*\n  review-2\n");
+        let names = server.query("select name from terraform_remote_state.states");
+        assert_eq!(names.matches("review-").count(), 1, "{names}");
+        run("status --env review-2")
+            .says("1 resource")
+            .says("lock: cannot be seen");
+        run("up --auto-approve --env review-1").says("1 created");
     });
 }
 
