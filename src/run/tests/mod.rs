@@ -5,6 +5,7 @@ mod failures;
 mod fakes;
 mod gates;
 mod plans;
+mod removal;
 
 use std::rc::Rc;
 

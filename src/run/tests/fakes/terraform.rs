@@ -17,6 +17,7 @@ use crate::model::address::{InstanceAddress, Target};
 use crate::model::change::{Action, Change};
 use crate::model::problem::Problem;
 use crate::model::state::State;
+use crate::model::status::Lock;
 use crate::ports::Permit;
 use crate::ports::terraform::{Applied, IsWanted, Plan, PlanMode, PlanRequest, Scope, Terraform};
 
@@ -209,6 +210,14 @@ impl Terraform for World {
         outcome(self.write(permit, format!("restore {}", names(all))).await)?;
         store(self, &[], &Vec::from_iter(all.clone()));
         Ok(())
+    }
+
+    async fn lock(&self) -> Lock {
+        Lock::Free
+    }
+
+    async fn remove_state(&self, permit: &Permit) -> Result<(), Problem> {
+        outcome(self.write(permit, "remove the state").await)
     }
 
     fn keep_files(&self) -> PathBuf {
