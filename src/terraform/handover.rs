@@ -45,7 +45,7 @@ impl Settings {
         let (command, rest) = words.split_at(words.len().min(1 + usize::from(has_second)));
         let is_saved_plan = name == "apply"
             && (rest.last()).is_some_and(|it| is_operand(it) && self.directory.join(it).is_file())
-            && !rest.iter().nth_back(1).is_some_and(|it| it == "-var-file");
+            && rest.iter().nth_back(1).is_none_or(|it| it != "-var-file");
         let only_looks = |it: &OsString| it == "list" || it == "show" || it == "identities";
         let mut ours = match name {
             _ if is_saved_plan && !self.binary.applies_with_variables() => Vec::new(),
