@@ -150,7 +150,7 @@ impl Api {
     ) -> Result<Answer, Fault> {
         // Over plain HTTP the provider has no credentials either, as behind `kubectl proxy`.
         if let Some(reason) = &self.access.unverifiable
-            && self.access.route.is_https()
+            && self.access.link.is_https()
         {
             return Err(fault(Layer::Unauthorized, reason));
         }
@@ -201,10 +201,10 @@ impl Api {
     }
 
     async fn open(&self) -> Result<Session, Fault> {
-        let Access { route, user, .. } = &self.access;
+        let Access { link, user, .. } = &self.access;
         let (token, key_pair, expires) = match &user.exec {
             Some(plugin) => {
-                let credential = plugin.run(route, &self.connector).await?;
+                let credential = plugin.run(link, &self.connector).await?;
                 (credential.token, credential.key_pair, credential.expires)
             }
             None => (user.token.clone(), user.key_pair(), None),
@@ -217,9 +217,9 @@ impl Api {
             .map(|name| transport::basic(name, password));
         let authorization = bearer.or(basic);
         let transport = if self.access.trust_unknown {
-            Transport::new(&route.unverified(), None)?
+            Transport::new(&link.unverified(), None)?
         } else {
-            Transport::new(route, key_pair.as_ref())?
+            Transport::new(link, key_pair.as_ref())?
         };
         Ok(Session {
             transport,

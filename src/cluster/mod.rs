@@ -7,6 +7,7 @@
 mod access;
 mod api;
 mod chart;
+pub mod credential;
 mod discovery;
 mod drain;
 mod drift;
@@ -149,7 +150,7 @@ struct Connection {
 #[async_trait(?Send)]
 impl Cluster for Connection {
     fn endpoint(&self) -> &str {
-        &self.api.access().route.url
+        &self.api.access().link.url
     }
 
     fn unverifiable(&self) -> Option<&str> {
@@ -163,12 +164,12 @@ impl Cluster for Connection {
     fn authorities(&self) -> Vec<Vec<u8>> {
         match self.api.access() {
             access if access.trust_unknown => Vec::new(),
-            access => access.route.authorities(),
+            access => access.link.authorities(),
         }
     }
 
     fn has_proxy(&self) -> bool {
-        self.api.access().route.proxy.is_some()
+        self.api.access().link.proxy.is_some()
     }
 
     async fn probe(&self) -> Result<(), Fault> {

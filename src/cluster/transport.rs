@@ -31,7 +31,7 @@ const SILENCE: [&str; 4] = [
 
 /// Where a server is and how to recognise it.
 #[derive(Clone, Default)]
-pub struct Route {
+pub struct Link {
     /// May have a path, which goes before that of each request.
     pub url: String,
     /// PEM. Without it the system's roots count.
@@ -47,7 +47,7 @@ pub struct KeyPair {
     pub key: String,
 }
 
-impl Route {
+impl Link {
     pub fn is_https(&self) -> bool {
         self.url.starts_with("https:")
     }
@@ -111,14 +111,14 @@ pub struct Transport {
 }
 
 impl Transport {
-    pub fn new(route: &Route, key_pair: Option<&KeyPair>) -> Result<Self, Fault> {
-        let client = Client::try_from(route.config(key_pair)?);
-        let server = Url::parse(&route.url, "https", &Secrets::default());
-        let first_hop = route.proxy.clone().or(server);
+    pub fn new(link: &Link, key_pair: Option<&KeyPair>) -> Result<Self, Fault> {
+        let client = Client::try_from(link.config(key_pair)?);
+        let server = Url::parse(&link.url, "https", &Secrets::default());
+        let first_hop = link.proxy.clone().or(server);
         Ok(Self {
             client: client.map_err(|error| fault(Layer::Tls, error))?,
             first_hop: first_hop.ok_or_else(|| fault(Layer::Dns, "the URL has no host"))?,
-            is_proxied: route.proxy.is_some(),
+            is_proxied: link.proxy.is_some(),
         })
     }
 

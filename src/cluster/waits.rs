@@ -8,7 +8,7 @@ use super::access::{Url, proxy_from_environment};
 use super::api::{self, Api, JSON};
 use super::discovery::KnownKinds;
 use super::readiness;
-use super::transport::{self, Route, Transport, fault};
+use super::transport::{self, Link, Transport, fault};
 use crate::model::secrets::Secrets;
 use crate::ports::cluster::{Fault, Layer, Readiness};
 
@@ -66,16 +66,16 @@ pub async fn http(
     if url.user().is_some() && !url.is_https() {
         return Readiness::Failed("no password is sent over plain HTTP; use https://".to_owned());
     }
-    let route = match proxy_from_environment(&url, connector) {
-        Ok(proxy) => Route {
+    let link = match proxy_from_environment(&url, connector) {
+        Ok(proxy) => Link {
             url: url.origin(),
             insecure,
             proxy,
-            ..Route::default()
+            ..Link::default()
         },
         Err(problem) => return Readiness::Failed(problem.to_string()),
     };
-    match (status_of(&url, &route).await, status) {
+    match (status_of(&url, &link).await, status) {
         (Err(fault), _) => Readiness::Pending(fault.to_string()),
         (Ok(got), Some(wanted)) if got != wanted => {
             Readiness::Pending(format!("answers {got}, not {wanted}"))
@@ -85,14 +85,14 @@ pub async fn http(
     }
 }
 
-async fn status_of(url: &Url, route: &Route) -> Result<http::StatusCode, Fault> {
+async fn status_of(url: &Url, link: &Link) -> Result<http::StatusCode, Fault> {
     let mut request = Request::get(url.path_and_query());
     if let Some((name, password)) = url.user() {
         let header = transport::sensitive(&transport::basic(&name, &password))?;
         request = request.header(AUTHORIZATION, header);
     }
     let request = request.body(Vec::new()).map_err(|e| fault(Layer::Api, e))?;
-    Ok(Transport::new(route, None)?.send(request).await?.status())
+    Ok(Transport::new(link, None)?.send(request).await?.status())
 }
 
 pub async fn tcp(address: &str) -> Readiness {

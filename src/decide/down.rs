@@ -63,6 +63,9 @@ pub fn program(facts: Facts<'_>, findings: &Findings) -> Result<Program> {
         }
     }
     super::sweep::add(facts, &mut program);
+    if request.removes_state && request.is_whole() {
+        program.actions.push((None, Action::RemoveState));
+    }
     Ok(program)
 }
 

@@ -7,9 +7,11 @@ mod board;
 mod diff;
 mod dotenv;
 pub mod drift;
+pub mod environments;
 mod files;
 mod job_log;
 mod json;
+pub mod kept_log;
 mod live;
 mod log;
 mod markdown;
@@ -27,7 +29,7 @@ mod tests;
 mod text;
 
 use std::cell::RefCell;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
@@ -39,6 +41,7 @@ use crate::model::problem::Problem;
 use crate::model::secrets::Secrets;
 use files::Files;
 use job_log::JobLog;
+use kept_log::KeptLog;
 use live::Live;
 use log::{Entry, Kind, Log};
 pub use notices::Notices;
@@ -75,6 +78,7 @@ struct Parts {
     live: Option<Live>,
     job_log: Option<JobLog>,
     files: Files,
+    kept_log: Option<KeptLog>,
 }
 
 impl Reporter {
@@ -121,10 +125,21 @@ impl Reporter {
                 live: is_live.then(|| Live::new(progress.clone(), streams.err.palette, started)),
                 job_log: in_gitlab.then(JobLog::default),
                 files: Files::new(options, cleaner.clone()),
+                kept_log: None,
                 streams,
             }),
             cleaner,
             progress,
+        }
+    }
+
+    /// From here on, the log also goes to a file in this data directory.
+    pub fn keep_log(&self, data_directory: &Path) {
+        match KeptLog::start(data_directory, self.cleaner.clone()) {
+            Ok(log) => self.parts.borrow_mut().kept_log = Some(log),
+            Err(error) => self.emit(Event::Warned {
+                message: format!("this run's log cannot be kept: {error}"),
+            }),
         }
     }
 
@@ -156,6 +171,9 @@ impl Reporter {
             .collect();
         self.progress.lock().record(event, &self.cleaner, elapsed);
         entries.extend(parts.log.entries(event, &self.progress.lock(), elapsed));
+        if let Some(kept_log) = &mut parts.kept_log {
+            kept_log.record(event, &self.progress.lock(), elapsed);
+        }
         entries = parts.order.pass(event, entries);
         if self.hides_diffs && matches!(event, Event::DiffRendered { .. }) {
             entries.clear();

@@ -144,6 +144,8 @@ fn started(command: Command, stages: &[&str]) -> Event {
         command,
         tool: "Terraform 1.15.5".into(),
         environment: Some("prod".into()),
+        workspace: "default".into(),
+        state: "s3 backend bucket=states key=prod".into(),
         stages: stages.iter().map(ToString::to_string).collect(),
     }
 }
@@ -360,6 +362,8 @@ fn saying_everywhere(text: &str) -> Vec<(u64, Event)> {
             command: Command::Plan,
             tool: text(),
             environment: Some(text()),
+            workspace: text(),
+            state: text(),
             stages: vec![text()],
         },
         Event::StageStarted { stage: text() },

@@ -18,6 +18,7 @@ mod question;
 mod reach;
 mod releases;
 mod remains;
+mod removal;
 mod repair;
 mod step;
 mod survey;
@@ -116,6 +117,8 @@ impl<'a> Run<'a> {
             command,
             tool: self.request.tool.clone(),
             environment: self.request.environment.clone(),
+            workspace: self.request.workspace.clone(),
+            state: self.request.state.clone(),
             stages: stages.into_iter().map(|stage| stage.name).collect(),
         });
         let mut result = self.go().await;
@@ -158,6 +161,9 @@ impl<'a> Run<'a> {
     }
 
     async fn go(&mut self) -> Result<()> {
+        if self.request.is_absent {
+            return Ok(());
+        }
         self.reader.read_state().await?;
         let afterwards = match (&self.preview, self.request.destroys) {
             (Some(_), _) => Afterwards::Undo,
@@ -239,6 +245,7 @@ impl<'a> Run<'a> {
             Action::Wait(stage) => waits::run(&mut self.reader, *stage).await?,
             Action::Drain(drain, round) => drain::run(self, drain, *round).await?,
             Action::Sweep(sweep) => sweep::take(self, sweep).await?,
+            Action::RemoveState => removal::remove_state(self).await?,
             Action::Begin(_) => {}
         }
         if let Action::Drain(drain, _) = action {

@@ -98,6 +98,10 @@ impl Writer<'_> {
         self.terraform.clear_identities(self.permit, all).await
     }
 
+    pub async fn remove_state(&self) -> Result<()> {
+        self.terraform.remove_state(self.permit).await
+    }
+
     pub async fn import(&self, address: &InstanceAddress, id: &str) -> Result<()> {
         self.terraform.import(self.permit, address, id).await
     }

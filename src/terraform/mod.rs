@@ -4,6 +4,7 @@ mod actions;
 mod advice;
 mod arguments;
 mod ask;
+pub mod backend;
 pub mod binary;
 mod completeness;
 mod console;
@@ -11,9 +12,12 @@ mod diff;
 mod disk;
 mod edits;
 pub mod extra_arguments;
+pub mod handover;
 mod init;
 mod launch;
 mod local_state;
+mod lock;
+mod managed_state;
 mod messages;
 mod plan_file;
 mod planned;
@@ -27,6 +31,7 @@ mod streams;
 mod sweep;
 #[cfg(test)]
 mod tests;
+mod workspaces;
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -42,6 +47,7 @@ use tokio::time::Instant;
 use self::binary::Binary;
 use self::disk::file_problem;
 use self::sensitive::SensitiveVariables;
+pub use self::streams::is_stream;
 use crate::model::Environment;
 use crate::model::address::{InstanceAddress, ResourceAddress};
 use crate::model::change::Diagnostic;
@@ -49,6 +55,7 @@ use crate::model::event::{Event, Events};
 use crate::model::planned::Planned;
 use crate::model::problem::Problem;
 use crate::model::state::State;
+use crate::model::status::Lock;
 use crate::model::stop::Stop;
 use crate::ports::Permit;
 use crate::ports::cloud::{Answer, CloudProvider, Doomed, Question, Unanswered};
@@ -96,6 +103,8 @@ pub struct Driver<'a> {
     pub keep_whole: KeepWhole<'a>,
     /// The root module has OpenTofu encrypt the state.
     pub code_encrypts: bool,
+    /// The state does not exist, and is taken for empty, since reading it would create it.
+    pub is_absent: bool,
     folder: &'a PrivateFolder,
     stop: &'a Stop,
     events: &'a dyn Events,
@@ -116,6 +125,7 @@ impl<'a> Driver<'a> {
             settings,
             keep_whole,
             code_encrypts: false,
+            is_absent: false,
             folder,
             stop,
             events,
@@ -154,6 +164,9 @@ impl Terraform for Driver<'_> {
     }
 
     async fn state(&self) -> Result<State, Problem> {
+        if self.is_absent {
+            return Ok(State::default());
+        }
         // Reading the file spares a call, unless it is encrypted or being written just now.
         let local = local_state::path(&self.settings);
         if let Some(Ok(state)) = local.map(|path| state_file::read(&path, &self.keep_whole)) {
@@ -340,6 +353,14 @@ impl Terraform for Driver<'_> {
         addresses: &BTreeSet<InstanceAddress>,
     ) -> Result<(), Problem> {
         self.put_back(plan, addresses).await
+    }
+
+    async fn lock(&self) -> Lock {
+        self.look_at_lock().await
+    }
+
+    async fn remove_state(&self, _: &Permit) -> Result<(), Problem> {
+        self.delete_state().await
     }
 
     fn keep_files(&self) -> PathBuf {

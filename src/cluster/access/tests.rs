@@ -77,7 +77,7 @@ fn arguments<'a>(provider: &'a str, case: &Case) -> (&'a str, ProviderArguments)
     (r#type, arguments)
 }
 
-fn describe(Access { route, user, .. }: &Access) -> String {
+fn describe(Access { link, user, .. }: &Access) -> String {
     let exec = user.exec.as_ref().map(|exec| {
         let arguments = exec.args.clone().unwrap_or_default();
         format!("exec={}({})", exec.command, arguments.join(","))
@@ -85,11 +85,11 @@ fn describe(Access { route, user, .. }: &Access) -> String {
     let named =
         |name: &str, value: &Option<String>| Some(format!("{name}={}", value.as_ref()?.trim()));
     let parts = [
-        Some(route.url.clone()),
-        route.authority.as_ref().map(|_| "ca".to_owned()),
-        route.insecure.then(|| "insecure".to_owned()),
-        named("name", &route.server_name),
-        named("proxy", &route.proxy.as_ref().map(Url::origin)),
+        Some(link.url.clone()),
+        link.authority.as_ref().map(|_| "ca".to_owned()),
+        link.insecure.then(|| "insecure".to_owned()),
+        named("name", &link.server_name),
+        named("proxy", &link.proxy.as_ref().map(Url::origin)),
         named("token", &user.token),
         named("user", &user.username),
         user.key_pair().map(|_| "certificate".to_owned()),
@@ -225,7 +225,7 @@ users:
 ";
     let connector = Connector::new(Environment::new(), "/".into(), Secrets::default());
     let access = Access::of_kubeconfig(text, &connector).unwrap();
-    assert_eq!(access.route.url, "https://h");
+    assert_eq!(access.link.url, "https://h");
     let plugin = access.user.exec.unwrap();
     assert_eq!(plugin.args.unwrap(), ["--port", "8000"]);
     assert_eq!(plugin.env.unwrap()[0].value, "b");

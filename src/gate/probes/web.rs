@@ -6,7 +6,7 @@ use super::address::{self, Address};
 use super::detour;
 use super::settings::Settings;
 use crate::catalog::servers::Server;
-use crate::cluster::transport::{Route, Transport, fault, read_body};
+use crate::cluster::transport::{Link, Transport, fault, read_body};
 use crate::cluster::{Url, proxy_from_environment};
 use crate::ports::cluster::{Fault, Layer, Unresolved};
 
@@ -18,7 +18,7 @@ const STRICTER_THAN_GO: [&str; 3] = [
 ];
 
 pub struct Site {
-    route: Route,
+    link: Link,
     path: String,
     /// The provider has a client certificate or headers, without which the server may turn us away.
     lacks_admission: bool,
@@ -42,21 +42,21 @@ impl Site {
             return Err(detour(&format!("{}_PROXY", url.scheme().to_uppercase())));
         }
         let address = Address::new(url.host(), url.port());
-        let mut route = Route {
+        let mut link = Link {
             url: format!("{}://{}", url.scheme(), address.shown),
             proxy,
-            ..Route::default()
+            ..Link::default()
         };
         let mut unverifiable = None;
         if url.is_https()
-            && let Err(reason) = trust(&mut route, server, settings)
+            && let Err(reason) = trust(&mut link, server, settings)
         {
-            route = route.unverified();
+            link = link.unverified();
             unverifiable = Some(format!("the certificate was not checked: {reason}"));
         }
         let admission = settings.first_in_use(&server.admission);
         Ok(Self {
-            route,
+            link,
             path: path(&url, server, settings)?,
             lacks_admission: admission.is_some(),
             unverifiable: admission
@@ -66,7 +66,7 @@ impl Site {
     }
 
     pub fn endpoint(&self) -> &str {
-        &self.route.url
+        &self.link.url
     }
 
     pub fn unverifiable(&self) -> Option<&str> {
@@ -80,9 +80,9 @@ impl Site {
         let says = |fault: &Fault, words: &[&str]| {
             fault.layer == Layer::Tls && words.iter().any(|word| fault.detail.contains(word))
         };
-        let answer = match get(&self.route, &path).await {
+        let answer = match get(&self.link, &path).await {
             Err(fault) if says(&fault, &STRICTER_THAN_GO) => {
-                get(&self.route.unverified(), &path).await
+                get(&self.link.unverified(), &path).await
             }
             answer => answer,
         };
@@ -107,10 +107,10 @@ impl Site {
     }
 }
 
-async fn get(route: &Route, path: &str) -> Result<Answer, Fault> {
+async fn get(link: &Link, path: &str) -> Result<Answer, Fault> {
     let request = Request::get(path).body(Vec::new());
     let request = request.map_err(|error| fault(Layer::Api, error))?;
-    let response = Transport::new(route, None)?.send(request).await?;
+    let response = Transport::new(link, None)?.send(request).await?;
     Ok(Answer {
         status: response.status(),
         body: read_body(response.into_body()).await?,
@@ -144,25 +144,25 @@ fn path(url: &Url, server: &Server, settings: &Settings<'_>) -> Result<String, U
 }
 
 /// Fails with the reason why the certificate cannot be checked as the provider would check it.
-fn trust(route: &mut Route, server: &Server, settings: &Settings<'_>) -> Result<(), Unresolved> {
+fn trust(link: &mut Link, server: &Server, settings: &Settings<'_>) -> Result<(), Unresolved> {
     let cannot = |reason: String| Err(Unresolved::Unknown(reason));
     let insecure = settings.flag(&server.insecure)?;
-    route.insecure = insecure.unwrap_or(server.insecure_by_default);
-    route.server_name = settings.text(&server.server_name)?;
-    if route.insecure {
+    link.insecure = insecure.unwrap_or(server.insecure_by_default);
+    link.server_name = settings.text(&server.server_name)?;
+    if link.insecure {
         return Ok(());
     }
     if let Some(name) = settings.first_in_use(&server.other_trust) {
         return cannot(format!("stagectl does not read `{name}`"));
     }
-    route.authority = match settings.text(&server.authority)? {
+    link.authority = match settings.text(&server.authority)? {
         Some(file) if !file.contains("-----BEGIN") => match settings.connector.read(&file) {
             Ok(text) => Some(text),
             Err(error) => return cannot(format!("the CA's file cannot be read: {error}")),
         },
         text => text,
     };
-    match route.supports(None) {
+    match link.supports(None) {
         true => Ok(()),
         false => cannot("stagectl cannot use the provider's CA".to_owned()),
     }

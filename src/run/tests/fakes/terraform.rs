@@ -19,6 +19,7 @@ use crate::model::change::{Action, Change};
 use crate::model::planned::Planned;
 use crate::model::problem::Problem;
 use crate::model::state::State;
+use crate::model::status::Lock;
 use crate::ports::Permit;
 use crate::ports::cloud::{Answer, CloudProvider, Doomed, Question, Unanswered};
 use crate::ports::terraform::{
@@ -289,6 +290,14 @@ impl Terraform for World {
         outcome(self.write(permit, format!("restore {}", names(all))).await)?;
         store(self, &[], &Vec::from_iter(all.clone()));
         Ok(())
+    }
+
+    async fn lock(&self) -> Lock {
+        Lock::Free
+    }
+
+    async fn remove_state(&self, permit: &Permit) -> Result<(), Problem> {
+        outcome(self.write(permit, "remove the state").await)
     }
 
     fn keep_files(&self) -> PathBuf {
