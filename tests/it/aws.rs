@@ -53,7 +53,8 @@ fn the_eks_example_goes_up_and_down() {
         // Each stores a token. A slow machine needs more than one, and then a first plan anew.
         let refreshes = workspace.count_refreshes();
         assert!((1..=1 + GATED_STEPS).contains(&refreshes));
-        let most = 2 * (steps + refreshes) + usize::from(refreshes > 1);
+        let looks_for_leftovers = 2;
+        let most = 2 * (steps + refreshes) + usize::from(refreshes > 1) + looks_for_leftovers;
         assert!(workspace.costly_calls().len() <= most);
         assert_eq!(workspace.state().addresses(), [""; 0]);
         assert_eq!(cloud.resources(), [""; 0]);

@@ -62,6 +62,6 @@ fn a_variable_that_no_command_line_holds_is_sent_to_a_file() {
     workspace
         .stagectl("plan")
         .exits(1)
-        .says("the command line of `terraform plan` is too long")
+        .says("the command line of `terraform init` is too long")
         .says("to a variable file");
 }
