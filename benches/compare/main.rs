@@ -1,5 +1,5 @@
 //! Measures stagectl beside its alternatives. `scripts/benchmark` runs this, and
-//! `docs/performance.md` explains the figures.
+//! `benches/README.md` has the method.
 
 mod contestant;
 mod figures;

@@ -379,7 +379,13 @@ fn the_reference_gives_the_real_defaults() {
 
 #[test]
 fn the_samples_in_the_docs_load() {
-    for page in [REFERENCE, include_str!("../../docs/gitlab.md")] {
+    for page in [
+        REFERENCE,
+        include_str!("../../docs/gates.md"),
+        include_str!("../../docs/gitlab.md"),
+        include_str!("../../docs/how-to.md"),
+        include_str!("../../docs/splitting.md"),
+    ] {
         for sample in page.split("```toml\n").skip(1) {
             read(sample.split("```").next().unwrap()).unwrap();
         }

@@ -17,6 +17,7 @@ mod inputs;
 mod inspect;
 mod installation;
 mod interrupts;
+mod manual;
 mod masking;
 mod options;
 mod pipeline;

@@ -216,16 +216,22 @@ impl Workspace {
 
     /// Starts stagectl on a terminal, whose whole output counts as stdout.
     pub fn start_on_terminal(&self, arguments: &str) -> Running {
+        let label = format!("stagectl {arguments}");
+        self.on_terminal(label, STAGECTL, &self.stagectl_arguments(arguments))
+    }
+
+    /// Starts a shell script on a terminal. It ends at the first command that fails.
+    pub fn start_script_on_terminal(&self, script: &str) -> Running {
+        self.on_terminal(script.into(), "sh", &["-ec".into(), script.into()])
+    }
+
+    fn on_terminal(&self, label: String, program: &str, arguments: &[String]) -> Running {
         let mut command = self.command(python());
         command
             .env("TERM", "xterm")
-            .args(["-c", ON_A_TERMINAL, STAGECTL]);
-        command.args(self.stagectl_arguments(arguments));
-        Running::start(
-            format!("stagectl {arguments}"),
-            &mut command,
-            Stdio::piped(),
-        )
+            .args(["-c", ON_A_TERMINAL, program])
+            .args(arguments);
+        Running::start(label, &mut command, Stdio::piped())
     }
 
     /// Runs plain Terraform to its end, after an `init` the first time.
