@@ -1,8 +1,10 @@
 //! Knowledge about clouds, controllers and errors, as embedded data.
 
+pub mod checks;
 mod clusters;
 mod controllers;
 mod errors;
+pub mod leftovers;
 mod objects;
 pub mod servers;
 #[cfg(test)]

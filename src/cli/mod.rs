@@ -1,10 +1,12 @@
 //! The command line: arguments, wiring and exit codes.
 
 mod arguments;
+mod choice;
 mod ci;
 mod claims;
 mod consent;
 mod down;
+mod drift;
 mod exec;
 mod exit;
 mod host;
@@ -119,6 +121,7 @@ async fn dispatch(command: Subcommand, invocation: &Invocation) -> Result<u8, Pr
         Subcommand::Plan(flags) => plan::run(&flags, invocation).await,
         Subcommand::Stages(flags) => stages::run(&flags, invocation).await,
         Subcommand::Status(flags) => status::run(&flags, invocation).await,
+        Subcommand::Drift(flags) => drift::run(&flags, invocation).await,
         Subcommand::Exec(flags) => exec::run(&flags, invocation).await,
         Subcommand::Ci(flags) => ci::run(&flags, invocation),
         Subcommand::Schema => print(config::schema().as_bytes()),

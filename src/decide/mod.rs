@@ -5,21 +5,29 @@
 
 pub mod approval;
 pub mod check;
+pub mod choice;
 mod down;
 pub mod drain;
+pub mod drift;
+pub mod empty_identities;
 pub mod failure;
 pub mod guard;
 pub mod identity;
 pub mod inputs;
+pub mod leftovers;
 pub mod moves;
 pub mod order;
+pub mod outline;
 pub mod plans;
+pub mod preflight;
 pub mod program;
 mod project;
 mod protection;
+pub mod question;
 pub mod reach;
 pub mod request;
 pub mod survey;
+pub mod sweep;
 pub mod targets;
 mod teardown;
 #[cfg(test)]
@@ -65,6 +73,7 @@ pub struct Findings {
     /// In-cluster objects whose cluster is out of reach for good.
     pub forgotten: BTreeSet<InstanceAddress>,
     pub drains: Vec<Drain>,
+    pub repairs: Vec<drift::Repair>,
 }
 
 /// What a run has done so far.
@@ -88,8 +97,9 @@ pub fn program(facts: Facts<'_>, findings: &Findings) -> Result<Program> {
     };
     let mut program = match facts.request.destroys {
         true => down::program(facts, findings)?,
-        false => up::program(facts, findings),
+        false => up::program(facts, findings)?,
     };
+    choice::trim(facts, &mut program);
     program.number_steps();
     let is_due = |step: &Step| step.is_whole || !step.allowed.is_subset(&facts.done.blocks);
     let due = program.steps().filter(|step| is_due(step));

@@ -5,7 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::approval::{Item, Proposal};
 use super::drain::{Drain, Round};
+use super::drift::Repair;
 use super::order::Positions;
+use super::sweep::Sweep;
 use super::{Blocks, Project};
 use crate::config::Hook;
 use crate::model::address::{InstanceAddress, Target};
@@ -26,6 +28,8 @@ pub struct Program {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Action {
     Forget(BTreeSet<InstanceAddress>),
+    /// Takes the empty identities that fail every refresh out of the state.
+    ClearIdentities(BTreeSet<InstanceAddress>),
     RecordMoves(Vec<Target>),
     /// Plans and checks a step without applying it, before something that cannot be undone.
     Rehearse(Step),
@@ -34,9 +38,12 @@ pub enum Action {
     /// Opens a stage, which may have nothing else to do.
     Begin(usize),
     Hook(usize, Hook),
+    /// Puts back the objects of a release that have drifted.
+    Repair(Repair),
     Step(Step),
     Wait(usize),
     Drain(Drain, Round),
+    Sweep(Sweep),
 }
 
 /// One plan and its apply, behind the gates of the providers that the plan has work for.
@@ -126,6 +133,8 @@ impl Action {
         match self {
             Self::Forget(addresses) => addresses.iter().map(forget).collect(),
             Self::Announce(drain) => drain.items(&drain.objects),
+            Self::Sweep(sweep) => sweep.items(&[]),
+            Self::Repair(repair) => repair.items(),
             Self::Step(step) => Item::all_of(&step.changes),
             _ => Vec::new(),
         }
@@ -136,11 +145,18 @@ impl Action {
         let name = |stage: &usize| &project.split.stages[*stage].name;
         Some(match self {
             Self::Forget(addresses) => ("forget", format!("{} objects", addresses.len())),
+            Self::ClearIdentities(all) => {
+                let names = crate::model::some_of(all);
+                ("state", format!("clear the empty identity of {names}"))
+            }
             Self::RecordMoves(_) => ("moves", "record the pending moves".to_owned()),
             Self::Hook(stage, hook) => ("hook", format!("{} of {}", hook.name(), name(stage))),
+            Self::Repair(repair) => ("repair", repair.release.to_string()),
             Self::Step(step) => ("step", step.purpose.to_owned()),
             Self::Wait(stage) => ("wait", format!("the waits of {}", name(stage))),
             Self::Drain(drain, _) => ("drain", drain.cluster.to_string()),
+            Self::Sweep(sweep) if sweep.deletes => ("sweep", sweep.subject()),
+            Self::Sweep(sweep) => ("look", sweep.subject()),
             Self::Rehearse(_) | Self::Announce(_) | Self::Begin(_) => return None,
         })
     }

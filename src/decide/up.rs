@@ -6,13 +6,14 @@ use super::order::{self, Positions};
 use super::program::{Action, Program, Step};
 use super::survey::Survey;
 use super::ties::Outlook;
-use super::{Blocks, Facts, Findings, Project};
+use super::{Blocks, Facts, Findings, Project, choice};
 use crate::config::Hook;
 use crate::model::address::ResourceAddress;
 use crate::model::change::Action::{Create, Move, Read};
 use crate::model::change::Change;
+use crate::model::problem::Result;
 
-pub fn program(facts: Facts<'_>, findings: &Findings) -> Program {
+pub fn program(facts: Facts<'_>, findings: &Findings) -> Result<Program> {
     let (project, request, state) = (facts.project, facts.request, facts.state);
     let positions = project.positions(state);
     // A first build is walked whatever a survey says, since only `plan` makes one for it.
@@ -21,6 +22,7 @@ pub fn program(facts: Facts<'_>, findings: &Findings) -> Program {
     let mut steps = walk(facts, guide, &positions);
     if let Some(survey) = survey {
         expect(project, survey, &positions, &mut steps);
+        choice::up::narrow(facts, survey, &positions, &mut steps)?;
     }
     let is_covered =
         |it: &Change| request.covers_stage(project.stage_of(&positions, &it.address.block()));
@@ -29,7 +31,7 @@ pub fn program(facts: Facts<'_>, findings: &Findings) -> Program {
     let left_out = left_out
         .filter(|it| !matches!(it.action, Move | Read))
         .collect();
-    if let (None, Some(last)) = (request.through, steps.last_mut()) {
+    if let (true, Some(last)) = (request.is_whole(), steps.last_mut()) {
         last.is_whole = true;
     }
     if let Some(survey) = guide.filter(|survey| survey.is_complete()) {
@@ -43,6 +45,8 @@ pub fn program(facts: Facts<'_>, findings: &Findings) -> Program {
         positions,
         ..Program::default()
     };
+    let empty = survey.map(|it| super::empty_identities::action(&it.plan.errors, &steps));
+    (program.actions).extend(empty.flatten().map(|action| (None, action)));
     if steps.iter().any(|step| !step.is_whole) && !findings.moves.is_empty() {
         let moves = Action::RecordMoves(findings.moves.clone());
         program.actions.push((None, moves));
@@ -51,6 +55,13 @@ pub fn program(facts: Facts<'_>, findings: &Findings) -> Program {
     for stage in (0..project.split.stages.len()).filter(|stage| request.covers_stage(*stage)) {
         program.actions.push((Some(stage), Action::Begin(stage)));
         program.hook(project, stage, stage, Hook::BeforeUp);
+        // Before the steps, which may need a webhook or a controller that has drifted.
+        for repair in &findings.repairs {
+            if project.stage_of(&program.positions, &repair.release.block()) == stage {
+                let repair = Action::Repair(repair.clone());
+                program.actions.push((Some(stage), repair));
+            }
+        }
         while steps.first().is_some_and(|step| step.stage == stage) {
             let step = steps.remove(0);
             for later in step.stages.range(stage + 1..) {
@@ -62,7 +73,7 @@ pub fn program(facts: Facts<'_>, findings: &Findings) -> Program {
         unconcluded.push(stage);
         conclude(project, &mut program, stage, &mut unconcluded, &steps);
     }
-    program
+    Ok(program)
 }
 
 /// Adds, in order, the waits and `after_up` hooks of the stages to which no later step owes a change.
@@ -222,7 +233,7 @@ fn can_go_at_once(facts: Facts<'_>, survey: &Survey, busy: &[&Step]) -> bool {
         busy.iter()
             .flat_map(|it| it.stages.iter().chain([&it.stage])),
     );
-    if facts.request.through.is_some() || survey.is_shut_out {
+    if !facts.request.is_whole() || survey.is_shut_out {
         return false;
     }
     if busy.len() <= 1 {

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::address::{InstanceAddress, ProviderAddress};
 use super::change::{Action, Change, Counts, Diagnostic};
+use super::left::Left;
 use super::problem::Problem;
 
 /// Takes the events of a run, in order.
@@ -39,6 +40,10 @@ pub enum Event {
     StageStarted {
         stage: String,
     },
+    /// Before the question at a terminal: what follows is this stage's, as under `plan`.
+    StagePreviewed {
+        stage: String,
+    },
     StepStarted {
         step: usize,
         of: usize,
@@ -60,6 +65,9 @@ pub enum Event {
     DiffRendered {
         diff: String,
     },
+    /// These two enclose a diff that is rendered beside its apply. They only order the text log.
+    DiffAwaited,
+    DiffEnded,
     /// `plan` cannot tell yet what will happen to these.
     ResourcesDeferred {
         resources: Vec<String>,
@@ -132,6 +140,10 @@ pub enum Event {
     Noted {
         message: String,
     },
+    /// A check before the build has a "no" that is not certain.
+    CheckWarned {
+        message: String,
+    },
     Warned {
         message: String,
     },
@@ -144,6 +156,11 @@ pub enum Event {
     },
     /// With the stage's totals so far.
     StageFinished {
+        summary: StageSummary,
+    },
+    /// The same, for a stage that will start again. Only the text log tells the two apart.
+    #[serde(rename = "stage_finished")]
+    StageSuspended {
         summary: StageSummary,
     },
     /// Exactly one ends a run.
@@ -160,6 +177,7 @@ pub enum Activity {
     Planning,
     Refreshing,
     Applying,
+    Looking,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -208,7 +226,13 @@ pub struct RunSummary {
     pub invoked: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub problem: Option<Problem>,
+    /// After `down` and `plan --destroy`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub left: Option<Left>,
     /// The root module's outputs that are not sensitive, after a successful `up`.
     #[serde(skip)]
     pub outputs: BTreeMap<String, serde_json::Value>,
+    /// The names of the others.
+    #[serde(skip)]
+    pub sensitive_outputs: Vec<String>,
 }

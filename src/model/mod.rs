@@ -3,7 +3,10 @@
 pub mod address;
 mod certificates;
 pub mod change;
+pub mod drift;
 pub mod event;
+pub mod left;
+pub mod planned;
 pub mod problem;
 pub mod secrets;
 pub mod state;

@@ -1,6 +1,8 @@
 //! What the engine needs from the outside world.
 
+pub mod cloud;
 pub mod cluster;
+pub mod contents;
 pub mod host;
 pub mod server;
 pub mod terraform;

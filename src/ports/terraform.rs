@@ -1,6 +1,6 @@
 //! What the engine asks of Terraform.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -9,8 +9,10 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 use super::Permit;
+use super::cloud::{Answer, CloudProvider, Doomed, Question, Unanswered};
 use crate::model::address::{InstanceAddress, Target};
 use crate::model::change::{Action, Change, Diagnostic};
+use crate::model::planned::Planned;
 use crate::model::problem::Problem;
 use crate::model::state::{State, Version};
 
@@ -44,20 +46,50 @@ pub trait Terraform {
     async fn show(&self, plan: &Plan, is_wanted: IsWanted<'_>) -> Result<(), Problem>;
     /// Writes the plan as JSON to a private file.
     async fn plan_json(&self, plan: &Plan) -> Result<PathBuf, Problem>;
+    /// The values of each resource, with those that are new in every plan blanked: the tokens of
+    /// data sources, and the plan's time.
+    async fn edits(&self, plan: &Plan) -> Result<BTreeMap<InstanceAddress, Edit>, Problem>;
     /// What the plan gives this resource, without sensitive values.
     async fn planned_values(&self, plan: &Plan, address: &InstanceAddress) -> Option<Value>;
+    /// What the plan gives every resource. A failed plan has what it got to.
+    async fn planned(&self, plan: &Plan) -> Result<Planned, Problem>;
     /// The arguments to which the plan gives something sensitive.
     async fn sensitive_arguments(
         &self,
         plan: &Plan,
         address: &InstanceAddress,
     ) -> Option<BTreeSet<String>>;
+    /// Tells the run's `Secrets` the values of sensitive variables, before foreign text is shown.
+    async fn learn_secrets(&self);
     /// Runs `console` on a configuration that has no providers, with this run's variables.
     async fn console(&self, files: &[(&str, &str)], expression: &str) -> Result<String, Problem>;
+    /// Reads data sources outside the workspace, in one call, and answers in their order. A failed
+    /// read spoils no other, but a type or an argument that the provider lacks spoils all.
+    async fn ask(
+        &self,
+        provider: &CloudProvider,
+        questions: &[Question],
+        limit: Duration,
+    ) -> Result<Vec<Answer>, Unanswered>;
+    /// Plans to delete these outside the workspace, type by type. Those of a type must be adjacent.
+    async fn plan_sweep(
+        &self,
+        provider: &CloudProvider,
+        doomed: &[Doomed],
+    ) -> Result<Plan, Problem>;
+    /// Applies such a plan.
+    async fn sweep(&self, _: &Permit, plan: &Plan) -> Result<Applied, Problem>;
     async fn import(&self, _: &Permit, address: &InstanceAddress, id: &str) -> Result<(), Problem>;
     async fn taint(&self, _: &Permit, address: &InstanceAddress) -> Result<(), Problem>;
     /// Saves the state, removes these objects from it, and says where it was saved.
     async fn forget(&self, _: &Permit, addresses: &[InstanceAddress]) -> Result<PathBuf, Problem>;
+    /// Saves the state, removes the identities of these objects, and says where it was saved. Fails
+    /// unless each has one that holds only nulls.
+    async fn clear_identities(
+        &self,
+        _: &Permit,
+        addresses: &BTreeSet<InstanceAddress>,
+    ) -> Result<PathBuf, Problem>;
     /// Puts objects back into the state, as they were before this plan.
     async fn restore(
         &self,
@@ -122,6 +154,17 @@ impl Plan {
             Scope::Targets(targets) => targets.iter().any(|target| target.covers(address)),
         }
     }
+}
+
+/// A resource's values in a plan. They hold secrets.
+#[derive(Default, serde::Deserialize)]
+#[serde(default)]
+pub struct Edit {
+    /// Null for what is created or replaced.
+    pub before: Value,
+    pub after: Value,
+    /// Has the shape of `after`, with `true` for each unknown part.
+    pub after_unknown: Value,
 }
 
 #[derive(Clone, Debug, Default)]

@@ -40,6 +40,10 @@ impl Markdown {
                 self.list(format!("deferred: {reason}"), resources);
             }
             Event::ObjectsListed { title, objects } => self.list(title.clone(), objects),
+            Event::CheckWarned { message } => {
+                let title = "warnings of the checks before the build".to_owned();
+                self.list(title, std::slice::from_ref(message));
+            }
             _ => {}
         }
     }
@@ -125,7 +129,7 @@ fn code(text: &str) -> String {
     format!("{fence}{padding}{text}{padding}{fence}")
 }
 
-fn fenced(text: &str) -> String {
+pub fn fenced(text: &str) -> String {
     if text.is_empty() {
         return String::new();
     }

@@ -68,6 +68,10 @@ impl Progress {
                     *result = summary.result;
                 }
             }
+            Event::StageSuspended { .. } => {
+                self.begin(None);
+                (self.stage, self.step) = (None, None);
+            }
             Event::StepStarted { step, of, .. } => {
                 self.begin(None);
                 self.step = Some((*step, *of));
@@ -146,5 +150,6 @@ pub fn doing(activity: Activity) -> &'static str {
         Activity::Planning => "planning",
         Activity::Refreshing => "refreshing",
         Activity::Applying => "applying",
+        Activity::Looking => "looking for leftovers",
     }
 }

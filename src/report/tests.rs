@@ -52,6 +52,7 @@ impl Run {
         let options = Options {
             json,
             verbose: false,
+            hides_diffs: false,
             report: Some(folder.path().join("new/report.json")),
             markdown: Some(folder.path().join("summary.md")),
             dotenv: Some(folder.path().join("outputs.env")),
@@ -156,6 +157,7 @@ fn ending(command: Command, stages: Vec<StageSummary>, problem: Option<Problem>)
         Outcome::Succeeded
     };
     RunSummary {
+        left: None,
         program: Vec::new(),
         invoked: Vec::new(),
         command,
@@ -164,6 +166,7 @@ fn ending(command: Command, stages: Vec<StageSummary>, problem: Option<Problem>)
         stages,
         problem,
         outputs: Default::default(),
+        sensitive_outputs: Vec::new(),
     }
 }
 
@@ -406,6 +409,7 @@ fn saying_everywhere(text: &str) -> Vec<(u64, Event)> {
         },
         Event::Noted { message: text() },
         Event::Warned { message: text() },
+        Event::CheckWarned { message: text() },
         Event::TerraformWarned { diagnostic },
         Event::StopRequested { message: text() },
         Event::StageFinished { summary: stage },

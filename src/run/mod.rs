@@ -5,15 +5,22 @@ mod apply;
 mod build;
 mod destroy;
 mod drain;
+pub mod drift;
+mod empty_identities;
 mod hooks;
 pub mod inspect;
 mod installs;
 mod journal;
+mod preflight;
 mod preview;
+mod question;
 mod reach;
 mod releases;
+mod remains;
+mod repair;
 mod step;
 mod survey;
+mod sweep;
 #[cfg(test)]
 mod tests;
 mod waits;
@@ -51,10 +58,13 @@ pub struct Run<'a> {
     positions: Positions,
     journal: Journal<'a>,
     agreement: Agreement<'a>,
+    /// None until the one question has been answered.
+    answer: Option<question::Answer>,
     /// As they were when the run began, or when a hook last changed them.
     inputs: Inputs,
     /// Addresses from plans, which show the keys of modules that are not in the state yet.
     planned: BTreeSet<InstanceAddress>,
+    remains: remains::Remains,
     /// What `plan` has found.
     pub preview: Option<Preview>,
 }
@@ -82,8 +92,10 @@ impl<'a> Run<'a> {
             positions: Positions::new(),
             journal: Journal::new(&reader.project.split, ports.events),
             agreement: Agreement::new(permit),
+            answer: None,
             inputs: ports.source.inputs(&reader.project, false),
             planned: BTreeSet::new(),
+            remains: remains::Remains::default(),
             preview: permit.is_none().then(Preview::default),
             request,
             reader,
@@ -108,9 +120,14 @@ impl<'a> Run<'a> {
         for _ in 0..FRESH_STARTS {
             if std::mem::take(&mut self.reader.is_overtaken) && !self.done.has_acted {
                 (self.reader).note("someone else has just written the state, so it is read again");
+                self.answer = None;
                 result = self.go().await;
             }
         }
+        if let (Err(problem), true) = (&mut result, destroys) {
+            sweep::name_holders(self, problem).await;
+        }
+        let left = destroys.then(|| remains::close(self));
         let problem = result.err().map(|mut problem| {
             // Exit code 3 promises that nothing has changed.
             if problem.kind == ProblemKind::Usage && self.done.has_acted {
@@ -120,6 +137,7 @@ impl<'a> Run<'a> {
             self.reader.ports.terraform.complete_advice(problem)
         });
         let mut summary = self.journal.summary(command, destroys, problem);
+        summary.left = left;
         if command == Command::Up && summary.problem.is_none() {
             // After `--through`, the state may not yet know that an output has become sensitive.
             let Reader { project, state, .. } = &self.reader;
@@ -127,6 +145,12 @@ impl<'a> Run<'a> {
             let open =
                 all.filter(|(name, it)| !it.sensitive && project.workspace.has_open_output(name));
             (summary.outputs).extend(open.map(|(name, it)| (name.clone(), it.value.clone())));
+            let names = state
+                .outputs
+                .keys()
+                .filter(|it| project.workspace.outputs.contains_key(*it));
+            let hidden = names.filter(|name| !summary.outputs.contains_key(*name));
+            summary.sensitive_outputs = hidden.cloned().collect();
         }
         summary
     }
@@ -140,12 +164,17 @@ impl<'a> Run<'a> {
         };
         kubeconfigs::place(&self.reader, afterwards)?;
         survey::take(self).await?;
+        for drain in self.findings.drains.clone() {
+            remains::read_volumes(self, &drain).await;
+        }
         let (mut is_first, result) = (true, self.preview.as_ref().map_or(Succeeded, |_| NotRun));
         'decide: loop {
             let program = decide::program(self.facts(), &self.findings)?;
             self.positions.clone_from(&program.positions);
             self.journal.announce(&self.reader.project, &program);
+            self.remains.expect(&program);
             self.admit(&program, std::mem::take(&mut is_first)).await?;
+            question::ask(self, &program).await?;
             for (stage, action) in program.actions {
                 self.journal
                     .begin(stage, action.describe(&self.reader.project).is_some());
@@ -181,12 +210,15 @@ impl<'a> Run<'a> {
             return Ok(());
         }
         warning.into_iter().for_each(|it| self.reader.warn(it));
+        let warnings = decide::choice::warnings(self.facts(), &self.findings, program);
+        warnings.into_iter().for_each(|it| self.reader.warn(it));
         if !program.left_out.is_empty() {
             let items = some_of(decide::approval::Item::all_of(&program.left_out));
             let reason = "they must go together with changes in a later stage";
             self.reader
                 .warn(format!("left out, since {reason}: {items}"));
         }
+        preflight::check(self, program).await?;
         preview::look_ahead(self, program).await
     }
 
@@ -195,12 +227,20 @@ impl<'a> Run<'a> {
             Action::Step(step) => return step::take(self, step).await,
             Action::Hook(stage, hook) => return hooks::run(self, *stage, *hook).await,
             Action::Forget(addresses) => reach::forget(self, addresses).await?,
+            Action::ClearIdentities(all) => empty_identities::clear(self, all).await?,
             Action::RecordMoves(ends) => apply::record_moves(self, ends.clone()).await?,
             Action::Rehearse(step) => step::rehearse(self, step).await?,
-            Action::Announce(drain) => drop(drain::announce(self, drain, &drain.objects).await?),
+            Action::Announce(drain) => {
+                drain::announce(self, drain, &drain.objects).await?;
+            }
+            Action::Repair(repair) => repair::take(self, repair).await?,
             Action::Wait(stage) => waits::run(&mut self.reader, *stage).await?,
             Action::Drain(drain, round) => drain::run(self, drain, *round).await?,
+            Action::Sweep(sweep) => sweep::take(self, sweep).await?,
             Action::Begin(_) => {}
+        }
+        if let Action::Drain(drain, _) = action {
+            remains::read_volumes(self, drain).await;
         }
         Ok(Next::GoOn)
     }

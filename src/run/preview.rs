@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
-use super::{Run, apply, destroy, hooks, reach, step};
+use super::{Run, apply, destroy, hooks, question, reach, step};
 use crate::catalog::Class;
 use crate::config::Hook;
 use crate::decide::approval::{Item, Proposal};
 use crate::decide::program::{Action, Program, Step};
-use crate::decide::{moves, survey};
+use crate::decide::{empty_identities, moves, survey};
 use crate::model::address::Target;
 use crate::model::change::{Change, Counts, Diagnostic};
 use crate::model::event::Event;
@@ -21,7 +21,7 @@ pub struct Preview {
     /// The run would change something, if only outputs.
     pub is_pending: bool,
     /// The plan whose diff shows the changes.
-    plan: Option<Plan>,
+    pub(super) plan: Option<Plan>,
     /// Why blocks are deferred.
     reason: String,
     /// The stages that have had their chance of a veto.
@@ -35,6 +35,7 @@ pub async fn look_ahead(run: &mut Run<'_>, program: &Program) -> Result<()> {
         let project = &run.reader.project;
         let can_veto = |stage: &usize| !project.commands(*stage, Hook::CheckPlan).is_empty();
         if run.request.destroys
+            && !question::is_due(run)
             && stages.iter().any(can_veto)
             && let Some(plan) = teardown(run, program).await?
         {
@@ -56,8 +57,8 @@ pub async fn look_ahead(run: &mut Run<'_>, program: &Program) -> Result<()> {
         (preview.plan, preview.reason) = build_up(run, program).await?;
     }
     preview.plan = preview.plan.filter(|plan| plan.has_changes);
-    preview.is_pending = preview.proposal != Proposal::default()
-        || preview.plan.is_some() && run.request.through.is_none();
+    preview.is_pending =
+        preview.proposal != Proposal::default() || preview.plan.is_some() && run.request.is_whole();
     run.preview = Some(preview);
     run.journal.invoked.clone_from(&program.invocations);
     apply::list_invocations(&run.reader, &program.invocations);
@@ -71,7 +72,7 @@ async fn build_up(run: &mut Run<'_>, program: &Program) -> Result<(Option<Plan>,
     let Some(survey) = &run.findings.survey else {
         return Ok((None, reason));
     };
-    let is_covered = |it: &_| (run.request).covers_stage(project.stage_of(&run.positions, it));
+    let is_covered = |it: &_| (run.request).covers_block(project.stage_of(&run.positions, it), it);
     let is_ours = |error: &&Diagnostic| {
         let blocks = survey::blocks_at(&project, error);
         blocks.is_empty() || blocks.iter().any(is_covered)
@@ -81,7 +82,8 @@ async fn build_up(run: &mut Run<'_>, program: &Program) -> Result<(Option<Plan>,
     let mut planned = Vec::from_iter(program.changes());
     planned.retain(|it| !survey.unplanned.contains(&it.address.block()));
     // Without a change that could cure it, `up` would only meet the same error.
-    if !errors.is_empty() && planned.is_empty() {
+    let is_cured = |it: &Diagnostic| !empty_identities::among(std::slice::from_ref(it)).is_empty();
+    if !errors.iter().all(is_cured) && planned.is_empty() {
         return Err(run.reader.failure("Terraform could not plan", &errors));
     }
     for error in &errors {
@@ -97,6 +99,7 @@ async fn build_up(run: &mut Run<'_>, program: &Program) -> Result<(Option<Plan>,
     let is_new = (planned.iter())
         .any(|it| it.action.creates() && project.catalog.is_cluster(&it.address.block()));
     reason += &match errors.first().filter(|_| !is_new) {
+        Some(error) if is_cured(error) => "an empty identity must be cleared first".to_owned(),
         Some(error) => format!(
             "they can be planned only after the changes before them ({})",
             error.summary
@@ -161,6 +164,7 @@ pub async fn show(run: &mut Run<'_>, action: &Action) -> Result<()> {
     match action {
         Action::Step(step) => return show_step(run, step).await,
         Action::Forget(addresses) => reach::list_forgotten(&run.reader, addresses),
+        Action::Repair(repair) => super::repair::show(run, repair),
         Action::Announce(drain) => {
             let (title, objects) = drain.list(&drain.objects);
             run.reader.emit(Event::ObjectsListed { title, objects });
@@ -170,6 +174,9 @@ pub async fn show(run: &mut Run<'_>, action: &Action) -> Result<()> {
                 run.reader.emit(Event::ActionPlanned { action, subject });
             }
         }
+    }
+    if let Action::Sweep(sweep) = action {
+        super::sweep::take(run, sweep).await?;
     }
     Ok(())
 }

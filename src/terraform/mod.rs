@@ -3,28 +3,33 @@
 mod actions;
 mod advice;
 mod arguments;
+mod ask;
 pub mod binary;
 mod completeness;
 mod console;
 mod diff;
 mod disk;
+mod edits;
 pub mod extra_arguments;
 mod init;
 mod launch;
 mod local_state;
 mod messages;
 mod plan_file;
+mod planned;
 pub mod pod;
 mod pull;
+mod scratch;
 mod sensitive;
 mod state_edits;
 mod state_file;
 mod streams;
+mod sweep;
 #[cfg(test)]
 mod tests;
 
 use std::cell::RefCell;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io::BufReader;
 use std::path::PathBuf;
@@ -41,11 +46,13 @@ use crate::model::Environment;
 use crate::model::address::{InstanceAddress, ResourceAddress};
 use crate::model::change::Diagnostic;
 use crate::model::event::{Event, Events};
+use crate::model::planned::Planned;
 use crate::model::problem::Problem;
 use crate::model::state::State;
 use crate::model::stop::Stop;
 use crate::ports::Permit;
-use crate::ports::terraform::{Applied, IsWanted, Plan, PlanRequest, Terraform};
+use crate::ports::cloud::{Answer, CloudProvider, Doomed, Question, Unanswered};
+use crate::ports::terraform::{Applied, Edit, IsWanted, Plan, PlanRequest, Terraform};
 use crate::process::private_folder::PrivateFolder;
 
 /// All that stays the same from one call to the next.
@@ -132,7 +139,7 @@ impl Terraform for Driver<'_> {
     }
 
     fn command_with_variables(&self, subcommand: &str) -> String {
-        advice::command_with_variables(&self.settings, subcommand)
+        advice::command_with_variables(&self.settings, self.folder, subcommand)
     }
 
     fn command_to_save_errored_state(&self) -> String {
@@ -247,8 +254,18 @@ impl Terraform for Driver<'_> {
         self.shown(plan, "-json", "json").await
     }
 
+    async fn edits(&self, plan: &Plan) -> Result<BTreeMap<InstanceAddress, Edit>, Problem> {
+        let json = plan_file::read_json(&self.plan_json(plan).await?).map_err(file_problem)?;
+        Ok(edits::of(&json))
+    }
+
     async fn planned_values(&self, plan: &Plan, address: &InstanceAddress) -> Option<Value> {
         plan_file::planned_values(&self.plan_json(plan).await.ok()?, address)
+    }
+
+    async fn planned(&self, plan: &Plan) -> Result<Planned, Problem> {
+        let json = plan_file::read_json(&self.plan_json(plan).await?);
+        Ok(planned::read(&json.map_err(file_problem)?))
     }
 
     async fn sensitive_arguments(
@@ -259,8 +276,33 @@ impl Terraform for Driver<'_> {
         plan_file::sensitive_arguments(&self.plan_json(plan).await.ok()?, address)
     }
 
+    async fn learn_secrets(&self) {
+        self.learn_sensitive_values().await;
+    }
+
     async fn console(&self, files: &[(&str, &str)], expression: &str) -> Result<String, Problem> {
         self.evaluate(files, expression).await
+    }
+
+    async fn ask(
+        &self,
+        provider: &CloudProvider,
+        questions: &[Question],
+        limit: Duration,
+    ) -> Result<Vec<Answer>, Unanswered> {
+        self.read_data(provider, questions, limit).await
+    }
+
+    async fn plan_sweep(
+        &self,
+        provider: &CloudProvider,
+        doomed: &[Doomed],
+    ) -> Result<Plan, Problem> {
+        self.plan_deletes(provider, doomed).await
+    }
+
+    async fn sweep(&self, _: &Permit, plan: &Plan) -> Result<Applied, Problem> {
+        self.apply_deletes(plan).await
     }
 
     async fn import(&self, _: &Permit, address: &InstanceAddress, id: &str) -> Result<(), Problem> {
@@ -274,6 +316,14 @@ impl Terraform for Driver<'_> {
 
     async fn forget(&self, _: &Permit, addresses: &[InstanceAddress]) -> Result<PathBuf, Problem> {
         self.remove_from_state(addresses).await
+    }
+
+    async fn clear_identities(
+        &self,
+        _: &Permit,
+        addresses: &BTreeSet<InstanceAddress>,
+    ) -> Result<PathBuf, Problem> {
+        self.remove_identities(addresses).await
     }
 
     async fn restore(

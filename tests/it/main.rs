@@ -2,8 +2,11 @@
 
 mod approvals;
 mod aws;
+mod choice;
 mod cost;
 mod cut_logs;
+mod drift;
+mod empty_identity;
 mod environments;
 mod examples;
 mod failures;
@@ -18,9 +21,13 @@ mod inspect;
 mod installation;
 mod interrupts;
 mod manual;
+||||||| 80705df
+mod leftovers;
 mod masking;
 mod options;
 mod pipeline;
+mod preflight;
+mod question;
 mod refusals;
 mod released;
 mod rig;

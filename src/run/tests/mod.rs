@@ -5,6 +5,8 @@ mod failures;
 mod fakes;
 mod gates;
 mod plans;
+mod question;
+mod sweeps;
 
 use std::rc::Rc;
 

@@ -3,20 +3,23 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::rc::{Rc, Weak};
 
 use async_trait::async_trait;
 use secrecy::SecretString;
+use serde_json::Value;
 
 use super::World;
 use crate::decide::tests::authority;
+use crate::model::left::Volume;
 use crate::model::state::Instance;
 use crate::ports::Permit;
 use crate::ports::cluster::{
     Cluster, Fault, Layer, Network, Object, ObjectClass, ProviderArguments, Readiness, Release,
     Unresolved,
 };
+use crate::ports::contents::{Awaited, Compared, Unready};
 use crate::ports::server::Probe;
 
 #[derive(Default)]
@@ -29,6 +32,7 @@ pub struct Api {
     /// Whether it has the state's objects, where that can be told.
     pub holds: Cell<Option<bool>>,
     pub objects: RefCell<Vec<Object>>,
+    pub volumes: RefCell<Vec<Volume>>,
     pub releases: RefCell<BTreeMap<&'static str, Release>>,
 }
 
@@ -144,6 +148,22 @@ impl Cluster for Api {
         Ok(())
     }
 
+    async fn compare_release(&self, _: &str, name: &str) -> Result<Vec<Compared>, Fault> {
+        (self.call(&format!("compare {name} in")).await).map(|()| Vec::new())
+    }
+
+    async fn repair(&self, permit: &Permit, _: &Value, _: bool) -> Result<bool, Fault> {
+        self.write(permit, "repair in").await.map(|()| true)
+    }
+
+    async fn changed_chart_files(&self, _: &str, _: &str, _: &Path) -> Result<Vec<String>, Fault> {
+        Ok(Vec::new())
+    }
+
+    async fn unready(&self, _: &Awaited) -> Result<Vec<Unready>, Fault> {
+        self.call("look into").await.map(|()| Vec::new())
+    }
+
     async fn troubles(&self, _: &str) -> Result<Vec<String>, Fault> {
         Ok(Vec::new())
     }
@@ -157,6 +177,11 @@ impl Cluster for Api {
         let mut objects = self.objects.borrow().clone();
         objects.retain(|object| object.class == Some(class));
         Ok(objects)
+    }
+
+    async fn volumes(&self) -> Result<Vec<Volume>, Fault> {
+        self.call("volumes").await?;
+        Ok(self.volumes.borrow().clone())
     }
 
     /// An object with a finalizer stays, as terminating.

@@ -3,22 +3,27 @@
 //! Its calls read as `plan vpc`, `destroy *`, `refresh token` and `apply +vpc -app`. It evaluates
 //! no expression, so each provider's arguments are unknown.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
+use std::time::Duration;
 
 use async_trait::async_trait;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::World;
 use crate::decide::Blocks;
 use crate::decide::tests::{edit, error, instance, plan};
-use crate::model::address::{InstanceAddress, Target};
+use crate::model::address::{InstanceAddress, Key, Target};
 use crate::model::change::{Action, Change};
+use crate::model::planned::Planned;
 use crate::model::problem::Problem;
 use crate::model::state::State;
 use crate::ports::Permit;
-use crate::ports::terraform::{Applied, IsWanted, Plan, PlanMode, PlanRequest, Scope, Terraform};
+use crate::ports::cloud::{Answer, CloudProvider, Doomed, Question, Unanswered};
+use crate::ports::terraform::{
+    Applied, Edit, IsWanted, Plan, PlanMode, PlanRequest, Scope, Terraform,
+};
 
 fn names<'a>(addresses: impl IntoIterator<Item = &'a InstanceAddress>) -> String {
     Vec::from_iter(addresses.into_iter().map(|it| &*it.resource.name)).join(" ")
@@ -172,16 +177,77 @@ impl Terraform for World {
         Ok(plan.file.with_extension("json"))
     }
 
+    async fn edits(&self, plan: &Plan) -> Result<BTreeMap<InstanceAddress, Edit>, Problem> {
+        outcome(self.call("edits").await)?;
+        let changes = plan.changes.iter();
+        Ok(changes
+            .map(|it| (it.address.clone(), Edit::default()))
+            .collect())
+    }
+
     async fn planned_values(&self, _: &Plan, _: &InstanceAddress) -> Option<Value> {
         None
+    }
+
+    async fn planned(&self, _: &Plan) -> Result<Planned, Problem> {
+        outcome(self.call("values").await).map(|()| Planned::default())
     }
 
     async fn sensitive_arguments(&self, _: &Plan, _: &InstanceAddress) -> Option<BTreeSet<String>> {
         None
     }
 
+    async fn learn_secrets(&self) {}
+
     async fn console(&self, _: &[(&str, &str)], _: &str) -> Result<String, Problem> {
         outcome(self.call("console").await).map(|()| r#"["stagectl:end"]"#.to_owned())
+    }
+
+    /// The cloud has each disk that it is asked about, and nothing else.
+    async fn ask(
+        &self,
+        _: &CloudProvider,
+        questions: &[Question],
+        limit: Duration,
+    ) -> Result<Vec<Answer>, Unanswered> {
+        if !questions.is_empty() && self.call("look").await.is_some() {
+            return Err(Unanswered::TimedOut(limit.as_secs()));
+        }
+        let answer = |question: &Question| match &*question.data_source {
+            "aws_eks_clusters" if self.lists_cluster.get() => json!({"names": ["eks"]}),
+            "aws_ebs_volumes" => json!({"ids": question.arguments["filter"][0]["values"]}),
+            _ => json!({}),
+        };
+        Ok(questions.iter().map(answer).map(Ok).collect())
+    }
+
+    async fn plan_sweep(&self, _: &CloudProvider, doomed: &[Doomed]) -> Result<Plan, Problem> {
+        let changes = doomed
+            .iter()
+            .map(|it| Change::new(it.address(), Action::Delete));
+        let errors = Vec::from_iter(self.call("plan the sweep").await.map(error));
+        Ok(Plan {
+            errors,
+            ..plan(changes.collect())
+        })
+    }
+
+    async fn sweep(&self, permit: &Permit, plan: &Plan) -> Result<Applied, Problem> {
+        let (mut text, mut applied) = ("sweep".to_owned(), Applied::default());
+        for change in &plan.changes {
+            if let Some(Key::Name(id)) = &change.address.key {
+                text += &format!(" {id}");
+            }
+        }
+        match self.write(permit, text).await {
+            Some(failure) => applied.errors.push(error(failure)),
+            None => (applied.done).extend(
+                plan.changes
+                    .iter()
+                    .map(|it| (it.address.clone(), it.action)),
+            ),
+        }
+        Ok(applied)
     }
 
     async fn import(&self, permit: &Permit, it: &InstanceAddress, _: &str) -> Result<(), Problem> {
@@ -197,6 +263,16 @@ impl Terraform for World {
     async fn forget(&self, permit: &Permit, all: &[InstanceAddress]) -> Result<PathBuf, Problem> {
         outcome(self.write(permit, format!("forget {}", names(all))).await)?;
         store(self, all, &[]);
+        Ok("backup".into())
+    }
+
+    async fn clear_identities(
+        &self,
+        permit: &Permit,
+        all: &BTreeSet<InstanceAddress>,
+    ) -> Result<PathBuf, Problem> {
+        outcome(self.write(permit, format!("clear {}", names(all))).await)?;
+        store(self, &[], &[]);
         Ok("backup".into())
     }
 

@@ -35,6 +35,7 @@ pub struct Inventory {
     pub faults: Vec<Fault>,
     pub attempts: Vec<(Action, String)>,
     pub was_interrupted: bool,
+    pub runs_pods: bool,
     last_id: usize,
 }
 
@@ -186,6 +187,12 @@ impl World {
                 &text(&key),
                 cluster.transpose()?.as_deref(),
             );
+            for (argument, answers) in &definition.given {
+                let answer = attributes[argument].as_str().and_then(|it| answers.get(it));
+                for (name, value) in answer.and_then(Value::as_object).into_iter().flatten() {
+                    attributes[name] = value.clone();
+                }
+            }
             Ok(attributes)
         });
         read.map_err(|failure| failure.message)
@@ -304,6 +311,9 @@ impl World {
         let cluster = Arc::new(Cluster::start(id, *self.webhook.wait()));
         self.lock().clusters.push(Arc::clone(&cluster));
         run_controllers(Arc::clone(self), Arc::clone(&cluster));
+        if self.lock().runs_pods {
+            cluster.start_node();
+        }
         cluster
     }
 
