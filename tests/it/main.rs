@@ -20,9 +20,8 @@ mod inputs;
 mod inspect;
 mod installation;
 mod interrupts;
-mod manual;
-||||||| 80705df
 mod leftovers;
+mod manual;
 mod masking;
 mod options;
 mod pipeline;
