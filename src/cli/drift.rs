@@ -38,6 +38,7 @@ pub async fn run(flags: &Flags, invocation: &Invocation) -> Result<u8, Problem> 
     let (notices, mut drift) = (invocation.notices(), Drift::default());
     let setup = Setup {
         unlocked: true,
+        creates_nothing: true,
         ..Setup::default()
     };
     let found = invocation.with_reader(setup, &notices, None, async |mut reader, _, _| {

@@ -14,7 +14,7 @@ use tokio::process::Command;
 use super::Connector;
 use super::access::cluster_entry;
 use super::json::{Fields, one_line};
-use super::transport::{KeyPair, Route};
+use super::transport::{KeyPair, Link};
 use crate::ports::cluster::{Fault, Layer};
 use crate::process::group::Group;
 
@@ -77,9 +77,9 @@ impl ExecPlugin {
             .map(|(_, value)| value)
     }
 
-    pub async fn run(&self, route: &Route, connector: &Connector) -> Result<Credential, Fault> {
+    pub async fn run(&self, link: &Link, connector: &Connector) -> Result<Credential, Fault> {
         let credential = async {
-            let output = self.output(route, connector).await?;
+            let output = self.output(link, connector).await?;
             // Read first, so that a token which it also logged is masked.
             let credential = self.read(&output.stdout, connector);
             if output.status.success() {
@@ -100,7 +100,7 @@ impl ExecPlugin {
         })
     }
 
-    async fn output(&self, route: &Route, connector: &Connector) -> Result<Output, String> {
+    async fn output(&self, link: &Link, connector: &Connector) -> Result<Output, String> {
         let program = which::which_in(
             &self.command,
             connector.variable("PATH"),
@@ -113,7 +113,7 @@ impl ExecPlugin {
             "spec": {"interactive": false},
         });
         if self.provide_cluster_info {
-            info["spec"]["cluster"] = cluster_entry(route);
+            info["spec"]["cluster"] = cluster_entry(link);
         }
         let variables = self.env.iter().flatten();
         let child = Command::new(program)

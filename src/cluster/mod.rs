@@ -7,6 +7,7 @@
 mod access;
 mod api;
 mod chart;
+pub mod credential;
 mod discovery;
 mod drain;
 mod drift;
@@ -18,6 +19,7 @@ mod helm;
 mod identity;
 mod json;
 mod manifest;
+mod obstacles;
 mod permission;
 mod pods;
 mod probe;
@@ -30,6 +32,7 @@ mod troubles;
 mod unready;
 mod volumes;
 mod waits;
+mod webhooks;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -50,7 +53,8 @@ use crate::model::secrets::Secrets;
 use crate::model::state::Instance;
 use crate::ports::Permit;
 use crate::ports::cluster::{
-    Cluster, Fault, Network, Object, ObjectClass, ProviderArguments, Readiness, Release, Unresolved,
+    Cluster, Fault, Network, Object, ObjectClass, Obstacle, ProviderArguments, Readiness, Release,
+    Unresolved,
 };
 use crate::ports::contents::{Awaited, Compared, Unready};
 use crate::ports::server::Probe;
@@ -146,7 +150,7 @@ struct Connection {
 #[async_trait(?Send)]
 impl Cluster for Connection {
     fn endpoint(&self) -> &str {
-        &self.api.access().route.url
+        &self.api.access().link.url
     }
 
     fn unverifiable(&self) -> Option<&str> {
@@ -160,12 +164,12 @@ impl Cluster for Connection {
     fn authorities(&self) -> Vec<Vec<u8>> {
         match self.api.access() {
             access if access.trust_unknown => Vec::new(),
-            access => access.route.authorities(),
+            access => access.link.authorities(),
         }
     }
 
     fn has_proxy(&self) -> bool {
-        self.api.access().route.proxy.is_some()
+        self.api.access().link.proxy.is_some()
     }
 
     async fn probe(&self) -> Result<(), Fault> {
@@ -182,6 +186,10 @@ impl Cluster for Connection {
 
     async fn helm_release(&self, namespace: &str, name: &str) -> Result<Option<Release>, Fault> {
         helm::release(&self.api, &self.driver, namespace, name).await
+    }
+
+    fn has_helm_records(&self) -> bool {
+        self.driver.places().is_ok()
     }
 
     async fn delete_first_helm_record(
@@ -221,6 +229,18 @@ impl Cluster for Connection {
 
     async fn stuck_in_namespaces(&self) -> Result<Vec<Object>, Fault> {
         stuck::in_namespaces(&self.api).await
+    }
+
+    async fn namespace_obstacles(&self) -> Result<Vec<Obstacle>, Fault> {
+        obstacles::of_namespaces(&self.api).await
+    }
+
+    async fn hook_obstacles(&self, namespace: &str) -> Result<Vec<Obstacle>, Fault> {
+        obstacles::of_hooks(&self.api, namespace).await
+    }
+
+    async fn lacks_kind(&self, api_version: &str, kind: &str) -> Result<bool, Fault> {
+        discovery::lacks(&self.api, api_version, kind).await
     }
 
     async fn list(&self, class: ObjectClass) -> Result<Vec<Object>, Fault> {

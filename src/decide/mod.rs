@@ -17,6 +17,7 @@ pub mod inputs;
 pub mod leftovers;
 pub mod moves;
 pub mod order;
+pub mod outgoing;
 pub mod outline;
 pub mod plans;
 pub mod preflight;

@@ -15,7 +15,7 @@ use crate::model::change::{self, Change};
 
 #[derive(Clone, Debug, Default)]
 pub struct Program {
-    /// Each with the stage in which it is taken. Those without one come before all stages.
+    /// Each with the stage in which it is taken. Those without one come before or after all stages.
     pub actions: Vec<(Option<usize>, Action)>,
     /// Where each block belongs, whichever step changes it.
     pub positions: Positions,
@@ -44,6 +44,8 @@ pub enum Action {
     Wait(usize),
     Drain(Drain, Round),
     Sweep(Sweep),
+    /// Removes the workspace or the managed state, once it is empty.
+    RemoveState,
 }
 
 /// One plan and its apply, behind the gates of the providers that the plan has work for.
@@ -157,6 +159,7 @@ impl Action {
             Self::Drain(drain, _) => ("drain", drain.cluster.to_string()),
             Self::Sweep(sweep) if sweep.deletes => ("sweep", sweep.subject()),
             Self::Sweep(sweep) => ("look", sweep.subject()),
+            Self::RemoveState => ("remove", "the state, once it is empty".to_owned()),
             Self::Rehearse(_) | Self::Announce(_) | Self::Begin(_) => return None,
         })
     }

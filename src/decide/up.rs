@@ -6,7 +6,7 @@ use super::order::{self, Positions};
 use super::program::{Action, Program, Step};
 use super::survey::Survey;
 use super::ties::Outlook;
-use super::{Blocks, Facts, Findings, Project, choice};
+use super::{Blocks, Facts, Findings, Project, choice, outgoing};
 use crate::config::Hook;
 use crate::model::address::ResourceAddress;
 use crate::model::change::Action::{Create, Move, Read};
@@ -63,9 +63,13 @@ pub fn program(facts: Facts<'_>, findings: &Findings) -> Result<Program> {
             }
         }
         while steps.first().is_some_and(|step| step.stage == stage) {
-            let step = steps.remove(0);
+            let mut step = steps.remove(0);
             for later in step.stages.range(stage + 1..) {
                 program.hook(project, stage, *later, Hook::BeforeUp);
+            }
+            for drain in outgoing::within(&step, &findings.drains) {
+                step.purpose = "the old cluster's drain, then the changes";
+                (program.actions).push((Some(stage), Action::Announce(drain.clone())));
             }
             program.actions.push((Some(stage), Action::Step(step)));
             conclude(project, &mut program, stage, &mut unconcluded, &steps);

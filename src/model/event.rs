@@ -35,6 +35,9 @@ pub enum Event {
         /// Such as `Terraform 1.15.5`.
         tool: String,
         environment: Option<String>,
+        workspace: String,
+        /// Where the state is, in a few words.
+        state: String,
         stages: Vec<String>,
     },
     StageStarted {
@@ -218,6 +221,9 @@ pub struct RunSummary {
     pub result: Outcome,
     #[serde(flatten)]
     pub counts: Counts,
+    /// How many objects have left the state without being deleted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub forgotten: Option<std::num::NonZeroUsize>,
     pub stages: Vec<StageSummary>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub program: Vec<ActionSummary>,

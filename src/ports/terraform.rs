@@ -15,6 +15,7 @@ use crate::model::change::{Action, Change, Diagnostic};
 use crate::model::planned::Planned;
 use crate::model::problem::Problem;
 use crate::model::state::{State, Version};
+use crate::model::status::Lock;
 
 pub type IsWanted<'a> = &'a dyn Fn(&Section) -> bool;
 
@@ -81,15 +82,20 @@ pub trait Terraform {
     async fn sweep(&self, _: &Permit, plan: &Plan) -> Result<Applied, Problem>;
     async fn import(&self, _: &Permit, address: &InstanceAddress, id: &str) -> Result<(), Problem>;
     async fn taint(&self, _: &Permit, address: &InstanceAddress) -> Result<(), Problem>;
-    /// Saves the state, removes these objects from it, and says where it was saved.
-    async fn forget(&self, _: &Permit, addresses: &[InstanceAddress]) -> Result<PathBuf, Problem>;
-    /// Saves the state, removes the identities of these objects, and says where it was saved. Fails
-    /// unless each has one that holds only nulls.
+    /// Saves the state, removes these objects from it, and says where it was saved. An
+    /// encrypted state is saved only if it can stay encrypted.
+    async fn forget(
+        &self,
+        _: &Permit,
+        addresses: &[InstanceAddress],
+    ) -> Result<Option<PathBuf>, Problem>;
+    /// Saves the state likewise, and removes the identities of these objects. Fails unless each has
+    /// one that holds only nulls.
     async fn clear_identities(
         &self,
         _: &Permit,
         addresses: &BTreeSet<InstanceAddress>,
-    ) -> Result<PathBuf, Problem>;
+    ) -> Result<Option<PathBuf>, Problem>;
     /// Puts objects back into the state, as they were before this plan.
     async fn restore(
         &self,
@@ -97,6 +103,10 @@ pub trait Terraform {
         plan: &Plan,
         addresses: &BTreeSet<InstanceAddress>,
     ) -> Result<(), Problem>;
+    /// Looks at the state's lock without taking it.
+    async fn lock(&self) -> Lock;
+    /// Deletes the Terraform workspace or GitLab's managed state.
+    async fn remove_state(&self, _: &Permit) -> Result<(), Problem>;
     /// Keeps the private folder beyond the run, and says where it is.
     fn keep_files(&self) -> PathBuf;
 }

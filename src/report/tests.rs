@@ -144,6 +144,8 @@ fn started(command: Command, stages: &[&str]) -> Event {
         command,
         tool: "Terraform 1.15.5".into(),
         environment: Some("prod".into()),
+        workspace: "default".into(),
+        state: "s3 backend bucket=states key=prod".into(),
         stages: stages.iter().map(ToString::to_string).collect(),
     }
 }
@@ -159,6 +161,7 @@ fn ending(command: Command, stages: Vec<StageSummary>, problem: Option<Problem>)
     RunSummary {
         left: None,
         program: Vec::new(),
+        forgotten: None,
         invoked: Vec::new(),
         command,
         result,
@@ -184,6 +187,7 @@ fn failure() -> Problem {
             line: 12,
         }),
         code: Some(r#"resource "helm_release" "web" {"#.into()),
+        is_of_delete: false,
     });
     problem
 }
@@ -358,6 +362,8 @@ fn saying_everywhere(text: &str) -> Vec<(u64, Event)> {
             command: Command::Plan,
             tool: text(),
             environment: Some(text()),
+            workspace: text(),
+            state: text(),
             stages: vec![text()],
         },
         Event::StageStarted { stage: text() },

@@ -21,8 +21,10 @@ fn releases<'s>(run: &Run<'_>, state: &'s State) -> Vec<(&'s Instance, bool)> {
     };
     let (positions, named) = (project.positions(state), survey.plan.named());
     let all = state.managed().filter(|it| {
-        let stage = || project.stage_of(&positions, &it.address.block());
-        plans::is_release(&it.address) && run.request.covers_stage(stage())
+        let (block, request) = (it.address.block(), &run.request);
+        plans::is_release(&it.address)
+            && request.covers_block(project.stage_of(&positions, &block), &block)
+            && request.choice.has_instance(&it.address)
     });
     Vec::from_iter(all.map(|it| {
         let is_open = survey.unplanned.contains(&it.address.block())

@@ -87,12 +87,19 @@ impl Writer<'_> {
         self.terraform.sweep(self.permit, checked.plan()).await
     }
 
-    pub async fn forget(&self, addresses: &[InstanceAddress]) -> Result<PathBuf> {
+    pub async fn forget(&self, addresses: &[InstanceAddress]) -> Result<Option<PathBuf>> {
         self.terraform.forget(self.permit, addresses).await
     }
 
-    pub async fn clear_identities(&self, all: &BTreeSet<InstanceAddress>) -> Result<PathBuf> {
+    pub async fn clear_identities(
+        &self,
+        all: &BTreeSet<InstanceAddress>,
+    ) -> Result<Option<PathBuf>> {
         self.terraform.clear_identities(self.permit, all).await
+    }
+
+    pub async fn remove_state(&self) -> Result<()> {
+        self.terraform.remove_state(self.permit).await
     }
 
     pub async fn import(&self, address: &InstanceAddress, id: &str) -> Result<()> {

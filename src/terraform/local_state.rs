@@ -55,7 +55,7 @@ impl Driver<'_> {
     }
 
     pub fn has_local_state(&self) -> bool {
-        path(&self.settings).is_some()
+        !self.is_absent && path(&self.settings).is_some()
     }
 
     /// Terraform overlooks both cases, and would create everything a second time.
@@ -99,7 +99,7 @@ impl Driver<'_> {
             }
             _ => "only if that run had the same environment and workspace as this one, ",
         };
-        let save = advice::save_errored_state(&self.settings);
+        let save = advice::save_errored_state(&self.settings, self.folder);
         let problem = problem
             .hint(format!("{when}save it: {save}"))
             .hint("then run this command again");

@@ -5,10 +5,10 @@ use base64::prelude::BASE64_STANDARD;
 use serde_json::{Value, json};
 
 use super::{Url, User};
-use crate::cluster::transport::Route;
+use crate::cluster::transport::Link;
 
 /// A kubeconfig that names no other file. It is JSON, which every reader takes as YAML.
-pub fn kubeconfig(route: &Route, user: &User) -> String {
+pub fn kubeconfig(link: &Link, user: &User) -> String {
     let exec = user.exec.as_ref().map(|plugin| {
         let mut exec = json!(plugin);
         exec["interactiveMode"] = json!("IfAvailable");
@@ -29,20 +29,20 @@ pub fn kubeconfig(route: &Route, user: &User) -> String {
         "kind": "Config",
         "current-context": "stagectl",
         "contexts": [{"name": "stagectl", "context": {"cluster": "stagectl", "user": "stagectl"}}],
-        "clusters": [{"name": "stagectl", "cluster": cluster_entry(route)}],
+        "clusters": [{"name": "stagectl", "cluster": cluster_entry(link)}],
         "users": [{"name": "stagectl", "user": user}],
     });
     format!("{kubeconfig:#}\n")
 }
 
 /// The `cluster` of a kubeconfig, which is also what an exec plugin may ask to be told.
-pub fn cluster_entry(route: &Route) -> Value {
+pub fn cluster_entry(link: &Link) -> Value {
     without_nulls(json!({
-        "server": route.url,
-        "certificate-authority-data": encode(&route.authority),
-        "insecure-skip-tls-verify": route.insecure.then_some(true),
-        "tls-server-name": route.server_name,
-        "proxy-url": route.proxy.as_ref().map(Url::with_password),
+        "server": link.url,
+        "certificate-authority-data": encode(&link.authority),
+        "insecure-skip-tls-verify": link.insecure.then_some(true),
+        "tls-server-name": link.server_name,
+        "proxy-url": link.proxy.as_ref().map(Url::with_password),
     }))
 }
 

@@ -18,13 +18,13 @@ pub use self::proxy::from_environment as proxy_from_environment;
 pub use self::url::Url;
 use super::Connector;
 use super::exec_plugin::ExecPlugin;
-use super::transport::{KeyPair, Route};
+use super::transport::{KeyPair, Link};
 use crate::model::secrets::Secrets;
 use crate::ports::cluster::{ProviderArguments, Unresolved};
 
 /// No `Debug`, since it holds credentials.
 pub struct Access {
-    pub route: Route,
+    pub link: Link,
     /// Empty whenever `unverifiable` is set, so that no credential can be sent.
     pub user: User,
     pub unverifiable: Option<String>,
@@ -73,7 +73,7 @@ impl Access {
     }
 
     pub fn kubeconfig(&self) -> SecretString {
-        export::kubeconfig(&self.route, &self.user).into()
+        export::kubeconfig(&self.link, &self.user).into()
     }
 }
 
@@ -115,8 +115,8 @@ impl User {
 
 impl Settings {
     fn check(mut self, connector: &Connector) -> Result<Access, Unresolved> {
-        let route = self.route(connector)?;
-        if !route.is_https() {
+        let link = self.link(connector)?;
+        if !link.is_https() {
             self.trust_unknown = false;
             self.unverifiable =
                 Some("the host is plain HTTP, over which no credentials are sent".to_owned());
@@ -125,12 +125,12 @@ impl Settings {
             self.user.check()?;
         }
         // Go accepts more than rustls does, such as X.509 v1 and P-521. The provider may well work.
-        if route.authority.is_some() && !route.supports(None) {
+        if link.authority.is_some() && !link.supports(None) {
             self.trust_unknown = true;
             self.unverifiable = Some("stagectl cannot use this CA certificate".to_owned());
         }
         if let (None, Some(pair)) = (&self.unverifiable, self.user.key_pair())
-            && !route.unverified().supports(Some(&pair))
+            && !link.unverified().supports(Some(&pair))
         {
             let reason = "the client certificate and key do not match, or are of a kind that \
                           stagectl cannot use";
@@ -144,14 +144,14 @@ impl Settings {
             self.user.exec = None;
         }
         Ok(Access {
-            route,
+            link,
             user: self.user,
             unverifiable: self.unverifiable,
             trust_unknown: self.trust_unknown,
         })
     }
 
-    fn route(&self, connector: &Connector) -> Result<Route, Unresolved> {
+    fn link(&self, connector: &Connector) -> Result<Link, Unresolved> {
         let host = self.host.as_ref().ok_or_else(|| {
             invalid(
                 "no host is set and no kubeconfig names one, so the provider would dial localhost",
@@ -164,10 +164,10 @@ impl Settings {
             Some(proxy) => Some(proxy::parse(proxy, "the proxy URL", &connector.secrets)?),
             None => proxy::from_environment(&url, connector)?,
         };
-        let mut route = Route {
+        let mut link = Link {
             url: url.without_user().trim_end_matches('/').to_owned(),
             proxy,
-            ..Route::default()
+            ..Link::default()
         };
         if url.is_https() {
             if let Some(authority) = &self.authority {
@@ -178,11 +178,11 @@ impl Settings {
                     ));
                 }
             }
-            route.authority.clone_from(&self.authority);
-            route.insecure = self.insecure;
-            route.server_name.clone_from(&self.server_name);
+            link.authority.clone_from(&self.authority);
+            link.insecure = self.insecure;
+            link.server_name.clone_from(&self.server_name);
         }
-        Ok(route)
+        Ok(link)
     }
 }
 

@@ -6,6 +6,7 @@ mod fakes;
 mod gates;
 mod plans;
 mod question;
+mod removal;
 mod sweeps;
 
 use std::rc::Rc;

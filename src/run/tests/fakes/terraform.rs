@@ -19,6 +19,7 @@ use crate::model::change::{Action, Change};
 use crate::model::planned::Planned;
 use crate::model::problem::Problem;
 use crate::model::state::State;
+use crate::model::status::Lock;
 use crate::ports::Permit;
 use crate::ports::cloud::{Answer, CloudProvider, Doomed, Question, Unanswered};
 use crate::ports::terraform::{
@@ -260,20 +261,24 @@ impl Terraform for World {
         outcome(self.write(permit, format!("taint {}", names([it]))).await)
     }
 
-    async fn forget(&self, permit: &Permit, all: &[InstanceAddress]) -> Result<PathBuf, Problem> {
+    async fn forget(
+        &self,
+        permit: &Permit,
+        all: &[InstanceAddress],
+    ) -> Result<Option<PathBuf>, Problem> {
         outcome(self.write(permit, format!("forget {}", names(all))).await)?;
         store(self, all, &[]);
-        Ok("backup".into())
+        Ok(Some("backup".into()))
     }
 
     async fn clear_identities(
         &self,
         permit: &Permit,
         all: &BTreeSet<InstanceAddress>,
-    ) -> Result<PathBuf, Problem> {
+    ) -> Result<Option<PathBuf>, Problem> {
         outcome(self.write(permit, format!("clear {}", names(all))).await)?;
         store(self, &[], &[]);
-        Ok("backup".into())
+        Ok(Some("backup".into()))
     }
 
     async fn restore(
@@ -285,6 +290,14 @@ impl Terraform for World {
         outcome(self.write(permit, format!("restore {}", names(all))).await)?;
         store(self, &[], &Vec::from_iter(all.clone()));
         Ok(())
+    }
+
+    async fn lock(&self) -> Lock {
+        Lock::Free
+    }
+
+    async fn remove_state(&self, permit: &Permit) -> Result<(), Problem> {
+        outcome(self.write(permit, "remove the state").await)
     }
 
     fn keep_files(&self) -> PathBuf {
