@@ -22,6 +22,7 @@ mod inspect;
 mod installation;
 mod interrupts;
 mod leftovers;
+mod manual;
 mod masking;
 mod options;
 mod pipeline;
