@@ -41,7 +41,7 @@ pub async fn run(flags: &Flags, invocation: &Invocation) -> Result<u8, Problem> 
     let cannot_run =
         |reason: String| Problem::usage(format!("cannot run `{}`: {reason}", program.display()));
     which::which(program).map_err(|_| cannot_run("no such program".to_owned()))?;
-    let access = Access::fetch(invocation, flags.provider.as_deref()).await?;
+    let access = Access::fetch(invocation, flags.provider.as_deref(), true).await?;
 
     let mut signals = Signals::catch()?;
     let folder = PrivateFolder::new()?;

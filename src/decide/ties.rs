@@ -98,6 +98,10 @@ impl<'a> Outlook<'a> {
     }
 
     /// Whether the change to one of a block's dependencies must not come before its own.
+    ///
+    /// A delete or replacement waits for a dependent's delete. A delete, or a replacement under
+    /// `create_before_destroy`, also waits for its update. An update waits for a dependent's delete,
+    /// unless it is slow or a provider depends on it.
     fn holds_back(&self, block: &ResourceAddress, dependency: &ResourceAddress) -> bool {
         let catalog = &self.project.catalog;
         let builds = |it| {

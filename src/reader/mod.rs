@@ -417,6 +417,11 @@ impl<'a> Reader<'a> {
 
     pub async fn verified(&mut self, provider: &ProviderAddress) -> Result<Rc<dyn Cluster>> {
         tunnels::open(self, &[provider.clone()].into()).await?;
+        self.credentials(provider).await
+    }
+
+    /// The same without its tunnel, which someone else may hold.
+    pub async fn credentials(&mut self, provider: &ProviderAddress) -> Result<Rc<dyn Cluster>> {
         let reason = match self.access(provider).await? {
             Ok(cluster) => match cluster.unverifiable() {
                 Some(reason) => reason.to_owned(),

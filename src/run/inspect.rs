@@ -92,14 +92,21 @@ async fn gate_state(
 }
 
 /// Fresh credentials of the named provider, or of the only cluster.
-pub async fn kubeconfig(reader: &mut Reader<'_>, name: Option<&str>) -> Result<SecretString> {
+pub async fn kubeconfig(
+    reader: &mut Reader<'_>,
+    name: Option<&str>,
+    opens_tunnel: bool,
+) -> Result<SecretString> {
     let provider = reader.project.choose_provider(name, "--provider")?;
     prepare(reader).await?;
     if !reader.project.has_server(&reader.state, &provider) {
         let title = format!("the cluster of provider {provider} is not in the state");
         return Err(Problem::failed(title).hint("build it with `stagectl up`"));
     }
-    let cluster = reader.verified(&provider).await?;
+    let cluster = match opens_tunnel {
+        true => reader.verified(&provider).await?,
+        false => reader.credentials(&provider).await?,
+    };
     sighting::check(reader, &[provider].into()).await?;
     Ok(cluster.kubeconfig())
 }

@@ -51,7 +51,7 @@ pub async fn run(flags: &Flags, invocation: &Invocation) -> Result<u8> {
     let kubeconfig = match still_good(cache.as_deref(), &connector).await {
         Some(kept) => kept,
         None => {
-            let access = Access::fetch(&invocation, flags.provider.as_deref()).await?;
+            let access = Access::fetch(&invocation, flags.provider.as_deref(), false).await?;
             if access.server() != flags.server {
                 let (old, new) = (&flags.server, access.server());
                 let title = format!("this context is for {old}, but the state's cluster is {new}");

@@ -14,6 +14,7 @@ use super::{Invocation, exit, print};
 use crate::cluster::credential::API_VERSION;
 use crate::model::event::{Event, Events};
 use crate::model::problem::{Problem, Result};
+use crate::reader::tunnels::Tunnels;
 use crate::run::inspect;
 use crate::terraform::is_stream;
 
@@ -44,10 +45,12 @@ pub struct Access {
     pub name: String,
     provider: Option<String>,
     workspace: String,
+    /// Open for as long as this is kept.
+    _tunnels: Tunnels,
 }
 
 pub async fn run(flags: &Flags, invocation: &Invocation) -> Result<u8> {
-    let access = Access::fetch(invocation, flags.provider.as_deref()).await?;
+    let access = Access::fetch(invocation, flags.provider.as_deref(), false).await?;
     let name = flags.context.as_ref().unwrap_or(&access.name);
     let kubeconfig = access.renewing(invocation, name, None)?;
     if !flags.merge {
@@ -61,7 +64,11 @@ pub async fn run(flags: &Flags, invocation: &Invocation) -> Result<u8> {
 }
 
 impl Access {
-    pub async fn fetch(invocation: &Invocation, provider: Option<&str>) -> Result<Self> {
+    pub async fn fetch(
+        invocation: &Invocation,
+        provider: Option<&str>,
+        opens_tunnel: bool,
+    ) -> Result<Self> {
         let setup = Setup {
             unlocked: true,
             creates_nothing: true,
@@ -69,10 +76,10 @@ impl Access {
         };
         let notices = invocation.notices();
         let fetched = invocation.with_reader(setup, &notices, None, async |mut reader, it, _| {
-            let kubeconfig = inspect::kubeconfig(&mut reader, provider).await?;
-            Ok((kubeconfig, it.workspace))
+            let kubeconfig = inspect::kubeconfig(&mut reader, provider, opens_tunnel).await?;
+            Ok((kubeconfig, it.workspace, reader.tunnels))
         });
-        let (kubeconfig, workspace) = fetched.await?;
+        let (kubeconfig, workspace, tunnels) = fetched.await?;
         let directory = invocation.directory();
         let folder = directory.file_name().unwrap_or("default".as_ref());
         let mut name = (invocation.common.environment.clone())
@@ -84,6 +91,7 @@ impl Access {
             name,
             provider: provider.map(str::to_owned),
             workspace,
+            _tunnels: tunnels,
         })
     }
 

@@ -78,3 +78,43 @@ fn a_tunnel_that_fails_has_its_output_shown_and_its_kubeconfig_masked() {
         assert_eq!(cloud.secrets_in(&output), [""; 0]);
     });
 }
+
+#[test]
+#[ignore = "slow: starts a cluster"]
+fn a_cluster_behind_a_tunnel_comes_up_serves_exec_and_goes_down() {
+    with_cloud("gate-token", |workspace, cloud| {
+        let [port] = free_ports();
+        workspace.stagectl("up --auto-approve").exits(0);
+        let endpoint = cloud.cluster("main").endpoint().to_owned();
+        let own_port = endpoint.rsplit(':').next().unwrap();
+        let app = format!(
+            r#"provider "kubernetes" {{
+                 host                   = "https://127.0.0.1:{port}"
+                 cluster_ca_certificate = local.authority
+                 token                  = local.token
+               }}
+               resource "kubernetes_config_map_v1" "app" {{
+                 metadata {{ name = "app" }}
+               }}"#
+        );
+        workspace.write("app.tf", app);
+        workspace.copy_in("tests/fixtures/servers/tunnel", "");
+        let command = ["python3", "forward.py", &port.to_string(), own_port];
+        let tunnel = format!("[[tunnel]]\nproviders = [\"kubernetes\"]\ncommand = {command:?}\n");
+        workspace.write("stages.toml", tunnel);
+        workspace.stagectl("up --auto-approve").exits(0);
+
+        let script = "kubectl get configmap app && echo ready; \
+                      until test -e go; do sleep 0.1; done; kubectl get configmap app";
+        let mut shell = workspace.start(&format!("exec -- sh -c '{script}'"));
+        shell.wait_for("ready");
+        // The renewal must not take the tunnel of `exec` for someone else's.
+        cloud.expire_tokens();
+        workspace.write("go", "");
+        shell.finish().exits(0);
+        assert!(!listens(port), "the tunnel outlives the command");
+
+        workspace.stagectl("down --auto-approve").exits(0);
+        assert_eq!(cloud.resources(), [""; 0]);
+    });
+}

@@ -133,10 +133,11 @@ impl Eks {
             described["certificateAuthority"] =
                 json!({ "data": BASE64_STANDARD.encode(&cluster.authority) });
             described["resourcesVpcConfig"]["clusterSecurityGroupId"] = "sg-0cluster".into();
-            let subnet = described["resourcesVpcConfig"]["subnetIds"][0].as_str()?;
-            let action = format!("DescribeSubnets&SubnetId.1={subnet}");
-            let subnets = self.moto.ask_ec2(request, &action);
-            described["resourcesVpcConfig"]["vpcId"] = element(&subnets, "vpcId").into();
+            if let Some(subnet) = described["resourcesVpcConfig"]["subnetIds"][0].as_str() {
+                let action = format!("DescribeSubnets&SubnetId.1={subnet}");
+                let subnets = self.moto.ask_ec2(request, &action);
+                described["resourcesVpcConfig"]["vpcId"] = element(&subnets, "vpcId").into();
+            }
             let objects = self.objects.lock().unwrap();
             described["accessConfig"] = objects.get(path)?.sent["accessConfig"].clone();
         }
