@@ -17,15 +17,14 @@ use crate::model::problem::{ProblemKind, Result};
 use crate::ports::terraform::Plan;
 use crate::reader::{Reader, sighting};
 
+fn surveyed(run: &Run<'_>) -> Vec<change::Change> {
+    let surveys = run.findings.survey.iter();
+    surveys.flat_map(|it| it.changes()).cloned().collect()
+}
+
 /// Lists what the clusters hold that the survey would delete.
 pub async fn survey(run: &mut Run<'_>) -> Result<()> {
-    let changes = Vec::from_iter(
-        run.findings
-            .survey
-            .iter()
-            .flat_map(|it| it.changes())
-            .cloned(),
-    );
+    let changes = surveyed(run);
     if run.preview.is_none() && guard::check(run.facts(), changes.iter()).is_err() {
         return Ok(());
     }
@@ -55,6 +54,14 @@ pub async fn survey(run: &mut Run<'_>) -> Result<()> {
 
 /// Call this only for a plan that has passed every check, and has consent.
 pub async fn drain_for(run: &mut Run<'_>, plan: &Plan) -> Result<()> {
+    if !run.request.destroys {
+        let surveyed = surveyed(run);
+        for cluster in outgoing::clusters(run.facts(), &plan.changes) {
+            if !outgoing::is_deleted(cluster, &surveyed) {
+                warn(&run.reader, cluster, "the survey did not show that it goes");
+            }
+        }
+    }
     for drain in run.findings.drains.clone() {
         let action = Action::Drain(drain.clone(), Round::Second);
         if run.request.destroys

@@ -162,3 +162,25 @@ async fn a_switch_after_the_plan_stops_up_also_where_the_state_has_no_cluster() 
         assert_eq!(world.writes(), writes);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_cluster_s_replacement_that_the_survey_missed_is_warned_of_as_not_drained() {
+    for (pending, is_late) in [("~vpc ~eks ~app", true), ("~vpc ±eks ~app", false)] {
+        let world = on_eks(pending);
+        (world.api("eks").objects).replace(vec![load_balancer("web")]);
+        if is_late {
+            world.on("apply", 1, |it| it.change("±eks"));
+        }
+        let mut request = up();
+        request.allow_cluster_destroy.unnamed = true;
+        assert_eq!(verdict(&world.run(request).await), "ok");
+        let warns = |it: &Event| matches!(it, Event::Warned { message } if message.contains("is not drained"));
+        assert_eq!(
+            world.events.borrow().iter().any(warns),
+            is_late,
+            "{}",
+            world.writes()
+        );
+        assert_eq!(world.calls("remove").is_empty(), is_late);
+    }
+}
