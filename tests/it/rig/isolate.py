@@ -64,6 +64,9 @@ def port_80_is_served() -> bool:
 
 def main(command: list[str]) -> int:
     os.environ["STAGECTL_TEST_ISOLATED_BY"] = sys.executable
+    # A shell's background job inherits these as ignored, and its servers could then not be ended.
+    for number in (signal.SIGINT, signal.SIGQUIT):
+        signal.signal(number, signal.SIG_DFL)
     if not can_unshare():
         if port_80_is_served():
             sys.exit("This test may dial localhost:80. Stop that server or allow user namespaces.")
