@@ -5,7 +5,7 @@
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::fs::{self, File, TryLockError};
-use std::io::{self, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use sha2::{Digest, Sha256};
@@ -13,6 +13,7 @@ use sha2::{Digest, Sha256};
 use crate::model::hex;
 use crate::model::problem::Problem;
 use crate::ports::host::Afterwards;
+use crate::process::whole_file::{self, Readers};
 
 pub struct Claims {
     /// Has the locks, since Terraform deletes and replaces the files themselves.
@@ -97,12 +98,7 @@ impl Drop for Claims {
     }
 }
 
-/// A reader sees the old file or the new one, which only its owner can read.
 fn write(path: &Path, content: &[u8]) -> io::Result<()> {
     let path = path.canonicalize().unwrap_or_else(|_| path.to_owned());
-    let folder = path.parent().unwrap_or(&path);
-    fs::create_dir_all(folder)?;
-    let mut file = tempfile::NamedTempFile::new_in(folder)?;
-    file.write_all(content)?;
-    Ok(file.persist(&path).map(drop)?)
+    whole_file::write(&path, content, Readers::Owner)
 }

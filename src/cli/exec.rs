@@ -1,9 +1,8 @@
 //! `stagectl exec`
 
 use std::ffi::OsString;
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IsTerminal};
 use std::os::unix::process::ExitStatusExt;
-use std::path::Path;
 
 use clap::Args;
 use nix::sys::signal::{Signal, kill};
@@ -11,11 +10,11 @@ use nix::unistd::Pid;
 use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 
-use super::kubeconfig::{Access, credential};
+use super::kubeconfig::{Access, PluginFiles, write_private};
 use super::{Invocation, exit};
 use crate::model::event::{Event, Events};
 use crate::model::problem::Problem;
-use crate::process::private_folder::{PrivateFolder, create_private};
+use crate::process::private_folder::PrivateFolder;
 use crate::process::signals::Signals;
 
 const EXAMPLES: &str = "\
@@ -48,11 +47,13 @@ pub async fn run(flags: &Flags, invocation: &Invocation) -> Result<u8, Problem> 
     let file = folder.fresh("kubeconfig");
     let failed = |error: io::Error| cannot_run(error.to_string());
     let cache = folder.fresh("credentials");
-    credential::keep(&cache, access.kubeconfig.expose_secret()).map_err(failed)?;
-    let kubeconfig = format!("{:#}\n", contexts(&access, invocation, &cache));
-    create_private(&file)
-        .and_then(|mut file| file.write_all(kubeconfig.as_bytes()))
-        .map_err(failed)?;
+    write_private(&cache, access.kubeconfig.expose_secret()).map_err(failed)?;
+    let files = PluginFiles {
+        cache: Some(cache),
+        flags: Some(folder.fresh("flags")),
+    };
+    let kubeconfig = format!("{:#}\n", contexts(&access, invocation, &files));
+    write_private(&file, &kubeconfig).map_err(failed)?;
     let mut child = tokio::process::Command::new(program)
         .args(arguments)
         .env("KUBECONFIG", &file)
@@ -84,11 +85,11 @@ pub async fn run(flags: &Flags, invocation: &Invocation) -> Result<u8, Problem> 
 
 /// `stagectl` has the credentials as they are now. The current context renews them if they are a
 /// token; a certificate lasts, and the provider's own plugin needs no help.
-fn contexts(access: &Access, invocation: &Invocation, cache: &Path) -> Value {
+fn contexts(access: &Access, invocation: &Invocation, files: &PluginFiles) -> Value {
     let (mut all, name) = (access.document(), &access.name);
     let mut context = json!({"cluster": "stagectl", "user": "stagectl"});
     if all["users"][0]["user"]["token"].is_string() {
-        match access.renewing(invocation, name, Some(cache)) {
+        match access.renewing(invocation, name, files) {
             Ok(renewing) => {
                 context["user"] = renewing["users"][0]["name"].clone();
                 all["users"] = json!([all["users"][0], renewing["users"][0]]);

@@ -43,7 +43,7 @@ use secrecy::SecretString;
 use serde_json::Value;
 
 use self::access::Access;
-pub use self::access::{Block, Url, proxy_from_environment};
+pub use self::access::{Block, Url, parse_like_kubectl, proxy_from_environment};
 use self::api::Api;
 use self::discovery::KnownKinds;
 use self::files::Files;

@@ -1,5 +1,6 @@
-//! Supervises child processes, catches signals, and keeps a run's private folder.
+//! Supervises child processes, catches signals, keeps a run's private folder, and writes files.
 
+mod abandoned;
 mod follow;
 pub mod group;
 pub mod private_folder;
@@ -7,6 +8,7 @@ pub mod signals;
 pub mod supervise;
 pub mod tunnel;
 pub mod user_command;
+pub mod whole_file;
 
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;

@@ -6,19 +6,23 @@ use std::io;
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
+use super::abandoned;
 use crate::model::problem::Problem;
 
-/// Removed when dropped, unless it was kept.
+/// Removed when dropped, unless it was kept. If the run is killed, a later run removes it.
 pub struct PrivateFolder {
     folder: tempfile::TempDir,
     files: Cell<u32>,
     kept: Cell<bool>,
+    /// None on a file system without locks, where no later run will remove the folder.
+    _in_use: Option<File>,
 }
 
 impl PrivateFolder {
     pub fn new() -> Result<Self, Problem> {
+        abandoned::remove_all_in(&std::env::temp_dir());
         let folder = tempfile::Builder::new()
-            .prefix("stagectl-")
+            .prefix(abandoned::PREFIX)
             .permissions(Permissions::from_mode(0o700))
             .tempdir()
             .map_err(|error| {
@@ -26,6 +30,7 @@ impl PrivateFolder {
                     .hint("set TMPDIR to a folder that you can write to")
             })?;
         Ok(Self {
+            _in_use: abandoned::mark_in_use(folder.path()).ok(),
             folder,
             files: Cell::new(0),
             kept: Cell::new(false),
@@ -50,6 +55,7 @@ impl PrivateFolder {
 
     pub fn keep(&self) -> PathBuf {
         self.kept.set(true);
+        abandoned::never_remove(self.folder.path());
         self.folder.path().to_owned()
     }
 }
@@ -58,6 +64,15 @@ impl Drop for PrivateFolder {
     fn drop(&mut self) {
         self.folder.disable_cleanup(self.kept.get());
     }
+}
+
+/// Creates the file that a child process writes to. While the child has it open, no later run
+/// removes the folder, even if stagectl itself has been killed.
+pub fn create_log(path: &Path) -> io::Result<File> {
+    let log = create_private(path)?;
+    // Where this fails, the folder could not be locked either, and so is never removed.
+    let _ = log.lock_shared();
+    Ok(log)
 }
 
 /// Creates a new file that only its owner can read.

@@ -12,7 +12,7 @@ use tokio::time::Instant;
 
 use super::describe;
 use super::group::Group;
-use super::private_folder::{PrivateFolder, create_private};
+use super::private_folder::{PrivateFolder, create_log, create_private};
 use super::supervise::Detached;
 use crate::model::Environment;
 use crate::model::event::{Event, Events};
@@ -81,7 +81,7 @@ impl Launcher<'_> {
 
     fn spawn(&self, request: &UserCommand<'_>, log: &Path, result: &Path) -> io::Result<Detached> {
         let mut command = self.command(request.arguments)?;
-        let stderr = create_private(log)?;
+        let stderr = create_log(log)?;
         let stdout = match request.shown_as {
             Some(_) => stderr.try_clone()?,
             None => create_private(result)?,

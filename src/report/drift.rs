@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::markdown::{self, fenced};
 use super::text::{Cleaner, Palette, counted, verb};
-use super::{Options, files, job_summary, json, problem};
+use super::{Options, job_summary, json, problem};
 use crate::ci;
 use crate::model::Environment;
 use crate::model::change::Counts;
@@ -12,6 +12,7 @@ use crate::model::drift::{Drift, Verdict};
 use crate::model::event::{Event, Events};
 use crate::model::problem::Problem;
 use crate::model::secrets::Secrets;
+use crate::process::whole_file::{self, Readers};
 
 /// Writes the files that were asked for. Gives the text for stdout, and whether they are written.
 pub fn render(
@@ -55,7 +56,7 @@ pub fn render(
     let mut written = Ok(());
     for (path, text) in [(&options.report, &report), (&options.markdown, &markdown)] {
         if let Some(path) = path
-            && let Err(error) = files::write(path, text)
+            && let Err(error) = whole_file::write(path, text.as_bytes(), Readers::AsBefore)
         {
             let title = format!("cannot write {}: {error}", path.display());
             written = Err(Problem::failed(title));

@@ -1,9 +1,6 @@
 //! Writes the report, the summaries, the comment's part and the dotenv file when the run ends,
 //! however it ends.
 
-use std::fs::{self, Permissions};
-use std::io::{self, Write};
-use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use super::comment::Recorder;
@@ -14,6 +11,7 @@ use super::{Options, job_summary, json, step_outputs};
 use crate::ci::SummaryFile;
 use crate::model::event::{Command, Event, RunSummary};
 use crate::model::problem::Problem;
+use crate::process::whole_file::{self, Readers};
 
 pub struct Files {
     options: Options,
@@ -66,7 +64,7 @@ impl Files {
             return Vec::new();
         };
         let mut save = |path: &Path, text: &str| {
-            if let Err(error) = write(path, text) {
+            if let Err(error) = whole_file::write(path, text.as_bytes(), Readers::AsBefore) {
                 self.failures
                     .push(format!("cannot write {}: {error}", path.display()));
             }
@@ -94,21 +92,4 @@ impl Files {
             None => Ok(()),
         }
     }
-}
-
-/// A reader of a regular file sees the old one or the new one, never a part.
-pub fn write(path: &Path, text: &str) -> io::Result<()> {
-    // A link, a pipe or a device such as /dev/stdout must be written through, not replaced.
-    if path.symlink_metadata().is_ok_and(|found| !found.is_file()) {
-        return fs::write(path, text);
-    }
-    let path = std::path::absolute(path)?;
-    let folder = path.parent().unwrap_or(&path);
-    fs::create_dir_all(folder)?;
-    let mut file = tempfile::Builder::new()
-        .permissions(Permissions::from_mode(0o666))
-        .tempfile_in(folder)?;
-    file.write_all(text.as_bytes())?;
-    file.persist(&path)?;
-    Ok(())
 }

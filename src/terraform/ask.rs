@@ -20,7 +20,7 @@ use crate::model::change::Diagnostic;
 use crate::model::event::Event;
 use crate::ports::cloud::{Answer, CloudProvider, Question, Unanswered};
 use crate::process::pid;
-use crate::process::private_folder::create_private;
+use crate::process::private_folder::create_log;
 use crate::process::supervise::Detached;
 
 const MARK: &str = "stagectl:";
@@ -88,7 +88,7 @@ impl Driver<'_> {
     ) -> io::Result<Option<ExitStatus>> {
         let call = super::launch::subcommand(&command);
         let log = self.folder.fresh("log");
-        let output = create_private(&log)?;
+        let output = create_log(&log)?;
         command.stdout(output.try_clone()?).stderr(output);
         let started = Instant::now();
         let mut child = Detached::spawn(command, &log)?;

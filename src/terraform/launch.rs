@@ -14,7 +14,7 @@ use super::{Driver, extra_arguments};
 use crate::model::event::Event;
 use crate::model::problem::Problem;
 use crate::model::stop::Stop;
-use crate::process::private_folder::create_private;
+use crate::process::private_folder::{create_log, create_private};
 use crate::process::supervise::{Detached, Line};
 
 impl Driver<'_> {
@@ -183,7 +183,7 @@ impl Driver<'_> {
         // Arguments can hold the values of variables, so only the subcommand is logged.
         let name = subcommand(&command);
         let log = self.folder.fresh("log");
-        let stderr = create_private(&log).map_err(file_problem)?;
+        let stderr = create_log(&log).map_err(file_problem)?;
         let stdout = stdout.map_or_else(|| stderr.try_clone().map(Stdio::from), Ok);
         command.stdout(stdout.map_err(file_problem)?).stderr(stderr);
         let too_long = too_long(&name, &command);

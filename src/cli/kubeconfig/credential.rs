@@ -3,20 +3,16 @@
 //! kubectl does so for each command, and reading credentials can take a refresh. So they are kept
 //! in a private file for a few minutes, and used while the cluster takes them.
 
-use std::fs::{self, DirBuilder};
-use std::io::{self, Write};
-use std::os::unix::fs::DirBuilderExt;
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::Args;
 use secrecy::ExposeSecret;
-use sha2::{Digest, Sha256};
 
-use super::Access;
+use super::{Access, stored_flags, usual_file, write_private};
 use crate::cli::{Invocation, print};
 use crate::cluster::Connector;
-use crate::model::hex;
 use crate::model::problem::{Problem, Result};
 use crate::ports::cluster::{Layer, Network};
 
@@ -33,6 +29,9 @@ pub struct Flags {
     server: String,
     #[arg(long)]
     cache: Option<PathBuf>,
+    /// The file that holds the context's --var, --var-file and --backend-config flags
+    #[arg(long)]
+    flags_from: Option<PathBuf>,
 }
 
 pub async fn run(flags: &Flags, invocation: &Invocation) -> Result<u8> {
@@ -40,6 +39,9 @@ pub async fn run(flags: &Flags, invocation: &Invocation) -> Result<u8> {
     if (invocation.environment.insert(WITHIN.into(), "1".into())).is_some() {
         let title = "the provider takes its credentials from the context that asks for them";
         return Err(Problem::failed(title).hint("give the provider a context of its own"));
+    }
+    if let Some(file) = &flags.flags_from {
+        invocation.common.repeated = stored_flags::load(file)?;
     }
     let (environment, secrets) = (invocation.environment.clone(), invocation.secrets.clone());
     let root = invocation.config()?.terraform.dir;
@@ -58,7 +60,7 @@ pub async fn run(flags: &Flags, invocation: &Invocation) -> Result<u8> {
                 return Err(Problem::failed(title).hint("run `stagectl kubeconfig` again"));
             }
             // Without the file, the next command only takes longer.
-            let _ = cache.map(|file| keep(&file, access.kubeconfig.expose_secret()));
+            let _ = cache.map(|file| write_private(&file, access.kubeconfig.expose_secret()));
             access.kubeconfig.expose_secret().to_owned()
         }
     };
@@ -66,16 +68,10 @@ pub async fn run(flags: &Flags, invocation: &Invocation) -> Result<u8> {
     print(credential.map_err(Problem::failed)?.to_string().as_bytes())
 }
 
-/// Beside kubectl's own caches, and not in the checkout, which CI may archive.
 fn usual_cache(flags: &Flags, invocation: &Invocation) -> Option<PathBuf> {
-    let variable = |name| invocation.environment.get(name);
-    let home = variable("HOME").filter(|home| !home.is_empty())?;
-    let key = format!(
-        "{:?}",
-        (flags, &invocation.common, variable("TF_WORKSPACE"))
-    );
-    let folder = Path::new(home).join(".kube/cache/stagectl");
-    Some(folder.join(hex(&Sha256::digest(key))))
+    let workspace = invocation.environment.get("TF_WORKSPACE");
+    let key = format!("{:?}", (flags, &invocation.common, workspace));
+    usual_file(invocation, ".kube/cache/stagectl", &key)
 }
 
 async fn still_good(cache: Option<&Path>, connector: &Connector) -> Option<String> {
@@ -85,12 +81,4 @@ async fn still_good(cache: Option<&Path>, connector: &Connector) -> Option<Strin
         Err(fault) if fault.layer != Layer::Forbidden => None,
         _ => Some(kept),
     }
-}
-
-pub fn keep(file: &Path, kubeconfig: &str) -> io::Result<()> {
-    let folder = file.parent().unwrap_or(file);
-    (DirBuilder::new().recursive(true).mode(0o700)).create(folder)?;
-    let mut new = tempfile::NamedTempFile::new_in(folder)?;
-    new.write_all(kubeconfig.as_bytes())?;
-    Ok(new.persist(file).map(drop)?)
 }

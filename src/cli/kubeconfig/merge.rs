@@ -1,14 +1,16 @@
 //! Adds a context to the user's kubeconfig, and replaces nothing but what an earlier merge added.
 
 use std::fs;
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
+use crate::cluster::parse_like_kubectl;
 use crate::model::problem::{Problem, Result};
 use crate::model::{Environment, quoted};
 use crate::process::private_folder::create_private;
+use crate::process::whole_file::{self, Readers};
 
 /// Returns what the user should know.
 pub fn into_users_file(ours: &Value, environment: &Environment) -> Result<Vec<String>> {
@@ -21,20 +23,25 @@ pub fn into_users_file(ours: &Value, environment: &Environment) -> Result<Vec<St
     let [named, later @ ..] = files.as_slice() else {
         return Err(Problem::usage("neither KUBECONFIG nor HOME is set"));
     };
+    if fs::metadata(named).is_ok_and(|found| !found.is_file()) {
+        let title = format!(
+            "{} is not a regular file, so it cannot hold a context",
+            named.display()
+        );
+        return Err(Problem::usage(title).hint("put a regular file first in KUBECONFIG"));
+    }
     // A context in the first file would hide one of the same name in these.
     for file in later {
         add(&mut read(file)?.1, ours, file)?;
     }
     let file = named.canonicalize().unwrap_or_else(|_| named.clone());
-    let failed =
-        |error: io::Error| Problem::failed(format!("cannot write {}: {error}", file.display()));
-    let folder = file.parent().filter(|it| !it.as_os_str().is_empty());
-    let folder = folder.unwrap_or(".".as_ref());
-    fs::create_dir_all(folder).map_err(failed)?;
+    if let Some(folder) = file.parent() {
+        fs::create_dir_all(folder).map_err(|error| cannot_write(&file, &error))?;
+    }
     let _lock = Lock::take(named)?;
-    let (text, mut document) = read(&file)?;
+    let (old, mut document) = read(&file)?;
     add(&mut document, ours, &file)?;
-    let merged = yaml(&document)?;
+    let copy = replace(&file, &old, &yaml(&document)?)?;
 
     let name = ours["current-context"].as_str().unwrap_or_default();
     let mut notes = vec![format!("{} has the context {name}", file.display())];
@@ -44,14 +51,47 @@ pub fn into_users_file(ours: &Value, environment: &Environment) -> Result<Vec<St
             "to switch to it: kubectl config use-context {name}"
         ));
     }
-    if text.contains('#') && text != merged {
-        let time = jiff::Timestamp::now().strftime("%Y%m%dT%H%M%S%.3fZ");
-        let copy = file.with_added_extension(format!("before-{time}"));
-        (create_private(&copy).and_then(|mut it| it.write_all(text.as_bytes()))).map_err(failed)?;
-        notes.push(format!("its comments are kept in {}", copy.display()));
+    if let Some(copy) = copy {
+        notes.push(format!(
+            "comments and other text that kubectl ignores are kept in {}",
+            copy.display()
+        ));
     }
-    replace(&file, folder, &merged).map_err(failed)?;
     Ok(notes)
+}
+
+/// Makes a copy first, since a file that is mounted by itself can only be overwritten in place.
+/// Returns the copy if it stays, which it does if the new content lacks some of the old.
+fn replace(file: &Path, old: &[u8], new: &str) -> Result<Option<PathBuf>> {
+    if old == new.as_bytes() {
+        return Ok(None);
+    }
+    let time = jiff::Timestamp::now().strftime("%Y%m%dT%H%M%S%.3fZ");
+    let copy = file.with_added_extension(format!("before-{time}"));
+    whole_file::write(&copy, old, Readers::Owner).map_err(|error| cannot_write(&copy, &error))?;
+
+    if let Err(error) = whole_file::write(file, new.as_bytes(), Readers::AsBeforeOrOwner) {
+        let problem = cannot_write(file, &error);
+        if fs::read(file).unwrap_or_default() != old {
+            return Err(problem.note(format!("its old content is in {}", copy.display())));
+        }
+        let _ = fs::remove_file(&copy);
+        return Err(problem.note("it is unchanged"));
+    }
+    if has_text_that_kubectl_ignores(old) {
+        return Ok(Some(copy));
+    }
+    let _ = fs::remove_file(&copy);
+    Ok(None)
+}
+
+/// A comment, or what only a strict parser objects to: a repeated key or a second document.
+fn has_text_that_kubectl_ignores(content: &[u8]) -> bool {
+    content.contains(&b'#') || serde_saphyr::from_slice::<Option<Value>>(content).is_err()
+}
+
+fn cannot_write(file: &Path, error: &io::Error) -> Problem {
+    Problem::failed(format!("cannot write {}: {error}", file.display()))
 }
 
 /// Reads back what it has written, since YAML has many ways to change a value's type.
@@ -62,25 +102,26 @@ pub fn yaml(document: &Value) -> Result<String> {
 }
 
 fn parse(text: &str) -> Option<Value> {
-    serde_saphyr::from_str(text).ok()
+    parse_like_kubectl(text.as_bytes()).ok().flatten()
 }
 
-/// The parser's error is not shown, since it quotes the file.
-fn read(file: &Path) -> Result<(String, Value)> {
+/// The file's content and its meaning. A missing file counts as an empty one.
+fn read(file: &Path) -> Result<(Vec<u8>, Value)> {
     let cannot = |reason: String| {
         Problem::failed(format!("cannot read {}: {reason}", file.display())).note("it is unchanged")
     };
-    let text = match fs::read_to_string(file) {
-        Err(error) if error.kind() == ErrorKind::NotFound => String::new(),
+    let content = match fs::read(file) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
         read => read.map_err(|error| cannot(error.to_string()))?,
     };
-    let is_list = |value: &Value| value.is_null() || value.is_array();
-    let document = match parse(&text) {
-        _ if text.trim().is_empty() => json!({"apiVersion": "v1", "kind": "Config"}),
-        Some(it) if it.is_object() && LISTS.iter().all(|list| is_list(&it[list])) => it,
-        _ => return Err(cannot("it is not a kubeconfig".to_owned())),
-    };
-    Ok((text, document))
+    let document = parse_like_kubectl(&content)
+        .map_err(|reason| cannot(format!("it {reason}")))?
+        .unwrap_or_else(|| json!({"apiVersion": "v1", "kind": "Config"}));
+    let is_list = |key: &&str| document[key].is_null() || document[key].is_array();
+    if !document.is_object() || !LISTS.iter().all(is_list) {
+        return Err(cannot("it is not a kubeconfig".to_owned()));
+    }
+    Ok((content, document))
 }
 
 const LISTS: [&str; 3] = ["clusters", "users", "contexts"];
@@ -125,17 +166,6 @@ fn add(document: &mut Value, ours: &Value, file: &Path) -> Result<()> {
         document["current-context"] = ours["current-context"].clone();
     }
     Ok(())
-}
-
-/// A reader sees the old file or the new one.
-fn replace(file: &Path, folder: &Path, text: &str) -> io::Result<()> {
-    let mut new = tempfile::NamedTempFile::new_in(folder)?;
-    new.write_all(text.as_bytes())?;
-    if let Ok(old) = fs::metadata(file) {
-        new.as_file().set_permissions(old.permissions())?;
-    }
-    new.as_file().sync_all()?;
-    Ok(new.persist(file).map(drop)?)
 }
 
 /// The file by which kubectl keeps its writers apart.
@@ -201,8 +231,8 @@ mod tests {
 
         assert!(merge(ours("dev", "/other", "x")).is_err());
         assert!(merge(ours("007", "/a", "x")).is_err());
-        assert_eq!(fs::read_to_string(&file).unwrap(), text);
-        for damaged in ["users: [", "- a", "users: 3", "a: 1\n---\nb: 2"] {
+        assert_eq!(fs::read(&file).unwrap(), text);
+        for damaged in ["users: [", "- a", "users: 3"] {
             fs::write(&file, damaged).unwrap();
             assert!(merge(ours("dev", "/a", "x")).is_err(), "{damaged}");
             assert_eq!(fs::read_to_string(&file).unwrap(), damaged);

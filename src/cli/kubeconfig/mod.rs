@@ -2,21 +2,27 @@
 
 pub mod credential;
 mod merge;
+mod stored_flags;
 
+use std::fs::DirBuilder;
+use std::io;
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
 
 use super::run::Setup;
 use super::{Invocation, exit, print};
 use crate::cluster::credential::API_VERSION;
 use crate::model::event::{Event, Events};
+use crate::model::hex;
 use crate::model::problem::{Problem, Result};
+use crate::process::whole_file::{self, Readers};
 use crate::reader::tunnels::Tunnels;
 use crate::run::inspect;
-use crate::terraform::is_stream;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -49,14 +55,33 @@ pub struct Access {
     _tunnels: Tunnels,
 }
 
+/// The private files of a context's credential plugin.
+pub struct PluginFiles {
+    /// Where it keeps credentials. With none, it chooses a file beside kubectl's own caches.
+    pub cache: Option<PathBuf>,
+    /// Where it finds the flags that give variables and backend settings. None if there are none.
+    pub flags: Option<PathBuf>,
+}
+
 pub async fn run(flags: &Flags, invocation: &Invocation) -> Result<u8> {
     let access = Access::fetch(invocation, flags.provider.as_deref(), false).await?;
     let name = flags.context.as_ref().unwrap_or(&access.name);
-    let kubeconfig = access.renewing(invocation, name, None)?;
+    let files = PluginFiles {
+        cache: None,
+        flags: access.lasting_flags_file(invocation, name)?,
+    };
+    let kubeconfig = access.renewing(invocation, name, &files)?;
+    let notices = invocation.notices();
+    if let Some(file) = &files.flags {
+        let message = format!(
+            "the context reads its variables and backend settings from {}, which only you can read",
+            file.display()
+        );
+        notices.emit(Event::Noted { message });
+    }
     if !flags.merge {
         return print(merge::yaml(&kubeconfig)?.as_bytes());
     }
-    let notices = invocation.notices();
     for message in merge::into_users_file(&kubeconfig, &invocation.environment)? {
         notices.emit(Event::Noted { message });
     }
@@ -104,15 +129,37 @@ impl Access {
         server.as_str().unwrap_or_default().to_owned()
     }
 
-    /// A kubeconfig with the one context `name`, and no credentials in it.
-    pub fn renewing(&self, from: &Invocation, name: &str, cache: Option<&Path>) -> Result<Value> {
+    /// Making the same context again gives the same file, so that no old secret stays behind.
+    fn lasting_flags_file(&self, from: &Invocation, name: &str) -> Result<Option<PathBuf>> {
+        if from.common.repeated.is_empty() {
+            return Ok(None);
+        }
+        let state = (
+            from.directory(),
+            &from.common.config,
+            &from.common.environment,
+            &self.workspace,
+        );
+        let key = format!("{:?}", (state, name, &self.provider, self.server()));
+        let file = usual_file(from, ".kube/stagectl", &key).ok_or_else(|| {
+            Problem::usage("HOME is not set, so the context has no place for its variables")
+                .hint("set HOME, or use `stagectl exec`")
+        })?;
+        Ok(Some(file))
+    }
+
+    /// A kubeconfig with the one context `name`, and no credentials or variables in it.
+    pub fn renewing(&self, from: &Invocation, name: &str, files: &PluginFiles) -> Result<Value> {
         let now = self.document();
         let old = &now["users"][0]["user"];
         if old["username"].is_string() {
             let title = "a credential plugin cannot give a user name and password";
             return Err(Problem::failed(title).hint("use `stagectl exec`"));
         }
-        let mut user = json!({ "exec": self.plugin(from, cache)? });
+        if let Some(file) = &files.flags {
+            stored_flags::save(file, &from.common.repeated)?;
+        }
+        let mut user = json!({ "exec": self.plugin(from, files)? });
         for key in ["as", "as-groups"].iter().filter(|key| !old[key].is_null()) {
             user[key] = old[key].clone();
         }
@@ -128,7 +175,7 @@ impl Access {
     }
 
     /// Repeats all that chose this state, since kubectl starts it from any folder and any shell.
-    fn plugin(&self, from: &Invocation, cache: Option<&Path>) -> Result<Value> {
+    fn plugin(&self, from: &Invocation, files: &PluginFiles) -> Result<Value> {
         let program = std::env::current_exe()
             .map_err(|error| Problem::failed(format!("cannot find stagectl itself: {error}")))?;
         let text = |path: PathBuf| path.display().to_string();
@@ -140,18 +187,12 @@ impl Access {
             ("terraform", common.terraform.clone().map(text)),
             ("provider", self.provider.clone()),
             ("server", Some(self.server())),
-            ("cache", cache.map(Path::to_owned).map(text)),
+            ("cache", files.cache.clone().map(text)),
+            ("flags-from", files.flags.clone().map(text)),
         ];
         let mut arguments = vec!["credential".to_owned()];
         for (flag, value) in given {
             arguments.extend(value.map(|value| format!("--{flag}={value}")));
-        }
-        for (flag, value) in &common.repeated {
-            if is_stream(Path::new(value)) {
-                let title = format!("{value} can be read only once, but each renewal needs it");
-                return Err(Problem::usage(title).hint("give a plain file, or use TF_VAR_*"));
-            }
-            arguments.push(format!("--{flag}={value}"));
         }
         let inherited = |name| from.environment.get(name).map_or("", String::as_str);
         let workspace = Some(&*self.workspace).filter(|name| *name != "default");
@@ -169,4 +210,24 @@ impl Access {
             "interactiveMode": "Never",
         }))
     }
+}
+
+/// A file for this key, in a folder below the user's home. The checkout is no place for it, since
+/// CI may archive that.
+fn usual_file(invocation: &Invocation, folder: &str, key: &str) -> Option<PathBuf> {
+    let home = invocation
+        .environment
+        .get("HOME")
+        .filter(|home| !home.is_empty())?;
+    Some(Path::new(home).join(folder).join(hex(&Sha256::digest(key))))
+}
+
+/// Writes a file that only its owner can read, in a folder that is closed to others if it is new.
+pub fn write_private(file: &Path, text: &str) -> io::Result<()> {
+    let folder = file.parent().unwrap_or(file);
+    DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(folder)?;
+    whole_file::write(file, text.as_bytes(), Readers::Owner)
 }

@@ -8,7 +8,8 @@ use std::path::{Path, PathBuf};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde::Deserialize;
-use serde::de::IgnoredAny;
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde_saphyr::DuplicateKeyPolicy;
 
 use super::{Settings, User, invalid};
 use crate::cluster::exec_plugin::ExecPlugin;
@@ -90,12 +91,8 @@ impl Kubeconfig {
     }
 
     pub fn parse(text: &str, name: &str, folder: &Path) -> Result<Self, Unresolved> {
-        let text = text.trim_start_matches('\u{feff}');
-        let file: Option<File> = serde_saphyr::from_str(text).map_err(|error| {
-            let line = error.location().map(|at| format!(" (line {})", at.line()));
-            let line = line.unwrap_or_default();
-            invalid(format!("{name} is not valid kubeconfig YAML{line}"))
-        })?;
+        let file: Option<File> = parse_like_kubectl(text.as_bytes())
+            .map_err(|reason| invalid(format!("{name} {reason}")))?;
         let mut file = file.unwrap_or_default();
         file.folder = folder.to_owned();
         Ok(Self(vec![file]))
@@ -189,6 +186,21 @@ impl AuthInfo {
             acts_as_groups: self.as_groups.clone().unwrap_or_default(),
         })
     }
+}
+
+/// Only the first document counts, the last of a repeated key wins, and an anchor may be used any
+/// number of times. A file with nothing but comments gives None. The error completes a sentence
+/// about the file, and quotes nothing of it.
+pub fn parse_like_kubectl<T: DeserializeOwned>(mut content: &[u8]) -> Result<Option<T>, String> {
+    let options = serde_saphyr::options! {
+        duplicate_keys: DuplicateKeyPolicy::LastWins,
+        budget: serde_saphyr::budget! { enforce_alias_anchor_ratio: false },
+    };
+    let first = serde_saphyr::read_with_options(&mut content, options).next();
+    first.transpose().map_err(|error| match error.location() {
+        Some(place) => format!("is not valid kubeconfig YAML (line {})", place.line()),
+        None => "is not valid kubeconfig YAML".to_owned(),
+    })
 }
 
 pub fn text_at(path: &Path, files: &Files) -> Result<String, Unresolved> {

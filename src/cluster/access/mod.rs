@@ -14,6 +14,7 @@ use secrecy::SecretString;
 
 pub use self::block::Block;
 pub use self::export::cluster_entry;
+pub use self::kubeconfig::parse_like_kubectl;
 pub use self::proxy::from_environment as proxy_from_environment;
 pub use self::url::Url;
 use super::Connector;

@@ -3,11 +3,13 @@
 mod changing_inputs;
 mod consent;
 mod dead_cluster;
+mod left_on_disk;
 mod like_terraform;
 mod lost_provider;
 mod plan;
 mod secrets;
 mod stage_order;
+mod users_kubeconfig;
 mod wrong_cluster;
 
 use crate::rig::{Cloud, Finished, Workspace};
