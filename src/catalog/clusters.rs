@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Serialize;
 
 use super::{Catalog, TYPES, texts_at};
-use crate::model::address::{ProviderAddress, ResourceAddress};
+use crate::model::address::{InstanceAddress, ProviderAddress, ResourceAddress, Target};
 use crate::model::state::Instance;
 use crate::workspace::{Provider, Workspace};
 
@@ -66,6 +66,19 @@ impl Catalog {
 
     pub fn is_cluster(&self, block: &ResourceAddress) -> bool {
         self.basis(block).is_some()
+    }
+
+    /// Whether one entry of `[catalog] clusters` names a module, and both are in the same instance
+    /// of it.
+    pub fn share_declared_module(&self, one: &InstanceAddress, other: &InstanceAddress) -> bool {
+        self.additions.clusters.iter().any(|entry| {
+            let Target::Module(module) = &entry.value else {
+                return false;
+            };
+            let depth = module.0.len();
+            entry.value.touches(&one.block())
+                && one.module.0.get(..depth) == other.module.0.get(..depth)
+        })
     }
 
     /// Also knows an `azapi_resource` by the type that the state has for it.

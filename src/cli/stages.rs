@@ -3,7 +3,8 @@
 use clap::Args;
 
 use super::Invocation;
-use crate::decide::{Project, outline};
+use crate::decide::{Project, declared_clusters, outline};
+use crate::model::event::{Event, Events};
 use crate::model::problem::Problem;
 use crate::model::stop::Stop;
 use crate::process::private_folder::PrivateFolder;
@@ -73,6 +74,9 @@ pub async fn run(flags: &Flags, invocation: &Invocation) -> Result<u8, Problem> 
         loaded = workspace::load(&config.terraform.dir, &options);
     }
     let project = Project::new(config, loaded?)?;
+    for message in declared_clusters::warnings_without_state(&project) {
+        invocation.notices().emit(Event::Warned { message });
+    }
     if flags.destroy {
         let steps = outline::teardown(&project);
         return invocation.show(&teardown::render(&project.workspace, &steps, flags.format)?);

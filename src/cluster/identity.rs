@@ -8,6 +8,7 @@ use super::discovery::{self, Kind, KnownKinds};
 use super::helm::{self, Driver};
 use super::json::Fields;
 use crate::model::state::Instance;
+use crate::ports::cluster::Match;
 
 /// Asks for one object without its content.
 const METADATA: &str =
@@ -18,7 +19,7 @@ pub async fn holds(
     kinds: &KnownKinds,
     driver: &Driver,
     instance: &Instance,
-) -> Option<bool> {
+) -> Option<Match> {
     // A data source is read anew from whichever cluster its provider reaches.
     if !instance.address.is_managed() {
         return None;
@@ -37,16 +38,20 @@ pub async fn holds(
 }
 
 /// A release has no UID. The second of its first install stays the same through its upgrades.
-async fn holds_release(api: &Api, driver: &Driver, stored: &Value) -> Option<bool> {
+async fn holds_release(api: &Api, driver: &Driver, stored: &Value) -> Option<Match> {
     let places = ["/metadata/first_deployed", "/metadata/0/first_deployed"];
     let second = places.iter().find_map(|place| stored.number(place))?;
     let (namespace, name) = (set(stored, "/namespace")?, set(stored, "/name")?);
     let found = helm::first_deployed(api, driver, namespace, name).await;
-    Some(found.ok()?.is_some_and(|time| time.as_second() == second))
+    Some(match found.ok()? {
+        Some(time) if time.as_second() == second => Match::Same,
+        Some(_) => Match::Namesake,
+        None => Match::Absent,
+    })
 }
 
 /// `uid` is from the last apply, and `live_uid` from the last refresh.
-async fn holds_manifest(api: &Api, stored: &Value) -> Option<bool> {
+async fn holds_manifest(api: &Api, stored: &Value) -> Option<Match> {
     let uids = ["/uid", "/live_uid"].map(|place| set(stored, place));
     let uids: Vec<&str> = uids.into_iter().flatten().collect();
     if uids.is_empty() {
@@ -60,16 +65,20 @@ async fn holds_manifest(api: &Api, stored: &Value) -> Option<bool> {
 }
 
 /// `named` has the object's `name` and `namespace`.
-async fn holds_object(api: &Api, kind: &Kind, named: &Value, uids: &[&str]) -> Option<bool> {
+async fn holds_object(api: &Api, kind: &Kind, named: &Value, uids: &[&str]) -> Option<Match> {
     let namespace = set(named, "/namespace").unwrap_or("default");
     let collection = kind.path(kind.namespaced.then_some(namespace));
     let path = format!("{collection}/{}", api::escape(set(named, "/name")?));
     let answer = api.send(Method::GET, &path, METADATA, None).await.ok()?;
     if answer.status == StatusCode::NOT_FOUND {
         // Something in front of the API can say 404 too.
-        return (answer.body.text("/kind") == "Status").then_some(false);
+        return (answer.body.text("/kind") == "Status").then_some(Match::Absent);
     }
-    Some(uids.contains(&set(&answer.json().ok()?, "/metadata/uid")?))
+    if uids.contains(&set(&answer.json().ok()?, "/metadata/uid")?) {
+        Some(Match::Same)
+    } else {
+        Some(Match::Namesake)
+    }
 }
 
 /// `configmap` for `kubernetes_config_map_v1`.

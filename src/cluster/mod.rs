@@ -53,8 +53,8 @@ use crate::model::secrets::Secrets;
 use crate::model::state::Instance;
 use crate::ports::Permit;
 use crate::ports::cluster::{
-    Cluster, Fault, Network, Object, ObjectClass, Obstacle, ProviderArguments, Readiness, Release,
-    Unresolved,
+    Cluster, Fault, Match, Network, Object, ObjectClass, Obstacle, ProviderArguments, Readiness,
+    Release, Unresolved,
 };
 use crate::ports::contents::{Awaited, Compared, Unready};
 use crate::ports::server::Probe;
@@ -180,7 +180,7 @@ impl Cluster for Connection {
         permission::may_write(&self.api, &self.driver, resource_type, namespace).await
     }
 
-    async fn holds(&self, instance: &Instance) -> Option<bool> {
+    async fn holds(&self, instance: &Instance) -> Option<Match> {
         identity::holds(&self.api, &self.kinds, &self.driver, instance).await
     }
 

@@ -6,6 +6,7 @@
 pub mod approval;
 pub mod check;
 pub mod choice;
+pub mod declared_clusters;
 pub mod default_state;
 mod down;
 pub mod drain;
@@ -20,6 +21,7 @@ pub mod moves;
 pub mod order;
 pub mod outgoing;
 pub mod outline;
+pub mod ownership;
 pub mod plans;
 pub mod preflight;
 pub mod program;

@@ -10,6 +10,7 @@ use crate::model::address::{InstanceAddress, ProviderAddress};
 use crate::model::change::{Action, Diagnostic};
 use crate::model::state::{Instance, State};
 use crate::ports::terraform::Plan;
+use crate::workspace::{Follow, Start};
 
 /// A plan holds the tokens that were read for it, and they must last through its apply.
 const LIFETIME: Duration = Duration::from_secs(300);
@@ -56,7 +57,10 @@ pub fn gates(project: &Project, state: &State, step: &Step, plan: &Plan) -> Prov
 
 /// Whether this plan has yet to create the provider's server, or something else that it reads.
 pub fn awaits_its_server(project: &Project, provider: &ProviderAddress, plan: &Plan) -> bool {
+    // A new green cluster says nothing about the provider of the blue one in the same block.
+    let read = project.trace_to_clusters(Start::Provider(provider), Follow::Values);
     let created = plan.changes.iter().filter(|change| change.action.creates());
+    let created = created.filter(|change| !read.rules_out(&change.address));
     let created: Blocks = created.map(|change| change.address.block()).collect();
     let clusters = project.behind([provider]).into_iter();
     let mut clusters = clusters.filter(|block| project.catalog.is_cluster(block));

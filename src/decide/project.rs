@@ -12,7 +12,7 @@ use crate::model::problem::{Problem, Result};
 use crate::model::some_of;
 use crate::model::state::{Instance, State};
 use crate::split::{self, Split};
-use crate::workspace::{Wanted, Workspace};
+use crate::workspace::{Follow, Start, Traced, Wanted, Workspace};
 
 /// What the user has written, read and split.
 pub struct Project {
@@ -205,6 +205,15 @@ impl Project {
         split::owner(&self.workspace, &self.catalog, provider)
     }
 
+    /// The instances that something comes from, up to the nearest clusters.
+    pub fn trace_to_clusters(&self, start: Start<'_>, follow: Follow) -> Traced {
+        // A declared module makes clusters of its files too, but those only pass a value on.
+        let is_end = |block: &ResourceAddress| {
+            self.catalog.is_cluster(block) && !inputs::is_local_file(block)
+        };
+        self.workspace.trace(start, follow, &is_end)
+    }
+
     /// The blocks whose values a provider's arguments read.
     pub fn inputs(
         &self,
@@ -265,7 +274,8 @@ impl Project {
         Err(Problem::usage(title).hint(hint))
     }
 
-    /// Providers count as one cluster when they have the same owners and no two are of one type.
+    /// Providers count as one cluster when their addresses come from the same instances, and no two
+    /// are of one type.
     pub fn count_clusters<'p>(
         &self,
         providers: impl IntoIterator<Item = &'p ProviderAddress>,
@@ -274,7 +284,10 @@ impl Project {
         let mut owners = BTreeSet::new();
         for provider in providers {
             *per_type.entry(provider.r#type()).or_default() += 1;
-            owners.insert(self.owners(provider));
+            let blocks = self.owners(provider);
+            let traced = self.trace_to_clusters(Start::ProviderAddress(provider), Follow::Values);
+            let keys = traced.keyed_among(|block| blocks.contains(block));
+            owners.insert((blocks, keys));
         }
         per_type.into_values().fold(owners.len(), usize::max)
     }

@@ -59,5 +59,5 @@ pub fn check<'s>(
                  {refresh}{switched_on}"
         ));
     }
-    Err(problem.hint("or stop short of them with --through STAGE"))
+    Err(problem.hint("or leave them out: choose less with --only or --target, or end a whole teardown sooner with --through STAGE"))
 }

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use super::Providers;
 use super::identity::{Claim, Sighting};
-use super::{Providers, guard};
 use crate::model::address::InstanceAddress;
 use crate::model::problem::{Problem, Result};
 use crate::model::some_of;
@@ -45,9 +45,9 @@ pub fn fate(claim: Claim<'_>, signs: &Signs<'_>, may_forget: bool) -> Result<Fat
     let (project, state, provider) = (claim.project, claim.state, claim.provider);
     let owners = project.owners(provider);
     let mut clusters = claim.clusters(signs.seen);
-    if signs.unresolved.is_some() {
-        clusters = guard::clusters(project, state);
-        clusters.retain(|cluster| owners.contains(&cluster.address.block()));
+    let own = claim.own_clusters();
+    if signs.unresolved.is_some() && own.is_from_address {
+        clusters.clone_from(&own.instances);
     }
     let is_deleted = !clusters.is_empty()
         && clusters
@@ -86,7 +86,18 @@ pub fn fate(claim: Claim<'_>, signs: &Signs<'_>, may_forget: bool) -> Result<Fat
         ))),
         Some(problem) => {
             let mut alike = project.providers_of(state.managed());
-            alike.retain(|it| it == provider || !owners.is_empty() && project.owners(it) == owners);
+            alike.retain(|other| {
+                let theirs = Claim::of(project, state, other).own_clusters();
+                let is_same_cluster = if own.instances.is_empty() {
+                    // The cluster has left the state, so only the code can tell.
+                    !owners.is_empty() && project.count_clusters([provider, other]) == 1
+                } else {
+                    own.is_from_address
+                        && theirs.is_from_address
+                        && own.is_same_as(project, &theirs)
+                };
+                other == provider || is_same_cluster
+            });
             Err(offer_forgetting(problem, &alike))
         }
     }

@@ -12,7 +12,7 @@ use crate::reader::Reader;
 use crate::reader::releases::{Name, stored_name};
 
 pub async fn namespaces(reader: &Reader<'_>, problem: &mut Problem) {
-    for cluster in clusters(reader) {
+    for (exec, cluster) in clusters(reader) {
         let stuck = cluster.stuck_in_namespaces().await.unwrap_or_default();
         problem.notes.extend(stuck.iter().map(held_by));
         if stuck.iter().any(|object| !object.finalizers.is_empty()) {
@@ -24,7 +24,7 @@ pub async fn namespaces(reader: &Reader<'_>, problem: &mut Problem) {
         {
             problem.notes.push(format!("{object}: {trouble}"));
             if object.kind == "APIService" {
-                problem.hints.push(removal(&object));
+                problem.hints.push(removal(&exec, &object));
             }
         }
     }
@@ -32,12 +32,12 @@ pub async fn namespaces(reader: &Reader<'_>, problem: &mut Problem) {
 }
 
 pub async fn webhooks(reader: &Reader<'_>, problem: &mut Problem) {
-    for cluster in clusters(reader) {
+    for (exec, cluster) in clusters(reader) {
         for webhook in (cluster.list(ObjectClass::DeadWebhook).await).unwrap_or_default() {
             (problem.notes).push(format!(
                 "{webhook} has outlived its Service, and refuses all that it is asked about"
             ));
-            problem.hints.push(removal(&webhook));
+            problem.hints.push(removal(&exec, &webhook));
         }
     }
 }
@@ -73,23 +73,31 @@ pub async fn releases(
             (problem.notes).push(format!(
                 "the delete hook {object} has not succeeded; {trouble}"
             ));
-            let (job, place) = (&object.name, format!("--namespace {namespace}"));
+            let job = &object.name;
+            let place = format!("--namespace {namespace}");
+            let exec = reader.exec_command(&provider);
             problem.hints.extend([
-                format!("see its log: stagectl exec -- kubectl logs job/{job} {place}"),
-                format!("to let the next run start it anew: stagectl exec -- kubectl delete job {job} {place}"),
-                format!("or do without the hooks' clean-up: stagectl exec -- helm uninstall {name} {place} --no-hooks"),
+                format!("see its log: {exec} kubectl logs job/{job} {place}"),
+                format!("to let the next run start it anew: {exec} kubectl delete job {job} {place}"),
+                format!("or do without the hooks' clean-up: {exec} helm uninstall {name} {place} --no-hooks"),
             ]);
         }
     }
     webhooks(reader, problem).await;
 }
 
-fn clusters(reader: &Reader<'_>) -> Vec<Rc<dyn Cluster>> {
-    let live = reader.project.providers_of(reader.state.managed());
-    (live.iter().filter_map(|it| reader.connections.verified(it))).collect()
+/// Each with the start of a command that runs in it.
+fn clusters(reader: &Reader<'_>) -> Vec<(String, Rc<dyn Cluster>)> {
+    let mut clusters = Vec::new();
+    for provider in reader.project.providers_of(reader.state.managed()) {
+        if let Some(cluster) = reader.connections.verified(&provider) {
+            clusters.push((reader.exec_command(&provider), cluster));
+        }
+    }
+    clusters
 }
 
-fn removal(object: &Object) -> String {
+fn removal(exec: &str, object: &Object) -> String {
     let Object { plural, name, .. } = object;
-    format!("if what served it is gone for good: stagectl exec -- kubectl delete {plural} {name}")
+    format!("if what served it is gone for good: {exec} kubectl delete {plural} {name}")
 }

@@ -15,6 +15,15 @@ use super::server::Probe;
 use crate::model::left::Volume;
 use crate::model::state::Instance;
 
+/// What a cluster has under the name of one of the state's objects.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Match {
+    Same,
+    /// Another object of that name.
+    Namesake,
+    Absent,
+}
+
 /// A provider block, evaluated. No `Debug`, since it holds credentials.
 #[derive(Clone, Default, PartialEq)]
 pub struct ProviderArguments {
@@ -80,7 +89,7 @@ pub trait Cluster {
     async fn may_write(&self, resource_type: &str, namespace: Option<&str>) -> Result<(), Fault>;
     /// Whether the very object that this instance stands for is here, and not just one of its
     /// name. None if the state has nothing to know it by, or the cluster does not say.
-    async fn holds(&self, instance: &Instance) -> Option<bool>;
+    async fn holds(&self, instance: &Instance) -> Option<Match>;
 
     /// The newest revision in Helm's own records, unless that one is uninstalled.
     async fn helm_release(&self, namespace: &str, name: &str) -> Result<Option<Release>, Fault>;

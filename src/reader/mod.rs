@@ -69,6 +69,8 @@ pub struct Reader<'a> {
     pub project: Rc<Project>,
     pub ports: Ports<'a>,
     pub context: ProjectionContext,
+    /// The name of the run's environment, for hints.
+    pub environment: Option<String>,
     /// As last read, with its pending moves taken as made.
     pub state: Rc<State>,
     pub moves: Moves,
@@ -92,6 +94,7 @@ impl<'a> Reader<'a> {
             project,
             ports,
             context,
+            environment: None,
             state: Rc::default(),
             moves: Moves::new(),
             connections: Connections::default(),
@@ -121,6 +124,18 @@ impl<'a> Reader<'a> {
     pub fn failure(&self, title: impl Into<String>, errors: &[Diagnostic]) -> Problem {
         let terraform = self.ports.terraform.command();
         failure::explain(&self.project, Problem::failed(title), errors, &terraform)
+    }
+
+    /// The start of a command for a hint, which runs in this provider's cluster and in no other.
+    pub fn exec_command(&self, provider: &ProviderAddress) -> String {
+        let mut command = "stagectl exec".to_owned();
+        if let Some(environment) = &self.environment {
+            command += &format!(" --env {environment}");
+        }
+        if self.project.choose_provider(None, "--provider").is_err() {
+            command += &format!(" --provider {provider}");
+        }
+        command + " --"
     }
 
     pub async fn read_state(&mut self) -> Result<()> {

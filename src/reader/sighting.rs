@@ -7,7 +7,7 @@ use crate::decide::Providers;
 use crate::decide::identity::{Claim, Identity, Sighting, Sightings};
 use crate::model::address::ProviderAddress;
 use crate::model::problem::Result;
-use crate::ports::cluster::Layer;
+use crate::ports::cluster::{Cluster, Layer, Match};
 
 /// How many of a provider's objects are looked for.
 const MOST_OBJECTS: usize = 25;
@@ -62,19 +62,41 @@ async fn of(reader: &Reader<'_>, provider: &ProviderAddress) -> Result<Sighting>
     seen.endpoint = Some(cluster.endpoint().to_owned());
     (seen.authorities, seen.has_proxy) = (cluster.authorities(), cluster.has_proxy());
     let claim = Claim::of(&reader.project, &reader.state, provider);
-    if claim.identity(&seen) == Identity::Same {
+    if claim.is_proved_by_settings(&seen) {
         return Ok(seen);
     }
     let failing = cluster.probe().await.err().map(|fault| fault.layer);
-    let is_known = matches!(failing, None | Some(Layer::Forbidden));
-    seen.is_verified = is_known || failing == Some(Layer::Unauthorized);
-    for object in claim.objects().take(MOST_OBJECTS) {
-        if is_known && seen.holds != Some(true) {
-            seen.holds = cluster.holds(object).await.or(seen.holds);
-        }
+    seen.was_asked = matches!(failing, None | Some(Layer::Forbidden));
+    seen.is_verified = seen.was_asked || failing == Some(Layer::Unauthorized);
+    if seen.was_asked {
+        look_for_objects(&*cluster, claim, &mut seen).await;
     }
     if claim.identity(&seen) == Identity::Unknown {
         reader.connections.check_planned(provider, &*cluster)?;
     }
     Ok(seen)
+}
+
+/// Looks for the provider's own objects and, if it finds none, for those of other clusters.
+async fn look_for_objects(cluster: &dyn Cluster, claim: Claim<'_>, seen: &mut Sighting) {
+    for object in claim.objects().take(MOST_OBJECTS) {
+        match cluster.holds(object).await {
+            Some(Match::Same) if claim.is_unique(object) => {
+                seen.holds = Some(true);
+                return;
+            }
+            Some(Match::Same) | None => {}
+            Some(Match::Namesake) => {
+                seen.holds = Some(false);
+                seen.namesakes.push(object.address.clone());
+            }
+            Some(Match::Absent) => seen.holds = Some(false),
+        }
+    }
+    for object in claim.objects_elsewhere(seen).into_iter().take(MOST_OBJECTS) {
+        if claim.is_unique(object) && cluster.holds(object).await == Some(Match::Same) {
+            seen.foreign_object = Some(object.address.clone());
+            return;
+        }
+    }
 }

@@ -85,6 +85,7 @@ impl<'a> Run<'a> {
     pub fn new(mut reader: Reader<'a>, mut request: Request, permit: Option<&'a Permit>) -> Self {
         let ports = reader.ports;
         reader.to_replace.clone_from(&request.replace);
+        reader.environment.clone_from(&request.environment);
         request.command = ports.terraform.command();
         request.refresh_command = ports
             .terraform
@@ -217,6 +218,9 @@ impl<'a> Run<'a> {
         };
         if !is_first {
             return Ok(());
+        }
+        for unmatched in decide::declared_clusters::check(self.facts(), program)? {
+            self.reader.warn(unmatched);
         }
         warning.into_iter().for_each(|it| self.reader.warn(it));
         let warnings = decide::choice::warnings(self.facts(), &self.findings, program);

@@ -27,12 +27,33 @@ impl From<SplitError> for Problem {
     }
 }
 
+/// An entry of `clusters` may name what only the state still has, so it is not checked here.
 pub fn check_additions(
     workspace: &Workspace,
     additions: &CatalogAdditions,
 ) -> Result<(), SplitError> {
-    let mut targets = additions.clusters.iter().chain(&additions.controllers);
+    let mut targets = additions.controllers.iter();
     targets.try_for_each(|target| matches(workspace, target).map(drop))
+}
+
+/// The entries of `[catalog] clusters` that name nothing in the code, not even in a `removed` block.
+pub fn unmatched_clusters<'a>(
+    workspace: &Workspace,
+    additions: &'a CatalogAdditions,
+) -> Vec<(&'a Target, SplitError)> {
+    let mut unmatched = Vec::new();
+    for entry in &additions.clusters {
+        let is_removed = workspace.removed.iter().any(|removed| match &entry.value {
+            Target::Resource(instance) => removed.from.touches(&instance.block()),
+            Target::Module(module) => {
+                matches!(&removed.from, Target::Module(outer) if outer.path().contains(&module.path()))
+            }
+        });
+        if !is_removed && let Err(error) = matches(workspace, entry) {
+            unmatched.push((&entry.value, error));
+        }
+    }
+    unmatched
 }
 
 /// The blocks that the target names, keys aside. Empty only for a module without resources.

@@ -18,7 +18,7 @@ use crate::config::DeclaredStage;
 use crate::model::address::{ProviderAddress, ResourceAddress};
 use crate::workspace::Workspace;
 
-pub use declared::{SplitError, check_additions};
+pub use declared::{SplitError, check_additions, unmatched_clusters};
 use graph::Graph;
 pub use targets::{Targets, outline, targets};
 

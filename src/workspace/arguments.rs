@@ -43,7 +43,7 @@ impl<'a> Arguments<'a> {
         let for_each = block.body.get("for_each");
         let mut this = Self {
             tree,
-            site: Site { scope, for_each },
+            site: Site::of(scope).repeating(for_each),
             block,
             arguments: Vec::new(),
         };
@@ -52,39 +52,39 @@ impl<'a> Arguments<'a> {
     }
 
     pub fn describe(&self, parents: BTreeSet<ResourceAddress>) -> Provider {
-        let names = self.names();
-        let has_host = names.contains("host") || names.contains("kubernetes.host");
         let mut inputs = Flow::new(self.tree, Reach::Members);
         self.follow_all(&mut inputs);
-        // An object that a function builds may hold a host too, and is then followed whole.
-        let address: &[&str] = if has_host { &["host"] } else { &KUBECONFIG };
+        let mut address_sources = Flow::new(self.tree, Reach::Sources);
+        self.follow_address(&mut address_sources);
         Provider {
             location: Some(self.block.place.location()),
-            arguments: names,
+            arguments: self.names(),
             parents,
             inputs: inputs.resources(),
-            address_sources: self.sources_of(address),
+            address_sources: address_sources.resources(),
         }
     }
 
-    /// The resources behind the arguments of these names, at the top or within `kubernetes`.
-    fn sources_of(&self, names: &[&'a str]) -> BTreeSet<ResourceAddress> {
-        let mut sources = Flow::new(self.tree, Reach::Sources);
+    /// Follows the arguments that say where the provider connects, at the top or within `kubernetes`.
+    pub fn follow_address(&self, flow: &mut Flow<'a>) {
+        let written = self.names();
+        let has_host = written.contains("host") || written.contains("kubernetes.host");
+        // An object that a function builds may hold a host too, and is then followed whole.
+        let names: &[&str] = if has_host { &["host"] } else { &KUBECONFIG };
         for argument in &self.arguments {
             let name = argument.name.as_str();
             for &wanted in names {
                 if name.strip_prefix("kubernetes.").unwrap_or(name) == wanted {
-                    self.follow(argument, &mut sources, Vec::new());
+                    self.follow(argument, flow, Vec::new());
                 } else if name == "kubernetes" && argument.value.is_some() {
                     let path = match argument.value {
                         Some(Expression::Tuple(_)) => vec![None, Some(wanted)],
                         _ => vec![Some(wanted)],
                     };
-                    self.follow(argument, &mut sources, path);
+                    self.follow(argument, flow, path);
                 }
             }
         }
-        sources.resources()
     }
 
     /// The nearest resources behind one of the dotted names that `describe` lists.

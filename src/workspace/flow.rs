@@ -6,12 +6,19 @@
 use std::collections::{BTreeSet, HashSet};
 
 use super::reference::{self, Referent, body_names};
-use super::syntax::{Body, Expression, Step};
+use super::syntax::{Block, Body, Expression, Step};
+use super::trace::{Follow, KeyPattern, Traced};
 use super::tree::{ScopeId, Tree};
 use crate::model::address::{Mode, ResourceAddress, ResourceName};
 
 /// Members that lie deeper are not told apart, which keeps the search small.
 const MAX_PATH: usize = 4;
+
+/// The instances of modules that lie deeper are not told apart.
+const MAX_KEYED_DEPTH: usize = 6;
+
+/// A key is followed through at most this many locals and module inputs.
+const MAX_KEY_HOPS: usize = 8;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Reach {
@@ -22,6 +29,8 @@ pub enum Reach {
     /// The nearest resources behind the whole of each local, input and output that is read,
     /// and behind the `count` or `for_each` of each resource and module that is.
     Whole,
+    /// Like `Members`, but it keeps the keys with which resources and modules are read.
+    Instances(Follow),
 }
 
 /// The members that are read of a value, outermost first. None stands for any.
@@ -32,13 +41,58 @@ pub type MemberPath<'a> = Vec<Option<&'a str>>;
 pub struct Site<'a> {
     pub scope: ScopeId,
     /// The collection that `each` comes from.
-    pub for_each: Option<&'a Expression>,
+    for_each: Option<&'a Expression>,
+    keys: Keys<'a>,
 }
 
-impl Site<'_> {
+/// The instance in which an expression stands, as far as that is known.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+struct Keys<'a> {
+    /// The key of each module call around it, outermost first.
+    calls: [Option<&'a str>; MAX_KEYED_DEPTH],
+    /// `each.key` or `count.index`.
+    each: Option<&'a str>,
+}
+
+impl Keys<'_> {
+    /// For a resource within this many modules.
+    fn pattern(&self, depth: usize) -> KeyPattern {
+        let of_calls = (0..depth).map(|level| self.calls.get(level).copied().flatten());
+        let all = of_calls.chain([self.each]);
+        all.map(|key| key.map(str::to_owned)).collect()
+    }
+}
+
+impl<'a> Site<'a> {
     pub fn of(scope: ScopeId) -> Self {
-        let for_each = None;
-        Self { scope, for_each }
+        Self {
+            scope,
+            for_each: None,
+            keys: Keys::default(),
+        }
+    }
+
+    /// Within the arguments of the resource instance that has these keys.
+    pub fn of_instance(scope: ScopeId, keys: &'a [Option<String>]) -> Self {
+        let mut site = Self::of(scope);
+        if let Some((own, of_calls)) = keys.split_last() {
+            site.keys.each = own.as_deref();
+            for (slot, key) in site.keys.calls.iter_mut().zip(of_calls) {
+                *slot = key.as_deref();
+            }
+        }
+        site
+    }
+
+    /// Within a block that has this `for_each`.
+    pub fn repeating(self, for_each: Option<&'a Expression>) -> Self {
+        Self { for_each, ..self }
+    }
+
+    /// In the same module instance, but outside any block.
+    fn in_module(mut self) -> Self {
+        self.keys.each = None;
+        self.repeating(None)
     }
 }
 
@@ -46,8 +100,9 @@ pub struct Flow<'a> {
     tree: &'a Tree,
     reach: Reach,
     open: Vec<(Site<'a>, &'a Expression, MemberPath<'a>)>,
-    seen: HashSet<(ScopeId, *const Expression, MemberPath<'a>)>,
-    found: Vec<(ScopeId, ResourceName)>,
+    seen: HashSet<(ScopeId, Keys<'a>, *const Expression, MemberPath<'a>)>,
+    /// Each resource with the site of its own arguments.
+    found: Vec<(Site<'a>, ResourceName)>,
 }
 
 /// The one output that these steps read of a module call, if they read only one.
@@ -71,7 +126,12 @@ impl<'a> Flow<'a> {
             Reach::Whole => 0,
             _ => MAX_PATH,
         });
-        let key = (site.scope, std::ptr::from_ref(expression), path.clone());
+        let key = (
+            site.scope,
+            site.keys,
+            std::ptr::from_ref(expression),
+            path.clone(),
+        );
         if self.seen.insert(key) {
             self.open.push((site, expression, path));
         }
@@ -88,10 +148,7 @@ impl<'a> Flow<'a> {
         let tree = self.tree;
         let mut resources = BTreeSet::new();
         loop {
-            while let Some((site, expression, path)) = self.open.pop() {
-                self.visit(site, expression, &path);
-            }
-            let Some((scope, name)) = self.found.pop() else {
+            let Some((Site { scope, .. }, name)) = self.next_resource() else {
                 return resources;
             };
             let Some(block) = tree.scopes[scope].module.resources.get(&name) else {
@@ -107,6 +164,128 @@ impl<'a> Flow<'a> {
                 let skip = ["depends_on", "provider", "lifecycle", "count"];
                 self.add_body(Site::of(scope), &block.body, &skip);
             }
+        }
+    }
+
+    /// For `Reach::Instances`.
+    pub fn instances(mut self, stops_at: &dyn Fn(&ResourceAddress) -> bool) -> Traced {
+        let mut traced = Traced::default();
+        while let Some((site, name)) = self.next_resource() {
+            let block = self.tree.scopes[site.scope].address(&name);
+            let goes_on = self.reach != Reach::Instances(Follow::Nothing) && !stops_at(&block);
+            let pattern = site.keys.pattern(block.module.0.len());
+            let patterns = traced.0.entry(block).or_default();
+            if let Err(position) = patterns.binary_search(&pattern) {
+                patterns.insert(position, pattern);
+                if goes_on {
+                    self.add_resource(site, &name, &[]);
+                }
+            }
+        }
+        traced
+    }
+
+    /// Adds the arguments of a resource's instance, except those of the names in `skip`.
+    pub fn add_resource(&mut self, site: Site<'a>, name: &ResourceName, skip: &[&str]) {
+        let tree = self.tree;
+        let Some(block) = tree.scopes[site.scope].module.resources.get(name) else {
+            return;
+        };
+        let meta = ["depends_on", "provider", "lifecycle", "count", "for_each"];
+        let site = site.repeating(block.body.get("for_each"));
+        self.add_body(site, &block.body, &[&meta, skip].concat());
+        if self.reach != Reach::Instances(Follow::Dependencies) {
+            return;
+        }
+        // A resource also depends on all that the module calls around it depend on.
+        let mut around = Some((site, block));
+        while let Some((site, block)) = around {
+            if let Some(repetition) = block.body.repetition() {
+                self.add(site.in_module(), repetition, vec![site.keys.each]);
+            }
+            if let Some(list) = block.body.get("depends_on") {
+                self.add(site, list, Vec::new());
+            }
+            around = self.call_around(site);
+        }
+    }
+
+    fn next_resource(&mut self) -> Option<(Site<'a>, ResourceName)> {
+        while let Some((site, expression, path)) = self.open.pop() {
+            self.visit(site, expression, &path);
+        }
+        self.found.pop()
+    }
+
+    /// The `module` block that calls the site's module, and the site of that block's arguments.
+    fn call_around(&self, site: Site<'a>) -> Option<(Site<'a>, &'a Block)> {
+        let (scope, call) = self.tree.call(site.scope)?;
+        let mut keys = site.keys;
+        let own = keys.calls.get_mut(self.tree.scopes[scope].path.0.len());
+        keys.each = own.and_then(Option::take);
+        let for_each = call.body.get("for_each");
+        Some((
+            Site {
+                scope,
+                for_each,
+                keys,
+            },
+            call,
+        ))
+    }
+
+    /// The key that a path starts with, where instances are told apart.
+    fn first_key(&self, path: &[Option<&'a str>]) -> Option<&'a str> {
+        match self.reach {
+            Reach::Instances(_) => *path.first()?,
+            _ => None,
+        }
+    }
+
+    /// A splat changes the shape of a value, so the path ends there.
+    fn member_path(
+        &self,
+        site: Site<'a>,
+        steps: &'a [Step],
+        then: &[Option<&'a str>],
+    ) -> MemberPath<'a> {
+        let mut path = MemberPath::new();
+        for step in steps {
+            match (step, self.reach) {
+                (Step::Splat | Step::AttributeSplat, _) => return path,
+                (Step::Index(index), Reach::Instances(_)) => {
+                    path.push(self.computed_key(site, index, MAX_KEY_HOPS));
+                }
+                _ => path.push(step.key()),
+            }
+        }
+        path.extend(then);
+        path
+    }
+
+    /// The value of an index, if it is the same whatever the root variables are.
+    fn computed_key(&self, site: Site<'a>, index: &'a Expression, hops: usize) -> Option<&'a str> {
+        let Expression::Name(root, steps) = index else {
+            return index.key();
+        };
+        let hops = hops.checked_sub(1)?;
+        match reference::resolve(root, steps)? {
+            (Referent::Context("each", "key") | Referent::Context("count", "index"), []) => {
+                site.keys.each
+            }
+            (Referent::Context("each", "value"), []) => match site.for_each? {
+                Expression::Call { function, .. } if function == "toset" => site.keys.each,
+                _ => None,
+            },
+            (Referent::Local(name), []) => {
+                let local = self.tree.scopes[site.scope].module.locals.get(name)?;
+                self.computed_key(site.in_module(), &local.value, hops)
+            }
+            (Referent::Variable(name), []) => {
+                let (outer, call) = self.call_around(site)?;
+                self.computed_key(outer, call.body.get(name)?, hops)
+            }
+            _ => None,
         }
     }
 
@@ -157,31 +336,38 @@ impl<'a> Flow<'a> {
         };
         let tree = self.tree;
         let scope = &tree.scopes[site.scope];
+        let path = self.member_path(site, rest, then);
         match referent {
-            Referent::Resource(name) => self.found.push((site.scope, name)),
+            Referent::Resource(name) => {
+                let block = scope.module.resources.get(&name);
+                let mut own = site.in_module();
+                if block.is_some_and(|block| block.body.repetition().is_some()) {
+                    own.keys.each = self.first_key(&path);
+                }
+                self.found.push((own, name));
+            }
             Referent::Local(name) => {
                 if let Some(local) = scope.module.locals.get(name) {
-                    self.add(Site::of(site.scope), &local.value, member_path(rest, then));
+                    self.add(site.in_module(), &local.value, path);
                 }
             }
             Referent::Variable(name) => {
-                if let Some((scope, call)) = tree.call(site.scope)
+                if let Some((outer, call)) = self.call_around(site)
                     && let Some(argument) = call.body.get(name)
                 {
-                    let for_each = call.body.get("for_each");
-                    self.add(Site { scope, for_each }, argument, member_path(rest, then));
+                    self.add(outer, argument, path);
                 }
             }
             Referent::Context("each", "value") => {
                 if let Some(collection) = site.for_each {
-                    let path = [vec![None], member_path(rest, then)].concat();
-                    self.add(Site::of(site.scope), collection, path);
+                    let path = [vec![site.keys.each], path].concat();
+                    self.add(site.in_module(), collection, path);
                 }
             }
             Referent::Context(..) => {}
             Referent::Module(name) => {
                 if let Some(child) = scope.children.get(name) {
-                    self.outputs(*child, rest, then);
+                    self.outputs(site, *child, rest, path);
                 }
                 if let Some(call) = scope.module.calls.get(name) {
                     self.add_repetition(site.scope, &call.body);
@@ -190,28 +376,40 @@ impl<'a> Flow<'a> {
         }
     }
 
-    fn outputs(&mut self, scope: ScopeId, steps: &'a [Step], then: &[Option<&'a str>]) {
-        let keyed = self.tree.is_keyed(scope);
-        let path = member_path(steps, then);
+    fn outputs(&mut self, from: Site<'a>, scope: ScopeId, steps: &'a [Step], path: MemberPath<'a>) {
+        let tree = self.tree;
+        let keyed = tree.is_keyed(scope);
+        let mut inside = Site {
+            scope,
+            ..from.in_module()
+        };
+        let depth = tree.scopes[from.scope].path.0.len();
+        if keyed && let Some(slot) = inside.keys.calls.get_mut(depth) {
+            *slot = self.first_key(&path);
+        }
         let mut path = path.into_iter().skip(usize::from(keyed));
         let wanted = path.next().flatten().or(output_read(keyed, steps));
         let path: MemberPath<'a> = path.collect();
-        for (name, output) in &self.tree.scopes[scope].module.outputs {
+        for (name, output) in &tree.scopes[scope].module.outputs {
             if wanted.is_none_or(|wanted| wanted == name)
                 && let Some(value) = output.body.get("value")
             {
-                self.add(Site::of(scope), value, path.clone());
+                self.add(inside, value, path.clone());
             }
         }
+        if wanted.is_none() && self.reach == Reach::Instances(Follow::Dependencies) {
+            self.add_module(inside);
+        }
     }
-}
 
-/// A splat changes the shape of a value, so the path ends there.
-fn member_path<'a>(steps: &'a [Step], then: &[Option<&'a str>]) -> MemberPath<'a> {
-    let plain = |step: &&Step| !matches!(step, Step::Splat | Step::AttributeSplat);
-    let mut path: MemberPath<'a> = steps.iter().take_while(plain).map(Step::key).collect();
-    if path.len() == steps.len() {
-        path.extend(then);
+    /// Adds all resources of a module instance, and of the modules that it calls.
+    fn add_module(&mut self, site: Site<'a>) {
+        let scope = &self.tree.scopes[site.scope];
+        for name in scope.module.resources.keys() {
+            self.found.push((site, name.clone()));
+        }
+        for &scope in scope.children.values() {
+            self.add_module(Site { scope, ..site });
+        }
     }
-    path
 }

@@ -21,6 +21,7 @@ mod summary;
 mod syntax;
 #[cfg(test)]
 mod tests;
+mod trace;
 mod tree;
 mod written;
 
@@ -34,6 +35,7 @@ pub use locks::{LOCK_FILE, LockedProvider, locked_providers};
 pub use outline::{local_folders, open_outputs};
 pub use projection::{Evaluated, Projection, ProjectionContext, Wanted};
 use requirements::Requirements;
+pub use trace::{Follow, Start, Traced};
 use tree::Tree;
 
 use crate::model::address::{ModulePath, ProviderAddress, ResourceAddress, Target};

@@ -180,7 +180,6 @@ fn kubectl_outlives_its_first_token_with_kubeconfig_and_under_exec() {
 }
 
 #[test]
-#[ignore = "slow: starts a cluster"]
 fn a_context_passes_on_a_providers_plugin_and_serves_only_its_own_cluster() {
     with_cloud("gate-token", |workspace, _| {
         let plugin = "exec {\n api_version = \"client.authentication.k8s.io/v1beta1\"\n \

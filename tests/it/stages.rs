@@ -76,8 +76,8 @@ fn an_address_that_matches_nothing_is_refused_with_the_nearest() {
             "`module.network`",
         ),
         (
-            "module.cluster.terraform_data",
-            "terraform_data",
+            "[catalog]",
+            "[catalog]\ncontrollers = [\"terraform_data.api_server\"]",
             "stages.toml:3",
             "`module.cluster.terraform_data.api_server`",
         ),

@@ -2,9 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use super::{choose_too, has, has_block, matches_nothing, through};
+use super::advice::Lacking;
+use super::{has, has_block, matches_nothing};
 use crate::decide::order::Positions;
-use crate::decide::{Blocks, Facts};
+use crate::decide::ownership::OwnClusters;
+use crate::decide::{Blocks, Facts, guard, ownership};
+use crate::model::address::InstanceAddress;
 use crate::model::problem::{Problem, Result};
 use crate::model::some_of;
 use crate::model::state::Instance;
@@ -24,7 +27,7 @@ pub fn check(facts: Facts<'_>, homes: &Positions, doomed: &Blocks) -> Result<()>
     let (going, staying): (Vec<_>, Vec<_>) =
         (state.managed()).partition(|it| has(facts, homes, &it.address));
     let is_cluster = |it: &&&Instance| project.catalog.is_cluster(&it.address.block());
-    // Clusters are told apart by their blocks, and so is what a drain or a sweep may take.
+    // A teardown goes block by block, and so do its drains and sweeps.
     let mut spared = staying
         .iter()
         .filter(is_cluster)
@@ -32,7 +35,8 @@ pub fn check(facts: Facts<'_>, homes: &Positions, doomed: &Blocks) -> Result<()>
     if let Some(block) = spared.find(|block| has_block(facts, homes, block)) {
         let title = format!("--target names only some of the clusters of {block}");
         return Err(Problem::refused(title).hint(
-            "take the cluster out of the code, and run `up --allow-cluster-destroy=ADDRESS`",
+            "to destroy one of them, take its key out of the code, and name that one in \
+             `up --allow-cluster-destroy=ADDRESS`",
         ));
     }
     let supports = Vec::from_iter(going.iter().filter_map(|it| support(facts, homes, it)));
@@ -43,17 +47,85 @@ pub fn check(facts: Facts<'_>, homes: &Positions, doomed: &Blocks) -> Result<()>
                 && (project.hosts(project.provider_of(it)).iter()).any(|host| doomed.contains(host))
             || supports.iter().any(|support| support(it))
     };
-    let in_need = BTreeSet::from_iter(staying.iter().filter(is_in_need).map(|it| &it.address));
+    let in_need = Vec::from_iter(staying.iter().filter(is_in_need).copied());
     if in_need.is_empty() {
         return Ok(());
     }
-    let title = format!("what was chosen is still needed by {}", some_of(&in_need));
-    let blocks = Vec::from_iter(in_need.iter().map(|it| it.block()));
-    let first = blocks.iter().map(|it| project.stage_of(homes, it)).min();
-    let command = through(facts, first.unwrap_or_default());
-    Err(Problem::refused(title)
-        .hint(choose_too(facts, homes, &blocks))
-        .hint(format!("or first destroy those stages whole: {command}")))
+    let names = some_of(in_need.iter().map(|instance| &instance.address));
+    let problem = Problem::refused(format!("what was chosen is still needed by {names}"));
+    Err(advise(facts, homes, &in_need, problem))
+}
+
+/// Suggests destroying what stands in the way too, and nothing else. It suggests no flags that would
+/// take another cluster, or what may be in one.
+pub fn advise(
+    facts: Facts<'_>,
+    homes: &Positions,
+    in_need: &[&Instance],
+    problem: Problem,
+) -> Problem {
+    let beyond = beyond_the_choice(facts, homes, in_need);
+    if !beyond.is_empty() {
+        let names = some_of(beyond.iter().map(|instance| &instance.address));
+        return problem
+            .note(format!(
+                "destroying {names} too could take a cluster, or its contents, that was not chosen"
+            ))
+            .hint("choose less, so that what those need stays");
+    }
+    let instances = Vec::from_iter(in_need.iter().map(|instance| &instance.address));
+    let mut bystanders = Vec::from_iter(facts.state.managed().map(|instance| &instance.address));
+    bystanders.retain(|address| !instances.contains(address) && !has(facts, homes, address));
+    let lacking = Lacking {
+        instances,
+        blocks: Vec::new(),
+        bystanders,
+    };
+    problem.hint(lacking.hint(facts, homes))
+}
+
+/// The clusters among these instances, and those that may belong to a cluster of which the user has
+/// chosen nothing.
+fn beyond_the_choice<'s>(
+    facts: Facts<'_>,
+    homes: &Positions,
+    instances: &[&'s Instance],
+) -> Vec<&'s Instance> {
+    let Facts { project, state, .. } = facts;
+    let has_several = ownership::are_several(project, &guard::clusters(project, state));
+    let clusters_of = |instance: &Instance| -> Vec<InstanceAddress> {
+        let clusters = if project.is_in_cluster(instance) {
+            ownership::own_clusters(project, state, project.provider_of(instance)).instances
+        } else {
+            ownership::clusters_behind(project, state, instance)
+        };
+        clusters
+            .iter()
+            .map(|cluster| cluster.address.clone())
+            .collect()
+    };
+    let mut concerned = BTreeSet::new();
+    if has_several {
+        for chosen in state
+            .managed()
+            .filter(|instance| has(facts, homes, &instance.address))
+        {
+            concerned.extend(clusters_of(chosen));
+        }
+    }
+    let mut beyond = instances.to_vec();
+    beyond.retain(|instance| {
+        if project.catalog.is_cluster_instance(instance) {
+            return true;
+        }
+        if !has_several {
+            return false;
+        }
+        let clusters = clusters_of(instance);
+        let may_be_anywhere = clusters.is_empty() && project.is_in_cluster(instance);
+        may_be_anywhere || clusters.iter().any(|cluster| !concerned.contains(cluster))
+    });
+    beyond
 }
 
 /// Nothing in the code need say that objects need their nodes, grants and controllers, or a cluster
@@ -61,7 +133,7 @@ pub fn check(facts: Facts<'_>, homes: &Positions, doomed: &Blocks) -> Result<()>
 fn support<'a>(
     facts: Facts<'a>,
     homes: &'a Positions,
-    instance: &Instance,
+    instance: &'a Instance,
 ) -> Option<impl Fn(&Instance) -> bool + use<'a>> {
     let (project, block) = (facts.project, instance.address.block());
     let catalog = &project.catalog;
@@ -76,8 +148,10 @@ fn support<'a>(
     {
         return None;
     }
-    let mut clusters = project.workspace.with_ancestors([&block]);
-    clusters.retain(|it| catalog.is_cluster(it));
+    let served = OwnClusters {
+        instances: ownership::clusters_behind(project, facts.state, instance),
+        is_from_address: false,
+    };
     let position = homes.get(&block).copied();
     Some(move |other: &Instance| {
         let block = other.address.block();
@@ -87,9 +161,8 @@ fn support<'a>(
         if !project.is_in_cluster(other) && !server.is_some_and(|it| it.in_cluster) {
             return is_network && is_later && catalog.is_cluster(&block);
         }
-        let owners = project.owners(project.provider_of(other));
-        let is_elsewhere =
-            !clusters.is_empty() && !owners.is_empty() && owners.is_disjoint(&clusters);
+        let own = ownership::own_clusters(project, facts.state, project.provider_of(other));
+        let is_elsewhere = own.is_from_address && own.is_apart_from(project, &served);
         (serves_all || is_later) && !is_elsewhere
     })
 }

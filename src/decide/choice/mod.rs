@@ -1,10 +1,12 @@
 //! `--only` and `--target`: the part of a workspace that a run may change.
 
+mod advice;
 pub mod down;
 pub mod up;
 
 use std::collections::BTreeSet;
 
+use self::advice::Lacking;
 use super::order::Positions;
 use super::program::{Action, Program};
 use super::{Facts, Findings};
@@ -12,7 +14,7 @@ use crate::config::{Hook, suggest};
 use crate::model::address::{InstanceAddress, Mode, ResourceAddress, ResourceName, Target};
 use crate::model::change::{self, Change};
 use crate::model::problem::{Problem, Result};
-use crate::model::{quoted, some_of};
+use crate::model::some_of;
 
 /// Holds stages or targets, never both. An empty one chooses everything.
 #[derive(Clone, Debug, Default)]
@@ -114,38 +116,26 @@ pub fn check(facts: Facts<'_>, changes: &[Change]) -> Result<()> {
         return Ok(());
     }
     let title = format!("the plan also changes {}", some_of(&others));
-    let blocks = Vec::from_iter(others.iter().map(|it| it.block()));
-    Err(Problem::refused(title)
-        .note("that was not chosen, so the plan was not applied")
-        .hint(choose_too(facts, &homes, &blocks)))
-}
-
-fn choose_too(facts: Facts<'_>, homes: &Positions, blocks: &[ResourceAddress]) -> String {
-    let (project, choice) = (facts.project, &facts.request.choice);
-    let flag = |block: &ResourceAddress| {
-        if choice.targets.is_empty() {
-            let stage = &project.split.stages[project.stage_of(homes, block)];
-            return format!("--only {}", quoted(&stage.name));
-        }
-        // Within a module that has keys, an address without them would match nothing.
-        let mut modules = project.workspace.modules.iter();
-        match modules.find(|(path, call)| call.keyed && path.contains(&block.module)) {
-            Some((path, _)) => format!("--target {path}"),
-            None => format!("--target {block}"),
-        }
+    let problem = Problem::refused(title).note("that was not chosen, so the plan was not applied");
+    if facts.request.destroys {
+        let stored = others
+            .iter()
+            .filter_map(|address| facts.state.find(address));
+        return Err(down::advise(
+            facts,
+            &homes,
+            &Vec::from_iter(stored),
+            problem,
+        ));
+    }
+    // This plan does not show what a wider one would do to the rest of the state.
+    let stored = facts.state.managed().map(|instance| &instance.address);
+    let lacking = Lacking {
+        bystanders: stored.filter(|address| !others.contains(address)).collect(),
+        instances: others,
+        blocks: Vec::new(),
     };
-    let flags = Vec::from_iter(BTreeSet::from_iter(blocks.iter().map(flag)));
-    format!("to choose that too, add: {}", flags.join(" "))
-}
-
-/// How to run `up` or `down` through a stage, in this run's environment.
-fn through(facts: Facts<'_>, stage: usize) -> String {
-    let request = facts.request;
-    let command = if request.destroys { "down" } else { "up" };
-    let place = (request.environment.iter()).map(|name| format!(" --env {}", quoted(name)));
-    let name = quoted(&facts.project.split.stages[stage].name);
-    let place = String::from_iter(place);
-    format!("stagectl {command}{place} --through {name}")
+    Err(problem.hint(lacking.hint(facts, &homes)))
 }
 
 /// Terraform would take such a target for one that has nothing to do.

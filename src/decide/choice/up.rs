@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use super::{choose_too, has, has_block, is_work, matches_nothing, through};
+use super::advice::Lacking;
+use super::{has, has_block, is_work, matches_nothing};
 use crate::decide::approval::Item;
 use crate::decide::order::{self, Positions};
 use crate::decide::program::Step;
@@ -12,7 +13,7 @@ use crate::decide::{Blocks, Facts, Findings};
 use crate::model::address::ResourceAddress;
 use crate::model::change::Change;
 use crate::model::problem::{Problem, Result};
-use crate::model::some_of;
+use crate::model::{quoted, some_of};
 
 /// Leaves each step aimed at its chosen changes, and at the unchanged blocks that they need.
 pub fn narrow(
@@ -137,8 +138,30 @@ fn refusal(
         .max()
         .filter(|it| Some(*it) < first);
     let stage = unbuilt.map(|it| stage_of(&it.address.block())).or(before);
-    (problem.hints).extend(stage.map(|it| format!("first run: {}", through(facts, it))));
-    problem.hint(choose_too(facts, homes, &blocks))
+    let instances = Vec::from_iter(changes.iter().map(|change| &change.address));
+    let deletes = survey.changes().filter(|change| change.action.deletes());
+    let mut bystanders = Vec::from_iter(deletes.map(|change| &change.address));
+    bystanders.retain(|address| !instances.contains(address) && !has(facts, homes, address));
+    let lacking = Lacking {
+        instances,
+        blocks: deferred.iter().collect(),
+        bystanders,
+    };
+    if let Some(last) = stage
+        && lacking.fits(facts, homes, |stage| stage <= last)
+    {
+        problem = problem.hint(format!("first run: {}", up_through(facts, last)));
+    }
+    problem.hint(lacking.hint(facts, homes))
+}
+
+/// How to run `up` through a stage, in this run's environment.
+fn up_through(facts: Facts<'_>, stage: usize) -> String {
+    let name = quoted(&facts.project.split.stages[stage].name);
+    match &facts.request.environment {
+        Some(environment) => format!("stagectl up --env {} --through {name}", quoted(environment)),
+        None => format!("stagectl up --through {name}"),
+    }
 }
 
 /// A warning of the stages before the chosen ones that have changes of their own.

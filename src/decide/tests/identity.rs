@@ -111,7 +111,10 @@ fn a_dependency_makes_a_cluster_another_only_together_with_a_missing_object() {
     assert_eq!(claim(&case).identity(&seen_at("eks")), Same);
     assert_eq!(claim(&case).identity(&seen_at("prod")), Unknown);
     assert_eq!(claim(&case).identity(&missing), Other);
-    let case = case.with("app", |it| it.dependencies.clear());
+    let case = Case::new(
+        &AMBIENT.replace("depends_on = [aws_eks_cluster.eks]", ""),
+        "",
+    );
     assert_eq!(claim(&case).identity(&seen_at("eks")), Same);
     assert_eq!(claim(&case).identity(&missing), Unknown);
 }
@@ -131,6 +134,112 @@ fn a_ca_counts_in_what_the_provider_reads_and_in_a_stored_kubeconfig() {
         let content = set("content", start.to_owned() + &certificate("own"));
         let case = Case::new(&format!("{code}\n{APP}"), "").with(name, content);
         assert_eq!(claim(&case).identity(&seen_at("own")), expected, "{name}");
+    }
+}
+
+const EDGE: &str = r#"resource "aws_eks_cluster" "edge" {}"#;
+
+fn asked(name: &str, holds: Option<bool>) -> Sighting {
+    Sighting {
+        was_asked: true,
+        holds,
+        ..seen_at(name)
+    }
+}
+
+#[test]
+fn a_stored_kubeconfig_speaks_only_for_the_cluster_that_it_is_made_from() {
+    let code = r#"resource "a_server" "blue" {}
+        resource "a_server" "green" {}
+        resource "local_file" "file" { content = a_server.green.config }
+        resource "kubernetes_secret" "app" { depends_on = [a_server.OWN] }"#;
+    let declared = "[catalog]\nclusters = ['a_server.blue', 'a_server.green']";
+    for (own, holds, identity, cluster) in [
+        ("green", None, Same, "green"),
+        ("green", Some(false), Unknown, ""),
+        ("blue", None, Other, ""),
+        ("blue", Some(false), Other, ""),
+        // The objects depend on blue, and live in green.
+        ("blue", Some(true), Same, ""),
+    ] {
+        let content = format!("clusters contexts server\n{}", certificate("issued"));
+        let case = Case::new(&code.replace("OWN", own), declared)
+            .with("blue", |cluster| cluster.attributes = json!({}))
+            .with("green", |cluster| cluster.attributes = json!({}))
+            .with("file", set("content", content));
+        let seen = asked("issued", holds);
+        assert_eq!(claim(&case).identity(&seen), identity, "{own} {holds:?}");
+        assert_eq!(drained(&case, &seen), cluster, "{own} {holds:?}");
+    }
+}
+
+#[test]
+fn a_namesake_stops_a_run_unless_the_server_is_proved_to_be_the_right_one() {
+    for (code, server, passes) in [
+        (APP.to_owned(), "prod", false),
+        (format!("{EDGE}\n{APP}"), "edge", false),
+        (AMBIENT.to_owned(), "eks", true),
+        (format!("{EKS}{EDGE}\n{APP}"), "eks", true),
+    ] {
+        let case = Case::new(&code, "");
+        let mut seen = asked(server, Some(false));
+        assert_eq!(verdict(claim(&case).check(&seen)), "ok", "absent: {code}");
+        seen.namesakes.push(case.address("app"));
+        assert_eq!(claim(&case).check(&seen).is_ok(), passes, "{code}");
+    }
+}
+
+#[test]
+fn a_release_that_two_clusters_got_in_the_same_second_identifies_neither() {
+    let code = r#"provider "helm" { alias = "edge" }
+        resource "helm_release" "app" {}
+        resource "helm_release" "far" { provider = helm.edge }"#;
+    for (second, is_unique) in [(17, false), (18, true)] {
+        let release = |second: u32| json!({"name": "web", "metadata": {"first_deployed": second}});
+        let case = Case::new(code, "")
+            .with("app", |app| app.attributes = release(17))
+            .with("far", |far| far.attributes = release(second));
+        let app = case.state.find(&case.address("app")).unwrap();
+        assert_eq!(claim(&case).is_unique(app), is_unique);
+    }
+}
+
+/// Blue and green are instances of one block, and each provider reads the key that is given for it.
+pub fn with_two_instances(kubernetes: &str, helm: &str) -> Case {
+    let code = format!(
+        r#"variable "active" {{}}
+        resource "a_server" "site" {{ for_each = toset(["blue", "green"]) }}
+        provider "kubernetes" {{ host = a_server.site[{kubernetes}].ip }}
+        provider "helm" {{ kubernetes = {{ host = a_server.site[{helm}].ip }} }}
+        resource "helm_release" "web" {{}}
+        {APP}"#
+    );
+    let mut case = Case::new(&code, "[catalog]\nclusters = ['a_server.site']");
+    let block = case.state.find(&case.address("site")).unwrap().clone();
+    edit(&mut case.state, |all| {
+        all.retain(|instance| instance.address != block.address);
+        for key in ["blue", "green"] {
+            all.push(Instance {
+                address: format!("a_server.site[\"{key}\"]").parse().unwrap(),
+                attributes: json!({}),
+                ..block.clone()
+            });
+        }
+    });
+    case
+}
+
+#[test]
+fn of_one_block_s_clusters_only_the_one_whose_key_the_provider_reads_may_be_drained() {
+    for (key, expected) in [
+        ("\"blue\"", vec![r#"a_server.site["blue"]"#]),
+        ("\"green\"", vec![r#"a_server.site["green"]"#]),
+        ("var.active", vec![]),
+    ] {
+        let case = with_two_instances(key, key);
+        let clusters = claim(&case).clusters(&asked("any", Some(true)));
+        let found = Vec::from_iter(clusters.iter().map(|cluster| cluster.address.to_string()));
+        assert_eq!(found, expected, "{key}");
     }
 }
 

@@ -1,6 +1,6 @@
 //! Whether `down` waits for a cluster or forgets its objects.
 
-use super::identity::{claim, seen_at};
+use super::identity::{claim, seen_at, with_two_instances};
 use super::*;
 use crate::decide::identity::Sighting;
 use crate::decide::reach::{Fate, Signs, fate};
@@ -44,5 +44,26 @@ fn objects_are_forgotten_unasked_only_if_their_cluster_is_deleted_and_dead() {
     ] {
         let found = fates(&case, seen, is_deleted, failing);
         assert_eq!(found, expected, "{:?} {failing:?}", seen.endpoint);
+    }
+}
+
+#[test]
+fn the_offer_to_forget_names_only_the_providers_of_the_same_cluster_instance() {
+    for (helm_s_key, is_same_cluster) in [("\"blue\"", true), ("\"green\"", false)] {
+        let case = with_two_instances("\"blue\"", helm_s_key);
+        let signs = Signs {
+            seen: &Sighting::default(),
+            unresolved: Some(Unresolved::Invalid("no address".to_owned())),
+            deleted: &Default::default(),
+            failing: None,
+        };
+        let hints = fate(claim(&case), &signs, false)
+            .unwrap_err()
+            .hints
+            .join("\n");
+        assert!(hints.contains("--forget-unreachable=kubernetes"), "{hints}");
+        assert_eq!(hints.contains("--forget-unreachable=helm"), is_same_cluster);
+        let is_chosen_unasked = case.project.choose_provider(None, "--provider").is_ok();
+        assert_eq!(is_chosen_unasked, is_same_cluster);
     }
 }

@@ -4,6 +4,7 @@ mod deciding;
 mod failures;
 mod fakes;
 mod gates;
+mod layouts;
 mod plans;
 mod question;
 mod removal;

@@ -219,7 +219,6 @@ fn an_edit_by_hand_is_told_from_one_in_the_code() {
 }
 
 #[test]
-#[ignore = "slow: needs two clusters"]
 fn a_provider_that_leads_elsewhere_is_not_checked_and_the_kubeconfig_stays_as_it_was() {
     with_cloud("drift", |workspace, cloud| {
         let file = r#"

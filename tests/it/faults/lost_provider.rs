@@ -40,7 +40,6 @@ fn assert_all_stop(workspace: &Workspace, commands: [&str; 3], provider: &str, r
 }
 
 #[test]
-#[ignore = "slow: two API servers"]
 fn an_object_that_leaves_with_its_provider_block_is_not_deleted_in_the_environment_s_cluster() {
     with_cloud("gate-certificate", |workspace, cloud| {
         workspace.write("app.tf", [PROVIDER, CONFIG_MAP].concat());

@@ -1,6 +1,7 @@
 //! Inputs on which a run could do harm, or less than it says, and still exit with 0.
 
 mod changing_inputs;
+mod cluster_layouts;
 mod consent;
 mod dead_cluster;
 mod left_on_disk;
@@ -8,6 +9,7 @@ mod like_terraform;
 mod lost_provider;
 mod plan;
 mod secrets;
+mod several_clusters;
 mod stage_order;
 mod users_kubeconfig;
 mod wrong_cluster;

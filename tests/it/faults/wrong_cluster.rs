@@ -101,7 +101,6 @@ fn environments_that_share_a_kubeconfig_s_path_each_change_their_own_cluster() {
 }
 
 #[test]
-#[ignore = "slow: two API servers"]
 fn a_declared_cluster_with_no_known_endpoint_is_drained_and_the_other_environment_s_is_not() {
     with_cloud("gate-certificate", |workspace, cloud| {
         let code = r#"
@@ -175,7 +174,6 @@ fn commands_that_only_look_work_without_the_kubeconfig_and_leave_none() {
 }
 
 #[test]
-#[ignore = "slow: two API servers"]
 fn commands_that_only_look_see_their_own_cluster_and_leave_another_s_kubeconfig() {
     with_cloud("gate-certificate", |workspace, cloud| {
         build_and_drift(workspace, cloud);

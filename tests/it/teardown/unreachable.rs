@@ -67,7 +67,6 @@ fn the_objects_of_a_deleted_cluster_are_forgotten_without_a_flag() {
 }
 
 #[test]
-#[ignore = "slow: a variant of another test"]
 fn with_two_clusters_only_the_named_provider_s_objects_are_forgotten() {
     with_cloud("gate-token", |workspace, cloud| {
         let two = r#"resource "aws_eks_cluster" "edge" { name = "edge" }

@@ -51,7 +51,6 @@ fn a_replaced_cluster_is_refused_and_with_the_flag_refilled() {
 }
 
 #[test]
-#[ignore = "slow: a variant of another test"]
 fn two_clusters_come_up_together_and_each_needs_its_own_permission() {
     with_cloud("two-clusters", |workspace, cloud| {
         let assert_filled = || {

@@ -39,7 +39,7 @@ pub struct World {
     project: RefCell<Option<Rc<Project>>>,
     pub state: RefCell<State>,
     /// What plans show beyond the creates and deletes that follow from the code and the state.
-    pending: RefCell<Vec<Change>>,
+    pub pending: RefCell<Vec<Change>>,
     /// The names of the resources that have been deleted outside Terraform.
     pub gone: RefCell<Vec<&'static str>>,
     /// Whether the cloud says that the cluster exists, whatever the state says.
@@ -47,6 +47,10 @@ pub struct World {
     inputs: RefCell<Inputs>,
     /// The name of the cluster to which every provider leads.
     pub context: Cell<&'static str>,
+    /// A provider whose block sets one of these arguments leads to that cluster instead.
+    pub routes: RefCell<BTreeMap<String, &'static str>>,
+    /// The code's instances as an apply stores them. Without any, each block has one, with no key.
+    pub instances: RefCell<Vec<crate::model::state::Instance>>,
     apis: RefCell<BTreeMap<&'static str, Rc<Api>>>,
     pub events: RefCell<Vec<Event>>,
     pub stop: Stop,
@@ -66,10 +70,14 @@ struct Call {
 impl World {
     /// Nothing has been applied yet.
     pub fn new(code: &str, stages_toml: &str) -> Rc<Self> {
+        Self::of(project(code, stages_toml))
+    }
+
+    pub fn of(project: Project) -> Rc<Self> {
         Rc::new_cyclic(|this| Self {
             this: this.clone(),
             started: Some(Instant::now()),
-            project: RefCell::new(Some(Rc::new(project(code, stages_toml)))),
+            project: RefCell::new(Some(Rc::new(project))),
             context: Cell::new("eks"),
             ..Self::default()
         })

@@ -16,8 +16,8 @@ use crate::model::left::Volume;
 use crate::model::state::Instance;
 use crate::ports::Permit;
 use crate::ports::cluster::{
-    Cluster, Fault, Layer, Network, Object, ObjectClass, Obstacle, ProviderArguments, Readiness,
-    Release, Unresolved,
+    Cluster, Fault, Layer, Match, Network, Object, ObjectClass, Obstacle, ProviderArguments,
+    Readiness, Release, Unresolved,
 };
 use crate::ports::contents::{Awaited, Compared, Unready};
 use crate::ports::server::Probe;
@@ -31,6 +31,8 @@ pub struct Api {
     pub failing: Cell<Option<Layer>>,
     /// Whether it has the state's objects, where that can be told.
     pub holds: Cell<Option<bool>>,
+    /// What it has under the names of particular objects, whatever `holds` says.
+    pub matches: RefCell<BTreeMap<crate::model::address::InstanceAddress, Match>>,
     pub objects: RefCell<Vec<Object>>,
     pub volumes: RefCell<Vec<Volume>>,
     pub releases: RefCell<BTreeMap<&'static str, Release>>,
@@ -73,8 +75,10 @@ fn readiness(failure: Option<&str>) -> Readiness {
 
 #[async_trait(?Send)]
 impl Network for World {
-    fn cluster(&self, _: &str, _: &ProviderArguments) -> Result<Rc<dyn Cluster>, Unresolved> {
-        Ok(self.api(self.context.get()))
+    fn cluster(&self, _: &str, given: &ProviderArguments) -> Result<Rc<dyn Cluster>, Unresolved> {
+        let routes = self.routes.borrow();
+        let routed = given.unknown.iter().find_map(|name| routes.get(name));
+        Ok(self.api(routed.copied().unwrap_or(self.context.get())))
     }
 
     fn cluster_from_kubeconfig(&self, _: &str) -> Result<Rc<dyn Cluster>, Unresolved> {
@@ -128,8 +132,12 @@ impl Cluster for Api {
         self.call("may write to").await
     }
 
-    async fn holds(&self, _: &Instance) -> Option<bool> {
-        self.holds.get()
+    async fn holds(&self, object: &Instance) -> Option<Match> {
+        match self.matches.borrow().get(&object.address) {
+            Some(found) => Some(*found),
+            None if self.holds.get()? => Some(Match::Same),
+            None => Some(Match::Absent),
+        }
     }
 
     async fn helm_release(&self, _: &str, name: &str) -> Result<Option<Release>, Fault> {

@@ -38,7 +38,11 @@ fn outcome(failure: Option<&str>) -> Result<(), Problem> {
 fn changes(world: &World, plan: &Plan) -> Vec<Change> {
     let (project, state) = (world.project(), world.state.borrow());
     let written = project.workspace.resources.keys();
-    let written = Vec::from_iter(written.map(|it| instance(&project, it).address));
+    let mut written = Vec::from_iter(written.map(|it| instance(&project, it).address));
+    let given = world.instances.borrow();
+    if !given.is_empty() {
+        written = given.iter().map(|given| given.address.clone()).collect();
+    }
     let stored = || state.managed().map(|it| &it.address);
     let targeted = written.iter().chain(stored()).filter(|it| plan.covers(it));
     let targeted = Blocks::from_iter(targeted.map(InstanceAddress::block));
@@ -68,7 +72,14 @@ fn store(world: &World, removed: &[InstanceAddress], made: &[InstanceAddress]) {
     let (project, mut state) = (world.project(), world.state.borrow_mut());
     edit(&mut state, |all| {
         all.retain(|it| !removed.contains(&it.address));
-        all.extend(made.iter().map(|it| instance(&project, &it.block())));
+        let given = world.instances.borrow();
+        for address in made {
+            let found = given
+                .iter()
+                .find(|given| given.address == *address)
+                .cloned();
+            all.push(found.unwrap_or_else(|| instance(&project, &address.block())));
+        }
     });
     state.version.lineage = "lineage".to_owned();
     state.version.serial += 1;
