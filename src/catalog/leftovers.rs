@@ -23,6 +23,8 @@ struct Known {
 #[serde(deny_unknown_fields)]
 pub struct Controller {
     pub cluster_tag: Option<String>,
+    #[serde(default)]
+    pub tag_may_be_shared: bool,
     pub marks: Vec<String>,
 }
 

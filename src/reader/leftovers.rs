@@ -8,8 +8,8 @@ use crate::decide::sweep::Sweep;
 use crate::model::state::State;
 use crate::ports::cloud::{CloudProvider, Unanswered};
 
-/// Each is a call that starts the provider.
-const ROUNDS: usize = 2;
+/// Each that has questions is a call that starts the provider.
+const ROUNDS: usize = 4;
 const TIME_FOR_A_ROUND: Duration = Duration::from_secs(90);
 
 /// `before` is the state as the run found it, for what the block reads and a step has destroyed.
@@ -40,6 +40,9 @@ pub async fn look<T>(
     let mut verdict = decide(&mut inquiry);
     for _ in 0..ROUNDS {
         let questions = inquiry.take_open();
+        if questions.is_empty() {
+            break;
+        }
         let answers = (reader.ports.terraform).ask(&provider, &questions, TIME_FOR_A_ROUND);
         let answers = answers.await?;
         inquiry.learn(questions, answers);

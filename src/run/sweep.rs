@@ -68,6 +68,7 @@ async fn find(run: &mut Run<'_>, sweep: &Sweep) -> Option<(CloudProvider, Vec<Le
     let Found {
         leftovers: mut list,
         unproved,
+        spared,
         gone,
         disks: existing,
     } = found;
@@ -81,11 +82,14 @@ async fn find(run: &mut Run<'_>, sweep: &Sweep) -> Option<(CloudProvider, Vec<Le
     if inquiry.failures.is_empty() {
         remains.checked.push(sweep.clone());
     }
-    for leftover in list.iter().cloned().chain(unproved) {
+    let kept = spared.iter().map(|(leftover, _)| leftover);
+    for leftover in list.iter().chain(kept).cloned().chain(unproved) {
         if !remains.left.leftovers.contains(&leftover) {
             remains.left.leftovers.push(leftover);
         }
     }
+    name_spared(run, sweep, spared);
+    let remains = &mut run.remains;
     let Some(existing) = existing else {
         return Some((provider, list));
     };
@@ -107,6 +111,31 @@ async fn find(run: &mut Run<'_>, sweep: &Sweep) -> Option<(CloudProvider, Vec<Le
         }));
     }
     Some((provider, list))
+}
+
+/// Under `plan` the cluster still runs, and so its own load balancers still have targets. An
+/// approval covers them all, and `down` looks again once the cluster is gone.
+fn name_spared(run: &mut Run<'_>, sweep: &Sweep, spared: Vec<(Leftover, String)>) {
+    if spared.is_empty() {
+        return;
+    }
+    let subject = sweep.subject();
+    let title = match (&run.preview, sweep.deletes) {
+        (Some(_), true) => {
+            format!("{subject}, to be deleted only if out of use once their cluster is gone")
+        }
+        _ => format!("{subject} that no sweep deletes, since a live cluster may be using them"),
+    };
+    let mut objects = Vec::new();
+    let mut leftovers = Vec::new();
+    for (leftover, reason) in spared {
+        objects.push(format!("{leftover}: {reason}"));
+        leftovers.push(leftover);
+    }
+    run.reader.emit(Event::ObjectsListed { title, objects });
+    if let Some(preview) = &mut run.preview {
+        preview.proposal.changes.extend(sweep.items(&leftovers));
+    }
 }
 
 async fn delete(

@@ -201,3 +201,42 @@ fn leftovers_are_named_without_a_sweep_and_an_interrupted_one_is_finished() {
         assert_eq!(workspace.state().addresses(), [""; 0]);
     });
 }
+
+#[test]
+#[ignore = "needs the large AWS provider, and moto"]
+fn a_sweep_keeps_what_a_live_cluster_in_the_network_has_made_under_the_same_tag() {
+    isolated(|| {
+        let account = Account::new();
+        let workspace = &account.workspace;
+        let subnet = text(&workspace.state().instance("aws_subnet.main")["attributes"]["id"]);
+        let neighbour = format!("neighbour {} {subnet}", account.network);
+        let of_green = texts(&script(workspace, &neighbour), "");
+
+        // Moto has no Cloud Control API.
+        account.cloud.intercept(|body| {
+            let targets = if body.contains("targetgroup/green/") {
+                json!([{"Id": "i-1", "Port": 80}])
+            } else {
+                json!([])
+            };
+            let description = json!({
+                "Identifier": "group",
+                "Properties": json!({"Targets": targets}).to_string(),
+            });
+            let answer = json!({"ResourceDescription": description}).to_string();
+            let is_asked = body.contains("AWS::ElasticLoadBalancingV2::TargetGroup");
+            is_asked.then_some((200, answer))
+        });
+        let down = "down --auto-approve --sweep --target aws_eks_cluster.main";
+        let down = workspace.stagectl(down).exits(0).never_says("not checked");
+        down.says("it may have healthy targets, and cluster green may share its tag");
+        assert_eq!(account.existing(&of_green), of_green);
+
+        // That load balancer has no target group, and so nothing shows whose it is.
+        let rest = Vec::from_iter(account.existing(&account.leftovers()));
+        assert!(
+            matches!(&rest[..], [only] if only.contains("loadbalancer/net/web/")),
+            "{rest:?}"
+        );
+    });
+}

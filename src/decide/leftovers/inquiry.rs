@@ -28,6 +28,10 @@ impl Inquiry {
         std::mem::take(&mut self.open)
     }
 
+    pub(super) fn has_open_questions(&self) -> bool {
+        !self.open.is_empty()
+    }
+
     pub fn learn(&mut self, questions: Vec<Question>, answers: Vec<Answer>) {
         self.answered.extend(questions.into_iter().zip(answers));
     }

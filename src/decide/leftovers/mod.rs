@@ -1,6 +1,7 @@
 //! Which resources in an AWS region are leftovers, from the cloud's answers.
 
 mod inquiry;
+mod shared_tag;
 #[cfg(test)]
 mod tests;
 
@@ -9,6 +10,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::{Value, json};
 
 pub use self::inquiry::Inquiry;
+use self::shared_tag::Suspect;
 use super::sweep::Sweep;
 use crate::catalog::leftovers::{Controller, Kind, kinds};
 use crate::model::left::Leftover;
@@ -26,6 +28,8 @@ pub struct Found {
     pub leftovers: Vec<Leftover>,
     /// They would be leftovers, if their cluster were proved gone.
     pub unproved: Vec<Leftover>,
+    /// They would be leftovers, but a live cluster may be using them. Each has the reason.
+    pub spared: Vec<(Leftover, String)>,
     /// The sweep's own clusters that are proved gone.
     pub gone: Ids,
     /// Which of the disks that were asked about exist. None if the cloud did not say.
@@ -39,10 +43,23 @@ struct Candidate {
     named: Ids,
     /// None for a kind that has no network.
     network: Option<String>,
+    /// The tag that names its cluster, if a live cluster may give it the same value.
+    shared_tag: Option<&'static str>,
+}
+
+impl Candidate {
+    fn as_suspect(&self) -> Option<Suspect> {
+        Some(Suspect {
+            leftover: self.leftover.clone(),
+            tag: self.shared_tag?,
+            network: self.network.clone().unwrap_or_default(),
+        })
+    }
 }
 
 /// `state` is as the run found it. With `foresees`, the sweep's own clusters are taken as gone.
-/// The first round of answers leads to a second round of questions, and no further.
+/// The first round of answers leads to a second round of questions. Two more follow only where a
+/// live cluster is in the network of a leftover whose tag it may share.
 pub fn find(
     sweep: &Sweep,
     state: &State,
@@ -96,6 +113,11 @@ pub fn find(
     };
     let fates = BTreeMap::from_iter(names.union(&own).map(|name| (name.clone(), is_gone(name))));
 
+    let living = living.unwrap_or_default();
+    if candidates.iter().any(|found| found.shared_tag.is_some()) {
+        shared_tag::ask_ahead(&living, inquiry);
+    }
+
     candidates.retain(|it| it.network.as_deref() != Some(""));
     let is_placed = |it: &Candidate| {
         it.network.as_ref().is_some_and(|network| {
@@ -112,9 +134,13 @@ pub fn find(
             .map(|it| it.leftover.cluster.clone()),
     );
     let mut found = Found::default();
+    let mut suspects = Vec::new();
     for it in candidates {
         let fates = Vec::from_iter(it.named.iter().map(|name| fates[name]));
         let is_ours = is_placed(&it) || it.network.is_none() && ours.contains(&it.leftover.cluster);
+        if is_ours && fates.iter().all(|is_gone| *is_gone == Some(true)) {
+            suspects.extend(it.as_suspect());
+        }
         let list = match fates.contains(&None) {
             true => &mut found.unproved,
             false => &mut found.leftovers,
@@ -124,6 +150,13 @@ pub fn find(
             && list.iter().all(|other| other.id != it.leftover.id)
         {
             list.push(it.leftover);
+        }
+    }
+    let mut reasons = shared_tag::to_spare(&suspects, &living, inquiry);
+    for leftover in std::mem::take(&mut found.leftovers) {
+        match reasons.remove(&leftover.id) {
+            Some(reason) => found.spared.push((leftover, reason)),
+            None => found.leftovers.push(leftover),
         }
     }
     found.gone = Ids::from_iter(own.into_iter().filter(|name| fates[name] == Some(true)));
@@ -233,7 +266,7 @@ fn of_kind(
 
 fn candidate(
     kind: &'static Kind,
-    controller: &Controller,
+    controller: &'static Controller,
     arn: &str,
     tags: &Tags,
 ) -> Option<Candidate> {
@@ -259,10 +292,12 @@ fn candidate(
         cluster,
     };
     let network = None;
+    let tag = controller.cluster_tag.as_deref();
     Some(Candidate {
         leftover,
         named,
         network,
+        shared_tag: tag.filter(|_| controller.tag_may_be_shared),
     })
 }
 

@@ -31,6 +31,7 @@ impl Region<'_> {
         Ok(match &*question.data_source {
             refused if refused == self.refused => return Err("AccessDenied".to_owned()),
             "aws_eks_clusters" => json!({"names": ["live"]}),
+            "aws_eks_cluster" => json!({"vpc_config": [{"vpc_id": "far away"}]}),
             "aws_resourcegroupstaggingapi_resources"
                 if is_kind(&asked["resource_type_filters"][0])
                     && key.is_none_or(|it| tags.contains_key(it)) =>

@@ -10,6 +10,7 @@ mod lost_provider;
 mod plan;
 mod secrets;
 mod several_clusters;
+mod shared_tag;
 mod stage_order;
 mod users_kubeconfig;
 mod wrong_cluster;

@@ -25,6 +25,7 @@ use faults::FaultBuilder;
 pub use identity::{Access, Refusal};
 pub use ledger::Action;
 use ledger::Ledger;
+pub use provider::Region;
 use world::World;
 
 static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {

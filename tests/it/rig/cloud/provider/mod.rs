@@ -3,6 +3,7 @@
 
 mod grpc;
 mod protocol;
+mod region;
 mod schema;
 mod values;
 
@@ -15,6 +16,7 @@ use serde_json::{Value, json};
 use super::types::TYPES;
 use super::world::World;
 use protocol::*;
+pub use region::Region;
 use values::{decode, encode, unknown};
 
 const SOURCES: [&str; 5] = [

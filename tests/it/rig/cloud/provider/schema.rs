@@ -52,7 +52,7 @@ fn of_type(kind: &Type, managed: bool) -> Schema {
     schema(attributes)
 }
 
-fn schema(attributes: Vec<Attribute>) -> Schema {
+pub fn schema(attributes: Vec<Attribute>) -> Schema {
     Schema {
         block: Some(Block { attributes }),
     }
@@ -71,7 +71,7 @@ fn argument(name: &str, type_name: &str) -> Attribute {
     }
 }
 
-fn computed(name: &str, example: &Value) -> Attribute {
+pub fn computed(name: &str, example: &Value) -> Attribute {
     Attribute {
         name: name.into(),
         type_json: type_of(example).to_string(),
