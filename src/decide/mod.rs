@@ -29,6 +29,7 @@ mod project;
 mod protection;
 pub mod question;
 pub mod reach;
+pub mod reinstall;
 pub mod request;
 pub mod survey;
 pub mod sweep;

@@ -8,6 +8,7 @@ use std::collections::BTreeSet;
 
 use crate::catalog::{Class, Lookup};
 use crate::decide::failure;
+use crate::decide::reinstall::is_unfinished_install;
 use crate::model::address::InstanceAddress;
 use crate::model::change::Diagnostic;
 use crate::model::problem::Problem;
@@ -103,13 +104,20 @@ async fn release_status(
     ));
     let is_unknown = reader.state.find(address).is_none();
     if is_unknown && !releases::has_secret_values(reader, plan, address).await {
-        let import = import_command(reader, address, &format!("{namespace}/{name}"));
+        let import = import_command(reader, address, &planned.id());
         problem.hints.push(format!("to keep it: {import}"));
     }
-    let is_first = is_unknown || release.revision == 1;
-    let verb = if is_first { "uninstall" } else { "rollback" };
-    let helm = format!("helm {verb} {name} --namespace {namespace}");
-    (problem.hints).push(format!("to clear it: stagectl exec -- {helm}"));
+    // No hint advises an uninstall, which would delete the objects that the release has adopted.
+    if is_unfinished_install(&release) {
+        problem.hints.push(planned.advice_to_install_anew());
+    } else if is_unknown {
+        let hint = "to take it over without an import, set `upgrade_install = true` on it";
+        problem.hints.push(hint.to_owned());
+    } else if release.revision > 1 {
+        let rollback = format!("helm rollback {name} --namespace {namespace}");
+        let hint = format!("to clear it: stagectl exec -- {rollback}");
+        problem.hints.push(hint);
+    }
     Some(())
 }
 

@@ -80,29 +80,29 @@ pub trait Terraform {
     ) -> Result<Plan, Problem>;
     /// Applies such a plan.
     async fn sweep(&self, _: &Permit, plan: &Plan) -> Result<Applied, Problem>;
-    async fn import(&self, _: &Permit, address: &InstanceAddress, id: &str) -> Result<(), Problem>;
-    async fn taint(&self, _: &Permit, address: &InstanceAddress) -> Result<(), Problem>;
-    /// Saves the state, removes these objects from it, and says where it was saved. An
-    /// encrypted state is saved only if it can stay encrypted.
-    async fn forget(
+    /// Like each of the next three edits, this first saves a backup of the state and returns its
+    /// path. If it cannot make one, it fails and edits nothing.
+    async fn import(
         &self,
         _: &Permit,
-        addresses: &[InstanceAddress],
-    ) -> Result<Option<PathBuf>, Problem>;
-    /// Saves the state likewise, and removes the identities of these objects. Fails unless each has
-    /// one that holds only nulls.
+        address: &InstanceAddress,
+        id: &str,
+    ) -> Result<PathBuf, Problem>;
+    /// Removes these objects from the state.
+    async fn forget(&self, _: &Permit, addresses: &[InstanceAddress]) -> Result<PathBuf, Problem>;
+    /// Removes the identities of these objects. Fails unless each has one that holds only nulls.
     async fn clear_identities(
         &self,
         _: &Permit,
         addresses: &BTreeSet<InstanceAddress>,
-    ) -> Result<Option<PathBuf>, Problem>;
-    /// Puts objects back into the state, as they were before this plan.
+    ) -> Result<PathBuf, Problem>;
+    /// Puts objects back into the state, as they were before this plan was applied.
     async fn restore(
         &self,
         _: &Permit,
         plan: &Plan,
         addresses: &BTreeSet<InstanceAddress>,
-    ) -> Result<(), Problem>;
+    ) -> Result<PathBuf, Problem>;
     /// Looks at the state's lock without taking it.
     async fn lock(&self) -> Lock;
     /// Deletes the Terraform workspace or GitLab's managed state.

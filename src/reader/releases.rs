@@ -10,6 +10,7 @@ use super::Reader;
 use crate::decide::plans;
 use crate::model::address::{InstanceAddress, ProviderAddress};
 use crate::model::change::Diagnostic;
+use crate::model::quoted;
 use crate::model::state::Instance;
 use crate::ports::cluster::{Cluster, Layer, Release};
 use crate::ports::terraform::Plan;
@@ -30,6 +31,23 @@ pub struct Name {
     pub provider: ProviderAddress,
     pub namespace: String,
     pub name: String,
+}
+
+impl Name {
+    /// As `import` takes it.
+    pub fn id(&self) -> String {
+        format!("{}/{}", self.namespace, self.name)
+    }
+
+    /// For a release with one revision. Helm keeps its record in a Secret or in a ConfigMap.
+    pub fn advice_to_install_anew(&self) -> String {
+        let selector = quoted(format!("owner=helm,name={},version=1", self.name));
+        let namespace = quoted(&self.namespace);
+        format!(
+            "to have it installed anew and keep its objects: stagectl exec -- kubectl delete \
+             secrets,configmaps --selector {selector} --namespace {namespace}"
+        )
+    }
 }
 
 pub fn stored_name(reader: &Reader<'_>, release: &Instance) -> Name {

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use super::installs::{self, LeftOut};
 use super::step::retry;
 use super::writer::{self, Writer};
-use super::{Run, hooks, outgoing, question, releases};
+use super::{Run, hooks, outgoing, question, reinstall, releases};
 use crate::catalog::Class;
 use crate::decide::approval::Item;
 use crate::decide::check::{self, Checked};
@@ -39,6 +39,8 @@ pub enum Attempt {
     Done,
     /// The plan got old before it could be applied.
     Aged,
+    /// Helm's record of an unfinished install was deleted instead, so the plan no longer fits.
+    Outdated,
     Failed(Box<Failure>),
 }
 
@@ -130,6 +132,9 @@ pub async fn attempt(run: &mut Run<'_>, plan: Plan, aim: Aim<'_>) -> Result<Atte
         checked = inspect(run, &plan, step).await?;
     }
 
+    if Box::pin(reinstall::clear_records(run, &writer, &plan)).await? {
+        return Ok(Attempt::Outdated);
+    }
     Box::pin(outgoing::drain_for(run, &plan)).await?;
 
     let (reader, began) = (&run.reader, jiff::Timestamp::now());
@@ -247,7 +252,7 @@ pub async fn store(run: &mut Run<'_>, plan: Plan, question: Option<&str>) -> Res
     run.reader.connect_from(&providers, &plan).await?;
     match attempt(run, plan, Aim::Refresh(question)).await? {
         Attempt::Failed(failure) => retry(run, *failure, &mut Attempts::new(1, false)).await,
-        Attempt::Done | Attempt::Aged => Ok(()),
+        Attempt::Done | Attempt::Aged | Attempt::Outdated => Ok(()),
     }
 }
 

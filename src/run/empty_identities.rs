@@ -16,8 +16,9 @@ pub async fn clear(run: &mut Run<'_>, addresses: &BTreeSet<InstanceAddress>) -> 
     let stored = addresses.iter().map(|it| run.reader.stored_address(it));
     let backup = writer.clear_identities(&stored.cloned().collect()).await?;
     run.done.has_acted = true;
-    let place = backup.map(|it| format!("; the state from before is in {}", it.display()));
-    let place = place.unwrap_or_default();
-    (run.reader).note(format!("cleared the empty identity of {names}{place}"));
+    run.reader.note(format!(
+        "cleared the empty identity of {names}; the state from before is in {}",
+        backup.display()
+    ));
     run.reader.read_state().await
 }

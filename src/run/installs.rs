@@ -1,18 +1,21 @@
-//! Deals with a first install that has failed, which the Helm provider leaves out of the state.
+//! Deals with a first install that has failed, which version 3 of the Helm provider leaves out of
+//! the state.
 //!
-//! It is imported, and tainted where that is safe, since an upgrade would skip the chart's install
-//! hooks. But an import puts all of a release's values into the state and the next diff, unmasked.
-//! So one with secret values stays out, and only its record is deleted before a retry, which takes
-//! over its objects.
+//! It is imported, so that `down` knows it and the next attempt, in this run or a later one, can
+//! install it anew (see `reinstall`). It is not tainted, since Terraform would then uninstall it.
+//!
+//! An import puts all of a release's values into the state and the next diff, unmasked. So one with
+//! secret values stays out, and this run deletes its record.
 
 use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 
-use super::Run;
 use super::writer::{self, Writer};
+use super::{Run, reinstall};
 use crate::catalog::Lookup;
 use crate::decide::plans::is_release;
+use crate::decide::reinstall::is_unfinished_install;
 use crate::model::address::InstanceAddress;
 use crate::model::problem::{Problem, Result};
 use crate::ports::terraform::{Applied, Plan};
@@ -20,7 +23,11 @@ use crate::reader::Reader;
 use crate::reader::releases::{Name, Presence, has_secret_values, is_held, planned_name, presence};
 
 /// A failed install of this run's that has not been imported.
-pub type LeftOut = (InstanceAddress, Name);
+pub struct LeftOut {
+    address: InstanceAddress,
+    name: Name,
+    reason: String,
+}
 
 /// Takes only releases whose first install has failed in this very apply.
 pub async fn adopt(
@@ -30,12 +37,15 @@ pub async fn adopt(
     applied: &Applied,
     began: Timestamp,
 ) -> Result<Vec<LeftOut>> {
-    // These errors are about a release that was there before.
-    let is_new =
-        |it: &&_| reader.project.catalog.classify(it).lookup != Some(Lookup::ReleaseStatus);
-    let errors = applied.errors.iter().filter(is_new);
-    let mut failed = BTreeSet::from_iter(errors.flat_map(|it| &it.address));
-    failed.retain(|it| is_release(it) && applied.begun.contains(it));
+    let mut failed = BTreeSet::new();
+    for error in &applied.errors {
+        let lookup = reader.project.catalog.classify(error).lookup;
+        let is_about_older_release = lookup == Some(Lookup::ReleaseStatus);
+        if !is_about_older_release {
+            failed.extend(&error.address);
+        }
+    }
+    failed.retain(|address| is_release(address) && applied.begun.contains(address));
     let mut left_out = Vec::new();
     for address in failed {
         if reader.state.find(address).is_some() {
@@ -48,84 +58,75 @@ pub async fn adopt(
             continue;
         };
         // The server keeps whole seconds. If its clock is behind ours, nothing is adopted.
-        let is_older = (release.created).is_none_or(|it| it.as_second() < began.as_second());
+        let created = release.created.map(Timestamp::as_second);
+        let is_older = created.is_none_or(|created| created < began.as_second());
         if is_held(reader, &name) || release.revision != 1 || is_older {
             continue;
         }
-        if has_secret_values(reader, plan, address).await {
-            left_out.push((address.clone(), name));
-            continue;
-        }
-        let id = format!("{}/{}", name.namespace, name.name);
-        if writer.import(address, &id).await.is_err() {
-            reader.warn(format!(
-                "release {id} is not in the state, and importing it as {address} failed"
-            ));
+        let reason = if has_secret_values(reader, plan, address).await {
+            "an import would show its secret values".to_owned()
         } else {
-            reader.note(format!(
-                "imported {address}, which its failed install had left out of the state"
-            ));
-            let is_settled = release.status == "deployed"
-                || is_replaceable(reader, plan, address).await
-                    && writer.taint(address).await.is_ok();
-            if !is_settled {
-                reader.warn(format!(
-                    "{address} will be upgraded in place, which skips its chart's install hooks"
-                ));
+            let imported = writer.import(address, &name.id()).await;
+            reader.read_state().await?;
+            match imported {
+                Ok(backup) => {
+                    reader.note(format!(
+                        "imported {address}, which its failed install had left out of the state; \
+                         the state from before is in {}",
+                        backup.display()
+                    ));
+                    continue;
+                }
+                Err(problem) => format!("its import failed: {}", problem.title),
             }
-        }
-        reader.read_state().await?;
+        };
+        left_out.push(LeftOut {
+            address: address.clone(),
+            name,
+            reason,
+        });
     }
     Ok(left_out)
 }
 
-/// An uninstall would also delete the objects that the release has taken over. And under
-/// `create_before_destroy` it would delete the new install.
-async fn is_replaceable(reader: &Reader<'_>, plan: &Plan, address: &InstanceAddress) -> bool {
-    let (project, block) = (&reader.project, address.block());
-    let values = reader.ports.terraform.planned_values(plan, address).await;
-    (project.workspace.resources.get(&block))
-        .is_some_and(|own| !own.prevent_destroy && !own.may_prevent_destroy)
-        && !project.creates_first().contains(&block)
-        && values.is_some_and(|values| values["take_ownership"] != true)
-}
-
 /// Clears the way for the next attempt. Where it cannot, that attempt meets the record and says so.
 pub async fn discard(run: &mut Run<'_>, left_out: Vec<LeftOut>) -> Result<()> {
-    for (address, name) in left_out {
-        // The consent to install it covers this.
-        let writer = writer::consent(run, &[], None).await?;
-        // Someone may have mended it during the back-off.
-        if let Presence::Installed(found, cluster) = presence(&mut run.reader, &name).await
-            && found.revision == 1
-            && found.status != "deployed"
-            && writer.delete_record(&*cluster, &name).await.is_ok()
-        {
-            (run.reader).note(format!(
-                "deleted Helm's record of the failed install of {address}, to install it anew"
-            ));
-        }
+    for release in &left_out {
+        delete_record(run, release).await?;
     }
     Ok(())
 }
 
-/// Says how to clear the way when there is no next attempt.
-pub fn explain(mut problem: Problem, left_out: Vec<LeftOut>) -> Problem {
-    for (
-        _,
-        Name {
-            namespace, name, ..
-        },
-    ) in left_out
-    {
+/// Clears the way for the next run, or says how to. The failure has been explained by now, for
+/// which the record was needed.
+pub async fn give_up(run: &mut Run<'_>, mut problem: Problem, left_out: Vec<LeftOut>) -> Problem {
+    for release in &left_out {
         problem.notes.push(format!(
-            "the failed release {namespace}/{name} is not in the state, since an import would show its secret values"
+            "the failed release {} is not in the state, since {}; `down` does not know its objects \
+             until an install succeeds",
+            release.name.id(),
+            release.reason
         ));
-        let uninstall = format!("helm uninstall {name} --namespace {namespace}");
-        (problem.hints).insert(
-            0,
-            format!("before the next run: stagectl exec -- {uninstall}"),
-        );
+        if !delete_record(run, release).await.unwrap_or(false) {
+            let advice = release.name.advice_to_install_anew();
+            problem.hints.insert(0, advice);
+        }
     }
     problem
+}
+
+/// Returns whether the record is gone.
+async fn delete_record(run: &mut Run<'_>, release: &LeftOut) -> Result<bool> {
+    let LeftOut { address, name, .. } = release;
+    // The consent to install it covers this.
+    let writer = writer::consent(run, &[], None).await?;
+    Ok(match presence(&mut run.reader, name).await {
+        Presence::Gone => true,
+        // Someone may have mended it during the back-off.
+        Presence::Installed(record, cluster) if is_unfinished_install(&record) => {
+            let deleted = reinstall::delete_record(&run.reader, &writer, &*cluster, address, name);
+            deleted.await.is_ok()
+        }
+        _ => false,
+    })
 }

@@ -16,6 +16,7 @@ mod preflight;
 mod preview;
 mod question;
 mod reach;
+mod reinstall;
 mod releases;
 mod remains;
 mod removal;
@@ -231,6 +232,7 @@ impl<'a> Run<'a> {
             self.reader
                 .warn(format!("left out, since {reason}: {items}"));
         }
+        reinstall::announce(self, program).await?;
         preflight::check(self, program).await?;
         preview::look_ahead(self, program).await
     }

@@ -198,13 +198,9 @@ pub async fn drop_from_state(
     let stored = addresses.iter().map(|it| run.reader.stored_address(it));
     let stored = Vec::from_iter(stored.cloned());
     run.done.has_acted = true;
-    match writer.forget(&stored).await? {
-        Some(backup) => {
-            (run.reader).note(format!("the state from before is in {}", backup.display()))
-        }
-        None => (run.reader)
-            .warn("no backup was made, since it would hold the encrypted state as plain text"),
-    }
+    let backup = writer.forget(&stored).await?;
+    let place = format!("the state from before is in {}", backup.display());
+    run.reader.note(place);
     run.journal.forgotten += addresses.len();
     // Their stages have changed.
     for address in addresses {

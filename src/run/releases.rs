@@ -10,6 +10,7 @@ use std::rc::Rc;
 use super::writer::Writer;
 use crate::catalog::Class;
 use crate::decide::plans::is_release;
+use crate::decide::reinstall::is_unfinished_install;
 use crate::model::address::InstanceAddress;
 use crate::model::change::{Action, Diagnostic};
 use crate::model::problem::{Problem, Result};
@@ -30,8 +31,9 @@ pub async fn restore(
     let (mut doubts, mut lost) = (Vec::new(), BTreeSet::new());
     for release in before.managed().filter(|it| is_release(&it.address)) {
         let (address, name) = (&release.address, stored_name(reader, release));
-        let is_let_go = || {
-            (plan.changes.iter()).any(|it| it.address == *address && it.action == Action::Forget)
+        let is_planned = |action| {
+            let mut changes = plan.changes.iter();
+            changes.any(|change| change.address == *address && change.action == action)
         };
         let lost_cluster = || {
             let owners = reader.project.owners(&name.provider);
@@ -40,11 +42,13 @@ pub async fn restore(
         };
         // It may have been moved, or have handed its name to another resource.
         let is_stored = reader.state.managed().any(|it| it.address == *address);
-        if is_stored || is_held(reader, &name) || is_let_go() || lost_cluster() {
+        if is_stored || is_held(reader, &name) || is_planned(Action::Forget) || lost_cluster() {
             continue;
         }
         let detail = match presence(reader, &name).await {
             Presence::Gone => continue,
+            // It was confirmed gone before the apply, so this is the record of a failed install.
+            Presence::Installed(..) if is_planned(Action::Create) => continue,
             Presence::Unverifiable if !may_have_been_cut_off(reader, address, applied) => {
                 reader.warn(format!(
                     "{address} has left the state, but its uninstall could not be checked"
@@ -66,13 +70,17 @@ pub async fn restore(
     if lost.is_empty() {
         return Ok(doubts);
     }
-    let Err(cause) = writer.restore(plan, &lost).await else {
-        for address in &lost {
-            reader.note(format!(
-                "the Helm provider dropped {address}, so it was put back into the state"
-            ));
+    let cause = match writer.restore(plan, &lost).await {
+        Ok(backup) => {
+            for address in &lost {
+                reader.note(format!(
+                    "the Helm provider dropped {address}, so it was put back into the state"
+                ));
+            }
+            reader.note(format!("the state from before is in {}", backup.display()));
+            return reader.read_state().await.map(|()| doubts);
         }
-        return reader.read_state().await.map(|()| doubts);
+        Err(cause) => cause,
     };
     let terraform = reader.ports.terraform;
     let (folder, import) = (
@@ -86,7 +94,7 @@ pub async fn restore(
     let mut problem = Problem::failed(title)
         .note(format!("putting that back failed: {}", cause.title))
         .note(format!(
-            "the plan in {} holds the state from before",
+            "the plan in {}, or the file beside it, holds the state from before",
             folder.display()
         ))
         .hint(format!("import each: {import} ADDRESS NAMESPACE/NAME"));
@@ -109,8 +117,8 @@ fn may_have_been_cut_off(
     })
 }
 
-/// Finds the releases that this apply has finished, but whose records still say otherwise. A first
-/// install is marked for replacement.
+/// Finds the releases that this apply has finished, but whose records still say otherwise. The
+/// next attempt installs a first one anew.
 pub async fn unrecorded(reader: &mut Reader<'_>, applied: &Applied) -> Vec<Diagnostic> {
     let (state, mut doubts) = (Rc::clone(&reader.state), Vec::new());
     for (address, action) in &applied.done {
@@ -124,8 +132,7 @@ pub async fn unrecorded(reader: &mut Reader<'_>, applied: &Applied) -> Vec<Diagn
             _ => continue,
         };
         let summary = format!("Helm has left its record of the release {}", release.status);
-        if *action == Action::Create && release.revision == 1 {
-            reader.to_replace.push(address.clone());
+        if is_unfinished_install(&release) {
             doubts.push(doubt(
                 address,
                 &summary,

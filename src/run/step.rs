@@ -129,6 +129,7 @@ async fn go(run: &mut Run<'_>, step: &Step, course: &mut Course) -> Result<Next>
                     Attempt::Done if builds => return Ok(Next::GoOn),
                     Attempt::Done => course.left = Some(left),
                     Attempt::Aged => may_age = false,
+                    Attempt::Outdated => {}
                     Attempt::Failed(failure) => {
                         fail(run, step, *failure, is_refreshed, course, &mut attempts).await?;
                         may_age = true;
@@ -188,7 +189,7 @@ async fn fail(
             "for an object that is really gone: {terraform} state rm ADDRESS"
         ));
     }
-    Err(installs::explain(problem, left_out))
+    Err(installs::give_up(run, problem, left_out).await)
 }
 
 /// Backs off if another attempt can help; otherwise gives the explained failure.

@@ -87,14 +87,11 @@ impl Writer<'_> {
         self.terraform.sweep(self.permit, checked.plan()).await
     }
 
-    pub async fn forget(&self, addresses: &[InstanceAddress]) -> Result<Option<PathBuf>> {
+    pub async fn forget(&self, addresses: &[InstanceAddress]) -> Result<PathBuf> {
         self.terraform.forget(self.permit, addresses).await
     }
 
-    pub async fn clear_identities(
-        &self,
-        all: &BTreeSet<InstanceAddress>,
-    ) -> Result<Option<PathBuf>> {
+    pub async fn clear_identities(&self, all: &BTreeSet<InstanceAddress>) -> Result<PathBuf> {
         self.terraform.clear_identities(self.permit, all).await
     }
 
@@ -102,15 +99,11 @@ impl Writer<'_> {
         self.terraform.remove_state(self.permit).await
     }
 
-    pub async fn import(&self, address: &InstanceAddress, id: &str) -> Result<()> {
+    pub async fn import(&self, address: &InstanceAddress, id: &str) -> Result<PathBuf> {
         self.terraform.import(self.permit, address, id).await
     }
 
-    pub async fn taint(&self, address: &InstanceAddress) -> Result<()> {
-        self.terraform.taint(self.permit, address).await
-    }
-
-    pub async fn restore(&self, plan: &Plan, lost: &BTreeSet<InstanceAddress>) -> Result<()> {
+    pub async fn restore(&self, plan: &Plan, lost: &BTreeSet<InstanceAddress>) -> Result<PathBuf> {
         self.terraform.restore(self.permit, plan, lost).await
     }
 

@@ -10,28 +10,6 @@ use crate::ports::terraform::{PlanMode, PlanRequest, Scope};
 
 pub type Arguments = Vec<OsString>;
 
-/// Leaves room for the environment in the shortest command line there is, which has 256 KiB.
-const BATCH_BYTES: usize = 200_000;
-
-/// Divides operands into as few calls as will each fit a command line.
-pub fn batches(operands: impl IntoIterator<Item = OsString>) -> Vec<Arguments> {
-    let mut batches: Vec<Arguments> = Vec::new();
-    let mut used = 0;
-    for operand in operands {
-        // Each also takes a closing zero and a pointer.
-        let size = operand.len() + 1 + size_of::<usize>();
-        used += size;
-        match batches.last_mut() {
-            Some(batch) if used <= BATCH_BYTES => batch.push(operand),
-            _ => {
-                used = size;
-                batches.push(vec![operand]);
-            }
-        }
-    }
-    batches
-}
-
 pub fn words(words: &[&str]) -> Arguments {
     words.iter().map(OsString::from).collect()
 }
@@ -141,14 +119,13 @@ pub fn import(settings: &Settings, address: &InstanceAddress, id: &str) -> Argum
     .concat()
 }
 
-pub fn taint(settings: &Settings, address: &InstanceAddress) -> Arguments {
-    let start = vec!["taint".into(), lock(settings)];
-    [
-        start,
-        early_variables(settings, "taint"),
-        vec![address.to_string().into()],
-    ]
-    .concat()
+/// Without `-force`, Terraform refuses this if the state has been written since the pull.
+pub fn push(settings: &Settings, file: &Path) -> Arguments {
+    let mut arguments = words(&["state", "push"]);
+    arguments.push(lock(settings));
+    arguments.extend(early_variables(settings, "state"));
+    arguments.push(file.into());
+    arguments
 }
 
 #[cfg(test)]

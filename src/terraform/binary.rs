@@ -29,7 +29,7 @@ impl Binary {
     pub fn takes_early_variables(&self, subcommand: &str) -> bool {
         let loads_modules = matches!(
             subcommand,
-            "init" | "get" | "show" | "state" | "taint" | "graph" | "providers" | "validate"
+            "init" | "get" | "show" | "state" | "graph" | "providers" | "validate"
         );
         self.opentofu || (self.version >= (1, 15) && loads_modules)
     }

@@ -26,8 +26,10 @@ mod pull;
 mod relay;
 mod scratch;
 mod sensitive;
+mod state_backup;
 mod state_edits;
 mod state_file;
+mod state_text;
 mod streams;
 mod sweep;
 #[cfg(test)]
@@ -238,6 +240,7 @@ impl Terraform for Driver<'_> {
     }
 
     async fn apply(&self, _: &Permit, plan: &Plan) -> Result<Applied, Problem> {
+        self.keep_state_before(plan).await?;
         let (status, mut heard) = self
             .stream(arguments::apply(&self.settings, &plan.file))
             .await?;
@@ -335,20 +338,16 @@ impl Terraform for Driver<'_> {
         self.apply_deletes(plan).await
     }
 
-    async fn import(&self, _: &Permit, address: &InstanceAddress, id: &str) -> Result<(), Problem> {
-        self.run(arguments::import(&self.settings, address, id))
-            .await
-    }
-
-    async fn taint(&self, _: &Permit, address: &InstanceAddress) -> Result<(), Problem> {
-        self.run(arguments::taint(&self.settings, address)).await
-    }
-
-    async fn forget(
+    async fn import(
         &self,
         _: &Permit,
-        addresses: &[InstanceAddress],
-    ) -> Result<Option<PathBuf>, Problem> {
+        address: &InstanceAddress,
+        id: &str,
+    ) -> Result<PathBuf, Problem> {
+        self.import_into_state(address, id).await
+    }
+
+    async fn forget(&self, _: &Permit, addresses: &[InstanceAddress]) -> Result<PathBuf, Problem> {
         self.remove_from_state(addresses).await
     }
 
@@ -356,7 +355,7 @@ impl Terraform for Driver<'_> {
         &self,
         _: &Permit,
         addresses: &BTreeSet<InstanceAddress>,
-    ) -> Result<Option<PathBuf>, Problem> {
+    ) -> Result<PathBuf, Problem> {
         self.remove_identities(addresses).await
     }
 
@@ -365,7 +364,7 @@ impl Terraform for Driver<'_> {
         _: &Permit,
         plan: &Plan,
         addresses: &BTreeSet<InstanceAddress>,
-    ) -> Result<(), Problem> {
+    ) -> Result<PathBuf, Problem> {
         self.put_back(plan, addresses).await
     }
 

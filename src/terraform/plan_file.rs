@@ -43,10 +43,9 @@ pub fn refreshed(plan: &Path, keep_whole: &dyn Fn(&ResourceAddress) -> bool) -> 
     })
 }
 
-pub fn state_before(plan: &Path) -> io::Result<Value> {
-    with_entry(plan, "tfstate-prev", |entry| {
-        Ok(serde_json::from_reader(BufReader::new(entry))?)
-    })
+/// The text of the state from before the plan's refresh.
+pub fn state_before(plan: &Path) -> io::Result<String> {
+    with_entry(plan, "tfstate-prev", |entry| io::read_to_string(entry))
 }
 
 pub fn read_json(path: &Path) -> io::Result<Value> {

@@ -144,7 +144,7 @@ async fn more_is_forgotten_than_one_command_line_holds() {
     let backup = driver.forget(&Permit, &addresses[1..]).await.unwrap();
     let left = driver.state().await.unwrap().instances;
     assert!(left.len() == 1 && left[0].address == addresses[0]);
-    let saved = state_file::read(&backup.unwrap(), &|_| false).unwrap();
+    let saved = state_file::read(&backup, &|_| false).unwrap();
     assert_eq!(saved.instances.len(), 23);
 }
 

@@ -127,7 +127,8 @@ fn a_failed_install_with_secret_values_heals_or_is_explained_without_an_import()
         ] {
             configure(&format!("name = \"{name}\"\n{values}"));
             let failed = workspace.stagectl(UP).exits(1);
-            failed.says(&format!("helm uninstall {name} --namespace default"));
+            let note = format!("the failed release default/{name} is not in the state");
+            failed.says(&note).says("deleted Helm's record");
             assert!(
                 !workspace
                     .read("terraform.tfstate")
@@ -139,7 +140,7 @@ fn a_failed_install_with_secret_values_heals_or_is_explained_without_an_import()
 
 #[test]
 #[ignore = "slow: a whole cluster for one decision"]
-fn a_failed_install_is_tainted_only_where_an_uninstall_can_do_no_harm() {
+fn a_failed_install_is_imported_untainted_unless_it_may_have_secret_values() {
     with_cloud("eks", |workspace, _| {
         let invalid = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: Not_Valid}";
         workspace.write("chart/templates/invalid.yaml", invalid);
@@ -162,14 +163,13 @@ fn a_failed_install_is_tainted_only_where_an_uninstall_can_do_no_harm() {
         ];
         workspace.write("more.tf", more.concat() + password);
 
-        (workspace.stagectl(UP).exits(1))
-            .says("helm_release.owner will be upgraded in place")
-            .says("helm uninstall unknown");
+        let failed = workspace.stagectl(UP).exits(1);
+        failed.says("the failed release default/unknown is not in the state");
         let state = workspace.state();
         assert!(!state.holds("helm_release.unknown"));
         for name in ["app", "owner", "protected", "swapped"] {
             let status = &state.instance(&format!("helm_release.{name}"))["status"];
-            assert_eq!(status == "tainted", name == "app", "{name}");
+            assert!(status.is_null(), "{name}");
         }
     });
 }

@@ -4,6 +4,7 @@ mod changing_inputs;
 mod cluster_layouts;
 mod consent;
 mod dead_cluster;
+mod failed_install;
 mod left_on_disk;
 mod like_terraform;
 mod lost_provider;
@@ -12,6 +13,7 @@ mod secrets;
 mod several_clusters;
 mod shared_tag;
 mod stage_order;
+mod state_edits;
 mod users_kubeconfig;
 mod wrong_cluster;
 

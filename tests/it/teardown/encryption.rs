@@ -51,7 +51,10 @@ fn a_remote_state_is_not_backed_up_as_plain_text() {
         let block = format!("terraform {{\nencryption {{{ENCRYPTION}\n}}\n}}");
         workspace.write("encryption.tf", block);
         forget(workspace, cloud);
-        assert_eq!(backups(workspace), [""; 0]);
+        let [backup] = &backups(workspace)[..] else {
+            panic!("there is not one backup");
+        };
+        assert!(backup.contains("encrypted_data") && !backup.contains("settings"));
     });
 }
 

@@ -262,34 +262,31 @@ impl Terraform for World {
         Ok(applied)
     }
 
-    async fn import(&self, permit: &Permit, it: &InstanceAddress, _: &str) -> Result<(), Problem> {
-        outcome(self.write(permit, format!("import {}", names([it]))).await)?;
-        store(self, &[], std::slice::from_ref(it));
-        Ok(())
-    }
-
-    async fn taint(&self, permit: &Permit, it: &InstanceAddress) -> Result<(), Problem> {
-        outcome(self.write(permit, format!("taint {}", names([it]))).await)
-    }
-
-    async fn forget(
+    async fn import(
         &self,
         permit: &Permit,
-        all: &[InstanceAddress],
-    ) -> Result<Option<PathBuf>, Problem> {
+        it: &InstanceAddress,
+        _: &str,
+    ) -> Result<PathBuf, Problem> {
+        outcome(self.write(permit, format!("import {}", names([it]))).await)?;
+        store(self, &[], std::slice::from_ref(it));
+        Ok("backup".into())
+    }
+
+    async fn forget(&self, permit: &Permit, all: &[InstanceAddress]) -> Result<PathBuf, Problem> {
         outcome(self.write(permit, format!("forget {}", names(all))).await)?;
         store(self, all, &[]);
-        Ok(Some("backup".into()))
+        Ok("backup".into())
     }
 
     async fn clear_identities(
         &self,
         permit: &Permit,
         all: &BTreeSet<InstanceAddress>,
-    ) -> Result<Option<PathBuf>, Problem> {
+    ) -> Result<PathBuf, Problem> {
         outcome(self.write(permit, format!("clear {}", names(all))).await)?;
         store(self, &[], &[]);
-        Ok(Some("backup".into()))
+        Ok("backup".into())
     }
 
     async fn restore(
@@ -297,10 +294,10 @@ impl Terraform for World {
         permit: &Permit,
         _: &Plan,
         all: &BTreeSet<InstanceAddress>,
-    ) -> Result<(), Problem> {
+    ) -> Result<PathBuf, Problem> {
         outcome(self.write(permit, format!("restore {}", names(all))).await)?;
         store(self, &[], &Vec::from_iter(all.clone()));
-        Ok(())
+        Ok("backup".into())
     }
 
     async fn lock(&self) -> Lock {
