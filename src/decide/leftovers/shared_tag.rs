@@ -209,3 +209,55 @@ fn has_no_targets(arn: &str, inquiry: &mut Inquiry) -> bool {
 fn texts(list: &Value) -> Option<Ids> {
     serde_json::from_value(list.clone()).ok()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn ids(text: &str) -> Ids {
+        text.split_whitespace().map(str::to_owned).collect()
+    }
+
+    #[test]
+    fn only_what_is_shown_to_be_out_of_use_is_swept() {
+        let mut usage = Usage::default();
+        for (arn, balancers, is_empty) in [
+            ("of-idle", "idle", true),
+            ("empty-of-busy", "busy", true),
+            ("full-of-busy", "busy", false),
+            ("empty-and-loose", "", true),
+            ("full-and-loose", "", false),
+        ] {
+            let group = TargetGroup {
+                balancers: ids(balancers),
+                is_empty,
+            };
+            usage.target_groups.insert(arn.to_owned(), group);
+        }
+        for (balancer, groups) in [("idle", "sg-idle sg-both"), ("busy", "sg-both")] {
+            let balancer = balancer.to_owned();
+            usage.security_groups.insert(balancer, ids(groups));
+        }
+        for (r#type, id, is_swept) in [
+            (BALANCER, "idle", true),
+            (BALANCER, "busy", false),
+            (BALANCER, "without-groups", false),
+            (TARGET_GROUP, "of-idle", true),
+            (TARGET_GROUP, "empty-of-busy", false),
+            (TARGET_GROUP, "empty-and-loose", true),
+            (TARGET_GROUP, "full-and-loose", false),
+            (TARGET_GROUP, "unread", false),
+            (SECURITY_GROUP, "sg-idle", true),
+            (SECURITY_GROUP, "sg-both", false),
+            ("aws_instance", "i-1", false),
+        ] {
+            let leftover = Leftover {
+                r#type,
+                id: id.to_owned(),
+                cluster: "blue".to_owned(),
+            };
+            let reason = reason_to_spare(&leftover, &usage, &ids("idle"));
+            assert_eq!(reason.is_none(), is_swept, "{id}");
+        }
+    }
+}
