@@ -26,6 +26,8 @@ pub struct Flags {
     #[command(flatten)]
     teardown: TeardownFlags,
     #[command(flatten)]
+    losses: LossFlags,
+    #[command(flatten)]
     run: RunFlags,
 }
 
@@ -36,12 +38,30 @@ pub struct TeardownFlags {
     #[arg(long, value_name = "PROVIDER")]
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "")]
     forget_unreachable: Vec<String>,
-    /// Also delete the volume claims in a cluster that is destroyed, and their data
-    #[arg(long)]
-    delete_volumes: bool,
     /// Also delete the cloud resources that a destroyed cluster has left outside the state
     #[arg(long)]
     sweep: bool,
+}
+
+/// The flags with which a user accepts a loss. `up` and `plan` share them.
+#[derive(Debug, Args)]
+pub struct LossFlags {
+    /// Delete the listed volume claims, and their data; `down` lists all of a destroyed cluster's
+    #[arg(long)]
+    delete_volumes: bool,
+    /// Delete a cluster without draining it, which may leave its load balancers behind
+    #[arg(long)]
+    no_drain: bool,
+}
+
+impl LossFlags {
+    pub fn add_to(&self, request: Request) -> Request {
+        Request {
+            delete_volumes: self.delete_volumes,
+            no_drain: self.no_drain,
+            ..request
+        }
+    }
 }
 
 impl TeardownFlags {
@@ -49,7 +69,6 @@ impl TeardownFlags {
         Request {
             forget_unreachable: permission(&self.forget_unreachable),
             destroys: true,
-            delete_volumes: self.delete_volumes,
             sweep: self.sweep,
             ..Request::default()
         }
@@ -58,7 +77,7 @@ impl TeardownFlags {
 
 pub async fn run(flags: &Flags, invocation: &Invocation) -> Result<u8, Problem> {
     let setup = Setup {
-        request: flags.teardown.request(),
+        request: flags.losses.add_to(flags.teardown.request()),
         consent: Some(&flags.consent),
         confirmation: Some(flags.confirm.as_deref()),
         ..Setup::default()

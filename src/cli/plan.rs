@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use clap::{ArgAction, Args};
 
-use super::down::TeardownFlags;
+use super::down::{LossFlags, TeardownFlags};
 use super::run::{RunFlags, Setup};
 use super::up::ChangeFlags;
 use super::{Invocation, exit};
@@ -44,15 +44,19 @@ pub struct Flags {
     #[command(flatten)]
     teardown: TeardownFlags,
     #[command(flatten)]
+    losses: LossFlags,
+    #[command(flatten)]
     run: RunFlags,
 }
 
 pub async fn run(flags: &Flags, invocation: &Invocation) -> Result<u8, Problem> {
+    let request = if flags.destroy {
+        flags.teardown.request()
+    } else {
+        flags.changes.request()
+    };
     let setup = Setup {
-        request: match flags.destroy {
-            true => flags.teardown.request(),
-            false => flags.changes.request(),
-        },
+        request: flags.losses.add_to(request),
         unlocked: !flags.lock,
         comment: flags.comment.as_ref(),
         ..Setup::default()

@@ -7,6 +7,7 @@ use clap::Args;
 
 use super::Invocation;
 use super::consent::{ConsentFlags, permission};
+use super::down::LossFlags;
 use super::run::{RunFlags, Setup};
 use crate::config::parse_duration;
 use crate::decide::request::Request;
@@ -29,6 +30,8 @@ pub struct Flags {
     consent: ConsentFlags,
     #[command(flatten)]
     changes: ChangeFlags,
+    #[command(flatten)]
+    losses: LossFlags,
     #[command(flatten)]
     run: RunFlags,
     /// Write the outputs that are not sensitive as NAME=VALUE lines
@@ -71,7 +74,7 @@ impl ChangeFlags {
 
 pub async fn run(flags: &Flags, invocation: &Invocation) -> Result<u8, Problem> {
     let setup = Setup {
-        request: flags.changes.request(),
+        request: flags.losses.add_to(flags.changes.request()),
         consent: Some(&flags.consent),
         ..Setup::default()
     };

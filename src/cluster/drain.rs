@@ -51,10 +51,14 @@ pub async fn list(api: &Api, class: ObjectClass) -> Result<Vec<Object>, Fault> {
     Ok(found)
 }
 
-pub async fn remove(api: &Api, object: &Object) -> Result<(), Fault> {
+pub fn object_path(object: &Object) -> String {
     let namespace = object.namespace.as_deref();
     let collection = api::collection(&object.api_version, &object.plural, namespace);
-    let path = format!("{collection}/{}", api::escape(&object.name));
+    format!("{collection}/{}", api::escape(&object.name))
+}
+
+pub async fn remove(api: &Api, object: &Object) -> Result<(), Fault> {
+    let path = object_path(object);
     let (method, body) = match Reconciler::of(group_of(&object.api_version), &object.kind) {
         Some(reconciler) => (Method::PATCH, reconciler.pause()),
         None => (

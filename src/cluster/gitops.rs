@@ -85,6 +85,23 @@ impl Reconciler {
         };
         json!({"spec": spec})
     }
+
+    /// The merge patch that undoes the pause, given the object as it was before.
+    pub fn resume(self, before: &Value) -> Value {
+        overwritten(&self.pause(), before)
+    }
+}
+
+/// The values that a merge patch overwrites in an object, with null for each that it adds.
+fn overwritten(patch: &Value, object: &Value) -> Value {
+    let Some(members) = patch.as_object().filter(|_| object.is_object()) else {
+        return object.clone();
+    };
+    let mut values = serde_json::Map::new();
+    for (name, member) in members {
+        values.insert(name.clone(), overwritten(member, &object[name]));
+    }
+    values.into()
 }
 
 fn ignored_differences() -> Value {
@@ -95,6 +112,35 @@ fn ignored_differences() -> Value {
 mod tests {
     use super::Reconciler::*;
     use super::*;
+
+    #[test]
+    fn resuming_writes_back_exactly_the_fields_that_the_pause_overwrote() {
+        let automated = json!({"syncPolicy": {"automated": {"prune": true}}});
+        let drift = |detection| json!({"driftDetection": detection});
+        for (reconciler, before, expected) in [
+            (
+                Kustomization,
+                json!({"path": "."}),
+                json!({"suspend": null}),
+            ),
+            (Application, automated.clone(), automated.clone()),
+            (
+                HelmRelease,
+                drift(json!({"mode": "enabled", "ignore": []})),
+                drift(json!({"mode": "enabled"})),
+            ),
+            (
+                ApplicationSet,
+                json!({"template": {"spec": automated}}),
+                json!({"template": {"spec": automated}, "ignoreApplicationDifferences": null}),
+            ),
+        ] {
+            let patch = reconciler.resume(&json!({"spec": before}));
+            assert_eq!(patch, json!({"spec": expected}), "{reconciler:?}");
+            // The note stores the patch in place of the object.
+            assert_eq!(reconciler.resume(&patch), patch);
+        }
+    }
 
     #[test]
     fn only_what_would_put_an_object_back_is_active() {

@@ -7,9 +7,11 @@
 mod access;
 mod api;
 mod chart;
+mod claims;
 pub mod credential;
 mod discovery;
 mod drain;
+mod drain_note;
 mod drift;
 mod exec_plugin;
 mod fields;
@@ -57,6 +59,7 @@ use crate::ports::cluster::{
     Release, Unresolved,
 };
 use crate::ports::contents::{Awaited, Compared, Unready};
+use crate::ports::drain::{BoundClaim, NotedObject};
 use crate::ports::server::Probe;
 
 /// The surroundings that Terraform gives its providers. Nothing else about this process counts.
@@ -253,6 +256,30 @@ impl Cluster for Connection {
 
     async fn remove(&self, _: &Permit, object: &Object) -> Result<(), Fault> {
         drain::remove(&self.api, object).await
+    }
+
+    async fn add_to_drain_note(&self, _: &Permit, objects: &[Object]) -> Result<(), Fault> {
+        drain_note::add(&self.api, objects).await
+    }
+
+    async fn drain_note(&self) -> Result<Vec<NotedObject>, Fault> {
+        drain_note::read(&self.api).await
+    }
+
+    async fn remove_from_drain_note(&self, _: &Permit, objects: &[Object]) -> Result<(), Fault> {
+        drain_note::remove(&self.api, objects).await
+    }
+
+    async fn resume(&self, _: &Permit, noted: &NotedObject) -> Result<(), Fault> {
+        drain_note::resume(&self.api, noted).await
+    }
+
+    async fn bound_claims(&self, namespace: &str) -> Result<Vec<BoundClaim>, Fault> {
+        claims::bound_in(&self.api, namespace).await
+    }
+
+    async fn release_objects(&self, namespace: &str, name: &str) -> Result<Vec<Value>, Fault> {
+        claims::release_objects(&self.api, &self.driver, namespace, name).await
     }
 
     async fn object_ready(

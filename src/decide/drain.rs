@@ -30,6 +30,8 @@ pub struct Drain {
     pub spared: BTreeSet<String>,
     /// The classes that the provider's identity may not list.
     pub forbidden: BTreeSet<ObjectClass>,
+    /// The volume claims that the drain leaves, and that are no resources of the state.
+    pub kept_claims: Vec<String>,
 }
 
 impl Drain {
@@ -72,9 +74,8 @@ impl Drain {
         (self.objects.iter()).any(|it| it.class == Some(ObjectClass::NodePool))
     }
 
-    /// Node claims come and go by themselves, and consent to their pool covers them.
     pub fn items(&self, objects: &[Object]) -> Vec<Item> {
-        let lasting = (objects.iter()).filter(|it| !matches!(&*it.kind, "NodeClaim" | "Machine"));
+        let lasting = objects.iter().filter(|object| !is_node_claim(object));
         let item = |object| Item::new(&format!("{object} in {}", self.cluster), action(object));
         lasting.map(item).collect()
     }
@@ -108,6 +109,19 @@ pub fn is_only_awaited(class: ObjectClass) -> bool {
         class,
         ObjectClass::ReleasedVolume | ObjectClass::EndpointGroup
     )
+}
+
+/// Whether a cluster counts as drained only if the objects of this class could be listed.
+pub fn holds_cloud_resources(class: ObjectClass) -> bool {
+    matches!(
+        class,
+        ObjectClass::LoadBalancer | ObjectClass::TargetBinding | ObjectClass::NodePool
+    )
+}
+
+/// Node claims come and go by themselves, and what is said of their pool covers them.
+pub fn is_node_claim(object: &Object) -> bool {
+    matches!(&*object.kind, "NodeClaim" | "Machine")
 }
 
 /// The API version and kind of a manifest.

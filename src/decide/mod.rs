@@ -6,6 +6,7 @@
 pub mod approval;
 pub mod check;
 pub mod choice;
+pub mod claims;
 pub mod declared_clusters;
 pub mod default_state;
 mod down;
@@ -16,6 +17,7 @@ pub mod failure;
 pub mod guard;
 pub mod identity;
 pub mod inputs;
+pub mod interrupted_drain;
 pub mod leftovers;
 pub mod moves;
 pub mod order;
@@ -39,6 +41,7 @@ mod teardown;
 pub mod tests;
 mod ties;
 pub mod tunnels;
+pub mod undrained;
 mod up;
 
 use std::collections::BTreeSet;
@@ -79,6 +82,10 @@ pub struct Findings {
     pub forgotten: BTreeSet<InstanceAddress>,
     pub drains: Vec<Drain>,
     pub repairs: Vec<drift::Repair>,
+    /// All that the first program deletes or replaces, and the volume claims that go along.
+    pub deleted: BTreeSet<InstanceAddress>,
+    pub lost_claims: claims::ClaimLoss,
+    pub interrupted_drains: Vec<interrupted_drain::InterruptedDrain>,
 }
 
 /// What a run has done so far.
@@ -104,6 +111,17 @@ pub fn program(facts: Facts<'_>, findings: &Findings) -> Result<Program> {
         true => down::program(facts, findings)?,
         false => up::program(facts, findings)?,
     };
+    for drain in &findings.interrupted_drains {
+        let undo = Action::UndoDrain(drain.clone());
+        program.actions.insert(0, (None, undo));
+        let conclude = Action::ConcludeUndo(drain.clone());
+        program.actions.push((None, conclude));
+    }
+    if !findings.lost_claims.is_empty() {
+        // This comes first, so that a refusal leaves everything as it was.
+        let confirm = Action::ConfirmClaims(findings.lost_claims.clone());
+        program.actions.insert(0, (None, confirm));
+    }
     choice::trim(facts, &mut program);
     program.number_steps();
     let is_due = |step: &Step| step.is_whole || !step.allowed.is_subset(&facts.done.blocks);

@@ -1,11 +1,13 @@
 //! Decides whether `up` drains a cluster that it is about to delete.
 
-use super::drain::Drain;
+use super::drain::{Drain, holds_cloud_resources};
 use super::program::Step;
-use super::{Facts, guard};
-use crate::catalog::Basis;
+use super::undrained::{Verdict, cannot_drain, offer_no_drain};
+use super::{Facts, Project, guard};
 use crate::model::address::InstanceAddress;
-use crate::model::change::Change;
+use crate::model::change::{Action, Change};
+use crate::model::some_of;
+use crate::model::state::{Instance, State};
 
 pub fn is_deleted(cluster: &InstanceAddress, changes: &[Change]) -> bool {
     (changes.iter()).any(|it| it.address == *cluster && it.action.deletes())
@@ -21,32 +23,68 @@ pub fn clusters<'c>(facts: Facts<'_>, changes: &'c [Change]) -> Vec<&'c Instance
     deleted.map(|it| &it.address).filter(is_live).collect()
 }
 
-/// Why it is not to be drained, if so.
-pub fn objection(
-    facts: Facts<'_>,
+/// The object that these changes delete at a cluster's address. None if that is only the old
+/// object of an unfinished `create_before_destroy`.
+pub fn stored_cluster<'s>(
+    state: &'s State,
     cluster: &InstanceAddress,
     changes: &[Change],
-) -> Option<&'static str> {
-    let Facts { project, state, .. } = facts;
-    let (block, catalog) = (cluster.block(), &project.catalog);
-    let mut stored = state.managed().filter(|it| it.address == *cluster);
-    let mut protected = (state.managed()).filter(|it| catalog.deletion_protection(it).is_some());
-    Some(if catalog.basis(&block) == Some(Basis::Presumed) {
-        "it is only presumed to be a cluster"
-    } else if project.creates_first().contains(&block)
-        // With a deposed object, the cluster that the providers reach is the one that stays.
-        || stored.any(|it| it.create_before_destroy || it.deposed)
-    {
-        "create_before_destroy keeps it at work until its successor is there"
-    } else if facts.request.approval().is_some_and(|it| it.ids.is_none()) {
-        "the approval is from an older release"
-    } else if protected.any(|it| is_deleted(&it.address, changes)) {
-        "deletion protection may stop the apply and leave it running"
-    } else if state.find(cluster).is_none() {
-        "the state has it under another address"
-    } else {
+) -> Option<&'s Instance> {
+    let mut own = Vec::from_iter(changes.iter().filter(|change| change.address == *cluster));
+    own.retain(|change| change.action.deletes());
+    let deposed = state
+        .managed()
+        .filter(|old| old.deposed && old.address == *cluster);
+    let is_replaced = own.iter().any(|change| change.action == Action::Replace);
+    if !is_replaced && own.len() <= deposed.count() {
         return None;
+    }
+    // Adding `count` is a move that only the plan shows.
+    let old_address = own.iter().find_map(|change| change.moved_from.as_ref());
+    state.find(cluster).or_else(|| state.find(old_address?))
+}
+
+/// Why a drain before the apply would harm a cluster that goes on running.
+#[derive(Clone, Copy)]
+pub struct Objection {
+    reason: &'static str,
+    way_out: &'static str,
+}
+
+pub fn objection(
+    project: &Project,
+    state: &State,
+    cluster: &Instance,
+    changes: &[Change],
+) -> Option<Objection> {
+    if cluster.create_before_destroy || project.creates_first().contains(&cluster.address.block()) {
+        return Some(Objection {
+            reason: "create_before_destroy keeps it at work until its successor is there",
+            way_out: "delete those objects yourself first",
+        });
+    }
+    let is_protected = |instance: &Instance| {
+        project.catalog.deletion_protection(instance).is_some()
+            && is_deleted(&instance.address, changes)
+    };
+    state.managed().any(is_protected).then_some(Objection {
+        reason: "deletion protection may stop the apply and leave it running",
+        way_out: "switch the protection off in a run of its own first",
     })
+}
+
+/// Despite an objection, the run goes on if the drain would not have released anything.
+pub fn without_drain(drain: &Drain, objection: Objection) -> Verdict<Drain> {
+    let mut holders = drain.objects.clone();
+    holders.retain(|object| object.class.is_some_and(holds_cloud_resources));
+    if holders.is_empty() {
+        return Verdict::Skip(objection.reason.to_owned());
+    }
+    let problem = cannot_drain(&drain.cluster)
+        .note(objection.reason)
+        .note(format!("it holds {}", some_of(holders)))
+        .hint(objection.way_out);
+    Verdict::Stop(offer_no_drain(problem))
 }
 
 /// The drains that come between a step's plan and its apply, and have anything to remove.

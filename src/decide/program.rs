@@ -4,8 +4,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::approval::{Item, Proposal};
+use super::claims::ClaimLoss;
 use super::drain::{Drain, Round};
 use super::drift::Repair;
+use super::interrupted_drain::InterruptedDrain;
 use super::order::Positions;
 use super::sweep::Sweep;
 use super::{Blocks, Project};
@@ -35,6 +37,12 @@ pub enum Action {
     Rehearse(Step),
     /// Shows what a cluster's drain will remove, and gets consent.
     Announce(Drain),
+    /// Shows the volume claims that go along with deleted resources, and gets consent.
+    ConfirmClaims(ClaimLoss),
+    /// Resumes and puts back what an earlier run has drained from a cluster that is still there.
+    UndoDrain(InterruptedDrain),
+    /// After the steps, tries that again, and names what is still missing.
+    ConcludeUndo(InterruptedDrain),
     /// Opens a stage, which may have nothing else to do.
     Begin(usize),
     Hook(usize, Hook),
@@ -135,6 +143,8 @@ impl Action {
         match self {
             Self::Forget(addresses) => addresses.iter().map(forget).collect(),
             Self::Announce(drain) => drain.items(&drain.objects),
+            Self::ConfirmClaims(loss) => loss.items(),
+            Self::UndoDrain(drain) => drain.items(),
             Self::Sweep(sweep) => sweep.items(&[]),
             Self::Repair(repair) => repair.items(),
             Self::Step(step) => Item::all_of(&step.changes),
@@ -160,6 +170,8 @@ impl Action {
             Self::Sweep(sweep) if sweep.deletes => ("sweep", sweep.subject()),
             Self::Sweep(sweep) => ("look", sweep.subject()),
             Self::RemoveState => ("remove", "the state, once it is empty".to_owned()),
+            Self::UndoDrain(drain) => ("undo", format!("the drain of {}", drain.cluster)),
+            Self::ConfirmClaims(_) | Self::ConcludeUndo(_) => return None,
             Self::Rehearse(_) | Self::Announce(_) | Self::Begin(_) => return None,
         })
     }

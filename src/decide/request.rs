@@ -40,6 +40,7 @@ pub struct Request {
     pub allow_cluster_destroy: Permission,
     pub forget_unreachable: Permission,
     pub delete_volumes: bool,
+    pub no_drain: bool,
     pub sweep: bool,
     /// How long a cloud has to answer the checks before a build. None makes no checks.
     pub preflight: Option<std::time::Duration>,

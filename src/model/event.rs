@@ -232,7 +232,7 @@ pub struct RunSummary {
     pub invoked: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub problem: Option<Problem>,
-    /// After `down` and `plan --destroy`.
+    /// After `down` and `plan --destroy`, and after an `up` that deletes a cluster undrained.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub left: Option<Left>,
     /// The root module's outputs that are not sensitive, after a successful `up`.

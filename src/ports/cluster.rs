@@ -11,6 +11,7 @@ use serde_json::{Map, Value};
 
 use super::Permit;
 use super::contents::{Awaited, Compared, Unready};
+use super::drain::{BoundClaim, NotedObject};
 use super::server::Probe;
 use crate::model::left::Volume;
 use crate::model::state::Instance;
@@ -133,6 +134,18 @@ pub trait Cluster {
     /// Pauses an [`ObjectClass::Reconciler`]; deletes anything else. Does not wait, and
     /// succeeds when the object is already gone.
     async fn remove(&self, _: &Permit, object: &Object) -> Result<(), Fault>;
+    /// Notes in the cluster that a drain is about to remove these objects.
+    async fn add_to_drain_note(&self, _: &Permit, objects: &[Object]) -> Result<(), Fault>;
+    /// The objects in that note. There are none unless a drain was begun here.
+    async fn drain_note(&self) -> Result<Vec<NotedObject>, Fault>;
+    async fn remove_from_drain_note(&self, _: &Permit, objects: &[Object]) -> Result<(), Fault>;
+    /// Gives a paused object the settings back that it had before the drain.
+    async fn resume(&self, _: &Permit, noted: &NotedObject) -> Result<(), Fault>;
+
+    async fn bound_claims(&self, namespace: &str) -> Result<Vec<BoundClaim>, Fault>;
+    /// The manifests of a release's newest revision, and none if it is not installed. Where Helm
+    /// keeps no records in the cluster, these are only its claims and StatefulSets.
+    async fn release_objects(&self, namespace: &str, name: &str) -> Result<Vec<Value>, Fault>;
 
     async fn object_ready(
         &self,

@@ -3,6 +3,7 @@
 pub mod cloud;
 pub mod cluster;
 pub mod contents;
+pub mod drain;
 pub mod host;
 pub mod server;
 pub mod terraform;

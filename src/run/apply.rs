@@ -7,7 +7,7 @@ use std::rc::Rc;
 use super::installs::{self, LeftOut};
 use super::step::retry;
 use super::writer::{self, Writer};
-use super::{Run, hooks, outgoing, question, reinstall, releases};
+use super::{Run, claims, hooks, outgoing, question, reinstall, releases};
 use crate::catalog::Class;
 use crate::decide::approval::Item;
 use crate::decide::check::{self, Checked};
@@ -124,6 +124,7 @@ pub async fn attempt(run: &mut Run<'_>, plan: Plan, aim: Aim<'_>) -> Result<Atte
         writer::ask(run, &question).await?;
     }
     let writer = writer::consent(run, &items, None).await?;
+    has_paused |= Box::pin(claims::confirm_for(run, &plan)).await?;
     if matches!(aim, Aim::Step { may_age: true, .. }) && plans::is_old(&plan, plan.made.elapsed()) {
         (run.reader).note("the plan is more than five minutes old, so it is made anew");
         return Ok(Attempt::Aged);
@@ -135,7 +136,15 @@ pub async fn attempt(run: &mut Run<'_>, plan: Plan, aim: Aim<'_>) -> Result<Atte
     if Box::pin(reinstall::clear_records(run, &writer, &plan)).await? {
         return Ok(Attempt::Outdated);
     }
-    Box::pin(outgoing::drain_for(run, &plan)).await?;
+    // A drain can take many minutes, so the plan's age and its checks count from the drain's end.
+    if Box::pin(outgoing::drain_for(run, &plan)).await? {
+        if plans::is_old(&plan, plan.made.elapsed()) {
+            run.reader
+                .note("the plan has got old during the drain, so it is made anew");
+            return Ok(Attempt::Aged);
+        }
+        checked = inspect(run, &plan, step).await?;
+    }
 
     let (reader, began) = (&run.reader, jiff::Timestamp::now());
     let lacks_diff = shown.is_some() && !asks && !is_answered;

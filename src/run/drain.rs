@@ -8,10 +8,14 @@ use tokio::time::Instant;
 
 use super::Run;
 use super::writer::{self, Writer};
-use crate::catalog::Basis;
-use crate::decide::drain::{Drain, Round, action, held_by, is_only_awaited, managed_by, survives};
-use crate::decide::identity::{Claim, Sighting, Sightings};
+use crate::decide::claims::ClaimLoss;
+use crate::decide::drain::{
+    Drain, Round, action, held_by, holds_cloud_resources, is_node_claim, is_only_awaited,
+    managed_by,
+};
+use crate::decide::identity::Sightings;
 use crate::decide::request::Request;
+use crate::decide::undrained::{self, Gate, Route, Verdict, cannot_drain, offer_no_drain};
 use crate::decide::{Blocks, guard};
 use crate::model::address::{InstanceAddress, ProviderAddress};
 use crate::model::change::Action;
@@ -25,133 +29,184 @@ const PAUSE: Duration = Duration::from_secs(1);
 /// How often a list is asked for before anything is destroyed, from an API that is busy.
 const LIST_ATTEMPTS: u32 = 6;
 
-/// What has become of one class's objects in one round.
+/// What a drain has done to one class's objects in one round.
 #[derive(Default)]
 struct Tally {
     deleted: BTreeSet<String>,
+    /// Those that were deleted and have been made again.
     came_back: BTreeSet<String>,
 }
 
-/// Looks only into clusters that this run will destroy, through providers known to lead to them.
-pub async fn list_all(
-    reader: &mut Reader<'_>,
-    request: &Request,
-    doomed: &Blocks,
-    open: &Sightings,
-) -> Result<Vec<Drain>> {
-    let goes = |cluster: &InstanceAddress| doomed.contains(&cluster.block());
-    list_those(reader, request, &goes, doomed, open).await
+/// Looks into the clusters that `down` will destroy. `open` has the providers whose gates have
+/// opened. Each of the others has no objects, or has lost its cluster for good.
+pub async fn survey(run: &mut Run<'_>, doomed: &Blocks, open: &Sightings) -> Result<()> {
+    let project = Rc::clone(&run.reader.project);
+    let state = Rc::clone(&run.reader.state);
+    for cluster in guard::clusters(&project, &state) {
+        let address = &cluster.address;
+        if !doomed.contains(&address.block()) || !run.request.choice.has_instance(address) {
+            continue;
+        }
+        let mut routes = Vec::new();
+        for (provider, seen) in open {
+            let gate = gate_without_probe(&run.reader, provider);
+            routes.push(undrained::route(
+                &project, &state, cluster, provider, seen, gate,
+            ));
+        }
+        let verdict = match undrained::exemption(&project, &run.request, cluster) {
+            Some(reason) => Verdict::Skip(reason),
+            None => list(&mut run.reader, &run.request, address, &routes, doomed).await?,
+        };
+        let drain = accept(run, address, verdict)?;
+        run.findings.drains.extend(drain);
+    }
+    Ok(())
 }
 
-/// `doomed` are the blocks whose objects Terraform itself will delete.
-pub async fn list_those(
-    reader: &mut Reader<'_>,
-    request: &Request,
-    goes: &dyn Fn(&InstanceAddress) -> bool,
-    doomed: &Blocks,
-    open: &Sightings,
-) -> Result<Vec<Drain>> {
-    let (project, state) = (&Rc::clone(&reader.project), &Rc::clone(&reader.state));
-    let mut drains = Vec::new();
-    let clusters = guard::clusters(project, state)
-        .into_iter()
-        .map(|it| &it.address);
-    for cluster in clusters.filter(|it| goes(it)) {
-        if state.find(cluster).is_some_and(|it| survives(project, it)) {
-            reader.warn(format!(
-                "{cluster} is not drained, since it is set to outlive its place in the state"
-            ));
-            continue;
-        }
-        if project.catalog.basis(&cluster.block()) == Some(Basis::Presumed) {
-            reader.warn(format!(
-                "{cluster} is only presumed to be a cluster, so it is not drained; to allow that, \
-                 put `clusters = [\"{}\"]` under [catalog] in stages.toml",
-                cluster.block()
-            ));
-            continue;
-        }
-        let leads_there = |(provider, seen): &(&ProviderAddress, &Sighting)| {
-            let reached = Claim::of(project, state, provider).clusters(seen);
-            reader.connections.verified(provider).is_some()
-                && reached.iter().any(|it| it.address == *cluster)
-        };
-        let ways = Vec::from_iter(
-            open.iter()
-                .filter(leads_there)
-                .map(|(provider, _)| provider),
-        );
-        // One that is configured from the cluster's objects may lose its access before round two.
-        let Some(provider) = ways
-            .iter()
-            .min_by_key(|it| project.rests_on_objects(project.inputs(it)))
-        else {
-            if project.cluster_providers().next().is_some() {
-                reader.warn(format!(
-                    "{cluster} is not drained, since no provider is known to reach it; load \
-                     balancers made from within it may stay behind"
+/// The gate of a provider that no probe has found closed.
+pub fn gate_without_probe(reader: &Reader<'_>, provider: &ProviderAddress) -> Gate {
+    match reader.connections.verified(provider) {
+        Some(_) => Gate::Open,
+        None => Gate::Closed("stagectl cannot get its credentials".to_owned()),
+    }
+}
+
+/// Stops the run if the verdict says so, and puts a cluster that is not drained into the report.
+pub fn accept(
+    run: &mut Run<'_>,
+    cluster: &InstanceAddress,
+    verdict: Verdict<Drain>,
+) -> Result<Option<Drain>> {
+    match verdict {
+        Verdict::Drain(drain) => return Ok(Some(drain)),
+        Verdict::Skip(reason) => {
+            let gap = format!("the load balancers, nodes and volumes of {cluster}: {reason}");
+            let is_news = run.remains.left.not_checked.insert(gap);
+            if is_news && run.reader.project.cluster_providers().next().is_some() {
+                run.reader.warn(format!(
+                    "{cluster} is not drained, since {reason}; load balancers made from within it \
+                     may stay behind"
                 ));
             }
-            continue;
-        };
-        let own = state
-            .in_blocks(doomed)
-            .filter(|it| ways.contains(&project.provider_of(it)));
-        let own = own.filter_map(managed_by);
-        let mut drain = Drain {
-            cluster: cluster.clone(),
-            provider: (*provider).clone(),
-            objects: Vec::new(),
-            spared: own.filter(|it| it.starts_with("Ingress")).collect(),
-            forbidden: BTreeSet::new(),
-        };
-        list(reader, request, &mut drain).await?;
-        drains.push(drain);
+        }
+        // `plan` may have fewer rights than the run, and must still show what the run would do.
+        Verdict::Stop(problem) if run.preview.is_some() => run.reader.warn(format!(
+            "{}, so the run stops unless it has --no-drain: {}",
+            problem.title,
+            problem.notes.join("; ")
+        )),
+        Verdict::Stop(problem) => return Err(problem),
     }
-    Ok(drains)
+    Ok(None)
 }
 
-async fn list(reader: &mut Reader<'_>, request: &Request, drain: &mut Drain) -> Result<()> {
-    let (api, cluster) = (reader.verified(&drain.provider).await?, &drain.cluster);
+/// Lists what a drain would remove from the cluster. `doomed` are the blocks whose objects
+/// Terraform itself will delete.
+pub async fn list(
+    reader: &mut Reader<'_>,
+    request: &Request,
+    cluster: &InstanceAddress,
+    routes: &[Route],
+    doomed: &Blocks,
+) -> Result<Verdict<Drain>> {
+    let project = Rc::clone(&reader.project);
+    let state = Rc::clone(&reader.state);
+    let mut providers = match undrained::choose(cluster, routes) {
+        Verdict::Drain(providers) => providers,
+        Verdict::Skip(reason) => return Ok(Verdict::Skip(reason)),
+        Verdict::Stop(problem) => return Ok(Verdict::Stop(problem)),
+    };
+    let resources = state.in_blocks(doomed);
+    let resources = resources.filter(|resource| providers.contains(project.provider_of(resource)));
+    let mut spared = BTreeSet::from_iter(resources.filter_map(managed_by));
+    spared.retain(|object| object.starts_with("Ingress"));
+
+    // One that is configured from the cluster's objects may lose its access before round two.
+    providers.sort_by_key(|provider| project.rests_on_objects(project.inputs(provider)));
+    let mut verdict = Verdict::Stop(cannot_drain(cluster));
+    for provider in providers {
+        let drain = Drain {
+            cluster: cluster.clone(),
+            provider,
+            objects: Vec::new(),
+            spared: spared.clone(),
+            forbidden: BTreeSet::new(),
+            kept_claims: Vec::new(),
+        };
+        verdict = fill(reader, drain, drains_claims(request)).await?;
+        if matches!(verdict, Verdict::Drain(_)) {
+            break;
+        }
+    }
+    Ok(verdict)
+}
+
+/// In `up`, `--delete-volumes` covers only the claims that go with a deleted resource. The disks of
+/// a cluster that is replaced may be meant for its successor.
+fn drains_claims(request: &Request) -> bool {
+    request.destroys && request.delete_volumes
+}
+
+async fn fill(
+    reader: &mut Reader<'_>,
+    mut drain: Drain,
+    drains_claims: bool,
+) -> Result<Verdict<Drain>> {
+    let api = reader.verified(&drain.provider).await?;
+    let cluster = drain.cluster.clone();
     for class in drain.classes(Round::Second, true) {
         // Consent is given beforehand for each webhook that may come to be in the way.
         let listed = match class {
             ObjectClass::DeadWebhook => ObjectClass::Webhook,
             other => other,
         };
+        let is_claim = class == ObjectClass::VolumeClaim;
+        let is_needed = holds_cloud_resources(class) || is_claim && drains_claims;
         match list_patiently(reader, &*api, listed).await? {
             Ok(_) if is_only_awaited(class) => {}
-            Ok(claims) if class == ObjectClass::VolumeClaim && !request.delete_volumes => {
+            Ok(claims) if is_claim && !drains_claims => {
                 let own = BTreeSet::from_iter(reader.state.managed().filter_map(managed_by));
-                let mut objects = Vec::from_iter(claims.iter().map(Object::to_string));
-                objects.retain(|claim| !own.contains(claim));
-                let way = match request.destroys {
-                    true => " (--delete-volumes deletes them)",
-                    false => "",
-                };
-                let title = format!("volume claims in {cluster} whose disks may outlive it{way}");
-                if !objects.is_empty() {
-                    reader.emit(Event::ObjectsListed { title, objects });
-                }
+                drain
+                    .kept_claims
+                    .extend(claims.iter().map(Object::to_string));
+                drain.kept_claims.retain(|claim| !own.contains(claim));
             }
             Ok(mut objects) => {
                 objects.retain(|object| !drain.spared.contains(&object.to_string()));
                 drain.objects.extend(objects);
             }
-            Err(fault) if fault.layer == Layer::Forbidden => {
-                reader.warn(format!("{cluster} cannot be drained in full: {fault}"));
+            Err(fault) if fault.layer == Layer::Forbidden && !is_needed => {
+                reader.warn(format!("the drain of {cluster} leaves out a kind: {fault}"));
                 drain.forbidden.insert(class);
             }
             Err(fault) => {
-                return Err(Problem::failed(format!(
-                    "cannot list what {cluster} holds, so nothing was destroyed"
-                ))
-                .note(fault.to_string())
-                .hint("run this command again once the cluster answers"));
+                let problem = cannot_drain(&cluster)
+                    .note(format!("its objects cannot be listed: {fault}"))
+                    .hint("run this command again once the cluster lists them");
+                return Ok(Verdict::Stop(offer_no_drain(problem)));
             }
         }
     }
-    Ok(())
+    Ok(Verdict::Drain(drain))
+}
+
+/// Lists the claims that nothing deletes before their cluster goes.
+pub fn list_outliving_claims(run: &Run<'_>, loss: &ClaimLoss) {
+    for drain in &run.findings.drains {
+        let cluster = drain.cluster.to_string();
+        let mut objects = drain.kept_claims.clone();
+        for lost in loss.claims.iter().filter(|lost| lost.place == cluster) {
+            objects.retain(|claim| *claim != lost.claim.name.to_string());
+        }
+        let mut title = format!("volume claims in {cluster} whose disks may outlive it");
+        if run.request.destroys {
+            title += " (--delete-volumes deletes them)";
+        }
+        if !objects.is_empty() {
+            run.reader.emit(Event::ObjectsListed { title, objects });
+        }
+    }
 }
 
 async fn list_patiently(
@@ -188,47 +243,48 @@ pub async fn announce<'a>(
 }
 
 pub async fn run(run: &mut Run<'_>, drain: &Drain, round: Round) -> Result<()> {
-    for class in drain.classes(round, run.request.delete_volumes) {
-        let came_back = empty(run, drain, class).await?;
-        // After the first round, what makes them may yet be destroyed.
-        if round == Round::Second
-            && !matches!(
-                class,
-                ObjectClass::DisruptionBudget | ObjectClass::DeadWebhook
-            )
-            && !came_back.is_empty()
-        {
-            run.reader.warn(format!(
-                "something in {} re-creates {}, whose cloud resources may stay behind",
-                drain.cluster,
-                some_of(came_back)
-            ));
-        }
+    for class in drain.classes(round, drains_claims(&run.request)) {
+        empty(run, drain, class, round).await?;
     }
     Ok(())
 }
 
-/// Gives the objects that were deleted and have been made again.
-async fn empty(run: &mut Run<'_>, drain: &Drain, class: ObjectClass) -> Result<BTreeSet<String>> {
-    let (name, started) = (format!("drain of {}", drain.cluster), Instant::now());
+/// Removes the objects of one class, and waits until they are gone.
+async fn empty(run: &mut Run<'_>, drain: &Drain, class: ObjectClass, round: Round) -> Result<()> {
+    let name = format!("drain of {}", drain.cluster);
+    let started = Instant::now();
     let timeout = run.reader.project.config.drain_timeout;
-    let (mut has_waited, mut tally) = (false, Tally::default());
+    // Before the last round, whatever makes an object again may yet be destroyed.
+    let must_stay_gone = round == Round::Second
+        && !matches!(
+            class,
+            ObjectClass::DisruptionBudget | ObjectClass::DeadWebhook
+        );
+    let mut has_waited = false;
+    let mut tally = Tally::default();
     loop {
         let remaining = remove_all(run, drain, class, &mut tally).await?;
-        let (reader, seconds) = (&mut run.reader, started.elapsed().as_secs());
-        let lacking = match remaining {
-            Ok(objects) if objects.is_empty() => {
-                if has_waited {
-                    reader.emit(Event::WaitPassed { name, seconds });
-                }
-                return Ok(tally.came_back);
-            }
-            Ok(objects) => objects.iter().map(held_by).collect(),
+        let reader = &mut run.reader;
+        let seconds = started.elapsed().as_secs();
+        let mut lacking = Vec::new();
+        match remaining {
+            Ok(objects) => lacking.extend(objects.iter().map(held_by)),
             Err(fault) => {
                 reader.renew_after(&fault, &drain.provider, timeout).await?;
-                vec![fault.to_string()]
+                lacking.push(fault.to_string());
             }
-        };
+        }
+        if must_stay_gone {
+            for object in &tally.came_back {
+                lacking.push(format!("something in the cluster re-creates {object}"));
+            }
+        }
+        if lacking.is_empty() {
+            if has_waited {
+                reader.emit(Event::WaitPassed { name, seconds });
+            }
+            return Ok(());
+        }
         if has_waited && started.elapsed() >= timeout {
             // Nothing in the teardown waits for these: a volume may have been left long ago, an
             // endpoint group's backend service may go in a later step, and whatever undoes a pause
@@ -237,53 +293,73 @@ async fn empty(run: &mut Run<'_>, drain: &Drain, class: ObjectClass) -> Result<B
                 ObjectClass::ReleasedVolume => "disks may stay behind",
                 ObjectClass::EndpointGroup => "network endpoint groups may stay behind",
                 ObjectClass::Reconciler => "drained objects may come back",
-                _ => {
-                    return Err(Problem::failed(format!("the {name} did not finish within {seconds} s"))
-                        .notes(lacking)
-                        .note("stagectl never strips a finalizer: the cloud resource behind it would stay")
-                        .hint("see why the finalizer's controller does not act: stagectl exec -- kubectl get events -A")
-                        .hint("then run this command again; `drain_timeout` under [down] sets this wait"));
-                }
+                _ => return Err(unfinished(&name, seconds, lacking, &tally)),
             };
             reader.warn(format!("{risk}: {}", some_of(lacking)));
-            return Ok(tally.came_back);
+            return Ok(());
         }
         has_waited = true;
-        let (name, lacking) = (name.clone(), some_of(lacking));
         reader.emit(Event::WaitProgressed {
-            name,
-            lacking,
+            name: name.clone(),
+            lacking: some_of(lacking),
             seconds,
         });
         reader.ports.stop.sleep(PAUSE).await?;
     }
 }
 
-/// Gives what was there before the removal.
+fn unfinished(name: &str, seconds: u64, lacking: Vec<String>, tally: &Tally) -> Problem {
+    let title = format!("the {name} did not finish within {seconds} s");
+    let mut problem = Problem::failed(title).notes(lacking);
+    if tally.came_back.is_empty() {
+        problem = problem
+            .note("stagectl never strips a finalizer: the cloud resource behind it would stay")
+            .hint("see why the finalizer's controller does not act: stagectl exec -- kubectl get events -A");
+    } else {
+        problem = problem.hint("delete the custom resource or stop the operator that makes it");
+    }
+    offer_no_drain(
+        problem.hint("then run this command again; `drain_timeout` under [down] sets this wait"),
+    )
+}
+
+/// Gives what was there before the removal, but for the objects that have come back.
 async fn remove_all(
     run: &mut Run<'_>,
     drain: &Drain,
     class: ObjectClass,
     tally: &mut Tally,
 ) -> Result<Result<Vec<Object>, Fault>> {
-    let (api, stop) = (
-        run.reader.verified(&drain.provider).await?,
-        run.reader.ports.stop,
-    );
-    let mut objects = match stop.unless_stopped(api.list(class)).await? {
+    let api = run.reader.verified(&drain.provider).await?;
+    let stop = run.reader.ports.stop;
+    let listed = match stop.unless_stopped(api.list(class)).await? {
         Ok(objects) if !is_only_awaited(class) => objects,
         other => return Ok(other),
     };
-    objects.retain(|object| {
-        // To delete such an object again and again would only churn its cloud resources.
+    let mut objects = Vec::new();
+    tally.came_back.clear();
+    for object in listed {
         let name = object.to_string();
-        let came_back = !object.terminating && tally.deleted.contains(&name);
-        tally.came_back.extend(came_back.then(|| name.clone()));
-        !came_back && !drain.spared.contains(&name)
-    });
+        if !object.terminating && tally.deleted.contains(&name) {
+            // To delete such an object again and again would only churn its cloud resources.
+            tally.came_back.insert(name);
+        } else if !drain.spared.contains(&name) {
+            objects.push(object);
+        }
+    }
     let writer = announce(run, drain, &objects).await?;
-    for object in objects.iter().filter(|object| !object.terminating) {
-        run.done.has_acted = true;
+    let mut due = objects.clone();
+    due.retain(|object| !object.terminating);
+    if due.is_empty() {
+        return Ok(Ok(objects));
+    }
+    run.done.has_acted = true;
+    // A webhook whose Service is gone may refuse the note too, until it is deleted.
+    let is_noted_first = class != ObjectClass::DeadWebhook;
+    if is_noted_first && let Err(fault) = note(&run.reader, &writer, &*api, &due).await? {
+        return Ok(Err(fault));
+    }
+    for object in &due {
         if let Err(fault) = stop.unless_stopped(writer.remove(&*api, object)).await? {
             return Ok(Err(fault));
         }
@@ -291,5 +367,34 @@ async fn remove_all(
             tally.deleted.insert(object.to_string());
         }
     }
+    if !is_noted_first && let Err(fault) = note(&run.reader, &writer, &*api, &due).await? {
+        return Ok(Err(fault));
+    }
     Ok(Ok(objects))
+}
+
+/// Notes in the cluster what is removed from it, so that `up` can undo a drain that is abandoned.
+async fn note(
+    reader: &Reader<'_>,
+    writer: &Writer<'_>,
+    api: &dyn Cluster,
+    objects: &[Object],
+) -> Result<Result<(), Fault>> {
+    let mut lasting = objects.to_vec();
+    lasting.retain(|object| !is_node_claim(object));
+    if lasting.is_empty() {
+        return Ok(Ok(()));
+    }
+    let noted = writer.add_to_drain_note(api, &lasting);
+    match reader.ports.stop.unless_stopped(noted).await? {
+        // The removal itself has consent, and a cluster that refuses ConfigMaps must still drain.
+        Err(fault) if matches!(fault.layer, Layer::Forbidden | Layer::Api) => {
+            reader.warn(format!(
+                "the cluster refuses the drain's note, so a later `up` will not know of {}: {fault}",
+                some_of(&lasting)
+            ));
+            Ok(Ok(()))
+        }
+        other => Ok(other),
+    }
 }

@@ -3,6 +3,8 @@
 
 mod apply;
 mod build;
+mod claims;
+mod cluster_access;
 mod destroy;
 mod drain;
 pub mod drift;
@@ -10,6 +12,7 @@ mod empty_identities;
 mod hooks;
 pub mod inspect;
 mod installs;
+mod interrupted_drain;
 mod journal;
 mod outgoing;
 mod preflight;
@@ -134,7 +137,7 @@ impl<'a> Run<'a> {
         if let (Err(problem), true) = (&mut result, destroys) {
             sweep::name_holders(self, problem).await;
         }
-        let left = destroys.then(|| remains::close(self));
+        let left = remains::report(self);
         let problem = result.err().map(|mut problem| {
             // Exit code 3 promises that nothing has changed.
             if problem.kind == ProblemKind::Usage && self.done.has_acted {
@@ -175,6 +178,7 @@ impl<'a> Run<'a> {
         };
         kubeconfigs::place(&self.reader, afterwards)?;
         survey::take(self).await?;
+        Box::pin(claims::survey(self)).await?;
         for drain in self.findings.drains.clone() {
             remains::read_volumes(self, &drain).await;
         }
@@ -247,6 +251,11 @@ impl<'a> Run<'a> {
             Action::Rehearse(step) => step::rehearse(self, step).await?,
             Action::Announce(drain) => {
                 drain::announce(self, drain, &drain.objects).await?;
+            }
+            Action::ConfirmClaims(loss) => claims::confirm(self, loss).await?,
+            Action::UndoDrain(drain) => Box::pin(interrupted_drain::undo(self, drain)).await?,
+            Action::ConcludeUndo(drain) => {
+                Box::pin(interrupted_drain::conclude(self, drain)).await?;
             }
             Action::Repair(repair) => repair::take(self, repair).await?,
             Action::Wait(stage) => waits::run(&mut self.reader, *stage).await?,

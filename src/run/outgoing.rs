@@ -1,140 +1,145 @@
-//! Drains a cluster that `up` deletes, between that plan's last check and its apply.
-//!
-//! A broken cluster is a common reason to replace one. So a drain that cannot be made or finished
-//! is only warned of, and the run goes on as plain Terraform would.
+//! Drains a cluster that `up` deletes, once the plan that deletes it has passed its checks.
 
-use std::mem::take;
 use std::rc::Rc;
 
-use super::{Run, drain};
+use super::{Run, cluster_access, drain};
 use crate::decide::drain::{Drain, Round};
-use crate::decide::identity::{Claim, Sightings};
 use crate::decide::program::Action;
-use crate::decide::{Blocks, Providers, guard, outgoing};
-use crate::model::address::InstanceAddress;
-use crate::model::change;
-use crate::model::problem::{ProblemKind, Result};
+use crate::decide::undrained::{self, Gate, Verdict};
+use crate::decide::{self, Blocks, Providers, guard, outgoing};
+use crate::model::address::{InstanceAddress, ProviderAddress};
+use crate::model::change::{self, Change};
+use crate::model::problem::Result;
+use crate::ports::cluster::Layer;
 use crate::ports::terraform::Plan;
-use crate::reader::{Reader, sighting};
+use crate::reader::{Reader, sighting, tunnels};
 
-fn surveyed(run: &Run<'_>) -> Vec<change::Change> {
-    let surveys = run.findings.survey.iter();
-    surveys.flat_map(|it| it.changes()).cloned().collect()
-}
-
-/// Lists what the clusters hold that the survey would delete.
+/// Lists what the clusters hold that the run will delete. If one of them cannot be drained, the run
+/// stops here, before any change.
 pub async fn survey(run: &mut Run<'_>) -> Result<()> {
-    let changes = surveyed(run);
-    if run.preview.is_none() && guard::check(run.facts(), changes.iter()).is_err() {
+    let surveys = run.findings.survey.iter();
+    let surveyed = Vec::from_iter(surveys.flat_map(|survey| survey.changes()).cloned());
+    let is_refused = run.preview.is_none() && guard::check(run.facts(), surveyed.iter()).is_err();
+    if is_refused || outgoing::clusters(run.facts(), &surveyed).is_empty() {
         return Ok(());
     }
-    let deleted = (changes.iter()).filter(|it| it.action == change::Action::Delete);
-    let deleted = Blocks::from_iter(deleted.map(|it| it.address.block()));
+    // The program has only the changes that `--through`, `--only` and `--target` leave.
+    let program = decide::program(run.facts(), &run.findings)?;
+    let changes = Vec::from_iter(program.changes().cloned());
     for cluster in outgoing::clusters(run.facts(), &changes) {
-        if let Some(reason) = outgoing::objection(run.facts(), cluster, &changes) {
-            warn(&run.reader, cluster, reason);
-            continue;
-        }
-        let mut providers = Providers::from_iter(run.reader.project.cluster_providers().cloned());
-        providers.retain(|it| {
-            let owners = run.reader.project.owners(it);
-            owners.is_empty() || owners.contains(&cluster.block())
-        });
-        let list = async |run: &mut Run<'_>| {
-            let open = open(&mut run.reader, &providers).await?;
-            let goes = |it: &InstanceAddress| it == cluster;
-            let drains = drain::list_those(&mut run.reader, &run.request, &goes, &deleted, &open);
-            run.findings.drains.extend(drains.await?);
-            Ok(())
-        };
-        apart(run, cluster, list).await?;
+        let providers = providers_for(run, cluster);
+        let job = async |run: &mut Run<'_>| assess(run, cluster, &providers, &changes).await;
+        let verdict = cluster_access::with_own_connections(run, &providers, job).await?;
+        let drain = drain::accept(run, cluster, verdict)?;
+        run.findings.drains.extend(drain);
     }
     Ok(())
 }
 
-/// Call this only for a plan that has passed every check, and has consent.
-pub async fn drain_for(run: &mut Run<'_>, plan: &Plan) -> Result<()> {
-    if !run.request.destroys {
-        let surveyed = surveyed(run);
-        for cluster in outgoing::clusters(run.facts(), &plan.changes) {
-            if !outgoing::is_deleted(cluster, &surveyed) {
-                warn(&run.reader, cluster, "the survey did not show that it goes");
-            }
-        }
+/// Drains the clusters that the plan deletes, and says whether there was one. Call this only for a
+/// plan that has passed every check, and has consent.
+pub async fn drain_for(run: &mut Run<'_>, plan: &Plan) -> Result<bool> {
+    if run.request.destroys {
+        return Ok(false);
     }
-    for drain in run.findings.drains.clone() {
-        let action = Action::Drain(drain.clone(), Round::Second);
-        if run.request.destroys
-            || !outgoing::is_deleted(&drain.cluster, &plan.changes)
-            || run.done.actions.contains(&action)
-        {
-            continue;
-        }
+    let mut has_drained = false;
+    for cluster in outgoing::clusters(run.facts(), &plan.changes) {
+        let is_drain = |action: &Action| matches!(action, Action::Drain(drain, _) if drain.cluster == *cluster);
         // By a later attempt, the address may be that of the new cluster.
-        run.done.actions.push(action);
-        match outgoing::objection(run.facts(), &drain.cluster, &plan.changes) {
-            Some(reason) => warn(&run.reader, &drain.cluster, reason),
-            None => apart(run, &drain.cluster, async |run| empty(run, &drain).await).await?,
+        if run.done.actions.iter().any(is_drain) || run.done.created.contains(cluster) {
+            continue;
         }
+        let providers = providers_for(run, cluster);
+        let job = async |run: &mut Run<'_>| {
+            let verdict = assess(run, cluster, &providers, &plan.changes).await?;
+            let Some(drain) = drain::accept(run, cluster, verdict)? else {
+                return Ok(false);
+            };
+            run.reader.connections.pin(&[drain.provider.clone()].into());
+            drain::announce(run, &drain, &drain.objects).await?;
+            run.reader
+                .note(format!("draining {cluster} before it is deleted"));
+            drain::run(run, &drain, Round::Second).await?;
+            run.done.actions.push(Action::Drain(drain, Round::Second));
+            Ok(true)
+        };
+        has_drained |= cluster_access::with_own_connections(run, &providers, job).await?;
     }
-    Ok(())
+    Ok(has_drained)
 }
 
-async fn empty(run: &mut Run<'_>, drain: &Drain) -> Result<()> {
-    let (reader, provider) = (&mut run.reader, &drain.provider);
-    let open = open(reader, &[provider.clone()].into()).await?;
-    let claim = Claim::of(&reader.project, &reader.state, provider);
-    let mut reached = open.values().flat_map(|seen| claim.clusters(seen));
-    if !reached.any(|it| it.address == drain.cluster) {
-        warn(
-            reader,
-            &drain.cluster,
-            "no provider is known to reach it any more",
-        );
-        return Ok(());
-    }
-    reader.connections.pin(&[provider.clone()].into());
-    reader.note(format!("draining {} before it is deleted", drain.cluster));
-    drain::run(run, drain, Round::Second).await
+/// The providers that may lead to this cluster.
+fn providers_for(run: &Run<'_>, cluster: &InstanceAddress) -> Providers {
+    let project = &run.reader.project;
+    let may_lead_there = |provider: &&ProviderAddress| {
+        let owners = project.owners(provider);
+        owners.is_empty() || owners.contains(&cluster.block())
+    };
+    project
+        .cluster_providers()
+        .filter(may_lead_there)
+        .cloned()
+        .collect()
 }
 
-/// Those of the providers that work with what the state has, and with fresh credentials.
-async fn open(reader: &mut Reader<'_>, providers: &Providers) -> Result<Sightings> {
-    let mut open = Providers::new();
-    if reader.renew(providers).await.is_err() {
-        reader.connect(providers, &Rc::clone(&reader.state)).await?;
-    }
-    for provider in providers {
-        if reader.probe_once(provider).await?.is_none() {
-            open.insert(provider.clone());
-        }
-    }
-    sighting::of_all(reader, &open).await
-}
-
-/// Runs a job with connections of its own, so that no later step finds one to the old cluster.
-async fn apart<'a>(
-    run: &mut Run<'a>,
+async fn assess(
+    run: &mut Run<'_>,
     cluster: &InstanceAddress,
-    job: impl AsyncFnOnce(&mut Run<'a>) -> Result<()>,
-) -> Result<()> {
-    let own = (take(&mut run.reader.connections), run.reader.renewal.take());
-    let result = job(run).await;
-    (run.reader.connections, run.reader.renewal) = own;
-    match result {
-        Err(problem) if problem.kind == ProblemKind::Failed && !run.reader.is_overtaken => {
-            let reason = [vec![problem.title], problem.notes].concat().join("; ");
-            run.reader.warn(format!(
-                "{cluster} is not drained in full, and load balancers made from within it may stay behind: {reason}"
-            ));
-            run.reader.ports.stop.check()
-        }
-        other => other,
+    providers: &Providers,
+    changes: &[Change],
+) -> Result<Verdict<Drain>> {
+    let project = Rc::clone(&run.reader.project);
+    let state = Rc::clone(&run.reader.state);
+    let Some(stored) = outgoing::stored_cluster(&state, cluster, changes) else {
+        // The providers lead to the cluster's successor, which stays.
+        return Ok(Verdict::Skip("no provider leads to it any more".to_owned()));
+    };
+    if let Some(reason) = undrained::exemption(&project, &run.request, stored) {
+        return Ok(Verdict::Skip(reason));
     }
+    let mut routes = Vec::new();
+    for provider in providers {
+        let gate = probe(&mut run.reader, provider).await?;
+        let sightings = sighting::of_all(&mut run.reader, &[provider.clone()].into()).await?;
+        let seen = &sightings[provider];
+        routes.push(undrained::route(
+            &project, &state, stored, provider, seen, gate,
+        ));
+    }
+    let deleted = changes
+        .iter()
+        .filter(|change| change.action == change::Action::Delete);
+    let deleted = Blocks::from_iter(deleted.map(|change| change.address.block()));
+    let verdict = drain::list(&mut run.reader, &run.request, cluster, &routes, &deleted).await?;
+    let Verdict::Drain(drain) = &verdict else {
+        return Ok(verdict);
+    };
+    Ok(
+        match outgoing::objection(&project, &state, stored, changes) {
+            None => verdict,
+            Some(objection) => outgoing::without_drain(drain, objection),
+        },
+    )
 }
 
-fn warn(reader: &Reader<'_>, cluster: &InstanceAddress, reason: &str) {
-    reader.warn(format!(
-        "{cluster} is not drained, since {reason}; load balancers made from within it may stay behind"
-    ));
+async fn probe(reader: &mut Reader<'_>, provider: &ProviderAddress) -> Result<Gate> {
+    if !tunnels::open(reader, &[provider.clone()].into())
+        .await?
+        .is_empty()
+    {
+        return Ok(Gate::Closed("its tunnel is down".to_owned()));
+    }
+    let Some(cluster) = reader.connections.cluster(provider) else {
+        return Ok(drain::gate_without_probe(reader, provider));
+    };
+    let Err(fault) = reader.ports.stop.unless_stopped(cluster.probe()).await? else {
+        return Ok(drain::gate_without_probe(reader, provider));
+    };
+    // A time-out may be a firewall's doing, and a refusal a proxy's.
+    let is_dead = matches!(fault.layer, Layer::Dns | Layer::Tcp) && !cluster.has_proxy();
+    Ok(if is_dead {
+        Gate::Dead
+    } else {
+        Gate::Closed(fault.to_string())
+    })
 }

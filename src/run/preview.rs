@@ -86,7 +86,8 @@ async fn build_up(run: &mut Run<'_>, program: &Program) -> Result<(Option<Plan>,
     planned.retain(|it| !survey.unplanned.contains(&it.address.block()));
     // Without a change that could cure it, `up` would only meet the same error.
     let is_cured = |it: &Diagnostic| !empty_identities::among(std::slice::from_ref(it)).is_empty();
-    if !errors.iter().all(is_cured) && planned.is_empty() {
+    let undoes_drain = !run.findings.interrupted_drains.is_empty();
+    if !errors.iter().all(is_cured) && planned.is_empty() && !undoes_drain {
         return Err(run.reader.failure("Terraform could not plan", &errors));
     }
     for error in &errors {
@@ -172,6 +173,8 @@ pub async fn show(run: &mut Run<'_>, action: &Action) -> Result<()> {
         Action::Step(step) => return show_step(run, step).await,
         Action::Forget(addresses) => reach::list_forgotten(&run.reader, addresses),
         Action::Repair(repair) => super::repair::show(run, repair),
+        Action::ConfirmClaims(loss) => super::claims::show(run, loss),
+        Action::UndoDrain(drain) => super::interrupted_drain::show(run, drain),
         Action::Announce(drain) => {
             let (title, objects) = drain.list(&drain.objects);
             run.reader.emit(Event::ObjectsListed { title, objects });

@@ -139,11 +139,10 @@ async fn look(run: &mut Run<'_>, cloud_errors: &mut Vec<Diagnostic>) -> Result<(
     // With credentials that work, a server may tell what it did not before.
     let seen = sighting::check(reader, &open).await?;
     reader.connections.pin(&open);
-    run.findings.drains = drain::list_all(reader, request, &doomed, &seen).await?;
     let objects = (state.in_blocks(&doomed)).filter(|it| lost.contains(project.provider_of(it)));
     let objects = objects.filter(|it| request.choice.has_instance(&it.address));
     run.findings.forgotten = objects.map(|it| it.address.clone()).collect();
-    Ok(())
+    drain::survey(run, &doomed, &seen).await
 }
 
 /// Plans a refresh of the clusters, and says whether it holds fresh credentials too. None if the

@@ -103,8 +103,17 @@ pub async fn read_volumes(run: &mut Run<'_>, drain: &Drain) {
     }));
 }
 
+/// What the run has left behind. `up` reports only the clusters that it has not drained.
+pub fn report(run: &mut Run<'_>) -> Option<Left> {
+    if run.request.destroys {
+        return Some(close(run));
+    }
+    let left = std::mem::take(&mut run.remains.left);
+    (!left.not_checked.is_empty()).then_some(left)
+}
+
 /// Under `plan`, says only what a look could not see, since each has printed what it found.
-pub fn close(run: &mut Run<'_>) -> Left {
+fn close(run: &mut Run<'_>) -> Left {
     let (reader, mut remains) = (&run.reader, std::mem::take(&mut run.remains));
     let (left, is_preview) = (&mut remains.left, run.preview.is_some());
     let goes = |it: &InstanceAddress| is_preview || reader.state.find(it).is_none();

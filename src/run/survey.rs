@@ -5,7 +5,7 @@ use std::rc::Rc;
 use serde_json::Value;
 
 use super::apply::Failure;
-use super::{Run, build, outgoing, question, reach, repair, step};
+use super::{Run, build, interrupted_drain, outgoing, question, reach, repair, step};
 use crate::decide::failure::Attempts;
 use crate::decide::survey::{self, Survey};
 use crate::decide::{Findings, Providers, plans, request};
@@ -103,6 +103,7 @@ pub async fn for_up(run: &mut Run<'_>) -> Result<()> {
     let unwritten = moved.filter(|from| !reader.moves.contains_key(from));
     run.findings.moves.extend(unwritten.map(Target::Resource));
     run.findings.survey = Some(survey);
+    Box::pin(interrupted_drain::survey(run)).await?;
     repair::find(run).await?;
     outgoing::survey(run).await
 }
@@ -117,7 +118,7 @@ async fn plan(run: &mut Run<'_>) -> Result<Plan> {
             .await?;
         run.check_inputs()?;
         let errors = survey::incurable(run.facts(), &plan);
-        if errors.is_empty() {
+        if errors.is_empty() || Box::pin(interrupted_drain::may_cure(run, &plan, &errors)).await? {
             return Ok(plan);
         }
         let may_be_misjudged = project.split.stages.len() > 1

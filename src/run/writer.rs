@@ -14,6 +14,7 @@ use crate::model::address::InstanceAddress;
 use crate::model::problem::{Problem, Result};
 use crate::ports::Permit;
 use crate::ports::cluster::{Cluster, Fault, Object};
+use crate::ports::drain::NotedObject;
 use crate::ports::terraform::{Applied, Plan, Terraform};
 use crate::reader::releases::Name;
 
@@ -109,6 +110,26 @@ impl Writer<'_> {
 
     pub async fn remove(&self, cluster: &dyn Cluster, object: &Object) -> Result<(), Fault> {
         cluster.remove(self.permit, object).await
+    }
+
+    pub async fn add_to_drain_note(
+        &self,
+        cluster: &dyn Cluster,
+        objects: &[Object],
+    ) -> Result<(), Fault> {
+        cluster.add_to_drain_note(self.permit, objects).await
+    }
+
+    pub async fn remove_from_drain_note(
+        &self,
+        cluster: &dyn Cluster,
+        objects: &[Object],
+    ) -> Result<(), Fault> {
+        cluster.remove_from_drain_note(self.permit, objects).await
+    }
+
+    pub async fn resume(&self, cluster: &dyn Cluster, noted: &NotedObject) -> Result<(), Fault> {
+        cluster.resume(self.permit, noted).await
     }
 
     pub async fn repair(

@@ -238,6 +238,6 @@ fn what_cannot_be_planned_yet_is_deferred_and_a_failed_deployment_resumes_on_its
             json!(["network", "succeeded", 0, 3]),
         ];
         assert_eq!(results(workspace), expected);
-        workspace.stagectl("plan --delete-volumes").exits(3);
+        workspace.stagectl("plan --sweep").exits(3);
     });
 }

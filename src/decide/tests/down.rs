@@ -131,6 +131,7 @@ fn a_drain_comes_after_the_settings_and_again_before_the_controllers() {
             objects,
             spared: [].into(),
             forbidden: [].into(),
+            kept_claims: Vec::new(),
         }];
         assert_eq!(case.sketch(&findings), format!("{first}{rest}"));
     }

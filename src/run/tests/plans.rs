@@ -164,23 +164,60 @@ async fn a_switch_after_the_plan_stops_up_also_where_the_state_has_no_cluster() 
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_cluster_s_replacement_that_the_survey_missed_is_warned_of_as_not_drained() {
+async fn a_replaced_cluster_is_drained_even_if_the_survey_missed_its_replacement() {
     for (pending, is_late) in [("~vpc ~eks ~app", true), ("~vpc ±eks ~app", false)] {
         let world = on_eks(pending);
-        (world.api("eks").objects).replace(vec![load_balancer("web")]);
+        world.api("eks").objects.replace(vec![load_balancer("web")]);
         if is_late {
-            world.on("apply", 1, |it| it.change("±eks"));
+            world.on("apply", 1, |world| world.change("±eks"));
         }
-        let mut request = up();
-        request.allow_cluster_destroy.unnamed = true;
-        assert_eq!(verdict(&world.run(request).await), "ok");
-        let warns = |it: &Event| matches!(it, Event::Warned { message } if message.contains("is not drained"));
-        assert_eq!(
-            world.events.borrow().iter().any(warns),
-            is_late,
-            "{}",
-            world.writes()
-        );
-        assert_eq!(world.calls("remove").is_empty(), is_late);
+        assert_eq!(verdict(&world.run(replacing()).await), "ok");
+        assert_eq!(world.calls("remove"), "remove web from eks");
+    }
+}
+
+fn replacing() -> Request {
+    let mut request = up();
+    request.allow_cluster_destroy.unnamed = true;
+    request
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_plan_that_gets_old_during_the_drain_is_made_anew() {
+    let world = on_eks("±eks");
+    world.api("eks").objects.replace(vec![load_balancer("web")]);
+    world.on("remove", 1, |world| world.last(600));
+    assert_eq!(verdict(&world.run(replacing()).await), "ok");
+    let first_apply = world.times("apply")[0];
+    assert!(first_apply >= 600);
+    let calls = world.calls("remove plan apply");
+    assert!(calls.contains("remove web from eks | plan"), "{calls}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn up_deletes_a_cluster_that_it_cannot_drain_only_if_that_is_dead_or_with_no_drain() {
+    use crate::ports::cluster::Layer;
+    for (layer, no_drain, stops) in [
+        (Layer::Unauthorized, false, true),
+        (Layer::Timeout, false, true),
+        (Layer::Unauthorized, true, false),
+        (Layer::Tcp, false, false),
+    ] {
+        let world = on_eks("±eks");
+        world.api("eks").failing.set(Some(layer));
+        world.on("apply", 1, |world| world.api("eks").failing.set(None));
+        let summary = world
+            .run(Request {
+                no_drain,
+                ..replacing()
+            })
+            .await;
+        if stops {
+            assert_eq!(verdict(&summary), "aws_eks_cluster.eks cannot be drained");
+            assert_eq!(world.writes(), "");
+        } else {
+            assert_eq!(verdict(&summary), "ok");
+            assert_eq!(summary.left.unwrap().not_checked.len(), 1);
+        }
     }
 }

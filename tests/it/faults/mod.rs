@@ -5,6 +5,7 @@ mod cluster_layouts;
 mod consent;
 mod dead_cluster;
 mod failed_install;
+mod interrupted_drain;
 mod left_on_disk;
 mod like_terraform;
 mod lost_provider;
@@ -14,7 +15,9 @@ mod several_clusters;
 mod shared_tag;
 mod stage_order;
 mod state_edits;
+mod undrained;
 mod users_kubeconfig;
+mod volume_claims;
 mod wrong_cluster;
 
 use crate::rig::{Cloud, Finished, Workspace};

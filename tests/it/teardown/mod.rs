@@ -13,6 +13,7 @@ mod safeguards;
 mod stuck;
 mod unreachable;
 
+pub use self::order::KUSTOMIZATION;
 use crate::rig::Action::Delete;
 use crate::rig::{Cloud, Workspace, wait_until};
 

@@ -62,7 +62,7 @@ pub const fn custom(group: &'static str, kind: &'static str, plural: &'static st
 
 const APPLICATION: Custom = custom("argoproj.io", "Application", "applications");
 const APPLICATION_SET: Custom = custom("argoproj.io", "ApplicationSet", "applicationsets");
-const KUSTOMIZATION: Custom = custom(
+pub const KUSTOMIZATION: Custom = custom(
     "kustomize.toolkit.fluxcd.io",
     "Kustomization",
     "kustomizations",

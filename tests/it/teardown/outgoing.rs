@@ -47,47 +47,34 @@ fn the_old_cluster_is_drained_after_the_last_check_and_as_approved() {
 }
 
 #[test]
-#[ignore = "slow: a cluster that is replaced four times"]
-fn where_it_may_not_or_cannot_be_drained_up_warns_and_goes_on() {
+#[ignore = "slow: a cluster that is replaced twice"]
+fn up_stops_where_it_may_not_drain_a_cluster_unless_that_is_dead() {
     with_cloud("gate-token", |workspace, cloud| {
         build(workspace, cloud);
         let replace = format!("{REPLACE} --replace aws_eks_cluster.main --auto-approve");
-        let balancers = || {
-            cloud
-                .resources()
-                .iter()
-                .filter(|it| it.starts_with("balancer"))
-                .count()
-        };
 
-        // An object that has turned up since is beyond a new approval, and nothing to an old one.
+        // An object that has turned up since is beyond the approval.
         workspace.stagectl("plan --save-approval approval.json");
         add_balancer(cloud, "main", "late");
         let approved = format!("{REPLACE} --approval approval.json");
         workspace.stagectl(&approved).exits(4).says("default/late");
-        let mut approval = workspace.read_json("approval.json");
-        approval.as_object_mut().unwrap().remove("ids").unwrap();
-        workspace.write("approval.json", approval.to_string());
-        (workspace.stagectl(&approved).exits(0))
-            .says("not drained, since the approval is from an older release");
-        assert_eq!(balancers(), 2);
-
-        add_balancer(cloud, "main", "stuck");
-        cloud.cluster("main").stall_balancers(true);
-        workspace.write("stages.toml", "[down]\ndrain_timeout = \"1s\"");
-        (workspace.stagectl(&replace).exits(0))
-            .says("is not drained in full")
-            .says("Service default/stuck is held");
 
         cloud.cluster("main").kill();
-        (workspace.stagectl(&replace).exits(0)).says("no provider is known to reach it");
+        let up = workspace.stagectl(&replace);
+        up.exits(0).says("no provider is known to reach it");
 
         add_balancer(cloud, "main", "kept");
         set(
             workspace,
             "name = \"next\"\nlifecycle { create_before_destroy = true }",
         );
-        (workspace.stagectl(&replace).exits(0)).says("not drained, since create_before_destroy");
+        let up = workspace.stagectl(&replace);
+        up.exits(1)
+            .says("create_before_destroy")
+            .says("Service default/kept");
+        workspace
+            .stagectl(&format!("{replace} --no-drain"))
+            .exits(0);
         assert!(has_balancer(cloud, "kept"));
     });
 }
@@ -104,7 +91,9 @@ fn a_protected_cluster_is_not_drained_for_a_delete_that_will_fail() {
         );
         build(workspace, cloud);
         let up = workspace.stagectl(&format!("{REPLACE} --auto-approve"));
-        up.exits(1).says("not drained, since deletion protection");
+        up.exits(1)
+            .says("cannot be drained")
+            .says("deletion protection");
         assert!(has_balancer(cloud, "web"));
     });
 }

@@ -20,6 +20,7 @@ use crate::ports::cluster::{
     Readiness, Release, Unresolved,
 };
 use crate::ports::contents::{Awaited, Compared, Unready};
+use crate::ports::drain::{BoundClaim, NotedObject};
 use crate::ports::server::Probe;
 
 #[derive(Default)]
@@ -216,6 +217,31 @@ impl Cluster for Api {
             !(it.terminating && it.finalizers.is_empty())
         });
         Ok(())
+    }
+
+    async fn add_to_drain_note(&self, _: &Permit, _: &[Object]) -> Result<(), Fault> {
+        self.answer(None)
+    }
+
+    async fn drain_note(&self) -> Result<Vec<NotedObject>, Fault> {
+        Ok(Vec::new())
+    }
+
+    async fn remove_from_drain_note(&self, permit: &Permit, _: &[Object]) -> Result<(), Fault> {
+        self.write(permit, "clear the note in").await
+    }
+
+    async fn resume(&self, permit: &Permit, noted: &NotedObject) -> Result<(), Fault> {
+        self.write(permit, &format!("resume {} in", noted.object.name))
+            .await
+    }
+
+    async fn bound_claims(&self, _: &str) -> Result<Vec<BoundClaim>, Fault> {
+        Ok(Vec::new())
+    }
+
+    async fn release_objects(&self, _: &str, _: &str) -> Result<Vec<Value>, Fault> {
+        Ok(Vec::new())
     }
 
     async fn object_ready(&self, object: &str, _: Option<&str>, _: Option<&str>) -> Readiness {

@@ -257,11 +257,12 @@ impl Cluster {
     }
 }
 
+/// The drain's note counts too, since it is meant to go with its cluster.
 fn is_built_in(name: &str) -> bool {
     name.starts_with("kube-")
         || matches!(
             name,
-            "default" | "kubernetes" | "extension-apiserver-authentication"
+            "default" | "kubernetes" | "stagectl-drain" | "extension-apiserver-authentication"
         )
 }
 

@@ -1,0 +1,156 @@
+//! Finds the volume claims that hold data, and what they would be deleted with.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
+use super::api::{self, Api, JSON};
+use super::discovery;
+use super::helm::{self, Driver};
+use super::json::Fields;
+use super::manifest::{self, OWNER};
+use crate::ports::cluster::{Fault, Layer};
+use crate::ports::drain::{BoundClaim, ObjectName};
+
+const CLAIM: &str = "PersistentVolumeClaim";
+
+pub async fn bound_in(api: &Api, namespace: &str) -> Result<Vec<BoundClaim>, Fault> {
+    let path = api::collection("v1", "persistentvolumeclaims", Some(namespace));
+    let mut known_owners = BTreeMap::new();
+    let mut claims = Vec::new();
+    for claim in api.list(&path, JSON, &[]).await? {
+        if !holds_data(&claim) {
+            continue;
+        }
+        let size = match claim.text("/status/capacity/storage") {
+            "" => claim.text("/spec/resources/requests/storage"),
+            capacity => capacity,
+        };
+        claims.push(BoundClaim {
+            name: ObjectName::new(CLAIM, namespace, claim.text("/metadata/name")),
+            size: size.to_owned(),
+            owners: owners(api, namespace, &claim, &mut known_owners).await?,
+        });
+    }
+    Ok(claims)
+}
+
+fn holds_data(claim: &Value) -> bool {
+    let phase = claim.text("/status/phase");
+    // The volume's name is written a moment before the phase.
+    let is_being_bound = phase != "Lost" && !claim.text("/spec/volumeName").is_empty();
+    let references = claim.items("/metadata/ownerReferences");
+    let is_ephemeral = references.iter().any(|owner| owner["kind"] == "Pod");
+    (phase == "Bound" || is_being_bound) && !is_ephemeral && !claim.is_terminating()
+}
+
+/// Follows owner references upwards, for example from a claim to its StatefulSet, and from there
+/// to an operator's custom resource. `known` caches the references of each owner.
+async fn owners(
+    api: &Api,
+    namespace: &str,
+    claim: &Value,
+    known: &mut BTreeMap<ObjectName, Vec<Value>>,
+) -> Result<Vec<ObjectName>, Fault> {
+    let mut owners = Vec::new();
+    let mut references = claim.items("/metadata/ownerReferences").to_vec();
+    while let Some(reference) = references.pop() {
+        let owner = ObjectName::new(reference.text("/kind"), namespace, reference.text("/name"));
+        if owners.contains(&owner) {
+            continue;
+        }
+        if !known.contains_key(&owner) {
+            let further = references_of(api, reference.text("/apiVersion"), &owner).await?;
+            known.insert(owner.clone(), further);
+        }
+        references.extend(known[&owner].iter().cloned());
+        owners.push(owner);
+    }
+    Ok(owners)
+}
+
+async fn references_of(
+    api: &Api,
+    api_version: &str,
+    owner: &ObjectName,
+) -> Result<Vec<Value>, Fault> {
+    let served = discovery::kinds_in(api, api_version).await?;
+    let Some(kind) = served.iter().find(|kind| kind.kind == owner.kind) else {
+        return Ok(Vec::new());
+    };
+    let collection = kind.path(kind.namespaced.then_some(&owner.namespace));
+    let path = format!("{collection}/{}", api::escape(&owner.name));
+    match api.get(&path).await?.found() {
+        Ok(Some(object)) => Ok(object.items("/metadata/ownerReferences").to_vec()),
+        Ok(None) => Ok(Vec::new()),
+        // An identity that may not read this kind is not the one that deletes it.
+        Err(fault) if fault.layer == Layer::Forbidden => Ok(Vec::new()),
+        Err(fault) => Err(fault),
+    }
+}
+
+/// The objects of a release's newest revision, as Helm installs them.
+pub async fn release_objects(
+    api: &Api,
+    driver: &Driver,
+    namespace: &str,
+    name: &str,
+) -> Result<Vec<Value>, Fault> {
+    if driver.places().is_err() {
+        return annotated_storage(api, namespace, name).await;
+    }
+    if helm::release(api, driver, namespace, name).await?.is_none() {
+        return Ok(Vec::new());
+    }
+    let record = helm::record(api, driver, namespace, name).await?;
+    let objects = manifest::objects(&manifest::documents(record.text("/manifest")))?;
+    let as_installed = |object| manifest::as_installed(object, namespace, name);
+    Ok(objects.into_iter().map(as_installed).collect())
+}
+
+/// Where Helm keeps its records outside the cluster, only its annotation shows which claims and
+/// StatefulSets belong to a release.
+async fn annotated_storage(api: &Api, namespace: &str, release: &str) -> Result<Vec<Value>, Fault> {
+    let mut objects = Vec::new();
+    for (api_version, kind, plural) in [
+        ("v1", CLAIM, "persistentvolumeclaims"),
+        ("apps/v1", "StatefulSet", "statefulsets"),
+    ] {
+        let path = api::collection(api_version, plural, Some(namespace));
+        for mut object in api.list(&path, JSON, &[]).await? {
+            if object["metadata"]["annotations"][OWNER] == release {
+                object["kind"] = kind.into();
+                objects.push(object);
+            }
+        }
+    }
+    Ok(objects)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn only_a_bound_claim_that_outlives_its_pod_holds_data() {
+        let owned_by = |kind| json!({"ownerReferences": [{"kind": kind}]});
+        for (metadata, volume, phase, expected) in [
+            (json!({}), "disk", "Bound", true),
+            (json!({}), "disk", "Pending", true),
+            (json!({}), "", "Pending", false),
+            (json!({}), "disk", "Lost", false),
+            (owned_by("StatefulSet"), "disk", "Bound", true),
+            (owned_by("Pod"), "disk", "Bound", false),
+            (json!({"deletionTimestamp": "now"}), "disk", "Bound", false),
+        ] {
+            let claim = json!({
+                "metadata": metadata,
+                "spec": {"volumeName": volume},
+                "status": {"phase": phase},
+            });
+            assert_eq!(holds_data(&claim), expected, "{claim}");
+        }
+    }
+}
