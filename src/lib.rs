@@ -17,6 +17,7 @@ mod reader;
 mod report;
 mod run;
 mod split;
+mod state_location;
 mod terraform;
 mod workspace;
 

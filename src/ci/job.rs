@@ -33,6 +33,11 @@ pub struct SummaryFile {
 }
 
 impl Job {
+    /// Any job of this vendor.
+    pub fn at(vendor: Vendor) -> Self {
+        Self(vendor)
+    }
+
     pub fn of(environment: &Environment) -> Option<Self> {
         let gitlab = gitlab::is_job(environment).then_some(Vendor::Gitlab);
         let github = github::is_job(environment).then_some(Vendor::Github);

@@ -13,7 +13,7 @@ use super::claims::Claims;
 use super::consent::{ConsentFlags, SubjectOf, check_confirmation};
 use super::host::Machine;
 use super::source::Files;
-use super::whereabouts::IfAbsent;
+use super::whereabouts::{IfAbsent, TemporaryWorkspace};
 use super::{Invocation, exit, setup};
 use crate::ci;
 use crate::cluster::Connector;
@@ -157,10 +157,20 @@ impl Invocation {
     ) -> Result<T, Problem> {
         let stop = Stop::default();
         let watch = Signals::catch()?.watch(setup.deadline, &stop, events);
+        let run = async {
+            let mut temporary = None;
+            let result = self
+                .wire(setup, &stop, events, reporter, &mut temporary, work)
+                .await;
+            if let Some(workspace) = temporary {
+                workspace.remove(events).await;
+            }
+            result
+        };
         tokio::select! {
             biased;
             never = watch => match never {},
-            result = self.wire(setup, &stop, events, reporter, work) => result,
+            result = run => result,
         }
     }
 
@@ -170,6 +180,7 @@ impl Invocation {
         stop: &Stop,
         events: &dyn Events,
         reporter: Option<&Reporter>,
+        temporary: &mut Option<TemporaryWorkspace>,
         work: impl AsyncFnOnce(Reader<'_>, Request, SubjectOf<'_>) -> Result<T, Problem>,
     ) -> Result<T, Problem> {
         let config = self.config()?;
@@ -187,20 +198,23 @@ impl Invocation {
         reporter.inspect(|reporter| reporter.keep_log(&settings.data_directory));
         settings.lock_timeout = settings.lock_timeout.filter(|_| !setup.unlocked);
 
-        let folder = PrivateFolder::new()?;
+        let folder = Rc::new(PrivateFolder::new()?);
         settings.copy_streams(&folder, stop).await?;
         let backend = workspace::backend(&settings.directory, settings.binary.opentofu)?;
-        let doubt = self.check_states_apart(&config, &settings, backend.as_ref())?;
 
         // Declared first, because the driver borrows it and must be dropped before it.
         let current: RefCell<Rc<Project>>;
         let mut driver = Driver::new(settings, &folder, stop, events);
         let backend = backend.as_ref();
-        let if_absent = match setup.creates_nothing || setup.request.destroys {
-            true => IfAbsent::Leave,
-            false => IfAbsent::Create,
+        let if_absent = if setup.creates_nothing || setup.request.destroys {
+            IfAbsent::Leave
+        } else if setup.consent.is_some() {
+            IfAbsent::Create
+        } else {
+            IfAbsent::CreateTemporarily
         };
         (self.locate(&config, &mut driver, backend, if_absent, events)).await?;
+        *temporary = TemporaryWorkspace::of(&driver, &folder);
         let project = setup::initialized_project(config, &driver)
             .await
             .map_err(|problem| stop.check().err().unwrap_or(problem))?;
@@ -217,12 +231,8 @@ impl Invocation {
             &project.catalog,
         );
 
-        for message in doubt
-            .into_iter()
-            .chain(self.warn_of_local_state(driver.has_local_state()))
-        {
-            events.emit(Event::Warned { message });
-        }
+        let builds = if_absent == IfAbsent::Create;
+        self.check_state_outlasts_job(&project.config, &driver, builds, events)?;
 
         let destroys = setup.request.destroys;
         let subject = || {

@@ -7,8 +7,9 @@ use crate::ci;
 use crate::config::{self, Config, EnvironmentSettings, Inputs};
 use crate::decide::Project;
 use crate::model::problem::Problem;
+use crate::terraform::binary::Binary;
 use crate::terraform::{Driver, Settings, Variables, binary, extra_arguments};
-use crate::workspace::{self, Backend, LoadOptions};
+use crate::workspace::{self, LoadOptions};
 
 impl Invocation {
     /// Where relative paths start.
@@ -63,6 +64,10 @@ impl Invocation {
 
     /// Each environment has its own, so that one's backend is never taken for another's.
     pub fn data_directory(&self, config: &Config) -> PathBuf {
+        self.data_directory_of(config, self.common.environment.as_deref())
+    }
+
+    fn data_directory_of(&self, config: &Config, environment: Option<&str>) -> PathBuf {
         let given = self
             .environment
             .get("TF_DATA_DIR")
@@ -71,7 +76,7 @@ impl Invocation {
             .terraform
             .dir
             .join(given.map_or(".terraform", String::as_str));
-        match &self.common.environment {
+        match environment {
             Some(name) => usual.join("stagectl/env").join(name),
             None => usual,
         }
@@ -82,41 +87,50 @@ impl Invocation {
         config: &Config,
         chosen: Option<&EnvironmentSettings>,
     ) -> Result<Settings, Problem> {
-        let directory = config.terraform.dir.canonicalize().map_err(|error| {
-            Problem::usage(format!(
-                "cannot open {}: {error}",
-                config.terraform.dir.display()
-            ))
-            .hint("check `dir` under [terraform] in stages.toml")
-        })?;
+        let directory = root_module(config)?;
         extra_arguments::check(&self.environment, &directory)?;
         let binary = binary::identify(self.program(config)?, &directory, &self.environment).await?;
+        let name = self.common.environment.as_deref();
+        let settings = self.settings_of(config, name.zip(chosen), &binary)?;
+        check_variables(&settings.variables)?;
+        Ok(settings)
+    }
+
+    /// What Terraform would get for an environment, with this invocation's flags and variables.
+    pub fn settings_of(
+        &self,
+        config: &Config,
+        environment: Option<(&str, &EnvironmentSettings)>,
+        binary: &Binary,
+    ) -> Result<Settings, Problem> {
+        let (name, chosen) = environment.unzip();
+        let directory = root_module(config)?;
         let (variables, backend_config) = self.inputs(
             [&config.terraform.inputs]
                 .into_iter()
                 .chain(chosen.map(|chosen| &chosen.inputs)),
-        )?;
+        );
         let backend = workspace::backend(&directory, binary.opentofu)?;
-        let data_directory = self.data_directory(config);
+        let data_directory = self.data_directory_of(config, name);
 
         let mut environment = self.environment.clone();
         let state_name = chosen
             .and_then(|chosen| chosen.state_name.as_deref())
-            .or(self.common.environment.as_deref());
+            .or(name);
         environment.extend(ci::variables(
             &self.environment,
             backend.as_ref(),
             &backend_config,
             state_name,
         )?);
-        if self.common.environment.is_some() {
+        if name.is_some() {
             environment.insert(
                 "TF_DATA_DIR".to_owned(),
                 data_directory.display().to_string(),
             );
         }
         Ok(Settings {
-            binary,
+            binary: binary.clone(),
             directory,
             data_directory,
             environment,
@@ -133,37 +147,11 @@ impl Invocation {
         })
     }
 
-    /// What another environment would get in this run's place, as far as it chooses the state.
-    pub fn settings_of(
-        &self,
-        ours: &Settings,
-        config: &Config,
-        backend: Option<&Backend>,
-        name: &str,
-        its: &EnvironmentSettings,
-    ) -> Result<Settings, Problem> {
-        let layers = [&config.terraform.inputs, &its.inputs].map(|layer| Inputs {
-            backend_config: layer.backend_config.clone(),
-            ..Inputs::default()
-        });
-        let (_, backend_config) = self.inputs(layers.iter())?;
-        let state_name = its.state_name.as_deref().or(Some(name));
-        let mut environment = self.environment.clone();
-        let added = ci::variables(&environment, backend, &backend_config, state_name)?;
-        environment.extend(added);
-        Ok(Settings {
-            environment,
-            backend_config,
-            workspace: its.workspace.clone(),
-            ..ours.clone()
-        })
-    }
-
     /// The variables and the backend settings: the layers of `stages.toml`, then the flags.
     fn inputs<'c>(
         &self,
         layers: impl Iterator<Item = &'c Inputs>,
-    ) -> Result<(Vec<Variables>, Vec<String>), Problem> {
+    ) -> (Vec<Variables>, Vec<String>) {
         let (mut variables, mut backend) = (Vec::new(), Vec::new());
         for layer in layers {
             variables.extend(layer.var_files.iter().cloned().map(Variables::File));
@@ -183,26 +171,40 @@ impl Invocation {
                 false => self.path(Path::new(setting)).display().to_string(),
             });
         }
-        for given in &variables {
-            match given {
-                // The text is not repeated, since it may be a secret that lacks its name.
-                Variables::Pair(pair) if !pair.contains('=') => {
-                    return Err(
-                        Problem::usage("a --var has no `=` in it").hint("write --var NAME=VALUE")
-                    );
-                }
-                Variables::File(file) if !file.exists() => {
-                    return Err(Problem::usage(format!(
-                        "there is no variable file {}",
-                        file.display()
-                    ))
-                    .hint("paths in stages.toml start at its folder, and those in flags at -C"));
-                }
-                _ => {}
-            }
-        }
-        Ok((variables, backend))
+        (variables, backend)
     }
+}
+
+fn root_module(config: &Config) -> Result<PathBuf, Problem> {
+    config.terraform.dir.canonicalize().map_err(|error| {
+        Problem::usage(format!(
+            "cannot open {}: {error}",
+            config.terraform.dir.display()
+        ))
+        .hint("check `dir` under [terraform] in stages.toml")
+    })
+}
+
+fn check_variables(variables: &[Variables]) -> Result<(), Problem> {
+    for given in variables {
+        match given {
+            // The text is not repeated, since it may be a secret that lacks its name.
+            Variables::Pair(pair) if !pair.contains('=') => {
+                return Err(
+                    Problem::usage("a --var has no `=` in it").hint("write --var NAME=VALUE")
+                );
+            }
+            Variables::File(file) if !file.exists() => {
+                return Err(Problem::usage(format!(
+                    "there is no variable file {}",
+                    file.display()
+                ))
+                .hint("paths in stages.toml start at its folder, and those in flags at -C"));
+            }
+            _ => {}
+        }
+    }
+    Ok(())
 }
 
 /// A job's variables may name the root module, while its `stages.toml` lies where the job starts.

@@ -83,7 +83,6 @@ async fn hand_over(words: &[OsString], if_absent: IfAbsent, invocation: &Invocat
         let notices = invocation.notices();
         let backend = workspace::backend(&settings.directory, settings.binary.opentofu)?;
         let backend = backend.as_ref();
-        let doubt = invocation.check_states_apart(&config, &settings, backend)?;
         let mut driver = Driver::new(settings, &folder, &stop, &notices);
         let prepare = async {
             (invocation.locate(&config, &mut driver, backend, if_absent, &notices)).await?;
@@ -95,9 +94,6 @@ async fn hand_over(words: &[OsString], if_absent: IfAbsent, invocation: &Invocat
         tokio::select! {
             never = Signals::catch()?.watch(None, &stop, &notices) => match never {},
             prepared = prepare => stop.check().and(prepared)?,
-        }
-        if let Some(message) = doubt {
-            notices.emit(Event::Warned { message });
         }
         if if_absent == IfAbsent::Create {
             let (workspace, state) = (driver.workspace_name(), driver.describe_state(backend));

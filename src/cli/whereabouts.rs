@@ -1,20 +1,50 @@
 //! Makes sure which state a command is about, and whether that exists, before anything creates it.
 
+use std::rc::Rc;
+use std::time::Duration;
+
 use super::Invocation;
 use crate::config::{Config, PLACEHOLDER};
 use crate::model::event::{Event, Events};
 use crate::model::problem::{Problem, Result};
 use crate::model::some_of;
+use crate::model::stop::Stop;
+use crate::process::private_folder::PrivateFolder;
 use crate::terraform::{Driver, Settings};
 use crate::workspace::Backend;
 
 /// What a command does about a workspace that does not exist.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum IfAbsent {
-    /// It looks only where that costs no call.
     Create,
+    /// Terraform cannot plan without it, so it is created and then removed again.
+    CreateTemporarily,
     /// It takes the state for empty.
     Leave,
+}
+
+/// A workspace that must be removed when the command ends, however it ends.
+pub struct TemporaryWorkspace {
+    settings: Settings,
+    /// It may hold copies of the files that the settings name.
+    folder: Rc<PrivateFolder>,
+}
+
+impl TemporaryWorkspace {
+    pub fn of(driver: &Driver<'_>, folder: &Rc<PrivateFolder>) -> Option<Self> {
+        driver.is_temporary.then(|| Self {
+            settings: driver.settings.clone(),
+            folder: Rc::clone(folder),
+        })
+    }
+
+    pub async fn remove(mut self, events: &dyn Events) {
+        // Even after `--lock=false`: if another run holds the lock, the workspace is that run's now.
+        self.settings.lock_timeout = Some(Duration::ZERO);
+        let stop = Stop::default();
+        let driver = Driver::new(self.settings, &self.folder, &stop, events);
+        driver.remove_temporary_workspace().await;
+    }
 }
 
 /// A name that fits the pattern, and that nobody would choose.
@@ -23,7 +53,7 @@ pub fn sample(pattern: &str) -> String {
 }
 
 impl Invocation {
-    /// Leaves its answer in `driver.is_absent`.
+    /// Leaves its answer in `driver.is_absent` and `driver.is_temporary`.
     pub async fn locate(
         &self,
         config: &Config,
@@ -32,8 +62,9 @@ impl Invocation {
         if_absent: IfAbsent,
         events: &dyn Events,
     ) -> Result<()> {
-        self.check_match_apart(config, &driver.settings, backend)?;
         driver.check_backend(backend)?;
+        self.check_environments_apart(config, &driver.settings)?;
+        self.check_root_modules_apart(config, driver, backend)?;
         self.check_selection(driver, backend)?;
         let is_match = self.pattern(config).is_some();
         if let Some(managed) = driver.managed_state(backend) {
@@ -51,22 +82,31 @@ impl Invocation {
             return Ok(());
         }
         let name = driver.workspace_name();
-        let existing = match if_absent {
-            _ if name == "default" => None,
-            IfAbsent::Create => driver.local_workspaces(backend),
-            IfAbsent::Leave => driver.workspaces(backend).await.ok(),
-        };
-        let Some(others) = existing.filter(|all| !all.is_empty() && !all.contains(&name)) else {
+        if name == "default" || if_absent == IfAbsent::Create {
+            return Ok(());
+        }
+        // Terraform reports whatever keeps it from listing them.
+        let Ok(existing) = driver.workspaces(backend).await else {
             return Ok(());
         };
-        driver.is_absent = if_absent == IfAbsent::Leave;
-        let created = if driver.is_absent { "" } else { " yet" };
-        let others = others.join(", ");
-        let message = format!("there is no workspace `{name}`{created}; these exist: {others}");
-        events.emit(match driver.settings.workspace {
-            Some(_) if !driver.is_absent => Event::Noted { message },
-            _ => Event::Warned { message },
-        });
+        // `remote` lists names without their prefix, yet takes one with it too. All other backends
+        // list the default workspace, so their empty list was misread.
+        let may_exist = if backend.is_some_and(|backend| backend.kind == "remote") {
+            existing.iter().any(|listed| name.ends_with(listed))
+        } else {
+            existing.is_empty() || existing.contains(&name)
+        };
+        if may_exist {
+            return Ok(());
+        }
+        if if_absent == IfAbsent::CreateTemporarily {
+            driver.is_temporary = true;
+            return Ok(());
+        }
+        driver.is_absent = true;
+        let others = existing.join(", ");
+        let message = format!("there is no workspace `{name}`; these exist: {others}");
+        events.emit(Event::Warned { message });
         Ok(())
     }
 
@@ -85,41 +125,6 @@ impl Invocation {
             || workspace.is_some_and(|name| name.contains(PLACEHOLDER))
                 && driver.workspace_name() != "default"
                 && backend.is_none_or(|backend| backend.kind != "cloud")
-    }
-
-    /// `${env}` may stand in a setting that has no effect, or that a flag or a variable overrides.
-    fn check_match_apart(
-        &self,
-        config: &Config,
-        settings: &Settings,
-        backend: Option<&Backend>,
-    ) -> Result<()> {
-        let (Some(name), Some(pattern)) = (&self.common.environment, self.pattern(config)) else {
-            return Ok(());
-        };
-        let own = settings.place(backend);
-        let is_twin = |other: &str, its| {
-            let theirs = self.settings_of(settings, config, backend, other, its);
-            theirs.is_ok_and(|theirs| theirs.place(backend) == own)
-        };
-        let sibling = sample(pattern);
-        let siblings_settings = config.patterns[pattern].named(&sibling);
-        let mut declared = config.environments.iter();
-        let title = if is_twin(&sibling, &siblings_settings) {
-            // A backend without an address has a better message.
-            if backend.is_some_and(|backend| backend.kind == "http") && own.is_unset() {
-                return Ok(());
-            }
-            format!("all environments that match `{pattern}` would share one state")
-        } else if let Some((twin, _)) = declared.find(|(other, its)| is_twin(other, its)) {
-            format!("the environments {name} and {twin} would share one state")
-        } else {
-            return Ok(());
-        };
-        Err(Problem::usage(title)
-            .note("`backend_config` needs a `backend` block, and `state_name` GitLab's state")
-            .note("--backend-config, TF_STATE_NAME and TF_HTTP_ADDRESS win over stages.toml")
-            .hint("put ${env} into `workspace`, or into the setting that names the state"))
     }
 
     /// An environment's data directory remembers its `workspace`, even once that key is gone.

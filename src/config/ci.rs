@@ -35,6 +35,8 @@ pub struct Ci {
     url_output: Option<At<String>>,
     /// The pattern from which each merge request gets an environment, as in "review-*".
     review: Option<At<String>>,
+    /// Allow a state that is a file in the checkout, although it ends with the job.
+    local_state: bool,
     /// GitLab: files with the team's own jobs.
     include: Texts,
     /// GitHub: the action that installs stagectl, as `uses` takes it.
@@ -63,6 +65,7 @@ pub struct CiSettings {
     pub url_output: Option<Written<String>>,
     /// One of the patterns, and not a protected one.
     pub review: Option<String>,
+    pub local_state: bool,
     pub include: Vec<Written<PathBuf>>,
     pub action: Option<String>,
     pub terraform_version: Option<String>,
@@ -98,6 +101,7 @@ pub(super) fn read(
         oidc_audience: optional(&file.oidc_audience)?,
         url_output: url_output.transpose()?,
         review: review.transpose()?,
+        local_state: file.local_state,
         include: paths(&file.include)?,
         action: optional(&file.action)?,
         terraform_version: optional(&file.terraform_version)?,

@@ -174,6 +174,7 @@ fn settings(source: &Source, file: file::Environment) -> Checked<EnvironmentSett
         inputs: validate::inputs(source, &file.var_files, file.vars, &file.backend_config)?,
         workspace: optional_text(source, file.workspace.as_ref())?,
         state_name: optional_text(source, file.state_name.as_ref())?,
+        own_state: file.own_state,
         protected: file.protected,
         lifetime: lifetime.transpose()?,
     })

@@ -127,6 +127,8 @@ pub struct Environment {
     pub workspace: Option<At<String>>,
     /// The name of the GitLab-managed state. Default: the environment's name.
     pub state_name: Option<At<String>>,
+    /// Your word that no other environment uses this one's state, where stagectl cannot tell.
+    pub own_state: bool,
     /// Whether `down` needs --confirm with the environment's name.
     pub protected: bool,
     /// For a pattern: how long its environments are meant to live, as in 3d.

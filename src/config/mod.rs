@@ -111,6 +111,7 @@ pub struct EnvironmentSettings {
     pub inputs: Inputs,
     pub workspace: Option<String>,
     pub state_name: Option<String>,
+    pub own_state: bool,
     pub protected: bool,
     pub lifetime: Option<Duration>,
 }

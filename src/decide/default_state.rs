@@ -9,6 +9,34 @@ use crate::model::problem::{Problem, Result};
 use crate::model::some_of;
 use crate::model::state::Instance;
 
+/// For a default name that the root module in `folder` gets too. Nothing tells whose the state is.
+pub fn contested(name: &str, environment: Option<&str>, folder: &str) -> Problem {
+    Problem::usage(format!(
+        "this root module and the one in `{folder}` would share the state `{name}`"
+    ))
+    .note(format!(
+        "`{name}` is the default name, and the one that this root module has used so far"
+    ))
+    .note("`up` in one would destroy what the other has built")
+    .hint(format!(
+        "if this root module is deployed, keep its state: set {}",
+        naming(name, environment)
+    ))
+    .hint(format!(
+        "only if it has built nothing yet, give it a new, empty state: set {}",
+        naming(&format!("NAME-{name}"), environment)
+    ))
+}
+
+fn naming(name: &str, environment: Option<&str>) -> String {
+    match environment {
+        Some(environment) => format!("state_name = \"{name}\" under [env.{environment}]"),
+        None => format!("TF_STATE_NAME={name}"),
+    }
+}
+
+/// Finds a workspace that is not in this checkout, such as one on another branch, by the state.
+///
 /// One resource that the code declares, moves or removes makes the state its own. Data sources do
 /// not, since unrelated workspaces read the same ones.
 pub fn check(facts: Facts<'_>, moves: &Moves) -> Result<()> {
@@ -24,10 +52,7 @@ pub fn check(facts: Facts<'_>, moves: &Moves) -> Result<()> {
     if state.managed().next().is_none() || !moves.is_empty() || state.managed().any(is_known) {
         return Ok(());
     }
-    let naming = |name: &str| match &facts.request.environment {
-        Some(environment) => format!("state_name = \"{name}\" under [env.{environment}]"),
-        None => format!("TF_STATE_NAME={name}"),
-    };
+    let naming = |name: &str| naming(name, facts.request.environment.as_deref());
     Err(Problem::usage(format!(
         "the state `{name}` has resources, and none of them is in this code"
     ))

@@ -2,20 +2,22 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::io;
+use std::path::{Component, Path, PathBuf};
 
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
-use super::{Driver, Settings, advice, extra_arguments, local_state};
+use super::{Driver, Settings, Variables, advice, extra_arguments, local_state};
 use crate::cluster::Url;
 use crate::model::hex;
 use crate::model::problem::Problem;
 use crate::model::secrets::Secrets;
-use crate::workspace::Backend;
+use crate::state_location::{Inputs, StateLocation, locate};
+use crate::workspace::{Backend, BackendCode, BackendSettings, VariableSource};
 
-/// The settings that choose a backend's state. None of them is a credential.
-const PLACE_KEYS: [(&str, &[&str]); 12] = [
+/// The settings by which a run's heading describes its state. None of them is a credential.
+const SHOWN_SETTINGS: [(&str, &[&str]); 13] = [
     ("local", &["path", "workspace_dir"]),
     ("http", &["address"]),
     ("s3", &["bucket", "workspace_key_prefix", "key"]),
@@ -26,6 +28,7 @@ const PLACE_KEYS: [(&str, &[&str]); 12] = [
     ),
     ("oss", &["bucket", "prefix", "key"]),
     ("cos", &["bucket", "prefix", "key"]),
+    ("oci", &["namespace", "bucket", "key"]),
     ("consul", &["path"]),
     ("pg", &["schema_name", "table_name"]),
     ("kubernetes", &["namespace", "secret_suffix"]),
@@ -35,64 +38,19 @@ const PLACE_KEYS: [(&str, &[&str]); 12] = [
 
 pub type Values = BTreeMap<String, String>;
 
-/// Tells one state from another before `init` has run.
-#[derive(Debug, PartialEq, Eq)]
-pub struct Place {
-    workspace: String,
-    values: Values,
-}
-
-impl Place {
-    /// Keeps those of a backend's settings that choose the state.
-    pub fn new(kind: &str, mut values: Values, workspace: &str) -> Self {
-        if let Some(keys) = place_keys(kind).filter(|_| !matches!(kind, "remote" | "cloud")) {
-            let unused = match (kind, workspace) {
-                ("local", "default") => "workspace_dir",
-                ("local", _) => "path",
-                (_, "default") => "workspace_key_prefix",
-                _ => "",
-            };
-            let counts = |name: &str| keys.contains(&name) || name == "conn_str";
-            values.retain(|name, _| counts(name) && name != unused);
+/// Without links and `..`, whether it exists or not.
+pub fn real_path(path: &Path) -> PathBuf {
+    let mut real = PathBuf::new();
+    for component in path.components() {
+        if component == Component::ParentDir && real.pop() {
+            continue;
         }
-        let workspace = workspace.to_owned();
-        Self { workspace, values }
-    }
-
-    /// Whether it has settings, and none of them is left to an expression.
-    pub fn is_spelled_out(&self) -> bool {
-        !self.is_unset() && !self.values.values().any(String::is_empty)
-    }
-
-    pub fn is_unset(&self) -> bool {
-        self.values.is_empty()
-    }
-}
-
-fn place_keys(kind: &str) -> Option<&'static [&'static str]> {
-    let known = PLACE_KEYS.iter().find(|(known, _)| *known == kind);
-    known.map(|(_, keys)| *keys)
-}
-
-/// Backend settings by name, however they are spread over files and pairs. A line of another form
-/// stands for itself, as does a file that cannot be read.
-pub fn values_in(settings: &[String]) -> Values {
-    let mut found = Values::new();
-    for setting in settings {
-        let file = Some(Path::new(setting)).filter(|file| !setting.contains('=') && file.is_file());
-        let text = file.and_then(|file| fs::read_to_string(file).ok());
-        let lines = text.as_ref().unwrap_or(setting).lines().map(str::trim);
-        for line in lines
-            .filter(|line| !(line.is_empty() || line.starts_with('#') || line.starts_with("//")))
-        {
-            let (name, value) = line.split_once('=').unwrap_or((line, ""));
-            found.insert(
-                name.trim().to_owned(),
-                value.trim().trim_matches('"').to_owned(),
-            );
+        real.push(component);
+        if let Ok(existing) = real.canonicalize() {
+            real = existing;
         }
     }
-    found
+    real
 }
 
 impl Settings {
@@ -115,17 +73,91 @@ impl Settings {
         });
         let written = backend.arguments.iter();
         let written = written.map(|(name, it)| (name.clone(), it.clone().unwrap_or_default()));
-        let flags = values_in(&self.all_backend_config());
+        let flags = BackendSettings::of_flags(&self.all_backend_config()).into_texts();
         variables.chain(written).chain(flags).collect()
     }
 
-    pub fn place(&self, backend: Option<&Backend>) -> Place {
-        let values = backend.map(|it| self.given(it)).unwrap_or_default();
+    /// Where Terraform would find the state with these settings. It needs no `init`.
+    pub fn state_location(&self, code: &BackendCode) -> StateLocation {
+        let mut settings = self.backend_settings(code);
+        // An `init` that gets no settings goes on with those of the last one, even one by hand.
+        if self.all_backend_config().is_empty()
+            && let Some((kind, remembered)) = self.remembered()
+            && code.kind() == Some(&kind)
+        {
+            for (name, text) in remembered {
+                settings.set(&name, &text);
+            }
+        }
+        self.locate_with(code, &settings)
+    }
+
+    /// The same for a checkout in which `init` has never run.
+    pub fn state_location_in_fresh_checkout(&self, code: &BackendCode) -> StateLocation {
+        self.locate_with(code, &self.backend_settings(code))
+    }
+
+    pub fn unread_backend_files(&self, code: &BackendCode) -> Vec<PathBuf> {
+        self.backend_settings(code).unread_files
+    }
+
+    fn locate_with(&self, code: &BackendCode, settings: &BackendSettings) -> StateLocation {
         let inherited = self.environment.get("TF_WORKSPACE");
-        let workspace = (self.workspace.as_ref()).or(inherited.filter(|name| !name.is_empty()));
-        let workspace = workspace.map_or("default", String::as_str);
-        let kind = backend.map_or("local", |backend| &backend.kind);
-        Place::new(kind, values, workspace)
+        let inherited = inherited.filter(|name| !name.is_empty());
+        let workspace = self.workspace.as_ref().or(inherited);
+        locate(&Inputs {
+            backend: code.kind().unwrap_or("local"),
+            settings,
+            environment: &self.environment,
+            workspace: workspace.map_or("default", String::as_str),
+            opentofu: self.binary.opentofu,
+            real_path: &|path| real_path(&self.directory.join(path)),
+        })
+    }
+
+    fn backend_settings(&self, code: &BackendCode) -> BackendSettings {
+        code.settings(&self.all_backend_config(), &self.variables_at_init())
+    }
+
+    /// What OpenTofu evaluates a backend's settings with. Later ones win.
+    fn variables_at_init(&self) -> Vec<VariableSource> {
+        let mut sources = Vec::new();
+        for (name, value) in &self.environment {
+            if let Some(name) = name.strip_prefix("TF_VAR_") {
+                sources.push(VariableSource::Pair(format!("{name}={value}")));
+            }
+        }
+        let mut files = self.automatic_variable_files().unwrap_or_default();
+        files.sort_by_key(|file| {
+            !file.ends_with("terraform.tfvars") && !file.ends_with("terraform.tfvars.json")
+        });
+        sources.extend(files.into_iter().map(VariableSource::File));
+
+        let words = extra_arguments::words_for(&self.environment, "init");
+        let flags = extra_arguments::flags_with_values(words, &["var", "var-file"]);
+        let extra = extra_arguments::variables_among(&flags, &self.directory);
+        for given in extra.into_iter().chain(self.variables.iter().cloned()) {
+            sources.push(match given {
+                Variables::Pair(pair) => VariableSource::Pair(pair),
+                Variables::File(file) => VariableSource::File(file),
+            });
+        }
+        sources
+    }
+
+    /// The files of variables that Terraform reads without a flag, by name.
+    pub(super) fn automatic_variable_files(&self) -> io::Result<Vec<PathBuf>> {
+        let mut files = Vec::new();
+        for entry in fs::read_dir(&self.directory)? {
+            let entry = entry?;
+            let name = entry.file_name().to_string_lossy().into_owned();
+            let name = name.strip_suffix(".json").unwrap_or(&name);
+            if name == "terraform.tfvars" || name.ends_with(".auto.tfvars") {
+                files.push(entry.path());
+            }
+        }
+        files.sort();
+        Ok(files)
     }
 
     fn record_file(&self) -> PathBuf {
@@ -155,7 +187,10 @@ impl Driver<'_> {
             return "state store".to_owned();
         };
         let values = self.backend_values(backend);
-        let keys = place_keys(&backend.kind).unwrap_or_default().iter();
+        let shown = SHOWN_SETTINGS
+            .iter()
+            .find(|(kind, _)| *kind == backend.kind);
+        let keys = shown.into_iter().flat_map(|(_, keys)| *keys);
         let parts = keys.filter_map(|key| {
             let value = values.get(*key).filter(|value| !value.is_empty())?;
             match *key {

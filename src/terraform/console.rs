@@ -70,17 +70,7 @@ impl Driver<'_> {
     }
 
     fn automatic_variable_files(&self) -> io::Result<Vec<PathBuf>> {
-        let mut files = Vec::new();
-        for entry in fs::read_dir(&self.settings.directory)? {
-            let entry = entry?;
-            let name = entry.file_name().to_string_lossy().into_owned();
-            let name = name.strip_suffix(".json").unwrap_or(&name);
-            if name == "terraform.tfvars" || name.ends_with(".auto.tfvars") {
-                files.push(entry.path());
-            }
-        }
-        files.sort();
-        Ok(files)
+        self.settings.automatic_variable_files()
     }
 
     /// All files from which Terraform takes variables now.

@@ -106,10 +106,14 @@ impl Driver<'_> {
             ended => return ended,
         }
         // A failed `init` still records a `remote` backend, but `workspace` needs providers too.
-        let install = words(&["init", "-input=false", "-no-color", "-backend=false"]);
-        self.set_up(&install, &[], Choice::Ours).await?;
+        self.install_without_backend().await?;
         self.set_up(&select, &[name], Choice::Stored).await?;
         self.set_up(&arguments, &[], Choice::Ours).await
+    }
+
+    pub(super) async fn install_without_backend(&self) -> Result<(), Problem> {
+        let install = words(&["init", "-input=false", "-no-color", "-backend=false"]);
+        self.set_up(&install, &[], Choice::Ours).await
     }
 
     /// Installs modules only, which needs neither providers nor the backend's credentials.

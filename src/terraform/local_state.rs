@@ -28,6 +28,22 @@ pub fn workspace_name(settings: &Settings) -> String {
 
 /// None for any backend but the local one. Only valid after `init`, which records the backend.
 pub fn path(settings: &Settings) -> Option<PathBuf> {
+    match workspace_name(settings).as_str() {
+        "default" => recorded_path(settings, "path", "terraform.tfstate"),
+        name => Some(
+            workspaces_folder(settings)?
+                .join(name)
+                .join("terraform.tfstate"),
+        ),
+    }
+}
+
+/// It holds a folder for each workspace but the default one.
+pub fn workspaces_folder(settings: &Settings) -> Option<PathBuf> {
+    recorded_path(settings, "workspace_dir", "terraform.tfstate.d")
+}
+
+fn recorded_path(settings: &Settings, setting: &str, default: &str) -> Option<PathBuf> {
     let record: Value = match fs::read(settings.data_directory.join("terraform.tfstate")) {
         Ok(bytes) => serde_json::from_slice(&bytes).ok()?,
         Err(_) => Value::Null,
@@ -35,18 +51,8 @@ pub fn path(settings: &Settings) -> Option<PathBuf> {
     let backend = &record["backend"];
     let is_local =
         backend.is_null() && record["state_store"].is_null() || backend["type"] == "local";
-    let setting = |name: &str, default| backend["config"][name].as_str().unwrap_or(default);
-    is_local.then(|| match workspace_name(settings).as_str() {
-        "default" => settings
-            .directory
-            .join(setting("path", "terraform.tfstate")),
-        name => {
-            let workspaces = settings
-                .directory
-                .join(setting("workspace_dir", "terraform.tfstate.d"));
-            workspaces.join(name).join("terraform.tfstate")
-        }
-    })
+    let path = backend["config"][setting].as_str().unwrap_or(default);
+    is_local.then(|| settings.directory.join(path))
 }
 
 impl Driver<'_> {
@@ -54,8 +60,9 @@ impl Driver<'_> {
         workspace_name(&self.settings)
     }
 
-    pub fn has_local_state(&self) -> bool {
-        !self.is_absent && path(&self.settings).is_some()
+    /// None if the state is remote, or does not exist.
+    pub fn local_state_file(&self) -> Option<PathBuf> {
+        path(&self.settings).filter(|_| !self.is_absent)
     }
 
     /// Terraform overlooks both cases, and would create everything a second time.

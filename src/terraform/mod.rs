@@ -36,7 +36,7 @@ mod sweep;
 mod tests;
 mod workspaces;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io::BufReader;
@@ -111,6 +111,9 @@ pub struct Driver<'a> {
     pub code_encrypts: bool,
     /// The state does not exist, and is taken for empty, since reading it would create it.
     pub is_absent: bool,
+    /// The workspace exists only for this plan, so the lineage of its empty state means nothing.
+    pub is_temporary: bool,
+    has_read_state: Cell<bool>,
     folder: &'a PrivateFolder,
     stop: &'a Stop,
     events: &'a dyn Events,
@@ -133,6 +136,8 @@ impl<'a> Driver<'a> {
             keep_whole,
             code_encrypts: false,
             is_absent: false,
+            is_temporary: false,
+            has_read_state: Cell::new(false),
             folder,
             stop,
             events,
@@ -188,7 +193,8 @@ impl Terraform for Driver<'_> {
     }
 
     async fn state(&self) -> Result<State, Problem> {
-        let state = self.read_state().await?;
+        let state = self.without_temporary_lineage(self.read_state().await?);
+        self.say_if_new(&state).await;
         let resources = state.instances.iter().map(|it| &it.address.resource);
         self.relay.keep_types(resources.map(|it| &it.r#type));
         Ok(state)
@@ -227,7 +233,7 @@ impl Terraform for Driver<'_> {
         }
         Ok(Plan {
             request: request.clone(),
-            based_on: plan_file::version(&file),
+            based_on: plan_file::version(&file).filter(|_| !self.is_temporary),
             file,
             made,
             took: made.elapsed(),

@@ -2,6 +2,7 @@
 
 mod arguments;
 mod attachments;
+mod backend_settings;
 mod constant;
 mod error;
 mod flow;
@@ -29,6 +30,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+pub use backend_settings::{BackendCode, BackendSettings, Setting, VariableSource};
 pub use error::WorkspaceError;
 pub use folder::files as code_files;
 pub use locks::{LOCK_FILE, LockedProvider, locked_providers};

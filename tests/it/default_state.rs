@@ -4,12 +4,13 @@ use crate::rig::{StateServer, Workspace, isolated};
 
 const THEIRS: [&str; 1] = ["terraform_data.network"];
 
-/// The folder `apps` holds the second.
+/// The folder `apps` holds the second, as a checkout of its own, such as one of another branch.
 fn two_workspaces(stages_toml: &str) -> (Workspace, StateServer) {
     let mut workspace = Workspace::empty();
     let server = StateServer::attach(&mut workspace);
     workspace.write("main.tf", r#"resource "terraform_data" "network" {}"#);
     workspace.write("apps/main.tf", r#"resource "terraform_data" "shop" {}"#);
+    workspace.write("apps/.git/HEAD", "");
     workspace.write("apps/backend.tf", workspace.read("backend.tf"));
     for file in ["stages.toml", "apps/stages.toml"] {
         workspace.write(file, stages_toml);

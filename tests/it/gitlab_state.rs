@@ -64,7 +64,9 @@ fn a_variable_or_an_address_that_leads_to_another_environment_s_state_is_refused
         workspace.set_env("TF_STATE_NAME", "preprod");
         workspace.stagectl(down).exits(3).says("share one state");
         workspace.set_env("TF_STATE_NAME", "old-preprod");
-        workspace.stagectl(down).says("nothing shows that");
+        workspace.stagectl(down).exits(3).says("share one state");
+        workspace.set_env("TF_STATE_NAME", "old");
+        workspace.stagectl(down).exits(3).says("nothing shows that");
 
         workspace.set_env("TF_STATE_NAME", "");
         let literal = "{\n    address = \"http://127.0.0.1:1/state\"\n  }";

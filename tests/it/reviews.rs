@@ -102,7 +102,10 @@ fn review_environments_by_backend_key() {
         });
         workspace.stagectl("envs").exits(0).says("cannot be listed");
 
-        refused("--backend-config path=review-1.tfstate", "match `review-*`");
+        refused(
+            "--backend-config path=review-1.tfstate",
+            "review-2 and review-1",
+        );
         let prod = "[env.prod]\nbackend_config = 'path=review-2.tfstate'";
         workspace.write("stages.toml", workspace.read("stages.toml") + prod);
         refused("", "review-2 and prod");
@@ -122,7 +125,7 @@ fn review_environments_in_gitlabs_state_from_a_job_and_from_a_laptop() {
         workspace.stagectl("envs").exits(0).says("set GITLAB_TOKEN");
 
         let down = "down --auto-approve --env review-2";
-        workspace.set_env("TF_STATE_NAME", "mr-review-2");
+        workspace.set_env("TF_STATE_NAME", "mr-review-1");
         workspace.stagectl(down).exits(3).says("share one state");
         workspace.set_env("TF_STATE_NAME", "");
         workspace.set_env("GITLAB_CI", "");
@@ -205,7 +208,7 @@ fn settings_that_are_gone_do_not_stay_in_force() {
         assert_eq!(workspace.read("prod.tfstate"), prod);
 
         workspace.write("stages.toml", "[env.dev]\nworkspace = 'dev'");
-        workspace.stagectl("plan --env dev").exits(0);
+        workspace.stagectl("up --auto-approve --env dev").exits(0);
         workspace.write("stages.toml", "[env.dev]");
         let plan = workspace.stagectl("plan --env dev").exits(3);
         plan.says("last used the workspace `dev`");

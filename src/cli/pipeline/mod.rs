@@ -1,6 +1,6 @@
 //! `stagectl ci gitlab` and `stagectl ci github`
 
-mod repository;
+pub mod repository;
 mod states;
 
 use std::collections::BTreeSet;
@@ -49,10 +49,10 @@ pub fn run(vendor: Vendor, flags: &Flags, invocation: &Invocation) -> Result<u8>
     let repository = Repository::around(&workspaces[0].directory());
     let members = workspaces.iter().map(|it| repository.member(it));
     let members = members.collect::<Result<Vec<_>>>()?;
-    let doubts = states::check_apart(vendor, &members)?;
 
     let common = &invocation.common;
     let only = (common.environment.as_deref()).filter(|_| !common.inherits_environment);
+    let doubts = states::check(vendor, invocation, &members, only)?;
     let generated = pipeline::generate(vendor, &members, only)?;
     let outside = members.iter().filter(|it| repository::is_outside(it));
     let outside = outside.map(|_| {

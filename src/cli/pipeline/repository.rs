@@ -1,11 +1,17 @@
 //! Finds a workspace's files as a job sees them: from the repository's root.
 
+use std::collections::BTreeMap;
+use std::fs;
 use std::path::{Component, Path, PathBuf};
+
+use walkdir::{DirEntry, WalkDir};
 
 use crate::ci::pipeline::Member;
 use crate::cli::Invocation;
-use crate::config::{Config, Written, suggest};
+use crate::config::{self, Config, Written, suggest};
+use crate::model::Environment;
 use crate::model::problem::{Problem, Result};
+use crate::terraform::backend::real_path;
 use crate::workspace;
 
 pub struct Repository {
@@ -18,8 +24,63 @@ impl Repository {
         let root = directory.ancestors().find(|it| it.join(".git").exists());
         let here = || std::env::current_dir().unwrap_or_default();
         Self {
-            root: resolved(&root.map_or_else(here, Path::to_owned)),
+            root: real_path(&root.map_or_else(here, Path::to_owned)),
         }
+    }
+
+    /// A job's checkout counts even if it came without Git's files, as from an artifact.
+    pub fn of_run(directory: &Path, environment: &Environment) -> Self {
+        let has_git = directory
+            .ancestors()
+            .any(|folder| folder.join(".git").exists());
+        let variables = ["CI_PROJECT_DIR", "GITHUB_WORKSPACE"].iter();
+        let checkouts = variables.filter_map(|name| environment.get(*name));
+        let mut checkouts = checkouts.filter_map(|path| Path::new(path).canonicalize().ok());
+        match checkouts.find(|checkout| directory.starts_with(checkout)) {
+            Some(root) if !has_git => Self { root },
+            _ => Self::around(directory),
+        }
+    }
+
+    /// A folder's path from the root, for a message.
+    pub fn name_of(&self, folder: &Path) -> String {
+        match self.inside(folder) {
+            Some(path) if path.as_os_str().is_empty() => ".".to_owned(),
+            Some(path) => path.display().to_string(),
+            None => folder.display().to_string(),
+        }
+    }
+
+    /// Each root module with an `http` backend, with every `stages.toml` that is meant for it. One
+    /// that has none gets `shared_config`, or else the defaults.
+    pub fn http_root_modules(
+        &self,
+        shared_config: Option<&Path>,
+        opentofu: bool,
+    ) -> Vec<(PathBuf, Config)> {
+        let mut configs: BTreeMap<PathBuf, Vec<Config>> = BTreeMap::new();
+        let mut modules = Vec::new();
+        let entries = WalkDir::new(&self.root).sort_by_file_name().into_iter();
+        for entry in entries.filter_entry(is_own_folder).flatten() {
+            let folder = entry.into_path();
+            if folder.join(config::FILE_NAME).exists()
+                && let Ok(config) = config::load(&folder, None)
+            {
+                let module = real_path(&config.terraform.dir);
+                configs.entry(module).or_default().push(config);
+            }
+            if has_http_backend(&folder, opentofu) {
+                modules.push(folder);
+            }
+        }
+        let mut found = Vec::new();
+        for module in modules {
+            let fallback = || Vec::from_iter(config::load(&module, shared_config).ok());
+            for config in configs.remove(&module).unwrap_or_else(fallback) {
+                found.push((real_path(&config.terraform.dir), config));
+            }
+        }
+        found
     }
 
     pub fn member(&self, invocation: &Invocation) -> Result<Member> {
@@ -53,7 +114,7 @@ impl Repository {
     }
 
     fn inside(&self, path: &Path) -> Option<PathBuf> {
-        Some(resolved(path).strip_prefix(&self.root).ok()?.to_owned())
+        Some(real_path(path).strip_prefix(&self.root).ok()?.to_owned())
     }
 
     /// A mistyped path would match no change, and so hold back deployments without a word.
@@ -94,6 +155,27 @@ impl Repository {
     }
 }
 
+/// Leaves out what tools have downloaded, and other repositories, which are other projects.
+fn is_own_folder(entry: &DirEntry) -> bool {
+    let name = entry.file_name().to_string_lossy();
+    let is_foreign = name == ".git"
+        || name.starts_with(".terra")
+        || name == "node_modules"
+        || entry.path().join(".git").exists();
+    entry.depth() == 0 || entry.file_type().is_dir() && !is_foreign
+}
+
+fn has_http_backend(folder: &Path, opentofu: bool) -> bool {
+    // A search for the word spares parsing most of a large repository.
+    let has_word =
+        |file: &PathBuf| fs::read_to_string(file).is_ok_and(|text| text.contains("backend"));
+    if !workspace::code_files(folder, opentofu).iter().any(has_word) {
+        return false;
+    }
+    let backend = workspace::backend(folder, opentofu).ok().flatten();
+    backend.is_some_and(|backend| backend.kind == "http")
+}
+
 /// Whether a job would get a path of this machine.
 pub fn is_outside(member: &Member) -> bool {
     let mut paths = member.config_file.iter().chain([&member.folder]);
@@ -122,15 +204,6 @@ fn check_url_output(config: &Config) -> Result<()> {
         snippet: Some(Box::new(at.clone())),
         ..Problem::usage(format!("a job cannot read the output `{name}`")).hint(hint)
     })
-}
-
-/// Without links and `..`, as far as it exists.
-fn resolved(path: &Path) -> PathBuf {
-    let resolve = |start: &Path| {
-        let rest = path.strip_prefix(start).ok()?.components();
-        Some((start.canonicalize().ok()?.components().chain(rest)).collect())
-    };
-    (path.ancestors().find_map(resolve)).unwrap_or_else(|| path.to_owned())
 }
 
 /// Nothing can quote a line break within a YAML block.

@@ -1,79 +1,105 @@
-//! Refuses workspaces that would share a state, where `up` in one destroys what the other built.
+//! Refuses a pipeline whose jobs would lose a state, or whose workspaces would share one.
 
 use super::repository::reads_tofu_files;
-use crate::ci::Vendor;
 use crate::ci::pipeline::Member;
-use crate::config::EnvironmentSettings;
+use crate::ci::{Job, Vendor};
+use crate::cli::Invocation;
+use crate::cli::shared_state::{is_lost_with_job, lost_state};
+use crate::model::Environment;
 use crate::model::problem::{Problem, Result};
-use crate::terraform::backend::{Place, Values, values_in};
-use crate::workspace::{self, Backend};
+use crate::state_location::{Comparison, StateLocation};
 
-/// Returns a warning for each workspace whose files do not say where its states are.
-pub fn check_apart(vendor: Vendor, members: &[Member]) -> Result<Vec<String>> {
+/// One environment of one workspace.
+struct Deployment {
+    /// As in `prod in network`.
+    name: String,
+    own_state: bool,
+    location: StateLocation,
+}
+
+/// Returns a warning for each environment whose files do not show that its state is its own.
+pub fn check(
+    vendor: Vendor,
+    invocation: &Invocation,
+    members: &[Member],
+    only: Option<&str>,
+) -> Result<Vec<String>> {
+    let mut job = invocation.clone();
+    job.environment = variables_of_any_job(vendor);
     let mut doubts = Vec::new();
-    let mut earlier: Vec<(String, String, Place)> = Vec::new();
-    for member in members.iter().filter(|_| members.len() > 1) {
-        let config = &member.config;
-        let folder = Some(&*member.folder).filter(|it| !it.is_empty());
-        let folder = folder.unwrap_or(".");
-        let backend = workspace::backend(&config.terraform.dir, reads_tofu_files(config))?;
-        // A state in a file is the job's own, and lost with it.
-        let Some(backend) = backend.filter(|backend| backend.kind != "local") else {
-            continue;
-        };
-        let matches = config.patterns.iter().map(|(pattern, settings)| {
-            let name = pattern.replace('*', "1");
-            (name.clone(), settings.named(&name))
-        });
-        let mut all = Vec::from_iter(config.environments.clone().into_iter().chain(matches));
-        if all.is_empty() {
-            all.push(("default".to_owned(), EnvironmentSettings::default()));
-        }
-        let mut own = Vec::new();
-        for (name, settings) in all {
-            let Some(place) = place(vendor, member, &backend, &name, &settings) else {
-                doubts.push(format!(
-                    "nothing shows that {name} in {folder} has a state of its own; check that it does"
-                ));
-                continue;
-            };
-            let is_twin = |(_, kind, other): &&_| *kind == backend.kind && *other == place;
-            let owner = format!("{name} in {folder}");
-            if let Some((twin, ..)) = earlier.iter().find(is_twin) {
-                return Err(refusal(twin, &owner));
+    let mut earlier: Vec<Deployment> = Vec::new();
+    for member in members {
+        let own = deployments(vendor, &job, member, only)?;
+        for deployment in &own {
+            let mut is_in_doubt = false;
+            for other in &earlier {
+                match deployment.location.compare(&other.location) {
+                    Comparison::Same => return Err(shared(&other.name, &deployment.name)),
+                    Comparison::Undecided => is_in_doubt = true,
+                    Comparison::Different => {}
+                }
             }
-            own.push((owner, backend.kind.clone(), place));
+            if is_in_doubt && !deployment.own_state {
+                doubts.push(format!(
+                    "nothing shows that {} has a state of its own; check that it does",
+                    deployment.name
+                ));
+            }
         }
         earlier.extend(own);
     }
     Ok(doubts)
 }
 
-fn place(
+fn deployments(
     vendor: Vendor,
+    job: &Invocation,
     member: &Member,
-    backend: &Backend,
-    name: &str,
-    settings: &EnvironmentSettings,
-) -> Option<Place> {
-    // These name their workspaces in a nested block, which is not read.
-    if matches!(&*backend.kind, "cloud" | "remote") {
-        return None;
+    only: Option<&str>,
+) -> Result<Vec<Deployment>> {
+    let config = &member.config;
+    let folder = Some(&*member.folder).filter(|folder| !folder.is_empty());
+    let folder = folder.unwrap_or(".");
+    let example_of = |pattern: &str| pattern.replace('*', "1");
+    let mut deployments = Vec::new();
+    for (environment, location) in
+        job.written_states(config, reads_tofu_files(config), example_of)?
+    {
+        let has_jobs = only.is_none() || only.map(example_of) == environment;
+        let chosen = config.environment(environment.as_deref()).ok().flatten();
+        let name = environment.as_deref().unwrap_or("default");
+        let name = format!("{name} in {folder}");
+        if has_jobs
+            && location.is_local()
+            && is_lost_with_job(config, location.local_file(), &job.environment)
+        {
+            let title = format!("the state of {name} is a local file, which ends with each job");
+            return Err(lost_state(title, Job::at(vendor).state_advice()));
+        }
+        deployments.push(Deployment {
+            name,
+            own_state: chosen.is_some_and(|chosen| chosen.own_state),
+            location,
+        });
     }
-    let written = (backend.arguments.iter())
-        .map(|(key, value)| (key.clone(), value.clone().unwrap_or_default()));
-    let layers = [&member.config.terraform.inputs, &settings.inputs];
-    let given = values_in(&layers.map(|it| it.backend_config.clone()).concat());
-    let mut values = written.chain(given).collect::<Values>();
-    if backend.kind == "http" && vendor.keeps_states() {
-        let state_name = settings.state_name.as_deref().unwrap_or(name);
-        (values.entry("address".to_owned())).or_insert_with(|| state_name.to_owned());
-    }
-    let workspace = settings.workspace.as_deref().unwrap_or("default");
-    Some(Place::new(&backend.kind, values, workspace)).filter(Place::is_spelled_out)
+    Ok(deployments)
 }
 
-fn refusal(one: &str, other: &str) -> Problem {
+/// With these, a managed state gets an address that can be compared. Nothing is ever sent to it.
+fn variables_of_any_job(vendor: Vendor) -> Environment {
+    if !vendor.keeps_states() {
+        return Environment::new();
+    }
+    let variables = [
+        ("GITLAB_CI", "true"),
+        ("CI_API_V4_URL", "https://gitlab.invalid/api/v4"),
+        ("CI_PROJECT_ID", "0"),
+        ("CI_JOB_TOKEN", "none"),
+    ];
+    Environment::from(variables.map(|(name, value)| (name.to_owned(), value.to_owned())))
+}
+
+fn shared(one: &str, other: &str) -> Problem {
     Problem::usage(format!("{one} and {other} would share one state"))
         .note("`up` in one would destroy what the other has built")
         .hint(

@@ -4,6 +4,7 @@ mod changing_inputs;
 mod cluster_layouts;
 mod consent;
 mod dead_cluster;
+mod environment_layouts;
 mod failed_install;
 mod interrupted_drain;
 mod left_on_disk;
@@ -19,6 +20,7 @@ mod undrained;
 mod users_kubeconfig;
 mod volume_claims;
 mod wrong_cluster;
+mod wrong_state;
 
 use crate::rig::{Cloud, Finished, Workspace};
 

@@ -51,7 +51,7 @@ fn github_s_runner_obeys_only_the_groups() {
     assert_eq!(obeyed(&plan.stderr), group);
 
     let up = joined(&workspace, "up --env dev --auto-approve -v").exits(0);
-    let up = up.says("add-mask::evil").says("GitHub keeps no states");
+    let up = up.says("add-mask::evil");
     assert_eq!(obeyed(&up.stdout), group);
     assert_ne!(up.stdout.lines().next(), plan.stderr.lines().next());
 
@@ -117,6 +117,7 @@ fn a_secret_that_a_provider_has_copied_reaches_no_summary_and_no_comment() {
         resource "terraform_data" "copy" { input = [var.password, "an.oidc.token"] }
         "#,
     );
+    workspace.write("stages.toml", "[ci]\nlocal_state = true");
     workspace.set_env("TF_VAR_password", "correct-horse");
     workspace.set_env("STAGECTL_ID_TOKEN", "an.oidc.token");
     workspace.stagectl("up --auto-approve").exits(0);

@@ -32,7 +32,7 @@ fn hostile_workspace() -> Workspace {
     );
     workspace.write(
         "stages.toml",
-        "[env.dev]\n[[stage]]\nname = 'all'\nafter_up = [['cat', 'hostile.txt']]\n",
+        "[env.dev]\n[ci]\nlocal_state = true\n[[stage]]\nname = 'all'\nafter_up = [['cat', 'hostile.txt']]\n",
     );
     workspace
 }

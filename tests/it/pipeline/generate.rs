@@ -18,6 +18,7 @@ fn jobs(pipeline: &Value) -> Vec<&str> {
 #[test]
 fn the_aks_example_has_the_generated_pipeline() {
     let workspace = Workspace::copy_of("examples/aks");
+    workspace.edit("main.tf", "# backend", "backend");
     workspace.stagectl("ci gitlab --check").exits(0);
 }
 
@@ -25,6 +26,7 @@ fn the_aks_example_has_the_generated_pipeline() {
 fn the_jobs_get_the_paths_and_a_warning_names_the_flags_that_they_do_not() {
     let workspace = Workspace::empty();
     workspace.write("infra/ci.toml", ENVIRONMENTS);
+    workspace.write("infra/main.tf", HTTP_BACKEND);
     let infra = workspace.path("infra").canonicalize().unwrap();
     let flags = format!("-C {infra:?} --config ci.toml --var password=correct-horse");
     (workspace.stagectl(&format!("{flags} ci gitlab")).exits(0))
@@ -75,7 +77,8 @@ fn env_chooses_the_jobs_and_the_shells_variable_does_not() {
 #[test]
 fn patterns_alone_give_gitlab_its_hidden_jobs_and_github_nothing() {
     let workspace = Workspace::empty();
-    workspace.write("stages.toml", "[env.'r-*']\nworkspace = '${env}'");
+    workspace.write("main.tf", HTTP_BACKEND);
+    workspace.write("stages.toml", "[env.'r-*']\nstate_name = '${env}'");
     (workspace.stagectl("ci gitlab").exits(0)).says("the pipeline has no jobs for `r-*`");
     let pipeline = generated(&workspace, "gitlab");
     assert!(jobs(&pipeline).is_empty() && pipeline[".stagectl-apply"].is_object());

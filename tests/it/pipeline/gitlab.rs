@@ -44,6 +44,7 @@ fn inherited<'a>(pipeline: &'a Value, job: &str, key: &str) -> &'a Value {
 #[test]
 fn the_component_starts_its_jobs_as_the_generated_pipeline_does() {
     let workspace = Workspace::empty();
+    workspace.write("main.tf", super::HTTP_BACKEND);
     workspace.write("stages.toml", ENVIRONMENTS);
     let pipeline = generated(&workspace, "gitlab");
     let component = fs::read_to_string(repository(COMPONENT)).unwrap();
@@ -95,6 +96,7 @@ fn a_review_environment_ends_by_its_lifetime_with_a_sweep() {
 #[test]
 fn the_comment_has_no_more_needs_than_gitlab_allows() {
     let workspace = Workspace::empty();
+    workspace.write("main.tf", super::HTTP_BACKEND);
     for (count, needs, stage) in [(50, Some(50), "test"), (51, None, "deploy")] {
         let tables: String = (0..count).map(|it| format!("[env.{it:03}]\n")).collect();
         workspace.write("stages.toml", tables);
@@ -263,7 +265,8 @@ fn a_merge_request_gets_plans_a_comment_and_an_environment_of_its_own() {
 fn plan_deploy_and_stop_run_the_local_example() {
     isolated(|| {
         let workspace = Workspace::copy_of("examples/local");
-        let stages = workspace.read("stages.toml") + "\n[env.prod]\nprotected = true\n";
+        let stages = workspace.read("stages.toml")
+            + "\n[env.prod]\nprotected = true\n[ci]\nlocal_state = true\n";
         workspace.write("stages.toml", stages);
         generate(&workspace, "gitlab", ".gitlab-ci.yml");
         make_local_project(&workspace, ".gitlab-ci.yml");

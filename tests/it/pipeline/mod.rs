@@ -46,7 +46,7 @@ branch = "trunk"
 drift_schedule = "17 3 * * *"
 "#;
 
-/// A repository with the workspace `app`, which uses every key, and `net`, which uses none.
+/// A repository with the workspace `app`, which uses every key, and `net` and its root, which use none.
 fn two_workspaces() -> Workspace {
     let workspace = Workspace::empty();
     for file in [".git/HEAD", "charts/Chart.yaml", "own.yml"] {
@@ -55,6 +55,7 @@ fn two_workspaces() -> Workspace {
     workspace.write("app/stages.toml", [ENVIRONMENTS, EVERY_KEY].concat());
     workspace.write("app/main.tf", [HTTP_BACKEND, CODE].concat());
     workspace.write("net/main.tf", HTTP_BACKEND);
+    workspace.write("main.tf", HTTP_BACKEND);
     workspace
 }
 

@@ -23,6 +23,7 @@ fn run(workspace: &Workspace, scripts: &[&str]) -> Finished {
 
 fn runner() -> Workspace {
     let mut workspace = Workspace::empty();
+    workspace.write("main.tf", super::HTTP_BACKEND);
     workspace.install("stagectl", "printf '[%s]' \"$@\"");
     for name in ["CI_PROJECT_DIR", "GITHUB_WORKSPACE", "TF_PLUGIN_CACHE_DIR"] {
         workspace.set_env(name, workspace.path(""));
@@ -39,7 +40,7 @@ fn hostile_paths_and_branches_stay_text() {
         &format!("{folder}/{folder}"),
         [ENVIRONMENTS, review].concat(),
     );
-    workspace.write(&format!("{folder}/main.tf"), "");
+    workspace.write(&format!("{folder}/main.tf"), super::HTTP_BACKEND);
     // Even where a number belongs, since an API call can put any text there.
     for name in ["CI_MERGE_REQUEST_IID", "STAGECTL_REVIEW"] {
         workspace.set_env(name, HOSTILE_BRANCH);

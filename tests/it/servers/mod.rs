@@ -2,7 +2,7 @@
 
 mod backends;
 mod clusters;
-mod daemon;
+pub mod daemon;
 mod gates;
 mod helm_records;
 mod terraform;

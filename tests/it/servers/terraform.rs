@@ -122,6 +122,10 @@ fn a_prefix_works_with(program: Program) {
     workspace.use_program(program);
     plans_in(&workspace, &server, "prod", "app-prod");
     plans_in(&workspace, &server, "review", "app-review");
+    let log = server.log();
+    let removal = "DELETE /api/v2/organizations/example/workspaces/app-review";
+    assert!(log.contains(removal), "{log}");
+    assert_eq!(log.matches("DELETE").count(), 1, "{log}");
 }
 
 #[test]

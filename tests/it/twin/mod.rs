@@ -5,7 +5,7 @@
 
 mod code;
 mod compare;
-mod dice;
+pub mod dice;
 mod edits;
 mod events;
 mod generate;

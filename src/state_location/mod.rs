@@ -1,0 +1,110 @@
+//! Says where a state is, and whether two environments would share one. No I/O.
+//!
+//! [`locate`] is the only function that knows which settings choose a state. Every check that
+//! compares two states compares its results.
+
+mod backends;
+pub mod environments;
+mod names;
+mod servers;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+pub use backends::{Inputs, locate};
+
+/// Where a state is. Settings that do not choose the state, such as credentials, leave no trace.
+#[derive(Clone, Debug)]
+pub struct StateLocation {
+    backend: String,
+    /// The most specific comes first: a key, then its bucket, then that bucket's server. All
+    /// locations in one backend have the same parts.
+    parts: Vec<Part>,
+}
+
+/// One coordinate of a state. Two states are the same if all of their parts are.
+#[derive(Clone, Debug)]
+struct Part {
+    value: Value,
+    /// The Terraform workspace, if it goes into the value.
+    workspace: Option<String>,
+    /// The settings from which the value comes, the most specific first.
+    sources: Vec<Source>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+enum Value {
+    /// Another text means another state.
+    Exact(String),
+    /// Another text may still lead to the same state, as two agents of one Consul cluster do.
+    Alias(String),
+    Unknown,
+}
+
+/// A setting's name, and its text without any credentials.
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct Source {
+    setting: &'static str,
+    text: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Comparison {
+    Same,
+    Different,
+    Undecided,
+}
+
+impl StateLocation {
+    pub fn compare(&self, other: &Self) -> Comparison {
+        if self.backend != other.backend {
+            return Comparison::Different;
+        }
+        let mut result = Comparison::Same;
+        for (ours, theirs) in self.parts.iter().zip(&other.parts) {
+            match ours.compare(theirs) {
+                Comparison::Different => return Comparison::Different,
+                Comparison::Undecided => result = Comparison::Undecided,
+                Comparison::Same => {}
+            }
+        }
+        result
+    }
+
+    pub fn is_local(&self) -> bool {
+        self.backend == "local"
+    }
+
+    /// The state's file, if the backend is `local` and its path is known.
+    pub fn local_file(&self) -> Option<&Path> {
+        match &self.parts.first()?.value {
+            Value::Exact(path) if self.is_local() => Some(path.as_ref()),
+            _ => None,
+        }
+    }
+
+    /// Each word, and each run of words, in the settings that choose this state.
+    pub fn possible_names(&self) -> BTreeSet<&str> {
+        let sources = self.parts.iter().flat_map(|part| &part.sources);
+        let runs = sources.flat_map(|source| names::runs_of_words(&source.text));
+        runs.collect()
+    }
+}
+
+impl Part {
+    fn compare(&self, other: &Self) -> Comparison {
+        match (&self.value, &other.value) {
+            (Value::Exact(ours), Value::Exact(theirs)) if ours != theirs => Comparison::Different,
+            (Value::Unknown, _) | (_, Value::Unknown) => {
+                match (&self.workspace, &other.workspace) {
+                    (Some(ours), Some(theirs)) if ours != theirs => Comparison::Different,
+                    _ => Comparison::Undecided,
+                }
+            }
+            (ours, theirs) if ours == theirs => Comparison::Same,
+            _ => Comparison::Undecided,
+        }
+    }
+}
