@@ -1,5 +1,6 @@
 //! Knowledge about clouds, controllers and errors, as embedded data.
 
+mod callers;
 pub mod checks;
 mod clusters;
 mod controllers;
@@ -22,6 +23,7 @@ use crate::model::address::{Mode, ProviderAddress, ResourceAddress, ResourceName
 use crate::model::change::Diagnostic;
 use crate::model::state::Instance;
 
+pub use callers::caller_attributes;
 pub use clusters::{Basis, Origin};
 pub use errors::{Class, Known, Lookup};
 pub use servers::is_address_name;

@@ -55,16 +55,18 @@ pub async fn run(flags: &Flags, invocation: &Invocation) -> Result<u8, Problem> 
     } else {
         flags.changes.request()
     };
-    let setup = Setup {
+    let mut setup = Setup {
         request: flags.losses.add_to(request),
         unlocked: !flags.lock,
         comment: flags.comment.as_ref(),
         ..Setup::default()
     };
+    setup.request.saves_approval = flags.save_approval.is_some();
     let mut is_pending = false;
     let code = invocation.report_on(Command::Plan, &flags.run, None, setup, |run, subject| {
         let Preview {
             proposal,
+            values,
             is_pending: pending,
             ..
         } = run.preview.unwrap_or_default();
@@ -72,7 +74,8 @@ pub async fn run(flags: &Flags, invocation: &Invocation) -> Result<u8, Problem> 
         let Some(file) = &flags.save_approval else {
             return Ok(());
         };
-        let approval = Approval::new(subject()?, &run.reader.project, &run.reader.state, proposal);
+        let reader = &run.reader;
+        let approval = Approval::new(subject()?, &reader.project, &reader.state, proposal, values);
         save(&invocation.path(file), &approval)
     });
     Ok(match code.await? {

@@ -30,6 +30,7 @@ pub struct File {
     pub gate: Gate,
     pub retry: Retry,
     pub down: Down,
+    pub approval: Approval,
     pub catalog: Catalog,
     /// Environments by name, or by a pattern such as "review-*". Once any is declared, --env is required.
     pub env: BTreeMap<String, At<Environment>>,
@@ -97,6 +98,14 @@ pub struct Down {
     pub drain_timeout: Option<TimeLimit>,
     /// Delete leftovers, as `--sweep` does. Default: false.
     pub sweep: Option<bool>,
+}
+
+/// What an approval binds.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Approval {
+    /// Values that may differ from the reviewed ones, as ADDRESS.ATTRIBUTE or output.NAME.
+    pub may_differ: Texts,
 }
 
 /// Additions to the built-in knowledge.

@@ -1,5 +1,6 @@
 //! Turns `stages.toml` into a validated value.
 
+mod approval;
 mod checks;
 mod ci;
 mod duration;
@@ -27,6 +28,7 @@ use std::time::Duration;
 use crate::model::address::Target;
 use crate::model::problem::Snippet;
 
+pub use approval::MayDiffer;
 pub use ci::CiSettings;
 pub use duration::parse_duration;
 pub use environments::{PLACEHOLDER, name_in};
@@ -66,6 +68,7 @@ pub struct Config {
     pub max_attempts: u32,
     pub drain_timeout: Duration,
     pub sweep: bool,
+    pub may_differ: Vec<MayDiffer>,
     pub catalog: CatalogAdditions,
     pub environments: BTreeMap<String, EnvironmentSettings>,
     /// By a name with one `*`. Their settings still hold `${env}`.

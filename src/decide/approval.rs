@@ -4,9 +4,11 @@ use std::collections::BTreeSet;
 use std::fmt::{self, Display, Formatter};
 
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256};
 
 use super::Project;
+use super::values::{AgreedValues, Difference};
 use crate::model::address::InstanceAddress;
 use crate::model::change::{Action, Change};
 use crate::model::event::Command;
@@ -45,7 +47,7 @@ pub struct Subject {
     pub choice: BTreeSet<String>,
 }
 
-/// The content of an approval file. It holds no values.
+/// The content of an approval file. It holds digests of values, and no values.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Approval {
     format_version: u64,
@@ -53,11 +55,11 @@ pub struct Approval {
     subject: Subject,
     /// Empty when there was no state yet.
     pub lineage: String,
-    /// Digests of the IDs of what it removes or replaces. An older release wrote none.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub ids: Option<BTreeSet<String>>,
+    /// Digests of the IDs of what it removes or replaces.
+    pub ids: BTreeSet<String>,
     #[serde(flatten)]
     pub proposal: Proposal,
+    pub values: AgreedValues,
 }
 
 impl Item {
@@ -130,15 +132,22 @@ impl Proposal {
 }
 
 impl Approval {
-    pub fn new(subject: Subject, project: &Project, state: &State, proposal: Proposal) -> Self {
+    pub fn new(
+        subject: Subject,
+        project: &Project,
+        state: &State,
+        proposal: Proposal,
+        values: AgreedValues,
+    ) -> Self {
         let objects = proposal.objects(state, &[Action::Delete, Action::Forget, Action::Replace]);
         let ids = objects.iter().map(|it| id_digest(project, state, it));
         Self {
             format_version: FORMAT_VERSION,
             subject,
             lineage: state.version.lineage.clone(),
-            ids: Some(ids.collect()),
+            ids: ids.collect(),
             proposal,
+            values,
         }
     }
 
@@ -154,7 +163,9 @@ impl Approval {
                 head.format_version
             ));
         }
-        serde_json::from_slice(bytes).map_err(|error| error.to_string())
+        let mut fields = serde_json::from_slice(bytes).map_err(|error| error.to_string())?;
+        migrate(&mut fields);
+        serde_json::from_value(Value::Object(fields)).map_err(|error| error.to_string())
     }
 
     pub fn check(&self, now: &Subject) -> Result<()> {
@@ -193,12 +204,33 @@ impl Approval {
     }
 }
 
+/// Adds the fields that earlier releases did not write, so that no rule needs to know a file's age.
+///
+/// An approval proves only what it holds. Without `ids`, as from 0.1.0, it covers no delete. Without
+/// `values`, as from 0.1.0 and 0.2.0, it binds none.
+fn migrate(fields: &mut Map<String, Value>) {
+    fields.entry("ids").or_insert(json!([]));
+    fields
+        .entry("values")
+        .or_insert(json!(AgreedValues::default()));
+}
+
 /// Tells an object from one that was made later at its address. The lineage is a salt.
 pub fn id_digest(project: &Project, state: &State, instance: &Instance) -> String {
     let salted = Sha256::new().chain_update(&state.version.lineage);
     hex(&salted
         .chain_update(project.catalog.id_of(instance))
         .finalize()[..16])
+}
+
+/// The refusal of a plan that sets other values than the approval binds.
+pub fn other_values(differences: &BTreeSet<Difference>) -> Problem {
+    outdated("the plan sets other values than were approved")
+        .notes(differences)
+        .hint(
+            "if a value rightly differs between jobs, first add it to `may_differ` under \
+             [approval] in stages.toml",
+        )
 }
 
 pub fn outdated(title: impl Into<String>) -> Problem {

@@ -20,8 +20,8 @@ impl Checked<'_> {
     }
 }
 
-/// Gives a warning where an approval proves less than a new one would.
-pub fn program(facts: Facts<'_>, program: &Program) -> Result<Option<&'static str>> {
+/// Holds the whole program against the cluster guard and the approval.
+pub fn program(facts: Facts<'_>, program: &Program) -> Result<()> {
     let Facts { project, state, .. } = facts;
     let approval = facts.request.approval();
     // An approval from before the first state fits any, so that a first run can be resumed.
@@ -32,7 +32,7 @@ pub fn program(facts: Facts<'_>, program: &Program) -> Result<Option<&'static st
         guard::check(facts, program.changes().chain(&program.left_out))?;
     }
     let Some(approval) = approval else {
-        return Ok(None);
+        return Ok(());
     };
     let proposal = program.proposal();
     approved(facts, &proposal.changes)?;
@@ -40,23 +40,16 @@ pub fn program(facts: Facts<'_>, program: &Program) -> Result<Option<&'static st
     // Of an unfinished `create_before_destroy`, `up` deletes the old object and keeps the new.
     let has_old = BTreeSet::from_iter(removed.iter().filter(|it| it.deposed).map(|it| &it.address));
     removed.retain(|it| facts.request.destroys || it.deposed || !has_old.contains(&it.address));
-    let Some(ids) = &approval.ids else {
-        let warning = "this approval is from an older release, and would also fit resources that \
-                       have been made again since";
-        return Ok((!removed.is_empty()).then_some(warning));
-    };
-    removed.retain(|instance| !ids.contains(&id_digest(project, state, instance)));
-    match removed.is_empty() {
-        true => Ok(None),
-        false => Err(
-            outdated("the approval was made for other resources than the state has now").note(
-                format!(
-                    "made again since: {}",
-                    some_of(removed.iter().map(|it| &it.address))
-                ),
-            ),
-        ),
+    removed.retain(|instance| !approval.ids.contains(&id_digest(project, state, instance)));
+    if removed.is_empty() {
+        return Ok(());
     }
+    let addresses = some_of(removed.iter().map(|instance| &instance.address));
+    Err(
+        outdated("the approval was made for other resources than the state has now")
+            .note(format!("it does not hold the IDs of: {addresses}"))
+            .note("they were made again since, or release 0.1.0 wrote it, which stored no IDs"),
+    )
 }
 
 /// `step` is None for a refresh. `seen` has each provider that the plan has work for. That the
@@ -125,10 +118,7 @@ pub fn approved<'i>(facts: Facts<'_>, items: impl IntoIterator<Item = &'i Item>)
     let Some(approval) = facts.request.approval() else {
         return Ok(());
     };
-    // An older release listed no invocations.
-    let is_unlisted = |item: &Item| item.action == Action::Invoke && approval.ids.is_none();
-    let is_beyond =
-        |it: &&Item| !approval.proposal.covers(it) && !is_own(facts, it) && !is_unlisted(it);
+    let is_beyond = |item: &&Item| !approval.proposal.covers(item) && !is_own(facts, item);
     let beyond = Vec::from_iter(items.into_iter().filter(is_beyond));
     match beyond.is_empty() {
         true => Ok(()),

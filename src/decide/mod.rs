@@ -43,6 +43,7 @@ mod ties;
 pub mod tunnels;
 pub mod undrained;
 mod up;
+pub mod values;
 
 use std::collections::BTreeSet;
 use std::rc::Rc;

@@ -1,11 +1,11 @@
 //! Follows `moved` blocks, so that decisions see each object under the address that a plan gives it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::Blocks;
 use crate::model::address::{InstanceAddress, Target};
-use crate::model::change::Diagnostic;
+use crate::model::change::{Change, Diagnostic};
 use crate::model::state::State;
 use crate::workspace::Moved;
 
@@ -57,6 +57,25 @@ pub fn assume(mut state: State, moves: &Moves) -> State {
     });
     state.instances = moved.collect();
     state
+}
+
+/// An object that gains or loses `count` is deleted under a new address, which only a plan knows.
+/// Gives the planned changes that stand for one of the `expected` deletes in that way.
+///
+/// While moves are pending, the plan is one of the whole state. So it also deletes moved objects
+/// that the teardown spares, and those must not be taken for a part of it.
+pub fn implied_deletes<'e, 'p>(
+    expected: impl IntoIterator<Item = &'e Change>,
+    planned: impl IntoIterator<Item = &'p Change>,
+    written_moves: &Moves,
+) -> Vec<&'p Change> {
+    let doomed: BTreeSet<_> = expected.into_iter().map(|change| &change.address).collect();
+    let is_doomed_as_stored =
+        |old: &InstanceAddress| doomed.contains(old) && !written_moves.contains_key(old);
+    let planned = planned.into_iter();
+    planned
+        .filter(|change| change.moved_from.as_ref().is_some_and(is_doomed_as_stored))
+        .collect()
 }
 
 /// A pending move fails every targeted plan that lacks one of its ends, and the error lists the

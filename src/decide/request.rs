@@ -32,6 +32,8 @@ pub struct Request {
     pub destroys: bool,
     pub consent: Consent,
     pub asks_each_step: bool,
+    /// `plan` is to write an approval.
+    pub saves_approval: bool,
     pub choice: Choice,
     /// The index of the stage after which the run ends. None for a whole run.
     pub through: Option<usize>,

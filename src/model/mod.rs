@@ -4,6 +4,7 @@ pub mod address;
 mod certificates;
 pub mod change;
 pub mod drift;
+pub mod edits;
 pub mod event;
 pub mod left;
 pub mod planned;

@@ -1,6 +1,6 @@
 //! What the engine asks of Terraform.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -12,6 +12,7 @@ use super::Permit;
 use super::cloud::{Answer, CloudProvider, Doomed, Question, Unanswered};
 use crate::model::address::{InstanceAddress, Target};
 use crate::model::change::{Action, Change, Diagnostic};
+use crate::model::edits::Edits;
 use crate::model::planned::Planned;
 use crate::model::problem::Problem;
 use crate::model::state::{State, Version};
@@ -47,9 +48,9 @@ pub trait Terraform {
     async fn show(&self, plan: &Plan, is_wanted: IsWanted<'_>) -> Result<(), Problem>;
     /// Writes the plan as JSON to a private file.
     async fn plan_json(&self, plan: &Plan) -> Result<PathBuf, Problem>;
-    /// The values of each resource, with those that are new in every plan blanked: the tokens of
-    /// data sources, and the plan's time.
-    async fn edits(&self, plan: &Plan) -> Result<BTreeMap<InstanceAddress, Edit>, Problem>;
+    /// The values that the plan sets. Text that differs between any two plans or checkouts, such as
+    /// a data source's token, is blanked.
+    async fn edits(&self, plan: &Plan) -> Result<Edits, Problem>;
     /// What the plan gives this resource, without sensitive values.
     async fn planned_values(&self, plan: &Plan, address: &InstanceAddress) -> Option<Value>;
     /// What the plan gives every resource. A failed plan has what it got to.
@@ -164,17 +165,6 @@ impl Plan {
             Scope::Targets(targets) => targets.iter().any(|target| target.covers(address)),
         }
     }
-}
-
-/// A resource's values in a plan. They hold secrets.
-#[derive(Default, serde::Deserialize)]
-#[serde(default)]
-pub struct Edit {
-    /// Null for what is created or replaced.
-    pub before: Value,
-    pub after: Value,
-    /// Has the shape of `after`, with `true` for each unknown part.
-    pub after_unknown: Value,
 }
 
 #[derive(Clone, Debug, Default)]

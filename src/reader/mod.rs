@@ -142,14 +142,20 @@ impl<'a> Reader<'a> {
         let state = self.ports.terraform.state().await?;
         self.moves = moves::pending(&self.project.workspace.moved, &state);
         self.state = Rc::new(moves::assume(state, &self.moves));
-        self.kept = None;
-        for provider in self.renewal.take().into_iter().flat_map(|(all, _)| all) {
-            self.connections.known.remove(&provider);
-        }
+        self.drop_cached_plans();
         let files = (self.state.managed()).filter(|it| inputs::is_local_file(&it.address.block()));
         let names = files.filter_map(|file| file.text("filename"));
         (self.written).extend(names.map(|name| self.context.root.join(name)));
         Ok(())
+    }
+
+    /// A plan holds what its data sources read when it was made. So it must not be applied after
+    /// anything that can change their answers: an apply, a hook, a wait or a repair.
+    pub fn drop_cached_plans(&mut self) {
+        self.kept = None;
+        for provider in self.renewal.take().into_iter().flat_map(|(all, _)| all) {
+            self.connections.known.remove(&provider);
+        }
     }
 
     /// The address under which the state has an object that is yet to be moved.

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use super::installs::{self, LeftOut};
 use super::step::retry;
 use super::writer::{self, Writer};
-use super::{Run, claims, hooks, outgoing, question, reinstall, releases};
+use super::{Run, approved_values, claims, hooks, outgoing, question, reinstall, releases};
 use crate::catalog::Class;
 use crate::decide::approval::Item;
 use crate::decide::check::{self, Checked};
@@ -71,7 +71,11 @@ pub async fn inspect<'p>(
     let providers = plans::providers_at_work(&run.reader.project, &run.reader.state, plan);
     tunnels::open(&mut run.reader, &providers).await?;
     let seen = sighting::of_all(&mut run.reader, &providers).await?;
-    check::plan(run.facts(), plan, step, &seen)
+    let checked = check::plan(run.facts(), plan, step, &seen)?;
+    if step.is_some() {
+        approved_values::check_step(run, plan).await?;
+    }
+    Ok(checked)
 }
 
 /// Lets the stages that a step's plan concerns veto it. Says whether any had a hook for that.
@@ -114,6 +118,9 @@ pub async fn attempt(run: &mut Run<'_>, plan: Plan, aim: Aim<'_>) -> Result<Atte
     let question = match (is_answered, shown) {
         (true, Some(_)) => question::review(run, &plan).await?,
         (true, None) => None,
+        (false, Some(_)) if writer::prompts(run) => {
+            question::review_each_step(run, &plan, question.is_none()).await
+        }
         (false, _) => question.filter(|_| writer::prompts(run)).map(str::to_owned),
     };
     let asks = question.is_some();

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use super::approved_values::HookWatch;
 use super::{Next, Run, survey};
 use crate::config::Hook;
 use crate::decide::inputs::{self, Input};
@@ -18,22 +19,23 @@ pub async fn run(run: &mut Run<'_>, stage: usize, hook: Hook) -> Result<Next> {
     // Any file may count while a survey stands for stages that are yet to come.
     let is_last = hook == Hook::AfterUp && stage + 1 == run.reader.project.split.stages.len();
     let with_others = run.findings.survey.is_some() && !is_last;
+    let watch = HookWatch::start(run).await?;
     let before = source.inputs(&run.reader.project, with_others);
     execute(&run.reader, stage, hook, None).await?;
-    if matches!(hook, Hook::BeforeUp | Hook::BeforeDown) {
-        // It may have changed what a data source reads, or a kubeconfig.
-        run.reader.kept = None;
-    }
+    // It may have changed what a data source reads, or a kubeconfig.
+    run.reader.drop_cached_plans();
     let now = source.inputs(&run.reader.project, with_others);
     let Some(changed) = inputs::changed_by_hook(&before, &now, run.request.approval().is_some())?
     else {
+        if let Some(watch) = watch {
+            watch.finish(run, None).await?;
+        }
         return Ok(Next::GoOn);
     };
     (run.reader).note(format!(
         "the {} hook has changed files, so the rest is decided anew",
         hook.name()
     ));
-    run.reader.kept = None;
     if changed == Input::Code {
         // The answer was about other code.
         run.answer = None;
@@ -44,6 +46,12 @@ pub async fn run(run: &mut Run<'_>, stage: usize, hook: Hook) -> Result<Next> {
     run.inputs = source.inputs(&run.reader.project, false);
     if !run.request.destroys {
         survey::for_up(run).await?;
+    }
+    if let Some(watch) = watch {
+        let survey = run.findings.survey.as_ref();
+        watch
+            .finish(run, survey.map(|survey| survey.plan.clone()))
+            .await?;
     }
     Ok(Next::Decide)
 }

@@ -2,6 +2,7 @@
 //! and decides again with what was learnt. It emits events and never prints.
 
 mod apply;
+mod approved_values;
 mod build;
 mod claims;
 mod cluster_access;
@@ -24,6 +25,7 @@ mod releases;
 mod remains;
 mod removal;
 mod repair;
+mod seen_values;
 mod step;
 mod survey;
 mod sweep;
@@ -67,6 +69,8 @@ pub struct Run<'a> {
     agreement: Agreement<'a>,
     /// None until the one question has been answered.
     answer: Option<question::Answer>,
+    /// What a run that asks before each apply has shown.
+    seen_in_steps: seen_values::SeenValues,
     /// As they were when the run began, or when a hook last changed them.
     inputs: Inputs,
     /// Addresses from plans, which show the keys of modules that are not in the state yet.
@@ -101,6 +105,7 @@ impl<'a> Run<'a> {
             journal: Journal::new(&reader.project.split, ports.events),
             agreement: Agreement::new(permit),
             answer: None,
+            seen_in_steps: seen_values::SeenValues::default(),
             inputs: ports.source.inputs(&reader.project, false),
             planned: BTreeSet::new(),
             remains: remains::Remains::default(),
@@ -219,7 +224,7 @@ impl<'a> Run<'a> {
                 "{}, so `up` needs --allow-cluster-destroy",
                 refusal.title
             )),
-            checked => checked?.map(str::to_owned),
+            checked => checked.map(|()| None)?,
         };
         if !is_first {
             return Ok(());
@@ -237,6 +242,7 @@ impl<'a> Run<'a> {
                 .warn(format!("left out, since {reason}: {items}"));
         }
         reinstall::announce(self, program).await?;
+        approved_values::check_survey(self, program).await?;
         preflight::check(self, program).await?;
         preview::look_ahead(self, program).await
     }
@@ -263,6 +269,9 @@ impl<'a> Run<'a> {
             Action::Sweep(sweep) => sweep::take(self, sweep).await?,
             Action::RemoveState => removal::remove_state(self).await?,
             Action::Begin(_) => {}
+        }
+        if matches!(action, Action::Wait(_) | Action::Repair(_)) {
+            self.reader.drop_cached_plans();
         }
         if let Action::Drain(drain, _) = action {
             remains::read_volumes(self, drain).await;

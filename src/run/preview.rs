@@ -3,11 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
-use super::{Run, apply, destroy, hooks, question, reach, step};
+use super::{Run, apply, approved_values, destroy, hooks, question, reach, step};
 use crate::catalog::Class;
 use crate::config::Hook;
 use crate::decide::approval::{Item, Proposal};
 use crate::decide::program::{Action, Program, Step};
+use crate::decide::values::AgreedValues;
 use crate::decide::{empty_identities, failure, moves, survey};
 use crate::model::address::Target;
 use crate::model::change::{Change, Counts, Diagnostic};
@@ -18,6 +19,8 @@ use crate::ports::terraform::{Plan, PlanMode, Section};
 #[derive(Default)]
 pub struct Preview {
     pub proposal: Proposal,
+    /// Empty unless an approval of `up` is to be saved.
+    pub values: AgreedValues,
     /// The run would change something, if only outputs.
     pub is_pending: bool,
     /// The plan whose diff shows the changes.
@@ -52,12 +55,18 @@ pub async fn look_ahead(run: &mut Run<'_>, program: &Program) -> Result<()> {
     };
     if run.request.destroys {
         preview.plan = teardown(run, program).await?;
-        // An object that gains or loses `count` will be deleted under its new address.
-        let changes = preview.plan.iter().flat_map(|plan| &plan.changes);
-        (preview.proposal.changes)
-            .extend(Item::all_of(changes.filter(|it| it.moved_from.is_some())));
+        if let Some(plan) = &preview.plan {
+            let renamed =
+                moves::implied_deletes(program.changes(), &plan.changes, &run.reader.moves);
+            preview.proposal.changes.extend(Item::all_of(renamed));
+        }
     } else {
         (preview.plan, preview.reason) = build_up(run, program).await?;
+        if run.request.saves_approval
+            && let Some(plan) = &preview.plan
+        {
+            preview.values = approved_values::bind(run, program, plan).await?;
+        }
     }
     preview.plan = preview.plan.filter(|plan| plan.has_changes);
     preview.is_pending =
@@ -209,9 +218,12 @@ async fn show_step(run: &mut Run<'_>, step: &Step) -> Result<()> {
     }
     // Only a plan knows of the move that gaining or losing `count` implies.
     let planned = preview.plan.iter().flat_map(|plan| &plan.changes);
-    let moved = BTreeMap::from_iter(planned.filter_map(|it| Some((it.moved_from.as_ref()?, it))));
-    let as_planned = |change: &'_ Change| match moved.get(&change.address) {
-        Some(moved) if run.request.destroys => (*moved).clone(),
+    let renamed = moves::implied_deletes(&step.changes, planned, &reader.moves).into_iter();
+    let renamed: BTreeMap<_, _> = renamed
+        .filter_map(|change| Some((change.moved_from.as_ref()?, change)))
+        .collect();
+    let as_planned = |change: &'_ Change| match renamed.get(&change.address) {
+        Some(renamed) if run.request.destroys => (*renamed).clone(),
         _ => change.clone(),
     };
     let changes = Vec::from_iter(step.changes.iter().map(as_planned));

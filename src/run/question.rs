@@ -1,14 +1,14 @@
 //! Shows the whole program at a terminal and asks once. After that, it finds what in a step's plan
 //! the answer does not cover.
 
-use std::collections::BTreeMap;
 use std::mem::replace;
 
 use super::journal::Journal;
+use super::seen_values::SeenValues;
 use super::{Preview, Run, preview, writer};
 use crate::decide::approval::Item;
 use crate::decide::program::Program;
-use crate::decide::{Blocks, check, question};
+use crate::decide::{Blocks, check, question, values};
 use crate::model::address::InstanceAddress;
 use crate::model::change::Change;
 use crate::model::event::Event;
@@ -19,17 +19,8 @@ use crate::ports::terraform::{Plan, Section};
 /// What the person who has answered the question has seen.
 #[derive(Default)]
 pub struct Answer {
-    plans: Vec<Plan>,
-    /// For each address, the plan from which its diff was last shown.
-    shown: BTreeMap<InstanceAddress, usize>,
+    seen: SeenValues,
     in_old_clusters: Blocks,
-}
-
-impl Answer {
-    fn remember<'c>(&mut self, plan: &Plan, changes: impl Iterator<Item = &'c Change>) {
-        (self.shown).extend(changes.map(|it| (it.address.clone(), self.plans.len())));
-        self.plans.push(plan.clone());
-    }
 }
 
 pub fn is_due(run: &Run<'_>) -> bool {
@@ -60,11 +51,11 @@ pub async fn ask(run: &mut Run<'_>, program: &Program) -> Result<()> {
         ..Answer::default()
     };
     if let Some(plan) = &preview.plan {
+        let mut shown = values::shown_resources(program);
         let named = plan.named();
-        let changes = program.steps().flat_map(|step| {
-            (step.changes.iter()).filter(|it| !step.deferred.contains(&it.address.block()))
-        });
-        answer.remember(plan, changes.filter(|it| named.contains(&it.address)));
+        shown.retain(|address| named.contains(address));
+        answer.seen.remember_resources(plan, shown);
+        answer.seen.remember_outputs(plan);
     }
     run.agreement.agreed = preview.proposal;
     run.answer = Some(answer);
@@ -97,17 +88,20 @@ pub async fn review(run: &mut Run<'_>, plan: &Plan) -> Result<Option<String>> {
     let mut news = Vec::from_iter(plan.changes.iter().filter(|it| it.address.is_managed()));
     news.retain(|it| !check::is_own(run.facts(), &Item::new(&it.address, it.action)));
     let reason = reason_to_ask(run, answer, plan, &news).await;
-    let is_unseen = |address: &InstanceAddress| !answer.shown.contains_key(address);
+    let is_unseen = |address: &InstanceAddress| !answer.seen.has(address);
     let is_wanted = |section: &Section| {
         reason.is_some() || matches!(section, Section::Resource(it) if is_unseen(it))
     };
     if reason.is_some() || news.iter().any(|it| is_unseen(&it.address)) {
         run.reader.ports.terraform.show(plan, &is_wanted).await?;
     }
-    let changes = plan.changes.iter();
-    let seen = Vec::from_iter(changes.filter(|it| reason.is_some() || is_unseen(&it.address)));
-    if let Some(answer) = run.answer.as_mut().filter(|_| !seen.is_empty()) {
-        answer.remember(plan, seen.into_iter());
+    let mut seen = Vec::from_iter(plan.changes.iter().map(|change| &change.address));
+    seen.retain(|address| reason.is_some() || is_unseen(address));
+    if let Some(answer) = &mut run.answer {
+        answer.seen.remember_resources(plan, seen);
+        if reason.is_some() {
+            answer.seen.remember_outputs(plan);
+        }
     }
     let place = String::from_iter(run.request.environment.iter().map(|it| format!(" in {it}")));
     Ok(reason.map(|reason| {
@@ -129,7 +123,7 @@ async fn reason_to_ask(
         return Some(format!("this goes beyond what was shown: {items}"));
     }
     let mut unseen = Vec::from_iter(news.iter().map(|change| &change.address));
-    unseen.retain(|it| !answer.shown.contains_key(it));
+    unseen.retain(|it| !answer.seen.has(it));
     unseen.retain(|it| answer.in_old_clusters.contains(&it.block()));
     if !unseen.is_empty() {
         let items = some_of(unseen);
@@ -137,45 +131,25 @@ async fn reason_to_ask(
             "this was deferred, and its cluster is not new: {items}"
         ));
     }
-    match changed_values(run, answer, plan, news).await {
-        Ok(changed) if changed.is_empty() => None,
-        Ok(changed) => Some(format!(
-            "values have changed since they were shown: {}",
-            some_of(changed)
-        )),
-        Err(problem) => Some(format!(
-            "this plan cannot be compared with what was shown: {}",
-            problem.title
-        )),
-    }
+    answer
+        .seen
+        .reason_to_ask(run.facts(), run.reader.ports.terraform, plan)
+        .await
 }
 
-async fn changed_values(
-    run: &Run<'_>,
-    answer: &Answer,
-    plan: &Plan,
-    news: &[&Change],
-) -> Result<Vec<String>> {
-    let mut by_plan = BTreeMap::<usize, Vec<_>>::new();
-    for change in news.iter().filter(|it| question::sets_values(it.action)) {
-        let index = answer.shown.get(&change.address);
-        if let Some(index) = index.filter(|it| answer.plans[**it].file != plan.file) {
-            by_plan.entry(*index).or_default().push(&change.address);
-        }
+/// The question for a step's plan in a run that asks before each apply. `is_agreed` says that its
+/// changes have been agreed to, as when it replaces a plan that has failed or got old at the prompt.
+/// It is then asked for only if it has other values.
+pub async fn review_each_step(run: &mut Run<'_>, plan: &Plan, is_agreed: bool) -> Option<String> {
+    if is_agreed {
+        let terraform = run.reader.ports.terraform;
+        let reason = run
+            .seen_in_steps
+            .reason_to_ask(run.facts(), terraform, plan);
+        run.reader.note(reason.await?);
     }
-    let (terraform, mut changed) = (run.reader.ports.terraform, Vec::new());
-    for (index, addresses) in by_plan {
-        let (shown, now) =
-            tokio::join!(terraform.edits(&answer.plans[index]), terraform.edits(plan));
-        let (shown, now) = (shown?, now?);
-        for address in addresses {
-            let Some((shown, now)) = shown.get(address).zip(now.get(address)) else {
-                changed.push(address.to_string());
-                continue;
-            };
-            let names = question::changed_arguments(shown, now).into_iter();
-            changed.extend(names.map(|name| format!("{address}.{name}")));
-        }
-    }
-    Ok(changed)
+    let addresses = plan.changes.iter().map(|change| &change.address);
+    run.seen_in_steps.remember_resources(plan, addresses);
+    run.seen_in_steps.remember_outputs(plan);
+    Some("Apply this plan?".to_owned())
 }

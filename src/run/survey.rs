@@ -53,12 +53,14 @@ fn start_afresh(run: &mut Run<'_>) {
     };
 }
 
-/// A first build needs no survey, unless it is to be shown, or cut down to a choice.
+/// A first build needs no survey, unless it is to be shown, compared with an approval, or cut down
+/// to a choice.
 pub async fn for_up(run: &mut Run<'_>) -> Result<()> {
     start_afresh(run);
     let (project, state) = (Rc::clone(&run.reader.project), Rc::clone(&run.reader.state));
     let is_shown = run.preview.is_some() || question::is_due(run);
-    if state.managed().next().is_none() && !is_shown && !run.request.choice.is_made() {
+    let is_needed = is_shown || run.request.approval().is_some() || run.request.choice.is_made();
+    if state.managed().next().is_none() && !is_needed {
         return Ok(());
     }
     let mut unwritten = project.providers_of(state.managed());

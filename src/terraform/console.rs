@@ -13,7 +13,7 @@ use super::disk::file_problem;
 use super::{Driver, Variables, extra_arguments, variable_name};
 use crate::model::hex;
 use crate::model::problem::Problem;
-use crate::workspace::Workspace;
+use crate::workspace::{Workspace, is_ci_variable};
 
 impl Driver<'_> {
     pub(super) async fn evaluate(
@@ -96,7 +96,7 @@ impl Driver<'_> {
         let given = self.given_variables();
         let pairs = (settings.environment.iter())
             .filter_map(|(name, value)| Some(format!("{}={value}", name.strip_prefix("TF_VAR_")?)))
-            .filter(|pair| !pair.to_lowercase().starts_with("ci_"));
+            .filter(|pair| !is_ci_variable(variable_name(pair)));
         let all = pairs
             .map(Variables::Pair)
             .chain(files.into_iter().map(Variables::File))

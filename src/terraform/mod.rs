@@ -37,7 +37,7 @@ mod tests;
 mod workspaces;
 
 use std::cell::{Cell, RefCell};
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::BufReader;
 use std::path::PathBuf;
@@ -55,6 +55,7 @@ pub use self::streams::is_stream;
 use crate::model::Environment;
 use crate::model::address::{InstanceAddress, ResourceAddress};
 use crate::model::change::Diagnostic;
+use crate::model::edits::Edits;
 use crate::model::event::{Event, Events};
 use crate::model::planned::Planned;
 use crate::model::problem::Problem;
@@ -63,7 +64,7 @@ use crate::model::status::Lock;
 use crate::model::stop::Stop;
 use crate::ports::Permit;
 use crate::ports::cloud::{Answer, CloudProvider, Doomed, Question, Unanswered};
-use crate::ports::terraform::{Applied, Edit, IsWanted, Plan, PlanRequest, Terraform};
+use crate::ports::terraform::{Applied, IsWanted, Plan, PlanRequest, Terraform};
 use crate::process::private_folder::PrivateFolder;
 
 /// All that stays the same from one call to the next.
@@ -293,9 +294,9 @@ impl Terraform for Driver<'_> {
         self.shown(plan, "-json", "json").await
     }
 
-    async fn edits(&self, plan: &Plan) -> Result<BTreeMap<InstanceAddress, Edit>, Problem> {
-        let json = plan_file::read_json(&self.plan_json(plan).await?).map_err(file_problem)?;
-        Ok(edits::of(&json))
+    async fn edits(&self, plan: &Plan) -> Result<Edits, Problem> {
+        let json = self.plan_json(plan).await?;
+        edits::read(&json, &self.settings.data_directory).map_err(file_problem)
     }
 
     async fn planned_values(&self, plan: &Plan, address: &InstanceAddress) -> Option<Value> {

@@ -13,6 +13,7 @@ mod lookups;
 mod manifest;
 mod module;
 mod moved;
+mod origins;
 mod outline;
 mod projection;
 mod providers;
@@ -34,6 +35,7 @@ pub use backend_settings::{BackendCode, BackendSettings, Setting, VariableSource
 pub use error::WorkspaceError;
 pub use folder::files as code_files;
 pub use locks::{LOCK_FILE, LockedProvider, locked_providers};
+pub use origins::{Origin, OriginTracer, is_ci_variable};
 pub use outline::{local_folders, open_outputs};
 pub use projection::{Evaluated, Projection, ProjectionContext, Wanted};
 use requirements::Requirements;

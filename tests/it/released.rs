@@ -1,13 +1,15 @@
-//! What the first release wrote still works. `tests/fixtures/released` is its unedited output.
+//! What earlier releases wrote still opens. The fixtures are their unedited output: `released` has a
+//! workspace and what 0.1.0 made of it, and `released-0.2.0` what 0.2.0 made of the same.
 
 use serde_json::Value;
 
-use crate::rig::{Workspace, isolated};
+use crate::rig::{CommentServer, Vendor, Workspace, isolated};
 
-/// The fixture, with the state that both of its approvals were made for.
+/// The fixture, with the state that all of the approvals were made for.
 fn released() -> Workspace {
     let workspace = Workspace::fixture("released");
     workspace.write("terraform.tfstate", workspace.read("written/state.json"));
+    workspace.copy_in("tests/fixtures/released-0.2.0", "written-0.2.0");
     workspace
 }
 
@@ -52,13 +54,41 @@ fn a_released_stages_toml_gives_the_same_stages() {
 }
 
 #[test]
-fn a_released_approval_carries_up_and_the_report_keeps_its_fields() {
+fn the_approvals_of_0_1_0_open_but_cover_no_delete_since_they_hold_no_ids() {
     isolated(|| {
         let workspace = released();
-        workspace
-            .stagectl("up --env prod --approval written/up-approval.json --report report.json")
-            .exits(0);
+        for (command, spared) in [
+            (
+                "up --approval written/up-approval.json",
+                r#"terraform_data.job["release-1"]"#,
+            ),
+            (
+                "down --confirm prod --approval written/down-approval.json",
+                "terraform_data.app",
+            ),
+        ] {
+            let run = workspace.stagectl(&format!("{command} --env prod"));
+            run.exits(4)
+                .says(&format!("does not hold the IDs of: {spared}"))
+                .says("--save-approval");
+            let state = workspace.read("terraform.tfstate");
+            assert_eq!(state, workspace.read("written/state.json"));
+        }
+    });
+}
+
+#[test]
+fn an_approval_of_0_2_0_carries_up_and_the_report_keeps_the_fields_of_both_releases() {
+    isolated(|| {
+        let workspace = released();
+        let flags = "--env prod --report report.json";
+        workspace.stagectl(&format!("plan {flags}")).exits(0);
+        assert_same_report(&workspace, "written-0.2.0/plan-report.json");
+
+        let up = format!("up --approval written-0.2.0/up-approval.json {flags}");
+        workspace.stagectl(&up).exits(0);
         assert_same_report(&workspace, "written/up-report.json");
+        assert_same_report(&workspace, "written-0.2.0/up-report.json");
         assert_eq!(workspace.read("hooks.log"), "prod apps after_up\n");
         let plan = "plan -detailed-exitcode -var-file=prod.tfvars -var release=2";
         workspace.terraform(plan).exits(0);
@@ -66,15 +96,35 @@ fn a_released_approval_carries_up_and_the_report_keeps_its_fields() {
 }
 
 #[test]
-fn a_released_approval_carries_down_with_a_warning_and_the_report_keeps_its_fields() {
+fn an_approval_of_0_2_0_carries_down_and_the_report_keeps_the_fields_of_both_releases() {
     isolated(|| {
         let workspace = released();
         let flags = "--env prod --confirm prod --report report.json";
-        let down = format!("down --approval written/down-approval.json {flags}");
-        let down = workspace.stagectl(&down).exits(0);
+        let down = format!("down --approval written-0.2.0/down-approval.json {flags}");
+        workspace.stagectl(&down).exits(0);
         assert_eq!(workspace.state().addresses(), [""; 0]);
         assert_same_report(&workspace, "written/down-report.json");
+        assert_same_report(&workspace, "written-0.2.0/down-report.json");
         assert_eq!(workspace.read("hooks.log"), "prod apps before_down\n");
-        down.says("older release");
+    });
+}
+
+/// Release 0.1.0 had no comments.
+#[test]
+fn a_comment_s_part_of_0_2_0_is_posted() {
+    isolated(|| {
+        let mut workspace = released();
+        let server = CommentServer::attach(&mut workspace, Vendor::Gitlab);
+        let post = "ci comment written-0.2.0/comment-part.json";
+        workspace.stagectl(post).exits(0);
+        let [comment] = server.own().try_into().unwrap();
+        for expected in [
+            "stagectl plan in `prod`: succeeded",
+            "2 to create, 1 to update, 2 to delete",
+            r#"delete terraform_data.job["release-1"]"#,
+            "# terraform_data.settings will be updated in-place",
+        ] {
+            assert!(comment.contains(expected), "no {expected:?} in\n{comment}");
+        }
     });
 }

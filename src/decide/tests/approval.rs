@@ -39,12 +39,12 @@ fn an_approval_covers_its_changes_and_lesser_ones_only() {
 }
 
 #[test]
-fn version_1_is_written_as_it_is_read() {
-    let written = serde_json::to_value(Approval::parse(VERSION_1.as_bytes()).unwrap()).unwrap();
-    assert_eq!(
-        written,
-        serde_json::from_str::<serde_json::Value>(VERSION_1).unwrap()
-    );
+fn an_older_approval_is_read_as_one_with_no_ids_and_no_values() {
+    let approval = Approval::parse(VERSION_1.as_bytes()).unwrap();
+    let mut expected: serde_json::Value = serde_json::from_str(VERSION_1).unwrap();
+    expected["ids"] = serde_json::json!([]);
+    expected["values"] = serde_json::json!({"salt": "", "bound": {}});
+    assert_eq!(serde_json::to_value(approval).unwrap(), expected);
 }
 
 #[test]

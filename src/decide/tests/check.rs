@@ -8,6 +8,7 @@ use crate::decide::check;
 use crate::decide::identity::Sightings;
 use crate::decide::program::Kind::{self, *};
 use crate::decide::request::Consent;
+use crate::decide::values::AgreedValues;
 use crate::model::address::Target;
 
 const BEYOND_STEP: &str = "the plan reaches beyond its step";
@@ -33,7 +34,6 @@ fn of_plan(case: &Case, step: Option<&Step>, sketch: &str) -> String {
     verdict(check::plan(case.facts(), &plan, step, &Sightings::new()))
 }
 
-/// A warning counts as the verdict.
 fn of_program(case: &Case, sketch: &str) -> String {
     let step = Step {
         changes: case.changes(sketch),
@@ -41,16 +41,19 @@ fn of_program(case: &Case, sketch: &str) -> String {
     };
     let mut program = Program::default();
     program.actions.push((None, program::Action::Step(step)));
-    match check::program(case.facts(), &program) {
-        Ok(Some(warning)) => warning.to_owned(),
-        other => verdict(other),
-    }
+    verdict(check::program(case.facts(), &program))
 }
 
 fn approved(mut case: Case, sketch: &str, edit: fn(&mut Approval)) -> Case {
     let mut proposal = Proposal::default();
     (proposal.changes).extend(Item::all_of(&case.changes(sketch)));
-    let mut approval = Approval::new(subject(), &case.project, &case.state, proposal);
+    let mut approval = Approval::new(
+        subject(),
+        &case.project,
+        &case.state,
+        proposal,
+        AgreedValues::default(),
+    );
     edit(&mut approval);
     case.request.consent = Consent::Approved(Box::new(approval));
     case
@@ -179,9 +182,9 @@ fn an_approval_resumes_its_teardown_and_removes_nothing_that_was_made_again() {
 }
 
 #[test]
-fn an_older_approval_warns_only_where_it_removes() {
-    let case = approved(case(), "~vpc -app", |it| it.ids = None).with("app", made_again);
-    assert!(of_program(&case, "-app").contains("from an older release"));
+fn a_delete_whose_id_the_approval_lacks_is_not_covered() {
+    let case = approved(case(), "~vpc -app", |approval| approval.ids.clear());
+    assert_eq!(of_program(&case, "-app"), MADE_AGAIN);
     assert_eq!(of_program(&case, "~vpc"), "ok");
 }
 
@@ -200,15 +203,11 @@ fn of_a_half_done_replacement_up_deletes_the_approved_old_object_and_down_both()
 }
 
 #[test]
-fn an_invocation_needs_approval_unless_that_is_from_an_older_release() {
-    let edits: [(fn(&mut Approval), _); 2] =
-        [(|_| {}, BEYOND_APPROVAL), (|it| it.ids = None, "ok")];
-    for (edit, expected) in edits {
-        let (case, mut plan) = (approved(case(), "", edit), plan(Vec::new()));
-        plan.invocations.push("action.a.b".to_owned());
-        let step = step(&case, Build, "vpc");
-        let checked = check::plan(case.facts(), &plan, Some(&step), &Sightings::new());
-        assert_eq!(verdict(checked), expected);
-        assert_eq!(of_plan(&case, Some(&step), "~vpc"), BEYOND_APPROVAL);
-    }
+fn an_invocation_needs_approval() {
+    let case = approved(case(), "", |_| {});
+    let mut plan = plan(Vec::new());
+    plan.invocations.push("action.a.b".to_owned());
+    let step = step(&case, Build, "vpc");
+    let checked = check::plan(case.facts(), &plan, Some(&step), &Sightings::new());
+    assert_eq!(verdict(checked), BEYOND_APPROVAL);
 }

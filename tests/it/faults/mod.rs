@@ -1,5 +1,7 @@
 //! Inputs on which a run could do harm, or less than it says, and still exit with 0.
 
+mod approved_deletes;
+mod approved_values;
 mod changing_inputs;
 mod cluster_layouts;
 mod consent;

@@ -3,7 +3,7 @@
 //! Its calls read as `plan vpc`, `destroy *`, `refresh token` and `apply +vpc -app`. It evaluates
 //! no expression, so each provider's arguments are unknown.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -16,15 +16,14 @@ use crate::decide::Blocks;
 use crate::decide::tests::{edit, error, instance, plan};
 use crate::model::address::{InstanceAddress, Key, Target};
 use crate::model::change::{Action, Change};
+use crate::model::edits::{Edit, Edited, Edits};
 use crate::model::planned::Planned;
 use crate::model::problem::Problem;
 use crate::model::state::State;
 use crate::model::status::Lock;
 use crate::ports::Permit;
 use crate::ports::cloud::{Answer, CloudProvider, Doomed, Question, Unanswered};
-use crate::ports::terraform::{
-    Applied, Edit, IsWanted, Plan, PlanMode, PlanRequest, Scope, Terraform,
-};
+use crate::ports::terraform::{Applied, IsWanted, Plan, PlanMode, PlanRequest, Scope, Terraform};
 
 fn names<'a>(addresses: impl IntoIterator<Item = &'a InstanceAddress>) -> String {
     Vec::from_iter(addresses.into_iter().map(|it| &*it.resource.name)).join(" ")
@@ -189,11 +188,11 @@ impl Terraform for World {
         Ok(plan.file.with_extension("json"))
     }
 
-    async fn edits(&self, plan: &Plan) -> Result<BTreeMap<InstanceAddress, Edit>, Problem> {
+    async fn edits(&self, plan: &Plan) -> Result<Edits, Problem> {
         outcome(self.call("edits").await)?;
         let changes = plan.changes.iter();
         Ok(changes
-            .map(|it| (it.address.clone(), Edit::default()))
+            .map(|change| (Edited::Resource(change.address.clone()), Edit::default()))
             .collect())
     }
 

@@ -1,0 +1,52 @@
+//! The values that a plan gives resources and outputs, before and after.
+
+use std::collections::BTreeMap;
+use std::fmt::{self, Display, Formatter};
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::address::InstanceAddress;
+
+/// Each resource that a plan creates, updates or replaces, and each output that it has evaluated.
+pub type Edits = BTreeMap<Edited, Edit>;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Edited {
+    Resource(InstanceAddress),
+    /// An output of the root module. It is treated as a resource with the one attribute `value`.
+    Output(String),
+}
+
+/// The one attribute of an output.
+pub const OUTPUT_VALUE: &str = "value";
+
+/// The values of one resource or output. They hold secrets.
+///
+/// The last three fields have the shape of the values, with `true` for each part that they mark.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Edit {
+    /// Null for what is created or replaced.
+    pub before: Value,
+    pub after: Value,
+    pub after_unknown: Value,
+    pub before_sensitive: Value,
+    pub after_sensitive: Value,
+}
+
+impl Edit {
+    /// Whether the object is created or replaced, rather than updated in place.
+    pub fn is_new(&self) -> bool {
+        self.before.is_null()
+    }
+}
+
+impl Display for Edited {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Resource(address) => address.fmt(f),
+            Self::Output(name) => write!(f, "output.{name}"),
+        }
+    }
+}
