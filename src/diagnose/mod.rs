@@ -109,13 +109,16 @@ async fn release_status(
     }
     // No hint advises an uninstall, which would delete the objects that the release has adopted.
     if is_unfinished_install(&release) {
-        problem.hints.push(planned.advice_to_install_anew());
+        problem.hints.push(planned.advice_to_install_anew(reader));
     } else if is_unknown {
         let hint = "to take it over without an import, set `upgrade_install = true` on it";
         problem.hints.push(hint.to_owned());
     } else if release.revision > 1 {
         let rollback = format!("helm rollback {name} --namespace {namespace}");
-        let hint = format!("to clear it: stagectl exec -- {rollback}");
+        let hint = format!(
+            "to clear it: {} {rollback}",
+            reader.exec_command(&planned.provider)
+        );
         problem.hints.push(hint);
     }
     Some(())

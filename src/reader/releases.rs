@@ -40,11 +40,12 @@ impl Name {
     }
 
     /// For a release with one revision. Helm keeps its record in a Secret or in a ConfigMap.
-    pub fn advice_to_install_anew(&self) -> String {
+    pub fn advice_to_install_anew(&self, reader: &Reader<'_>) -> String {
+        let exec = reader.exec_command(&self.provider);
         let selector = quoted(format!("owner=helm,name={},version=1", self.name));
         let namespace = quoted(&self.namespace);
         format!(
-            "to have it installed anew and keep its objects: stagectl exec -- kubectl delete \
+            "to have it installed anew and keep its objects: {exec} kubectl delete \
              secrets,configmaps --selector {selector} --namespace {namespace}"
         )
     }

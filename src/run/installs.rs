@@ -108,7 +108,7 @@ pub async fn give_up(run: &mut Run<'_>, mut problem: Problem, left_out: Vec<Left
             release.reason
         ));
         if !delete_record(run, release).await.unwrap_or(false) {
-            let advice = release.name.advice_to_install_anew();
+            let advice = release.name.advice_to_install_anew(&run.reader);
             problem.hints.insert(0, advice);
         }
     }

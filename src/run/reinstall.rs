@@ -98,7 +98,7 @@ pub async fn delete_record(
         let title = format!("cannot delete Helm's record of the unfinished install of {address}");
         return Err(Problem::failed(title)
             .note(fault.to_string())
-            .hint(name.advice_to_install_anew()));
+            .hint(name.advice_to_install_anew(reader)));
     }
     reader.note(format!(
         "deleted Helm's record of the unfinished install of {address}; its objects stay, and the \

@@ -9,13 +9,14 @@ use std::rc::Rc;
 
 use super::writer::Writer;
 use crate::catalog::Class;
+use crate::decide::ownership::own_clusters;
 use crate::decide::plans::is_release;
 use crate::decide::reinstall::is_unfinished_install;
 use crate::model::address::InstanceAddress;
 use crate::model::change::{Action, Diagnostic};
 use crate::model::problem::{Problem, Result};
 use crate::model::some_of;
-use crate::model::state::State;
+use crate::model::state::{Instance, State};
 use crate::ports::terraform::{Applied, Plan};
 use crate::reader::Reader;
 use crate::reader::releases::{Presence, doubt, is_held, presence, stored_name};
@@ -36,9 +37,13 @@ pub async fn restore(
             changes.any(|change| change.address == *address && change.action == action)
         };
         let lost_cluster = || {
-            let owners = reader.project.owners(&name.provider);
-            (applied.done.iter())
-                .any(|(it, action)| action.deletes() && owners.contains(&it.block()))
+            let own = own_clusters(&reader.project, before, &name.provider);
+            let was_deleted = |cluster: &&Instance| {
+                applied
+                    .done
+                    .contains(&(cluster.address.clone(), Action::Delete))
+            };
+            own.is_from_address && own.instances.iter().any(was_deleted)
         };
         // It may have been moved, or have handed its name to another resource.
         let is_stored = reader.state.managed().any(|it| it.address == *address);
@@ -141,8 +146,10 @@ pub async fn unrecorded(reader: &mut Reader<'_>, applied: &Applied) -> Vec<Diagn
         } else {
             reader.warn(format!(
                 "{address}: {summary}, which blocks upgrades; to clear that, run \
-                 `stagectl exec -- helm rollback {} --namespace {}`, then `up`",
-                name.name, name.namespace
+                 `{} helm rollback {} --namespace {}`, then `up`",
+                reader.exec_command(&name.provider),
+                name.name,
+                name.namespace
             ));
         }
     }
