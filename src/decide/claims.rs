@@ -9,6 +9,8 @@ use serde_json::Value;
 
 use super::approval::Item;
 use super::plans;
+use super::reinstall::{self, Planned};
+use super::request::Request;
 use crate::model::address::InstanceAddress;
 use crate::model::change::{Action, Change};
 use crate::model::problem::{Problem, Result};
@@ -122,11 +124,15 @@ impl ClaimLoss {
 pub fn deleted_instances<'s>(
     state: &'s State,
     changes: &[Change],
-    destroys: bool,
+    request: &Request,
 ) -> Vec<&'s Instance> {
     let mut deleted = BTreeSet::new();
     let mut replaced = BTreeSet::new();
     for change in changes.iter().filter(|change| change.action.deletes()) {
+        // A tainted release is installed anew over its objects, and is not uninstalled.
+        if reinstall::planned(state, &request.replace, change) == Some(Planned::ReplaceTainted) {
+            continue;
+        }
         let addresses = change.moved_from.iter().chain([&change.address]);
         if change.action == Action::Replace {
             replaced.extend(addresses);
@@ -139,7 +145,7 @@ pub fn deleted_instances<'s>(
     let goes = |instance: &&Instance| {
         let address = &instance.address;
         // After an unfinished `create_before_destroy`, `up` deletes only the old object.
-        let is_successor = !destroys && !instance.deposed && deposed.contains(address);
+        let is_successor = !request.destroys && !instance.deposed && deposed.contains(address);
         replaced.contains(address) || deleted.contains(address) && !is_successor
     };
     state.managed().filter(goes).collect()

@@ -94,16 +94,17 @@ pub fn route(
         .managed()
         .any(|object| project.provider_of(object) == provider);
     let reached = reached_clusters(project, state, provider, seen);
-    let owners = project.owners(provider);
+    let own = Claim::of(project, state, provider).own_clusters();
     let certificates = cluster.certificates();
     let trusts_another_ca = !seen.has_proxy
         && !seen.authorities.is_empty()
         && !certificates.is_empty()
         && !seen.authorities.iter().any(|ca| certificates.contains(ca));
-    let may_lead_there = if owners.is_empty() {
-        has_objects && !trusts_another_ca
+    let may_lead_there = if own.is_from_address {
+        own.has(cluster)
     } else {
-        owners.contains(&cluster.address.block())
+        let depends_on_another = !own.instances.is_empty() && !own.has(cluster);
+        has_objects && !trusts_another_ca && !depends_on_another
     };
     let destination = if reached.contains(&cluster.address) {
         Destination::ThisCluster

@@ -9,6 +9,7 @@ use std::rc::Rc;
 use super::{Run, cluster_access, writer};
 use crate::decide::claims::{self, ClaimLoss, LostClaim, Unchecked};
 use crate::decide::drain::survives;
+use crate::decide::identity::Claim;
 use crate::decide::{self, plans, undrained};
 use crate::model::address::{InstanceAddress, ProviderAddress};
 use crate::model::event::Event;
@@ -27,7 +28,7 @@ pub async fn survey(run: &mut Run<'_>) -> Result<()> {
     let program = decide::program(run.facts(), &run.findings)?;
     let changes = Vec::from_iter(program.changes().cloned());
     let state = Rc::clone(&run.reader.state);
-    let mut holders = claims::deleted_instances(&state, &changes, run.request.destroys);
+    let mut holders = claims::deleted_instances(&state, &changes, &run.request);
     let deleted = Addresses::from_iter(holders.iter().map(|instance| instance.address.clone()));
     holders.retain(|instance| claims::may_hold_claims(instance));
 
@@ -76,7 +77,7 @@ pub async fn confirm(run: &mut Run<'_>, loss: &ClaimLoss) -> Result<()> {
 /// Gets consent for the claims that this plan would delete. Says whether it has asked a question.
 pub async fn confirm_for(run: &mut Run<'_>, plan: &Plan) -> Result<bool> {
     let state = Rc::clone(&run.reader.state);
-    let mut holders = claims::deleted_instances(&state, &plan.changes, run.request.destroys);
+    let mut holders = claims::deleted_instances(&state, &plan.changes, &run.request);
     let mut deleted = run.findings.deleted.clone();
     deleted.extend(holders.iter().map(|instance| instance.address.clone()));
     holders.retain(|instance| claims::may_hold_claims(instance));
@@ -228,9 +229,9 @@ async fn cluster_behind(
         [cluster] => cluster.to_string(),
         _ => format!("the cluster of provider {provider}"),
     };
-    if clusters.is_empty() {
-        let owners = project.owners(provider);
-        clusters.extend(state.in_blocks(&owners).map(|owner| owner.address.clone()));
+    let own = Claim::of(project, state, provider).own_clusters();
+    if clusters.is_empty() && own.is_from_address {
+        clusters.extend(own.instances.iter().map(|cluster| cluster.address.clone()));
     }
     let stays = |cluster: &InstanceAddress| {
         let is_abandoned = state

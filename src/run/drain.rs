@@ -13,17 +13,20 @@ use crate::decide::drain::{
     Drain, Round, action, held_by, holds_cloud_resources, is_node_claim, is_only_awaited,
     managed_by,
 };
-use crate::decide::identity::Sightings;
+use crate::decide::identity::{Claim, Sightings};
 use crate::decide::request::Request;
-use crate::decide::undrained::{self, Gate, Route, Verdict, cannot_drain, offer_no_drain};
+use crate::decide::undrained::{
+    self, Destination, Gate, Route, Verdict, cannot_drain, offer_no_drain,
+};
 use crate::decide::{Blocks, guard};
 use crate::model::address::{InstanceAddress, ProviderAddress};
 use crate::model::change::Action;
 use crate::model::event::Event;
 use crate::model::problem::{Problem, Result};
 use crate::model::some_of;
+use crate::model::state::Instance;
 use crate::ports::cluster::{Cluster, Fault, Layer, Object, ObjectClass};
-use crate::reader::Reader;
+use crate::reader::{Reader, sighting};
 
 const PAUSE: Duration = Duration::from_secs(1);
 /// How often a list is asked for before anything is destroyed, from an API that is busy.
@@ -47,21 +50,54 @@ pub async fn survey(run: &mut Run<'_>, doomed: &Blocks, open: &Sightings) -> Res
         if !doomed.contains(&address.block()) || !run.request.choice.has_instance(address) {
             continue;
         }
-        let mut routes = Vec::new();
-        for (provider, seen) in open {
-            let gate = gate_without_probe(&run.reader, provider);
-            routes.push(undrained::route(
-                &project, &state, cluster, provider, seen, gate,
-            ));
-        }
         let verdict = match undrained::exemption(&project, &run.request, cluster) {
             Some(reason) => Verdict::Skip(reason),
-            None => list(&mut run.reader, &run.request, address, &routes, doomed).await?,
+            None => {
+                let routes = routes_into(&mut run.reader, cluster, open).await?;
+                list(&mut run.reader, &run.request, address, &routes, doomed).await?
+            }
         };
         let drain = accept(run, address, verdict)?;
         run.findings.drains.extend(drain);
     }
     Ok(())
+}
+
+async fn routes_into(
+    reader: &mut Reader<'_>,
+    cluster: &Instance,
+    open: &Sightings,
+) -> Result<Vec<Route>> {
+    let project = Rc::clone(&reader.project);
+    let state = Rc::clone(&reader.state);
+    let mut routes = Vec::new();
+    for (provider, seen) in open {
+        let gate = gate_without_probe(reader, provider);
+        routes.push(undrained::route(
+            &project, &state, cluster, provider, seen, gate,
+        ));
+    }
+    // The gate of a provider without objects has been tried only if it is proved to lead there.
+    for provider in project.cluster_providers() {
+        let claim = Claim::of(&project, &state, provider);
+        let is_idle = claim.objects().next().is_none();
+        if open.contains_key(provider) || !is_idle || !claim.own_clusters().has(cluster) {
+            continue;
+        }
+        for seen in sighting::of_all(reader, &[provider.clone()].into())
+            .await?
+            .values()
+        {
+            let gate = gate_without_probe(reader, provider);
+            let route = undrained::route(&project, &state, cluster, provider, seen, gate);
+            if route.destination == Destination::Unproven
+                && reader.probe_once(provider).await?.is_none()
+            {
+                routes.push(route);
+            }
+        }
+    }
+    Ok(routes)
 }
 
 /// The gate of a provider that no probe has found closed.
@@ -293,7 +329,10 @@ async fn empty(run: &mut Run<'_>, drain: &Drain, class: ObjectClass, round: Roun
                 ObjectClass::ReleasedVolume => "disks may stay behind",
                 ObjectClass::EndpointGroup => "network endpoint groups may stay behind",
                 ObjectClass::Reconciler => "drained objects may come back",
-                _ => return Err(unfinished(&name, seconds, lacking, &tally)),
+                _ => {
+                    let exec = reader.exec_command(&drain.provider);
+                    return Err(unfinished(&name, seconds, &tally, &exec).notes(lacking));
+                }
             };
             reader.warn(format!("{risk}: {}", some_of(lacking)));
             return Ok(());
@@ -308,13 +347,15 @@ async fn empty(run: &mut Run<'_>, drain: &Drain, class: ObjectClass, round: Roun
     }
 }
 
-fn unfinished(name: &str, seconds: u64, lacking: Vec<String>, tally: &Tally) -> Problem {
-    let title = format!("the {name} did not finish within {seconds} s");
-    let mut problem = Problem::failed(title).notes(lacking);
+/// `exec` starts a command in the drained cluster.
+fn unfinished(name: &str, seconds: u64, tally: &Tally, exec: &str) -> Problem {
+    let mut problem = Problem::failed(format!("the {name} did not finish within {seconds} s"));
     if tally.came_back.is_empty() {
         problem = problem
             .note("stagectl never strips a finalizer: the cloud resource behind it would stay")
-            .hint("see why the finalizer's controller does not act: stagectl exec -- kubectl get events -A");
+            .hint(format!(
+                "see why the finalizer's controller does not act: {exec} kubectl get events -A"
+            ));
     } else {
         problem = problem.hint("delete the custom resource or stop the operator that makes it");
     }
