@@ -106,19 +106,12 @@ impl Invocation {
             deadline: flags.deadline.or_else(job_time),
             ..setup
         };
-        let publishes_diff = setup.comment.is_some()
-            || command == Command::Plan && ci::summary_file(&self.environment).is_some();
         let summary = self
             .with_reader(
                 setup,
                 &reporter,
                 Some(&reporter),
                 async |reader, request, subject| {
-                    // A diff can show a sensitive value that a provider has copied, which the
-                    // vendor may not know as a secret.
-                    if publishes_diff {
-                        reader.ports.terraform.learn_secrets().await;
-                    }
                     let permit = (command != Command::Plan).then_some(&Permit);
                     let mut run = Run::new(reader, request, permit);
                     let mut summary = run.conduct().await;
@@ -223,7 +216,11 @@ impl Invocation {
         current = RefCell::new(Rc::clone(&project));
         driver.keep_whole = Box::new(|block| current.borrow().reads_whole(block));
         driver.code_encrypts = project.workspace.encrypts_state;
-        driver.mask_variables(&project.workspace, self.secrets.clone());
+        driver.mask_sensitive_values(&project.workspace, self.secrets.clone());
+        self.secrets.add_name(name.unwrap_or_default());
+        for stage in &project.split.stages {
+            self.secrets.add_name(&stage.name);
+        }
         driver.refuse_lost_state().await?;
         pod::hide_cluster(
             &mut driver.settings.environment,

@@ -8,13 +8,11 @@ use serde_json::Value;
 use super::api::{self, Api, JSON};
 use super::json::{Fields, explanation, one_line};
 use super::readiness;
-use crate::model::secrets::Secrets;
+use crate::model::secrets::{Secrets, is_named_like_a_secret};
 use crate::ports::cluster::{Fault, Readiness};
 
 const LOG_LINES: usize = 3;
 const LOG_BYTES: usize = 16 << 10;
-/// A variable with one of these in its name is taken for a secret.
-const SECRET_WORDS: [&str; 6] = ["PASS", "SECRET", "TOKEN", "KEY", "CREDENTIAL", "DSN"];
 
 pub async fn cause(api: &Api, object: &Value) -> Result<Option<String>, Fault> {
     let mut pods = match selector(object) {
@@ -156,9 +154,9 @@ fn gather<'a>(value: &'a Value, secrets: &Secrets, names: &mut BTreeSet<&'a str>
         "/secretName",
     ];
     names.extend(places.iter().filter_map(|it| value.pointer(it)?.as_str()));
-    let (name, text) = (value.text("/name").to_uppercase(), value.text("/value"));
+    let text = value.text("/value");
     let has_password = url::Url::parse(text).is_ok_and(|url| url.password().is_some());
-    if has_password || SECRET_WORDS.iter().any(|word| name.contains(word)) {
+    if has_password || is_named_like_a_secret(value.text("/name")) {
         secrets.add(text);
     }
     let members = value.as_object().into_iter().flat_map(|it| it.values());

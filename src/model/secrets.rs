@@ -1,54 +1,175 @@
-//! The credentials that this run knows, so that no output shows them.
+//! The secrets that this run knows, so that no output shows them.
+//!
+//! | what is known | it is masked |
+//! |---|---|
+//! | a secret of eight bytes or more | wherever it occurs |
+//! | a shorter secret, or one that is also a name in the code | where it is a whole quoted string |
+//! | a part, such as one setting in a sensitive YAML document | in a diff like a secret, and elsewhere where it is a whole quoted string |
+
+mod fingerprints;
+mod marked;
+mod spellings;
+#[cfg(test)]
+mod tests;
 
 use std::borrow::Cow;
-use std::sync::{Arc, PoisonError, RwLock};
+use std::collections::HashSet;
+use std::ops::Range;
+use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
-use secrecy::{ExposeSecret, SecretString};
+use self::fingerprints::Fingerprints;
+pub use self::marked::is_named_like_a_secret;
 
-/// Masking anything shorter would shred ordinary words, and so give the secret away.
+/// Masking anything shorter wherever it occurs would shred ordinary words, and so give it away.
 const SHORTEST: usize = 8;
+
+pub const MASK: &str = "(masked)";
 
 /// Clones share one set.
 #[derive(Clone, Debug, Default)]
-pub struct Secrets(Arc<RwLock<Vec<SecretString>>>);
+pub struct Secrets(Arc<RwLock<Known>>);
+
+#[derive(Debug, Default)]
+struct Known {
+    secrets: Fingerprints,
+    /// What lies inside a sensitive value, but may well be harmless by itself: a host, a namespace.
+    parts: Fingerprints,
+    /// The words of addresses, and the names of stages and of the environment.
+    names: HashSet<String>,
+}
 
 impl Secrets {
-    /// Takes each line by itself, since output re-indents text such as a PEM key.
+    /// Takes each line by itself too, since output re-indents text such as a PEM key.
     pub fn add(&self, secret: &str) {
-        let mut known = self.0.write().unwrap_or_else(PoisonError::into_inner);
-        for line in secret.lines().map(str::trim) {
-            let is_new = !known.iter().any(|other| other.expose_secret() == line);
-            if line.len() >= SHORTEST && !line.starts_with("-----") && is_new {
-                known.push(line.into());
-            }
+        let mut known = self.write();
+        for spelling in spellings::of(secret) {
+            known.secrets.insert(&spelling);
         }
-        // A secret that holds another must be masked first.
-        known.sort_by_key(|secret| std::cmp::Reverse(secret.expose_secret().len()));
+    }
+
+    fn add_part(&self, part: &str) {
+        let mut known = self.write();
+        for spelling in spellings::of(part) {
+            known.parts.insert(&spelling);
+        }
+    }
+
+    /// Keeps an address or a name readable, although a secret such as the user name `postgres` may
+    /// be one of its words. A delete that cannot be read cannot be reviewed.
+    pub fn add_name(&self, name: &str) {
+        let words = name.split(|character| !is_in_word(character));
+        self.write().names.extend(words.map(str::to_owned));
+    }
+
+    /// Whether all of this text is one secret, however short.
+    pub fn is_secret(&self, text: &str) -> bool {
+        let known = self.read();
+        known.secrets.contains(text.as_bytes()) && !known.names.contains(text)
     }
 
     pub fn mask<'a>(&self, text: &'a str) -> Cow<'a, str> {
-        let known = self.0.read().unwrap_or_else(PoisonError::into_inner);
-        let mut text = Cow::Borrowed(text);
-        for secret in known.iter().map(ExposeSecret::expose_secret) {
-            if text.contains(secret) {
-                text = Cow::Owned(text.replace(secret, "(masked)"));
-            }
-        }
-        text
+        let known = self.read();
+        let mut hidden = known.find_anywhere(&known.secrets, text);
+        hidden.extend(known.find_quoted(&known.parts, text));
+        replace(text, hidden)
+    }
+
+    /// A diff is where a provider shows its own copy of a sensitive document, setting by setting.
+    pub fn mask_diff<'a>(&self, diff: &'a str) -> Cow<'a, str> {
+        let known = self.read();
+        let mut hidden = known.find_anywhere(&known.secrets, diff);
+        hidden.extend(known.find_anywhere(&known.parts, diff));
+        replace(diff, hidden)
+    }
+
+    fn read(&self) -> RwLockReadGuard<'_, Known> {
+        self.0.read().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn write(&self) -> RwLockWriteGuard<'_, Known> {
+        self.0.write().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_key_is_masked_however_it_is_indented() {
-        let secrets = Secrets::default();
-        secrets.add("-----BEGIN KEY-----\nfirstline00\nfirstline0011\n-----END KEY-----\n");
-        assert_eq!(
-            secrets.mask("  + firstline00\n  + firstline0011"),
-            "  + (masked)\n  + (masked)"
-        );
+impl Known {
+    fn find_anywhere(&self, wanted: &Fingerprints, text: &str) -> Vec<Range<usize>> {
+        let mut found = wanted.find_long(text);
+        found.retain(|range| !self.is_in_name(text, range) || self.is_quoted_value(text, range));
+        found.extend(self.find_short(wanted, text));
+        found
     }
+
+    fn find_quoted(&self, wanted: &Fingerprints, text: &str) -> Vec<Range<usize>> {
+        let mut found = wanted.find_long(text);
+        found.retain(|range| self.is_quoted_value(text, range));
+        found.extend(self.find_short(wanted, text));
+        found
+    }
+
+    fn find_short(&self, wanted: &Fingerprints, text: &str) -> Vec<Range<usize>> {
+        let mut found = Vec::new();
+        if wanted.is_empty() {
+            return found;
+        }
+        for (quote, _) in text.match_indices(['"', '\'']) {
+            let start = quote + 1;
+            for end in start + 1..start + SHORTEST {
+                let range = start..end;
+                if text.is_char_boundary(end)
+                    && self.is_quoted_value(text, &range)
+                    && wanted.contains(&text.as_bytes()[start..end])
+                {
+                    found.push(range);
+                }
+            }
+        }
+        found
+    }
+
+    /// Whether the range lies within one word, which is a name in the code.
+    fn is_in_name(&self, text: &str, range: &Range<usize>) -> bool {
+        /// Bounds the search for a word's ends in text that has none.
+        const LONGEST_NAME: usize = 256;
+        let rest_of_word = |character: &char| is_in_word(*character);
+        let before = text[..range.start].chars().rev().take(LONGEST_NAME);
+        let after = text[range.end..].chars().take(LONGEST_NAME);
+        let start = range.start - before.take_while(rest_of_word).count();
+        let end = range.end + after.take_while(rest_of_word).count();
+        self.names.contains(&text[start..end])
+    }
+
+    /// Whether the range is all that stands between two quotes, which may be escaped.
+    fn is_quoted_value(&self, text: &str, range: &Range<usize>) -> bool {
+        let before = &text[..range.start];
+        let after = text[range.end..].trim_start_matches('\\');
+        let is_between = |quote| before.ends_with(quote) && after.starts_with(quote);
+        // As in `aws_instance.web["blue"]`. Terraform refuses a sensitive value as a key.
+        let is_instance_key = before
+            .strip_suffix("[\"")
+            .is_some_and(|address| address.ends_with(is_in_word));
+        (is_between('"') || is_between('\'')) && !is_instance_key
+    }
+}
+
+fn is_in_word(character: char) -> bool {
+    character.is_ascii_alphanumeric() || matches!(character, '_' | '-')
+}
+
+/// Ranges that overlap get one mask, so that no end of either secret is left.
+fn replace(text: &str, mut hidden: Vec<Range<usize>>) -> Cow<'_, str> {
+    if hidden.is_empty() {
+        return Cow::Borrowed(text);
+    }
+    hidden.sort_by_key(|range| range.start);
+    let mut masked = String::new();
+    let mut done = 0;
+    for range in hidden {
+        if range.start >= done {
+            masked.push_str(&text[done..range.start]);
+            masked.push_str(MASK);
+        }
+        done = done.max(range.end);
+    }
+    masked.push_str(&text[done..]);
+    Cow::Owned(masked)
 }

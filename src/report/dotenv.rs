@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use super::json;
 use super::text::Cleaner;
 
 /// Keeps an output from setting `PATH`, `TF_HTTP_ADDRESS` or the like in later jobs.
@@ -46,10 +45,13 @@ impl Dotenv {
         let text = value
             .as_str()
             .map_or_else(|| value.to_string(), str::to_owned);
-        let mut cleaned = value.clone();
-        json::clean(&mut cleaned, cleaner);
-        if cleaned != *value || cleaner.line(&text).trim() != text {
-            return Err("it holds a credential, or is not one line of plain text");
+        if text.contains(['\n', '\t']) || text.trim() != text {
+            return Err("it is not one line of plain text");
+        }
+        if cleaner.output(value) != *value {
+            return Err(
+                "it holds a sensitive value or a control character; `stagectl output` prints it",
+            );
         }
         if text.contains('$') {
             return Err("GitLab would expand the `$` in it");

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use super::json;
 use super::text::{Cleaner, Palette, Tone, clip};
 use crate::model::event::RunSummary;
 
@@ -13,13 +12,8 @@ const MOST_BYTES: usize = 48_000;
 pub fn render(run: &RunSummary, cleaner: &Cleaner, palette: Palette) -> String {
     let mut lines = BTreeMap::new();
     for (name, value) in &run.outputs {
-        // Before it is quoted, which would disguise a secret.
-        let mut value = value.clone();
-        json::clean(&mut value, cleaner);
-        lines.insert(
-            name,
-            clip(cleaner.line(&value.to_string()), BYTES_PER_VALUE),
-        );
+        let text = cleaner.output(value).to_string();
+        lines.insert(name, clip(text, BYTES_PER_VALUE));
     }
     lines.extend((run.sensitive_outputs.iter()).map(|name| (name, "(sensitive)".to_owned())));
     if lines.is_empty() {

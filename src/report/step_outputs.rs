@@ -8,7 +8,6 @@ use std::path::Path;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
-use super::json;
 use super::text::Cleaner;
 use crate::model::hex;
 
@@ -16,11 +15,10 @@ use crate::model::hex;
 pub fn append(file: &Path, outputs: &BTreeMap<String, Value>, cleaner: &Cleaner) -> Vec<String> {
     let (mut entries, mut warnings) = (String::new(), Vec::new());
     for (name, value) in outputs.iter().filter(|(_, value)| !value.is_null()) {
-        let mut cleaned = value.clone();
-        json::clean(&mut cleaned, cleaner);
-        if cleaned != *value {
+        if cleaner.output(value) != *value {
             warnings.push(format!(
-                "output `{name}` is not a step output: it holds a credential or a control character"
+                "output `{name}` is not a step output: it holds a sensitive value or a control \
+                 character; `stagectl output` prints it"
             ));
             continue;
         }

@@ -1,12 +1,14 @@
 //! Makes foreign text safe to show, and words the values that every format shares.
 
+use std::borrow::Cow;
 use std::path::{Path, PathBuf};
 
 use console::Style;
+use serde_json::Value;
 
 use crate::model::Environment;
 use crate::model::change::Action;
-use crate::model::secrets::Secrets;
+use crate::model::secrets::{MASK, Secrets};
 
 /// Removes secrets, and all that a terminal or a log viewer would act on.
 #[derive(Clone)]
@@ -34,6 +36,24 @@ impl Cleaner {
 
     pub fn line(&self, text: &str) -> String {
         self.block(text).trim_end().replace(['\n', '\t'], " ")
+    }
+
+    /// Cleans an output's value. Each string in it counts as quoted, so a short secret is masked.
+    pub fn output(&self, value: &Value) -> Value {
+        match value {
+            Value::String(text) if self.secrets.is_secret(text) => MASK.into(),
+            Value::String(text) => self.block(text).into(),
+            Value::Number(number) => match self.secrets.mask(&number.to_string()) {
+                Cow::Owned(masked) => masked.into(),
+                Cow::Borrowed(_) => value.clone(),
+            },
+            Value::Array(items) => items.iter().map(|item| self.output(item)).collect(),
+            Value::Object(members) => members
+                .iter()
+                .map(|(name, member)| (self.block(name), self.output(member)))
+                .collect(),
+            Value::Null | Value::Bool(_) => value.clone(),
+        }
     }
 
     /// Relative to the working directory, if it lies inside.

@@ -2,6 +2,7 @@
 
 use std::ffi::OsStr;
 use std::io::{self, ErrorKind};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::{ExitStatus, Stdio};
 
@@ -68,31 +69,57 @@ impl Driver<'_> {
         &self,
         command: Command,
     ) -> Result<(ExitStatus, Heard), Problem> {
-        // An apply's provisioners can say more than fits in memory, so nothing of it may wait.
-        // A plan has only its warnings to quote, and mostly none.
-        let learns_first = command.as_std().get_args().next() == Some("apply".as_ref());
-        if learns_first {
-            self.learn_sensitive_values().await;
-        }
+        // Warnings wait until the secrets that they may quote are known. An apply's provisioners
+        // can say more than fits in memory, so their secrets are learnt before it.
+        let is_apply = command.as_std().get_args().next() == Some("apply".as_ref());
+        let must_wait = |event: &Event| match event {
+            Event::TerraformWarned { .. } => true,
+            Event::OutputReceived { .. } => !is_apply,
+            _ => false,
+        };
+        let saved_plan = self.saved_plan_of(&command, is_apply);
         self.stop.check()?;
         let (mut heard, mut waiting) = (Heard::default(), Vec::new());
         let mut hear = |line: &str| {
             let (event, meaning) = heard.hear(line);
             match event.filter(|event| self.is_news(event)) {
-                Some(event) if !learns_first && quotes_terraform(&event) => waiting.push(event),
+                Some(event) if must_wait(&event) => waiting.push(event),
                 Some(event) => self.events.emit(event),
                 None => {}
             }
             meaning
         };
         let status = self.launch(command, None, self.stop, &mut hear).await?;
-        if !learns_first && (!waiting.is_empty() || heard.has_failure_to_show(status)) {
-            self.learn_sensitive_values().await;
+        let has_warnings = !waiting.is_empty();
+        let has_failed = heard.has_failure_to_show(status);
+        if has_warnings || has_failed {
+            let has_changes = !has_failed && status.code() == Some(2);
+            match &saved_plan {
+                Some(plan) if is_apply => {
+                    Box::pin(self.learn_after_apply(plan, has_warnings)).await
+                }
+                Some(plan) => Box::pin(self.learn_after_plan(plan, has_changes)).await,
+                None => self.learn_sensitive_values().await,
+            }
         }
         for event in waiting {
             self.events.emit(event);
         }
         Ok((status, heard))
+    }
+
+    /// The plan that this call writes or applies. None for a call in a scratch folder.
+    fn saved_plan_of(&self, command: &Command, is_apply: bool) -> Option<PathBuf> {
+        let command = command.as_std();
+        if command.get_current_dir() != Some(&self.settings.directory) {
+            return None;
+        }
+        if is_apply {
+            return command.get_args().last().map(PathBuf::from);
+        }
+        let mut arguments = command.get_args().map(OsStr::as_bytes);
+        let file = arguments.find_map(|argument| argument.strip_prefix(b"-out="))?;
+        Some(OsStr::from_bytes(file).into())
     }
 
     fn is_news(&self, event: &Event) -> bool {
@@ -198,13 +225,6 @@ impl Driver<'_> {
             _ => Problem::failed(format!("cannot run `{name}`: {error}")),
         })
     }
-}
-
-fn quotes_terraform(event: &Event) -> bool {
-    matches!(
-        event,
-        Event::TerraformWarned { .. } | Event::OutputReceived { .. }
-    )
 }
 
 /// What to say if the system refuses this command for its size.

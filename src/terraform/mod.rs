@@ -18,12 +18,14 @@ mod launch;
 mod local_state;
 mod lock;
 mod managed_state;
+mod marks;
 mod messages;
 mod plan_file;
 mod planned;
 pub mod pod;
 mod pull;
 mod relay;
+mod render;
 mod scratch;
 mod sensitive;
 mod state_backup;
@@ -50,7 +52,7 @@ use tokio::time::Instant;
 use self::binary::Binary;
 use self::disk::file_problem;
 use self::relay::Relay;
-use self::sensitive::SensitiveVariables;
+use self::sensitive::SensitiveValues;
 pub use self::streams::is_stream;
 use crate::model::Environment;
 use crate::model::address::{InstanceAddress, ResourceAddress};
@@ -120,7 +122,9 @@ pub struct Driver<'a> {
     events: &'a dyn Events,
     /// Every plan repeats the configuration's warnings.
     warnings_shown: RefCell<BTreeSet<String>>,
-    sensitive: Option<SensitiveVariables>,
+    sensitive: SensitiveValues,
+    /// Held while `show` runs, so that a second reader of a plan waits for the first one's file.
+    rendering: tokio::sync::Mutex<()>,
     relay: Relay,
 }
 
@@ -143,20 +147,10 @@ impl<'a> Driver<'a> {
             stop,
             events,
             warnings_shown: RefCell::default(),
-            sensitive: None,
+            sensitive: SensitiveValues::default(),
+            rendering: tokio::sync::Mutex::default(),
             relay: Relay::default(),
         }
-    }
-
-    /// The file with what `show` prints of a plan, which is made at the first request.
-    async fn shown(&self, plan: &Plan, flag: &str, extension: &str) -> Result<PathBuf, Problem> {
-        let file = plan.file.with_extension(extension);
-        if !file.exists() {
-            let arguments = arguments::show(&self.settings, &plan.file, flag);
-            let output = self.capture_relayed(arguments).await?;
-            fs::rename(output, &file).map_err(file_problem)?;
-        }
-        Ok(file)
     }
 
     async fn read_state(&self) -> Result<State, Problem> {
@@ -164,11 +158,14 @@ impl<'a> Driver<'a> {
             return Ok(State::default());
         }
         // Reading the file spares a call, unless it is encrypted or being written just now.
-        let local = local_state::path(&self.settings);
-        if let Some(Ok(state)) = local.map(|path| state_file::read(&path, &self.keep_whole)) {
+        if let Some(local) = local_state::path(&self.settings)
+            && let Ok(state) = state_file::read(&local, &self.keep_whole)
+        {
+            self.learn_from_state(&local);
             return Ok(state);
         }
         let pulled = self.pull_state().await?;
+        self.learn_from_state(&pulled);
         let state = state_file::read(&pulled, &self.keep_whole);
         let _ = fs::remove_file(pulled);
         state.map_err(|error| Problem::failed(format!("cannot read the state: {error}")))
@@ -247,6 +244,7 @@ impl Terraform for Driver<'_> {
     }
 
     async fn apply(&self, _: &Permit, plan: &Plan) -> Result<Applied, Problem> {
+        self.learn_before_apply(plan).await?;
         self.keep_state_before(plan).await?;
         let (status, mut heard) = self
             .stream(arguments::apply(&self.settings, &plan.file))
@@ -285,13 +283,17 @@ impl Terraform for Driver<'_> {
     }
 
     async fn show(&self, plan: &Plan, is_wanted: IsWanted<'_>) -> Result<(), Problem> {
-        let file = File::open(self.shown(plan, "-no-color", "txt").await?).map_err(file_problem)?;
-        let emit = |diff| self.events.emit(Event::DiffRendered { diff });
+        self.learn_from_plan(&plan.file).await?;
+        let file = File::open(self.plan_as_text(&plan.file).await?).map_err(file_problem)?;
+        let emit = |diff: String| {
+            let diff = self.sensitive.secrets.mask_diff(&diff).into_owned();
+            self.events.emit(Event::DiffRendered { diff });
+        };
         diff::cut(BufReader::new(file), is_wanted, emit).map_err(file_problem)
     }
 
     async fn plan_json(&self, plan: &Plan) -> Result<PathBuf, Problem> {
-        self.shown(plan, "-json", "json").await
+        self.plan_as_json(&plan.file).await
     }
 
     async fn edits(&self, plan: &Plan) -> Result<Edits, Problem> {

@@ -12,11 +12,12 @@ use serde::Deserialize;
 use serde_json::Value;
 use zip::ZipArchive;
 
+use super::marks::has_mark;
 use super::state_file;
 use crate::model::address::{InstanceAddress, ProviderAddress, ResourceAddress};
 use crate::model::state::{Instance, State, Version};
 
-fn with_entry<T>(
+pub fn with_entry<T>(
     plan: &Path,
     name: &str,
     read: impl FnOnce(&mut dyn Read) -> io::Result<T>,
@@ -96,14 +97,6 @@ pub fn sensitive_arguments(path: &Path, address: &InstanceAddress) -> Option<BTr
         has_mark(marks) && !values[name].as_array().is_some_and(Vec::is_empty)
     });
     Some(sensitive.map(|(name, _)| name.clone()).collect())
-}
-
-fn has_mark(marks: &Value) -> bool {
-    match marks {
-        Value::Array(items) => items.iter().any(has_mark),
-        Value::Object(members) => members.values().any(has_mark),
-        other => other == true,
-    }
 }
 
 fn values_and_marks(path: &Path, address: &InstanceAddress) -> Option<(Value, Value)> {

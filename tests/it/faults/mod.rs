@@ -12,6 +12,7 @@ mod interrupted_drain;
 mod left_on_disk;
 mod like_terraform;
 mod lost_provider;
+mod marked_values;
 mod plan;
 mod secrets;
 mod several_clusters;
