@@ -12,11 +12,11 @@ spec:
       default: ""
     stop_options:
       type: string
-      description: More flags for `down`. A protected environment needs `--confirm NAME`.
+      description: More flags for `down`.
       default: ""
     protected:
       type: boolean
-      description: The stop job then needs the environment's name in the variable STAGECTL_CONFIRM.
+      description: The stop job then needs a value in the variable STAGECTL_CONFIRM, which it prints when started without.
       default: false
     deploy_when:
       type: string
@@ -35,12 +35,16 @@ spec:
       type: string
       description: The stage of the deploy jobs. The same in every include.
       default: deploy
+    state_artifacts_access:
+      type: string
+      description: Who may download a rescued state and the state's backups. `maintainer` needs GitLab 18.4 or later. The same in every include.
+      default: maintainer
+      options: [maintainer, developer]
 ---
 .stagectl:
   image: $[[ inputs.image ]]
   artifacts:
     when: always
-    # A rescued state holds secrets. Developers can read the state itself too.
     access: developer
     expire_in: 30 days
 
@@ -70,6 +74,8 @@ spec:
   rules:
     - if: $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH && $CI_PIPELINE_SOURCE != "schedule"
   artifacts:
+    # A rescued state and the backups hold secrets.
+    access: $[[ inputs.state_artifacts_access ]]
     paths:
       - stagectl-run.json
       - stagectl-run.md
@@ -119,9 +125,10 @@ spec:
     name: "$[[ inputs.environment ]]"
     action: stop
   script:
+    # Without the current value in STAGECTL_CONFIRM, a protected stop destroys nothing and prints that value.
     - >-
-      test "$[[ inputs.protected ]]" = false || test "${STAGECTL_CONFIRM-}" = "$[[ inputs.environment ]]" ||
-      { echo "To destroy $[[ inputs.environment ]], run this job with STAGECTL_CONFIRM set to that name."; exit 4; }
+      if test "$[[ inputs.protected ]]" = false; then set --;
+      else set -- --confirm-state="${STAGECTL_CONFIRM-}"; fi
     - >-
-      stagectl down $[[ inputs.options ]] --auto-approve $[[ inputs.stop_options ]]
+      stagectl down $[[ inputs.options ]] --auto-approve $[[ inputs.stop_options ]] "$@"
       --report "$CI_PROJECT_DIR/stagectl-run.json" --markdown "$CI_PROJECT_DIR/stagectl-run.md" 2>&1

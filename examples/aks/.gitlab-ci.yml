@@ -18,7 +18,6 @@
     policy: pull
   artifacts:
     when: always
-    # A rescued state holds secrets. Developers can read the state itself too.
     access: developer
     expire_in: 30 days
 
@@ -51,6 +50,9 @@
   rules:
     - if: $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH && $CI_PIPELINE_SOURCE != "schedule"
   artifacts:
+    # A rescued state and the backups hold secrets. `maintainer` needs GitLab 18.4 or later; on an
+    # older one, decide with `state_artifacts_access` under [ci].
+    access: maintainer
     paths:
       - stagectl-run.json
       - stagectl-run.md

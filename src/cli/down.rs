@@ -23,6 +23,9 @@ pub struct Flags {
     /// Repeat the name of a protected environment
     #[arg(long, value_name = "NAME")]
     confirm: Option<String>,
+    /// Confirm with a value that goes stale when the state changes; a wrong one prints it
+    #[arg(long, value_name = "VALUE")]
+    confirm_state: Option<String>,
     #[command(flatten)]
     teardown: TeardownFlags,
     #[command(flatten)]
@@ -76,10 +79,15 @@ impl TeardownFlags {
 }
 
 pub async fn run(flags: &Flags, invocation: &Invocation) -> Result<u8, Problem> {
+    // The value of `--confirm-state` holds the environment's name, and is checked with the state.
+    let checks_name = flags.confirm.is_some() || flags.confirm_state.is_none();
     let setup = Setup {
-        request: flags.losses.add_to(flags.teardown.request()),
+        request: Request {
+            confirmed_state: flags.confirm_state.clone(),
+            ..flags.losses.add_to(flags.teardown.request())
+        },
         consent: Some(&flags.consent),
-        confirmation: Some(flags.confirm.as_deref()),
+        confirmation: checks_name.then_some(flags.confirm.as_deref()),
         ..Setup::default()
     };
     invocation

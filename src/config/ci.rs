@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::checks::{Checked, each, optional_text, path, text};
 use super::error::choices;
@@ -39,6 +39,8 @@ pub struct Ci {
     local_state: bool,
     /// GitLab: files with the team's own jobs.
     include: Texts,
+    /// GitLab: the lowest role that may download a rescued state and the state's backups. Default: maintainer, which needs GitLab 18.4.
+    state_artifacts_access: ArtifactAccess,
     /// GitHub: the action that installs stagectl, as `uses` takes it.
     action: Option<At<String>>,
     /// GitHub: the version of Terraform or OpenTofu to install.
@@ -49,6 +51,15 @@ pub struct Ci {
     branch: Option<At<String>>,
     /// GitHub: when to look for drift, as in "17 3 * * *".
     drift_schedule: Option<At<String>>,
+}
+
+/// GitLab's `none` is not offered, since a rescued state may be the only copy.
+#[derive(Clone, Copy, Debug, Default, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum ArtifactAccess {
+    #[default]
+    Maintainer,
+    Developer,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -67,6 +78,7 @@ pub struct CiSettings {
     pub review: Option<String>,
     pub local_state: bool,
     pub include: Vec<Written<PathBuf>>,
+    pub state_artifacts_access: ArtifactAccess,
     pub action: Option<String>,
     pub terraform_version: Option<String>,
     pub secrets: Vec<String>,
@@ -103,6 +115,7 @@ pub(super) fn read(
         review: review.transpose()?,
         local_state: file.local_state,
         include: paths(&file.include)?,
+        state_artifacts_access: file.state_artifacts_access,
         action: optional(&file.action)?,
         terraform_version: optional(&file.terraform_version)?,
         secrets: each(&file.secrets, |at| word(at, "_"))?,

@@ -29,7 +29,7 @@ use crate::model::address::Target;
 use crate::model::problem::Snippet;
 
 pub use approval::MayDiffer;
-pub use ci::CiSettings;
+pub use ci::{ArtifactAccess, CiSettings};
 pub use duration::parse_duration;
 pub use environments::{PLACEHOLDER, name_in};
 pub use error::{ConfigError, suggest};

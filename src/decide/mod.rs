@@ -7,6 +7,7 @@ pub mod approval;
 pub mod check;
 pub mod choice;
 pub mod claims;
+pub mod confirmation;
 pub mod declared_clusters;
 pub mod default_state;
 mod down;

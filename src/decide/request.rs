@@ -31,6 +31,8 @@ pub struct Request {
     pub removes_state: bool,
     pub destroys: bool,
     pub consent: Consent,
+    /// What `--confirm-state` said.
+    pub confirmed_state: Option<String>,
     pub asks_each_step: bool,
     /// `plan` is to write an approval.
     pub saves_approval: bool,

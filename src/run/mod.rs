@@ -176,6 +176,11 @@ impl<'a> Run<'a> {
         }
         self.reader.read_state().await?;
         decide::default_state::check(self.facts(), &self.reader.moves)?;
+        decide::confirmation::check(
+            self.request.confirmed_state.as_deref(),
+            self.request.environment.as_deref(),
+            &self.reader.state.version,
+        )?;
         let afterwards = match (&self.preview, self.request.destroys) {
             (Some(_), _) => Afterwards::Undo,
             (None, true) => Afterwards::PutBack,
@@ -250,7 +255,16 @@ impl<'a> Run<'a> {
     async fn perform(&mut self, action: &Action) -> Result<Next> {
         match action {
             Action::Step(step) => return step::take(self, step).await,
-            Action::Hook(stage, hook) => return hooks::run(self, *stage, *hook).await,
+            Action::Hook(stage, hook) => {
+                // Before the first apply, a hook can print a variable that no state holds yet.
+                let survey = self.findings.survey.as_ref();
+                let may_set_values = survey
+                    .is_none_or(|survey| survey.plan.has_changes || !survey.plan.errors.is_empty());
+                if may_set_values && !self.done.has_acted {
+                    self.reader.ports.terraform.learn_secrets().await;
+                }
+                return hooks::run(self, *stage, *hook).await;
+            }
             Action::Forget(addresses) => reach::forget(self, addresses).await?,
             Action::ClearIdentities(all) => empty_identities::clear(self, all).await?,
             Action::RecordMoves(ends) => apply::record_moves(self, ends.clone()).await?,

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde::Serialize;
 
 use super::{Member, Vendor, folder_word};
-use crate::config::Config;
+use crate::config::{ArtifactAccess, Config};
 use crate::model::problem::{Problem, Result};
 
 /// GitLab refuses a rule with more.
@@ -31,6 +31,7 @@ pub struct Jobs<'a> {
     is_opentofu: bool,
     secrets: BTreeSet<&'a String>,
     drift_schedule: Option<&'a str>,
+    state_artifacts_access: ArtifactAccess,
     lock_file: String,
     /// Empty if any change starts the jobs.
     changes: Vec<String>,
@@ -137,6 +138,7 @@ impl<'a> Jobs<'a> {
             is_opentofu: binary.is_some_and(|binary| binary.ends_with("tofu")),
             secrets: ci.secrets.iter().collect(),
             drift_schedule: ci.drift_schedule.as_deref(),
+            state_artifacts_access: ci.state_artifacts_access,
             lock_file: glob(&member.lock_file.to_string_lossy()),
             changes: (member.changes.as_deref()).map_or_else(Vec::new, |it| globs(vendor, it)),
             environments: chosen.iter().map(target).collect(),

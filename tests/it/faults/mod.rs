@@ -20,6 +20,7 @@ mod shared_tag;
 mod stage_order;
 mod state_edits;
 mod undrained;
+mod stop_jobs;
 mod users_kubeconfig;
 mod volume_claims;
 mod wrong_cluster;

@@ -133,9 +133,13 @@ fn a_push_deploys_a_schedule_only_looks_and_what_is_protected_waits_for_a_person
 
         // act can lose what a failing step printed.
         let refused = by_hand("main", "stop-prod", HOSTILE_BRANCH).exits(1);
-        (refused.says("Failure - Main Check the typed name")).says("exit status 4");
+        (refused.says("Failure - Main stagectl down")).says("exit status 4");
         assert_eq!(deployed(&workspace), ["staging", "prod"]);
-        by_hand("main", "stop-prod", "prod").exits(0);
+        let state = fs::read(workspace.beside("home/prod.tfstate")).unwrap();
+        let state: Value = serde_json::from_slice(&state).unwrap();
+        let lineage = &state["lineage"].as_str().unwrap()[..8];
+        let typed = format!("prod@{}-{lineage}", state["serial"]);
+        by_hand("main", "stop-prod", &typed).exits(0);
         assert_eq!(deployed(&workspace), ["staging"]);
         assert!(!workspace.beside("home/escaped").exists());
     });

@@ -27,6 +27,12 @@ fn the_pipeline_and_the_components_inputs_pass_gitlabs_schema() {
     let component = fs::read_to_string(repository(COMPONENT)).unwrap();
     workspace.write("inputs.yml", component.split_once("\n---\n").unwrap().0);
 
+    // This copy of GitLab's schema is from before 18.4, which added that role.
+    for file in ["plain.yml", "both.yml"] {
+        let text = workspace.read(file);
+        workspace.write(file, text.replace("access: maintainer", "access: none"));
+    }
+
     let check = "check-jsonschema --builtin-schema vendor.gitlab-ci";
     (workspace.run(&format!("{check} plain.yml both.yml inputs.yml"))).exits(0);
     workspace.edit("plain.yml", "action: stop", "action: halt");
@@ -174,6 +180,14 @@ fn project() -> (Workspace, StateServer) {
     (workspace, states)
 }
 
+/// What a refused stop job says to type.
+fn value_to_type(refused: &Finished) -> String {
+    let output = refused.output();
+    let mut words = output.split_whitespace();
+    let value = words.find(|word| word.starts_with("prod@")).unwrap();
+    value.to_owned()
+}
+
 fn commit_a_change(workspace: &Workspace, file: &str) {
     workspace.write(file, "changed");
     workspace.run(&format!("git add {file}")).exits(0);
@@ -182,7 +196,7 @@ fn commit_a_change(workspace: &Workspace, file: &str) {
 
 #[test]
 #[ignore = "slow: needs Node.js"]
-fn the_default_branch_promotes_a_schedule_only_looks_and_a_stop_needs_the_name() {
+fn the_default_branch_promotes_a_schedule_only_looks_and_a_stop_needs_its_value() {
     isolated(|| {
         let (workspace, states) = project();
         let is_up = |name| (states.state_named(name)).is_some_and(|it| !it.addresses().is_empty());
@@ -216,9 +230,10 @@ fn the_default_branch_promotes_a_schedule_only_looks_and_a_stop_needs_the_name()
         );
 
         let stops = "--shell-isolation stop:prod stop:staging";
-        local(&workspace, stops, &[]).says("To destroy prod, run this job with");
+        let typed = value_to_type(&local(&workspace, stops, &[]));
         assert!(!is_up("staging") && is_up("prod"));
-        local(&workspace, "stop:prod", &["STAGECTL_CONFIRM=prod"]).exits(0);
+        let variable = format!("STAGECTL_CONFIRM={typed}");
+        local(&workspace, "stop:prod", &[&variable]).exits(0);
         assert!(!is_up("prod"));
     });
 }
@@ -270,7 +285,7 @@ fn plan_deploy_and_stop_run_the_local_example() {
         workspace.write("stages.toml", stages);
         generate(&workspace, "gitlab", ".gitlab-ci.yml");
         make_local_project(&workspace, ".gitlab-ci.yml");
-        let job = |name| local(&workspace, name, &["STAGECTL_CONFIRM=prod"]).exits(0);
+        let job = |name| local(&workspace, name, &[]).exits(0);
 
         job("plan:prod").says("deferred").says("exported artifacts");
         assert!(workspace.read_json("stagectl-plan.json")["create"].as_u64() > Some(0));
@@ -286,7 +301,9 @@ fn plan_deploy_and_stop_run_the_local_example() {
         assert!((workspace.read("stagectl.env")).contains("TF_OUTPUT_ENDPOINT=https://127.0.0.1"));
         assert!(workspace.read("terraform.tfstate").contains("helm_release"));
 
-        job("stop:prod");
+        let typed = value_to_type(&local(&workspace, "stop:prod", &[]));
+        let variable = format!("STAGECTL_CONFIRM={typed}");
+        local(&workspace, "stop:prod", &[&variable]).exits(0);
         assert_eq!(workspace.read_json("stagectl-run.json")["command"], "down");
         assert!(workspace.state().addresses().is_empty());
     });
@@ -316,8 +333,9 @@ fn the_component_takes_its_first_inputs_and_guards_a_protected_stop() {
         );
         (local(&workspace, "stop:old stop:prod", &[]))
             .says("started: down --env old --auto-approve --confirm old")
-            .never_says("started: down --env prod");
-        (local(&workspace, "stop:prod", &["STAGECTL_CONFIRM=prod"]).exits(0))
-            .says("started: down --env prod --auto-approve --confirm prod");
+            .never_says("--confirm old --confirm-state")
+            .says("started: down --env prod --auto-approve --confirm prod --confirm-state= ");
+        (local(&workspace, "stop:prod", &["STAGECTL_CONFIRM=prod@1"]).exits(0))
+            .says("--confirm prod --confirm-state=prod@1 ");
     });
 }

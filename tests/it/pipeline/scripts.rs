@@ -78,22 +78,21 @@ fn hostile_paths_and_branches_stay_text() {
 }
 
 #[test]
-fn a_protected_stop_starts_nothing_without_its_whole_name() {
+fn a_protected_stop_hands_what_was_typed_to_stagectl_as_one_word() {
     let mut workspace = runner();
-    let table = "[ci]\nname = 'shop'\nsetup = 'echo logged in'";
-    workspace.write("stages.toml", [ENVIRONMENTS, table].concat());
-    let (gitlab, github) = (
-        generated(&workspace, "gitlab"),
-        generated(&workspace, "github"),
+    workspace.write(
+        "stages.toml",
+        [ENVIRONMENTS, "[ci]\nname = 'shop'"].concat(),
     );
+    let gitlab = generated(&workspace, "gitlab");
+    let github = generated(&workspace, "github");
     for job in [&gitlab["stop:shop:prod"], &github["jobs"]["stop-shop-prod"]] {
-        for typed in ["", "prod", "shop/staging", "shop/*", HOSTILE_BRANCH] {
+        for typed in ["", "prod", "--help", "* *", HOSTILE_BRANCH] {
             workspace.set_env("STAGECTL_CONFIRM", typed);
-            let refused = run(&workspace, &scripts(job)).exits(4);
-            refused.never_says("logged in").never_says("[down]");
+            let ran = run(&workspace, &scripts(job)).exits(0);
+            ran.says(&format!("[--confirm-state={typed}]"))
+                .never_says("[--confirm]");
         }
-        workspace.set_env("STAGECTL_CONFIRM", "shop/prod");
-        (run(&workspace, &scripts(job)).exits(0)).says("[--confirm][prod]");
     }
 }
 
