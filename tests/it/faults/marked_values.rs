@@ -207,6 +207,19 @@ fn an_output_that_copies_a_secret_is_withheld_and_a_host_beside_a_secret_is_not(
 }
 
 #[test]
+fn a_hook_before_the_first_apply_does_not_show_a_sensitive_variable() {
+    let code = r#"
+        variable "key" { sensitive = true }
+        resource "terraform_data" "a" { input = var.key }"#;
+    let stages = "[[stage]]\nname = 'all'\ntargets = 'terraform_data.a'\nbefore_up = [['say-key']]";
+    let mut workspace = workspace_of(&[("main.tf", code), ("stages.toml", stages)]);
+    workspace.install("say-key", "echo \"key is $TF_VAR_key\"");
+    workspace.set_env("TF_VAR_key", "hidden-key");
+    let up = workspace.stagectl(UP).exits(0);
+    up.says("key is (masked)").never_says("hidden-");
+}
+
+#[test]
 fn an_address_stays_readable_when_a_secret_is_one_of_its_words() {
     let code = r#"resource "terraform_data" "postgres" { input = sensitive("postgres") }"#;
     let workspace = workspace_of(&[("main.tf", code)]);
