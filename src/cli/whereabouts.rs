@@ -89,14 +89,7 @@ impl Invocation {
         let Ok(existing) = driver.workspaces(backend).await else {
             return Ok(());
         };
-        // `remote` lists names without their prefix, yet takes one with it too. All other backends
-        // list the default workspace, so their empty list was misread.
-        let may_exist = if backend.is_some_and(|backend| backend.kind == "remote") {
-            existing.iter().any(|listed| name.ends_with(listed))
-        } else {
-            existing.is_empty() || existing.contains(&name)
-        };
-        if may_exist {
+        if driver.may_be_among(&existing) {
             return Ok(());
         }
         if if_absent == IfAbsent::CreateTemporarily {

@@ -115,7 +115,7 @@ impl Settings {
         })
     }
 
-    fn backend_settings(&self, code: &BackendCode) -> BackendSettings {
+    pub(super) fn backend_settings(&self, code: &BackendCode) -> BackendSettings {
         code.settings(&self.all_backend_config(), &self.variables_at_init())
     }
 

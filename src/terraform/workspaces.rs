@@ -11,7 +11,7 @@ use super::{Driver, local_state};
 use crate::model::event::Event;
 use crate::model::problem::{Problem, Result};
 use crate::model::state::State;
-use crate::workspace::{self, Backend, LoadOptions, Workspace};
+use crate::workspace::{self, Backend, BackendCode, LoadOptions, Setting, Workspace};
 
 const DEFAULT: &str = "default";
 
@@ -89,6 +89,27 @@ impl Driver<'_> {
             self.record_backend_given();
         }
         neutral.list_workspaces().await
+    }
+
+    /// False only if this list of workspaces shows that the driver's own does not exist.
+    pub fn may_be_among(&self, listed: &[String]) -> bool {
+        let settings = &self.settings;
+        let name = self.workspace_name();
+        let Ok(code) = BackendCode::read(&settings.directory, settings.binary.opentofu) else {
+            return true;
+        };
+        if code.kind() != Some("remote") {
+            // These backends always list the default workspace, so an empty list was misread.
+            return listed.is_empty() || listed.contains(&name);
+        }
+        // `remote` lists names without their prefix, yet takes a name with it too.
+        match settings.backend_settings(&code).get("workspaces.prefix") {
+            Setting::Text(prefix) => {
+                let short = name.strip_prefix(prefix).unwrap_or(&name);
+                listed.iter().any(|other| other == short)
+            }
+            Setting::Unset | Setting::Unknown => true,
+        }
     }
 
     async fn list_workspaces(&self) -> Result<Vec<String>> {

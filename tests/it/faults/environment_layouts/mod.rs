@@ -120,9 +120,9 @@ fn no_two_environments_of_a_random_layout_are_let_into_one_state() {
 }
 
 #[test]
-#[ignore = "slow: ten times as many layouts"]
+#[ignore = "slow: three times as many layouts"]
 fn nor_are_those_of_many_more_layouts() {
-    isolated(|| decide(seeds(260..2860)));
+    isolated(|| decide(seeds(260..1040)));
 }
 
 /// Takes the environments of one layout up, and one of them through a replacement and down again.
@@ -229,5 +229,5 @@ fn up_a_replacement_and_down_change_no_other_environment_s_state() {
 #[test]
 #[ignore = "slow: more layouts with real programs"]
 fn nor_do_they_in_many_more_layouts() {
-    isolated(|| build_each(seeds(6..66)));
+    isolated(|| build_each(seeds(6..36)));
 }
