@@ -60,6 +60,9 @@ struct Footing {
     /// The plan comes on top of the agreed change, or does in place what was to be a replacement.
     /// What it leaves alone is then spelled as the provider has stored it, and is not compared.
     is_follow_up: bool,
+    /// An update was agreed, and the plan creates the object instead, as when the run installs an
+    /// unfinished Helm release anew. It then sets all that the update was to leave alone.
+    is_made_anew: bool,
 }
 
 impl Node {
@@ -111,6 +114,7 @@ impl Binder {
         let footing = Footing {
             is_new: agreed.is_new,
             is_follow_up: !edit.is_new() && (agreed.is_new || was_applied),
+            is_made_anew: edit.is_new() && !agreed.is_new,
         };
         let now = Part::of(edit);
         let mut differences = Vec::new();
@@ -218,6 +222,9 @@ impl Binder {
         if now.is_untouched() && (*agreed == UNTOUCHED || footing.is_follow_up) {
             return true;
         }
+        if *agreed == UNTOUCHED && footing.is_made_anew {
+            return true;
+        }
         if now.is_unknown() {
             return false;
         }
@@ -269,6 +276,7 @@ impl Binder {
         let footing = Footing {
             is_new: true,
             is_follow_up: false,
+            is_made_anew: false,
         };
         let fits = |node: &Node, index: usize| {
             self.fits(node, now.without_old_value().at(index), path, footing)

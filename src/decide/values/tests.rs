@@ -86,6 +86,8 @@ fn a_value_that_was_not_agreed_to_is_found() {
         [[{"k": 1}, {"k": 2}], [{"k": 1, "l": 1}, {"k": 2}]],
         // A replacement has shrunk to an update with another value.
         [[null, 2], [1, 3]],
+        // An update has become a creation with another value.
+        [[{"k": 1, "l": 1}, {"k": 2, "l": 1}], [null, {"k": 3, "l": 1}]],
     ]);
     assert_table("plain", true, &table);
 }
@@ -112,6 +114,8 @@ fn what_was_unknown_or_is_not_touched_is_no_difference() {
         [[null, "ABC"], ["abc", "abc"]],
         [[null, "ABC"], ["abc", "ABC"]],
         [[null, null], ["default", null]],
+        // An update has become a creation, which sets the untouched members too.
+        [[{"k": 1, "l": 1}, {"k": 2, "l": 1}], [null, {"k": 2, "l": 1}]],
     ]);
     assert_table("plain", false, &table);
 }
