@@ -2,23 +2,17 @@
 //!
 //! The product is the `stagectl` command; this library offers nothing but its entry point.
 
-mod catalog;
 mod ci;
 mod cli;
-mod cluster;
-mod config;
-mod decide;
-mod diagnose;
-mod gate;
+mod engine;
+mod kubernetes;
 mod model;
+mod net;
 mod ports;
 mod process;
-mod reader;
+mod project;
 mod report;
-mod run;
-mod split;
 mod state_location;
 mod terraform;
-mod workspace;
 
 pub use cli::main;

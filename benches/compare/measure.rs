@@ -26,7 +26,8 @@ pub fn attempt(workspace: &Workspace, line: &str) -> Sample {
         workspace,
         &format!("stagectl() {{ \"$0\" \"$@\"; }}; {line}"),
     );
-    let (started, cpu_before) = (Instant::now(), cpu_seconds_of_children());
+    let started = Instant::now();
+    let cpu_before = cpu_seconds_of_children();
     let succeeded = command.status().unwrap().success();
     let seconds = started.elapsed().as_secs_f64();
     let ending = if succeeded { "done" } else { "failed" };

@@ -10,7 +10,9 @@ const STATE_BYTES: usize = 50_000_000;
 
 pub fn run() {
     table("Peak memory", &["input", "command", "stagectl's own"]);
-    let (up, plan, down) = ("up --auto-approve", "plan --destroy", "down --auto-approve");
+    let up = "up --auto-approve";
+    let plan = "plan --destroy";
+    let down = "down --auto-approve";
     // Terraform writes the whole state after each delete, so only few instances can be destroyed.
     for (blocks, each, commands) in [(1, 25, &[up, plan, down][..]), (200, 100, &[up, plan])] {
         let workspace = with_large_state(blocks, each);

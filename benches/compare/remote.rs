@@ -13,7 +13,8 @@ pub fn run() {
     StateServer::attach(&mut site.workspace);
     // What stagectl works out for itself, and plain Terraform must be told.
     let job = |name: &str| site.workspace.run(&format!("printenv {name}")).stdout;
-    let (api, token) = (job("CI_API_V4_URL"), job("CI_JOB_TOKEN"));
+    let api = job("CI_API_V4_URL");
+    let token = job("CI_JOB_TOKEN");
     let address = format!("{}/projects/42/terraform/state/default", api.trim());
     for (name, value) in [
         ("ADDRESS", &*address),

@@ -20,7 +20,8 @@ const NODE_GROUP: u64 = 107;
 const ADD_ONS: u64 = 926;
 
 pub fn run(rounds: usize) {
-    let (mut ours, mut theirs) = (Vec::new(), Vec::new());
+    let mut ours = Vec::new();
+    let mut theirs = Vec::new();
     let by_hand = script("apply", [NETWORK, "-target=module.eks", ""]);
     for _ in 0..rounds {
         thread::scope(|scope| {

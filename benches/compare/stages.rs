@@ -11,7 +11,8 @@ pub fn run() {
     let mut example = Workspace::copy_of("examples/eks");
     example.take_no_shortcuts();
     time(&example, "terraform init");
-    let (small, large) = (generated(500), generated(5_000));
+    let small = generated(500);
+    let large = generated(5_000);
     let stages = |workspace| time(workspace, "stagectl stages").seconds * 1000.0;
     let graph = || time(&example, "terraform graph").seconds * 1000.0;
 
@@ -38,14 +39,16 @@ fn compare(name: &str, unit: &str, pair: impl Fn() -> (f64, f64)) {
 fn generated(resources: usize) -> Workspace {
     let workspace = Workspace::fixture("eks");
     workspace.remove("stages.toml");
-    let (modules, mut calls) = (resources / PER_MODULE, String::new());
+    let modules = resources / PER_MODULE;
+    let mut calls = String::new();
     let mut input = "module.eks.cluster_id".to_owned();
     for module in 0..modules {
         let kind = match module < modules / 2 {
             true => "aws_iam_role",
             false => "kubernetes_config_map_v1",
         };
-        let (mut code, mut last) = ("variable \"in\" {}\n".to_owned(), "var.in".to_owned());
+        let mut code = "variable \"in\" {}\n".to_owned();
+        let mut last = "var.in".to_owned();
         for index in 0..PER_MODULE {
             code +=
                 &format!("resource \"{kind}\" \"r{index}\" {{\n  name = \"${{{last}}}-x\"\n}}\n");

@@ -7,7 +7,7 @@ use std::time::Duration;
 use clap::{ArgAction, Args, Parser, ValueEnum, value_parser};
 
 use super::{ci, down, drift, envs, exec, kubeconfig, plan, stages, status, terraform, up};
-use crate::config::parse_duration;
+use crate::project::config::parse_duration;
 use crate::terraform::extra_arguments::flags_with_values;
 
 const EXAMPLES: &str = "\

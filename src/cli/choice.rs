@@ -5,11 +5,11 @@ use std::collections::BTreeSet;
 use clap::Args;
 
 use super::run::stage_named;
-use crate::decide::Project;
-use crate::decide::choice::Choice;
+use crate::engine::facts::selection::Selection;
 use crate::model::address::Target;
 use crate::model::problem::Result;
 use crate::model::quoted;
+use crate::project::Project;
 
 #[derive(Clone, Debug, Default, Args)]
 pub struct ChoiceFlags {
@@ -22,9 +22,9 @@ pub struct ChoiceFlags {
 }
 
 impl ChoiceFlags {
-    pub fn choice(&self, project: &Project) -> Result<Choice> {
+    pub fn selection(&self, project: &Project) -> Result<Selection> {
         let stages = self.only.iter().map(|name| stage_named(project, name));
-        Ok(Choice {
+        Ok(Selection {
             stages: stages.collect::<Result<_>>()?,
             targets: self.target.iter().cloned().collect(),
         })
@@ -32,8 +32,11 @@ impl ChoiceFlags {
 
     /// As an approval holds them.
     pub fn words(&self) -> BTreeSet<String> {
-        let stages = (self.only.iter()).map(|it| format!("--only {}", quoted(it)));
-        let targets = (self.target.iter()).map(|it| format!("--target {}", quoted(it)));
+        let stages = self.only.iter().map(|it| format!("--only {}", quoted(it)));
+        let targets = self
+            .target
+            .iter()
+            .map(|it| format!("--target {}", quoted(it)));
         stages.chain(targets).collect()
     }
 }

@@ -70,7 +70,8 @@ impl Claims {
             let name = hex(&Sha256::digest(normal.as_os_str().as_encoded_bytes()));
             let lock = fs::create_dir_all(&self.folder)
                 .and_then(|()| File::create(self.folder.join(name)));
-            let (lock, replaced) = (lock.map_err(TryLockError::Error)?, None);
+            let lock = lock.map_err(TryLockError::Error)?;
+            let replaced = None;
             held.insert(path.to_owned(), Claim { lock, replaced });
         }
         let Some(claim) = held.get_mut(path) else {
@@ -78,7 +79,9 @@ impl Claims {
         };
         if let Some(content) = content {
             claim.lock.try_lock()?;
-            (claim.replaced).get_or_insert_with(|| (fs::read(path).ok(), afterwards));
+            claim
+                .replaced
+                .get_or_insert_with(|| (fs::read(path).ok(), afterwards));
             write(path, content.as_bytes()).map_err(TryLockError::Error)?;
         }
         claim.lock.try_lock_shared()

@@ -27,7 +27,8 @@ pub struct Flags {
 }
 
 pub async fn run(flags: &Flags, invocation: &Invocation) -> Result<u8> {
-    let (environment, secrets) = (&invocation.environment, &invocation.secrets);
+    let environment = &invocation.environment;
+    let secrets = &invocation.secrets;
     let id = flags.id.as_deref().unwrap_or_default();
     let skipped = |reason| format!("the comment is skipped: {reason}");
     let message = match comment::destination(environment, id, secrets)? {

@@ -7,11 +7,11 @@ use clap::Args;
 use sha2::{Digest, Sha256};
 
 use super::Invocation;
-use crate::decide::Project;
-use crate::decide::approval::{Approval, Subject};
-use crate::decide::request::{Consent, Permission};
+use crate::engine::approval::{Approval, Subject};
+use crate::engine::facts::request::{Consent, Permission};
 use crate::model::hex;
 use crate::model::problem::Problem;
+use crate::project::Project;
 
 /// Room for about a hundred thousand changes.
 const MAX_APPROVAL_MIB: u64 = 16;
@@ -89,8 +89,11 @@ impl Invocation {
 }
 
 fn read_approval(path: &Path) -> io::Result<Vec<u8>> {
-    let (mut bytes, limit) = (Vec::new(), MAX_APPROVAL_MIB << 20);
-    (std::fs::File::open(path)?.take(limit + 1)).read_to_end(&mut bytes)?;
+    let mut bytes = Vec::new();
+    let limit = MAX_APPROVAL_MIB << 20;
+    std::fs::File::open(path)?
+        .take(limit + 1)
+        .read_to_end(&mut bytes)?;
     match bytes.len() as u64 > limit {
         true => Err(io::Error::other(format!(
             "it is larger than {MAX_APPROVAL_MIB} MiB"

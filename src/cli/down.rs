@@ -5,8 +5,8 @@ use clap::Args;
 use super::Invocation;
 use super::consent::{ConsentFlags, permission};
 use super::run::{RunFlags, Setup};
-use crate::decide::request::Request;
-use crate::model::event::Command;
+use crate::engine::facts::request::Request;
+
 use crate::model::problem::Problem;
 
 const EXAMPLES: &str = "\
@@ -91,6 +91,6 @@ pub async fn run(flags: &Flags, invocation: &Invocation) -> Result<u8, Problem> 
         ..Setup::default()
     };
     invocation
-        .report_on(Command::Down, &flags.run, None, setup, |_, _| Ok(()))
+        .report_on(&flags.run, None, setup, |_, _| Ok(()))
         .await
 }

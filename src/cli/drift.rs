@@ -9,7 +9,7 @@ use super::run::Setup;
 use super::{Invocation, exit};
 use crate::model::drift::{Drift, Verdict};
 use crate::model::problem::Problem;
-use crate::{report, run};
+use crate::{engine, report};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -35,14 +35,15 @@ pub struct Flags {
 }
 
 pub async fn run(flags: &Flags, invocation: &Invocation) -> Result<u8, Problem> {
-    let (notices, mut drift) = (invocation.notices(), Drift::default());
+    let notices = invocation.notices();
+    let mut drift = Drift::default();
     let setup = Setup {
         unlocked: true,
         creates_nothing: true,
         ..Setup::default()
     };
-    let found = invocation.with_reader(setup, &notices, None, async |mut reader, _, _| {
-        run::drift::find(&mut reader, &mut drift).await
+    let found = invocation.with_access(setup, &notices, None, async |mut access, _, _| {
+        engine::drift::find(&mut access, &mut drift).await
     });
     let failure = found.await.err();
     drift.problem = failure.or(drift.problem);
@@ -54,7 +55,8 @@ pub async fn run(flags: &Flags, invocation: &Invocation) -> Result<u8, Problem> 
         markdown: path(&flags.markdown),
         ..report::Options::default()
     };
-    let (environment, secrets) = (invocation.display_environment(), invocation.secrets.clone());
+    let environment = invocation.display_environment();
+    let secrets = invocation.secrets.clone();
     let (text, written) = report::drift::render(&drift, &options, &environment, secrets, &notices);
     invocation.show(&text)?;
     let code = match drift.verdict() {

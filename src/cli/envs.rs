@@ -7,14 +7,14 @@ use clap::Args;
 use super::Invocation;
 use super::arguments::Format;
 use super::whereabouts::sample;
-use crate::config::{Config, EnvironmentSettings, PLACEHOLDER, name_in};
 use crate::model::problem::{Problem, Result};
 use crate::model::stop::Stop;
 use crate::process::private_folder::PrivateFolder;
 use crate::process::signals::Signals;
+use crate::project::config::{Config, EnvironmentSettings, PLACEHOLDER, name_in};
+use crate::project::workspace;
 use crate::report::environments::{Listed, render};
 use crate::terraform::Driver;
-use crate::workspace;
 
 #[derive(Debug, Args)]
 pub struct Flags {
@@ -33,7 +33,8 @@ pub async fn run(flags: &Flags, invocation: &Invocation) -> Result<u8> {
     };
     let declared = Vec::from_iter(config.environments.iter().map(listed));
     let mut patterns = Vec::from_iter(config.patterns.iter().map(listed));
-    let (stop, notices) = (Stop::default(), invocation.notices());
+    let stop = Stop::default();
+    let notices = invocation.notices();
     let look = async {
         for pattern in &mut patterns {
             match matches(invocation, &config, &pattern.name, &stop).await {
@@ -49,7 +50,8 @@ pub async fn run(flags: &Flags, invocation: &Invocation) -> Result<u8> {
         never = Signals::catch()?.watch(None, &stop, &notices) => match never {},
         () = look => stop.check()?,
     }
-    let (as_json, secrets) = (flags.format == Format::Json, invocation.secrets.clone());
+    let as_json = flags.format == Format::Json;
+    let secrets = invocation.secrets.clone();
     invocation.show(&render(&declared, &patterns, as_json, secrets))
 }
 
@@ -60,19 +62,28 @@ async fn matches(
     pattern: &str,
     stop: &Stop,
 ) -> Result<Vec<String>> {
-    let (name, mut template) = (sample(pattern), config.patterns[pattern].clone());
+    let name = sample(pattern);
+    let mut template = config.patterns[pattern].clone();
     let is_shared = |text: &str| !text.contains(PLACEHOLDER);
-    (template.inputs.var_files).retain(|file| is_shared(&file.to_string_lossy()));
+    template
+        .inputs
+        .var_files
+        .retain(|file| is_shared(&file.to_string_lossy()));
     let mut probe = invocation.clone();
     probe.common.environment = Some(name.clone());
     let settings = probe.settings(config, Some(&template.named(&name))).await?;
     let backend = workspace::backend(&settings.directory, settings.binary.opentofu)?;
     // It would object to backend settings that have changed since the last look.
     let _ = fs::remove_file(settings.data_directory.join("terraform.tfstate"));
-    let (folder, notices) = (PrivateFolder::new()?, invocation.notices());
+    let folder = PrivateFolder::new()?;
+    let notices = invocation.notices();
     let driver = Driver::new(settings, &folder, stop, &notices);
     driver.check_backend(backend.as_ref())?;
-    let has_one_backend = (template.inputs.backend_config.iter()).all(|it| is_shared(it));
+    let has_one_backend = template
+        .inputs
+        .backend_config
+        .iter()
+        .all(|it| is_shared(it));
     let (form, existing) = match (driver.managed_state(backend.as_ref()), template.workspace) {
         (Some(managed), _) => {
             let names = managed.list().await?.into_iter().map(|(name, _)| name);

@@ -10,7 +10,7 @@ use nix::unistd::Pid;
 use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 
-use super::kubeconfig::{Access, PluginFiles, write_private};
+use super::kubeconfig::{ClusterLogin, PluginFiles, write_private};
 use super::{Invocation, exit};
 use crate::model::event::{Event, Events};
 use crate::model::problem::Problem;
@@ -40,7 +40,7 @@ pub async fn run(flags: &Flags, invocation: &Invocation) -> Result<u8, Problem> 
     let cannot_run =
         |reason: String| Problem::usage(format!("cannot run `{}`: {reason}", program.display()));
     which::which(program).map_err(|_| cannot_run("no such program".to_owned()))?;
-    let access = Access::fetch(invocation, flags.provider.as_deref(), true).await?;
+    let access = ClusterLogin::fetch(invocation, flags.provider.as_deref(), true).await?;
 
     let mut signals = Signals::catch()?;
     let folder = PrivateFolder::new()?;
@@ -85,8 +85,9 @@ pub async fn run(flags: &Flags, invocation: &Invocation) -> Result<u8, Problem> 
 
 /// `stagectl` has the credentials as they are now. The current context renews them if they are a
 /// token; a certificate lasts, and the provider's own plugin needs no help.
-fn contexts(access: &Access, invocation: &Invocation, files: &PluginFiles) -> Value {
-    let (mut all, name) = (access.document(), &access.name);
+fn contexts(access: &ClusterLogin, invocation: &Invocation, files: &PluginFiles) -> Value {
+    let mut all = access.document();
+    let name = &access.name;
     let mut context = json!({"cluster": "stagectl", "user": "stagectl"});
     if all["users"][0]["user"]["token"].is_string() {
         match access.renewing(invocation, name, files) {

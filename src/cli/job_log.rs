@@ -73,10 +73,13 @@ impl Invocation {
         };
         // `output --raw` does not end its line.
         pause.end.insert(0, '\n');
-        let (mut signals, _paused) = (Signals::catch()?, Paused::new(pause));
+        let mut signals = Signals::catch()?;
+        let _paused = Paused::new(pause);
         // In a group of its own it gets one interrupt, from here. A second could cost it its state.
         terraform.process_group(0);
-        let mut child = (tokio::process::Command::from(terraform).spawn()).map_err(failed)?;
+        let mut child = tokio::process::Command::from(terraform)
+            .spawn()
+            .map_err(failed)?;
         let pid = child.id().map(|id| Pid::from_raw(id.cast_signed()));
         let status = tokio::select! {
             status = child.wait() => status,
@@ -87,7 +90,9 @@ impl Invocation {
         };
         let status = status.map_err(failed)?;
         let code = status.code().or(status.signal().map(|signal| 128 + signal));
-        Ok((code.and_then(|code| u8::try_from(code).ok())).unwrap_or(exit::FAILED))
+        Ok(code
+            .and_then(|code| u8::try_from(code).ok())
+            .unwrap_or(exit::FAILED))
     }
 }
 

@@ -39,7 +39,8 @@ use self::arguments::{Arguments, Common, Subcommand};
 use crate::model::Environment;
 use crate::model::problem::Problem;
 use crate::model::secrets::Secrets;
-use crate::{config, report};
+use crate::project::config;
+use crate::report;
 
 /// Runs `stagectl` with this process's arguments and returns its exit code.
 pub fn main() -> ExitCode {

@@ -8,10 +8,9 @@ use super::down::{LossFlags, TeardownFlags};
 use super::run::{RunFlags, Setup};
 use super::up::ChangeFlags;
 use super::{Invocation, exit};
-use crate::decide::approval::Approval;
-use crate::model::event::Command;
+use crate::engine::approval::Approval;
+
 use crate::model::problem::Problem;
-use crate::run::Preview;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -61,21 +60,15 @@ pub async fn run(flags: &Flags, invocation: &Invocation) -> Result<u8, Problem> 
         comment: flags.comment.as_ref(),
         ..Setup::default()
     };
+    setup.request.only_plans = true;
     setup.request.saves_approval = flags.save_approval.is_some();
     let mut is_pending = false;
-    let code = invocation.report_on(Command::Plan, &flags.run, None, setup, |run, subject| {
-        let Preview {
-            proposal,
-            values,
-            is_pending: pending,
-            ..
-        } = run.preview.unwrap_or_default();
-        is_pending = pending;
+    let code = invocation.report_on(&flags.run, None, setup, |planned, subject| {
+        is_pending = planned.has_changes();
         let Some(file) = &flags.save_approval else {
             return Ok(());
         };
-        let reader = &run.reader;
-        let approval = Approval::new(subject()?, &reader.project, &reader.state, proposal, values);
+        let approval = planned.into_approval(subject()?);
         save(&invocation.path(file), &approval)
     });
     Ok(match code.await? {

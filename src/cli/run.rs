@@ -16,24 +16,25 @@ use super::source::Files;
 use super::whereabouts::{IfAbsent, TemporaryWorkspace};
 use super::{Invocation, exit, setup};
 use crate::ci;
-use crate::cluster::Connector;
-use crate::config::suggest;
-use crate::decide::Project;
-use crate::decide::approval::Subject;
-use crate::decide::request::{Consent, Request};
+use crate::engine::approval::Subject;
+use crate::engine::facts::request::{Consent, Request};
+use crate::kubernetes::Connector;
 use crate::model::Environment;
 use crate::model::event::{Command, Event, Events, Outcome};
 use crate::model::problem::Problem;
+use crate::model::spelling::did_you_mean;
 use crate::model::stop::Stop;
-use crate::ports::Permit;
+use crate::project::Project;
+
+use crate::engine::access::{Access, Ports};
+use crate::engine::writer::journal;
+use crate::engine::{self, Conclusion, Planned};
 use crate::process::private_folder::PrivateFolder;
 use crate::process::signals::Signals;
 use crate::process::user_command::Launcher;
-use crate::reader::{Ports, Reader};
+use crate::project::workspace::{self, ProjectionContext};
 use crate::report::{self, Notices, Reporter};
-use crate::run::{self, Run};
 use crate::terraform::{Driver, Settings, pod};
-use crate::workspace::{self, ProjectionContext};
 
 /// The flags of `up`, `down` and `plan`.
 #[derive(Debug, Args)]
@@ -81,12 +82,12 @@ impl Invocation {
     /// Carries out `up`, `down` or `plan`. Its report is written whatever fails.
     pub async fn report_on(
         &self,
-        command: Command,
         flags: &RunFlags,
         dotenv: Option<&PathBuf>,
         setup: Setup<'_>,
-        after_success: impl FnOnce(Run<'_>, SubjectOf<'_>) -> Result<(), Problem>,
+        after_plan: impl FnOnce(Planned, SubjectOf<'_>) -> Result<(), Problem>,
     ) -> Result<u8, Problem> {
+        let command = setup.request.command_name();
         let path = |file: Option<&PathBuf>| file.map(|file| self.path(file));
         let options = report::Options {
             json: flags.format == Format::Json,
@@ -107,24 +108,26 @@ impl Invocation {
             ..setup
         };
         let summary = self
-            .with_reader(
+            .with_access(
                 setup,
                 &reporter,
                 Some(&reporter),
-                async |reader, request, subject| {
-                    let permit = (command != Command::Plan).then_some(&Permit);
-                    let mut run = Run::new(reader, request, permit);
-                    let mut summary = run.conduct().await;
-                    if summary.problem.is_none()
-                        && let Err(problem) = after_success(run, subject)
+                async |access, request, subject| {
+                    let Conclusion {
+                        mut summary,
+                        planned,
+                    } = engine::conduct(access, request).await;
+                    if let Some(planned) = planned
+                        && let Err(problem) = after_plan(planned, subject)
                     {
-                        (summary.result, summary.problem) = (Outcome::Failed, Some(problem));
+                        summary.result = Outcome::Failed;
+                        summary.problem = Some(problem);
                     }
                     Ok(summary)
                 },
             )
             .await;
-        let summary = summary.unwrap_or_else(|problem| run::summarize(command, Some(problem)));
+        let summary = summary.unwrap_or_else(|problem| journal::summarize(command, Some(problem)));
         let failure = summary
             .problem
             .as_ref()
@@ -141,12 +144,12 @@ impl Invocation {
         }
     }
 
-    pub async fn with_reader<T>(
+    pub async fn with_access<T>(
         &self,
         setup: Setup<'_>,
         events: &dyn Events,
         reporter: Option<&Reporter>,
-        work: impl AsyncFnOnce(Reader<'_>, Request, SubjectOf<'_>) -> Result<T, Problem>,
+        work: impl AsyncFnOnce(Access<'_>, Request, SubjectOf<'_>) -> Result<T, Problem>,
     ) -> Result<T, Problem> {
         let stop = Stop::default();
         let watch = Signals::catch()?.watch(setup.deadline, &stop, events);
@@ -174,7 +177,7 @@ impl Invocation {
         events: &dyn Events,
         reporter: Option<&Reporter>,
         temporary: &mut Option<TemporaryWorkspace>,
-        work: impl AsyncFnOnce(Reader<'_>, Request, SubjectOf<'_>) -> Result<T, Problem>,
+        work: impl AsyncFnOnce(Access<'_>, Request, SubjectOf<'_>) -> Result<T, Problem>,
     ) -> Result<T, Problem> {
         let config = self.config()?;
         let name = self.common.environment.as_deref();
@@ -206,7 +209,8 @@ impl Invocation {
         } else {
             IfAbsent::CreateTemporarily
         };
-        (self.locate(&config, &mut driver, backend, if_absent, events)).await?;
+        self.locate(&config, &mut driver, backend, if_absent, events)
+            .await?;
         *temporary = TemporaryWorkspace::of(&driver, &folder);
         let project = setup::initialized_project(config, &driver)
             .await
@@ -239,7 +243,7 @@ impl Invocation {
                 workspace: driver.workspace_name(),
                 configuration_digest: self.configuration_digest(&project),
                 variables_digest: driver.variables_digest(&project.workspace)?,
-                choice: setup.choice.words(),
+                selection: setup.choice.words(),
             })
         };
         let settings = &driver.settings;
@@ -252,7 +256,7 @@ impl Invocation {
             is_absent: driver.is_absent,
             removes_state: self.owns_state(&project.config, &driver, backend),
             through: last_stage(&project, setup.through, destroys)?,
-            choice: setup.choice.choice(&project)?,
+            selection: setup.choice.selection(&project)?,
             asks_each_step: setup.consent.is_some_and(|flags| flags.ask_each_step),
             consent: setup.consent.map_or(Ok(Consent::Automatic), |flags| {
                 self.consent(flags, &subject)
@@ -297,7 +301,7 @@ impl Invocation {
             workspace_name: driver.workspace_name(),
         };
         work(
-            Reader::new(Rc::clone(&project), ports, context),
+            Access::new(Rc::clone(&project), ports, context),
             request,
             &subject,
         )
@@ -345,7 +349,8 @@ fn last_stage(
     let Some(name) = through else {
         return Ok(None);
     };
-    let (index, last) = (stage_named(project, name)?, project.split.stages.len() - 1);
+    let index = stage_named(project, name)?;
+    let last = project.split.stages.len() - 1;
     let end = if destroys { 0 } else { last };
     Ok((index != end).then_some(index))
 }
@@ -361,9 +366,7 @@ pub fn stage_named(project: &Project, name: &str) -> Result<usize, Problem> {
         .iter()
         .position(|other| *other == name)
         .ok_or_else(|| {
-            let nearest = suggest(name, names.iter().copied())
-                .map(|nearest| format!("did you mean `{nearest}`?"));
-            Problem::usage(format!("there is no stage `{name}`"))
-                .hint(nearest.unwrap_or_else(|| format!("the stages are {}", names.join(", "))))
+            let hint = did_you_mean(name, &names, format!("the stages are {}", names.join(", ")));
+            Problem::usage(format!("there is no stage `{name}`")).hint(hint)
         })
 }

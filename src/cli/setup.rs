@@ -4,12 +4,12 @@ use std::path::{Path, PathBuf};
 
 use super::Invocation;
 use crate::ci;
-use crate::config::{self, Config, EnvironmentSettings, Inputs};
-use crate::decide::Project;
 use crate::model::problem::Problem;
-use crate::terraform::binary::Binary;
-use crate::terraform::{Driver, Settings, Variables, binary, extra_arguments};
-use crate::workspace::{self, LoadOptions};
+use crate::project::Project;
+use crate::project::config::{self, Config, EnvironmentSettings, Inputs};
+use crate::project::workspace::{self, LoadOptions};
+use crate::terraform::binary::{self, Binary};
+use crate::terraform::{Driver, Settings, Variables, extra_arguments};
 
 impl Invocation {
     /// Where relative paths start.
@@ -29,7 +29,12 @@ impl Invocation {
 
     /// It may not exist.
     pub fn config_file(&self) -> PathBuf {
-        self.path((self.common.config.as_deref()).unwrap_or(config::FILE_NAME.as_ref()))
+        self.path(
+            self.common
+                .config
+                .as_deref()
+                .unwrap_or(config::FILE_NAME.as_ref()),
+        )
     }
 
     pub fn config(&self) -> Result<Config, Problem> {
@@ -152,7 +157,8 @@ impl Invocation {
         &self,
         layers: impl Iterator<Item = &'c Inputs>,
     ) -> (Vec<Variables>, Vec<String>) {
-        let (mut variables, mut backend) = (Vec::new(), Vec::new());
+        let mut variables = Vec::new();
+        let mut backend = Vec::new();
         for layer in layers {
             variables.extend(layer.var_files.iter().cloned().map(Variables::File));
             variables.extend(

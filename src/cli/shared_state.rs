@@ -6,17 +6,17 @@ use super::Invocation;
 use super::pipeline::repository::Repository;
 use super::whereabouts::sample;
 use crate::ci;
-use crate::config::{Config, EnvironmentSettings};
-use crate::decide::default_state;
+use crate::engine::safety::default_state;
 use crate::model::Environment;
 use crate::model::event::{Event, Events};
 use crate::model::problem::{Problem, Result};
+use crate::project::config::{Config, EnvironmentSettings};
+use crate::project::workspace::{Backend, BackendCode};
 use crate::state_location::environments::{self, Other, Own, Relation};
 use crate::state_location::{Comparison, StateLocation};
 use crate::terraform::backend::real_path;
 use crate::terraform::binary::Binary;
 use crate::terraform::{Driver, Settings};
-use crate::workspace::{Backend, BackendCode};
 
 /// Whether a variable is the same for all of a project's environments by its nature.
 fn describes_project(name: &str) -> bool {

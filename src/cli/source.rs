@@ -10,14 +10,13 @@ use sha2::{Digest, Sha256};
 use walkdir::{DirEntry, WalkDir};
 
 use super::{Invocation, setup};
-use crate::decide::Project;
-use crate::decide::inputs::{Input, Inputs};
+use crate::engine::access::Source;
+use crate::engine::facts::inputs::{Input, Inputs};
 use crate::model::hex;
 use crate::model::problem::Problem;
-use crate::reader::Source;
+use crate::project::{Project, workspace};
 use crate::report::kept_log;
 use crate::terraform::Driver;
-use crate::workspace;
 
 pub struct Files<'a> {
     pub invocation: &'a Invocation,

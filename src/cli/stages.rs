@@ -3,15 +3,17 @@
 use clap::Args;
 
 use super::Invocation;
-use crate::decide::{Project, declared_clusters, outline};
+use crate::engine::program::from_code;
+use crate::engine::safety::declared_clusters;
 use crate::model::event::{Event, Events};
 use crate::model::problem::Problem;
 use crate::model::stop::Stop;
 use crate::process::private_folder::PrivateFolder;
 use crate::process::signals::Signals;
+use crate::project::Project;
+use crate::project::workspace::{self, LoadOptions};
 use crate::report::stages::{Format, render, teardown};
 use crate::terraform::Driver;
-use crate::workspace::{self, LoadOptions};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -59,7 +61,8 @@ pub async fn run(flags: &Flags, invocation: &Invocation) -> Result<u8, Problem> 
     };
     let mut loaded = workspace::load(&config.terraform.dir, &options);
     if loaded.as_ref().is_err_and(|error| error.needs_init()) {
-        let (folder, stop) = (PrivateFolder::new()?, Stop::default());
+        let folder = PrivateFolder::new()?;
+        let stop = Stop::default();
         let notices = invocation.notices();
         let driver = Driver::new(
             invocation.settings(&config, chosen.as_ref()).await?,
@@ -78,11 +81,12 @@ pub async fn run(flags: &Flags, invocation: &Invocation) -> Result<u8, Problem> 
         invocation.notices().emit(Event::Warned { message });
     }
     if flags.destroy {
-        let steps = outline::teardown(&project);
+        let steps = from_code::teardown(&project);
         return invocation.show(&teardown::render(&project.workspace, &steps, flags.format)?);
     }
     let verbose = invocation.common.verbose > 0;
-    let (workspace, catalog) = (&project.workspace, &project.catalog);
+    let workspace = &project.workspace;
+    let catalog = &project.catalog;
     invocation.show(&render(
         workspace,
         catalog,

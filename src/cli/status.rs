@@ -5,10 +5,10 @@ use clap::Args;
 use super::Invocation;
 use super::arguments::Format;
 use super::run::Setup;
+use crate::engine::inspect;
 use crate::model::problem::Problem;
 use crate::model::status::Status;
 use crate::report;
-use crate::run::inspect;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -32,10 +32,10 @@ pub async fn run(flags: &Flags, invocation: &Invocation) -> Result<u8, Problem> 
         ..Setup::default()
     };
     let status = invocation
-        .with_reader(setup, &notices, None, async |mut reader, request, _| {
+        .with_access(setup, &notices, None, async |mut access, request, _| {
             Ok(Status {
-                stages: inspect::status(&mut reader).await?,
-                lock: reader.ports.terraform.lock().await,
+                stages: inspect::status(&mut access).await?,
+                lock: access.terraform().lock().await,
                 environment: request.environment,
                 workspace: request.workspace,
                 state: request.state,

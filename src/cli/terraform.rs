@@ -11,8 +11,8 @@ use crate::model::problem::{Problem, Result};
 use crate::model::stop::Stop;
 use crate::process::private_folder::PrivateFolder;
 use crate::process::signals::Signals;
+use crate::project::workspace;
 use crate::terraform::{Driver, handover};
-use crate::workspace;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -57,10 +57,10 @@ pub async fn output(flags: &OutputFlags, invocation: &Invocation) -> Result<u8> 
         ("-no-color", invocation.common.no_color),
     ];
     let switches = switches.iter().filter(|(_, is_set)| *is_set);
-    let words = (["output"]
+    let words = ["output"]
         .into_iter()
-        .chain(switches.map(|(flag, _)| *flag)))
-    .chain(flags.name.as_deref());
+        .chain(switches.map(|(flag, _)| *flag))
+        .chain(flags.name.as_deref());
     let words = Vec::from_iter(words.map(OsString::from));
     hand_over(&words, IfAbsent::Leave, invocation).await
 }
@@ -79,13 +79,16 @@ async fn hand_over(words: &[OsString], if_absent: IfAbsent, invocation: &Invocat
     }
     let command = settings.handover(words);
     if handover::needs_init(words) {
-        let (folder, stop) = (PrivateFolder::new()?, Stop::default());
+        let folder = PrivateFolder::new()?;
+        let stop = Stop::default();
         let notices = invocation.notices();
         let backend = workspace::backend(&settings.directory, settings.binary.opentofu)?;
         let backend = backend.as_ref();
         let mut driver = Driver::new(settings, &folder, &stop, &notices);
         let prepare = async {
-            (invocation.locate(&config, &mut driver, backend, if_absent, &notices)).await?;
+            invocation
+                .locate(&config, &mut driver, backend, if_absent, &notices)
+                .await?;
             match driver.is_absent {
                 true => Err(Problem::failed("there is no state").hint("run `stagectl up` first")),
                 false => driver.initialize().await,
@@ -96,7 +99,8 @@ async fn hand_over(words: &[OsString], if_absent: IfAbsent, invocation: &Invocat
             prepared = prepare => stop.check().and(prepared)?,
         }
         if if_absent == IfAbsent::Create {
-            let (workspace, state) = (driver.workspace_name(), driver.describe_state(backend));
+            let workspace = driver.workspace_name();
+            let state = driver.describe_state(backend);
             let message = format!("workspace {workspace}, state: {state}");
             notices.emit(Event::Noted { message });
         }

@@ -9,10 +9,10 @@ use super::Invocation;
 use super::consent::{ConsentFlags, permission};
 use super::down::LossFlags;
 use super::run::{RunFlags, Setup};
-use crate::config::parse_duration;
-use crate::decide::request::Request;
+use crate::engine::facts::request::Request;
 use crate::model::address::InstanceAddress;
-use crate::model::event::Command;
+use crate::project::config::parse_duration;
+
 use crate::model::problem::Problem;
 
 const PREFLIGHT: Duration = Duration::from_secs(30);
@@ -79,12 +79,6 @@ pub async fn run(flags: &Flags, invocation: &Invocation) -> Result<u8, Problem> 
         ..Setup::default()
     };
     invocation
-        .report_on(
-            Command::Up,
-            &flags.run,
-            flags.dotenv.as_ref(),
-            setup,
-            |_, _| Ok(()),
-        )
+        .report_on(&flags.run, flags.dotenv.as_ref(), setup, |_, _| Ok(()))
         .await
 }

@@ -4,14 +4,14 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use super::Invocation;
-use crate::config::{Config, PLACEHOLDER};
 use crate::model::event::{Event, Events};
 use crate::model::problem::{Problem, Result};
 use crate::model::some_of;
 use crate::model::stop::Stop;
 use crate::process::private_folder::PrivateFolder;
+use crate::project::config::{Config, PLACEHOLDER};
+use crate::project::workspace::Backend;
 use crate::terraform::{Driver, Settings};
-use crate::workspace::Backend;
 
 /// What a command does about a workspace that does not exist.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -74,7 +74,8 @@ impl Invocation {
                     let names = some_of(states.iter().map(|(name, _)| name));
                     format!("; it has: {names}")
                 });
-                let (name, others) = (&managed.name, others.unwrap_or_default());
+                let name = &managed.name;
+                let others = others.unwrap_or_default();
                 let message = format!("GitLab shows no state `{name}` in this project{others}");
                 events.emit(Event::Warned { message });
                 driver.is_absent = true;
@@ -122,7 +123,8 @@ impl Invocation {
 
     /// An environment's data directory remembers its `workspace`, even once that key is gone.
     fn check_selection(&self, driver: &Driver<'_>, backend: Option<&Backend>) -> Result<()> {
-        let (settings, name) = (&driver.settings, driver.workspace_name());
+        let settings = &driver.settings;
+        let name = driver.workspace_name();
         let is_chosen = settings.workspace.is_some()
             || settings.environment.get("TF_WORKSPACE") == Some(&name)
             || backend.is_some_and(|it| matches!(&*it.kind, "cloud" | "remote"));

@@ -260,3 +260,6 @@ macro_rules! serialize_as_text {
     )*};
 }
 serialize_as_text!(ResourceAddress, InstanceAddress, Target, ProviderAddress);
+
+pub type Blocks = std::collections::BTreeSet<ResourceAddress>;
+pub type Providers = std::collections::BTreeSet<ProviderAddress>;

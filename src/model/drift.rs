@@ -76,7 +76,8 @@ impl Drift {
     }
 
     pub fn skip(&mut self, subject: impl ToString, reason: impl Into<String>) {
-        let (subject, reason) = (subject.to_string(), reason.into());
+        let subject = subject.to_string();
+        let reason = reason.into();
         self.not_checked.push(NotChecked { subject, reason });
     }
 }
@@ -124,6 +125,8 @@ impl std::fmt::Display for Field {
         if let (Some(found), Some(wanted)) = (&self.found, &self.wanted) {
             write!(f, " is {found}, not {wanted}")?;
         }
-        (self.changed_by.iter()).try_for_each(|manager| write!(f, " (by {manager})"))
+        self.changed_by
+            .iter()
+            .try_for_each(|manager| write!(f, " (by {manager})"))
     }
 }

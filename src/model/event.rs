@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::address::{InstanceAddress, ProviderAddress};
 use super::change::{Action, Change, Counts, Diagnostic};
-use super::left::Left;
+use super::leftovers::LeftoverReport;
 use super::problem::Problem;
 
 /// Takes the events of a run, in order.
@@ -227,6 +227,9 @@ pub struct RunSummary {
     pub stages: Vec<StageSummary>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub program: Vec<ActionSummary>,
+    /// Each change that the run has made to a state, a cluster or a cloud, in order.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub writes: Vec<WriteSummary>,
     /// The addresses of Terraform's `action` blocks, once for each invocation.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub invoked: Vec<String>,
@@ -234,11 +237,19 @@ pub struct RunSummary {
     pub problem: Option<Problem>,
     /// After `down` and `plan --destroy`, and after an `up` that deletes a cluster undrained.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub left: Option<Left>,
+    pub left: Option<LeftoverReport>,
     /// The root module's outputs that are not sensitive, after a successful `up`.
     #[serde(skip)]
     pub outputs: BTreeMap<String, serde_json::Value>,
     /// The names of the others.
     #[serde(skip)]
     pub sensitive_outputs: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct WriteSummary {
+    pub stage: Option<String>,
+    pub write: &'static str,
+    pub subject: String,
+    pub result: Outcome,
 }

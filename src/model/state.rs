@@ -57,14 +57,17 @@ impl State {
 
     pub fn find(&self, address: &InstanceAddress) -> Option<&Instance> {
         let first = self.instances.partition_point(|it| it.address < *address);
-        (self.instances.get(first)).filter(|it| it.address == *address && !it.deposed)
+        self.instances
+            .get(first)
+            .filter(|it| it.address == *address && !it.deposed)
     }
 
     pub fn in_blocks<'s, 'b>(
         &'s self,
         blocks: &'b BTreeSet<ResourceAddress>,
     ) -> impl Iterator<Item = &'s Instance> + use<'s, 'b> {
-        (self.managed()).filter(|instance| blocks.contains(&instance.address.block()))
+        self.managed()
+            .filter(|instance| blocks.contains(&instance.address.block()))
     }
 
     pub fn tainted(&self) -> Vec<&InstanceAddress> {

@@ -9,11 +9,11 @@ use async_trait::async_trait;
 use secrecy::SecretString;
 use serde_json::{Map, Value};
 
-use super::Permit;
 use super::contents::{Awaited, Compared, Unready};
 use super::drain::{BoundClaim, NotedObject};
 use super::server::Probe;
-use crate::model::left::Volume;
+use crate::engine::writer::permit::Permit;
+use crate::model::leftovers::Volume;
 use crate::model::state::Instance;
 
 /// What a cluster has under the name of one of the state's objects.

@@ -62,3 +62,19 @@ pub enum NotedStatus {
     Terminating,
     Missing,
 }
+
+/// The object that a manifest describes.
+/// The name of the object that a manifest describes.
+pub fn name_in(manifest: &serde_json::Value) -> ObjectName {
+    let text = |place| {
+        manifest
+            .pointer(place)
+            .and_then(serde_json::Value::as_str)
+            .unwrap_or_default()
+    };
+    ObjectName::new(
+        text("/kind"),
+        text("/metadata/namespace"),
+        text("/metadata/name"),
+    )
+}

@@ -7,7 +7,3 @@ pub mod drain;
 pub mod host;
 pub mod server;
 pub mod terraform;
-
-/// What every call that changes a state or a cluster asks for. Only `up` and `down` make one, and
-/// only a `Writer` passes it on.
-pub struct Permit;

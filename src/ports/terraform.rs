@@ -8,8 +8,8 @@ use async_trait::async_trait;
 use serde_json::Value;
 use tokio::time::Instant;
 
-use super::Permit;
 use super::cloud::{Answer, CloudProvider, Doomed, Question, Unanswered};
+use crate::engine::writer::permit::Permit;
 use crate::model::address::{InstanceAddress, Target};
 use crate::model::change::{Action, Change, Diagnostic};
 use crate::model::edits::Edits;
@@ -156,7 +156,14 @@ impl Plan {
     /// The addresses that it changes, old and new.
     pub fn named(&self) -> BTreeSet<&InstanceAddress> {
         let changes = self.changes.iter();
-        (changes.flat_map(|it| it.moved_from.iter().chain([&it.address]))).collect()
+        changes
+            .flat_map(|it| it.moved_from.iter().chain([&it.address]))
+            .collect()
+    }
+
+    /// False only for a destroy plan that was told not to refresh.
+    pub fn is_refreshed(&self) -> bool {
+        self.request.mode != PlanMode::Destroy { refresh: false }
     }
 
     pub fn covers(&self, address: &InstanceAddress) -> bool {

@@ -32,10 +32,8 @@ pub struct Launcher<'a> {
 
 impl Launcher<'_> {
     pub async fn run(&self, request: &UserCommand<'_>) -> Result<String, CommandFailure> {
-        let (log, result) = (
-            self.folder.fresh("command.log"),
-            self.folder.fresh("command.out"),
-        );
+        let log = self.folder.fresh("command.log");
+        let result = self.folder.fresh("command.out");
         let child = self
             .spawn(request, &log, &result)
             .map_err(|error| CommandFailure::NotStarted(error.to_string()))?;

@@ -79,7 +79,8 @@ fn stages(progress: &Progress, width: usize, palette: Palette) -> Option<String>
         .stages
         .iter()
         .position(|(name, _)| is_current(name))?;
-    let (name, count) = (&progress.stages[index].0, progress.stages.len());
+    let name = &progress.stages[index].0;
+    let count = progress.stages.len();
     Some(palette.paint(Tone::Strong, &format!("▸ {}/{count} {name}", index + 1)))
 }
 

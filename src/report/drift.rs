@@ -42,7 +42,8 @@ pub fn render(
     let lists = String::from_iter(lines(drift).iter().map(|it| cleaner.line(it) + "\n"));
     let failure = drift.problem.iter();
     let failure = failure.map(|it| problem::render(it, &cleaner, Palette::default()));
-    let (verdict, failure) = (verdict(drift), String::from_iter(failure));
+    let verdict = verdict(drift);
+    let failure = String::from_iter(failure);
     let markdown = format!(
         "### stagectl drift: {verdict}\n{}{}",
         fenced(&lists),

@@ -17,9 +17,16 @@ pub fn append(file: &SummaryFile, render: impl FnOnce(usize) -> String) -> Optio
 fn write(file: &SummaryFile, render: impl FnOnce(usize) -> String) -> io::Result<()> {
     // Ends a line and a block of HTML that another command left open.
     const GAP: &str = "\n\n";
-    let mut opened = (OpenOptions::new().create(true).append(true)).open(&file.path)?;
+    let mut opened = OpenOptions::new()
+        .create(true)
+        .append(true)
+        .open(&file.path)?;
     let used = usize::try_from(opened.metadata()?.len()).unwrap_or(usize::MAX);
-    let markdown = render((file.most_bytes.saturating_sub(used)).saturating_sub(GAP.len()));
+    let markdown = render(
+        file.most_bytes
+            .saturating_sub(used)
+            .saturating_sub(GAP.len()),
+    );
     if markdown.is_empty() {
         return Err(io::Error::other("it is full"));
     }

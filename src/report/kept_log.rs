@@ -45,7 +45,10 @@ impl KeptLog {
     pub(super) fn start(data_directory: &Path, cleaner: Cleaner) -> io::Result<Self> {
         let folder = folder(data_directory);
         folder.parent().map_or(Ok(()), fs::create_dir_all)?;
-        (DirBuilder::new().recursive(true).mode(0o700)).create(&folder)?;
+        DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(&folder)?;
         for old in files(data_directory).iter().rev().skip(MOST_FILES - 1) {
             let _ = fs::remove_file(old);
         }

@@ -115,7 +115,8 @@ impl Log {
             } => {
                 self.command = Some(*command);
                 let place = environment.iter().map(|name| format!(" in {name}"));
-                let (command, place) = (summary::command(*command), place.collect::<String>());
+                let command = summary::command(*command);
+                let place = place.collect::<String>();
                 let text = format!(
                     "stagectl {command}{place} with {tool}: {}",
                     stages.join(", ")
@@ -349,7 +350,11 @@ fn listed(changes: &[Change]) -> Vec<String> {
             &it.address,
         )
     });
-    Vec::from_iter((changes.iter()).map(|it| format!("{} {}", verb(it.action).base, it.address)))
+    Vec::from_iter(
+        changes
+            .iter()
+            .map(|it| format!("{} {}", verb(it.action).base, it.address)),
+    )
 }
 
 fn planned(changes: &[Change]) -> String {

@@ -221,7 +221,9 @@ impl Events for Reporter {
 
 /// Writes a line that is meant for a CI job's runner.
 pub fn print_mark(mark: &str) {
-    (Streams::standard(&Environment::new()).err).write_unescaped(mark);
+    Streams::standard(&Environment::new())
+        .err
+        .write_unescaped(mark);
 }
 
 /// Shows the failure of a command that is not a run.

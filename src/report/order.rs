@@ -46,8 +46,10 @@ mod tests {
         let mut order = Order::default();
         order.pass(&Event::DiffAwaited, Vec::new());
         let written = [(); 4].map(|()| {
-            let (kind, text) = (Kind::Output, "x".repeat(MOST_BYTES / 2));
-            let (source, line) = (String::new(), text.clone());
+            let kind = Kind::Output;
+            let text = "x".repeat(MOST_BYTES / 2);
+            let source = String::new();
+            let line = text.clone();
             let event = Event::OutputReceived { source, line };
             order.pass(&event, vec![Entry { kind, text }]).len()
         });

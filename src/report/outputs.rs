@@ -15,11 +15,17 @@ pub fn render(run: &RunSummary, cleaner: &Cleaner, palette: Palette) -> String {
         let text = cleaner.output(value).to_string();
         lines.insert(name, clip(text, BYTES_PER_VALUE));
     }
-    lines.extend((run.sensitive_outputs.iter()).map(|name| (name, "(sensitive)".to_owned())));
+    lines.extend(
+        run.sensitive_outputs
+            .iter()
+            .map(|name| (name, "(sensitive)".to_owned())),
+    );
     if lines.is_empty() {
         return String::new();
     }
-    let lines = (lines.iter()).map(|(name, value)| format!("  {} = {value}\n", cleaner.line(name)));
+    let lines = lines
+        .iter()
+        .map(|(name, value)| format!("  {} = {value}\n", cleaner.line(name)));
     let title = palette.paint(Tone::Strong, "Outputs");
     format!("\n{title}\n{}", clip(lines.collect(), MOST_BYTES))
 }

@@ -9,9 +9,9 @@ pub mod teardown;
 mod tests;
 mod text;
 
-use crate::catalog::Catalog;
-use crate::split::Split;
-use crate::workspace::Workspace;
+use crate::project::catalog::Catalog;
+use crate::project::split::Split;
+use crate::project::workspace::Workspace;
 use clusters::Clusters;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]

@@ -13,7 +13,8 @@ use crate::model::hex;
 
 /// Returns warnings for the log. Other commands of the step write to the file too.
 pub fn append(file: &Path, outputs: &BTreeMap<String, Value>, cleaner: &Cleaner) -> Vec<String> {
-    let (mut entries, mut warnings) = (String::new(), Vec::new());
+    let mut entries = String::new();
+    let mut warnings = Vec::new();
     for (name, value) in outputs.iter().filter(|(_, value)| !value.is_null()) {
         if cleaner.output(value) != *value {
             warnings.push(format!(
@@ -22,7 +23,9 @@ pub fn append(file: &Path, outputs: &BTreeMap<String, Value>, cleaner: &Cleaner)
             ));
             continue;
         }
-        let text = (value.as_str()).map_or_else(|| value.to_string(), str::to_owned);
+        let text = value
+            .as_str()
+            .map_or_else(|| value.to_string(), str::to_owned);
         // No text holds its own digest, so none can end early and set another output.
         let end = hex(&Sha256::digest(&text));
         entries += &format!("{name}<<{end}\n{text}\n{end}\n");
@@ -54,7 +57,9 @@ mod tests {
         let warnings = append(file.path(), &outputs, &cleaner);
         assert!(matches!(&warnings[..], [only] if only.contains("`d`")));
         let text = std::fs::read_to_string(&file).unwrap();
-        let text = (regex::Regex::new("[0-9a-f]{64}").unwrap()).replace_all(&text, "END");
+        let text = regex::Regex::new("[0-9a-f]{64}")
+            .unwrap()
+            .replace_all(&text, "END");
         assert_eq!(
             text,
             "earlier=1\na<<END\nx\nEOF\nb=2\nEND\nb<<END\n[1]\nEND\n"

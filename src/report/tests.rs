@@ -47,7 +47,8 @@ struct Run {
 
 impl Run {
     fn new(json: bool, variables: &[(&str, &str)]) -> Self {
-        let (stdout, stderr) = (Captured::default(), Captured::default());
+        let stdout = Captured::default();
+        let stderr = Captured::default();
         let folder = tempfile::tempdir().unwrap();
         let options = Options {
             json,
@@ -163,6 +164,7 @@ fn ending(command: Command, stages: Vec<StageSummary>, problem: Option<Problem>)
     RunSummary {
         left: None,
         program: Vec::new(),
+        writes: Vec::new(),
         forgotten: None,
         invoked: Vec::new(),
         command,
@@ -196,11 +198,9 @@ fn failure() -> Problem {
 
 /// An `up` that builds a network, waits at a gate, retries once and fails.
 fn failed_up() -> Vec<(u64, Event)> {
-    let (vpc, web, action) = (
-        address("aws_vpc.main"),
-        address("helm_release.web"),
-        Action::Create,
-    );
+    let vpc = address("aws_vpc.main");
+    let web = address("helm_release.web");
+    let action = Action::Create;
     let network = stage("network", Outcome::Succeeded, 1, 45.0);
     let apps = StageSummary {
         retries: 1,

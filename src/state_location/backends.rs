@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use super::servers::{self, HttpAddress, PostgresConnection};
 use super::{Part, Source, StateLocation, Value};
 use crate::model::Environment;
-use crate::workspace::{BackendSettings, Setting};
+use crate::project::workspace::{BackendSettings, Setting};
 
 const DEFAULT_WORKSPACE: &str = "default";
 const STATE_FILE: &str = "terraform.tfstate";

@@ -6,7 +6,7 @@ use super::Comparison::{Different, Same, Undecided};
 use super::environments::{Other, Own, Relation, check};
 use super::*;
 use crate::model::Environment;
-use crate::workspace::BackendSettings;
+use crate::project::workspace::BackendSettings;
 
 /// Each word is a setting, or a variable if its name is in capitals. `@NAME` is the workspace.
 fn location(backend: &str, words: &str) -> StateLocation {
@@ -38,7 +38,8 @@ fn two_locations_are_compared_as_the_backend_would_resolve_them() {
     let gitlab = |project: &str| {
         format!("address=https://git.test/api/v4/projects/{project}/terraform/state/a")
     };
-    let (by_number, by_path) = (gitlab("7"), gitlab("team%2Finfra"));
+    let by_number = gitlab("7");
+    let by_path = gitlab("team%2Finfra");
     let job = "CI_PROJECT_ID=7 CI_PROJECT_PATH=team/infra";
     #[rustfmt::skip]
     let cases = [

@@ -96,7 +96,9 @@ fn decrypt(settings: &Settings, folder: &PrivateFolder) -> String {
     let mut apart = settings.clone();
     apart.data_directory = settings.data_directory.join("errored");
     apart.workspace = Some("default".to_owned());
-    (apart.environment).insert("TF_WORKSPACE".to_owned(), "default".to_owned());
+    apart
+        .environment
+        .insert("TF_WORKSPACE".to_owned(), "default".to_owned());
     let [init, pull] = ["init", "state pull"].map(|it| command_with_variables(&apart, folder, it));
     let add = format!(
         "trap {} EXIT; echo '{backend}' >{file}",

@@ -41,12 +41,16 @@ impl Driver<'_> {
         let cannot = |error: io::Error| Unanswered::CannotAsk(error.to_string());
         let scratch = self.scratch(provider).map_err(cannot)?;
         for (number, question) in questions.iter().enumerate() {
-            (scratch.write(&file(number), &check(number, question))).map_err(cannot)?;
+            scratch
+                .write(&file(number), &check(number, question))
+                .map_err(cannot)?;
         }
-        (self.relay).keep_types(questions.iter().map(|it| &it.data_source));
+        self.relay
+            .keep_types(questions.iter().map(|it| &it.data_source));
         let arguments = words(&["plan", "-json", "-input=false", "-lock=false"]);
         let call = async |command| {
-            let (mut heard, mut warnings) = (Heard::default(), Vec::new());
+            let mut heard = Heard::default();
+            let mut warnings = Vec::new();
             let mut hear = |line: &str| {
                 if let (Some(Event::TerraformWarned { diagnostic }), _) = heard.hear(line) {
                     warnings.push(diagnostic);

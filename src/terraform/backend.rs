@@ -9,12 +9,12 @@ use serde_json::Value;
 use sha2::{Digest, Sha256};
 
 use super::{Driver, Settings, Variables, advice, extra_arguments, local_state};
-use crate::cluster::Url;
+use crate::kubernetes::Url;
 use crate::model::hex;
 use crate::model::problem::Problem;
 use crate::model::secrets::Secrets;
+use crate::project::workspace::{Backend, BackendCode, BackendSettings, VariableSource};
 use crate::state_location::{Inputs, StateLocation, locate};
-use crate::workspace::{Backend, BackendCode, BackendSettings, VariableSource};
 
 /// The settings by which a run's heading describes its state. None of them is a credential.
 const SHOWN_SETTINGS: [(&str, &[&str]); 13] = [

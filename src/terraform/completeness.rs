@@ -58,7 +58,9 @@ pub fn all_applied(changes: &[Change]) -> Applied {
             }
         };
         applied.begun.insert(address.clone());
-        (applied.done).extend(actions.iter().map(|action| (address.clone(), *action)));
+        applied
+            .done
+            .extend(actions.iter().map(|action| (address.clone(), *action)));
     }
     applied
 }

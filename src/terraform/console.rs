@@ -13,7 +13,7 @@ use super::disk::file_problem;
 use super::{Driver, Variables, extra_arguments, variable_name};
 use crate::model::hex;
 use crate::model::problem::Problem;
-use crate::workspace::{Workspace, is_ci_variable};
+use crate::project::workspace::{Workspace, is_ci_variable};
 
 impl Driver<'_> {
     pub(super) async fn evaluate(
@@ -94,7 +94,9 @@ impl Driver<'_> {
         let files = self.automatic_variable_files().map_err(file_problem)?;
         // Each keeps its place, since the order decides which value wins.
         let given = self.given_variables();
-        let pairs = (settings.environment.iter())
+        let pairs = settings
+            .environment
+            .iter()
             .filter_map(|(name, value)| Some(format!("{}={value}", name.strip_prefix("TF_VAR_")?)))
             .filter(|pair| !is_ci_variable(variable_name(pair)));
         let all = pairs

@@ -137,7 +137,8 @@ pub fn environment_for(settings: &Settings, subcommand: &str) -> Environment {
 }
 
 fn without_variables(words: Vec<String>) -> Vec<String> {
-    let (mut words, mut kept) = (words.into_iter(), Vec::new());
+    let mut words = words.into_iter();
+    let mut kept = Vec::new();
     while let Some(word) = words.next() {
         match split_flag(&word, &VARIABLE_FLAGS) {
             Some((_, Some(_))) => {}
@@ -162,7 +163,8 @@ pub fn flags_with_values(
     words: impl IntoIterator<Item = String>,
     names: &[&str],
 ) -> Vec<(String, String)> {
-    let (mut words, mut flags) = (words.into_iter(), Vec::new());
+    let mut words = words.into_iter();
+    let mut flags = Vec::new();
     while let Some(word) = words.next() {
         if let Some((name, value)) = split_flag(&word, names) {
             let value = value.map(str::to_owned).or_else(|| words.next());

@@ -44,7 +44,9 @@ impl Settings {
         let has_second = GROUPS.contains(&name) && words.get(1).is_some_and(is_operand);
         let (command, rest) = words.split_at(words.len().min(1 + usize::from(has_second)));
         let is_saved_plan = name == "apply"
-            && (rest.last()).is_some_and(|it| is_operand(it) && self.directory.join(it).is_file())
+            && rest
+                .last()
+                .is_some_and(|it| is_operand(it) && self.directory.join(it).is_file())
             && rest.iter().nth_back(1).is_none_or(|it| it != "-var-file");
         let only_looks = |it: &OsString| it == "list" || it == "show" || it == "identities";
         let mut ours = match name {
@@ -62,7 +64,8 @@ impl Settings {
 
     pub fn handover(&self, words: &[OsString]) -> Command {
         let mut command = Command::new(&self.binary.path);
-        (command.args(self.completed(words)))
+        command
+            .args(self.completed(words))
             .current_dir(&self.directory)
             .envs(&self.environment);
         // `init` would fail in a workspace that is yet to be created.

@@ -12,7 +12,7 @@ use crate::model::change::Diagnostic;
 use crate::model::event::{Activity, Event};
 use crate::model::hex;
 use crate::model::problem::Problem;
-use crate::workspace::{LOCK_FILE, Workspace};
+use crate::project::workspace::{LOCK_FILE, Workspace};
 
 /// How `init` says that the chosen workspace does not exist, or that there is none at all.
 const MISSING: [&str; 2] = ["Currently selected workspace", "No existing workspaces"];

@@ -79,7 +79,8 @@ impl Driver<'_> {
         };
         let saved_plan = self.saved_plan_of(&command, is_apply);
         self.stop.check()?;
-        let (mut heard, mut waiting) = (Heard::default(), Vec::new());
+        let mut heard = Heard::default();
+        let mut waiting = Vec::new();
         let mut hear = |line: &str| {
             let (event, meaning) = heard.hear(line);
             match event.filter(|event| self.is_news(event)) {

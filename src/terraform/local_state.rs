@@ -77,7 +77,8 @@ impl Driver<'_> {
         let backup = state.with_added_extension("backup");
         let size = |path: &Path| fs::metadata(path).map(|file| file.len()).ok();
         if size(&state) == Some(0) && size(&backup) > Some(0) {
-            let (from, to) = (quoted(backup.display()), quoted(state.display()));
+            let from = quoted(backup.display());
+            let to = quoted(state.display());
             let problem = Problem::failed(format!("the state file {} is empty", state.display()))
                 .note("Terraform was probably killed while it wrote the file")
                 .note(

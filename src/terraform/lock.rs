@@ -16,7 +16,7 @@ use crate::model::change::Diagnostic;
 use crate::model::event::Event;
 use crate::model::problem::Result;
 use crate::model::status::Lock;
-use crate::workspace;
+use crate::project::workspace;
 
 impl Driver<'_> {
     /// Runs a plan or an apply. Terraform names a lock's holder only when it gives up, so the first
@@ -25,7 +25,8 @@ impl Driver<'_> {
         let Some(patience) = self.settings.lock_timeout.filter(|it| it.as_secs() > 0) else {
             return self.stream_once(arguments).await;
         };
-        let (mut hasty, waiting) = (arguments.clone(), lock(&self.settings));
+        let mut hasty = arguments.clone();
+        let waiting = lock(&self.settings);
         if let Some(flag) = hasty.iter_mut().find(|it| **it == waiting) {
             *flag = "-lock-timeout=0s".into();
         }
@@ -35,7 +36,8 @@ impl Driver<'_> {
             return Ok((status, heard));
         };
         if let Some(held) = held_in(refusal) {
-            let (seconds, held) = (patience.as_secs(), held.describe(Timestamp::now()));
+            let seconds = patience.as_secs();
+            let held = held.describe(Timestamp::now());
             let message = format!("waiting up to {seconds}s for the state's lock, which is {held}");
             self.events.emit(Event::Noted { message });
         }
@@ -95,15 +97,23 @@ fn held_in(refusal: &Diagnostic) -> Option<Lock> {
         let value = lines.find_map(|line| line.trim().strip_prefix(name))?;
         Some(value.trim().to_owned()).filter(|value| !value.is_empty())
     };
-    let (_, rest) = (refusal.detail.split_once("already locked: ID=")).unwrap_or_default();
-    let id = (rest.split_whitespace().next().map(str::to_owned)).or(field("ID:"))?;
+    let (_, rest) = refusal
+        .detail
+        .split_once("already locked: ID=")
+        .unwrap_or_default();
+    let id = rest
+        .split_whitespace()
+        .next()
+        .map(str::to_owned)
+        .or(field("ID:"))?;
     // In older versions, the `http` backend describes the lock that was asked for.
     let about_it = |name| field(name).filter(|_| field("ID:").as_ref() == Some(&id));
     let since = about_it("Created:").and_then(|time| {
         let (time, _zone) = time.rsplit_once(' ')?;
         Timestamp::strptime("%Y-%m-%d %H:%M:%S%.f %z", time).ok()
     });
-    let (holder, id) = (about_it("Who:"), Some(id));
+    let holder = about_it("Who:");
+    let id = Some(id);
     Some(Lock::Held { id, holder, since })
 }
 
@@ -122,7 +132,9 @@ mod tests {
                 detail,
                 ..Diagnostic::default()
             };
-            (held_in(&refusal).unwrap()).describe("2026-01-01T11:05:01Z".parse().unwrap())
+            held_in(&refusal)
+                .unwrap()
+                .describe("2026-01-01T11:05:01Z".parse().unwrap())
         };
         assert_eq!(described("busy"), "held by ada@ci for 1h 5m (ID 7)");
         assert_eq!(described("already locked: ID=8"), "held (ID 8)");

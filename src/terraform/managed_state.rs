@@ -9,13 +9,13 @@ use serde_json::{Value, json};
 use super::backend::Values;
 use super::{Driver, Settings};
 use crate::ci;
-use crate::cluster::transport::{Link, Transport, basic, read_body, sensitive};
-use crate::cluster::{Connector, Url, proxy_from_environment};
+use crate::kubernetes::{Connector, Url, proxy_from_environment};
 use crate::model::problem::{Problem, Result};
 use crate::model::secrets::Secrets;
 use crate::model::status::Lock;
+use crate::net::transport::{Link, Transport, basic, read_body, sensitive};
 use crate::ports::cluster::Fault;
-use crate::workspace::Backend;
+use crate::project::workspace::Backend;
 
 const PAGE: &str = "terraformStates(first: 100, after: $after) { pageInfo { hasNextPage endCursor } \
                     nodes { name deletedAt lockedAt lockedByUser { username } } }";
@@ -53,7 +53,9 @@ impl Driver<'_> {
         let (root, rest) = url.path_and_query().split_once("/api/v4/projects/")?;
         let (project, name) = rest.split_once("/terraform/state/")?;
         let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
-        let (root, project, name) = (root.to_owned(), decode(project), decode(name));
+        let root = root.to_owned();
+        let project = decode(project);
+        let name = decode(name);
         Some(ManagedState {
             name,
             url,
@@ -105,11 +107,10 @@ impl ManagedState<'_> {
             ),
         };
         let query = format!("query($project: ID!, $after: String) {{ {query} }}");
-        let (path, bearer) = (
-            format!("{}/api/graphql", self.root),
-            format!("Bearer {token}"),
-        );
-        let (mut states, mut after) = (Vec::new(), Value::Null);
+        let path = format!("{}/api/graphql", self.root);
+        let bearer = format!("Bearer {token}");
+        let mut states = Vec::new();
+        let mut after = Value::Null;
         for _ in 0..MOST_PAGES {
             let body = json!({"query": query, "variables": {"project": project, "after": after}});
             let answer = self.send(Method::POST, &path, &bearer, body.to_string());
@@ -140,8 +141,12 @@ impl ManagedState<'_> {
 
     async fn ask_state(&self, method: Method) -> Result<StatusCode> {
         let value = |name| self.values.get(name).cloned().unwrap_or_default();
-        let (user, password) = (self.url.user()).unwrap_or((value("username"), value("password")));
-        let (path, login) = (self.url.path_and_query(), basic(&user, &password));
+        let (user, password) = self
+            .url
+            .user()
+            .unwrap_or((value("username"), value("password")));
+        let path = self.url.path_and_query();
+        let login = basic(&user, &password);
         Ok(self.send(method, path, &login, String::new()).await?.0)
     }
 
@@ -166,7 +171,9 @@ impl ManagedState<'_> {
                 .map_err(|error| Problem::failed(error.to_string()))?,
             ..Link::default()
         };
-        let request = (Request::builder().method(method).uri(path))
+        let request = Request::builder()
+            .method(method)
+            .uri(path)
             .header(
                 AUTHORIZATION,
                 sensitive(authorization).map_err(unreachable)?,
@@ -187,7 +194,9 @@ fn lock(state: &Value) -> Lock {
         None => Lock::Free,
         Some(time) => Lock::Held {
             id: None,
-            holder: (state["lockedByUser"]["username"].as_str()).map(str::to_owned),
+            holder: state["lockedByUser"]["username"]
+                .as_str()
+                .map(str::to_owned),
             since: time.parse().ok(),
         },
     }

@@ -103,11 +103,15 @@ impl Heard {
     }
 
     pub fn is_whole_plan(&self) -> bool {
-        (self.summary.as_ref()).is_some_and(|summary| summary.closes_plan(&self.changes))
+        self.summary
+            .as_ref()
+            .is_some_and(|summary| summary.closes_plan(&self.changes))
     }
 
     pub fn is_whole_apply(&self) -> bool {
-        (self.summary.as_ref()).is_some_and(|summary| summary.closes_apply(&self.applied))
+        self.summary
+            .as_ref()
+            .is_some_and(|summary| summary.closes_apply(&self.applied))
     }
 
     /// Exit code 2 is that of a plan with changes, but also that of a crash.
@@ -145,7 +149,8 @@ impl Heard {
                 importing: change["importing"].is_object(),
             }),
             _ => {
-                let (action, address) = (&change["action"], text(&change["resource"]["addr"]));
+                let action = &change["action"];
+                let address = text(&change["resource"]["addr"]);
                 self.unknown_change = Some(format!("{action} for {address}"));
             }
         }

@@ -72,7 +72,9 @@ fn marked(value: &Value, marks: &Value, mark: &str) -> Value {
             }
             Value::Object(members)
         }
-        (Value::Array(all), Value::Array(_)) => (all.iter().enumerate())
+        (Value::Array(all), Value::Array(_)) => all
+            .iter()
+            .enumerate()
             .map(|(at, item)| marked(item, &marks[at], mark))
             .collect(),
         // An argument that is sensitive by its schema has the mark even when it is not set.

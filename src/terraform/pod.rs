@@ -1,8 +1,8 @@
 //! Keeps providers away from the cluster that a CI job itself runs in.
 
-use crate::catalog::Catalog;
 use crate::model::Environment;
-use crate::workspace::Workspace;
+use crate::project::catalog::Catalog;
+use crate::project::workspace::Workspace;
 
 /// In a pod, a provider whose arguments are still unknown falls back to the pod's own cluster.
 /// That is prevented unless something in the workspace may mean to use it.
@@ -34,7 +34,7 @@ pub fn hide_cluster(environment: &mut Environment, workspace: &Workspace, catalo
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::workspace::from_files;
+    use crate::project::workspace::from_files;
 
     #[test]
     fn the_pod_s_cluster_stays_only_for_a_provider_that_names_no_other() {

@@ -11,7 +11,7 @@ use serde_json::{Map, Value};
 use super::arguments::{early_variables, words};
 use super::{Driver, relay};
 use crate::model::problem::Problem;
-use crate::workspace::locked_providers;
+use crate::project::workspace::locked_providers;
 
 impl Driver<'_> {
     /// Returns the private file that holds it.

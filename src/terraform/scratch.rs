@@ -13,7 +13,7 @@ use tokio::process::Command;
 use super::Driver;
 use super::arguments::Arguments;
 use crate::ports::cloud::CloudProvider;
-use crate::workspace::{LOCK_FILE, locked_providers};
+use crate::project::workspace::{LOCK_FILE, locked_providers};
 
 /// The local name of the provider, which each resource and data source must give.
 pub const PROVIDER: &str = "cloud";
@@ -88,7 +88,11 @@ impl Driver<'_> {
         for (name, value) in &self.settings.environment {
             command.env(name, anchored(&self.settings.directory, value));
         }
-        let extra = (self.settings.environment.keys()).filter(|it| it.starts_with("TF_CLI_ARGS"));
+        let extra = self
+            .settings
+            .environment
+            .keys()
+            .filter(|it| it.starts_with("TF_CLI_ARGS"));
         let own = [
             "TF_CLI_ARGS",
             "TF_DATA_DIR",
@@ -147,7 +151,8 @@ fn map_text(value: &Value, change: &dyn Fn(&str) -> String) -> Value {
     match value {
         Value::String(text) => change(text).into(),
         Value::Array(items) => items.iter().map(|it| map_text(it, change)).collect(),
-        Value::Object(members) => (members.iter())
+        Value::Object(members) => members
+            .iter()
             .map(|(key, it)| (change(key), map_text(it, change)))
             .collect(),
         other => other.clone(),

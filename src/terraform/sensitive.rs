@@ -20,7 +20,7 @@ use crate::model::address::ResourceAddress;
 use crate::model::problem::Problem;
 use crate::model::secrets::Secrets;
 use crate::ports::terraform::Plan;
-use crate::workspace::{Projection, Workspace};
+use crate::project::workspace::{Projection, Workspace};
 
 #[derive(Default)]
 pub struct SensitiveValues {

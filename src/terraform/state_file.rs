@@ -13,11 +13,11 @@ use serde::de::{self, DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use crate::catalog;
 use crate::model::address::{
     AddressError, InstanceAddress, Key, Mode, ResourceAddress, ResourceName,
 };
 use crate::model::state::{Instance, Output, State};
+use crate::project::catalog;
 
 type KeepWhole<'a> = &'a dyn Fn(&ResourceAddress) -> bool;
 

@@ -22,8 +22,11 @@ impl Driver<'_> {
             |error: io::Error| Problem::failed(format!("cannot prepare the sweep: {error}"));
         let scratch = self.scratch(provider).map_err(cannot)?;
         let source = self.source_of(provider).map_err(cannot)?;
-        (scratch.write("terraform.tfstate", &state(&source, doomed))).map_err(cannot)?;
-        let (file, made) = (scratch.path().join("sweep.tfplan"), Instant::now());
+        scratch
+            .write("terraform.tfstate", &state(&source, doomed))
+            .map_err(cannot)?;
+        let file = scratch.path().join("sweep.tfplan");
+        let made = Instant::now();
         let mut arguments = words(&["plan", "-json", "-input=false", "-destroy"]);
         arguments.push(with_path("-out=", &file));
         self.relay.keep_types(doomed.iter().map(|it| &it.r#type));
@@ -80,7 +83,9 @@ fn state(source: &str, doomed: &[Doomed]) -> Value {
         let later = Vec::from_iter(later.map(|it| it[0].address().block().to_string()));
         let instance = |it: &Doomed| {
             let mut attributes = json!({"id": it.id});
-            (it.switches.iter()).for_each(|name| attributes[name] = true.into());
+            it.switches
+                .iter()
+                .for_each(|name| attributes[name] = true.into());
             json!({"index_key": it.id, "attributes": attributes, "dependencies": later})
         };
         json!({

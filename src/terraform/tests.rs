@@ -92,14 +92,16 @@ async fn the_log_of_every_program_is_whole_in_every_mode() {
         fs::write(root.path().join("main.tf"), main).unwrap();
         let stored = ["updated", "replaced", "deleted", "old", "forgotten"];
         write_state(&root, &stored, &[Value::Null]);
-        let (bench, folder) = (Bench::default(), PrivateFolder::new().unwrap());
+        let bench = Bench::default();
+        let folder = PrivateFolder::new().unwrap();
         let driver = Driver::new(settings(program, &root).await, &folder, &bench.stop, &bench);
         for (mode, changes) in [
             (PlanMode::Normal, 7),
             (PlanMode::RefreshOnly, 0),
             (PlanMode::Destroy { refresh: false }, 5),
         ] {
-            let (scope, replace) = (Scope::Whole, Vec::new());
+            let scope = Scope::Whole;
+            let replace = Vec::new();
             let plan = driver
                 .plan(&PlanRequest {
                     mode,
@@ -118,7 +120,13 @@ async fn the_log_of_every_program_is_whole_in_every_mode() {
                 done
             };
             assert_eq!(
-                sorted(driver.apply(&Permit, &plan).await.unwrap().done),
+                sorted(
+                    driver
+                        .apply(&Permit::for_a_test(), &plan)
+                        .await
+                        .unwrap()
+                        .done
+                ),
                 sorted(completeness::all_applied(&plan.changes).done),
             );
         }
@@ -131,7 +139,8 @@ async fn more_is_forgotten_than_one_command_line_holds() {
     let root = tempfile::tempdir().unwrap();
     let key = |number| json!(format!("{number}{}", "k".repeat(99_000)));
     write_state(&root, &["a"], &(0..23).map(key).collect::<Vec<_>>());
-    let (bench, folder) = (Bench::default(), PrivateFolder::new().unwrap());
+    let bench = Bench::default();
+    let folder = PrivateFolder::new().unwrap();
     let driver = Driver::new(
         settings("terraform", &root).await,
         &folder,
@@ -141,7 +150,10 @@ async fn more_is_forgotten_than_one_command_line_holds() {
     let stored = driver.state().await.unwrap().instances.into_iter();
     let addresses: Vec<_> = stored.map(|instance| instance.address).collect();
 
-    let backup = driver.forget(&Permit, &addresses[1..]).await.unwrap();
+    let backup = driver
+        .forget(&Permit::for_a_test(), &addresses[1..])
+        .await
+        .unwrap();
     let left = driver.state().await.unwrap().instances;
     assert!(left.len() == 1 && left[0].address == addresses[0]);
     let saved = state_file::read(&backup, &|_| false).unwrap();
@@ -157,8 +169,11 @@ async fn each_question_gets_its_own_answer_or_all_get_none_at_the_limit() {
         fs::write(root.path().join("main.tf"), main).unwrap();
         fs::write(root.path().join("$${a}%{"), r#"{"found": "yes"}"#).unwrap();
         let mut settings = settings(program, &root).await;
-        (settings.environment).insert("TF_CLI_CONFIG_FILE".to_owned(), mirror.to_owned());
-        let (bench, folder) = (Bench::default(), PrivateFolder::new().unwrap());
+        settings
+            .environment
+            .insert("TF_CLI_CONFIG_FILE".to_owned(), mirror.to_owned());
+        let bench = Bench::default();
+        let folder = PrivateFolder::new().unwrap();
         let driver = Driver::new(settings, &folder, &bench.stop, &bench);
         driver.init().await.unwrap();
         let provider = CloudProvider {

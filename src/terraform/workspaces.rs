@@ -11,7 +11,7 @@ use super::{Driver, local_state};
 use crate::model::event::Event;
 use crate::model::problem::{Problem, Result};
 use crate::model::state::State;
-use crate::workspace::{self, Backend, BackendCode, LoadOptions, Setting, Workspace};
+use crate::project::workspace::{self, Backend, BackendCode, LoadOptions, Setting, Workspace};
 
 const DEFAULT: &str = "default";
 
@@ -46,7 +46,9 @@ impl Driver<'_> {
     fn in_default_workspace(&self) -> Driver<'_> {
         let mut settings = self.settings.clone();
         settings.workspace = None;
-        (settings.environment).insert("TF_WORKSPACE".to_owned(), DEFAULT.to_owned());
+        settings
+            .environment
+            .insert("TF_WORKSPACE".to_owned(), DEFAULT.to_owned());
         Driver::new(settings, self.folder, self.stop, self.events)
     }
 

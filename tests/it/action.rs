@@ -25,7 +25,9 @@ pub fn run_action(workspace: &mut Workspace, values: &[(&str, &str)]) -> Finishe
     let action: Value = serde_saphyr::from_str(&text).unwrap();
     let step = &action["runs"]["steps"][0];
     for (name, expression) in step["env"].as_object().unwrap() {
-        let given = (values.iter()).find(|(it, _)| *expression == format!("${{{{ {it} }}}}"));
+        let given = values
+            .iter()
+            .find(|(it, _)| *expression == format!("${{{{ {it} }}}}"));
         workspace.set_env(name, given.map_or("", |(_, value)| value));
     }
     workspace.set_env("GITHUB_ACTION_PATH", repository(""));
@@ -62,7 +64,8 @@ fn assert_installed(workspace: &Workspace) {
 fn an_archive_is_installed_only_with_its_own_checksum() {
     let mut workspace = Workspace::empty();
     let archive = ("inputs.archive", "my tools/stagectl.tar.gz");
-    let (right, wrong) = (pack(&workspace, archive.1), "0".repeat(64));
+    let right = pack(&workspace, archive.1);
+    let wrong = "0".repeat(64);
 
     let unchecked = run_action(&mut workspace, &[archive]).exits(1);
     unchecked.says("set the input 'sha256'");

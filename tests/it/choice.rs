@@ -50,22 +50,28 @@ fn only_and_target_apply_one_change_and_leave_the_others_pending() {
     isolated(|| {
         let workspace = built();
         workspace.write("terraform.tfvars", "cache = 2\nweb = 2");
-        (workspace.stagectl(&format!("{UP} -target=terraform_data.web[1]")))
+        workspace
+            .stagectl(&format!("{UP} -target=terraform_data.web[1]"))
             .exits(0)
             .says("--target leaves out after_up of stage apps");
         assert_eq!(inputs(&workspace), [1, 1, 1, 2]);
         assert!(!workspace.path("hooked").exists());
 
-        (workspace.stagectl(&format!("{UP} --only apps")).exits(0))
+        workspace
+            .stagectl(&format!("{UP} --only apps"))
+            .exits(0)
             .says("changes stay pending in earlier stages: data");
         assert_eq!(inputs(&workspace), [1, 1, 2, 2]);
         assert!(workspace.path("hooked").exists());
 
         workspace.write("terraform.tfvars", "cache = 2\nstore = 3\nweb = 3");
-        (workspace.stagectl(&format!("{UP} --only apps")).exits(4))
+        workspace
+            .stagectl(&format!("{UP} --only apps"))
+            .exits(4)
             .says("also have to update terraform_data.store")
             .says("add: --only data");
-        (workspace.stagectl(&format!("{UP} --target terraform_data.stor")))
+        workspace
+            .stagectl(&format!("{UP} --target terraform_data.stor"))
             .exits(3)
             .says("did you mean `terraform_data.store`?");
         assert_eq!(inputs(&workspace), [1, 1, 2, 2]);
@@ -81,11 +87,20 @@ fn an_approval_binds_the_choice_and_down_spares_what_is_needed() {
         let target = "--target terraform_data.web[0]";
         let save = format!("plan --destroy {target} --save-approval a.json");
         workspace.stagectl(&save).exits(0).never_says("web[1]");
-        (workspace.stagectl("down --approval a.json").exits(4)).says("for a run with --target");
-        (workspace.stagectl(&format!("down --approval a.json {target}"))).exits(0);
-        (workspace.stagectl(&format!("{DOWN} --only data")).exits(4))
+        workspace
+            .stagectl("down --approval a.json")
+            .exits(4)
+            .says("for a run with --target");
+        workspace
+            .stagectl(&format!("down --approval a.json {target}"))
+            .exits(0);
+        workspace
+            .stagectl(&format!("{DOWN} --only data"))
+            .exits(4)
             .says("still needed by terraform_data.web[1]");
-        (workspace.stagectl(&format!("{DOWN} --target terraform_data.cache"))).exits(0);
+        workspace
+            .stagectl(&format!("{DOWN} --target terraform_data.cache"))
+            .exits(0);
         let left = ["terraform_data.store", "terraform_data.web[1]"];
         assert_eq!(workspace.state().addresses(), left);
     });
@@ -98,7 +113,8 @@ fn a_change_that_must_go_with_another_or_appears_late_is_refused() {
         let workspace = built();
         let trigger = "lifecycle { replace_triggered_by = [terraform_data.cache] }\n  count ";
         workspace.edit("main.tf", "count ", trigger);
-        (workspace.stagectl(&format!("{UP} --only data --var cache=2")))
+        workspace
+            .stagectl(&format!("{UP} --only data --var cache=2"))
             .exits(4)
             .says("replace terraform_data.web[0]");
 
@@ -108,7 +124,8 @@ fn a_change_that_must_go_with_another_or_appears_late_is_refused() {
         workspace.write("../size", "1");
         let size = r#"tonumber(trimspace(file(join("/", ["..", "size"]))))"#;
         workspace.edit("main.tf", "var.store", size);
-        (workspace.stagectl(&format!("{UP} --only apps --var web=2")))
+        workspace
+            .stagectl(&format!("{UP} --only apps --var web=2"))
             .exits(4)
             .says("the plan also changes terraform_data.store");
         assert_eq!(inputs(&workspace), [1, 1, 1, 1]);
@@ -128,10 +145,14 @@ fn one_instance_of_a_module_goes_up_and_down_across_stages() {
                       [[stage]]\nname = 'b'";
         workspace.write("stages.toml", stages);
         let own = |key| ["a", "b"].map(|it| format!("module.m[{key}].terraform_data.{it}"));
-        (workspace.stagectl(&format!("{UP} --target module.m[1]"))).exits(0);
+        workspace
+            .stagectl(&format!("{UP} --target module.m[1]"))
+            .exits(0);
         assert_eq!(workspace.state().addresses(), own(1));
         workspace.stagectl(UP).exits(0);
-        (workspace.stagectl(&format!("{DOWN} --target module.m[1]"))).exits(0);
+        workspace
+            .stagectl(&format!("{DOWN} --target module.m[1]"))
+            .exits(0);
         assert_eq!(workspace.state().addresses(), own(0));
     });
 }
@@ -139,7 +160,8 @@ fn one_instance_of_a_module_goes_up_and_down_across_stages() {
 #[test]
 fn a_target_that_needs_an_unbuilt_cluster_is_refused() {
     with_cloud("eks", |workspace, cloud| {
-        (workspace.stagectl(&format!("{UP} --target helm_release.app")))
+        workspace
+            .stagectl(&format!("{UP} --target helm_release.app"))
             .exits(4)
             .says("needs the cluster module.eks.aws_eks_cluster")
             .says("first run: stagectl up --through cluster");
@@ -161,7 +183,9 @@ fn objects_keep_their_add_ons_and_only_a_chosen_cluster_is_drained() {
         workspace.stagectl(&format!("{UP} --only apps")).exits(0);
         crate::teardown::add_balancer(cloud, "main", "web");
 
-        (workspace.stagectl(&format!("{DOWN} {both}")).exits(4))
+        workspace
+            .stagectl(&format!("{DOWN} {both}"))
+            .exits(4)
             .says(&format!("still needed by {settings}"));
         workspace
             .stagectl(&format!("{DOWN} --only cluster"))
@@ -171,10 +195,10 @@ fn objects_keep_their_add_ons_and_only_a_chosen_cluster_is_drained() {
             .cluster("main")
             .get("/api/v1/namespaces/default/services/web");
         assert!(service.unwrap()["metadata"]["deletionTimestamp"].is_null());
-        (workspace
+        workspace
             .stagectl(&format!("{DOWN} --only cluster"))
-            .exits(0))
-        .says("delete Service default/web");
+            .exits(0)
+            .says("delete Service default/web");
         assert!(
             workspace
                 .state()

@@ -74,7 +74,8 @@ fn with_room(workspace: &Workspace, kilobytes: u32, arguments: &str) -> Finished
 fn a_full_disk_is_named_wherever_it_strikes() {
     let workspace = edited(Workspace::empty());
     let before = workspace.read("terraform.tfstate");
-    let (mut refused, mut cut_applies) = (0, 0);
+    let mut refused = 0;
+    let mut cut_applies = 0;
     for kilobytes in (4..).step_by(12) {
         workspace.write("terraform.tfstate", &before);
         let run = with_room(&workspace, kilobytes, UP);

@@ -27,14 +27,18 @@ fn a_run_leaves_another_workspace_s_state_alone_until_it_has_one_of_its_own() {
 
         for command in ["up --auto-approve", "down --auto-approve", "plan"] {
             let refused = workspace.stagectl(&format!("-C apps --env dev {command}"));
-            (refused.exits(3).says("the state `dev` has resources"))
+            refused
+                .exits(3)
+                .says("the state `dev` has resources")
                 .says("it holds terraform_data.network")
                 .says("state_name = \"NAME-dev\" under [env.dev]");
             assert_eq!(workspace.costly_calls(), [""; 0]);
         }
 
         workspace.write("apps/stages.toml", "[env.dev]\nstate_name = 'apps-dev'");
-        (workspace.stagectl("-C apps --env dev up --auto-approve")).exits(0);
+        workspace
+            .stagectl("-C apps --env dev up --auto-approve")
+            .exits(0);
         let [theirs, ours] = ["dev", "apps-dev"].map(|name| server.state_named(name).unwrap());
         assert_eq!(ours.addresses(), ["terraform_data.shop"]);
         assert_eq!(theirs.addresses(), THEIRS);

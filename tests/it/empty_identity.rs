@@ -35,7 +35,8 @@ resource "kubernetes_deployment_v1" "web" {
 
 fn time_out(workspace: &Workspace) {
     workspace.write("app.tf", CODE);
-    (workspace.stagectl("up --auto-approve --no-preflight"))
+    workspace
+        .stagectl("up --auto-approve --no-preflight")
         .exits(1)
         .says("the next `up` replaces");
     let state = workspace.state();
@@ -57,7 +58,8 @@ fn the_next_up_clears_the_identity_and_replaces_the_deployment_as_plan_has_shown
             || workspace.state().instance(ADDRESS)["attributes"]["metadata"][0]["uid"].clone();
         let old = uid();
 
-        (workspace.stagectl("plan --save-approval approval.json"))
+        workspace
+            .stagectl("plan --save-approval approval.json")
             .exits(0)
             .says(&format!("state: clear the empty identity of {ADDRESS}"));
         assert_eq!(workspace.read("terraform.tfstate"), broken);
@@ -79,7 +81,10 @@ fn the_next_up_clears_the_identity_and_replaces_the_deployment_as_plan_has_shown
 fn a_retry_a_second_time_out_and_down_all_get_past_the_identity() {
     with_cloud("gate-token", |workspace, cloud| {
         time_out(workspace);
-        (workspace.terraform("plan").exits(1)).says("Unexpected Identity Change");
+        workspace
+            .terraform("plan")
+            .exits(1)
+            .says("Unexpected Identity Change");
 
         let retry = "[retry]\nmax_attempts = 2\n[catalog]\ntransient_errors = [\"rollout\"]\n";
         workspace.write("stages.toml", retry);

@@ -110,7 +110,9 @@ fn the_last_log_is_private_and_masked_and_a_hook_s_stagectl_has_no_environment()
             fs::metadata(file).unwrap().permissions().mode() & 0o777,
             0o600
         );
-        (logs.says("+ input = \"of-dev\"").says("sent (masked)")).never_says("correct-horse");
+        logs.says("+ input = \"of-dev\"")
+            .says("sent (masked)")
+            .never_says("correct-horse");
         let list = workspace.stagectl("terraform -- state list");
         list.exits(0).says("terraform_data.app");
         workspace

@@ -156,7 +156,8 @@ fn it_waits_for_helm_3() {
 fn a_gate_that_stays_closed_names_the_failing_layer() {
     with_cloud("gate-token", |workspace, cloud| {
         cloud.create("aws_eks_cluster.main");
-        let (cluster, token) = (cloud.cluster("main"), cloud.token());
+        let cluster = cloud.cluster("main");
+        let token = cloud.token();
         workspace.write("stages.toml", "[gate]\ntimeout = \"3s\"\n");
         workspace.install("cloud-token", &format!("echo {token}; exit 1"));
         let fails_at = |layer: &str, arguments: &str, [endpoint, authority, token]: [&str; 3]| {
@@ -173,7 +174,8 @@ fn a_gate_that_stays_closed_names_the_failing_layer() {
             assert_eq!(workspace.state().addresses(), [""; 0]);
         };
 
-        let (endpoint, authority) = (&cluster.endpoint(), &cluster.authority);
+        let endpoint = &cluster.endpoint();
+        let authority = &cluster.authority;
         // A label that is too long fails in the resolver itself, before any server is asked.
         let nameless = format!("https://{}.invalid", "x".repeat(64));
         fails_at("DNS", TOKEN, [&nameless, authority, &token]);

@@ -82,7 +82,8 @@ fn an_install_from_the_packaged_crate_runs_up_and_down() {
         build(env!("CARGO"), &package);
         // Always the same place, where cargo compiles only what has changed. It goes by the files'
         // times, which are all one in a crate, so `-m` gives them new ones.
-        let (folder, name) = (format!("{TARGET}/package"), format!("stagectl-{VERSION}"));
+        let folder = format!("{TARGET}/package");
+        let name = format!("stagectl-{VERSION}");
         let unpacked = format!("{folder}/{name}");
         let _ = fs::remove_dir_all(&unpacked);
         build(
@@ -111,7 +112,9 @@ fn binstall(key: &str) -> String {
     let manifest: toml::Table = manifest.parse().unwrap();
     let template = manifest["package"]["metadata"]["binstall"][key].as_str();
     let family = std::env::consts::OS.replace("macos", "darwin");
-    (template.unwrap().replace("{ version }", VERSION))
+    template
+        .unwrap()
+        .replace("{ version }", VERSION)
         .replace("{ target-arch }", std::env::consts::ARCH)
         .replace("{ target-family }", &family)
 }

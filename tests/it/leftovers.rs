@@ -75,7 +75,9 @@ impl Account {
     /// The latest run's calls for a look: plans that are not saved.
     fn looks(&self) -> usize {
         let calls = self.workspace.calls().into_iter();
-        (calls.filter(|it| it.subcommand == "plan" && !it.arguments.contains("-out="))).count()
+        calls
+            .filter(|it| it.subcommand == "plan" && !it.arguments.contains("-out="))
+            .count()
     }
 }
 
@@ -108,7 +110,8 @@ fn refusal(code: &str) -> Option<(u16, String)> {
 fn an_approved_sweep_removes_each_kind_and_keeps_every_look_alike() {
     isolated(|| {
         let account = Account::new();
-        let (workspace, flags) = (&account.workspace, "--sweep --delete-volumes");
+        let workspace = &account.workspace;
+        let flags = "--sweep --delete-volumes";
         let mut doomed = account.leftovers();
         doomed.insert(account.disk("Delete"));
 
@@ -153,8 +156,9 @@ fn an_approved_sweep_removes_each_kind_and_keeps_every_look_alike() {
 fn leftovers_are_named_without_a_sweep_and_an_interrupted_one_is_finished() {
     isolated(|| {
         let account = Account::new();
-        let (workspace, cloud, leftovers) =
-            (&account.workspace, &account.cloud, account.leftovers());
+        let workspace = &account.workspace;
+        let cloud = &account.cloud;
+        let leftovers = account.leftovers();
         let disks = Ids::from([account.disk("Delete"), account.disk("Retain")]);
 
         // Moto lets a subnet go whatever is in it.

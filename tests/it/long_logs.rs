@@ -40,6 +40,7 @@ fn peak_kilobytes(lines: usize) -> usize {
 
 #[test]
 fn a_flood_of_output_is_shown_masked_and_is_not_kept() {
-    let (few, many) = (peak_kilobytes(10), peak_kilobytes(50_000));
+    let few = peak_kilobytes(10);
+    let many = peak_kilobytes(50_000);
     assert!(many < few + 8_000, "{few} kB grew to {many} kB");
 }

@@ -31,7 +31,8 @@ fn blocks(page: &str) -> Vec<(&str, Vec<&str>)> {
 fn checkout() -> Workspace {
     let workspace = Workspace::empty();
     workspace.copy_in("examples/local", "examples/local");
-    let (bin, tools) = (workspace.beside("bin"), workspace.path(".tools"));
+    let bin = workspace.beside("bin");
+    let tools = workspace.path(".tools");
     let cargo = format!(
         "test \"$*\" = 'install --locked --path .' && ln -s {STAGECTL:?} {:?}",
         bin.join("stagectl")
@@ -101,7 +102,9 @@ fn anchors(page: &Path) -> Vec<String> {
     let headings = text.lines().filter(|line| line.starts_with('#'));
     let anchor = |heading: &str| {
         let words = heading.trim_start_matches(['#', ' ']).replace(' ', "-");
-        (words.to_lowercase()).replace(|it: char| !it.is_alphanumeric() && !"-_".contains(it), "")
+        words
+            .to_lowercase()
+            .replace(|it: char| !it.is_alphanumeric() && !"-_".contains(it), "")
     };
     headings.map(anchor).collect()
 }

@@ -188,7 +188,10 @@ fn advice_does_not_name_the_copy_of_a_piped_file() {
         fault.fail("EntityAlreadyExists: main already exists");
         let script = r#"echo 'owner = "me"' | "$0" up --auto-approve --var-file /dev/stdin"#;
         let piped = shlex::try_join(["sh", "-c", script, crate::rig::STAGECTL]).unwrap();
-        (workspace.run(&piped).exits(1)).says("import -var-file=FILE aws_vpc.main");
+        workspace
+            .run(&piped)
+            .exits(1)
+            .says("import -var-file=FILE aws_vpc.main");
     });
 }
 
@@ -233,7 +236,8 @@ fn deferred_work_in_an_old_cluster_asks_again_and_a_new_token_does_not() {
               data = { header = "Bearer ${local.token}" }
             }"#;
         workspace.write("more.tf", more);
-        (answer(workspace, "up", &["yes", "yes"]).exits(0))
+        answer(workspace, "up", &["yes", "yes"])
+            .exits(0)
             .says("its cluster is not new: kubernetes_config_map_v1.late");
 
         // Each plan now updates the Secret, and the second stage is planned after the survey.
@@ -241,7 +245,9 @@ fn deferred_work_in_an_old_cluster_asks_again_and_a_new_token_does_not() {
             "[[stage]]\nname = 'a'\ntargets = ['terraform_data.new']\n[[stage]]\nname = 'b'";
         workspace.write("stages.toml", stages);
         workspace.write("new.tf", r#"resource "terraform_data" "new" {}"#);
-        (answer(workspace, "up", &["yes"]).exits(0)).says("updated kubernetes_secret_v1.login");
+        answer(workspace, "up", &["yes"])
+            .exits(0)
+            .says("updated kubernetes_secret_v1.login");
     });
 }
 

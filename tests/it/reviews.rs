@@ -54,7 +54,9 @@ fn by_workspace(program: Program, backend: &str) {
 
     for command in ["down --auto-approve", "status"] {
         let again = workspace.stagectl(&format!("{command} --env review-1"));
-        (again.exits(0)).says("no workspace `review-1`; these exist: default, review-2");
+        again
+            .exits(0)
+            .says("no workspace `review-1`; these exist: default, review-2");
         assert!(!folder("review-1").exists());
     }
     let plan = workspace.stagectl("plan --destroy --env review-2").exits(0);
@@ -121,7 +123,10 @@ fn review_environments_in_gitlabs_state_from_a_job_and_from_a_laptop() {
         two_go_up_and_one_down(&workspace, |name| stored(name).map(|it| it.0.to_string()));
         assert!(stored("review-1").is_none());
         let again = workspace.stagectl("down --auto-approve --env review-1");
-        (again.exits(0).says("no state `mr-review-1`")).never_says("local file");
+        again
+            .exits(0)
+            .says("no state `mr-review-1`")
+            .never_says("local file");
         workspace.stagectl("envs").exits(0).says("set GITLAB_TOKEN");
 
         let down = "down --auto-approve --env review-2";
@@ -134,10 +139,10 @@ fn review_environments_in_gitlabs_state_from_a_job_and_from_a_laptop() {
         server.leave_the_job(&mut workspace);
         assert_eq!(matches(&workspace), json!(["review-2"]));
         let status = workspace.stagectl("status --env review-2").exits(0);
-        (status
+        status
             .says("/terraform/state/mr-review-2")
-            .says("1 resource"))
-        .says("lock: free");
+            .says("1 resource")
+            .says("lock: free");
     });
 }
 

@@ -107,7 +107,8 @@ fn every_fault_in_every_step_converges() {
     with_cloud("eks", |workspace, cloud| {
         let split = workspace.stagectl("stages --format json").exits(0).stdout;
         assert_eq!(split.matches("\"gates\"").count(), STEPS.len(), "{split}");
-        let (sweep, rounds) = (Sweep::new(workspace, cloud), rounds());
+        let sweep = Sweep::new(workspace, cloud);
+        let rounds = rounds();
         rounds.iter().for_each(|round| sweep.round(round));
         eprintln!("{} cases converged", rounds.concat().len());
     });

@@ -45,7 +45,8 @@ fn targeted_applies_succeed_only_with_a_wait_for_the_grant() {
         workspace
             .terraform(&format!("apply -auto-approve {cloud_side}"))
             .exits(0);
-        let (cluster, token) = (cloud.cluster("main"), cloud.token());
+        let cluster = cloud.cluster("main");
+        let token = cloud.token();
         assert_eq!(cluster.status_for(&token), Some(401));
         assert_eq!(cloud.refusals(), [Refusal::NoGrant]);
 

@@ -136,10 +136,8 @@ metadata: {name: plain}
 fn waits_for_objects_and_nodes_with_the_provider_s_credentials() {
     with_cloud("gate-token", |workspace, cloud| {
         workspace.write("provider.tf", PROVIDER);
-        let (deployment, nodes) = (
-            "object = \"deploy/web\"",
-            "nodes = 1\nselector = \"pool=gpu\"",
-        );
+        let deployment = "object = \"deploy/web\"";
+        let nodes = "nodes = 1\nselector = \"pool=gpu\"";
         times_out(workspace, deployment, "does not exist");
         let cluster = cloud.cluster("main");
         let set_status = |object: &str, status: &str| {

@@ -8,11 +8,11 @@ use http::{HeaderMap, HeaderValue, Method, Request, StatusCode};
 use serde_json::Value;
 
 use super::{malformed, required};
-use crate::cluster::transport::{Link, Transport, read_body, sensitive};
-use crate::cluster::{Connector, Url, proxy_from_environment};
+use crate::kubernetes::{Connector, Url, proxy_from_environment};
 use crate::model::Environment;
 use crate::model::problem::{Problem, Result};
 use crate::model::secrets::Secrets;
+use crate::net::transport::{Link, Transport, read_body, sensitive};
 use crate::ports::cluster::{Fault, Layer};
 
 /// GitHub refuses a request without one.
@@ -53,7 +53,9 @@ impl Api {
         secrets: &Secrets,
     ) -> Result<Self> {
         let url = Url::parse(required(environment, variable)?, "https", secrets);
-        let url = (url.filter(Url::is_web)).ok_or_else(|| malformed(variable, "a web address"))?;
+        let url = url
+            .filter(Url::is_web)
+            .ok_or_else(|| malformed(variable, "a web address"))?;
         let connector = Connector::new(environment.clone(), PathBuf::new(), secrets.clone());
         let link = Link {
             url: url.origin(),
@@ -81,7 +83,9 @@ impl Api {
         path: &str,
         body: Option<&Value>,
     ) -> Result<Answer, Failure> {
-        let request = (Request::builder().method(method).uri(path))
+        let request = Request::builder()
+            .method(method)
+            .uri(path)
             .header(AUTHORIZATION, self.authorization.clone())
             .header(USER_AGENT, AGENT)
             .header(ACCEPT, "application/json")
@@ -100,11 +104,18 @@ impl Api {
                 message,
             });
         }
-        let mut links = (head.headers.get_all(LINK).iter()).filter_map(|it| it.to_str().ok());
+        let mut links = head
+            .headers
+            .get_all(LINK)
+            .iter()
+            .filter_map(|it| it.to_str().ok());
         Ok(Answer {
             body: body.map_err(|_| Failure::Unexpected("no JSON"))?,
             has_next_page: links.any(|link| link.contains("rel=\"next\""))
-                || (head.headers.get("x-next-page")).is_some_and(|page| !page.is_empty()),
+                || head
+                    .headers
+                    .get("x-next-page")
+                    .is_some_and(|page| !page.is_empty()),
         })
     }
 }
@@ -122,7 +133,9 @@ fn message(body: &Value) -> String {
 
 /// GitHub's rate limits can come as a 403, which is then no refusal of the token.
 fn wait(headers: &HeaderMap, message: &str) -> Option<Duration> {
-    let seconds = (headers.get(RETRY_AFTER)).and_then(|it| it.to_str().ok()?.parse().ok());
+    let seconds = headers
+        .get(RETRY_AFTER)
+        .and_then(|it| it.to_str().ok()?.parse().ok());
     let is_limited = message.contains("rate limit").then_some(RATE_LIMIT_DELAY);
     seconds.map(Duration::from_secs).or(is_limited)
 }

@@ -41,7 +41,10 @@ pub fn pull_request(environment: &Environment) -> Result<Option<MergeRequest>> {
         let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
         name.chars().all(is_plain) && !name.trim_matches('.').is_empty()
     };
-    if !(repository.split_once('/')).is_some_and(|(owner, name)| is_name(owner) && is_name(name)) {
+    if !repository
+        .split_once('/')
+        .is_some_and(|(owner, name)| is_name(owner) && is_name(name))
+    {
         return Err(malformed("GITHUB_REPOSITORY", "OWNER/NAME"));
     }
     let head = &request["head"];

@@ -27,7 +27,9 @@ pub fn merge_request(environment: &Environment) -> Result<Option<MergeRequest>> 
         return Ok(None);
     }
     let number = |name| -> Result<u64> {
-        (required(environment, name)?.parse()).map_err(|_| malformed(name, "a number"))
+        required(environment, name)?
+            .parse()
+            .map_err(|_| malformed(name, "a number"))
     };
     // A fork's pipeline runs in the fork, and the merge request lies in the other project.
     let project = match text("CI_MERGE_REQUEST_PROJECT_ID") {

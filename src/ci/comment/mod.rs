@@ -128,7 +128,8 @@ impl Thread {
 
     /// Each attempt looks for the comment anew, since a write whose answer was lost may have worked.
     pub async fn post(&self, markdown: &str) -> Result<Posted> {
-        let (body, mut attempt) = (json!({"body": self.body(markdown)}), 1);
+        let body = json!({"body": self.body(markdown)});
+        let mut attempt = 1;
         loop {
             let failure = match self.write(&body).await {
                 Ok(posted) => return Ok(posted),
@@ -160,7 +161,8 @@ impl Thread {
     /// The oldest that starts with the marker and is by the token's user. Anyone can write the
     /// marker, and a token may well be allowed to edit what others wrote.
     async fn own_comment(&self) -> Result<Option<u64>, Failure> {
-        let (comments, order) = (self.api.path(&self.request.comments), self.dialect.order);
+        let comments = self.api.path(&self.request.comments);
+        let order = self.dialect.order;
         let mut own = None;
         // Pages are counted here, so that no link in an answer can lead the token elsewhere.
         for page in 1..=MOST_PAGES {
@@ -177,7 +179,9 @@ impl Thread {
                 }
                 if comment.pointer(self.dialect.author) == own.as_ref() {
                     let id = comment["id"].as_u64();
-                    return (id.map(Some)).ok_or(Failure::Unexpected("a comment without an ID"));
+                    return id
+                        .map(Some)
+                        .ok_or(Failure::Unexpected("a comment without an ID"));
                 }
             }
             if !answer.has_next_page {

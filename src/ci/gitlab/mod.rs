@@ -11,10 +11,10 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use crate::config::parse_duration;
 use crate::model::Environment;
 use crate::model::problem::Problem;
-use crate::workspace::Backend;
+use crate::project::config::parse_duration;
+use crate::project::workspace::Backend;
 
 pub use export::export_line;
 pub use state::leaves_state_unnamed;
@@ -118,7 +118,8 @@ pub fn listing_token<'a>(
 
 /// Sections are numbered, because a stage can start twice and its name may not be allowed here.
 pub fn section_start(number: usize, title: &str, now: Timestamp) -> String {
-    let (now, title) = (now.as_second(), escape(title));
+    let now = now.as_second();
+    let title = escape(title);
     format!("\x1b[0Ksection_start:{now}:stage_{number}[collapsed=true]\r\x1b[0K{title}\n")
 }
 

@@ -5,7 +5,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use super::first_set;
 use crate::model::Environment;
 use crate::model::problem::Problem;
-use crate::workspace::Backend;
+use crate::project::workspace::Backend;
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'-')

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use serde::Serialize;
 
 use super::{Member, Vendor, folder_word};
-use crate::config::{ArtifactAccess, Config};
 use crate::model::problem::{Problem, Result};
+use crate::project::config::{ArtifactAccess, Config};
 
 /// GitLab refuses a rule with more.
 const MOST_GLOBS: usize = 50;
@@ -95,10 +95,12 @@ impl<'a> Jobs<'a> {
         only: Option<&str>,
         warnings: &mut Vec<String>,
     ) -> Result<Self> {
-        let (config, ci) = (&member.config, &member.config.ci);
+        let config = &member.config;
+        let ci = &member.config.ci;
         let folder = Some(&member.folder).filter(|folder| !folder.is_empty());
         let paths = [("-C", folder), ("--config", member.config_file.as_ref())];
-        let flags: String = (paths.into_iter())
+        let flags: String = paths
+            .into_iter()
             .filter_map(|(flag, path)| Some(format!(" {flag} {}", folder_word(path?))))
             .collect();
         let review = ci.review.as_deref();
@@ -140,7 +142,10 @@ impl<'a> Jobs<'a> {
             drift_schedule: ci.drift_schedule.as_deref(),
             state_artifacts_access: ci.state_artifacts_access,
             lock_file: glob(&member.lock_file.to_string_lossy()),
-            changes: (member.changes.as_deref()).map_or_else(Vec::new, |it| globs(vendor, it)),
+            changes: member
+                .changes
+                .as_deref()
+                .map_or_else(Vec::new, |it| globs(vendor, it)),
             environments: chosen.iter().map(target).collect(),
             review: review.map(|pattern| Review::new(config, pattern)),
             name,
@@ -157,7 +162,10 @@ impl<'a> Jobs<'a> {
     pub fn names(&self) -> Vec<String> {
         let slugs = self.environments.iter().map(|it| it.names.slug.clone());
         // On GitHub, all of a workspace's reviews have one CI environment.
-        let review = (self.review.as_ref()).filter(|_| self.vendor == Vendor::Github);
+        let review = self
+            .review
+            .as_ref()
+            .filter(|_| self.vendor == Vendor::Github);
         let slugs = slugs.chain(review.map(|_| Names::new(&self.name, "review").slug));
         let slugs = slugs.map(|slug| format!("environment `{slug}`"));
         let own = format!("name `{}`", self.name);
@@ -210,7 +218,8 @@ fn chosen<'a>(
 }
 
 fn doubts(vendor: Vendor, config: &Config, only: Option<&str>) -> Vec<String> {
-    let (ci, mut doubts) = (&config.ci, Vec::new());
+    let ci = &config.ci;
+    let mut doubts = Vec::new();
     for (pattern, settings) in config.patterns.iter().filter(|_| only.is_none()) {
         if ci.review.as_ref() != Some(pattern) {
             doubts.push(format!(
@@ -264,7 +273,9 @@ pub fn globs(vendor: Vendor, paths: &[String]) -> Vec<String> {
     let holds = |folder: &str, path: &str| {
         folder != path && (folder == "/" || folder.ends_with('/') && path.starts_with(folder))
     };
-    let outermost = (paths.iter()).filter(|path| !paths.iter().any(|other| holds(other, path)));
+    let outermost = paths
+        .iter()
+        .filter(|path| !paths.iter().any(|other| holds(other, path)));
     let globs = Vec::from_iter(outermost.map(|path| match path.ends_with('/') {
         true => format!("{}**/*", glob(path.trim_start_matches('/'))),
         false => glob(path),

@@ -12,9 +12,9 @@ use serde::Serialize;
 
 use self::jobs::Jobs;
 use super::Vendor;
-use crate::config::Config;
 use crate::model::problem::{Problem, Result};
 use crate::model::quoted;
+use crate::project::config::Config;
 
 impl Vendor {
     /// As `stagectl ci` takes it.

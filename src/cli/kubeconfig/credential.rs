@@ -10,9 +10,9 @@ use std::time::Duration;
 use clap::Args;
 use secrecy::ExposeSecret;
 
-use super::{Access, stored_flags, usual_file, write_private};
+use super::{ClusterLogin, stored_flags, usual_file, write_private};
 use crate::cli::{Invocation, print};
-use crate::cluster::Connector;
+use crate::kubernetes::Connector;
 use crate::model::problem::{Problem, Result};
 use crate::ports::cluster::{Layer, Network};
 
@@ -36,14 +36,19 @@ pub struct Flags {
 
 pub async fn run(flags: &Flags, invocation: &Invocation) -> Result<u8> {
     let mut invocation = invocation.clone();
-    if (invocation.environment.insert(WITHIN.into(), "1".into())).is_some() {
+    if invocation
+        .environment
+        .insert(WITHIN.into(), "1".into())
+        .is_some()
+    {
         let title = "the provider takes its credentials from the context that asks for them";
         return Err(Problem::failed(title).hint("give the provider a context of its own"));
     }
     if let Some(file) = &flags.flags_from {
         invocation.common.repeated = stored_flags::load(file)?;
     }
-    let (environment, secrets) = (invocation.environment.clone(), invocation.secrets.clone());
+    let environment = invocation.environment.clone();
+    let secrets = invocation.secrets.clone();
     let root = invocation.config()?.terraform.dir;
     let connector = Connector::new(environment, root, secrets);
     let cache = flags
@@ -53,9 +58,10 @@ pub async fn run(flags: &Flags, invocation: &Invocation) -> Result<u8> {
     let kubeconfig = match still_good(cache.as_deref(), &connector).await {
         Some(kept) => kept,
         None => {
-            let access = Access::fetch(&invocation, flags.provider.as_deref(), false).await?;
+            let access = ClusterLogin::fetch(&invocation, flags.provider.as_deref(), false).await?;
             if access.server() != flags.server {
-                let (old, new) = (&flags.server, access.server());
+                let old = &flags.server;
+                let new = access.server();
                 let title = format!("this context is for {old}, but the state's cluster is {new}");
                 return Err(Problem::failed(title).hint("run `stagectl kubeconfig` again"));
             }

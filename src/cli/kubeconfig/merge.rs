@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
-use crate::cluster::parse_like_kubectl;
+use crate::kubernetes::parse_like_kubectl;
 use crate::model::problem::{Problem, Result};
 use crate::model::{Environment, quoted};
 use crate::process::private_folder::create_private;
@@ -145,7 +145,8 @@ fn add(document: &mut Value, ours: &Value, file: &Path) -> Result<()> {
     let is_ours = namesake("users").is_some_and(|user| origin(user) == origin(own_user))
         && namesake("contexts").is_none_or(|it| it["context"]["user"] == own_user["name"]);
     if !is_ours && LISTS.iter().any(|list| namesake(list).is_some()) {
-        let (file, name) = (file.display(), &ours["current-context"]);
+        let file = file.display();
+        let name = &ours["current-context"];
         return Err(
             Problem::usage(format!("{file} already has entries for another {name}"))
                 .hint("choose a name with --context"),
@@ -162,7 +163,10 @@ fn add(document: &mut Value, ours: &Value, file: &Path) -> Result<()> {
         }
         document[list] = entries.into();
     }
-    if (document["current-context"].as_str()).is_none_or(str::is_empty) {
+    if document["current-context"]
+        .as_str()
+        .is_none_or(str::is_empty)
+    {
         document["current-context"] = ours["current-context"].clone();
     }
     Ok(())
@@ -209,7 +213,8 @@ mod tests {
     #[test]
     fn a_merge_keeps_all_that_is_the_users_and_renews_only_its_own() {
         let folder = tempfile::tempdir().unwrap();
-        let (file, link) = (folder.path().join("real"), folder.path().join("link"));
+        let file = folder.path().join("real");
+        let link = folder.path().join("link");
         fs::write(&file, THEIRS).unwrap();
         std::os::unix::fs::symlink(&file, &link).unwrap();
         let environment = [("KUBECONFIG".to_owned(), link.display().to_string())].into();
@@ -224,7 +229,10 @@ mod tests {
         let added = ours("dev", "/a", "new");
         expected["clusters"] = json!([]);
         for list in LISTS {
-            (expected[list].as_array_mut().unwrap()).push(added[list][0].clone());
+            expected[list]
+                .as_array_mut()
+                .unwrap()
+                .push(added[list][0].clone());
         }
         assert_eq!(now, expected);
         assert!(link.is_symlink());

@@ -16,13 +16,13 @@ use sha2::{Digest, Sha256};
 
 use super::run::Setup;
 use super::{Invocation, exit, print};
-use crate::cluster::credential::API_VERSION;
+use crate::engine::access::tunnels::Tunnels;
+use crate::engine::inspect;
+use crate::kubernetes::credential::API_VERSION;
 use crate::model::event::{Event, Events};
 use crate::model::hex;
 use crate::model::problem::{Problem, Result};
 use crate::process::whole_file::{self, Readers};
-use crate::reader::tunnels::Tunnels;
-use crate::run::inspect;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -44,7 +44,7 @@ pub struct Flags {
 }
 
 /// A provider's access to its cluster, as it is now.
-pub struct Access {
+pub struct ClusterLogin {
     /// With one cluster, one user and one context, and credentials that may expire.
     pub kubeconfig: SecretString,
     /// The environment's, or else that of the Terraform workspace or of the folder.
@@ -64,7 +64,7 @@ pub struct PluginFiles {
 }
 
 pub async fn run(flags: &Flags, invocation: &Invocation) -> Result<u8> {
-    let access = Access::fetch(invocation, flags.provider.as_deref(), false).await?;
+    let access = ClusterLogin::fetch(invocation, flags.provider.as_deref(), false).await?;
     let name = flags.context.as_ref().unwrap_or(&access.name);
     let files = PluginFiles {
         cache: None,
@@ -88,7 +88,7 @@ pub async fn run(flags: &Flags, invocation: &Invocation) -> Result<u8> {
     Ok(exit::DONE)
 }
 
-impl Access {
+impl ClusterLogin {
     pub async fn fetch(
         invocation: &Invocation,
         provider: Option<&str>,
@@ -100,14 +100,17 @@ impl Access {
             ..Setup::default()
         };
         let notices = invocation.notices();
-        let fetched = invocation.with_reader(setup, &notices, None, async |mut reader, it, _| {
-            let kubeconfig = inspect::kubeconfig(&mut reader, provider, opens_tunnel).await?;
-            Ok((kubeconfig, it.workspace, reader.tunnels))
+        let fetched = invocation.with_access(setup, &notices, None, async |mut access, it, _| {
+            let kubeconfig = inspect::kubeconfig(&mut access, provider, opens_tunnel).await?;
+            Ok((kubeconfig, it.workspace, access.into_tunnels()))
         });
         let (kubeconfig, workspace, tunnels) = fetched.await?;
         let directory = invocation.directory();
         let folder = directory.file_name().unwrap_or("default".as_ref());
-        let mut name = (invocation.common.environment.clone())
+        let mut name = invocation
+            .common
+            .environment
+            .clone()
             .or(Some(workspace.clone()).filter(|name| name != "default"))
             .unwrap_or_else(|| folder.to_string_lossy().into_owned());
         name.extend(provider.map(|provider| format!("-{provider}")));

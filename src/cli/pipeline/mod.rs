@@ -51,14 +51,20 @@ pub fn run(vendor: Vendor, flags: &Flags, invocation: &Invocation) -> Result<u8>
     let members = members.collect::<Result<Vec<_>>>()?;
 
     let common = &invocation.common;
-    let only = (common.environment.as_deref()).filter(|_| !common.inherits_environment);
+    let only = common
+        .environment
+        .as_deref()
+        .filter(|_| !common.inherits_environment);
     let doubts = states::check(vendor, invocation, &members, only)?;
     let generated = pipeline::generate(vendor, &members, only)?;
     let outside = members.iter().filter(|it| repository::is_outside(it));
     let outside = outside.map(|_| {
         "a runner may not have the paths in -C and --config; keep them in the repository".to_owned()
     });
-    let warnings = (generated.warnings.iter().cloned())
+    let warnings = generated
+        .warnings
+        .iter()
+        .cloned()
         .chain(doubts)
         .chain(outside);
     for message in warnings.chain(lost_flags(invocation)) {
@@ -81,9 +87,12 @@ fn lost_flags(invocation: &Invocation) -> impl Iterator<Item = String> {
         ("terraform", common.terraform.is_some()),
         ("lock-timeout", common.lock_timeout.is_some()),
     ];
-    let given = (settings.into_iter()).filter_map(|(flag, is_given)| is_given.then_some(flag));
+    let given = settings
+        .into_iter()
+        .filter_map(|(flag, is_given)| is_given.then_some(flag));
     let repeated = common.repeated.iter().map(|(flag, _)| flag.as_str());
-    (BTreeSet::from_iter(given.chain(repeated)).into_iter())
+    BTreeSet::from_iter(given.chain(repeated))
+        .into_iter()
         .map(|flag| format!("the jobs do not get --{flag}; put its value into stages.toml"))
 }
 

@@ -8,11 +8,12 @@ use walkdir::{DirEntry, WalkDir};
 
 use crate::ci::pipeline::Member;
 use crate::cli::Invocation;
-use crate::config::{self, Config, Written, suggest};
 use crate::model::Environment;
 use crate::model::problem::{Problem, Result};
+use crate::model::spelling::did_you_mean;
+use crate::project::config::{self, Config, Written};
+use crate::project::workspace;
 use crate::terraform::backend::real_path;
-use crate::workspace;
 
 pub struct Repository {
     pub root: PathBuf,
@@ -84,14 +85,26 @@ impl Repository {
     }
 
     pub fn member(&self, invocation: &Invocation) -> Result<Member> {
-        let (config, directory) = (invocation.config()?, invocation.directory());
+        let config = invocation.config()?;
+        let directory = invocation.directory();
         check_url_output(&config)?;
         let file = invocation.config_file();
-        let config_file = (invocation.common.config.as_ref())
+        let config_file = invocation
+            .common
+            .config
+            .as_ref()
             .map(|given| one_line(&self.config_flag(given, &directory)));
         let lock_file = self.inside(&config.terraform.dir).unwrap_or_default();
-        let changes = (config.ci.changes.as_ref()).map(|more| self.changes(&config, &file, more));
-        let include = (config.ci.include.iter()).map(|file| one_line(&self.existing(file)?));
+        let changes = config
+            .ci
+            .changes
+            .as_ref()
+            .map(|more| self.changes(&config, &file, more));
+        let include = config
+            .ci
+            .include
+            .iter()
+            .map(|file| one_line(&self.existing(file)?));
         Ok(Member {
             folder: one_line(&self.inside(&directory).unwrap_or(directory))?,
             config_file: config_file.transpose()?,
@@ -110,7 +123,8 @@ impl Repository {
         };
         let up = folder.components().map(|_| Component::ParentDir);
         let from_root = || up.chain(file.components()).collect();
-        (file.strip_prefix(&folder)).map_or_else(|_| from_root(), Path::to_owned)
+        file.strip_prefix(&folder)
+            .map_or_else(|_| from_root(), Path::to_owned)
     }
 
     fn inside(&self, path: &Path) -> Option<PathBuf> {
@@ -136,10 +150,20 @@ impl Repository {
         let modules = workspace::local_folders(&config.terraform.dir, reads_tofu_files(config))?;
         let mut own = Vec::from_iter(modules.into_iter().chain([file.to_owned()]));
         let patterns = Vec::from_iter(config.patterns.values().map(|it| it.named("*")));
-        let layers = (config.environments.values().chain(&patterns)).map(|it| &it.inputs);
+        let layers = config
+            .environments
+            .values()
+            .chain(&patterns)
+            .map(|it| &it.inputs);
         for inputs in layers.chain([&config.terraform.inputs]) {
             let backend_files = inputs.backend_config.iter().filter(|it| !it.contains('='));
-            own.extend((inputs.var_files.iter().cloned()).chain(backend_files.map(PathBuf::from)));
+            own.extend(
+                inputs
+                    .var_files
+                    .iter()
+                    .cloned()
+                    .chain(backend_files.map(PathBuf::from)),
+            );
         }
         let own = own.iter().filter_map(|path| self.inside(path)).map(Ok);
         let marked = |path: PathBuf| {
@@ -196,10 +220,11 @@ fn check_url_output(config: &Config) -> Result<()> {
     if outputs.contains(name) {
         return Ok(());
     }
-    let hint = match suggest(name, outputs.iter().map(String::as_str)) {
-        Some(nearest) => format!("did you mean `{nearest}`?"),
-        None => "declare it in the root module, and not as sensitive".to_owned(),
-    };
+    let hint = did_you_mean(
+        name,
+        outputs.iter().map(String::as_str),
+        "declare it in the root module, and not as sensitive".to_owned(),
+    );
     Err(Problem {
         snippet: Some(Box::new(at.clone())),
         ..Problem::usage(format!("a job cannot read the output `{name}`")).hint(hint)

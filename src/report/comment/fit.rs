@@ -56,7 +56,8 @@ pub fn render(sections: &[Section], footer: &str, room: usize) -> String {
         }
     }
 
-    let (mut markdown, mut texts) = (String::new(), texts.into_iter());
+    let mut markdown = String::new();
+    let mut texts = texts.into_iter();
     for section in &shown {
         markdown += &section.head;
         markdown.extend(texts.by_ref().take(section.blocks.len()));
@@ -85,7 +86,8 @@ impl Block {
         let Some(mut left) = room.checked_sub(self.frame("", 1).len() + REMARK_BYTES) else {
             return String::new();
         };
-        let (mut kept, mut more_lines) = (String::new(), self.text.lines().count());
+        let mut kept = String::new();
+        let mut more_lines = self.text.lines().count();
         for line in self.text.lines() {
             let line = clip(line.to_owned(), LINE_BYTES);
             let Some(rest) = left.checked_sub(fenced_line(&line).len()) else {

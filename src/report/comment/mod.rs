@@ -78,7 +78,11 @@ impl Parts {
         secrets: Secrets,
     ) -> String {
         let cleaner = Cleaner::new(secrets, environment);
-        let names = || (self.0.iter()).filter_map(|(_, part)| part.as_ref()?.environment.as_ref());
+        let names = || {
+            self.0
+                .iter()
+                .filter_map(|(_, part)| part.as_ref()?.environment.as_ref())
+        };
         let sections = self.0.iter().map(|(stem, part)| match part {
             Some(part) => {
                 // Two workspaces can each have an environment of one name.
@@ -160,10 +164,14 @@ fn name(text: &str, cleaner: &Cleaner) -> String {
 /// Lets a reader tell whether the comment is of the latest push.
 fn footer(origin: &Origin, cleaner: &Cleaner) -> String {
     let shown = |label, text: &Option<String>| {
-        (text.as_ref()).map(|text| format!("{label} {}", name(text, cleaner)))
+        text.as_ref()
+            .map(|text| format!("{label} {}", name(text, cleaner)))
     };
     // A parsed web address has neither `>` nor white space.
-    let address = (origin.pipeline.as_ref()).and_then(|it| url::Url::parse(&cleaner.line(it)).ok());
+    let address = origin
+        .pipeline
+        .as_ref()
+        .and_then(|it| url::Url::parse(&cleaner.line(it)).ok());
     let link = address
         .filter(|url| matches!(url.scheme(), "http" | "https"))
         .map(|url| format!("[Logs](<{url}>)"));

@@ -73,7 +73,10 @@ impl Recorder {
             Event::DiffRendered { .. } if !self.hides_diffs => &mut self.diff,
             _ => return,
         };
-        for entry in (self.log).entries(event, &Progress::default(), Duration::ZERO) {
+        for entry in self
+            .log
+            .entries(event, &Progress::default(), Duration::ZERO)
+        {
             excerpt.push(&entry.text);
         }
     }
@@ -90,7 +93,10 @@ impl Recorder {
         }
         Part {
             format_version: FORMAT_VERSION,
-            environment: (self.environment.as_ref()).map(|name| self.cleaner.line(name)),
+            environment: self
+                .environment
+                .as_ref()
+                .map(|name| self.cleaner.line(name)),
             result: run.result,
             totals: summary::totals(run),
             error,

@@ -3,8 +3,8 @@
 use proptest::prelude::*;
 
 use super::*;
+use crate::engine::writer::journal::summarize;
 use crate::model::event::{Command, Event};
-use crate::run::summarize;
 
 fn section(name: &str, program: &str, diff: &str) -> Section {
     let block = |title, text: &str, is_detail| Block {

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use crate::catalog::{Basis, Catalog};
 use crate::model::address::ResourceAddress;
-use crate::workspace::Workspace;
+use crate::project::catalog::{Basis, Catalog};
+use crate::project::workspace::Workspace;
 
 pub struct Clusters<'a> {
     /// Without disabled blocks.
@@ -14,14 +14,20 @@ pub struct Clusters<'a> {
 
 impl<'a> Clusters<'a> {
     pub fn of(workspace: &'a Workspace, catalog: &Catalog) -> Self {
-        let enabled = || (workspace.resources.iter()).filter(|(_, resource)| !resource.disabled);
+        let enabled = || {
+            workspace
+                .resources
+                .iter()
+                .filter(|(_, resource)| !resource.disabled)
+        };
         let found: BTreeMap<_, _> = enabled()
             .filter_map(|(block, _)| Some((block, catalog.basis(block)?)))
             .collect();
         let has_objects = enabled().any(|(block, resource)| {
             block.is_managed() && catalog.is_in_cluster(&block.resource, &resource.provider)
         });
-        let presumed: Vec<_> = (found.iter())
+        let presumed: Vec<_> = found
+            .iter()
             .filter(|(_, basis)| **basis == Basis::Presumed)
             .map(|(block, _)| format!("\"{block}\""))
             .collect();

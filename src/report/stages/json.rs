@@ -5,10 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Serialize;
 
 use super::clusters::Clusters;
-use crate::catalog::Basis;
 use crate::model::address::{ModulePath, ProviderAddress, ResourceAddress, Target};
-use crate::split::{self, Split};
-use crate::workspace::Workspace;
+use crate::project::catalog::Basis;
+use crate::project::split::{self, Split};
+use crate::project::workspace::Workspace;
 
 #[derive(Serialize)]
 struct JsonSplit<'a> {
@@ -50,7 +50,9 @@ struct JsonStep<'a> {
 }
 
 pub fn render(workspace: &Workspace, clusters: &Clusters, split: &Split, verbose: bool) -> String {
-    let mut stages: Vec<_> = (split.stages.iter())
+    let mut stages: Vec<_> = split
+        .stages
+        .iter()
         .map(|stage| JsonStage {
             name: &stage.name,
             steps: Vec::new(),
@@ -63,7 +65,8 @@ pub fn render(workspace: &Workspace, clusters: &Clusters, split: &Split, verbose
         let targets = split::outline(workspace, &step.resources, &allowed, &BTreeSet::new());
         stages[stage].steps.push(JsonStep {
             gates: &step.gates,
-            targets: (targets.iter())
+            targets: targets
+                .iter()
                 .map(|target| with_wildcards(workspace, target))
                 .collect(),
             resources: &step.resources,
@@ -77,10 +80,14 @@ pub fn render(workspace: &Workspace, clusters: &Clusters, split: &Split, verbose
     let document = JsonSplit {
         format_version: 1,
         stages,
-        clusters: (clusters.found.iter())
+        clusters: clusters
+            .found
+            .iter()
             .map(|(&address, &basis)| JsonCluster { address, basis })
             .collect(),
-        servers: (split.servers.iter())
+        servers: split
+            .servers
+            .iter()
             .map(|(provider, server)| JsonServer {
                 provider,
                 hosts: &server.hosts,

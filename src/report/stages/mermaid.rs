@@ -1,8 +1,8 @@
 //! Draws a split as a Mermaid flowchart.
 
 use super::listed;
+use crate::project::split::Split;
 use crate::report::text::counted;
-use crate::split::Split;
 
 pub fn render(split: &Split) -> String {
     let mut lines = vec!["flowchart TD".to_owned()];
@@ -33,7 +33,8 @@ pub fn render(split: &Split) -> String {
 
 /// Mermaid reads HTML and Markdown in labels, so all but plain characters go as entity codes.
 fn label(text: &str) -> String {
-    let escaped: String = (text.chars())
+    let escaped: String = text
+        .chars()
         .map(|character| match character {
             ' ' | '-' | '.' | ',' | ':' => character.to_string(),
             _ if character.is_alphanumeric() => character.to_string(),

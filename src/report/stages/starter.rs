@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use crate::model::address::{ResourceAddress, Target};
-use crate::split::{self, Split};
-use crate::workspace::Workspace;
+use crate::project::split::{self, Split};
+use crate::project::workspace::Workspace;
 
 const HEADER: &str = "\
 # A resource belongs to the first stage whose targets cover it or depend on it.
@@ -48,7 +48,9 @@ fn fewest_targets(
 ) -> Vec<String> {
     let allowed = |address: &ResourceAddress| so_far.contains(address);
     let outline = |wanted| split::outline(workspace, wanted, &allowed, &BTreeSet::new());
-    let parents = (members.iter().filter(|member| member.is_managed()))
+    let parents = members
+        .iter()
+        .filter(|member| member.is_managed())
         .filter_map(|member| workspace.resources.get(member))
         .flat_map(|resource| &resource.parents);
     let implied = workspace.with_ancestors(parents);
@@ -62,7 +64,8 @@ fn fewest_targets(
     let is_top_level =
         |target: &Target| matches!(target, Target::Module(module) if module.0.len() == 1);
     targets.extend(outline(members).into_iter().filter(is_top_level));
-    (targets.iter())
+    targets
+        .iter()
         .map(|target| quoted(&target.to_string()))
         .collect()
 }

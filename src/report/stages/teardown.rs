@@ -5,8 +5,8 @@ use serde_json::json;
 use super::Format;
 use super::text::{contents, grouped, wrapped};
 use crate::model::problem::{Problem, Result};
-use crate::split::TeardownStep;
-use crate::workspace::Workspace;
+use crate::project::split::TeardownStep;
+use crate::project::workspace::Workspace;
 
 const CAVEAT: &str = "This goes by the code alone. The state also shows controllers such as \
     Karpenter, which go after the other in-cluster objects. For the exact order, use `stagectl plan \
@@ -28,7 +28,8 @@ pub fn render(workspace: &Workspace, steps: &[TeardownStep], format: Format) -> 
 fn text(workspace: &Workspace, steps: &[TeardownStep]) -> String {
     let all = workspace.resources.iter();
     let built = all.filter(|(block, resource)| block.is_managed() && !resource.disabled);
-    let (sizes, mut text) = (grouped(built.map(|(block, _)| block)), String::new());
+    let sizes = grouped(built.map(|(block, _)| block));
+    let mut text = String::new();
     for (number, step) in (1..).zip(steps) {
         if step.follows_drain {
             text += "Drain of what holds cloud resources outside the state\n";

@@ -3,8 +3,8 @@
 use serde_json::{Value, json};
 
 use super::*;
-use crate::catalog::Catalog;
-use crate::{config, split, workspace};
+use crate::project::catalog::Catalog;
+use crate::project::{config, split, workspace};
 
 const ROOT: &str = r#"
 resource "aws_vpc" "main" {}

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use super::clusters::Clusters;
 use super::listed;
-use crate::catalog::Basis;
 use crate::model::address::ResourceAddress;
+use crate::project::catalog::Basis;
+use crate::project::split::{Server, Split, Step};
+use crate::project::workspace::Workspace;
 use crate::report::text::counted;
-use crate::split::{Server, Split, Step};
-use crate::workspace::Workspace;
 
 const WIDTH: usize = 80;
 /// More resources than this in one group are counted instead of named, as is a whole module.
@@ -18,7 +18,10 @@ const MOST_LINES: usize = 30;
 
 pub fn render(workspace: &Workspace, clusters: &Clusters, split: &Split) -> String {
     let is_shown = |address: &&ResourceAddress| {
-        (workspace.resources.get(address)).is_some_and(|resource| !resource.disabled)
+        workspace
+            .resources
+            .get(address)
+            .is_some_and(|resource| !resource.disabled)
     };
     let sizes = grouped(workspace.resources.keys().filter(is_shown));
     let mut text = String::new();
@@ -46,7 +49,10 @@ pub fn render(workspace: &Workspace, clusters: &Clusters, split: &Split) -> Stri
         counted(split.stages.len(), "stage"),
         counted(split.steps().count(), "step")
     );
-    let disabled = (workspace.resources.values()).filter(|resource| resource.disabled);
+    let disabled = workspace
+        .resources
+        .values()
+        .filter(|resource| resource.disabled);
     if let count @ 1.. = disabled.count() {
         summary += &format!(" Not shown: {}.", counted(count, "disabled block"));
     }
@@ -63,7 +69,7 @@ fn findings(clusters: &Clusters, split: &Split) -> String {
         };
         wrapped("Cluster: ", 9, &format!("{block}, {how}"))
     });
-    let servers = (split.servers.iter()).map(|(provider, server)| {
+    let servers = split.servers.iter().map(|(provider, server)| {
         wrapped("Server:  ", 9, &format!("{provider}, {}", place(server)))
     });
     let notes = clusters.notes.iter().map(|note| wrapped("", 0, note));
@@ -124,7 +130,8 @@ pub fn grouped<'a>(addresses: impl IntoIterator<Item = &'a ResourceAddress>) -> 
 pub fn contents(step: &Groups, workspace: &Groups) -> Vec<String> {
     let mut lines = Vec::new();
     for (group, members) in step {
-        let (count, total) = (members.len(), workspace.get(group).map_or(0, Vec::len));
+        let count = members.len();
+        let total = workspace.get(group).map_or(0, Vec::len);
         match group {
             Group::Module(name) if count == total => {
                 lines.push(format!("module.{name} ({})", counted(count, "block")));

@@ -70,7 +70,10 @@ impl Cache {
 
     /// Fails in a cache that cannot be written, before anything is spent on the content.
     pub fn draft(&self, key: &str) -> io::Result<Draft> {
-        (DirBuilder::new().recursive(true).mode(0o700)).create(&self.folder)?;
+        DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(&self.folder)?;
         Ok(Draft {
             file: NamedTempFile::new_in(&self.folder)?,
             cache: self.clone(),

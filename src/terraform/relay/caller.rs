@@ -26,7 +26,8 @@ pub fn surroundings_of(
         && (caller.uid(), caller.gid()) == (geteuid().as_raw(), getegid().as_raw());
     let mut system = System::new().map_err(io::Error::other)?;
     let pid = Pid::from_u32(pid.cast_unsigned());
-    let wanted = (ProcessRefreshKind::nothing().without_tasks())
+    let wanted = ProcessRefreshKind::nothing()
+        .without_tasks()
         .with_environ(UpdateKind::Always)
         .with_cwd(UpdateKind::Always);
     system.refresh_processes_specifics(ProcessesToUpdate::Some(&[pid]), false, wanted);

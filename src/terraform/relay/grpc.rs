@@ -56,7 +56,9 @@ pub async fn call(
 
 pub async fn next_part(stream: &mut RecvStream) -> Result<Option<Bytes>, h2::Error> {
     let part = stream.data().await.transpose()?;
-    (stream.flow_control()).release_capacity(part.as_ref().map_or(0, Bytes::len))?;
+    stream
+        .flow_control()
+        .release_capacity(part.as_ref().map_or(0, Bytes::len))?;
     Ok(part)
 }
 

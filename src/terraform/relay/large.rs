@@ -12,7 +12,7 @@ use super::cache::Cache;
 use super::package::Package;
 use super::provider::{Providers, Surroundings, TIME_TO_START};
 use super::schema::Schema;
-use crate::workspace::LockedProvider;
+use crate::project::workspace::LockedProvider;
 
 /// No provider with a large schema is smaller, so others are not even asked for theirs.
 const LARGE_PACKAGE_BYTES: u64 = 45_000_000;

@@ -32,7 +32,7 @@ use self::server::{Call, Server};
 use super::Driver;
 use crate::model::change::Diagnostic;
 use crate::model::event::Event;
-use crate::workspace::{LockedProvider, Workspace, locked_providers};
+use crate::project::workspace::{LockedProvider, Workspace, locked_providers};
 
 /// In errors that a relay can cause without knowing.
 const SUSPECT_WORDS: [&str; 6] = [
@@ -132,7 +132,10 @@ impl Driver<'_> {
             .tempdir_in(self.folder.path())?;
         let around = Surroundings {
             directory: self.settings.directory.clone(),
-            variables: (self.settings.environment.iter())
+            variables: self
+                .settings
+                .environment
+                .iter()
                 .map(|(name, value)| (name.into(), value.into()))
                 .collect(),
         };
@@ -165,7 +168,9 @@ impl Driver<'_> {
         let data_directory = settings.directory.join(&settings.data_directory);
         let candidate = |locked: LockedProvider| {
             let name = short_name(&locked.source);
-            let is_attached = (attached.keys()).any(|it| short_name(it).eq_ignore_ascii_case(name));
+            let is_attached = attached
+                .keys()
+                .any(|it| short_name(it).eq_ignore_ascii_case(name));
             let package = Package::installed(&data_directory, &locked).ok()?;
             (!is_attached && large::may_be_large(&locked, &package, &cache))
                 .then_some((locked, package))
@@ -195,7 +200,8 @@ impl Driver<'_> {
         mut command: Command,
         call: impl AsyncFn(Command) -> T,
     ) -> io::Result<(T, BTreeSet<String>)> {
-        let (mut servers, mut all_left_out) = (Vec::new(), BTreeSet::new());
+        let mut servers = Vec::new();
+        let mut all_left_out = BTreeSet::new();
         let mut attachments = self.attached().unwrap_or_default();
         for (number, large) in large.iter().enumerate() {
             let (schema, left_out) = large.schema.cut_down(&self.relay.types.borrow())?;

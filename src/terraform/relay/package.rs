@@ -13,7 +13,7 @@ use walkdir::WalkDir;
 
 use super::cache::Cache;
 use crate::model::hex;
-use crate::workspace::LockedProvider;
+use crate::project::workspace::LockedProvider;
 
 /// A file that changed this lately could change again within the same tick of its clock.
 const SETTLED_SECONDS: i64 = 2;

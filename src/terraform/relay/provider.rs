@@ -84,12 +84,14 @@ impl Providers {
             .stdout(Stdio::piped());
         // If stagectl dies before the keeper has the number, the first write to stdout ends it.
         let mut child = spawn(command)?;
-        let (id, stdout) = (child.id(), child.stdout().take());
+        let id = child.id();
+        let stdout = child.stdout().take();
         self.started.borrow_mut().push(child);
         let (id, stdout) = id.zip(stdout).ok_or(io::ErrorKind::NotFound)?;
         (&self.to_keeper).write_all(format!("{id}\n").as_bytes())?;
 
-        let (mut stdout, mut greeting) = (BufReader::new(stdout), String::new());
+        let mut stdout = BufReader::new(stdout);
+        let mut greeting = String::new();
         timeout(TIME_TO_START, stdout.read_line(&mut greeting)).await??;
         let (protocol, socket) =
             read_greeting(&greeting).ok_or_else(|| io::Error::other("it did not start"))?;
@@ -111,10 +113,8 @@ impl Providers {
         // These end with the provider, which would block once its output was not read.
         tokio::spawn(connection);
         tokio::spawn(async move { tokio::io::copy(&mut stdout, &mut tokio::io::sink()).await });
-        let (asker, request) = (
-            client.clone(),
-            grpc::empty_request("/plugin.GRPCStdio/StreamStdio")?,
-        );
+        let asker = client.clone();
+        let request = grpc::empty_request("/plugin.GRPCStdio/StreamStdio")?;
         tokio::spawn(async move {
             let mut output = grpc::open(&asker, request).await?.into_body();
             while grpc::next_part(&mut output).await?.is_some() {}

@@ -79,7 +79,9 @@ impl Schema {
             is_kept
         };
         let types = filter(&self.types, &MAPS_OF_TYPES, &mut keeps)?;
-        let identities = (self.identities.as_ref())
+        let identities = self
+            .identities
+            .as_ref()
             .map(|all| filter(all, &MAP_OF_IDENTITIES, &mut keeps))
             .transpose()?;
         let cut = Self {

@@ -175,8 +175,12 @@ impl Call<'_> {
         if self.terraform.get().is_none() {
             let (relayed, plain) = self.attachments;
             let mut around = caller::surroundings_of(process, relayed, self.directory)?;
-            (around.variables).retain(|(name, _)| name != caller::REATTACH);
-            (around.variables).extend(plain.map(|it| (caller::REATTACH.into(), it.into())));
+            around
+                .variables
+                .retain(|(name, _)| name != caller::REATTACH);
+            around
+                .variables
+                .extend(plain.map(|it| (caller::REATTACH.into(), it.into())));
             self.terraform.get_or_init(|| (process, around));
         }
         match self.terraform.get() {

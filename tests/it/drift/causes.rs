@@ -51,7 +51,9 @@ fn pods_that_cannot_run_are_named_while_the_apply_waits() {
             "variable \"word\" {\n sensitive = true\n default = \"word-of-terraform\"\n}";
         workspace.write("word.tf", variable);
 
-        (workspace.stagectl("up --auto-approve --through cluster")).exits(0);
+        workspace
+            .stagectl("up --auto-approve --through cluster")
+            .exits(0);
         let cluster = cloud.cluster("main");
         cluster.kubectl("wait node/node --for=create --timeout=300s");
         cluster.kubectl("wait node/node --for=condition=Ready --timeout=300s");
@@ -73,7 +75,8 @@ fn pods_that_cannot_run_are_named_while_the_apply_waits() {
         }
         // Helm's wait ends once the workloads need no pods.
         cluster.kubectl("scale deployment --all --replicas=0");
-        (up.finish().exits(0))
+        up.finish()
+            .exits(0)
             .says("waiting for Deployment default/crash of release app")
             .never_says("word-of")
             .never_says("\x1b");
@@ -113,7 +116,9 @@ fn a_workload_without_a_pod_is_named_while_it_is_awaited_and_when_it_fails() {
             }
         "#;
         workspace.write("own.tf", code);
-        (workspace.stagectl("up --auto-approve").exits(1))
+        workspace
+            .stagectl("up --auto-approve")
+            .exits(1)
             .says("waiting for Job default/migrate, a hook of release app")
             .says("waiting for Deployment default/own (")
             .says("Job default/migrate, a hook of release app is not ready: not complete")

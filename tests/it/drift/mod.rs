@@ -26,7 +26,8 @@ fn add_provider(workspace: &Workspace, name: &str, more: &str) {
 fn drift_in_a_release_is_named_and_repaired_without_a_new_revision() {
     with_cloud("drift", |workspace, cloud| {
         workspace.stagectl("up --auto-approve").exits(0);
-        let (cluster, state) = (cloud.cluster("main"), workspace.read("terraform.tfstate"));
+        let cluster = cloud.cluster("main");
+        let state = workspace.read("terraform.tfstate");
         cluster.apply(
             "{apiVersion: autoscaling/v1, kind: HorizontalPodAutoscaler, metadata: {name: web}, \
              spec: {maxReplicas: 9, scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: web}}}",
@@ -57,7 +58,8 @@ fn drift_in_a_release_is_named_and_repaired_without_a_new_revision() {
         cloud.delete("aws_vpc.spare");
         workspace.write("new.tf", r#"resource "aws_vpc" "new" { name = "new" }"#);
         let found = workspace.stagectl("drift --report report.json --markdown drift.md");
-        let found = (found.exits(2))
+        let found = found
+            .exits(2)
             .says("deleted aws_vpc.spare")
             .says("not applied yet:\n  create aws_vpc.new\n")
             .says("deleted ConfigMap default/settings of helm_release.app")
@@ -65,10 +67,8 @@ fn drift_in_a_release_is_named_and_repaired_without_a_new_revision() {
             .says("spec.replicas is 3, not 1")
             .says("spec.ports[http].port is 81, not 80 (by kubectl-patch)")
             .says("data.password (by kubectl-patch)");
-        let (report, markdown) = (
-            workspace.read_json("report.json"),
-            workspace.read("drift.md"),
-        );
+        let report = workspace.read_json("report.json");
+        let markdown = workspace.read("drift.md");
         assert_eq!(
             [&report["result"], &report["create"], &report["update"]],
             [&json!("drift"), &json!(3), &json!(4)]
@@ -82,12 +82,12 @@ fn drift_in_a_release_is_named_and_repaired_without_a_new_revision() {
         assert_eq!(cluster.get(SETTINGS), None);
 
         let plan = workspace.stagectl("plan --repair --save-approval approval.json");
-        (plan.exits(0))
+        plan.exits(0)
             .says("create ConfigMap default/settings")
             .says("3 to create, 3 to update");
         assert_eq!(cluster.get(SETTINGS), None);
         let up = workspace.stagectl("up --repair --approval approval.json");
-        (up.exits(0))
+        up.exits(0)
             .says("3 created, 3 updated")
             .says("Secret default/login of helm_release.app has drifted, and is not repaired")
             .never_says("differs from the installed");
@@ -115,24 +115,33 @@ fn a_repair_needs_consent_and_leaves_a_changed_release_to_terraform() {
         workspace.edit("main.tf", "  wait ", &format!("{secret}\n  wait "));
         workspace.stagectl("up --auto-approve").exits(0);
         let cluster = cloud.cluster("main");
-        (workspace.stagectl("plan --repair --save-approval approval.json")).exits(0);
+        workspace
+            .stagectl("plan --repair --save-approval approval.json")
+            .exits(0);
         cluster.kubectl("set image deployment/web web=web:2");
         let refused = workspace.stagectl("up --repair --approval approval.json");
-        (refused.exits(4)).says("update Deployment default/web of helm_release.app");
+        refused
+            .exits(4)
+            .says("update Deployment default/web of helm_release.app");
 
         let mut up = workspace.start_on_terminal("up --repair");
         up.wait_for("Type yes to go on");
         up.type_in("no\n");
-        (up.finish().exits(4))
+        up.finish()
+            .exits(4)
             .says("containers[web].image (by kubectl-set)")
             .never_says("hidden:1");
         assert!(cluster.get(WEB).unwrap().to_string().contains("web:2"));
 
         workspace.edit("chart/templates/rest.yaml", "blue", "green");
-        (workspace.stagectl("plan --detailed-exitcode").exits(0))
+        workspace
+            .stagectl("plan --detailed-exitcode")
+            .exits(0)
             .says("helm_release.app differs from the installed one in templates/rest.yaml,");
         workspace.edit("chart/Chart.yaml", "0.1.0", "0.1.1");
-        (workspace.stagectl("up --repair --auto-approve").exits(0))
+        workspace
+            .stagectl("up --repair --auto-approve")
+            .exits(0)
             .says("helm_release.app is left to Terraform")
             .says("0 created, 1 updated")
             .never_says("differs from the installed");
@@ -144,7 +153,10 @@ fn a_repair_needs_consent_and_leaves_a_changed_release_to_terraform() {
         workspace.stagectl("up --auto-approve").exits(0);
         workspace.edit("main.tf", "hidden:2", "hidden:1");
         workspace.write("terraform.tfstate", state);
-        (workspace.stagectl("drift").exits(2)).says("revision is 3, not 2");
+        workspace
+            .stagectl("drift")
+            .exits(2)
+            .says("revision is 3, not 2");
     });
 }
 
@@ -173,10 +185,15 @@ spec: {policyName: frozen, validationActions: [Deny]}
         // A policy takes a moment to come into force.
         let mut runs = (0..10).map(|_| workspace.stagectl("drift"));
         let refused = runs.find(|run| !run.stdout.starts_with("no drift"));
-        (refused.unwrap().exits(1)).says("ConfigMap default/settings of helm_release.app: 403");
+        refused
+            .unwrap()
+            .exits(1)
+            .says("ConfigMap default/settings of helm_release.app: 403");
 
         cloud.set_access(Access::Revoked);
-        (workspace.stagectl("drift --report report.json").exits(1))
+        workspace
+            .stagectl("drift --report report.json")
+            .exits(1)
             .says("helm_release.app: 401")
             .never_says("deleted")
             .never_says("no drift");
@@ -206,11 +223,16 @@ fn an_edit_by_hand_is_told_from_one_in_the_code() {
         let cluster = cloud.cluster("main");
         cluster.kubectl("annotate configmap/typed example.kubernetes.io/seen=1");
         workspace.edit("objects.tf", "first", "second");
-        (workspace.stagectl("drift").exits(0)).says("update kubernetes_config_map_v1.typed");
+        workspace
+            .stagectl("drift")
+            .exits(0)
+            .says("update kubernetes_config_map_v1.typed");
 
         cluster.kubectl(r#"patch configmap/typed configmap/raw -p '{"data": {"by_hand": "b"}}'"#);
         cluster.kubectl("delete secrets --selector=owner=helm");
-        (workspace.stagectl("drift").exits(2))
+        workspace
+            .stagectl("drift")
+            .exits(2)
             .says("edited kubernetes_config_map_v1.typed\n    data.by_hand\n")
             .says("edited kubectl_manifest.raw")
             .says("deleted helm_release.app")
@@ -242,7 +264,9 @@ fn a_provider_that_leads_elsewhere_is_not_checked_and_the_kubeconfig_stays_as_it
 
         workspace.write("elsewhere", &elsewhere);
         workspace.edit("main.tf", "local_file.kubeconfig.filename", "\"elsewhere\"");
-        (workspace.stagectl("drift").exits(1))
+        workspace
+            .stagectl("drift")
+            .exits(1)
             .says("the objects of provider helm: ")
             .never_says("deleted");
     });

@@ -1,6 +1,6 @@
 //! A sample of the engine's random layouts of clusters, against real API servers.
 
-#[path = "../../../src/run/tests/layouts/layout.rs"]
+#[path = "../../../src/engine/tests/layouts/layout.rs"]
 mod layout;
 
 use serde_json::{Value, json};

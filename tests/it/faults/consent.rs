@@ -109,7 +109,11 @@ fn an_approval_resumes_its_teardown_but_does_not_destroy_what_was_rebuilt() {
         // An ID can be a secret, so the approval holds only digests.
         assert!(!workspace.read_json("approval.json")["ids"].is_null());
         let id = &state.instance("terraform_data.web")["attributes"]["id"];
-        assert!(!(workspace.read("approval.json")).contains(id.as_str().unwrap()));
+        assert!(
+            !workspace
+                .read("approval.json")
+                .contains(id.as_str().unwrap())
+        );
     });
 }
 

@@ -57,7 +57,10 @@ fn two_runs_leave_one_comment_with_the_latest_plans() {
 
     for vendor in [Vendor::Github, Vendor::Gitlab] {
         let server = CommentServer::attach(&mut workspace, vendor);
-        (workspace.stagectl("ci comment parts/first.json").exits(0)).says("created the comment");
+        workspace
+            .stagectl("ci comment parts/first.json")
+            .exits(0)
+            .says("created the comment");
         assert!(the_one(&server).contains("create terraform_data.old"));
         let second = "ci comment parts/second.json parts/broken.json parts/prod.json";
         workspace
@@ -184,7 +187,9 @@ fn passing_errors_are_tried_again_and_leave_one_comment() {
         server.take_requests();
         let echo = format!("down for {}\n::error::x", CommentServer::TOKEN);
         (0..3).for_each(|_| server.fail("GET", 503, AT_ONCE, &echo));
-        (workspace.stagectl("ci comment dev.json").exits(1))
+        workspace
+            .stagectl("ci comment dev.json")
+            .exits(1)
             .says("503 Service Unavailable: down for (masked)")
             .never_says(CommentServer::TOKEN);
         assert_eq!(server.take_requests().len(), 3);
@@ -256,7 +261,9 @@ fn the_token_follows_no_redirect_and_no_link() {
 fn bad_input_is_named_before_any_request() {
     for_each_vendor(|vendor, workspace, server| {
         workspace.write("state.json", r#"{"format_version": "a-secret-value"}"#);
-        (workspace.stagectl("ci comment state.json").exits(3))
+        workspace
+            .stagectl("ci comment state.json")
+            .exits(3)
             .says("state.json: it is no part of a comment")
             .never_says("a-secret-value");
         let variable = match vendor {

@@ -13,10 +13,16 @@ use crate::rig::{Finished, STAGECTL, Vendor, Workspace, isolated, wait_until};
 /// The commands that GitHub's runner obeys in a log, but for its pauses, which must all end.
 #[track_caller]
 fn obeyed(log: &str) -> Vec<String> {
-    let (mut commands, mut pause) = (Vec::new(), None);
+    let mut commands = Vec::new();
+    let mut pause = None;
     for line in log.split(['\n', '\r']) {
-        let new = (line.trim_start().strip_prefix("::")).and_then(|it| it.split_once("::"));
-        let old = (line.split_once("##[")).and_then(|(_, it)| it.split_once(']'));
+        let new = line
+            .trim_start()
+            .strip_prefix("::")
+            .and_then(|it| it.split_once("::"));
+        let old = line
+            .split_once("##[")
+            .and_then(|(_, it)| it.split_once(']'));
         match (new.or(old), pause) {
             (Some((name, _)), Some(token)) if name == token => pause = None,
             (Some(("stop-commands", token)), None) => pause = Some(token),

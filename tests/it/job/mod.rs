@@ -40,7 +40,9 @@ fn hostile_workspace() -> Workspace {
 /// Has a CommonMark parser find `evil` only in code, where no mention or reference counts.
 #[track_caller]
 fn assert_stays_text(markdown: &str) {
-    let (mut is_code, mut code, mut depth) = (false, String::new(), 0);
+    let mut is_code = false;
+    let mut code = String::new();
+    let mut depth = 0;
     for event in Parser::new_ext(markdown, Options::ENABLE_TABLES) {
         match event {
             Event::Start(Tag::CodeBlock(_)) => is_code = true,

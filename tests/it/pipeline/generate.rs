@@ -29,7 +29,9 @@ fn the_jobs_get_the_paths_and_a_warning_names_the_flags_that_they_do_not() {
     workspace.write("infra/main.tf", HTTP_BACKEND);
     let infra = workspace.path("infra").canonicalize().unwrap();
     let flags = format!("-C {infra:?} --config ci.toml --var password=correct-horse");
-    (workspace.stagectl(&format!("{flags} ci gitlab")).exits(0))
+    workspace
+        .stagectl(&format!("{flags} ci gitlab"))
+        .exits(0)
         .says("stagectl up -C infra --config ci.toml --env prod")
         .says("the jobs do not get --var")
         .never_says("correct-horse");
@@ -64,8 +66,13 @@ fn env_chooses_the_jobs_and_the_shells_variable_does_not() {
             "stop:prod"
         ]
     );
-    (workspace.stagectl("ci gitlab app --env prod")).says("does not wait for `staging`");
-    (workspace.stagectl("ci gitlab app --env prd").exits(3)).says("did you mean `prod`?");
+    workspace
+        .stagectl("ci gitlab app --env prod")
+        .says("does not wait for `staging`");
+    workspace
+        .stagectl("ci gitlab app --env prd")
+        .exits(3)
+        .says("did you mean `prod`?");
     assert_eq!(
         jobs(&generated(&workspace, "github app --env 'review-*'")),
         ["review-deploy", "review-stop"]
@@ -79,10 +86,16 @@ fn patterns_alone_give_gitlab_its_hidden_jobs_and_github_nothing() {
     let workspace = Workspace::empty();
     workspace.write("main.tf", HTTP_BACKEND);
     workspace.write("stages.toml", "[env.'r-*']\nstate_name = '${env}'");
-    (workspace.stagectl("ci gitlab").exits(0)).says("the pipeline has no jobs for `r-*`");
+    workspace
+        .stagectl("ci gitlab")
+        .exits(0)
+        .says("the pipeline has no jobs for `r-*`");
     let pipeline = generated(&workspace, "gitlab");
     assert!(jobs(&pipeline).is_empty() && pipeline[".stagectl-apply"].is_object());
-    (workspace.stagectl("ci github").exits(3)).says("would have no jobs");
+    workspace
+        .stagectl("ci github")
+        .exits(3)
+        .says("would have no jobs");
 }
 
 #[test]
@@ -108,7 +121,10 @@ fn two_workspaces_get_their_own_names_and_may_not_share_a_state() {
     let refused = workspace.stagectl("ci gitlab a b").exits(3);
     let refused = refused.says("dev in a and dev in b would share one state");
     assert_eq!(refused.stdout, "");
-    (workspace.stagectl("ci github a b").exits(0)).says("nothing shows that dev in b has a state");
+    workspace
+        .stagectl("ci github a b")
+        .exits(0)
+        .says("nothing shows that dev in b has a state");
 
     workspace.write("b/stages.toml", "[env.dev]\nstate_name = 'b-dev'\n");
     let pipeline = generated(&workspace, "gitlab a b");
@@ -124,12 +140,18 @@ fn two_workspaces_get_their_own_names_and_may_not_share_a_state() {
     let pipeline = generated(&workspace, "gitlab a b");
     assert_eq!(pipeline["deploy:dev"]["environment"]["name"], "dev");
     workspace.write("a/stages.toml", "[env.dev]\n[ci]\nname = 'B'\n");
-    (workspace.stagectl("ci gitlab a b").exits(3)).says("would both have the name `b`");
+    workspace
+        .stagectl("ci gitlab a b")
+        .exits(3)
+        .says("would both have the name `b`");
     workspace.write(
         "a/stages.toml",
         "[env.b-dev]\nstate_name = 'a'\n[ci]\nname = ''\n",
     );
-    (workspace.stagectl("ci github a b").exits(3)).says("both have the environment `b-dev`");
+    workspace
+        .stagectl("ci github a b")
+        .exits(3)
+        .says("both have the environment `b-dev`");
 }
 
 #[test]
@@ -192,7 +214,9 @@ fn what_the_repository_lacks_is_named_at_its_line() {
     ] {
         let workspace = two_workspaces();
         workspace.edit("app/stages.toml", old, new);
-        (workspace.stagectl("ci gitlab app").exits(3))
+        workspace
+            .stagectl("ci gitlab app")
+            .exits(3)
             .says(said)
             .says(new);
     }
@@ -227,7 +251,9 @@ fn check_fails_until_the_committed_file_is_generated_again() {
         check("=../other.yml").exits(0);
 
         workspace.edit("app/stages.toml", "protected = true", "");
-        (check("").exits(1).says(&format!("{file} is out of date")))
+        check("")
+            .exits(1)
+            .says(&format!("{file} is out of date"))
             .says(&format!("stagectl ci {vendor} app > {file}"));
     }
 }

@@ -21,9 +21,14 @@ fn the_workflow_passes_actionlint() {
     generate(&workspace, "github app net", "both.yml");
 
     let lint = "actionlint -shellcheck= -pyflakes=";
-    (workspace.run(&format!("{lint} plain.yml app.yml reviews.yml both.yml"))).exits(0);
+    workspace
+        .run(&format!("{lint} plain.yml app.yml reviews.yml both.yml"))
+        .exits(0);
     workspace.edit("plain.yml", "needs: [plan-default]", "needs: [plan]");
-    (workspace.run(&format!("{lint} plain.yml")).exits(1)).says("job-needs");
+    workspace
+        .run(&format!("{lint} plain.yml"))
+        .exits(1)
+        .says("job-needs");
 }
 
 /// What stands in for GitHub's own actions, which `act` would fetch. Each has its inputs as
@@ -119,12 +124,16 @@ fn a_push_deploys_a_schedule_only_looks_and_what_is_protected_waits_for_a_person
         };
 
         let nightly = json!({"schedule": "17 3 * * *"});
-        (act(&workspace, "schedule", &nightly, "").exits(0)).says("stagectl drift");
+        act(&workspace, "schedule", &nightly, "")
+            .exits(0)
+            .says("stagectl drift");
         by_hand("feature", "deploy-prod", "").exits(0);
         assert!(deployed(&workspace).is_empty());
 
         let push = json!({"ref": "refs/heads/main"});
-        (act(&workspace, "push", &push, "").exits(0)).says("site-url=https://staging.example.test");
+        act(&workspace, "push", &push, "")
+            .exits(0)
+            .says("site-url=https://staging.example.test");
         assert_eq!(deployed(&workspace), ["staging"]);
         by_hand("main", "stop-staging", "").exits(0);
         assert!(deployed(&workspace).is_empty());
@@ -133,7 +142,9 @@ fn a_push_deploys_a_schedule_only_looks_and_what_is_protected_waits_for_a_person
 
         // act can lose what a failing step printed.
         let refused = by_hand("main", "stop-prod", HOSTILE_BRANCH).exits(1);
-        (refused.says("Failure - Main stagectl down")).says("exit status 4");
+        refused
+            .says("Failure - Main stagectl down")
+            .says("exit status 4");
         assert_eq!(deployed(&workspace), ["staging", "prod"]);
         let state = fs::read(workspace.beside("home/prod.tfstate")).unwrap();
         let state: Value = serde_json::from_slice(&state).unwrap();

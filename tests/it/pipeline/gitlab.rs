@@ -34,9 +34,14 @@ fn the_pipeline_and_the_components_inputs_pass_gitlabs_schema() {
     }
 
     let check = "check-jsonschema --builtin-schema vendor.gitlab-ci";
-    (workspace.run(&format!("{check} plain.yml both.yml inputs.yml"))).exits(0);
+    workspace
+        .run(&format!("{check} plain.yml both.yml inputs.yml"))
+        .exits(0);
     workspace.edit("plain.yml", "action: stop", "action: halt");
-    (workspace.run(&format!("{check} plain.yml")).exits(1)).says("plain.yml");
+    workspace
+        .run(&format!("{check} plain.yml"))
+        .exits(1)
+        .says("plain.yml");
 }
 
 /// A key of the job, or of the nearest job that it extends.
@@ -56,7 +61,8 @@ fn the_component_starts_its_jobs_as_the_generated_pipeline_does() {
     let component = fs::read_to_string(repository(COMPONENT)).unwrap();
     let (header, body) = component.split_once("\n---\n").unwrap();
     let header: Value = serde_saphyr::from_str(header).unwrap();
-    let mut body = (body.replace("$[[ inputs.environment ]]", "prod"))
+    let mut body = body
+        .replace("$[[ inputs.environment ]]", "prod")
         .replace("$[[ inputs.deploy_when ]]", "manual");
     for (name, input) in header["spec"]["inputs"].as_object().unwrap() {
         let default = input["default"].to_string();
@@ -199,7 +205,11 @@ fn commit_a_change(workspace: &Workspace, file: &str) {
 fn the_default_branch_promotes_a_schedule_only_looks_and_a_stop_needs_its_value() {
     isolated(|| {
         let (workspace, states) = project();
-        let is_up = |name| (states.state_named(name)).is_some_and(|it| !it.addresses().is_empty());
+        let is_up = |name| {
+            states
+                .state_named(name)
+                .is_some_and(|it| !it.addresses().is_empty())
+        };
         let schedule = ["CI_PIPELINE_SOURCE=schedule"];
         commit_a_change(&workspace, "README");
         assert_eq!(listed(&workspace, &[]), [""; 0]);
@@ -221,7 +231,9 @@ fn the_default_branch_promotes_a_schedule_only_looks_and_a_stop_needs_its_value(
             .says("https://prod.example.test");
         assert!(is_up("staging") && is_up("prod"));
 
-        (local(&workspace, "drift:prod", &schedule).exits(0)).says("exported artifacts");
+        local(&workspace, "drift:prod", &schedule)
+            .exits(0)
+            .says("exported artifacts");
         assert!(
             workspace
                 .read("stagectl-drift.md")
@@ -252,7 +264,8 @@ fn a_merge_request_gets_plans_a_comment_and_an_environment_of_its_own() {
             ["comment", "plan:prod", "plan:staging"]
         );
 
-        (local(&workspace, "--shell-isolation", &ours).exits(0))
+        local(&workspace, "--shell-isolation", &ours)
+            .exits(0)
             .says("https://review-7.example.test")
             .says("GITLAB_TOKEN");
         let review = states.state_named("review-7").unwrap();
@@ -298,7 +311,11 @@ fn plan_deploy_and_stop_run_the_local_example() {
             workspace.read_json("stagectl-run.json")["result"],
             "succeeded"
         );
-        assert!((workspace.read("stagectl.env")).contains("TF_OUTPUT_ENDPOINT=https://127.0.0.1"));
+        assert!(
+            workspace
+                .read("stagectl.env")
+                .contains("TF_OUTPUT_ENDPOINT=https://127.0.0.1")
+        );
         assert!(workspace.read("terraform.tfstate").contains("helm_release"));
 
         let typed = value_to_type(&local(&workspace, "stop:prod", &[]));
@@ -331,11 +348,12 @@ fn the_component_takes_its_first_inputs_and_guards_a_protected_stop() {
             listed(&workspace, &["CI_PIPELINE_SOURCE=schedule"]),
             [""; 0]
         );
-        (local(&workspace, "stop:old stop:prod", &[]))
+        local(&workspace, "stop:old stop:prod", &[])
             .says("started: down --env old --auto-approve --confirm old")
             .never_says("--confirm old --confirm-state")
             .says("started: down --env prod --auto-approve --confirm prod --confirm-state= ");
-        (local(&workspace, "stop:prod", &["STAGECTL_CONFIRM=prod@1"]).exits(0))
+        local(&workspace, "stop:prod", &["STAGECTL_CONFIRM=prod@1"])
+            .exits(0)
             .says("--confirm prod --confirm-state=prod@1 ");
     });
 }

@@ -74,7 +74,10 @@ fn hostile_paths_and_branches_stay_text() {
     assert!(!workspace.beside("home/escaped").exists());
 
     workspace.write("a\nb/main.tf", "");
-    (workspace.stagectl("ci gitlab 'a\nb'").exits(3)).says("cannot name the path");
+    workspace
+        .stagectl("ci gitlab 'a\nb'")
+        .exits(3)
+        .says("cannot name the path");
 }
 
 #[test]

@@ -12,7 +12,9 @@ const BAD_DISK: &str = "--var disk=cloud_efficiency";
 fn a_pool_whose_disk_is_not_sold_in_its_zone_stops_up_before_anything_is_built() {
     with_cloud("preflight/ack", |workspace, cloud| {
         let flags = format!("--auto-approve {BAD_DISK} --var key=lost");
-        (workspace.stagectl(&format!("up {flags}")).exits(1))
+        workspace
+            .stagectl(&format!("up {flags}"))
+            .exits(1)
             .says("3 of 3 checks before the build ran")
             .says(&format!(
                 "{POOL}: instance type ecs.gn7i-c8g1.2xlarge is not sold"
@@ -24,7 +26,8 @@ fn a_pool_whose_disk_is_not_sold_in_its_zone_stops_up_before_anything_is_built()
         assert_eq!(cloud.resources(), [""; 0]);
 
         let asked = cloud.attempts(Read, "data.alicloud_instance_types");
-        (workspace.stagectl(&format!("up {flags} --no-preflight")))
+        workspace
+            .stagectl(&format!("up {flags} --no-preflight"))
             .exits(0)
             .never_says("checks");
         // The pool exists now, so this run has nothing to ask.
@@ -57,12 +60,17 @@ fn a_cloud_that_denies_or_never_answers_does_not_stop_the_run() {
     with_cloud("preflight/ack", |workspace, cloud| {
         let offers = || cloud.on(Read, "data.alicloud_instance_types").times(2);
         offers().fail("Forbidden.RAM");
-        (workspace.stagectl(&format!("plan {BAD_DISK}")).exits(0))
+        workspace
+            .stagectl(&format!("plan {BAD_DISK}"))
+            .exits(0)
             .says("2 of 3 checks before the build ran; 1 skipped: Forbidden.RAM");
 
         let _never = offers().hold();
         let up = format!("up --auto-approve {BAD_DISK} --preflight-timeout 1s");
-        (workspace.stagectl(&up).exits(0)).says("2 skipped: no answer came within");
+        workspace
+            .stagectl(&up)
+            .exits(0)
+            .says("2 skipped: no answer came within");
         assert_eq!(cloud.resources().len(), 5);
     });
 }
@@ -103,6 +111,9 @@ fn what_the_run_itself_may_cure_does_not_stop_it() {
         let stages = "[[stage]]\nname = \"network\"\ntargets = [\"alicloud_vswitch.nodes\"]\n\
                       after_up = [[\"touch\", \"late\"]]\n[[stage]]\nname = \"rest\"\n";
         workspace.write("stages.toml", stages);
-        (workspace.stagectl(&up).exits(0)).says("unless a hook of this run changes that");
+        workspace
+            .stagectl(&up)
+            .exits(0)
+            .says("unless a hook of this run changes that");
     });
 }

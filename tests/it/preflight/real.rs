@@ -25,7 +25,8 @@ fn aws_refuses_an_unsold_type_a_missing_key_and_a_taken_name_and_passes_a_sound_
 
         let faults = "--var last_zone=us-east-1e --var key=lost --var name=old";
         let up = workspace.stagectl(&format!("up --auto-approve {PATIENT} {faults} -vvv"));
-        (up.exits(1).says("3 of 3 checks before the build ran"))
+        up.exits(1)
+            .says("3 of 3 checks before the build ran")
             .says("aws_eks_node_group.this: instance type m6i.large is not sold in us-east-1e")
             .says("m6i.large is sold in us-east-1a, us-east-1b, us-east-1c, us-east-1d, us-east-1f")
             .says("there is no key pair lost")
@@ -47,8 +48,10 @@ fn aws_refuses_an_unsold_type_a_missing_key_and_a_taken_name_and_passes_a_sound_
 #[test]
 #[ignore = "needs the large providers of three clouds"]
 fn each_lookup_has_its_real_provider_s_arguments_and_attributes() {
-    let catalog: Value = toml::from_str(include_str!("../../../src/catalog/checks.toml")).unwrap();
-    let (mut data, mut reads) = (json!({}), Vec::new());
+    let catalog: Value =
+        toml::from_str(include_str!("../../../src/project/catalog/checks.toml")).unwrap();
+    let mut data = json!({});
+    let mut reads = Vec::new();
     for (name, lookup) in catalog["lookups"].as_object().unwrap() {
         let source = lookup["source"].as_str().unwrap();
         if source.starts_with("alicloud_") {

@@ -8,10 +8,8 @@ use serde_json::{Value, json};
 use crate::rig::{Cloud, Program, Workspace, isolated, repository, with_cloud};
 
 pub fn call_both_ways(workspace: &Workspace) {
-    let (script, folder) = (
-        repository("tests/it/relay/both_ways.py"),
-        workspace.beside("both"),
-    );
+    let script = repository("tests/it/relay/both_ways.py");
+    let folder = workspace.beside("both");
     fs::create_dir_all(&folder).unwrap();
     workspace.start_program_with(&format!("exec python3 {script:?} {folder:?}"));
 }

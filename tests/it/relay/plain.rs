@@ -35,7 +35,11 @@ fn schemas(workspace: &Workspace) -> Vec<PathBuf> {
 fn provider(workspace: &Workspace) -> PathBuf {
     let version = ".terraform/providers/registry.terraform.io/hashicorp/kubernetes/3.1.0";
     let platform = workspace.path(version).read_dir().unwrap().next();
-    (platform.unwrap().unwrap().path()).join("terraform-provider-kubernetes_v3.1.0")
+    platform
+        .unwrap()
+        .unwrap()
+        .path()
+        .join("terraform-provider-kubernetes_v3.1.0")
 }
 
 #[test]
@@ -119,7 +123,8 @@ fn a_provider_that_does_not_match_the_lock_file_is_refused_and_never_started() {
             cache(workspace).read_dir().unwrap().count() == 2
         });
         // Of the same size and time, so that only the inode's own time tells.
-        let (file, mark) = (provider(workspace), workspace.path("started"));
+        let file = provider(workspace);
+        let mark = workspace.path("started");
         let before = fs::metadata(&file).unwrap();
         let length = usize::try_from(before.len()).unwrap();
         fs::write(&file, format!("{:length$}", "#!/bin/sh\ntouch started\n")).unwrap();
@@ -145,7 +150,8 @@ fn the_setting_overrides_and_small_providers_leave_all_to_terraform() {
         assert!(!cache(workspace).exists());
         workspace.remove("stages.toml");
 
-        let (file, own) = (workspace.beside("terraformrc"), provider(workspace));
+        let file = workspace.beside("terraformrc");
+        let own = provider(workspace);
         let overrides = format!(
             "provider_installation {{\n  dev_overrides {{\n    \"hashicorp/kubernetes\" = {:?}\n  }}",
             own.parent().unwrap()

@@ -198,8 +198,12 @@ fn success(status: u16, body: Value) -> Reply {
 
 impl Thread {
     fn answer(&mut self, request: &Request) -> Reply {
-        (self.requests).push(format!("{} {}", request.method, request.path));
-        let Some(fault) = (self.faults).pop_front_if(|fault| fault.method == request.method) else {
+        self.requests
+            .push(format!("{} {}", request.method, request.path));
+        let Some(fault) = self
+            .faults
+            .pop_front_if(|fault| fault.method == request.method)
+        else {
             return self.serve(request);
         };
         if fault.takes_effect {
@@ -227,7 +231,9 @@ impl Thread {
                 "PATCH",
             ),
         };
-        let place = (request.path.strip_prefix(one))
+        let place = request
+            .path
+            .strip_prefix(one)
             .and_then(|id| {
                 id.strip_prefix('/')?
                     .parse::<usize>()
@@ -271,7 +277,8 @@ impl Thread {
             all.reverse();
         }
         let link = |page: usize, relation| {
-            let (origin, path) = (&self.links_to, &request.path);
+            let origin = &self.links_to;
+            let path = &request.path;
             format!("<{origin}{path}?per_page={size}&page={page}>; rel=\"{relation}\"")
         };
         let next = (page * size < all.len()).then_some(page + 1);

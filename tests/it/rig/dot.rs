@@ -24,7 +24,8 @@ pub fn real_ancestry(dot: &str) -> Ancestry {
     }
     let mut ancestry = Ancestry::new();
     for (node, resource) in &resources {
-        let (mut open, mut seen) = (vec![*node], BTreeSet::new());
+        let mut open = vec![*node];
+        let mut seen = BTreeSet::new();
         while let Some(next) = open.pop() {
             if seen.insert(next) {
                 open.extend(edges.get(next).into_iter().flatten());

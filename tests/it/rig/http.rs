@@ -28,7 +28,9 @@ pub struct Request {
 impl Request {
     pub fn with_body(&self, body: String) -> Self {
         let mut other = self.clone();
-        (other.headers).insert("content-length".into(), body.len().to_string());
+        other
+            .headers
+            .insert("content-length".into(), body.len().to_string());
         other.body = body.into();
         other
     }

@@ -137,7 +137,9 @@ impl Store {
         let all = self.others.iter().map(|(name, it)| (name.as_str(), it));
         let mut all = Vec::from_iter(all.chain([("default", self)]));
         all.retain(|(_, it)| it.exists() || it.is_deleted);
-        let index = (variables["after"].as_str()).map_or(0, |it| it.parse().unwrap());
+        let index = variables["after"]
+            .as_str()
+            .map_or(0, |it| it.parse().unwrap());
         let nodes = all.get(index).map(|(name, it)| {
             let lock = it.lock.clone().unwrap_or_default();
             json!({"name": name, "deletedAt": it.is_deleted.then_some("2026-01-01T00:00:00Z"),
@@ -200,7 +202,10 @@ impl Store {
             return 409;
         }
         // Each version is a row whose serial must be new.
-        if !(state["serial"].as_u64()).is_some_and(|serial| self.serials.insert(serial)) {
+        if !state["serial"]
+            .as_u64()
+            .is_some_and(|serial| self.serials.insert(serial))
+        {
             return 422;
         }
         self.state = state;

@@ -129,7 +129,8 @@ impl Workspace {
     /// Has stagectl's Terraform started by this shell text, which its command line follows.
     pub fn start_program_with(&self, start: &str) {
         let name = self.program.name();
-        let (calls, real) = (quoted(&self.beside("calls")), quoted(&tool(name)));
+        let calls = quoted(&self.beside("calls"));
+        let real = quoted(&tool(name));
         let script = format!(
             "case $TF_REATTACH_PROVIDERS in */relay-*) how=relayed ;; *) how=plain ;; esac\n\
              printf '%s\\0' \"$$ $how $*\" >>{calls}\n{start} {real} \"$@\""

@@ -17,9 +17,17 @@ fn down_uninstalls_a_release_whose_records_are_in_a_database() {
         workspace.stagectl("up --auto-approve").exits(0);
         assert_eq!(records(), "1");
 
-        (workspace.stagectl("down --auto-approve").exits(0)).says("could not be checked");
+        workspace
+            .stagectl("down --auto-approve")
+            .exits(0)
+            .says("could not be checked");
         assert_eq!(records(), "0");
         assert_eq!(cloud.resources(), [""; 0]);
-        assert!((cloud.ledger().entries(Delete)).all(|it| it.objects_left.is_empty()));
+        assert!(
+            cloud
+                .ledger()
+                .entries(Delete)
+                .all(|it| it.objects_left.is_empty())
+        );
     });
 }

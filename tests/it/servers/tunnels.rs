@@ -13,7 +13,8 @@ fn declare(workspace: &Workspace, command: &[&str]) {
 
 fn behind_a_tunnel(port: u16, own_port: u16) -> Workspace {
     let workspace = Postgresql::workspace(port, own_port);
-    let (from, to) = (port.to_string(), own_port.to_string());
+    let from = port.to_string();
+    let to = own_port.to_string();
     declare(&workspace, &["python3", "forward.py", &from, &to]);
     workspace
 }

@@ -77,7 +77,9 @@ fn neither_an_ingress_in_the_state_nor_an_object_deleted_by_hand_stops_down() {
         // Without Karpenter's nodes it holds nothing up.
         cluster.kubectl("create poddisruptionbudget shop --selector=a=b --min-available=1");
 
-        (workspace.stagectl(DOWN).exits(0))
+        workspace
+            .stagectl(DOWN)
+            .exits(0)
             .never_says("delete Ingress default/own")
             .says("deleted kubernetes_ingress_v1.own")
             .says("delete Ingress default/other")
@@ -136,7 +138,9 @@ fn the_drain_asks_first_names_a_stuck_object_and_spares_volumes() {
         let mut asking = workspace.start_on_terminal("down");
         asking.wait_for("Destroy all this?");
         asking.type_in("no\n");
-        (asking.finish().exits(4))
+        asking
+            .finish()
+            .exits(4)
             .says("delete Service default/web")
             .says("--delete-volumes")
             .says("PersistentVolumeClaim default/data")
@@ -145,7 +149,7 @@ fn the_drain_asks_first_names_a_stuck_object_and_spares_volumes() {
 
         cluster.stall_balancers(true);
         let finalizer = "service.kubernetes.io/load-balancer-cleanup";
-        (workspace.stagectl(DOWN).exits(1)).says(&format!(
+        workspace.stagectl(DOWN).exits(1).says(&format!(
             "Service default/web is held by the finalizer {finalizer}"
         ));
         assert_eq!(metadata(service)["finalizers"][0], finalizer);
@@ -178,7 +182,9 @@ fn the_object_that_holds_up_a_namespace_is_named_with_its_finalizer() {
         let held = format!("apiVersion: v1\nkind: ConfigMap\nmetadata: {metadata}");
         cloud.cluster("main").apply(&held);
 
-        (workspace.stagectl(DOWN).exits(1))
+        workspace
+            .stagectl(DOWN)
+            .exits(1)
             .says("ConfigMap shop/orders is held by the finalizer example.com/backup");
         assert!(workspace.state().holds("kubernetes_namespace_v1.shop"));
         assert_eq!(cloud.resources(), resources);

@@ -33,7 +33,8 @@ fn routes_go_first_and_bindings_and_endpoint_groups_last_though_the_api_falters(
         let route = custom("gateway.networking.k8s.io", "HTTPRoute", "httproutes");
         let binding = custom("elbv2.k8s.aws", "TargetGroupBinding", "targetgroupbindings");
         let group = custom("networking.gke.io", "ServiceNetworkEndpointGroup", "negs");
-        let (cluster, kinds) = (cloud.cluster("main"), [route, GATEWAY, binding, group]);
+        let cluster = cloud.cluster("main");
+        let kinds = [route, GATEWAY, binding, group];
         define(cloud, &kinds);
         for kind in kinds {
             cluster.apply(&kind.object(json!({})).to_string());
@@ -88,7 +89,10 @@ fn a_cluster_that_its_destroy_abandons_is_not_drained() {
         workspace.stagectl(UP).exits(0);
         add_balancer(cloud, "main", "web");
 
-        (workspace.stagectl(DOWN).exits(0)).says("google_container_cluster.main is not drained");
+        workspace
+            .stagectl(DOWN)
+            .exits(0)
+            .says("google_container_cluster.main is not drained");
         assert_eq!(workspace.state().addresses(), [""; 0]);
         assert_eq!(cloud.cluster("main").objects(), ["service/default/web"]);
     });

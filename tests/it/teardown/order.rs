@@ -146,7 +146,9 @@ fn build(workspace: &Workspace, cloud: &Cloud) {
         );
     }
     workspace.write("controllers.tf", CONTROLLERS);
-    (workspace.stagectl("up --auto-approve --through cluster")).exits(0);
+    workspace
+        .stagectl("up --auto-approve --through cluster")
+        .exits(0);
     let cluster = cloud.cluster("main");
     let kinds = [
         APPLICATION,
@@ -243,7 +245,8 @@ fn gitops_is_paused_first_and_controllers_outlive_both_rounds() {
         assert!(is_installed("karpenter"));
         let_go("ec2nodeclass/shop");
 
-        (down.finish().exits(0))
+        down.finish()
+            .exits(0)
             .says("pause Application default/shop")
             .says("delete NodePool shop");
         assert_nothing_is_left(workspace, cloud);

@@ -28,7 +28,9 @@ fn the_old_cluster_is_drained_after_the_last_check_and_as_approved() {
         let stages = "[[stage]]\nname = \"all\"\ncheck_plan = [[\"check\"]]";
         workspace.write("stages.toml", stages);
         workspace.install("check", "exit 0");
-        (workspace.stagectl("plan --save-approval approval.json")).says(DRAINED);
+        workspace
+            .stagectl("plan --save-approval approval.json")
+            .says(DRAINED);
         let up = format!("{REPLACE} --approval approval.json");
 
         workspace.install("check", "exit 1");

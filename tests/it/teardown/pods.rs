@@ -40,7 +40,9 @@ fn a_stateful_set_budgets_and_delete_hooks_go_before_the_node_does() {
             assert_eq!(job.unwrap()["status"]["succeeded"], 1);
         }
         // As Karpenter would.
-        (cluster.kubectl("drain node --timeout=10m")).says("evicting pod default/web");
+        cluster
+            .kubectl("drain node --timeout=10m")
+            .says("evicting pod default/web");
         let_go(cloud, "nodepool/shop");
 
         hold.wait_for(&mut down);
@@ -51,7 +53,9 @@ fn a_stateful_set_budgets_and_delete_hooks_go_before_the_node_does() {
         );
         assert_eq!(cluster.objects(), [""; 0]);
         hold.release();
-        (down.finish().exits(0)).says("delete PersistentVolumeClaim default/data-database-0");
+        down.finish()
+            .exits(0)
+            .says("delete PersistentVolumeClaim default/data-database-0");
         assert_nothing_is_left(workspace, cloud);
     });
 }
@@ -90,7 +94,9 @@ fn a_delete_hook_that_never_ends_is_named_and_the_advice_gets_past_it() {
         wait_until("the pod has failed", || {
             pods().contains("ErrImageNeverPull")
         });
-        let second = (workspace.stagectl(DOWN).exits(1))
+        let second = workspace
+            .stagectl(DOWN)
+            .exits(1)
             .says("already exists")
             .says(named)
             .says("ErrImageNeverPull")

@@ -43,7 +43,9 @@ fn down_finishes_with_a_manifest_and_a_pending_cluster_replacement() {
 }
 
 fn taint_the_cluster(workspace: &Workspace) {
-    (workspace.terraform("taint module.eks.aws_eks_cluster.this")).exits(0);
+    workspace
+        .terraform("taint module.eks.aws_eks_cluster.this")
+        .exits(0);
 }
 
 #[test]

@@ -73,7 +73,8 @@ fn a_renamed_cluster_is_drained_although_an_operator_puts_a_service_back() {
             .exits(0)
             .says("delete Service default/web");
 
-        let (cluster, ended) = (cloud.cluster("main"), AtomicBool::new(false));
+        let cluster = cloud.cluster("main");
+        let ended = AtomicBool::new(false);
         let down = std::thread::scope(|scope| {
             // The operator lives as long as its release.
             scope.spawn(|| {

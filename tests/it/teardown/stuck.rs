@@ -56,7 +56,9 @@ fn a_webhook_that_outlives_its_service_is_deleted_only_with_its_cluster() {
         let cluster = cloud.cluster("main");
         cluster.apply(&unready_webhook("DELETE", ""));
 
-        (workspace.stagectl(DOWN_APPS).exits(1))
+        workspace
+            .stagectl(DOWN_APPS)
+            .exits(1)
             .says("ValidatingWebhookConfiguration policy has outlived its Service")
             .says("kubectl delete validatingwebhookconfigurations policy")
             .never_says("state rm")
@@ -66,9 +68,12 @@ fn a_webhook_that_outlives_its_service_is_deleted_only_with_its_cluster() {
 
         // With its Service back, it gets in the way only in the middle of the apply.
         workspace.stagectl(UP).exits(0);
-        (workspace.stagectl("plan --destroy --save-approval approval.json"))
+        workspace
+            .stagectl("plan --destroy --save-approval approval.json")
             .says("delete ValidatingWebhookConfiguration policy, if it outlives its Service");
-        (workspace.stagectl("down --approval approval.json").exits(0))
+        workspace
+            .stagectl("down --approval approval.json")
+            .exits(0)
             .says("deleted ValidatingWebhookConfiguration policy");
         assert_nothing_is_left(workspace, cloud);
         assert_the_cluster_was_emptied_first(cloud);
@@ -92,7 +97,9 @@ fn an_api_service_without_a_backend_is_named_as_what_holds_a_namespace() {
             "wait namespace/shop --for={failure} --timeout=10m"
         ));
 
-        (workspace.stagectl(DOWN).exits(1))
+        workspace
+            .stagectl(DOWN)
+            .exits(1)
             .says("Namespace shop: DiscoveryFailed")
             .says("APIService v1.metrics.example.com: ServiceNotFound")
             .says("kubectl delete apiservices v1.metrics.example.com")
@@ -129,7 +136,9 @@ fn a_manifest_leaves_the_state_once_its_crd_is_proved_gone() {
 
         cluster.kubectl("delete crd topics.example.com");
         workspace.stagectl("plan --destroy --save-approval approval.json");
-        (workspace.stagectl("down --approval approval.json").exits(0))
+        workspace
+            .stagectl("down --approval approval.json")
+            .exits(0)
             .says("gone with their CRD")
             .says("2 deleted, 1 forgotten");
         assert_nothing_is_left(workspace, cloud);
@@ -153,9 +162,11 @@ fn nothing_is_forgotten_until_the_cloud_has_answered() {
 
         let outage = "dial tcp: lookup eks.example.test: no such host";
         // Each run asks twice: with the token's data source, and without it.
-        (cloud.on(Read, "aws_eks_cluster.main").times(4)).fail(outage);
+        cloud.on(Read, "aws_eks_cluster.main").times(4).fail(outage);
         for command in [DOWN.to_owned(), format!("{DOWN} {flags}")] {
-            (workspace.stagectl(&command).exits(1))
+            workspace
+                .stagectl(&command)
+                .exits(1)
                 .says("the cloud does not say whether the cluster exists")
                 .says(outage)
                 .never_says("--forget-unreachable");

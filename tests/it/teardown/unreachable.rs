@@ -45,7 +45,9 @@ fn nothing_is_lost_to_revoked_access_and_a_dead_cluster_needs_the_flag() {
             backup.metadata().unwrap().permissions().mode() & 0o777,
             0o600
         );
-        (workspace.terraform(&format!("state push {:?}", backup.path()))).exits(0);
+        workspace
+            .terraform(&format!("state push {:?}", backup.path()))
+            .exits(0);
         assert_eq!(workspace.state().addresses(), addresses);
     });
 }
@@ -59,7 +61,9 @@ fn the_objects_of_a_deleted_cluster_are_forgotten_without_a_flag() {
         append(workspace, "stages.toml", SHORT_GATE);
         cloud.delete("aws_eks_cluster.main");
 
-        (workspace.stagectl(DOWN).exits(0))
+        workspace
+            .stagectl(DOWN)
+            .exits(0)
             .says("module.eks.aws_eks_cluster.this has been deleted")
             .says("helm_release.app");
         assert_nothing_is_left(workspace, cloud);
@@ -116,7 +120,9 @@ fn a_release_that_an_expired_token_drops_is_put_back_and_uninstalled() {
         let slow = "resource \"aws_s3_bucket\" \"slow\" {\nname = helm_release.app.name\n}";
         workspace.write("slow.tf", slow);
         workspace.stagectl(UP).exits(0);
-        (cloud.on(Delete, "aws_s3_bucket.app")).take(Duration::from_mins(16));
+        cloud
+            .on(Delete, "aws_s3_bucket.app")
+            .take(Duration::from_mins(16));
 
         workspace
             .stagectl(DOWN)

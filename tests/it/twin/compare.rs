@@ -34,7 +34,8 @@ pub fn compare(sides: &Sides, code: &Code, direction: Direction) -> Verdict {
             return Verdict::Differs(format!("fails: {complaint}{}", listed("the twin", &plain)));
         }
     };
-    let (ours, mut twins) = (sides.our_state(), vec![sides.twin_state()]);
+    let ours = sides.our_state();
+    let mut twins = vec![sides.twin_state()];
 
     // A run of Terraform itself that the order rejects shows a fault of this test.
     let mut differences = Vec::from_iter(

@@ -178,7 +178,8 @@ fn rename(code: &mut Code, dice: &mut Dice) -> Option<()> {
 }
 
 fn rename_without_moved(code: &mut Code, dice: &mut Dice) -> Option<()> {
-    let (old, new) = (any(code, dice)?.id, code.new_id());
+    let old = any(code, dice)?.id;
+    let new = code.new_id();
     for resource in code.resources_mut() {
         let links = resource.links.iter_mut().map(|(_, to)| to);
         for id in links.chain([&mut resource.id]).filter(|id| **id == old) {

@@ -17,7 +17,8 @@ impl Stages {
     /// From the output of `stages --format json`.
     pub fn read(split: &str) -> Self {
         let split: Value = serde_json::from_str(split).unwrap();
-        let (mut names, mut of_block) = (Vec::new(), BTreeMap::new());
+        let mut names = Vec::new();
+        let mut of_block = BTreeMap::new();
         for (place, stage) in split["stages"].as_array().unwrap().iter().enumerate() {
             names.push(stage["name"].as_str().unwrap().into());
             for step in stage["steps"].as_array().unwrap() {

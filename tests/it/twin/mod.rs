@@ -27,7 +27,8 @@ const REPLAY: &str = "STAGECTL_TWIN_SEED";
 
 /// Tries every seed before it fails, so that one run tells how common a difference is.
 fn agree(seeds: Range<u64>, at_least: usize) {
-    let (mut comparisons, mut failed) = (0, Vec::new());
+    let mut comparisons = 0;
+    let mut failed = Vec::new();
     for seed in seeds {
         let agreements = seed::run(seed);
         comparisons += agreements.len();

@@ -55,7 +55,8 @@ impl Renderer<'_> {
     }
 
     fn resource(&mut self, group: &Group, resource: &Resource) {
-        let (code, scope) = (self.code, group.scope());
+        let code = self.code;
+        let scope = group.scope();
         let Resource {
             id,
             revision,
@@ -71,7 +72,8 @@ impl Renderer<'_> {
             Keys::ForEach(_) => Some("each.key".into()),
         });
         let mut triggers = vec![generation.to_string()];
-        let (mut depends_on, mut triggered_by) = (BTreeSet::new(), Vec::new());
+        let mut depends_on = BTreeSet::new();
+        let mut triggered_by = Vec::new();
         for &(link, to) in &resource.links {
             let (its_group, other) = code.find(to).unwrap();
             match link {

@@ -12,8 +12,10 @@ const ROUNDS_OF_EDITS: usize = 4;
 /// For each comparison, whether both sides agree. Prints those in which they do not.
 pub fn run(seed: u64) -> Vec<bool> {
     let program = if seed % 4 == 3 { "tofu" } else { "terraform" };
-    let (sides, mut dice) = (Sides::new(program), Dice::new(seed));
-    let (mut applied, mut applied_files) = (Code::default(), Files::new());
+    let sides = Sides::new(program);
+    let mut dice = Dice::new(seed);
+    let mut applied = Code::default();
+    let mut applied_files = Files::new();
     let mut agreements = Vec::new();
     for round in 0..=ROUNDS_OF_EDITS + 1 {
         let (direction, code) = match round {
@@ -32,7 +34,8 @@ pub fn run(seed: u64) -> Vec<bool> {
                 continue;
             }
             Verdict::Differs(report) => {
-                let (before, after) = (listed("before", &applied_files), listed("after", &files));
+                let before = listed("before", &applied_files);
+                let after = listed("after", &files);
                 eprintln!("{title}\n{report}{before}{after}");
                 agreements.push(false);
                 sides.take_twin_state();

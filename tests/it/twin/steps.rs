@@ -11,7 +11,8 @@ type Step<'a> = (&'a str, Vec<Change>);
 pub fn differences(plan: &[Event], run: &[Event]) -> Vec<String> {
     let mut differences = Vec::new();
     for (stage, events) in by_step(run) {
-        let (planned, done) = (planned(events), events::done(events));
+        let planned = planned(events);
+        let done = events::done(events);
         if operations(&planned) != done {
             differences.push(format!(
                 "steps: in {stage} the run planned {planned:?} and did {done:?}"
@@ -26,7 +27,8 @@ pub fn differences(plan: &[Event], run: &[Event]) -> Vec<String> {
         }
     }
     let is_known = |change: &Change| !deferred.contains(&block_of(&change.address));
-    let (shown, made) = (steps(plan, is_known), steps(run, is_known));
+    let shown = steps(plan, is_known);
+    let made = steps(run, is_known);
     if shown != made {
         differences.push(format!(
             "steps: `plan` showed {shown:?}, and the run took {made:?}"

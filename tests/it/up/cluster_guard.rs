@@ -6,7 +6,8 @@ use crate::rig::{Cloud, with_cloud};
 
 #[track_caller]
 fn assert_refused(workspace: &Workspace, cloud: &Cloud, flags: &str, cluster: &str) {
-    let (state, events) = (workspace.read("terraform.tfstate"), cloud.ledger().0.len());
+    let state = workspace.read("terraform.tfstate");
+    let events = cloud.ledger().0.len();
     workspace
         .stagectl(&format!("up --auto-approve {flags}"))
         .exits(4)

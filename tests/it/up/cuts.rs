@@ -45,7 +45,10 @@ fn a_keyed_module_of_cloud_and_in_cluster_resources_is_entered_by_key() {
             cloud.cluster("main").objects(),
             ["configmap/default/blue", "configmap/default/red"]
         );
-        let before_gate = (events.0.iter()).take_while(|event| event["type"] != "gate_opened");
+        let before_gate = events
+            .0
+            .iter()
+            .take_while(|event| event["type"] != "gate_opened");
         let before_gate = Events(before_gate.cloned().collect());
         let mut built = before_gate.of("resource_finished", "address");
         built.sort_unstable();

@@ -86,7 +86,8 @@ impl Side {
 #[test]
 fn edits_end_as_by_plain_apply_and_delete_in_the_same_order_on_every_route() {
     isolated(|| {
-        let (ours, plain) = (Side::built(), Side::built());
+        let ours = Side::built();
+        let plain = Side::built();
         let apply =
             |workspace: &Workspace| drop(workspace.terraform("apply -auto-approve").exits(0));
 

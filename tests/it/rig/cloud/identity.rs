@@ -200,14 +200,16 @@ fn authorize(inventory: &Inventory, cluster: &str, request: &Value) -> bool {
 }
 
 fn needs_grants(inventory: &Inventory, cluster: &str) -> bool {
-    (inventory.resources.iter()).any(|resource| {
+    inventory.resources.iter().any(|resource| {
         resource.id == cluster && resource.attributes["authentication_mode"] == "API"
     })
 }
 
 /// The id of a cluster's grant of this kind.
 fn grant(inventory: &Inventory, cluster: &str, role: Role) -> Option<String> {
-    (inventory.resources.iter())
+    inventory
+        .resources
+        .iter()
         .find(|resource| resource.role == Some(role) && resource.parent.as_deref() == Some(cluster))
         .map(|resource| resource.id.clone())
 }

@@ -42,6 +42,10 @@ pub enum Role {
 impl Type {
     /// The arguments whose change replaces a resource.
     pub fn fixed_arguments(&self) -> impl Iterator<Item = &str> {
-        (self.fixed.keys().chain(&self.parent).map(String::as_str)).chain(["name"])
+        self.fixed
+            .keys()
+            .chain(&self.parent)
+            .map(String::as_str)
+            .chain(["name"])
     }
 }

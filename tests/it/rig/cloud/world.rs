@@ -68,7 +68,7 @@ impl From<String> for Failure {
 
 impl Inventory {
     pub fn find(&self, kind: &str, name_or_id: &str) -> Option<&Resource> {
-        (self.resources.iter()).find(|resource| {
+        self.resources.iter().find(|resource| {
             resource
                 .label
                 .split_once('.')
@@ -134,7 +134,8 @@ impl World {
     }
 
     pub fn create(self: &Arc<Self>, kind: &str, mut attributes: Value) -> Result<Value, Failure> {
-        let (definition, label) = (&TYPES.resources[kind], label(kind, &attributes));
+        let definition = &TYPES.resources[kind];
+        let label = label(kind, &attributes);
         self.attempt(Action::Create, &label, || {
             let name = text(&attributes["name"]);
             if self.lock().find(kind, &name).is_some() {
@@ -143,7 +144,9 @@ impl World {
                     already_exists(kind)
                 ));
             }
-            let parent = (definition.parent.as_ref())
+            let parent = definition
+                .parent
+                .as_ref()
                 .map(|argument| self.existing_cluster(&attributes[argument]))
                 .transpose()?;
             let id = {
@@ -271,7 +274,8 @@ impl World {
         label: &str,
         job: impl FnOnce() -> Result<Value, String>,
     ) -> Result<Value, Failure> {
-        let (mut late_failure, mut end) = (None, Instant::now());
+        let mut late_failure = None;
+        let mut end = Instant::now();
         let pace = self.lock().identity.pace;
         for effect in self.take_effects(action, label) {
             match effect {
@@ -301,7 +305,9 @@ impl World {
     fn take_effects(&self, action: Action, label: &str) -> Vec<Effect> {
         let mut inventory = self.lock();
         inventory.attempts.push((action, label.into()));
-        (inventory.faults.iter_mut())
+        inventory
+            .faults
+            .iter_mut()
             .filter(|fault| fault.action == action && fault.resource == label && fault.times > 0)
             .map(|fault| {
                 fault.times -= 1;

@@ -25,7 +25,8 @@ pub struct Moto(SocketAddr);
 
 impl Server {
     pub fn start(workspace: &Workspace) -> Self {
-        let (address, log) = (free_address(), workspace.beside("moto.log"));
+        let address = free_address();
+        let log = workspace.beside("moto.log");
         let mut command = workspace.command(tool("moto_server"));
         command
             .args(["--host=127.0.0.1", &format!("--port={}", address.port())])

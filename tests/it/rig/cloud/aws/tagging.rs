@@ -8,7 +8,10 @@ use super::moto::{Moto, element};
 use crate::rig::http::Request;
 
 pub fn is_asked(request: &Request) -> bool {
-    (request.headers.get("x-amz-target")).is_some_and(|it| it.ends_with(".GetResources"))
+    request
+        .headers
+        .get("x-amz-target")
+        .is_some_and(|it| it.ends_with(".GetResources"))
 }
 
 pub fn answer(moto: Moto, request: &Request) -> (u16, String) {
@@ -24,7 +27,10 @@ pub fn answer(moto: Moto, request: &Request) -> (u16, String) {
     let tags = moto.ask_ec2(request, "DescribeTags");
     for tag in tags.split("<item>").skip(1) {
         let entry = json!({"Key": element(tag, "key"), "Value": element(tag, "value")});
-        (templates.entry(element(tag, "resourceId")).or_default()).push(entry);
+        templates
+            .entry(element(tag, "resourceId"))
+            .or_default()
+            .push(entry);
     }
     let found = templates.iter().filter(|(id, _)| id.starts_with("lt-"));
     let found = found.map(|(id, tags)| {

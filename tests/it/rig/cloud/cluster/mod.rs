@@ -58,7 +58,8 @@ impl Cluster {
     }
 
     fn launch(id: &str, webhook: SocketAddr) -> Self {
-        let (address, authority) = (free_address(), Authority::new(id));
+        let address = free_address();
+        let authority = Authority::new(id);
         let endpoint = format!("https://{address}");
         let server = authority.certify("server", &["127.0.0.1", "kubernetes"]);
         let mut servers = Servers::new();
@@ -237,7 +238,9 @@ impl Cluster {
     ) -> Option<(u16, Vec<u8>)> {
         // A dead cluster's port may be someone else's by now.
         self.servers().as_ref()?;
-        let request = (http::Request::builder().method(method).uri(path))
+        let request = http::Request::builder()
+            .method(method)
+            .uri(path)
             .header("authorization", format!("Bearer {token}"))
             .header("content-type", "application/strategic-merge-patch+json")
             .body(body.into())

@@ -121,7 +121,8 @@ fn read_data(world: &World, request: ReadRequest) -> StateResponse {
 
 fn plan(request: ChangeRequest) -> PlanResponse {
     let kind = &TYPES.resources[&request.type_name];
-    let (prior, mut planned) = (decode(request.prior), decode(request.next));
+    let prior = decode(request.prior);
+    let mut planned = decode(request.next);
     let config = decode(request.config);
     for (name, default) in &kind.defaults {
         if config[name].is_null() {
@@ -150,7 +151,8 @@ fn plan(request: ChangeRequest) -> PlanResponse {
 }
 
 fn apply(world: &Arc<World>, request: ChangeRequest) -> ApplyResponse {
-    let (prior, planned) = (decode(request.prior), decode(request.next));
+    let prior = decode(request.prior);
+    let planned = decode(request.next);
     let kind = &request.type_name;
     let result = match (&prior, &planned) {
         (Value::Null, _) => world.create(kind, planned.clone()),

@@ -30,7 +30,8 @@ fn to_json(value: rmpv::Value) -> Value {
         String(text) => text.into_str().into(),
         Binary(bytes) => bytes.into(),
         Array(items) => items.into_iter().map(to_json).collect(),
-        Map(members) => (members.into_iter())
+        Map(members) => members
+            .into_iter()
             .map(|(key, member)| (key.as_str().unwrap().to_owned(), to_json(member)))
             .collect(),
         Ext(..) => unknown(),

@@ -1,0 +1,175 @@
+//! Asks Helm's own records about releases.
+//!
+//! The Helm provider takes any failed lookup, a 401 included, for "the release is gone", and drops
+//! it from the state.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use super::Access;
+use crate::engine::facts::plans;
+use crate::model::address::{InstanceAddress, ProviderAddress};
+use crate::model::change::Diagnostic;
+use crate::model::quoted;
+use crate::model::state::Instance;
+use crate::ports::cluster::{Cluster, Layer, Release};
+use crate::ports::terraform::Plan;
+
+const VALUE_ARGUMENTS: [&str; 4] = ["set", "set_list", "set_sensitive", "values"];
+
+pub enum Presence {
+    Gone,
+    /// With the connection that answered.
+    Installed(Release, Rc<dyn Cluster>),
+    Unanswered(String),
+    /// stagectl has no credentials to ask with, or Helm keeps its records outside the cluster.
+    Unverifiable,
+}
+
+#[derive(Clone, PartialEq)]
+pub struct ReleaseName {
+    pub provider: ProviderAddress,
+    pub namespace: String,
+    pub name: String,
+}
+
+impl ReleaseName {
+    /// As `import` takes it.
+    pub fn id(&self) -> String {
+        format!("{}/{}", self.namespace, self.name)
+    }
+
+    /// For a release with one revision. Helm keeps its record in a Secret or in a ConfigMap.
+    pub fn advice_to_install_anew(&self, access: &Access<'_>) -> String {
+        let exec = access.exec_command(&self.provider);
+        let selector = quoted(format!("owner=helm,name={},version=1", self.name));
+        let namespace = quoted(&self.namespace);
+        format!(
+            "to have it installed anew and keep its objects: {exec} kubectl delete \
+             secrets,configmaps --selector {selector} --namespace {namespace}"
+        )
+    }
+}
+
+pub fn stored_name(access: &Access<'_>, release: &Instance) -> ReleaseName {
+    ReleaseName {
+        provider: access.project.provider_of(release).clone(),
+        namespace: release.text("namespace").unwrap_or("default").to_owned(),
+        name: release.text("name").unwrap_or_default().to_owned(),
+    }
+}
+
+pub async fn planned_name(
+    access: &Access<'_>,
+    plan: &Plan,
+    address: &InstanceAddress,
+) -> Option<ReleaseName> {
+    let values = access.ports.terraform.planned_values(plan, address).await?;
+    Some(ReleaseName {
+        provider: access.project.cluster_provider(&address.block())?.clone(),
+        namespace: values["namespace"].as_str().unwrap_or("default").to_owned(),
+        name: values["name"].as_str()?.to_owned(),
+    })
+}
+
+/// Whether any resource in the state stands for this release.
+pub fn is_held(access: &Access<'_>, name: &ReleaseName) -> bool {
+    let mut all = access.state.managed();
+    all.any(|it| plans::is_release(&it.address) && stored_name(access, it) == *name)
+}
+
+pub fn unconfirmed(release: &InstanceAddress, summary: &str, detail: &str) -> Diagnostic {
+    Diagnostic {
+        summary: summary.to_owned(),
+        detail: detail.to_owned(),
+        address: Some(release.clone()),
+        ..Diagnostic::default()
+    }
+}
+
+pub async fn presence(access: &mut Access<'_>, release: &ReleaseName) -> Presence {
+    let ReleaseName {
+        provider,
+        namespace,
+        name,
+    } = release;
+    let ask = async |cluster: Rc<dyn Cluster>| {
+        let found = cluster.helm_release(namespace, name).await;
+        found.map(|it| it.map_or(Presence::Gone, |it| Presence::Installed(it, cluster)))
+    };
+    let mut is_renewed = false;
+    loop {
+        if let Err(problem) = access.client(provider).await {
+            return Presence::Unanswered(problem.title);
+        }
+        let Some(cluster) = access.connections.verified(provider) else {
+            return Presence::Unverifiable;
+        };
+        if !cluster.has_helm_records() {
+            // The provider looks for no record in a cluster that it cannot reach.
+            return match cluster.probe().await {
+                Err(fault) if fault.layer != Layer::Forbidden => {
+                    Presence::Unanswered(fault.to_string())
+                }
+                _ => Presence::Unverifiable,
+            };
+        }
+        let fault = match ask(Rc::clone(&cluster)).await {
+            Ok(presence) => return presence,
+            Err(fault) => fault,
+        };
+        // The same apply may have taken away this provider's own service account. Another Helm
+        // provider is not asked, since it may look for records in another place.
+        let others = access
+            .project
+            .cluster_providers()
+            .filter(|it| it.r#type() != "helm");
+        for other in others.filter_map(|it| access.connections.verified(it)) {
+            if matches!(fault.layer, Layer::Unauthorized | Layer::Forbidden)
+                && other.endpoint() == cluster.endpoint()
+                && let Ok(presence) = ask(other).await
+            {
+                return presence;
+            }
+        }
+        if is_renewed || access.renew_after(&fault, provider, Duration::ZERO).await != Ok(true) {
+            return Presence::Unanswered(fault.to_string());
+        }
+        is_renewed = true;
+    }
+}
+
+/// Says why the plan must not be applied, if it has dropped a release that may still be there.
+pub async fn unconfirmed_release(access: &mut Access<'_>, plan: &Plan) -> Option<Diagnostic> {
+    let state = Rc::clone(&access.state);
+    for release in plans::dropped_releases(plan, &state) {
+        let detail = match presence(access, &stored_name(access, release)).await {
+            Presence::Gone => continue,
+            // If the provider is cut off, the install fails too and the release is put back.
+            Presence::Unverifiable if plan.named().contains(&release.address) => continue,
+            Presence::Unverifiable => {
+                "stagectl cannot read Helm's records to check that".to_owned()
+            }
+            Presence::Installed(..) => "the cluster still has it".to_owned(),
+            Presence::Unanswered(fault) => format!("the cluster does not confirm it: {fault}"),
+        };
+        let summary = "the Helm provider reports this release as gone";
+        return Some(unconfirmed(&release.address, summary, &detail));
+    }
+    None
+}
+
+pub async fn has_secret_values(
+    access: &Access<'_>,
+    plan: &Plan,
+    address: &InstanceAddress,
+) -> bool {
+    let terraform = access.ports.terraform;
+    let values = terraform.planned_values(plan, address).await;
+    let sensitive = terraform.sensitive_arguments(plan, address).await;
+    // A plan shows no write-only values, but they are sent only with a revision.
+    values.zip(sensitive).is_none_or(|(values, sensitive)| {
+        !values["set_wo_revision"].is_null()
+            || VALUE_ARGUMENTS.iter().any(|it| sensitive.contains(*it))
+    })
+}

@@ -1,0 +1,111 @@
+//! Decides which values may differ from those that were agreed.
+
+use std::collections::BTreeSet;
+
+use crate::model::edits::{Edited, OUTPUT_VALUE};
+use crate::project::Project;
+use crate::project::catalog::caller_attributes;
+use crate::project::config::MayDiffer;
+use crate::project::workspace::{Origin, OriginTracer, Workspace};
+
+/// How far from the plan that was agreed its values are used.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Horizon {
+    /// After a question at a terminal. The caller and the checkout stay the same, and the digests
+    /// stay in memory, so sensitive values are compared too.
+    SameRun,
+    /// Under an approval file.
+    AnotherJob,
+}
+
+pub struct Exemptions<'p> {
+    workspace: &'p Workspace,
+    may_differ: &'p [MayDiffer],
+    tracer: OriginTracer<'p>,
+    horizon: Horizon,
+}
+
+/// What may differ in one resource or output.
+#[derive(Default)]
+pub struct Exempt {
+    /// Attributes or members of them, each with the reason.
+    pub parts: Vec<(Vec<String>, &'static str)>,
+    /// The attributes that the code sets. The provider computes the others.
+    pub written: BTreeSet<String>,
+    pub sensitive_values: bool,
+}
+
+impl<'p> Exemptions<'p> {
+    pub fn new(project: &'p Project, horizon: Horizon) -> Self {
+        Self {
+            workspace: &project.workspace,
+            may_differ: &project.config.may_differ,
+            tracer: project.workspace.origin_tracer(caller_attributes),
+            horizon,
+        }
+    }
+
+    pub fn of(&mut self, edited: &Edited) -> Exempt {
+        let mut exempt = Exempt {
+            sensitive_values: self.horizon == Horizon::AnotherJob,
+            ..Exempt::default()
+        };
+        let (origins, prefix) = match edited {
+            Edited::Resource(address) => {
+                exempt.written = self.workspace.written_attributes(&address.block());
+                (self.tracer.of_resource(&address.block()), None)
+            }
+            Edited::Output(name) => {
+                exempt.written.insert(OUTPUT_VALUE.to_owned());
+                (self.tracer.of_output(name), Some(OUTPUT_VALUE.to_owned()))
+            }
+        };
+        for (path, origin) in origins {
+            if let Some(reason) = self.reason(edited, origin) {
+                let path = prefix.iter().cloned().chain(path).collect();
+                exempt.parts.push((path, reason));
+            }
+        }
+        for entry in self.may_differ {
+            if entry.is_about(edited) {
+                let reason = "listed in `may_differ`";
+                exempt.parts.push((entry.path.clone(), reason));
+            }
+        }
+        exempt
+    }
+
+    /// Why a value with this origin may differ, if it may.
+    fn reason(&self, edited: &Edited, origin: Origin) -> Option<&'static str> {
+        match origin {
+            Origin::PlanTime => Some("from `plantimestamp()`"),
+            // Such an output only reports on the resource, and any refresh may change it.
+            Origin::Resource if matches!(edited, Edited::Output(_)) => Some("read from a resource"),
+            Origin::Resource => None,
+            _ if self.horizon == Horizon::SameRun => None,
+            Origin::Caller => Some("from the caller's identity"),
+            Origin::CiVariable => Some("from a `TF_VAR_ci_*` variable"),
+            Origin::Checkout => Some("from the checkout's path"),
+        }
+    }
+}
+
+impl Exempt {
+    /// Why the part at this path may differ, if the code or `may_differ` says that it may.
+    pub fn reason(&self, path: &[&str]) -> Option<&'static str> {
+        let leads_to_it =
+            |part: &[String]| path.get(..part.len()).is_some_and(|start| part == start);
+        let found = self.parts.iter().find(|(part, _)| leads_to_it(part));
+        found.map(|(_, reason)| *reason)
+    }
+
+    pub fn is_computed(&self, attribute: &str) -> bool {
+        !self.written.contains(attribute)
+    }
+
+    /// If an argument may differ, so may whatever the provider computes, as `tags_all` from `tags`.
+    pub fn follows_an_exempt_argument(&self, attribute: &str) -> bool {
+        let mut exempt_attributes = self.parts.iter().filter_map(|(path, _)| path.first());
+        self.is_computed(attribute) && exempt_attributes.any(|name| !self.is_computed(name))
+    }
+}

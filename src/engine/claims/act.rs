@@ -1,0 +1,65 @@
+//! Gets consent for the volume claims that a run's deletes take along.
+
+use super::observe::{self, Addresses};
+use super::rules::ClaimLoss;
+use crate::engine::access::Access;
+use crate::engine::facts::request::Request;
+use crate::engine::writer::Writer;
+use crate::model::problem::Result;
+use crate::ports::terraform::Plan;
+
+/// Prints the claims for `plan` and for the question.
+pub fn show(access: &Access<'_>, request: &Request, loss: &ClaimLoss) {
+    let (title, lines) = loss.list();
+    access.list(title, lines);
+    if lacks_permission(request) && loss.check_unattended().is_err() {
+        access.warn(
+            "with --auto-approve or --approval, this run needs --delete-volumes for those claims",
+        );
+    }
+}
+
+/// Gets consent before the run's first change.
+pub async fn confirm(access: &Access<'_>, writer: &mut Writer<'_>, loss: &ClaimLoss) -> Result<()> {
+    let mut loss = loss.clone();
+    if !writer.request().destroys {
+        // An earlier step may yet grant the access that is lacking. The step itself looks again.
+        loss.unchecked.clear();
+    }
+    get_consent(access, writer, &loss).await.map(drop)
+}
+
+/// Gets consent for the claims that this plan would delete. Says whether it has asked a question.
+pub async fn confirm_for(
+    access: &mut Access<'_>,
+    writer: &mut Writer<'_>,
+    plan: &Plan,
+    surveyed: &Addresses,
+) -> Result<bool> {
+    let loss = observe::of_plan(access, writer.request(), plan, surveyed).await?;
+    get_consent(access, writer, &loss).await
+}
+
+async fn get_consent(
+    access: &Access<'_>,
+    writer: &mut Writer<'_>,
+    loss: &ClaimLoss,
+) -> Result<bool> {
+    let request = writer.request();
+    if lacks_permission(request) {
+        loss.check_unattended()?;
+    }
+    let is_new = writer
+        .agree_to_list(
+            access,
+            &loss.items(),
+            loss.list(),
+            "Delete these volume claims?",
+        )
+        .await?;
+    Ok(is_new && request.prompts())
+}
+
+fn lacks_permission(request: &Request) -> bool {
+    !request.prompts() && !request.delete_volumes
+}

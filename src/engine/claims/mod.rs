@@ -1,0 +1,11 @@
+//! The volume claims that go with a deleted namespace or release. They hold data, so each needs consent.
+//!
+//! A run looks once before any change, and again before each apply: a claim may have been made
+//! since, and a step's plan may have a delete that the survey could not see.
+
+mod act;
+mod observe;
+pub mod rules;
+
+pub use self::act::{confirm, confirm_for, show};
+pub use self::observe::survey;

@@ -1,0 +1,197 @@
+//! Asks the clusters which volume claims a run's deletes take along.
+
+use std::collections::BTreeSet;
+use std::rc::Rc;
+
+use super::rules::{self, ClaimLoss, LostClaim, Unchecked};
+use crate::engine::access::releases::stored_name;
+use crate::engine::access::{Access, evidence, requests};
+use crate::engine::facts::plans;
+use crate::engine::facts::request::Request;
+use crate::engine::safety::guard::survives;
+use crate::engine::safety::identity::{self, ExpectedCluster};
+use crate::model::address::{InstanceAddress, ProviderAddress};
+use crate::model::change::Change;
+use crate::model::problem::Result;
+use crate::model::state::Instance;
+use crate::ports::cluster::{Fault, Layer};
+use crate::ports::drain::BoundClaim;
+use crate::ports::terraform::Plan;
+
+pub type Addresses = BTreeSet<InstanceAddress>;
+
+/// Finds the claims that a whole program's changes would delete. Also gives all that those changes
+/// delete or replace.
+pub async fn survey(
+    access: &mut Access<'_>,
+    request: &Request,
+    changes: &[Change],
+) -> Result<(ClaimLoss, Addresses)> {
+    let state = Rc::clone(access.state());
+    let mut holders = rules::deleted_instances(&state, changes, request);
+    let deleted = Addresses::from_iter(holders.iter().map(|instance| instance.address.clone()));
+    holders.retain(|instance| rules::may_hold_claims(instance));
+
+    let providers = access.project().providers_of(holders.iter().copied());
+    let loss = if providers
+        .iter()
+        .all(|provider| access.connections().is_connected(provider))
+    {
+        find(access, &holders, &deleted).await?
+    } else {
+        let job = async |access: &mut Access<'_>| find(access, &holders, &deleted).await;
+        requests::with_own_connections(access, &providers, job).await?
+    };
+    Ok((loss, deleted))
+}
+
+/// Finds the claims that one plan would delete. `surveyed` is what the whole program deletes.
+pub async fn of_plan(
+    access: &mut Access<'_>,
+    request: &Request,
+    plan: &Plan,
+    surveyed: &Addresses,
+) -> Result<ClaimLoss> {
+    let state = Rc::clone(access.state());
+    let mut holders = rules::deleted_instances(&state, &plan.changes, request);
+    let mut deleted = surveyed.clone();
+    deleted.extend(holders.iter().map(|instance| instance.address.clone()));
+    holders.retain(|instance| rules::may_hold_claims(instance));
+    find(access, &holders, &deleted).await
+}
+
+/// `holders` are the resources to look into. `deleted` is all that the run deletes or replaces.
+async fn find(
+    access: &mut Access<'_>,
+    holders: &[&Instance],
+    deleted: &Addresses,
+) -> Result<ClaimLoss> {
+    let project = Rc::clone(access.project());
+    let mut loss = ClaimLoss::default();
+    for holder in holders {
+        let provider = project.provider_of(holder);
+        let mut found = claims_of(access, provider, holder).await?;
+        if let Ok(claims) = &mut found {
+            claims.retain(|claim| !is_planned(access, provider, claim, deleted));
+        }
+        if found.as_ref().is_ok_and(Vec::is_empty) {
+            continue;
+        }
+        let (place, cluster_stays) = cluster_behind(access, provider, deleted).await?;
+        match found {
+            Ok(claims) => {
+                for claim in claims {
+                    let lost = LostClaim {
+                        claim,
+                        cause: holder.address.clone(),
+                        place: place.clone(),
+                        cluster_stays,
+                    };
+                    if loss.claims.iter().all(|other| other.item() != lost.item()) {
+                        loss.claims.push(lost);
+                    }
+                }
+            }
+            Err(fault) if cluster_stays => loss.unchecked.push(Unchecked {
+                resource: holder.address.clone(),
+                reason: fault.detail,
+            }),
+            // The claims go with the cluster in any case.
+            Err(_) => {}
+        }
+    }
+    Ok(loss)
+}
+
+/// The claims that the delete of one resource takes along.
+async fn claims_of(
+    access: &mut Access<'_>,
+    provider: &ProviderAddress,
+    holder: &Instance,
+) -> Result<Result<Vec<BoundClaim>, Fault>> {
+    let mut objects = Vec::from_iter(rules::object_of(holder));
+    if plans::is_release(&holder.address) {
+        let release = stored_name(access, holder);
+        let manifests = requests::ask(access, provider, async |cluster| {
+            cluster
+                .release_objects(&release.namespace, &release.name)
+                .await
+        });
+        match manifests.await? {
+            Ok(manifests) => objects = rules::uninstalled(&manifests),
+            Err(fault) => return Ok(Err(fault)),
+        }
+    }
+    let has_storage = objects.iter().any(rules::is_storage);
+    let mut lost = Vec::new();
+    for namespace in BTreeSet::from_iter(objects.iter().filter_map(rules::namespace_at_risk)) {
+        let bound = requests::ask(access, provider, async |cluster| {
+            cluster.bound_claims(namespace).await
+        });
+        match bound.await? {
+            Ok(bound) => lost.extend(bound),
+            Err(fault) => {
+                let lacks_access = matches!(fault.layer, Layer::Forbidden | Layer::Unauthorized);
+                if has_storage || !lacks_access {
+                    return Ok(Err(fault));
+                }
+            }
+        }
+    }
+    lost.retain(|claim| {
+        objects
+            .iter()
+            .any(|object| rules::takes_along(object, claim))
+    });
+    Ok(Ok(lost))
+}
+
+/// Whether Terraform's plan shows the delete of this claim, as a resource of its own.
+fn is_planned(
+    access: &Access<'_>,
+    provider: &ProviderAddress,
+    claim: &BoundClaim,
+    deleted: &Addresses,
+) -> bool {
+    let endpoint = |provider| {
+        let cluster = access.connections().cluster(provider);
+        cluster.map(|cluster| cluster.endpoint().to_owned())
+    };
+    let mut resources = deleted
+        .iter()
+        .filter_map(|address| access.state().find(address));
+    resources.any(|resource| {
+        rules::object_of(resource).as_ref() == Some(&claim.name)
+            && endpoint(access.project().provider_of(resource)) == endpoint(provider)
+    })
+}
+
+/// Names the cluster that a provider leads to, and says whether that cluster outlasts the run.
+async fn cluster_behind(
+    access: &mut Access<'_>,
+    provider: &ProviderAddress,
+    deleted: &Addresses,
+) -> Result<(String, bool)> {
+    let seen = evidence::gather(access, &[provider.clone()].into()).await?;
+    let project = access.project();
+    let state = access.state();
+    let mut clusters = Vec::new();
+    if let Some(seen) = seen.get(provider) {
+        clusters = identity::reached_clusters(project, state, provider, seen);
+    }
+    let place = match &clusters[..] {
+        [cluster] => cluster.to_string(),
+        _ => format!("the cluster of provider {provider}"),
+    };
+    let own = ExpectedCluster::of(project, state, provider).own_clusters();
+    if clusters.is_empty() && own.is_from_address {
+        clusters.extend(own.instances.iter().map(|cluster| cluster.address.clone()));
+    }
+    let stays = |cluster: &InstanceAddress| {
+        let is_abandoned = state
+            .find(cluster)
+            .is_some_and(|cluster| survives(project, cluster));
+        is_abandoned || !deleted.contains(cluster)
+    };
+    Ok((place, clusters.is_empty() || clusters.iter().any(stays)))
+}

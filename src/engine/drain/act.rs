@@ -1,0 +1,190 @@
+//! Removes a drain's objects, class by class, and waits until they are gone.
+
+use std::collections::BTreeSet;
+
+use super::rules::routes::offer_no_drain;
+use super::rules::{self, Drain, Round, held_by, is_node_claim, is_only_awaited};
+use crate::engine::access::Access;
+use crate::engine::access::poll::{Ending, Poll};
+use crate::engine::writer::{ClusterChange, ClusterWrite, Writer};
+use crate::model::change::Action;
+use crate::model::problem::{Problem, Result};
+use crate::model::some_of;
+use crate::ports::cluster::{Cluster, Fault, Layer, Object, ObjectClass, Readiness};
+
+/// What a drain has done to one class's objects in one round.
+#[derive(Default)]
+struct Tally {
+    deleted: BTreeSet<String>,
+    /// Those that were deleted and have been made again.
+    came_back: BTreeSet<String>,
+}
+
+/// Lists the objects and gets consent, unless that has been given for all of them.
+pub async fn confirm(
+    access: &Access<'_>,
+    writer: &mut Writer<'_>,
+    drain: &Drain,
+    objects: &[Object],
+) -> Result<()> {
+    writer
+        .agree_to_list(
+            access,
+            &drain.items(objects),
+            drain.list(objects),
+            "Go ahead with this list?",
+        )
+        .await?;
+    Ok(())
+}
+
+pub async fn run(
+    access: &mut Access<'_>,
+    writer: &mut Writer<'_>,
+    drain: &Drain,
+    round: Round,
+) -> Result<()> {
+    for class in drain.classes(round, rules::drains_claims(writer.request())) {
+        empty(access, writer, drain, class, round).await?;
+    }
+    Ok(())
+}
+
+/// Removes the objects of one class, and waits until they are gone.
+async fn empty(
+    access: &mut Access<'_>,
+    writer: &mut Writer<'_>,
+    drain: &Drain,
+    class: ObjectClass,
+    round: Round,
+) -> Result<()> {
+    let name = format!("drain of {}", drain.cluster);
+    let timeout = access.project().config.drain_timeout;
+    let mut tally = Tally::default();
+    let mut lacking = Vec::new();
+    let look = async |access: &mut Access<'_>| {
+        lacking = match remove_all(access, writer, drain, class, &mut tally).await? {
+            Ok(objects) => objects.iter().map(held_by).collect(),
+            Err(fault) => {
+                access.renew_after(&fault, &drain.provider, timeout).await?;
+                vec![fault.to_string()]
+            }
+        };
+        if rules::must_stay_gone(class, round) {
+            for object in &tally.came_back {
+                lacking.push(format!("something in the cluster re-creates {object}"));
+            }
+        }
+        if lacking.is_empty() {
+            return Ok(Readiness::Ready);
+        }
+        Ok(Readiness::Pending(some_of(&lacking)))
+    };
+    let mut poll = Poll::following_a_change(name.clone(), timeout);
+    if let Ending::Ready = poll.until_over(access, &drain.provider, look).await? {
+        return Ok(());
+    }
+    let Some(risk) = rules::risk_of_going_on(class) else {
+        return Err(unfinished(&name, poll.seconds(), lacking, &tally));
+    };
+    access.warn(format!("{risk}: {}", some_of(lacking)));
+    Ok(())
+}
+
+fn unfinished(name: &str, seconds: u64, lacking: Vec<String>, tally: &Tally) -> Problem {
+    let title = format!("the {name} did not finish within {seconds} s");
+    let mut problem = Problem::failed(title).notes(lacking);
+    if tally.came_back.is_empty() {
+        problem = problem
+            .note("stagectl never strips a finalizer: the cloud resource behind it would stay")
+            .hint("see why the finalizer's controller does not act: stagectl exec -- kubectl get events -A");
+    } else {
+        problem = problem.hint("delete the custom resource or stop the operator that makes it");
+    }
+    offer_no_drain(
+        problem.hint("then run this command again; `drain_timeout` under [down] sets this wait"),
+    )
+}
+
+/// Gives what was there before the removal, but for the objects that have come back.
+async fn remove_all(
+    access: &mut Access<'_>,
+    writer: &mut Writer<'_>,
+    drain: &Drain,
+    class: ObjectClass,
+    tally: &mut Tally,
+) -> Result<Result<Vec<Object>, Fault>> {
+    let cluster = access.verified(&drain.provider).await?;
+    let listed = match access.stop().unless_stopped(cluster.list(class)).await? {
+        Ok(objects) if !is_only_awaited(class) => objects,
+        other => return Ok(other),
+    };
+    let mut objects = Vec::new();
+    tally.came_back.clear();
+    for object in listed {
+        let name = object.to_string();
+        if !object.terminating && tally.deleted.contains(&name) {
+            // To delete such an object again and again would only churn its cloud resources.
+            tally.came_back.insert(name);
+        } else if !drain.spared.contains(&name) {
+            objects.push(object);
+        }
+    }
+    confirm(access, writer, drain, &objects).await?;
+    let mut due = objects.clone();
+    due.retain(|object| !object.terminating);
+
+    // A webhook whose Service is gone may refuse the note too, until it is deleted.
+    let is_noted_first = class != ObjectClass::DeadWebhook;
+    if is_noted_first && let Err(fault) = note(access, writer, &*cluster, &due).await? {
+        return Ok(Err(fault));
+    }
+    for object in &due {
+        let write = ClusterWrite {
+            cluster: &*cluster,
+            change: ClusterChange::Drain(object),
+        };
+        if let Err(fault) = writer
+            .perform(access, write, &drain.items(std::slice::from_ref(object)))
+            .await?
+        {
+            return Ok(Err(fault));
+        }
+        if rules::action(object) == Action::Delete {
+            tally.deleted.insert(object.to_string());
+        }
+    }
+    if !is_noted_first && let Err(fault) = note(access, writer, &*cluster, &due).await? {
+        return Ok(Err(fault));
+    }
+    Ok(Ok(objects))
+}
+
+/// Notes in the cluster what is removed from it, so that `up` can undo a drain that is abandoned.
+async fn note(
+    access: &mut Access<'_>,
+    writer: &mut Writer<'_>,
+    cluster: &dyn Cluster,
+    objects: &[Object],
+) -> Result<Result<(), Fault>> {
+    let mut lasting = objects.to_vec();
+    lasting.retain(|object| !is_node_claim(object));
+    if lasting.is_empty() {
+        return Ok(Ok(()));
+    }
+    let write = ClusterWrite {
+        cluster,
+        change: ClusterChange::AddToDrainNote(&lasting),
+    };
+    match writer.perform(access, write, &[]).await? {
+        // The removal itself has consent, and a cluster that refuses ConfigMaps must still drain.
+        Err(fault) if matches!(fault.layer, Layer::Forbidden | Layer::Api) => {
+            access.warn(format!(
+                "the cluster refuses the drain's note, so a later `up` will not know of {}: {fault}",
+                some_of(&lasting)
+            ));
+            Ok(Ok(()))
+        }
+        answer => Ok(answer.map(drop)),
+    }
+}

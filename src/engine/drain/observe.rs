@@ -1,0 +1,252 @@
+//! Lists what a drain would remove from a cluster.
+
+use std::collections::BTreeSet;
+use std::rc::Rc;
+use std::time::Duration;
+
+use super::rules::routes::{self, Destination, Gate, Route, Verdict, cannot_drain, offer_no_drain};
+use super::rules::{
+    Drain, Round, drains_claims, holds_cloud_resources, is_only_awaited, managed_by,
+};
+use crate::engine::access::{Access, evidence};
+use crate::engine::facts::request::Request;
+use crate::engine::safety::guard;
+use crate::engine::safety::identity::{EvidenceByProvider, ExpectedCluster};
+use crate::model::address::{Blocks, InstanceAddress, ProviderAddress};
+use crate::model::problem::Result;
+use crate::model::state::Instance;
+use crate::ports::cluster::{Cluster, Fault, Layer, Object, ObjectClass};
+
+const PAUSE: Duration = Duration::from_secs(1);
+/// How often a list is asked for before anything is destroyed, from an API that is busy.
+const LIST_ATTEMPTS: u32 = 6;
+
+/// Looks into the clusters that `down` will destroy. `open` has the providers whose gates have
+/// opened. Each of the others has no objects, or has lost its cluster for good.
+pub async fn survey(
+    access: &mut Access<'_>,
+    request: &Request,
+    doomed: &Blocks,
+    open: &EvidenceByProvider,
+    undrained: &mut BTreeSet<String>,
+) -> Result<Vec<Drain>> {
+    let mut drains = Vec::new();
+    let project = Rc::clone(access.project());
+    let state = Rc::clone(access.state());
+    for cluster in guard::clusters(&project, &state) {
+        let address = &cluster.address;
+        if !doomed.contains(&address.block()) || !request.selection.has_instance(address) {
+            continue;
+        }
+        let verdict = match routes::exemption(&project, request, cluster) {
+            Some(reason) => Verdict::Skip(reason),
+            None => {
+                let routes = routes_into(access, cluster, open).await?;
+                list(access, request, address, &routes, doomed).await?
+            }
+        };
+        let drain = accept(access, request, address, verdict, undrained)?;
+        drains.extend(drain);
+    }
+    Ok(drains)
+}
+
+async fn routes_into(
+    access: &mut Access<'_>,
+    cluster: &Instance,
+    open: &EvidenceByProvider,
+) -> Result<Vec<Route>> {
+    let project = Rc::clone(access.project());
+    let state = Rc::clone(access.state());
+    let mut routes = Vec::new();
+    for (provider, seen) in open {
+        let gate = gate_without_probe(access, provider);
+        routes.push(routes::route(
+            &project, &state, cluster, provider, seen, gate,
+        ));
+    }
+    // The gate of a provider without objects has been tried only if it is proved to lead there.
+    for provider in project.cluster_providers() {
+        let claim = ExpectedCluster::of(&project, &state, provider);
+        let is_idle = claim.objects().next().is_none();
+        if open.contains_key(provider) || !is_idle || !claim.own_clusters().has(cluster) {
+            continue;
+        }
+        for seen in evidence::gather(access, &[provider.clone()].into())
+            .await?
+            .values()
+        {
+            let gate = gate_without_probe(access, provider);
+            let route = routes::route(&project, &state, cluster, provider, seen, gate);
+            if route.destination == Destination::Unproven
+                && access.probe_once(provider).await?.is_none()
+            {
+                routes.push(route);
+            }
+        }
+    }
+    Ok(routes)
+}
+
+/// The gate of a provider that no probe has found closed.
+pub fn gate_without_probe(access: &Access<'_>, provider: &ProviderAddress) -> Gate {
+    match access.connections().verified(provider) {
+        Some(_) => Gate::Open,
+        None => Gate::Closed("stagectl cannot get its credentials".to_owned()),
+    }
+}
+
+/// Stops the run if the verdict says so, and puts a cluster that is not drained into the report.
+pub fn accept(
+    access: &Access<'_>,
+    request: &Request,
+    cluster: &InstanceAddress,
+    verdict: Verdict<Drain>,
+    undrained: &mut BTreeSet<String>,
+) -> Result<Option<Drain>> {
+    match verdict {
+        Verdict::Drain(drain) => return Ok(Some(drain)),
+        Verdict::Skip(reason) => {
+            let gap = format!("the load balancers, nodes and volumes of {cluster}: {reason}");
+            let is_news = undrained.insert(gap);
+            if is_news && access.project().cluster_providers().next().is_some() {
+                access.warn(format!(
+                    "{cluster} is not drained, since {reason}; load balancers made from within it \
+                     may stay behind"
+                ));
+            }
+        }
+        // `plan` may have fewer rights than the run, and must still show what the run would do.
+        Verdict::Stop(problem) if request.only_plans => access.warn(format!(
+            "{}, so the run stops unless it has --no-drain: {}",
+            problem.title,
+            problem.notes.join("; ")
+        )),
+        Verdict::Stop(problem) => return Err(problem),
+    }
+    Ok(None)
+}
+
+/// Lists what a drain would remove from the cluster. `doomed` are the blocks whose objects
+/// Terraform itself will delete.
+pub async fn list(
+    access: &mut Access<'_>,
+    request: &Request,
+    cluster: &InstanceAddress,
+    routes: &[Route],
+    doomed: &Blocks,
+) -> Result<Verdict<Drain>> {
+    let project = Rc::clone(access.project());
+    let state = Rc::clone(access.state());
+    let mut providers = match routes::choose(cluster, routes) {
+        Verdict::Drain(providers) => providers,
+        Verdict::Skip(reason) => return Ok(Verdict::Skip(reason)),
+        Verdict::Stop(problem) => return Ok(Verdict::Stop(problem)),
+    };
+    let resources = state.in_blocks(doomed);
+    let resources = resources.filter(|resource| providers.contains(project.provider_of(resource)));
+    let mut spared = BTreeSet::from_iter(resources.filter_map(managed_by));
+    spared.retain(|object| object.starts_with("Ingress"));
+
+    // One that is configured from the cluster's objects may lose its access before round two.
+    providers.sort_by_key(|provider| project.rests_on_objects(project.inputs(provider)));
+    let mut verdict = Verdict::Stop(cannot_drain(cluster));
+    for provider in providers {
+        let drain = Drain {
+            cluster: cluster.clone(),
+            provider,
+            objects: Vec::new(),
+            spared: spared.clone(),
+            forbidden: BTreeSet::new(),
+            kept_claims: Vec::new(),
+        };
+        verdict = fill(access, drain, drains_claims(request)).await?;
+        if matches!(verdict, Verdict::Drain(_)) {
+            break;
+        }
+    }
+    Ok(verdict)
+}
+
+async fn fill(
+    access: &mut Access<'_>,
+    mut drain: Drain,
+    drains_claims: bool,
+) -> Result<Verdict<Drain>> {
+    let api = access.verified(&drain.provider).await?;
+    let cluster = drain.cluster.clone();
+    for class in drain.classes(Round::Second, true) {
+        // Consent is given beforehand for each webhook that may come to be in the way.
+        let listed = match class {
+            ObjectClass::DeadWebhook => ObjectClass::Webhook,
+            other => other,
+        };
+        let is_claim = class == ObjectClass::VolumeClaim;
+        let is_needed = holds_cloud_resources(class) || is_claim && drains_claims;
+        match list_patiently(access, &*api, listed).await? {
+            Ok(_) if is_only_awaited(class) => {}
+            Ok(claims) if is_claim && !drains_claims => {
+                let own = BTreeSet::from_iter(access.state().managed().filter_map(managed_by));
+                drain
+                    .kept_claims
+                    .extend(claims.iter().map(Object::to_string));
+                drain.kept_claims.retain(|claim| !own.contains(claim));
+            }
+            Ok(mut objects) => {
+                objects.retain(|object| !drain.spared.contains(&object.to_string()));
+                drain.objects.extend(objects);
+            }
+            Err(fault) if fault.layer == Layer::Forbidden && !is_needed => {
+                access.warn(format!("the drain of {cluster} leaves out a kind: {fault}"));
+                drain.forbidden.insert(class);
+            }
+            Err(fault) => {
+                let problem = cannot_drain(&cluster)
+                    .note(format!("its objects cannot be listed: {fault}"))
+                    .hint("run this command again once the cluster lists them");
+                return Ok(Verdict::Stop(offer_no_drain(problem)));
+            }
+        }
+    }
+    Ok(Verdict::Drain(drain))
+}
+
+async fn list_patiently(
+    access: &Access<'_>,
+    api: &dyn Cluster,
+    class: ObjectClass,
+) -> Result<Result<Vec<Object>, Fault>> {
+    let stop = access.stop();
+    for attempt in 1..LIST_ATTEMPTS {
+        match stop.unless_stopped(api.list(class)).await? {
+            Err(fault) if fault.layer == Layer::Api => {
+                access.note(format!("the cluster is asked again, after {fault}"));
+                stop.sleep(PAUSE * attempt * 2).await?;
+            }
+            answer => return Ok(answer),
+        }
+    }
+    stop.unless_stopped(api.list(class)).await
+}
+
+/// Lists the claims that nothing deletes before their cluster goes. `lost` are those that go with
+/// a deleted resource.
+pub fn list_outliving_claims(
+    access: &Access<'_>,
+    request: &Request,
+    drain: &Drain,
+    lost: &[String],
+) {
+    let mut claims = drain.kept_claims.clone();
+    claims.retain(|claim| !lost.contains(claim));
+    let mut title = format!(
+        "volume claims in {} whose disks may outlive it",
+        drain.cluster
+    );
+    if request.destroys {
+        title += " (--delete-volumes deletes them)";
+    }
+    if !claims.is_empty() {
+        access.list(title, claims);
+    }
+}

@@ -1,0 +1,124 @@
+//! Reads Terraform's errors, and explains them with what the catalogue knows.
+
+use std::collections::BTreeSet;
+
+use crate::model::change::{Action, Diagnostic};
+use crate::model::problem::{Problem, ProblemKind};
+use crate::ports::terraform::{Applied, Plan, PlanMode};
+use crate::project::Project;
+use crate::project::catalog::Class;
+
+const LONGEST_CAUSE: usize = 300;
+
+/// Marks the errors that a delete has met. Such an error can lack its address.
+pub fn mark_deletes(project: &Project, plan: &Plan, applied: &mut Applied) {
+    let creates_first = project.creates_first();
+    let has = |address, action| {
+        applied
+            .done
+            .iter()
+            .any(|it| (&it.0, it.1) == (address, action))
+    };
+    let mut deleting = BTreeSet::new();
+    for change in &plan.changes {
+        let address = &change.address;
+        let is_deleting = match change.action {
+            Action::Replace if creates_first.contains(&address.block()) => {
+                has(address, Action::Create)
+            }
+            Action::Replace | Action::Delete => !has(address, Action::Delete),
+            _ => false,
+        };
+        deleting.extend(applied.begun.get(address).filter(|_| is_deleting));
+    }
+    let destroys = matches!(plan.request.mode, PlanMode::Destroy { .. });
+    for error in &mut applied.errors {
+        error.is_of_delete = match &error.address {
+            _ if destroys => true,
+            Some(address) => deleting.contains(address),
+            None => !deleting.is_empty(),
+        };
+    }
+}
+
+/// One line, since the retry may make the error irrelevant.
+pub fn cause(error: &Diagnostic) -> String {
+    let place = String::from_iter(error.address.iter().map(|it| format!("{it}: ")));
+    // Helm's first line can be as bare as "1 error occurred:".
+    let text = format!("{place}{}: {}", error.summary, error.detail);
+    let line = text.split_whitespace().collect::<Vec<_>>().join(" ");
+    console::truncate_str(line.trim_end_matches(':'), LONGEST_CAUSE, "...").into_owned()
+}
+
+/// The ID of the lock that is in the way.
+pub fn lock_id(error: &Diagnostic) -> Option<&str> {
+    // In older versions, the `http` backend's "Lock Info" describes the lock that was asked for.
+    let (_, rest) = error
+        .detail
+        .split_once("already locked: ID=")
+        .or_else(|| error.detail.split_once("  ID:"))?;
+    rest.split_whitespace().next()
+}
+
+pub fn says_not_found(error: &Diagnostic) -> bool {
+    let text = error.text().to_lowercase();
+    // What is missing there is the webhook's own Service.
+    !text.contains("failed calling webhook")
+        && ["not found", "notfound", "404", "does not exist"]
+            .iter()
+            .any(|it| text.contains(it))
+}
+
+/// Terraform's and OpenTofu's words for `prevent_destroy`.
+pub fn is_about_protection(error: &Diagnostic) -> bool {
+    error
+        .summary
+        .to_lowercase()
+        .ends_with("instance cannot be destroyed")
+}
+
+/// `terraform` is how the user would start Terraform.
+pub fn unlock_advice(error: &Diagnostic, terraform: &str) -> Option<String> {
+    let id = lock_id(error)?;
+    Some(format!(
+        "only if the lock's holder is no longer running: {terraform} force-unlock {id}"
+    ))
+}
+
+/// Adds to a problem Terraform's errors, and what the catalogue knows of them.
+pub fn explain(
+    project: &Project,
+    mut problem: Problem,
+    errors: &[Diagnostic],
+    terraform: &str,
+) -> Problem {
+    let mut notes = Vec::new();
+    let mut hints = Vec::new();
+    for error in errors {
+        let known = project.catalog.classify(error);
+        notes.extend(known.causes);
+        hints.extend(known.advice);
+        hints.extend(unlock_advice(error, terraform).filter(|_| known.class == Class::Locked));
+    }
+    problem.notes.splice(..0, notes);
+    problem.hints.splice(..0, hints);
+    let mut last = "once the cause is mended, run this command again; it goes on from here";
+    if !errors.is_empty() && errors.iter().all(Diagnostic::is_about_input) {
+        problem.kind = ProblemKind::Usage;
+        problem.title = "the variables are missing or wrong".to_owned();
+        last = "give them with --var or --var-file, or under [terraform] in stages.toml";
+    }
+    problem.hints.push(last.to_owned());
+    for lines in [&mut problem.notes, &mut problem.hints] {
+        let mut seen = BTreeSet::new();
+        lines.retain(|line| seen.insert(line.clone()));
+    }
+    problem.diagnostics = errors.to_vec();
+    problem
+}
+
+/// Whether Terraform has turned a plan down before it began, because someone else holds the lock or
+/// has changed the state.
+pub fn is_plan_refused(project: &Project, errors: &[Diagnostic]) -> bool {
+    project.has_error(errors, Class::StalePlan) || project.has_error(errors, Class::Locked)
+}

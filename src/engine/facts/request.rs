@@ -1,0 +1,108 @@
+//! What the user has asked for.
+
+use super::selection::Selection;
+use crate::engine::approval::Approval;
+use crate::model::address::{InstanceAddress, ProviderAddress, ResourceAddress};
+use crate::model::event::Command;
+
+#[derive(Clone, Debug, Default)]
+pub struct Request {
+    /// Such as `Terraform 1.15.5`.
+    pub tool: String,
+    /// For advice: how the user would start Terraform on this state, and a refresh-only apply.
+    pub command: String,
+    pub refresh_command: String,
+    pub environment: Option<String>,
+    /// The Terraform workspace.
+    pub workspace: String,
+    /// Where the state is, in a few words.
+    pub state: String,
+    /// Its name, if stagectl chose that for lack of one from the user.
+    pub default_state_name: Option<String>,
+    /// That state does not exist, and the run must not create it.
+    pub is_absent: bool,
+    /// A whole teardown ends by removing the state itself.
+    pub removes_state: bool,
+    pub destroys: bool,
+    /// The run is `plan`: it shows what `up` or `down` would do, and changes nothing.
+    pub only_plans: bool,
+    pub consent: Consent,
+    /// What `--confirm-state` said.
+    pub confirmed_state: Option<String>,
+    pub asks_each_step: bool,
+    /// `plan` is to write an approval.
+    pub saves_approval: bool,
+    pub selection: Selection,
+    /// The index of the stage after which the run ends. None for a whole run.
+    pub through: Option<usize>,
+    pub replace: Vec<InstanceAddress>,
+    pub repairs: bool,
+    pub allow_cluster_destroy: Permission,
+    pub forget_unreachable: Permission,
+    pub delete_volumes: bool,
+    pub no_drain: bool,
+    pub sweep: bool,
+    /// How long a cloud has to answer the checks before a build. None makes no checks.
+    pub preflight: Option<std::time::Duration>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub enum Consent {
+    #[default]
+    Prompt,
+    Automatic,
+    Approved(Box<Approval>),
+}
+
+/// A flag that may name what it is for, and must when there are several clusters.
+#[derive(Clone, Debug, Default)]
+pub struct Permission {
+    pub unnamed: bool,
+    pub names: Vec<String>,
+}
+
+impl Request {
+    pub fn command_name(&self) -> Command {
+        if self.only_plans {
+            Command::Plan
+        } else if self.destroys {
+            Command::Down
+        } else {
+            Command::Up
+        }
+    }
+
+    /// Whether a person at a terminal answers the run's questions.
+    pub fn prompts(&self) -> bool {
+        matches!(self.consent, Consent::Prompt)
+    }
+
+    /// Whether the run leaves nothing out.
+    pub fn covers_everything(&self) -> bool {
+        self.through.is_none() && !self.selection.is_made()
+    }
+
+    pub fn covers_stage(&self, stage: usize) -> bool {
+        let is_reached = |end| match self.destroys {
+            true => stage >= end,
+            false => stage <= end,
+        };
+        self.through.is_none_or(is_reached) && self.selection.has_stage(stage)
+    }
+
+    pub fn covers_block(&self, stage: usize, block: &ResourceAddress) -> bool {
+        self.covers_stage(stage) && self.selection.has_block(stage, block)
+    }
+
+    pub fn approval(&self) -> Option<&Approval> {
+        match &self.consent {
+            Consent::Approved(approval) => Some(approval),
+            _ => None,
+        }
+    }
+
+    pub fn may_forget(&self, provider: &ProviderAddress) -> bool {
+        let permission = &self.forget_unreachable;
+        permission.unnamed || permission.names.contains(&provider.to_string())
+    }
+}

@@ -1,0 +1,77 @@
+//! A step, and all the steps of a program as the checks see them.
+
+use std::collections::BTreeSet;
+
+use crate::engine::approval::Proposal;
+use crate::model::address::{Blocks, InstanceAddress};
+use crate::model::change::{Action, Change};
+use crate::model::edits::{Edited, Edits};
+
+/// One plan and its apply, behind the gates of the providers that the plan has work for.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Step {
+    pub stage: usize,
+    /// Its number in that stage, and how many the stage has.
+    pub number: (usize, usize),
+    pub purpose: &'static str,
+    pub kind: StepKind,
+    /// What it is aimed at.
+    pub blocks: Blocks,
+    /// It needs no targets, and so also settles outputs and whatever no target reaches.
+    pub is_untargeted: bool,
+    /// What its plan may change.
+    pub allowed: Blocks,
+    /// The changes that are expected of it.
+    pub changes: Vec<Change>,
+    /// The blocks whose changes cannot be known yet.
+    pub deferred: Blocks,
+    /// The stages to which those changes and blocks belong.
+    pub stages: BTreeSet<usize>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum StepKind {
+    #[default]
+    Build,
+    /// Destroys while a cluster still holds objects, and so without a refresh.
+    DestroyInCluster,
+    /// Destroys cloud resources.
+    Destroy,
+}
+
+/// What a program is going to do.
+#[derive(Default)]
+pub struct PlannedWork<'p> {
+    pub steps: Vec<&'p Step>,
+    /// Changes of the run's stages that `--through` keeps from their step.
+    pub left_out: &'p [Change],
+    /// All that needs consent.
+    pub proposal: Proposal,
+    /// The blocks whose first step comes after a hook.
+    pub behind_hook: Blocks,
+}
+
+/// The resources whose diffs `plan` and the question show for these steps.
+pub fn shown_resources<'s>(
+    steps: impl IntoIterator<Item = &'s Step>,
+) -> BTreeSet<&'s InstanceAddress> {
+    let mut shown = BTreeSet::new();
+    for step in steps {
+        let addresses = step.changes.iter().map(|change| &change.address);
+        shown.extend(addresses.filter(|address| !step.deferred.contains(&address.block())));
+    }
+    shown
+}
+
+/// Keeps the edits of outputs, and of the resources whose diffs are shown.
+pub fn keep_shown(edits: &mut Edits, steps: &[&Step]) {
+    let shown = shown_resources(steps.iter().copied());
+    edits.retain(|edited, _| match edited {
+        Edited::Resource(address) => shown.contains(address),
+        Edited::Output(_) => true,
+    });
+}
+
+pub fn sets_values(action: Action) -> bool {
+    matches!(action, Action::Create | Action::Update | Action::Replace)
+}

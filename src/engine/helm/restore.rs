@@ -1,0 +1,168 @@
+//! Keeps the state true to Helm's own records after an apply.
+//!
+//! With an expired token the Helm provider reports an uninstall that did not happen. And when a
+//! token expires at the very end, Helm reports success but leaves its record pending, which blocks
+//! every later upgrade.
+
+use std::collections::BTreeSet;
+use std::rc::Rc;
+
+use super::rules::is_unfinished_install;
+use crate::engine::access::Access;
+use crate::engine::access::releases::{Presence, is_held, presence, stored_name, unconfirmed};
+use crate::engine::facts::plans::is_release;
+use crate::engine::safety::ownership::own_clusters;
+use crate::engine::writer::{StateEdit, Writer};
+use crate::model::address::InstanceAddress;
+use crate::model::change::{Action, Diagnostic};
+use crate::model::problem::{Problem, Result};
+use crate::model::some_of;
+use crate::model::state::{Instance, State};
+use crate::ports::terraform::{Applied, Plan};
+use crate::project::catalog::Class;
+
+/// Puts back each release that has left the state without having been uninstalled.
+pub async fn dropped(
+    access: &mut Access<'_>,
+    writer: &mut Writer<'_>,
+    before: &State,
+    plan: &Plan,
+    applied: &Applied,
+) -> Result<Vec<Diagnostic>> {
+    let mut findings = Vec::new();
+    let mut lost = BTreeSet::new();
+    for release in before.managed().filter(|it| is_release(&it.address)) {
+        let address = &release.address;
+        let name = stored_name(access, release);
+        let is_planned = |action| {
+            let mut changes = plan.changes.iter();
+            changes.any(|change| change.address == *address && change.action == action)
+        };
+        let lost_cluster = || {
+            let own = own_clusters(access.project(), before, &name.provider);
+            let was_deleted = |cluster: &&Instance| {
+                applied
+                    .done
+                    .contains(&(cluster.address.clone(), Action::Delete))
+            };
+            own.is_from_address && own.instances.iter().any(was_deleted)
+        };
+        // It may have been moved, or have handed its name to another resource.
+        let is_stored = access.state().managed().any(|it| it.address == *address);
+        if is_stored || is_held(access, &name) || is_planned(Action::Forget) || lost_cluster() {
+            continue;
+        }
+        let detail = match presence(access, &name).await {
+            Presence::Gone => continue,
+            // It was confirmed gone before the apply, so this is the record of a failed install.
+            Presence::Installed(..) if is_planned(Action::Create) => continue,
+            Presence::Unverifiable if !may_have_been_cut_off(access, address, applied) => {
+                access.warn(format!(
+                    "{address} has left the state, but its uninstall could not be checked"
+                ));
+                continue;
+            }
+            Presence::Unverifiable => {
+                "the apply failed, and its uninstall cannot be checked".to_owned()
+            }
+            Presence::Installed(..) => "the cluster still has it".to_owned(),
+            Presence::Unanswered(fault) => {
+                format!("the cluster does not confirm its uninstall: {fault}")
+            }
+        };
+        let summary = "the Helm provider has not been seen to uninstall this release";
+        findings.push(unconfirmed(address, summary, &detail));
+        lost.insert(address.clone());
+    }
+    if lost.is_empty() {
+        return Ok(findings);
+    }
+    let cause = match writer
+        .perform(
+            access,
+            StateEdit::RestoreReleases {
+                plan,
+                releases: &lost,
+            },
+            &[],
+        )
+        .await
+    {
+        Ok(backup) => {
+            for address in &lost {
+                access.note(format!(
+                    "the Helm provider dropped {address}, so it was put back into the state"
+                ));
+            }
+            access.note(format!("the state from before is in {}", backup.display()));
+            return access.read_state().await.map(|()| findings);
+        }
+        Err(cause) => cause,
+    };
+    let terraform = access.terraform();
+    let folder = terraform.keep_files();
+    let import = terraform.command_with_variables("import");
+    let title = format!(
+        "the state has lost {}, which may still be installed",
+        some_of(lost)
+    );
+    let mut problem = Problem::failed(title)
+        .note(format!("putting that back failed: {}", cause.title))
+        .note(format!(
+            "the plan in {}, or the file beside it, holds the state from before",
+            folder.display()
+        ))
+        .hint(format!("import each: {import} ADDRESS NAMESPACE/NAME"));
+    problem.diagnostics = cause.diagnostics;
+    Err(problem)
+}
+
+/// Without an answer from the cluster, only the apply's errors can cast doubt on an uninstall.
+fn may_have_been_cut_off(
+    access: &Access<'_>,
+    release: &InstanceAddress,
+    applied: &Applied,
+) -> bool {
+    let was_deleted = applied.done.contains(&(release.clone(), Action::Delete));
+    applied.errors.iter().any(|error| {
+        let class = access.project().class_of(error);
+        !was_deleted
+            || error.address.as_ref() == Some(release)
+            || matches!(class, Class::Transient | Class::TransientAfterGrant)
+    })
+}
+
+/// Finds the releases that this apply has finished, but whose records still say otherwise. The
+/// next attempt installs a first one anew.
+pub async fn still_pending(access: &mut Access<'_>, applied: &Applied) -> Vec<Diagnostic> {
+    let state = Rc::clone(access.state());
+    let mut findings = Vec::new();
+    for (address, action) in &applied.done {
+        let is_changed = is_release(address) && *action != Action::Delete;
+        let Some(stored) = state.find(address).filter(|_| is_changed) else {
+            continue;
+        };
+        let name = stored_name(access, stored);
+        let release = match presence(access, &name).await {
+            Presence::Installed(release, _) if release.status.starts_with("pending") => release,
+            _ => continue,
+        };
+        let summary = format!("Helm has left its record of the release {}", release.status);
+        if is_unfinished_install(&release) {
+            findings.push(unconfirmed(
+                address,
+                &summary,
+                "it cannot be upgraded like that, and must be installed anew",
+            ));
+        } else {
+            access.warn(format!(
+                "{address}: {summary}, which blocks upgrades; to clear that, run \
+                 `{} helm rollback {} --namespace {}`, then `up`",
+                access.exec_command(&name.provider),
+                name.name,
+                name.namespace
+            ));
+        }
+    }
+    findings
+}

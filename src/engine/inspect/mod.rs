@@ -1,0 +1,127 @@
+//! `status` and `exec`: they look at the state and the clusters, and change neither, nor any file.
+
+use secrecy::SecretString;
+
+use super::access::{Access, evidence, kubeconfigs, tunnels};
+use crate::model::address::{ProviderAddress, Providers};
+use crate::model::event::RunSummary;
+use crate::model::problem::{Problem, Result};
+use crate::model::state::State;
+use crate::model::status::{GateState, GateStatus, StageStatus};
+use crate::ports::cluster::Layer;
+use crate::project::Project;
+
+async fn prepare(access: &mut Access<'_>) -> Result<()> {
+    access.read_state().await?;
+    access.ports().network.use_files(kubeconfigs::amiss(access));
+    Ok(())
+}
+
+pub async fn status(access: &mut Access<'_>) -> Result<Vec<StageStatus>> {
+    prepare(access).await?;
+    let project = access.project().clone();
+    let state = access.state().clone();
+    let gates = project.split.steps().flat_map(|(_, step)| &step.gates);
+    let built = Providers::from_iter(gates.filter(|it| project.has_server(&state, it)).cloned());
+    let renewal = access.renew(&built).await;
+    let mut stages = Vec::new();
+    for stage in &project.split.stages {
+        let mut status = StageStatus {
+            name: stage.name.clone(),
+            ..StageStatus::default()
+        };
+        for provider in Providers::from_iter(stage.steps.iter().flat_map(|it| it.gates.clone())) {
+            let is_cluster = project.catalog.is_cluster_provider(&provider);
+            let kind = if is_cluster { "cluster" } else { "server" };
+            let (state, reason) = match &renewal {
+                _ if !built.contains(&provider) => (
+                    GateState::Closed,
+                    Some(format!("its {kind} is not in the state")),
+                ),
+                Ok(()) => gate_state(access, &provider).await?,
+                Err(problem) => {
+                    let first = problem.diagnostics.first();
+                    let cause = String::from_iter(first.map(|it| format!(": {}", it.summary)));
+                    (GateState::Unverified, Some(problem.title.clone() + &cause))
+                }
+            };
+            let cluster = access.connections().cluster(&provider);
+            status.gates.push(GateStatus {
+                endpoint: cluster.map(|it| it.endpoint().to_owned()),
+                provider,
+                state,
+                reason,
+            });
+        }
+        stages.push(status);
+    }
+    let positions = project.positions(&state);
+    for instance in state.managed() {
+        let stage = &mut stages[project.stage_of(&positions, &instance.address.block())];
+        let address = access.stored_address(&instance.address);
+        stage.resources.push(address.clone());
+        stage
+            .tainted
+            .extend(instance.tainted.then(|| address.clone()));
+    }
+    access.stop().check().map(|()| stages)
+}
+
+async fn gate_state(
+    access: &mut Access<'_>,
+    provider: &ProviderAddress,
+) -> Result<(GateState, Option<String>)> {
+    if let Err(problem) = evidence::check(access, &[provider.clone()].into()).await {
+        return Ok((GateState::Closed, Some(problem.title)));
+    }
+    tunnels::open(access, &[provider.clone()].into()).await?;
+    let server = match access.server(provider) {
+        Ok(server) => server,
+        Err(reason) => return Ok((GateState::Unverified, Some(reason.to_string()))),
+    };
+    Ok(
+        match (
+            access.stop().unless_stopped(server.probe()).await?,
+            server.unverifiable(),
+        ) {
+            (Err(fault), _) if fault.layer == Layer::Forbidden => {
+                (GateState::Open, Some(fault.to_string()))
+            }
+            (Err(fault), _) => (GateState::Closed, Some(fault.to_string())),
+            (Ok(()), Some(reason)) => (GateState::Unverified, Some(reason.to_owned())),
+            (Ok(()), None) => (GateState::Open, None),
+        },
+    )
+}
+
+/// Fresh credentials of the named provider, or of the only cluster.
+pub async fn kubeconfig(
+    access: &mut Access<'_>,
+    name: Option<&str>,
+    opens_tunnel: bool,
+) -> Result<SecretString> {
+    let provider = access.project().choose_provider(name, "--provider")?;
+    prepare(access).await?;
+    if !access.project().has_server(access.state(), &provider) {
+        let title = format!("the cluster of provider {provider} is not in the state");
+        return Err(Problem::failed(title).hint("build it with `stagectl up`"));
+    }
+    let cluster = match opens_tunnel {
+        true => access.verified(&provider).await?,
+        false => access.credentials(&provider).await?,
+    };
+    evidence::check(access, &[provider].into()).await?;
+    Ok(cluster.kubeconfig())
+}
+
+/// Adds the root module's outputs to the summary of `up`. Of a sensitive one it adds only the name.
+pub(super) fn add_outputs(summary: &mut RunSummary, project: &Project, state: &State) {
+    for (name, output) in &state.outputs {
+        // After `--through`, the state may not yet know that an output has become sensitive.
+        if !output.sensitive && project.workspace.has_open_output(name) {
+            summary.outputs.insert(name.clone(), output.value.clone());
+        } else if project.workspace.outputs.contains_key(name) {
+            summary.sensitive_outputs.push(name.clone());
+        }
+    }
+}

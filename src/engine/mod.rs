@@ -1,0 +1,412 @@
+//! The loop of `up`, `down` and `plan`. It surveys, makes the program, takes or prints each action,
+//! and makes the program anew when it has learnt more. It emits events and never prints.
+//!
+//! Only this file sees the whole of a run. Each subject gets just the parts that it needs.
+
+pub mod access;
+pub mod approval;
+mod claims;
+mod drain;
+pub mod drift;
+pub mod facts;
+mod helm;
+pub mod inspect;
+mod preflight;
+mod preview;
+pub mod program;
+pub mod safety;
+mod stage;
+mod step;
+mod survey;
+mod sweep;
+#[cfg(test)]
+pub mod tests;
+pub mod writer;
+
+use std::rc::Rc;
+
+use self::access::{Access, kubeconfigs};
+use self::drain::rules::Drain;
+use self::facts::Facts;
+use self::facts::inputs::Input;
+use self::facts::request::Request;
+use self::preview::Preview;
+use self::program::{Action, Findings, Program};
+use self::safety::{check, confirmation, declared_clusters, default_state};
+use self::stage::hook_values::HookWatch;
+use self::stage::{hooks, waits};
+use self::step::{StepOutcome, recover};
+use self::sweep::leftover_report::LeftoverLedger;
+use self::writer::{Writer, journal};
+use crate::model::event::{Command, Event, Outcome, RunSummary};
+use crate::model::problem::{Problem, ProblemKind, Result};
+use crate::ports::host::Afterwards;
+use crate::project::config::Hook;
+
+pub use self::preview::Planned;
+
+/// How often a run starts over because another run was still writing the state when it began.
+const FRESH_STARTS: u32 = 2;
+
+pub struct Conclusion {
+    pub summary: RunSummary,
+    /// What a successful `plan` has found.
+    pub planned: Option<Planned>,
+}
+
+/// Carries out the request. A failure is part of the summary.
+pub async fn conduct(mut access: Access<'_>, mut request: Request) -> Conclusion {
+    let terraform = access.terraform();
+    request.command = terraform.command();
+    request.refresh_command = terraform.command_with_variables("apply -refresh-only");
+    access.start_run(&request);
+    let run = Run {
+        writer: Writer::new(&access, &request),
+        access,
+        request: &request,
+        findings: Findings::default(),
+        leftovers: LeftoverLedger::default(),
+        preview: None,
+    };
+    run.conduct().await
+}
+
+struct Run<'a> {
+    request: &'a Request,
+    access: Access<'a>,
+    writer: Writer<'a>,
+    findings: Findings,
+    leftovers: LeftoverLedger,
+    /// Only `plan` has one.
+    preview: Option<Preview>,
+}
+
+impl Run<'_> {
+    async fn conduct(mut self) -> Conclusion {
+        self.access.emit(Event::RunStarted {
+            command: self.request.command_name(),
+            tool: self.request.tool.clone(),
+            environment: self.request.environment.clone(),
+            workspace: self.request.workspace.clone(),
+            state: self.request.state.clone(),
+            stages: self.writer.journal().stage_names(self.request),
+        });
+        let mut result = self.start().await;
+        for _ in 0..FRESH_STARTS {
+            if !self.access.state_changed_elsewhere() || self.writer.done().has_acted {
+                break;
+            }
+            self.access
+                .note("someone else has just written the state, so it is read again");
+            self.access.start_over();
+            self.writer.withdraw_answer();
+            result = self.start().await;
+        }
+        self.conclude(result.err()).await
+    }
+
+    async fn start(&mut self) -> Result<()> {
+        if self.request.is_absent {
+            return Ok(());
+        }
+        self.read_state().await?;
+        Box::pin(survey::take(
+            &mut self.access,
+            &mut self.writer,
+            &mut self.findings,
+        ))
+        .await?;
+        self.leftovers.before = Rc::clone(&self.findings.state);
+        for drain in self.findings.drains.clone() {
+            self.read_volumes(&drain).await;
+        }
+
+        let mut program = self.next_program()?;
+        self.admit(&program).await?;
+        while Box::pin(self.take(program)).await? == StepOutcome::DecideAgain {
+            program = self.next_program()?;
+            check::program(self.facts(), &program.work())?;
+        }
+        self.writer.journal_mut().finish_stage();
+        Ok(())
+    }
+
+    /// Reads the state, makes sure that it is the one that the user means, and puts its kubeconfigs
+    /// where the providers read them.
+    async fn read_state(&mut self) -> Result<()> {
+        self.access.read_state().await?;
+        default_state::check(self.facts(), self.access.pending_moves())?;
+        confirmation::check(
+            self.request.confirmed_state.as_deref(),
+            self.request.environment.as_deref(),
+            &self.access.state().version,
+        )?;
+        let afterwards = match self.request.command_name() {
+            Command::Plan => Afterwards::Undo,
+            Command::Down => Afterwards::PutBack,
+            Command::Up => Afterwards::Keep,
+        };
+        kubeconfigs::place(&self.access, afterwards)
+    }
+
+    /// The actions that the run has yet to take.
+    fn next_program(&mut self) -> Result<Program> {
+        let program = program::make(self.facts(), &self.findings)?;
+        let project = self.access.project();
+        let mut entries = Vec::new();
+        for (stage, action) in &program.actions {
+            if let Some((name, subject)) = action.describe(project) {
+                entries.push(journal::Entry {
+                    stage: *stage,
+                    action: name,
+                    subject,
+                    changed_stages: action.changed_stages(),
+                });
+            }
+        }
+        self.writer
+            .journal_mut()
+            .expect(project, &program.positions, entries);
+        self.leftovers.expect(program.changes(), program.sweeps());
+        Ok(program)
+    }
+
+    /// The checks that the first program passes before any of it is taken.
+    async fn admit(&mut self, program: &Program) -> Result<()> {
+        let work = program.work();
+        let mut warnings = Vec::new();
+        match check::program(self.facts(), &work) {
+            Err(refusal) if self.request.only_plans => {
+                warnings.push(format!(
+                    "{}, so `up` needs --allow-cluster-destroy",
+                    refusal.title
+                ));
+            }
+            checked => checked?,
+        }
+        warnings.splice(..0, declared_clusters::check(self.facts(), &work.steps)?);
+        warnings.extend(program::warnings(self.facts(), &self.findings, program));
+        for warning in warnings {
+            self.access.warn(warning);
+        }
+
+        let survey = self.findings.survey.as_ref();
+        if let Some(survey) = survey {
+            self.writer
+                .check_survey_values(&self.access, &survey.plan, &work.steps)
+                .await?;
+            helm::reinstall::announce(
+                &mut self.access,
+                &self.writer,
+                &survey.plan,
+                program.changes(),
+            )
+            .await?;
+        }
+        if let Some(limit) = self.request.preflight {
+            preflight::check(&mut self.access, survey, &work, limit).await?;
+        }
+        if self.request.only_plans {
+            let preview =
+                Preview::new(&mut self.access, self.request, &self.findings, program).await?;
+            self.writer
+                .journal_mut()
+                .add_invocations(&program.invocations);
+            self.preview = Some(preview);
+        } else if self.request.destroys && !self.writer.is_question_due() {
+            preview::vet_teardown(&mut self.access, self.request, &self.findings, program).await?;
+        }
+        Ok(())
+    }
+
+    /// Takes the program's actions, until one of them makes the rest out of date.
+    async fn take(&mut self, program: Program) -> Result<StepOutcome> {
+        if self.writer.is_question_due() {
+            preview::question::ask(
+                &mut self.access,
+                &mut self.writer,
+                &self.findings,
+                &mut self.leftovers,
+                &program,
+            )
+            .await?;
+        }
+        for (stage, action) in program.actions {
+            let is_listed = action.describe(self.access.project()).is_some();
+            let journal = self.writer.journal_mut();
+            journal.begin_action(stage, is_listed);
+            let mut outcome = StepOutcome::Done;
+            let mut result = Outcome::Succeeded;
+            if let Some(preview) = &mut self.preview {
+                preview
+                    .show(
+                        &self.access,
+                        self.request,
+                        journal,
+                        &mut self.leftovers,
+                        &action,
+                    )
+                    .await?;
+                result = Outcome::NotRun;
+            } else {
+                outcome = self.perform(&action).await?;
+            }
+            match action {
+                // The step itself is part of the next program.
+                Action::Step(_) if outcome == StepOutcome::DecideAgain => return Ok(outcome),
+                Action::Step(step) => self.writer.finish_step(step.allowed),
+                other => self.findings.taken.push(other),
+            }
+            self.writer.journal_mut().end_action(result);
+            if outcome == StepOutcome::DecideAgain {
+                return Ok(outcome);
+            }
+        }
+        Ok(StepOutcome::Done)
+    }
+
+    async fn perform(&mut self, action: &Action) -> Result<StepOutcome> {
+        let Self {
+            access,
+            writer,
+            findings,
+            leftovers,
+            ..
+        } = self;
+        match action {
+            Action::Step(step) => {
+                return Box::pin(step::take(access, writer, findings, step)).await;
+            }
+            Action::Hook(stage, hook) => return Box::pin(self.run_hook(*stage, *hook)).await,
+            Action::Begin(_) => {}
+            Action::Wait(stage) => {
+                waits::run(access, *stage).await?;
+                access.drop_cached_plans();
+            }
+            Action::DryRunStep(step) => {
+                Box::pin(step::dry_run(access, writer, findings, step)).await?
+            }
+            Action::Forget(addresses) => {
+                recover::forget_unreachable(access, writer, addresses).await?
+            }
+            Action::ClearIdentities(addresses) => {
+                recover::clear_identities(access, writer, addresses).await?
+            }
+            Action::RecordMoves(ends) => {
+                Box::pin(recover::record_moves(access, writer, ends.clone())).await?
+            }
+            Action::ConfirmClaims(loss) => claims::confirm(access, writer, loss).await?,
+            Action::ConfirmDrain(drain) => {
+                drain::confirm(access, writer, drain, &drain.objects).await?
+            }
+            Action::Drain(drain, round) => {
+                Box::pin(drain::run(access, writer, drain, *round)).await?;
+                self.read_volumes(drain).await;
+            }
+            Action::UndoDrain(drain) => Box::pin(drain::undo::begin(access, writer, drain)).await?,
+            Action::ConcludeUndo(drain) => {
+                Box::pin(drain::undo::conclude(access, writer, drain)).await?
+            }
+            Action::Repair(repair) => drift::repair(access, writer, repair).await?,
+            Action::Sweep(sweep) => Box::pin(sweep::run(access, writer, leftovers, sweep)).await?,
+            Action::RemoveState => stage::remove_empty_state(access, writer).await?,
+        }
+        Ok(StepOutcome::Done)
+    }
+
+    /// Runs a stage's hook. If that changes an input, the run surveys again.
+    async fn run_hook(&mut self, stage: usize, hook: Hook) -> Result<StepOutcome> {
+        let is_approved = self.request.approval().is_some();
+        self.access.check_inputs(is_approved)?;
+        // Before the first apply, a hook can print a sensitive variable that no state holds yet.
+        let survey = self.findings.survey.as_ref();
+        let may_set_values =
+            survey.is_none_or(|survey| survey.plan.has_changes || !survey.plan.errors.is_empty());
+        if may_set_values && !self.writer.done().has_acted {
+            self.access.terraform().learn_secrets().await;
+        }
+        let mut watch = None;
+        if self.writer.binds_values() {
+            let program = program::make(self.facts(), &self.findings)?;
+            let has_steps_left = program.has_steps_beyond(&self.writer.done().blocks);
+            watch = HookWatch::start(&mut self.access, &self.writer, has_steps_left).await?;
+        }
+        let has_survey = self.findings.survey.is_some();
+        let changed = hooks::run(&mut self.access, stage, hook, has_survey, is_approved).await?;
+
+        let mut new_survey = None;
+        if let Some(changed) = changed {
+            if changed == Input::Code {
+                // The answer was about other code.
+                self.writer.withdraw_answer();
+                self.access.reload_project().await?;
+                safety::request::check_waits(self.access.project())?;
+            }
+            self.access.accept_inputs();
+            if !self.request.destroys {
+                survey::up::take_again(&mut self.access, &mut self.writer, &mut self.findings)
+                    .await?;
+            }
+            new_survey = self
+                .findings
+                .survey
+                .as_ref()
+                .map(|survey| survey.plan.clone());
+        }
+        if let Some(watch) = watch {
+            watch
+                .finish(&mut self.access, &mut self.writer, new_survey)
+                .await?;
+        }
+        Ok(match changed {
+            Some(_) => StepOutcome::DecideAgain,
+            None => StepOutcome::Done,
+        })
+    }
+
+    /// Once a cluster is gone, nothing tells which disks it had.
+    async fn read_volumes(&mut self, drain: &Drain) {
+        sweep::read_volumes(
+            &self.access,
+            &mut self.leftovers,
+            &drain.cluster,
+            &drain.provider,
+        )
+        .await;
+    }
+
+    async fn conclude(mut self, mut problem: Option<Problem>) -> Conclusion {
+        if self.request.destroys
+            && let Some(problem) = &mut problem
+        {
+            sweep::name_holders(&self.access, self.request, &mut self.leftovers, problem).await;
+        }
+        let left = self.leftovers.close(
+            &self.access,
+            self.request,
+            self.findings.forgotten_so_far(),
+            self.findings.undrained.clone(),
+        );
+        let problem = problem.map(|mut problem| {
+            // Exit code 3 promises that nothing has changed.
+            if problem.kind == ProblemKind::Usage && self.writer.done().has_acted {
+                problem.kind = ProblemKind::Failed;
+            }
+            self.writer.journal_mut().fail(problem.kind);
+            self.access.terraform().complete_advice(problem)
+        });
+        let has_succeeded = problem.is_none();
+        let mut summary = self.writer.journal().summary(self.request, problem);
+        summary.left = left;
+        if has_succeeded && summary.command == Command::Up {
+            inspect::add_outputs(&mut summary, self.access.project(), self.access.state());
+        }
+        let planned = (has_succeeded && self.request.only_plans)
+            .then(|| Planned::of(&self.access, self.preview));
+        Conclusion { summary, planned }
+    }
+
+    fn facts(&self) -> Facts<'_> {
+        self.writer.facts(&self.access)
+    }
+}

@@ -1,0 +1,289 @@
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use super::check::NOT_KNOWN;
+use super::*;
+use crate::engine::facts::step::Step;
+use crate::model::change::{self, Change};
+use crate::ports::cloud::{Answer, Question};
+use crate::ports::terraform::{PlanMode, PlanRequest, Scope};
+use crate::project::catalog::checks::Sold;
+use crate::project::{config, workspace};
+
+/// A plan that creates these resources, the last of which is checked.
+#[derive(Default)]
+struct Case {
+    resources: Vec<(&'static str, Value)>,
+    deleted: Vec<(&'static str, Value)>,
+    /// More code, and the body of the last resource's block.
+    code: &'static str,
+    body: &'static str,
+}
+
+fn case(address: &'static str, attributes: Value) -> Case {
+    Case::default().and(address, attributes)
+}
+
+fn instance((address, attributes): &(&str, Value)) -> Instance {
+    Instance {
+        address: address.parse().unwrap(),
+        provider: "provider[\"host.example/a/b\"]".parse().unwrap(),
+        dependencies: Vec::new(),
+        tainted: false,
+        deposed: false,
+        create_before_destroy: false,
+        attributes: attributes.clone(),
+    }
+}
+
+impl Case {
+    fn and(mut self, address: &'static str, attributes: Value) -> Self {
+        self.resources.push((address, attributes));
+        self
+    }
+
+    /// All that the user would read, with `refused:` before what stops the run.
+    fn hears(&self, cloud: impl Fn(&Question) -> Answer) -> String {
+        let mut code = self.code.to_owned();
+        for (at, (address, _)) in self.resources.iter().rev().enumerate() {
+            let body = if at == 0 { self.body } else { "" };
+            code += &format!("\nresource {} {{\n{body}\n}}", address.replace('.', " "));
+        }
+        let workspace = workspace::from_files(&[("main.tf", &code)]);
+        let config = config::load(tempfile::tempdir().unwrap().path(), None).unwrap();
+        let project = Project::new(config, workspace).unwrap();
+        let mut planned = Planned {
+            deleted: self.deleted.iter().map(instance).collect(),
+            ..Planned::default()
+        };
+        planned.after.instances = self.resources.iter().map(instance).collect();
+        let create = |it| Change::new(instance(it).address, change::Action::Create);
+        let plan = Plan {
+            request: PlanRequest {
+                mode: PlanMode::Normal,
+                scope: Scope::Whole,
+                replace: Vec::new(),
+            },
+            file: Default::default(),
+            made: tokio::time::Instant::now(),
+            took: Duration::ZERO,
+            based_on: None,
+            has_changes: true,
+            changes: self.resources.iter().map(create).collect(),
+            invocations: Vec::new(),
+            vanished: BTreeSet::new(),
+            errors: Vec::new(),
+        };
+        let step = Step {
+            allowed: planned.after.blocks(),
+            ..Step::default()
+        };
+        let work = PlannedWork {
+            steps: vec![&step],
+            ..PlannedWork::default()
+        };
+        let created = created(&plan, &blocks(&project, &work));
+        let checks = checks(&project, &plan, &planned, &created);
+        let verdicts = checks.iter().map(|check| {
+            let verdict = check.verdict(&mut |question| {
+                assert!(check.questions().contains(&question), "{question:?}");
+                cloud(&question)
+            });
+            (check, verdict)
+        });
+        let conclusion = conclude(&work, verdicts.collect());
+        let refusal = conclusion
+            .refusal
+            .map(|it| [it.notes, it.hints].concat().join("\n"));
+        let refusal = refusal.map(|text| format!("refused: {text}"));
+        let warnings = conclusion.warnings.iter().map(|it| format!("warned: {it}"));
+        Vec::from_iter(conclusion.note.into_iter().chain(warnings).chain(refusal)).join("\n")
+    }
+}
+
+fn aws(question: &Question) -> Answer {
+    match question.data_source.as_str() {
+        "aws_ec2_instance_type_offerings" => Ok(json!({
+            "instance_types": ["new", "old", "old"],
+            "locations": ["a", "a", "e"],
+        })),
+        "aws_subnet" if question.arguments["id"] == "denied" => Err("denied".to_owned()),
+        "aws_subnet" => Ok(json!({"availability_zone": question.arguments["id"]})),
+        "aws_eks_clusters" => Ok(json!({"names": ["main"]})),
+        _ if question.arguments["key_name"] == "denied" => Err("denied".to_owned()),
+        _ => Err("no matching EC2 Key Pair found".to_owned()),
+    }
+}
+
+#[track_caller]
+fn assert_has(heard: &str, expected: &str) {
+    match expected {
+        "" => assert_eq!(heard, "1 of 1 checks before the build ran"),
+        _ => assert!(heard.contains(expected), "{expected:?} is not in {heard:?}"),
+    }
+    let is_refused = |text: &str| text.contains("refused");
+    assert_eq!(is_refused(heard), is_refused(expected), "{heard}");
+}
+
+#[test]
+fn only_a_zone_that_sells_other_types_and_none_of_the_pool_s_refuses() {
+    let refused = "refused: aws_eks_node_group.it: instance type new is not sold in e\n\
+                   nothing was changed\nnew is sold in a\ne sells: old";
+    for (types, subnets, size, expected) in [
+        (json!(["new"]), json!(["a"]), 1, ""),
+        (json!(["new", "old"]), json!(["a", "e"]), 1, ""),
+        (json!(["new"]), json!(["a", "e"]), 1, refused),
+        (json!(["new"]), json!(["denied", "e"]), 1, refused),
+        (json!(["new"]), json!(["planned"]), 1, refused),
+        (json!(["new"]), json!(["e"]), 0, "warned"),
+        (json!(["new"]), json!(["a", "local"]), 1, "lacks a zone"),
+        (json!(["new"]), json!(["denied"]), 1, "1 skipped: denied"),
+        (json!(["new"]), json!(["unplaced"]), 1, NOT_KNOWN),
+        (json!(["new"]), json!(UNKNOWN), 1, NOT_KNOWN),
+        (json!(["new", UNKNOWN]), json!(["e"]), 1, NOT_KNOWN),
+        (json!(["new", HIDDEN]), json!(["e"]), 1, NOT_KNOWN),
+    ] {
+        let pool = json!({
+            "instance_types": types, "subnet_ids": subnets,
+            "scaling_config": [{"desired_size": size}], "remote_access": [],
+        });
+        let subnet = |id, zone| json!({"id": id, "availability_zone": zone});
+        let case = case("aws_subnet.one", subnet("planned", "e"))
+            .and("aws_subnet.other", subnet("unplaced", UNKNOWN))
+            .and("aws_eks_node_group.it", pool);
+        assert_has(&case.hears(aws), expected);
+    }
+}
+
+#[test]
+fn a_key_pair_is_missing_only_if_the_cloud_says_so_and_the_run_cannot_make_it() {
+    for (made, wanted, expected) in [
+        (
+            "other",
+            "key",
+            "refused: aws_instance.it: there is no key pair key",
+        ),
+        ("key", "key", ""),
+        (UNKNOWN, "key", NOT_KNOWN),
+        ("other", "denied", "1 skipped: denied"),
+    ] {
+        let case = case("aws_key_pair.new", json!({"key_name": made}))
+            .and("aws_instance.it", json!({"key_name": wanted}));
+        assert_has(&case.hears(aws), expected);
+    }
+    let scripted = Case {
+        code: "resource terraform_data key {\n provisioner \"local-exec\" {}\n}",
+        body: "depends_on = [terraform_data.key]",
+        ..case("aws_instance.it", json!({"key_name": "key"}))
+    };
+    assert_has(&scripted.hears(aws), "unless a provisioner");
+}
+
+#[test]
+fn a_name_is_taken_unless_the_run_frees_it_or_may_lead_elsewhere() {
+    let main = || case("aws_eks_cluster.it", json!({"name": "main"}));
+    let heard = main().hears(aws);
+    assert_has(
+        &heard,
+        "refused: aws_eks_cluster.it: the cluster name main is taken",
+    );
+    assert!(heard.contains("import {\n  to = aws_eks_cluster.it\n  id = \"main\"\n}"));
+
+    for (old, expected) in [("main", ""), (HIDDEN, ""), ("other", "refused")] {
+        let deleted = vec![("aws_eks_cluster.old", json!({"name": old}))];
+        assert_has(&Case { deleted, ..main() }.hears(aws), expected);
+    }
+    let mut elsewhere = main();
+    elsewhere.code = "provider aws {\n region = terraform_data.place.output\n}";
+    elsewhere
+        .resources
+        .insert(0, ("terraform_data.place", json!({})));
+    assert_has(
+        &elsewhere.hears(aws),
+        "is configured from what this run changes",
+    );
+    assert_has(&main().hears(|_| Ok(json!({}))), "has an unknown form");
+}
+
+#[test]
+fn a_question_is_asked_in_the_resource_s_own_region() {
+    for (region, arguments) in [
+        (json!("r"), json!({"region": "r"})),
+        (json!(null), json!({})),
+    ] {
+        let case = case("aws_eks_cluster.it", json!({"name": "n", "region": region}));
+        let heard = case.hears(|question| {
+            assert_eq!(question.arguments, arguments);
+            aws(question)
+        });
+        assert_has(&heard, "");
+    }
+}
+
+#[test]
+fn google_and_azure_only_warn() {
+    let cloud = |question: &Question| match question.data_source.as_str() {
+        "google_compute_machine_types" => Ok(json!({"machine_types": [
+            {"name": format!("type-of-{}", question.arguments["zone"].as_str().unwrap())},
+        ]})),
+        "google_compute_network" => Ok(json!({"name": "n", "id": "projects/p/n"})),
+        "azurerm_kubernetes_service_versions" => Ok(json!({"versions": ["1.31.2"]})),
+        "azurerm_resources" => Ok(json!({"resources": [{"name": "n", "id": "/groups/n"}]})),
+        _ => Err("\"n\" was not found".to_owned()),
+    };
+    let pool = |machine: &str, location: &str, zones: Value| {
+        let config = json!([{"machine_type": machine}]);
+        let pool = json!({"node_config": config, "location": location, "node_locations": zones});
+        case("google_container_node_pool.it", pool)
+    };
+    let aks = |attributes| case("azurerm_kubernetes_cluster.it", attributes);
+    for (case, expected) in [
+        (pool("type-of-r-a", "r-a", json!(null)), ""),
+        (
+            pool("type-of-r-a", "r1", json!(["r-a", "r-b"])),
+            "not sold in r-b; type-of-r-a is sold in r-a",
+        ),
+        (pool("type-of-r-a", "r1", json!(null)), NOT_KNOWN),
+        (pool("e2-custom-2-4096", "r-a", json!(null)), "has no list"),
+        (
+            case("google_compute_network.it", json!({"name": "n"})),
+            "id = \"projects/p/n\"",
+        ),
+        (aks(json!({"kubernetes_version": "1.31"})), ""),
+        (
+            aks(json!({"kubernetes_version": "1.3"})),
+            "offered there: 1.31.2",
+        ),
+        (aks(json!({"name": "n"})), "id = \"/groups/n\""),
+        (case("azurerm_resource_group.it", json!({"name": "n"})), ""),
+    ] {
+        assert_has(&case.hears(cloud), expected);
+    }
+}
+
+#[test]
+fn an_alibaba_pool_without_a_login_method_gets_a_warning() {
+    for (password, is_warned) in [(json!(null), true), (json!(HIDDEN), false)] {
+        let pool = json!({"instance_types": UNKNOWN, "password": password});
+        let heard = case("alicloud_cs_kubernetes_node_pool.it", pool).hears(aws);
+        assert_eq!(heard.contains("warned"), is_warned, "{heard}");
+        assert_has(&heard, "1 of 2 checks");
+    }
+}
+
+#[test]
+fn each_name_in_the_catalogue_stands_for_something() {
+    for rule in &CHECKS.rules {
+        assert!(rule.places().iter().all(|place| place.starts_with('/')));
+        if let Test::Sold(Sold {
+            subnets: Some((kind, _)),
+            ..
+        }) = &rule.test
+        {
+            assert!(CHECKS.lookups.contains_key(&CHECKS.subnets[kind].lookup));
+        }
+        let is_unproved = |it: &String| it.starts_with("google_") || it.starts_with("azurerm_");
+        assert!(rule.only_warns || !rule.types.iter().any(is_unproved));
+    }
+}

@@ -1,0 +1,281 @@
+//! Prints a program without taking it, for `plan` and for the one question at a terminal.
+
+mod diff_plan;
+pub mod question;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::hash::{BuildHasher, RandomState};
+use std::rc::Rc;
+
+use super::access::Access;
+use super::approval::values::{AgreedValues, Exemptions, Horizon};
+use super::approval::{Approval, Item, Proposal, Subject};
+use super::facts::moves;
+use super::facts::request::Request;
+use super::facts::step::{Step, keep_shown};
+use super::program::{Action, Findings, Program};
+use super::stage::hooks;
+use super::step::{self, recover};
+use super::sweep::leftover_report::LeftoverLedger;
+use super::writer::journal::Journal;
+use super::{claims, drain, sweep};
+use crate::model::change::{Change, Counts};
+use crate::model::event::Event;
+use crate::model::problem::Result;
+use crate::model::state::State;
+use crate::ports::terraform::{Plan, Section};
+use crate::project::Project;
+use crate::project::config::Hook;
+
+#[derive(Default)]
+pub struct Preview {
+    /// All that needs consent. It grows by the leftovers that are shown.
+    proposal: Proposal,
+    /// Empty unless an approval of `up` is to be saved.
+    values: AgreedValues,
+    /// The run would change something, if only outputs.
+    is_pending: bool,
+    /// The plan whose diff shows the changes.
+    plan: Option<Plan>,
+    reason_for_deferring: String,
+    /// The stages that have had their chance of a veto.
+    vetted: BTreeSet<usize>,
+}
+
+/// What `plan` has found.
+pub struct Planned {
+    preview: Preview,
+    project: Rc<Project>,
+    state: Rc<State>,
+}
+
+impl Planned {
+    /// There is no preview of a state that does not exist.
+    pub(super) fn of(access: &Access<'_>, preview: Option<Preview>) -> Self {
+        Self {
+            preview: preview.unwrap_or_default(),
+            project: Rc::clone(access.project()),
+            state: Rc::clone(access.state()),
+        }
+    }
+
+    pub fn has_changes(&self) -> bool {
+        self.preview.is_pending
+    }
+
+    pub fn into_approval(self, subject: Subject) -> Approval {
+        Approval::new(
+            subject,
+            &self.project,
+            &self.state,
+            self.preview.proposal,
+            self.preview.values,
+        )
+    }
+}
+
+/// An unattended `down` plans its whole teardown first if a stage can veto it, or if only a plan
+/// can tell what `prevent_destroy` protects. Both must be known before any stage is gone.
+pub async fn vet_teardown(
+    access: &mut Access<'_>,
+    request: &Request,
+    findings: &Findings,
+    program: &Program,
+) -> Result<()> {
+    let project = access.project();
+    let stages = BTreeSet::from_iter(program.steps().flat_map(|step| &step.stages).copied());
+    let can_be_vetoed = stages
+        .iter()
+        .any(|stage| !project.commands(*stage, Hook::CheckPlan).is_empty());
+    let mut doomed = program
+        .changes()
+        .filter_map(|change| project.workspace.resources.get(&change.address.block()));
+    let may_be_protected = doomed.any(|resource| resource.may_prevent_destroy);
+    if (can_be_vetoed || may_be_protected)
+        && let Some(plan) = diff_plan::of_teardown(access, request, findings, program).await?
+    {
+        hooks::check_plan(access, stages.into_iter().rev(), &plan).await?;
+    }
+    Ok(())
+}
+
+impl Preview {
+    /// Makes the one plan that shows all of the program.
+    pub async fn new(
+        access: &mut Access<'_>,
+        request: &Request,
+        findings: &Findings,
+        program: &Program,
+    ) -> Result<Self> {
+        let mut preview = Self {
+            proposal: program.proposal(),
+            ..Self::default()
+        };
+        if request.destroys {
+            preview.plan = diff_plan::of_teardown(access, request, findings, program).await?;
+            if let Some(plan) = &preview.plan {
+                let renamed = moves::implied_deletes(
+                    program.changes(),
+                    &plan.changes,
+                    access.pending_moves(),
+                );
+                preview.proposal.changes.extend(Item::all_of(renamed));
+            }
+        } else {
+            (preview.plan, preview.reason_for_deferring) =
+                diff_plan::of_build(access, request, findings, program).await?;
+            if request.saves_approval
+                && let Some(plan) = &preview.plan
+            {
+                preview.values = bind_values(access, program, plan).await?;
+            }
+        }
+        preview.plan = preview.plan.filter(|plan| plan.has_changes);
+        let changes_outputs = preview.plan.is_some() && request.covers_everything();
+        preview.is_pending = preview.proposal != Proposal::default() || changes_outputs;
+        access.list_invocations(&program.invocations);
+        Ok(preview)
+    }
+
+    /// Prints an action, and counts its changes in the journal.
+    pub async fn show(
+        &mut self,
+        access: &Access<'_>,
+        request: &Request,
+        journal: &mut Journal<'_>,
+        leftovers: &mut LeftoverLedger,
+        action: &Action,
+    ) -> Result<()> {
+        let counts = || Counts::of(action.items().iter().map(|item| item.action));
+        match action {
+            Action::Step(step) => self.show_step(access, request, journal, step).await?,
+            Action::Forget(addresses) => recover::list_unreachable(access, addresses),
+            Action::Repair(repair) => {
+                let (title, lines) = repair.list();
+                access.list(title, lines);
+                journal.count(access.project(), &repair.release, counts());
+            }
+            Action::ConfirmClaims(loss) => claims::show(access, request, loss),
+            Action::UndoDrain(drain) => {
+                drain::undo::list(access, drain);
+                if !action.items().is_empty() {
+                    journal.count_in_last_stage(counts());
+                }
+            }
+            Action::ConfirmDrain(drain) => {
+                let (title, lines) = drain.list(&drain.objects);
+                access.list(title, lines);
+            }
+            _ => {
+                if let Some((action, subject)) = action.describe(access.project()) {
+                    access.emit(Event::ActionPlanned { action, subject });
+                }
+            }
+        }
+        if let Action::Sweep(sweep) = action {
+            let items = Box::pin(sweep::preview(access, request, leftovers, sweep)).await?;
+            self.proposal.changes.extend(items);
+        }
+        Ok(())
+    }
+
+    async fn show_step(
+        &mut self,
+        access: &Access<'_>,
+        request: &Request,
+        journal: &mut Journal<'_>,
+        step: &Step,
+    ) -> Result<()> {
+        let project = access.project();
+        step::announce(access, step);
+        let mut stages = BTreeSet::new();
+        let mut blocks = step.deferred.clone();
+        for change in &step.changes {
+            journal.count(project, &change.address, Counts::of([change.action]));
+            stages.insert(journal.stage_of(project, &change.address.block()));
+            blocks.insert(change.address.block());
+        }
+        for provider in BTreeSet::from_iter(
+            blocks
+                .iter()
+                .filter_map(|block| project.gated_provider(block)),
+        ) {
+            access.emit(Event::ActionPlanned {
+                action: "gate",
+                subject: provider.to_string(),
+            });
+        }
+
+        let changes = self.as_planned(access, request, step);
+        if !changes.is_empty() {
+            access.emit(Event::PlanMade {
+                changes: changes.clone(),
+            });
+        }
+        if let Some(plan) = &self.plan {
+            let own = BTreeSet::from_iter(changes.iter().map(|change| &change.address));
+            let is_own = |section: &Section| match section {
+                Section::Resource(address) => {
+                    own.contains(address) && !step.deferred.contains(&address.block())
+                }
+                Section::Outputs => step.is_untargeted,
+                Section::Prose => false,
+            };
+            access.terraform().show(plan, &is_own).await?;
+            stages.retain(|stage| self.vetted.insert(*stage));
+            hooks::check_plan(access, stages, plan).await?;
+        }
+        if !step.deferred.is_empty() {
+            access.emit(Event::ResourcesDeferred {
+                resources: step.deferred.iter().map(ToString::to_string).collect(),
+                reason: self.reason_for_deferring.clone(),
+            });
+            for block in &step.deferred {
+                journal.defer(project, block);
+            }
+        }
+        Ok(())
+    }
+
+    /// A teardown's deletes come from the state. Only its plan knows the new address of a resource
+    /// that has gained or lost `count`.
+    fn as_planned(&self, access: &Access<'_>, request: &Request, step: &Step) -> Vec<Change> {
+        let Some(plan) = self.plan.as_ref().filter(|_| request.destroys) else {
+            return step.changes.clone();
+        };
+        let mut by_old_address = BTreeMap::new();
+        for change in moves::implied_deletes(&step.changes, &plan.changes, access.pending_moves()) {
+            if let Some(old_address) = &change.moved_from {
+                by_old_address.insert(old_address, change);
+            }
+        }
+        let planned = step.changes.iter().map(|change| {
+            by_old_address
+                .get(&change.address)
+                .copied()
+                .unwrap_or(change)
+        });
+        planned.cloned().collect()
+    }
+}
+
+/// Binds what this plan shows of the program, and says what is not bound.
+async fn bind_values(access: &Access<'_>, program: &Program, plan: &Plan) -> Result<AgreedValues> {
+    let mut edits = access.terraform().edits(plan).await?;
+    keep_shown(&mut edits, &Vec::from_iter(program.steps()));
+    let mut exemptions = Exemptions::new(access.project(), Horizon::AnotherJob);
+    // The standard library seeds this from the operating system's random numbers.
+    let salt = format!("{:016x}", RandomState::new().hash_one(()));
+    let agreed = AgreedValues::new(salt, &edits, &mut exemptions);
+    if plan.has_changes {
+        access.note(
+            "the approval binds the values that are shown, but not those that are known only \
+             after apply, are deferred, or are changed by a hook of the run",
+        );
+    }
+    let unbound = agreed.unbound(&edits, &mut exemptions);
+    if !unbound.is_empty() {
+        access.list("other values that the approval does not bind", unbound);
+    }
+    Ok(agreed)
+}

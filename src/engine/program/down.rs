@@ -1,0 +1,152 @@
+//! The program of `down`: it empties the clusters, then destroys the cloud resources stage by stage
+//! in reverse.
+
+use super::teardown::{self, Part};
+use super::{Action, Findings, Program};
+use crate::engine::drain::rules::{Drain, Round};
+use crate::engine::facts::Facts;
+use crate::engine::facts::step::{Step, StepKind};
+use crate::engine::safety::{protection, selection};
+use crate::model::address::Blocks;
+use crate::model::change::{self, Change};
+use crate::model::problem::{Problem, Result};
+use crate::model::some_of;
+use crate::project::config::Hook;
+
+pub fn program(facts: Facts<'_>, findings: &Findings) -> Result<Program> {
+    let Facts {
+        project, request, ..
+    } = facts;
+    let mut program = Program {
+        positions: project.positions(facts.state),
+        ..Program::default()
+    };
+    let steps = steps(facts, findings, &program)?;
+    let mut first = Vec::new();
+    if !findings.forgotten.is_empty() {
+        first.push(Action::Forget(findings.forgotten.clone()));
+    }
+    if !findings.moves.is_empty() {
+        first.push(Action::RecordMoves(findings.moves.clone()));
+    }
+    let busy = Vec::from_iter(findings.drains.iter().filter(|it| !it.objects.is_empty()));
+    if let (Some((_, step)), false) = (steps.first(), busy.is_empty()) {
+        first.push(Action::DryRunStep(step.clone()));
+    }
+    first.extend(busy.into_iter().cloned().map(Action::ConfirmDrain));
+    program
+        .actions
+        .extend(first.into_iter().map(|action| (None, action)));
+
+    let is_idle = |stage: &usize| steps.iter().all(|(_, step)| step.stage != *stage);
+    let covered = (0..project.split.stages.len()).filter(|stage| request.covers_stage(*stage));
+    let idle = covered.rev().filter(is_idle);
+    program
+        .actions
+        .extend(idle.map(|stage| (Some(stage), Action::Begin(stage))));
+    let needs_nodes = steps.iter().any(|(part, _)| *part == Part::OnNodes);
+    let rounds = [Round::First, Round::SparingNodes, Round::Second].into_iter();
+    let mut rounds = rounds
+        .filter(|it| needs_nodes || *it != Round::SparingNodes)
+        .peekable();
+    for (index, (_, step)) in steps.iter().enumerate() {
+        let only_here = |others: &[(Part, Step)]| {
+            let is_elsewhere = |stage| others.iter().any(|(_, it)| it.stages.contains(stage));
+            Vec::from_iter(step.stages.iter().rev().filter(|it| !is_elsewhere(it)))
+        };
+        for stage in only_here(&steps[..index]) {
+            program.hook(project, step.stage, *stage, Hook::BeforeDown);
+        }
+        let is_due = |round: &Round| {
+            steps[index..]
+                .iter()
+                .all(|(part, _)| !part.precedes(*round))
+        };
+        while let Some(round) = rounds.next_if(is_due) {
+            let drains = findings.drains.iter().cloned();
+            program
+                .actions
+                .extend(drains.map(|it| (Some(step.stage), Action::Drain(it, round))));
+        }
+        program
+            .actions
+            .push((Some(step.stage), Action::Step(step.clone())));
+        for stage in only_here(&steps[index + 1..]) {
+            program.hook(project, step.stage, *stage, Hook::AfterDown);
+        }
+    }
+    super::sweeps::add(facts, &mut program);
+    if request.removes_state && request.covers_everything() {
+        program.actions.push((None, Action::RemoveState));
+    }
+    Ok(program)
+}
+
+fn steps(facts: Facts<'_>, findings: &Findings, program: &Program) -> Result<Vec<(Part, Step)>> {
+    let project = facts.project;
+    let request = facts.request;
+    let state = facts.state;
+    let stage_of = |block: &_| project.stage_of(&program.positions, block);
+    let mut steps = Vec::new();
+    let mut allowed = Blocks::new();
+    let has_pools = findings.drains.iter().any(Drain::has_pools);
+    for (part, stage, blocks) in teardown::order(facts, has_pools) {
+        allowed.extend(blocks.iter().cloned());
+        let doomed = state.in_blocks(&blocks).map(|instance| &instance.address);
+        let doomed = doomed.filter(|address| !findings.forgotten.contains(address));
+        let doomed = doomed.filter(|address| request.selection.has_instance(address));
+        let changes =
+            Vec::from_iter(doomed.map(|it| Change::new(it.clone(), change::Action::Delete)));
+        let stages = changes.iter().map(|it| stage_of(&it.address.block()));
+        let kind = match part {
+            Part::Cloud => StepKind::Destroy,
+            _ => StepKind::DestroyInCluster,
+        };
+        let step = Step {
+            stage,
+            purpose: part.purpose(),
+            kind,
+            stages: stages.collect(),
+            allowed: allowed.clone(),
+            blocks,
+            changes,
+            ..Step::default()
+        };
+        steps.extend((!step.changes.is_empty()).then_some((part, step)));
+    }
+    selection::down::check(facts, &program.positions, &allowed)?;
+    let kept = Vec::from_iter(
+        allowed
+            .iter()
+            .filter(|it| !request.covers_stage(stage_of(it))),
+    );
+    if !kept.is_empty() {
+        let title = format!(
+            "this would also destroy {}, of an earlier stage",
+            some_of(kept)
+        );
+        return Err(Problem::failed(title)
+            .note(
+                "the state says that it depends on what is to go, and Terraform goes by the state",
+            )
+            .hint("run `stagectl up` first, which stores the dependencies that the code has now"));
+    }
+    let doomed = state.in_blocks(&allowed);
+    let doomed = doomed.filter(|it| request.selection.has_instance(&it.address));
+    protection::check(project, doomed, &request.refresh_command)?;
+    if request.covers_everything() {
+        if steps.is_empty() && !state.outputs.is_empty() {
+            let step = Step {
+                purpose: "outputs",
+                kind: StepKind::Destroy,
+                ..Step::default()
+            };
+            steps.push((Part::Cloud, step));
+        }
+        steps
+            .last_mut()
+            .into_iter()
+            .for_each(|(_, last)| last.is_untargeted = true);
+    }
+    Ok(steps)
+}

@@ -1,0 +1,246 @@
+//! Cuts the steps of `up` down to a choice, or says what else it would have to change.
+
+use std::collections::BTreeSet;
+
+use super::ordering_constraints::Outlook;
+use super::{Action, Findings, Program};
+use crate::engine::approval::Item;
+use crate::engine::facts::Facts;
+use crate::engine::facts::step::Step;
+use crate::engine::facts::survey::{self, Survey};
+use crate::engine::safety::selection::advice::Lacking;
+use crate::engine::safety::selection::{self, has, has_block, is_work, matches_nothing};
+use crate::model::address::{Blocks, ResourceAddress};
+use crate::model::change::Change;
+use crate::model::problem::{Problem, Result};
+use crate::model::{quoted, some_of};
+use crate::project::config::Hook;
+use crate::project::order::{self, Positions};
+
+/// Leaves each step aimed at its chosen changes, and at the unchanged blocks that they need.
+pub fn narrow(
+    facts: Facts<'_>,
+    survey: &Survey,
+    homes: &Positions,
+    steps: &mut Vec<Step>,
+) -> Result<()> {
+    let project = facts.project;
+    let selection = &facts.request.selection;
+    if !selection.is_made() {
+        return Ok(());
+    }
+    check_targets(facts, survey)?;
+    let is_chosen = |block: &ResourceAddress| has_block(facts, homes, block);
+    let mut other_changes = Vec::new();
+    let mut other_blocks = Blocks::new();
+    let mut busy = Blocks::new();
+    for step in steps.iter_mut() {
+        let others = step
+            .changes
+            .extract_if(.., |it| !has(facts, homes, &it.address));
+        other_changes.extend(others.filter(is_work));
+        other_blocks.extend(step.deferred.iter().filter(|it| !is_chosen(it)).cloned());
+        step.deferred.retain(is_chosen);
+        let work = step.changes.iter().filter(|it| is_work(it));
+        let own = work.map(|it| it.address.block());
+        let own = Blocks::from_iter(own.chain(step.deferred.iter().cloned()));
+        step.stages
+            .retain(|stage| own.iter().any(|it| project.stage_of(homes, it) == *stage));
+        busy.extend(own);
+    }
+    let needed = needs(facts, survey, homes, busy);
+    // The other instances of a chosen block stay out of the plan, since the targets have keys.
+    let is_in_the_way = |block: &ResourceAddress| needed.contains(block) && !is_chosen(block);
+    other_changes.retain(|change| is_in_the_way(&change.address.block()));
+    other_blocks.retain(is_in_the_way);
+    if !other_changes.is_empty() || !other_blocks.is_empty() {
+        return Err(refusal(facts, survey, homes, &other_changes, &other_blocks));
+    }
+
+    steps.retain(|step| step.changes.iter().any(is_work) || !step.deferred.is_empty());
+    for step in steps {
+        step.allowed.retain(|block| needed.contains(block));
+        step.blocks.retain(|block| needed.contains(block));
+        // A block that is only pulled in as a dependency would be planned with all its keys.
+        let named = step
+            .allowed
+            .iter()
+            .filter(|it| selection.targets.iter().any(|t| t.touches(it)));
+        step.blocks.extend(named.cloned());
+        // A tie to an unchanged block can have put the step off to a stage that is not chosen.
+        if let Some(stage) = selection.stages.range(..=step.stage).next_back() {
+            step.stage = *stage;
+        }
+    }
+    Ok(())
+}
+
+fn check_targets(facts: Facts<'_>, survey: &Survey) -> Result<()> {
+    let stored = facts.state.instances.iter().map(|it| &it.address);
+    let known = Vec::from_iter(stored.chain(survey.changes().map(|it| &it.address)));
+    // By then, a target may have been deleted.
+    for target in facts
+        .request
+        .selection
+        .targets
+        .iter()
+        .filter(|_| !facts.done.has_acted)
+    {
+        if !known.iter().any(|address| target.covers(address))
+            && !survey.unplanned.iter().any(|block| target.touches(block))
+        {
+            return Err(matches_nothing(facts, target));
+        }
+    }
+    Ok(())
+}
+
+/// These blocks, all that they depend on, and all that must change together with those.
+fn needs(facts: Facts<'_>, survey: &Survey, homes: &Positions, mut blocks: Blocks) -> Blocks {
+    let Facts { project, state, .. } = facts;
+    // What has left the code has no parents there, but its provider has.
+    let providers = state.in_blocks(&blocks).map(|it| project.provider_of(it));
+    let behind = project.behind(BTreeSet::from_iter(providers));
+    // No dependency need lead to the server that a provider finds by its name.
+    let gated = BTreeSet::from_iter(blocks.iter().filter_map(|it| project.gated_provider(it)));
+    let unbuilt = gated
+        .into_iter()
+        .filter(|it| !project.has_server(state, it));
+    let hosts = Blocks::from_iter(unbuilt.flat_map(|it| project.hosts(it)));
+    blocks.extend(behind.into_iter().chain(hosts));
+    let edges = Outlook::new(project, state, survey).put_off(&mut homes.clone());
+    order::transitive_closure(blocks, &[&edges])
+}
+
+fn refusal(
+    facts: Facts<'_>,
+    survey: &Survey,
+    homes: &Positions,
+    changes: &[Change],
+    deferred: &Blocks,
+) -> Problem {
+    let project = facts.project;
+    let changed = changes.iter().map(|change| change.address.block());
+    let blocks = Vec::from_iter(changed.chain(deferred.iter().cloned()));
+    let is_unbuilt = |it: &&Change| {
+        project.catalog.is_cluster(&it.address.block()) && facts.state.find(&it.address).is_none()
+    };
+    let unbuilt = changes.iter().find(is_unbuilt);
+    let title = match unbuilt {
+        Some(it) => format!(
+            "what was chosen needs the cluster {}, which is not built",
+            it.address
+        ),
+        None => "what was chosen cannot be applied alone".to_owned(),
+    };
+    let mut problem = Problem::refused(title);
+    if !changes.is_empty() {
+        let items = some_of(Item::all_of(changes));
+        problem = problem.note(format!("it would also have to {items}"));
+    }
+    if !deferred.is_empty() {
+        let blocks = some_of(deferred);
+        problem = problem.note(format!("it needs {blocks}, which cannot be planned yet"));
+        let errors = survey.plan.errors.iter();
+        let own = errors.filter(|it| !survey::blocks_at(project, it).is_disjoint(deferred));
+        problem.diagnostics.extend(own.cloned());
+    }
+    let stage_of = |block: &ResourceAddress| project.stage_of(homes, block);
+    let own = homes.keys().filter(|it| has_block(facts, homes, it));
+    let first = own.map(stage_of).min();
+    let before = blocks
+        .iter()
+        .map(stage_of)
+        .max()
+        .filter(|it| Some(*it) < first);
+    let stage = unbuilt.map(|it| stage_of(&it.address.block())).or(before);
+    let instances = Vec::from_iter(changes.iter().map(|change| &change.address));
+    let deletes = survey.changes().filter(|change| change.action.deletes());
+    let mut bystanders = Vec::from_iter(deletes.map(|change| &change.address));
+    bystanders.retain(|address| !instances.contains(address) && !has(facts, homes, address));
+    let lacking = Lacking {
+        instances,
+        blocks: deferred.iter().collect(),
+        bystanders,
+    };
+    if let Some(last) = stage
+        && lacking.fits(facts, homes, |stage| stage <= last)
+    {
+        problem = problem.hint(format!("first run: {}", up_through(facts, last)));
+    }
+    problem.hint(lacking.hint(facts, homes))
+}
+
+/// How to run `up` through a stage, in this run's environment.
+fn up_through(facts: Facts<'_>, stage: usize) -> String {
+    let name = quoted(&facts.project.split.stages[stage].name);
+    match &facts.request.environment {
+        Some(environment) => format!("stagectl up --env {} --through {name}", quoted(environment)),
+        None => format!("stagectl up --through {name}"),
+    }
+}
+
+/// A warning of the stages before the chosen ones that have changes of their own.
+pub fn pending_before(facts: Facts<'_>, findings: &Findings, homes: &Positions) -> Option<String> {
+    let project = facts.project;
+    let selection = &facts.request.selection;
+    let survey = findings.survey.as_ref().filter(|_| selection.is_made())?;
+    let chosen = homes.keys().filter(|it| has_block(facts, homes, it));
+    let last = chosen.map(|block| project.stage_of(homes, block)).max()?;
+    let others = survey
+        .changes()
+        .filter(|it| is_work(it) && !has(facts, homes, &it.address));
+    let stages = others.map(|change| project.stage_of(homes, &change.address.block()));
+    let stages = BTreeSet::from_iter(stages.filter(|stage| *stage < last));
+    let names = some_of(stages.iter().map(|it| &project.split.stages[*it].name));
+    (!stages.is_empty()).then(|| format!("changes stay pending in earlier stages: {names}"))
+}
+
+/// Hooks and waits are written for a whole stage, so a run with targets leaves them out. It opens
+/// only the stages in which it has a step.
+pub fn trim(facts: Facts<'_>, program: &mut Program) {
+    if facts.request.selection.is_made() && program.steps().next().is_none() {
+        program.invocations.clear();
+    }
+    if facts.request.selection.targets.is_empty() {
+        return;
+    }
+    let busy = BTreeSet::from_iter(program.steps().map(|step| step.stage));
+    program.actions.retain(|(_, action)| match action {
+        Action::Hook(..) | Action::Wait(_) => false,
+        Action::Begin(stage) => busy.contains(stage),
+        _ => true,
+    });
+}
+
+pub fn warnings(facts: Facts<'_>, findings: &Findings, program: &Program) -> Vec<String> {
+    let project = facts.project;
+    let request = facts.request;
+    let mut warnings = match request.destroys {
+        true => selection::down::warnings(facts),
+        false => Vec::from_iter(pending_before(facts, findings, &program.positions)),
+    };
+    if request.selection.targets.is_empty() {
+        return warnings;
+    }
+    let hooks = match request.destroys {
+        true => [Hook::BeforeDown, Hook::AfterDown],
+        false => [Hook::BeforeUp, Hook::AfterUp],
+    };
+    for stage in BTreeSet::from_iter(program.steps().flat_map(|step| &step.stages)) {
+        let own = hooks
+            .iter()
+            .filter(|it| !project.commands(*stage, **it).is_empty());
+        let mut skipped = Vec::from_iter(own.map(|hook| hook.name()));
+        let has_waits = project
+            .declared(*stage)
+            .is_some_and(|it| !it.waits.is_empty());
+        skipped.extend((has_waits && !request.destroys).then_some("the waits"));
+        if !skipped.is_empty() {
+            let skipped = some_of(skipped);
+            let name = &project.split.stages[*stage].name;
+            warnings.push(format!("--target leaves out {skipped} of stage {name}"));
+        }
+    }
+    warnings
+}

@@ -1,0 +1,13 @@
+//! The rules that stop a run: whether a plan may be applied, whether a provider leads to the state's
+//! cluster, and what must not be destroyed. They are plain functions of what the run has found.
+
+pub mod check;
+pub mod confirmation;
+pub mod declared_clusters;
+pub mod default_state;
+pub mod guard;
+pub mod identity;
+pub mod ownership;
+pub mod protection;
+pub mod request;
+pub mod selection;

@@ -1,0 +1,325 @@
+//! The one way from a saved plan to its apply: the check, the stages' vetoes, consent, and what
+//! must be mended afterwards.
+
+use std::collections::BTreeSet;
+use std::rc::Rc;
+
+use jiff::Timestamp;
+
+use super::diagnose::workloads;
+use super::recovery::Attempts;
+use super::retry;
+use crate::engine::access::releases::unconfirmed_release;
+use crate::engine::access::{Access, evidence, tunnels};
+use crate::engine::approval::Item;
+use crate::engine::facts::step::Step;
+use crate::engine::facts::{errors, plans};
+use crate::engine::helm::failed_installs::{self, LeftOut};
+use crate::engine::helm::{reinstall, restore};
+use crate::engine::program::Findings;
+use crate::engine::safety::check::{self, CheckedPlan};
+use crate::engine::stage::hooks;
+use crate::engine::writer::{PlanWrite, Writer};
+use crate::engine::{claims, drain};
+use crate::model::change::Diagnostic;
+use crate::model::event::{Activity, Event};
+use crate::model::problem::{Problem, Result};
+use crate::model::state::State;
+use crate::ports::terraform::{Applied, Plan};
+use crate::project::catalog::Class;
+
+/// Why one attempt at a plan and its apply did not get through.
+#[derive(Default)]
+pub struct Failure {
+    /// Terraform's errors.
+    pub errors: Vec<Diagnostic>,
+    /// The Helm releases of which the provider says one thing and the cluster another. Fresh
+    /// credentials can cure that.
+    pub unconfirmed_releases: Vec<Diagnostic>,
+    /// A step's plan, if it came to its apply.
+    pub plan: Option<Plan>,
+    pub left_out: Vec<LeftOut>,
+}
+
+impl Failure {
+    pub fn of(errors: Vec<Diagnostic>) -> Self {
+        Self {
+            errors,
+            ..Self::default()
+        }
+    }
+
+    fn of_release(unconfirmed: Diagnostic) -> Self {
+        Self {
+            unconfirmed_releases: vec![unconfirmed],
+            ..Self::default()
+        }
+    }
+}
+
+pub enum ApplyOutcome {
+    Applied,
+    /// The plan got old before it could be applied.
+    TooOld,
+    /// Helm's record of an unfinished install was deleted instead, so the plan no longer fits.
+    Outdated,
+    Failed(Box<Failure>),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum RefreshPurpose {
+    Store,
+    RecordMoves,
+}
+
+/// Applies a step's plan. With `may_age`, a plan that has got old is given back instead.
+pub async fn step(
+    access: &mut Access<'_>,
+    writer: &mut Writer<'_>,
+    findings: &mut Findings,
+    plan: Plan,
+    step: &Step,
+    may_age: bool,
+) -> Result<ApplyOutcome> {
+    let mut checked = check(access, writer, &plan, Some(step)).await?;
+    if let Some(unconfirmed) = unconfirmed_release(access, &plan).await {
+        return Ok(ApplyOutcome::Failed(Box::new(Failure::of_release(
+            unconfirmed,
+        ))));
+    }
+
+    // A hook or a question can take any time, so the plan is checked again after either.
+    let mut has_paused = false;
+    let mut lacks_diff = false;
+    if plan.has_changes {
+        access.emit(Event::PlanMade {
+            changes: plan.changes.clone(),
+        });
+        access.list_invocations(&plan.invocations);
+        has_paused = let_stages_veto(access, writer, &plan, step).await?;
+        match writer.review_plan(access, &plan).await? {
+            Some(question) => {
+                writer.ask(access, &question).await?;
+                has_paused = true;
+            }
+            None => lacks_diff = !writer.has_answer(),
+        }
+    }
+    let items = Item::of_plan(&plan);
+    writer.agree(access, &items, None).await?;
+    has_paused |= Box::pin(claims::confirm_for(
+        access,
+        writer,
+        &plan,
+        &findings.deleted,
+    ))
+    .await?;
+    if may_age && plans::is_old(&plan, plan.made.elapsed()) {
+        access.note("the plan is more than five minutes old, so it is made anew");
+        return Ok(ApplyOutcome::TooOld);
+    }
+    if has_paused {
+        checked = check(access, writer, &plan, Some(step)).await?;
+    }
+
+    if Box::pin(reinstall::clear_records(access, writer, &plan)).await? {
+        return Ok(ApplyOutcome::Outdated);
+    }
+    // A drain can take many minutes, so the plan's age and its check count from the drain's end.
+    let drain = drain::before_replace::run(
+        access,
+        writer,
+        &plan,
+        &mut findings.drained,
+        &mut findings.undrained,
+    );
+    if Box::pin(drain).await? {
+        if plans::is_old(&plan, plan.made.elapsed()) {
+            access.note("the plan has got old during the drain, so it is made anew");
+            return Ok(ApplyOutcome::TooOld);
+        }
+        checked = check(access, writer, &plan, Some(step)).await?;
+    }
+
+    let before = Rc::clone(access.state());
+    let began = Timestamp::now();
+    let applied = apply_and_watch(access, writer, checked, &items, lacks_diff).await?;
+    let mut failure = Failure::of(applied.errors.clone());
+    if has_saved_state(access, &applied) {
+        let mended = mend_releases(
+            access,
+            writer,
+            &before,
+            &plan,
+            &applied,
+            began,
+            &mut failure,
+        );
+        mended
+            .await
+            .map_err(|problem| with_errors_first(problem, &applied))?;
+    }
+    if failure.errors.is_empty() && failure.unconfirmed_releases.is_empty() {
+        // An apply that is interrupted between two resources can end without an error.
+        access.stop().check()?;
+        return Ok(ApplyOutcome::Applied);
+    }
+    failure.plan = Some(plan);
+    Ok(ApplyOutcome::Failed(Box::new(failure)))
+}
+
+/// Takes a step's plan through its check and the stages' vetoes, and does not apply it.
+pub async fn check_only(
+    access: &mut Access<'_>,
+    writer: &Writer<'_>,
+    plan: Plan,
+    step: &Step,
+) -> Result<()> {
+    check(access, writer, &plan, Some(step)).await?;
+    let_stages_veto(access, writer, &plan, step).await?;
+    // Without a refresh, the same targets and the same state give the same plan.
+    if !plan.is_refreshed() {
+        access.cache_plan(plan);
+    }
+    Ok(())
+}
+
+/// Stores a refresh-only plan in the state.
+pub async fn refresh(
+    access: &mut Access<'_>,
+    writer: &mut Writer<'_>,
+    plan: Plan,
+    purpose: RefreshPurpose,
+) -> Result<()> {
+    let providers = plans::providers_at_work(access.project(), access.state(), &plan);
+    access.connect_from(&providers, &plan).await?;
+    let mut checked = check(access, writer, &plan, None).await?;
+    let failure = if let Some(unconfirmed) = unconfirmed_release(access, &plan).await {
+        Failure::of_release(unconfirmed)
+    } else {
+        if purpose == RefreshPurpose::RecordMoves
+            && writer.request().prompts()
+            && !writer.has_answer()
+        {
+            access.terraform().show(&plan, &|_| true).await?;
+            writer
+                .ask(access, "Record these moves in the state?")
+                .await?;
+            checked = check(access, writer, &plan, None).await?;
+        }
+        let write = match purpose {
+            RefreshPurpose::Store => PlanWrite::Refresh(checked),
+            RefreshPurpose::RecordMoves => PlanWrite::Moves(checked),
+        };
+        let applied = writer.perform(access, write, &[]).await?;
+        if has_saved_state(access, &applied) {
+            access
+                .read_state()
+                .await
+                .map_err(|problem| with_errors_first(problem, &applied))?;
+        }
+        if applied.errors.is_empty() {
+            return access.stop().check();
+        }
+        Failure::of(applied.errors)
+    };
+    retry::wait_or_explain(access, writer, failure, &mut Attempts::new(1, false)).await
+}
+
+/// Gathers the evidence for `safety::check::plan`. `step` is None for a refresh.
+async fn check<'p>(
+    access: &mut Access<'_>,
+    writer: &Writer<'_>,
+    plan: &'p Plan,
+    step: Option<&Step>,
+) -> Result<CheckedPlan<'p>> {
+    access.check_inputs(writer.request().approval().is_some())?;
+    let providers = plans::providers_at_work(access.project(), access.state(), plan);
+    tunnels::open(access, &providers).await?;
+    let evidence = evidence::gather(access, &providers).await?;
+    let checked = check::plan(writer.facts(access), plan, step, &evidence)?;
+    if step.is_some() {
+        writer.check_step_values(access, plan).await?;
+    }
+    Ok(checked)
+}
+
+/// Runs the `check_plan` hooks of the stages that the plan concerns, and says whether there were any.
+async fn let_stages_veto(
+    access: &Access<'_>,
+    writer: &Writer<'_>,
+    plan: &Plan,
+    step: &Step,
+) -> Result<bool> {
+    let mut stages = BTreeSet::from([step.stage]);
+    for change in &plan.changes {
+        stages.insert(
+            writer
+                .journal()
+                .stage_of(access.project(), &change.address.block()),
+        );
+    }
+    hooks::check_plan(access, stages, plan).await
+}
+
+/// Applies the plan, and says meanwhile what it waits for. Nobody waits for the diff of an
+/// unattended run, so that is rendered beside the apply.
+async fn apply_and_watch(
+    access: &mut Access<'_>,
+    writer: &mut Writer<'_>,
+    checked: CheckedPlan<'_>,
+    items: &[Item],
+    lacks_diff: bool,
+) -> Result<Applied> {
+    let plan = checked.plan();
+    let ports = access.ports();
+    if lacks_diff {
+        access.emit(Event::DiffAwaited);
+    }
+    access.emit(Event::ActivityStarted {
+        activity: Activity::Applying,
+    });
+    let show_diff = async {
+        if lacks_diff {
+            if let Err(problem) = ports.terraform.show(plan, &|_| true).await {
+                let message = format!("the diff cannot be shown: {}", problem.title);
+                ports.events.emit(Event::Warned { message });
+            }
+            ports.events.emit(Event::DiffEnded);
+        }
+    };
+    let awaited = workloads::awaited_by_plan(access, plan);
+    let apply = writer.perform(access, PlanWrite::Step(checked), items);
+    tokio::join!(show_diff, workloads::watch_beside(ports, &awaited, apply)).1
+}
+
+/// Otherwise the backend's state is someone else's doing, or lacks what the apply did.
+fn has_saved_state(access: &Access<'_>, applied: &Applied) -> bool {
+    let project = access.project();
+    !errors::is_plan_refused(project, &applied.errors)
+        && !project.has_error(&applied.errors, Class::StateNotSaved)
+}
+
+/// Reads the new state, and makes it true to Helm's own records.
+async fn mend_releases(
+    access: &mut Access<'_>,
+    writer: &mut Writer<'_>,
+    before: &State,
+    plan: &Plan,
+    applied: &Applied,
+    began: Timestamp,
+    failure: &mut Failure,
+) -> Result<()> {
+    access.read_state().await?;
+    failure.unconfirmed_releases = restore::dropped(access, writer, before, plan, applied).await?;
+    failure
+        .unconfirmed_releases
+        .extend(restore::still_pending(access, applied).await);
+    failure.left_out = failed_installs::adopt(access, writer, plan, applied, began).await?;
+    Ok(())
+}
+
+fn with_errors_first(mut problem: Problem, applied: &Applied) -> Problem {
+    problem.diagnostics.splice(..0, applied.errors.clone());
+    problem
+}

@@ -1,0 +1,111 @@
+//! Plans a step of `up`, and takes it through its gates.
+//!
+//! The plan comes before the gates. It shows which providers have work to do, and it holds the
+//! very credentials that the apply will use. If a gate then has to wait, the plan is made again.
+
+use std::rc::Rc;
+
+use super::recovery::StepHistory;
+use super::{Review, StepOutcome};
+use crate::engine::access::releases::unconfirmed_release;
+use crate::engine::access::{Access, gate};
+use crate::engine::facts::request::Request;
+use crate::engine::facts::step::Step;
+use crate::engine::facts::{Done, moves, plans, survey, targets};
+use crate::engine::program::Findings;
+use crate::model::address::Target;
+use crate::model::change::Diagnostic;
+use crate::model::problem::Result;
+use crate::ports::terraform::{Plan, PlanMode, Scope};
+use crate::project::catalog::Class;
+
+/// None when the step has no instance to plan.
+pub async fn plan(
+    access: &mut Access<'_>,
+    request: &Request,
+    findings: &mut Findings,
+    step: &Step,
+) -> Result<Option<Plan>> {
+    if step.is_untargeted {
+        return access.plan(PlanMode::Normal, Scope::Whole).await.map(Some);
+    }
+    let project = Rc::clone(access.project());
+    let mut targets = targets::to_build(&project, access.state(), step, &findings.planned);
+    let knows_keys = findings
+        .survey
+        .as_ref()
+        .is_some_and(|survey| survey.plan.errors.is_empty());
+    if !targets.unkeyed.is_empty() && !knows_keys {
+        // A target inside a module with `count` or `for_each` needs its key. A plan of the whole
+        // module lists the keys even when it fails. It is read, and never applied.
+        let mut modules = Vec::new();
+        for path in &targets.unkeyed {
+            let is_nested = targets
+                .unkeyed
+                .iter()
+                .any(|outer| outer != path && outer.contains(path));
+            if !is_nested {
+                modules.push(Target::Module(path.unkeyed()));
+            }
+        }
+        let mut listing = access
+            .plan(PlanMode::Normal, Scope::Targets(modules))
+            .await?;
+        findings
+            .planned
+            .extend(listing.changes.iter().map(|change| change.address.clone()));
+        // An error before or within the step may have hidden keys, so it counts as the step's own.
+        let is_own = |error: &Diagnostic| {
+            !survey::blocks_at(&project, error).is_disjoint(&step.allowed)
+                || project.class_of(error) == Class::Locked
+        };
+        if moves::unsettled(&listing.errors).is_empty() {
+            listing.errors.retain(is_own);
+        }
+        if !listing.errors.is_empty() {
+            return Ok(Some(listing));
+        }
+        targets = targets::to_build(&project, access.state(), step, &findings.planned);
+    }
+    let selected = request.selection.narrow(targets.list);
+    if selected.is_empty() {
+        return Ok(None);
+    }
+    access
+        .plan(PlanMode::Normal, Scope::Targets(selected))
+        .await
+        .map(Some)
+}
+
+pub async fn pass_gates(
+    access: &mut Access<'_>,
+    done: &Done,
+    step: &Step,
+    plan: &Plan,
+    history: &mut StepHistory,
+) -> Result<Review> {
+    let providers = plans::gates(access.project(), access.state(), step, plan);
+    access.connect_from(&providers, plan).await?;
+    let mut has_waited = gate::pass(access, &providers).await?;
+    let catalog = &access.project().catalog;
+    if done
+        .created
+        .iter()
+        .any(|created| catalog.is_grant(&created.resource))
+    {
+        has_waited |= gate::late::writing(access, plan).await?;
+    }
+    let is_sound = plan.errors.is_empty() && unconfirmed_release(access, plan).await.is_none();
+    let may_have_met_closed_gate = (has_waited || !is_sound) && !providers.is_empty();
+    if may_have_met_closed_gate && !history.is_gated {
+        history.is_gated = true;
+        return Ok(Review::PlanAgain);
+    }
+    if !is_sound
+        || plan.has_changes
+        || step.is_untargeted && access.would_store_dependencies(plan).await
+    {
+        return Ok(Review::Apply);
+    }
+    Ok(Review::End(StepOutcome::Done))
+}

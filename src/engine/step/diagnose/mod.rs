@@ -1,0 +1,168 @@
+//! From a failure to a problem with its cause and the next command. It only reads.
+
+pub mod workloads;
+
+mod stuck;
+
+use std::collections::BTreeSet;
+
+use crate::engine::access::Access;
+use crate::engine::access::releases::{self, Presence};
+use crate::engine::facts::errors;
+use crate::engine::helm::rules::is_unfinished_install;
+use crate::model::address::InstanceAddress;
+use crate::model::change::Diagnostic;
+use crate::model::problem::Problem;
+use crate::model::quoted;
+use crate::ports::terraform::Plan;
+use crate::project::catalog::{Class, Lookup};
+
+/// Looking up costs calls, and many errors of one apply tend to share their cause.
+const MOST_LOOKED_UP: usize = 5;
+
+/// `plan` is the one whose apply has failed, if it came to that.
+pub async fn explain(
+    access: &mut Access<'_>,
+    title: String,
+    errors: &[Diagnostic],
+    plan: Option<&Plan>,
+) -> Problem {
+    let mut problem = Problem::failed(title);
+    for error in errors.iter().take(MOST_LOOKED_UP) {
+        let lookup = access.project().catalog.classify(error).lookup;
+        match lookup {
+            Some(Lookup::StuckNamespaces) => stuck::namespaces(access, &mut problem).await,
+            Some(Lookup::Uninstall) => stuck::releases(access, error, plan, &mut problem).await,
+            Some(Lookup::Webhooks) => stuck::webhooks(access, &mut problem).await,
+            _ => {}
+        }
+        let (Some(address), Some(plan)) = (&error.address, plan) else {
+            continue;
+        };
+        problem
+            .notes
+            .extend(values_that_matter(access, plan, address).await);
+        if access.project().class_of(error) == Class::Permanent {
+            let unready = workloads::unready(access, plan, address).await;
+            problem.notes.extend(unready.unwrap_or_default());
+        }
+        match lookup {
+            Some(Lookup::Import) => {
+                let import = import_command(access, address, "ID");
+                problem
+                    .hints
+                    .push(format!("to keep it, fill in its ID: {import}"));
+            }
+            Some(Lookup::ReleaseStatus) => {
+                release_status(access, plan, address, &mut problem).await;
+            }
+            Some(Lookup::Troubles) => {
+                problem
+                    .notes
+                    .extend(troubles(access, plan, address).await.unwrap_or_default());
+            }
+            Some(Lookup::StuckNamespaces | Lookup::Uninstall | Lookup::Webhooks) | None => {}
+        }
+    }
+    errors::explain(
+        access.project(),
+        problem,
+        errors,
+        &access.terraform().command(),
+    )
+}
+
+pub fn unsaved_state(access: &Access<'_>, errors: Vec<Diagnostic>) -> Problem {
+    let terraform = access.terraform();
+    let known = errors
+        .iter()
+        .map(|it| access.project().catalog.classify(it));
+    let others = known.filter(|known| known.class != Class::StateNotSaved);
+    let mut problem = Problem::failed("Terraform could not save its state")
+        .note("what it did is recorded only in errored.tfstate, in the root module's folder")
+        .note(format!(
+            "if that file could not be written either, the state is in the last log in {}",
+            terraform.keep_files().display()
+        ))
+        .note("apply nothing before it is saved: Terraform would do the same work again")
+        .notes(BTreeSet::from_iter(others.flat_map(|known| known.causes)));
+    let unlock = |error| errors::unlock_advice(error, &terraform.command());
+    problem.hints.extend(errors.iter().filter_map(unlock));
+    problem.diagnostics = errors;
+    let save = terraform.command_to_save_errored_state();
+    problem
+        .hint(format!("once the backend works again, save it: {save}"))
+        .hint("then run this command again")
+}
+
+async fn release_status(
+    access: &mut Access<'_>,
+    plan: &Plan,
+    address: &InstanceAddress,
+    problem: &mut Problem,
+) -> Option<()> {
+    let planned = releases::planned_name(access, plan, address).await?;
+    let Presence::Installed(release, _) = releases::presence(access, &planned).await else {
+        return None;
+    };
+    let namespace = &planned.namespace;
+    let name = &planned.name;
+    let since = String::from_iter(release.created.map(|time| format!(" since {time}")));
+    problem.notes.push(format!(
+        "release {namespace}/{name} is {}{since}, at revision {}",
+        release.status, release.revision
+    ));
+    let is_unknown = access.state().find(address).is_none();
+    if is_unknown && !releases::has_secret_values(access, plan, address).await {
+        let import = import_command(access, address, &planned.id());
+        problem.hints.push(format!("to keep it: {import}"));
+    }
+    // No hint advises an uninstall, which would delete the objects that the release has adopted.
+    if is_unfinished_install(&release) {
+        problem.hints.push(planned.advice_to_install_anew(access));
+    } else if is_unknown {
+        let hint = "to take it over without an import, set `upgrade_install = true` on it";
+        problem.hints.push(hint.to_owned());
+    } else if release.revision > 1 {
+        let rollback = format!("helm rollback {name} --namespace {namespace}");
+        let hint = format!(
+            "to clear it: {} {rollback}",
+            access.exec_command(&planned.provider)
+        );
+        problem.hints.push(hint);
+    }
+    Some(())
+}
+
+fn import_command(access: &Access<'_>, address: &InstanceAddress, id: &str) -> String {
+    let import = access.terraform().command_with_variables("import");
+    format!("{import} {} {id}", quoted(address))
+}
+
+async fn values_that_matter(
+    access: &Access<'_>,
+    plan: &Plan,
+    address: &InstanceAddress,
+) -> Option<String> {
+    let names = access
+        .project()
+        .catalog
+        .values_to_show(&address.resource.r#type);
+    names.first()?;
+    let values = access.terraform().planned_values(plan, address).await?;
+    let shown = names.iter().filter(|name| !values[name].is_null());
+    let lines = String::from_iter(shown.map(|name| format!("\n  {name} = {}", values[name])));
+    (!lines.is_empty()).then(|| format!("{address} has:{lines}"))
+}
+
+async fn troubles(
+    access: &mut Access<'_>,
+    plan: &Plan,
+    address: &InstanceAddress,
+) -> Option<Vec<String>> {
+    let values = access.terraform().planned_values(plan, address).await?;
+    let provider = access.project().cluster_provider(&address.block())?.clone();
+    let cluster = access.verified(&provider).await.ok()?;
+    let namespace = values["namespace"].as_str().unwrap_or("default");
+    cluster.troubles(namespace).await.ok()
+}

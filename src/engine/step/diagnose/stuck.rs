@@ -1,0 +1,116 @@
+//! Names what keeps a delete from ending. Its error often has no address, so every cluster is asked.
+
+use std::rc::Rc;
+
+use crate::engine::access::Access;
+use crate::engine::access::releases::{ReleaseName, stored_name};
+use crate::engine::drain::rules::held_by;
+use crate::engine::facts::plans::is_release;
+use crate::model::change::Diagnostic;
+use crate::model::problem::Problem;
+use crate::ports::cluster::{Cluster, Object, ObjectClass, Obstacle};
+use crate::ports::terraform::Plan;
+
+pub async fn namespaces(access: &Access<'_>, problem: &mut Problem) {
+    for (exec, cluster) in clusters(access) {
+        let stuck = cluster.stuck_in_namespaces().await.unwrap_or_default();
+        problem.notes.extend(stuck.iter().map(held_by));
+        if stuck.iter().any(|object| !object.finalizers.is_empty()) {
+            let hint =
+                "bring back that finalizer's controller, or clean up what the object stands for";
+            problem.hints.push(hint.to_owned());
+        }
+        for Obstacle { object, trouble } in cluster.namespace_obstacles().await.unwrap_or_default()
+        {
+            problem.notes.push(format!("{object}: {trouble}"));
+            if object.kind == "APIService" {
+                problem.hints.push(removal(&exec, &object));
+            }
+        }
+    }
+    webhooks(access, problem).await;
+}
+
+pub async fn webhooks(access: &Access<'_>, problem: &mut Problem) {
+    for (exec, cluster) in clusters(access) {
+        for webhook in cluster
+            .list(ObjectClass::DeadWebhook)
+            .await
+            .unwrap_or_default()
+        {
+            problem.notes.push(format!(
+                "{webhook} has outlived its Service, and refuses all that it is asked about"
+            ));
+            problem.hints.push(removal(&exec, &webhook));
+        }
+    }
+}
+
+pub async fn releases(
+    access: &Access<'_>,
+    error: &Diagnostic,
+    plan: Option<&Plan>,
+    problem: &mut Problem,
+) {
+    let deleted = plan
+        .iter()
+        .flat_map(|plan| &plan.changes)
+        .filter(|it| it.action.deletes());
+    let left = deleted.filter_map(|change| access.state().find(&change.address));
+    for release in left.filter(|it| is_release(&it.address)) {
+        let ReleaseName {
+            provider,
+            namespace,
+            name,
+        } = stored_name(access, release);
+        // Version 2 of the provider does not say which release it means.
+        let is_meant = match (&error.address, error.detail.contains("Helm release ")) {
+            (Some(address), _) => *address == release.address,
+            (None, true) => error.detail.contains(&format!("Helm release {name}:")),
+            (None, false) => true,
+        };
+        let Some(cluster) = access
+            .connections()
+            .verified(&provider)
+            .filter(|_| is_meant)
+        else {
+            continue;
+        };
+        let hooks = cluster.hook_obstacles(&namespace).await.unwrap_or_default();
+        if hooks.is_empty() {
+            problem
+                .notes
+                .extend(cluster.troubles(&namespace).await.unwrap_or_default());
+        }
+        for Obstacle { object, trouble } in hooks {
+            problem.notes.push(format!(
+                "the delete hook {object} has not succeeded; {trouble}"
+            ));
+            let job = &object.name;
+            let place = format!("--namespace {namespace}");
+            let exec = access.exec_command(&provider);
+            problem.hints.extend([
+                format!("see its log: {exec} kubectl logs job/{job} {place}"),
+                format!("to let the next run start it anew: {exec} kubectl delete job {job} {place}"),
+                format!("or do without the hooks' clean-up: {exec} helm uninstall {name} {place} --no-hooks"),
+            ]);
+        }
+    }
+    webhooks(access, problem).await;
+}
+
+/// Each with the start of a command that runs in it.
+fn clusters(access: &Access<'_>) -> Vec<(String, Rc<dyn Cluster>)> {
+    let mut clusters = Vec::new();
+    for provider in access.project().providers_of(access.state().managed()) {
+        if let Some(cluster) = access.connections().verified(&provider) {
+            clusters.push((access.exec_command(&provider), cluster));
+        }
+    }
+    clusters
+}
+
+fn removal(exec: &str, object: &Object) -> String {
+    let Object { plural, name, .. } = object;
+    format!("if what served it is gone for good: {exec} kubectl delete {plural} {name}")
+}

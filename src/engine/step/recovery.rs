@@ -1,0 +1,160 @@
+//! Decides what follows a failed plan or apply: a recovery, another attempt after a delay, or the
+//! end of the run. Which errors count as passing is catalogue data, in `errors.toml`.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use crate::engine::facts::step::{Step, StepKind};
+use crate::engine::facts::{Done, Facts, empty_identities, errors, moves, plans};
+use crate::model::address::{InstanceAddress, Target};
+use crate::model::change::Diagnostic;
+use crate::ports::cluster::Object;
+use crate::project::catalog::Class;
+
+const FIRST_DELAY: Duration = Duration::from_secs(5);
+const LONGEST_DELAY: Duration = Duration::from_secs(60);
+
+/// Something that may let the step's next plan succeed. It does not count as an attempt.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Recovery {
+    /// A targeted plan fails while a `moved` block with these ends is pending.
+    RecordMoves(Vec<Target>),
+    ClearIdentities(BTreeSet<InstanceAddress>),
+    /// Deletes the webhooks that have outlived their Services, and refuse every delete.
+    DeleteWebhooks,
+    /// Forgets the custom resources that have gone with their CRD.
+    ForgetCustomResources,
+    /// Refreshes, so that Terraform finds what was deleted behind its back.
+    RefreshDeleted,
+    /// Waits until these Services and Ingresses have their addresses.
+    AwaitAddresses(Vec<InstanceAddress>),
+}
+
+/// What one step has been through.
+#[derive(Default)]
+pub struct StepHistory {
+    pub is_dry_run: bool,
+    /// How often it has first applied what an unknown `count` or `for_each` reads.
+    pub expansions: u32,
+    pub has_applied: bool,
+    pub has_failed: bool,
+    /// Its last plan got old before the apply. The next is applied whatever its age.
+    pub has_aged: bool,
+    /// It has been planned again after its gates.
+    pub is_gated: bool,
+    /// Whether to refresh, where a failure has shown that the usual choice will not do.
+    pub refreshes: Option<bool>,
+    /// How many instances were left to destroy at its last apply that succeeded.
+    pub instances_left: Option<usize>,
+    pub has_recorded_moves: bool,
+    pub has_awaited_addresses: bool,
+    /// If something keeps making one of these again, deleting it again would not help.
+    pub deleted_webhooks: BTreeSet<Object>,
+}
+
+/// How a failure came about.
+#[derive(Clone, Copy)]
+pub struct Circumstances {
+    pub is_refreshed: bool,
+    /// The apply failed, and not the plan.
+    pub was_applied: bool,
+    /// The user or the deadline has asked the run to stop.
+    pub is_stopped: bool,
+}
+
+/// The recovery for a plan that cannot succeed until the state has been mended.
+pub fn after_plan(errors: &[Diagnostic], history: &StepHistory) -> Option<Recovery> {
+    let ends = moves::unsettled(errors);
+    if !ends.is_empty() && !history.has_recorded_moves {
+        return Some(Recovery::RecordMoves(ends));
+    }
+    // An earlier attempt of this step may have left them, so no survey has seen them.
+    let empty = empty_identities::among(errors);
+    (!empty.is_empty()).then_some(Recovery::ClearIdentities(empty))
+}
+
+/// The recoveries that are worth trying, in order. If none of them helps, `Attempts` decides.
+pub fn after_failure(
+    facts: Facts<'_>,
+    step: &Step,
+    errors: &[Diagnostic],
+    circumstances: Circumstances,
+    history: &StepHistory,
+) -> Vec<Recovery> {
+    let Facts {
+        project,
+        state,
+        done,
+        ..
+    } = facts;
+    let may_go_on = !circumstances.is_stopped && !project.has_error(errors, Class::StateNotSaved);
+    let mut recoveries = Vec::new();
+    if may_go_on
+        && step.kind == StepKind::DestroyInCluster
+        && !errors::is_plan_refused(project, errors)
+    {
+        if circumstances.was_applied {
+            recoveries.push(Recovery::DeleteWebhooks);
+        }
+        recoveries.push(Recovery::ForgetCustomResources);
+    }
+    if may_go_on && !circumstances.is_refreshed && errors.iter().any(errors::says_not_found) {
+        recoveries.push(Recovery::RefreshDeleted);
+    }
+    let late = plans::lacking_addresses(state, &done.created, errors);
+    if !late.is_empty() && !history.has_awaited_addresses {
+        recoveries.push(Recovery::AwaitAddresses(late));
+    }
+    recoveries
+}
+
+/// Whether this run has created a resource besides those that have failed. It may be an access
+/// entry or a role binding that is still spreading, and then a 403 is worth another attempt.
+pub fn may_await_grant(done: &Done, errors: &[Diagnostic]) -> bool {
+    let failed = BTreeSet::from_iter(errors.iter().flat_map(|error| &error.address));
+    done.created.iter().any(|created| !failed.contains(created))
+}
+
+/// The failures of one survey, step or refresh.
+pub struct Attempts {
+    pub failed: u32,
+    pub limit: u32,
+    destroying: bool,
+    /// An error that is worth only one more try has had it.
+    tried_once: bool,
+}
+
+impl Attempts {
+    pub fn new(limit: u32, destroying: bool) -> Self {
+        Self {
+            failed: 0,
+            limit,
+            destroying,
+            tried_once: false,
+        }
+    }
+
+    /// Counts a failure with errors of these classes. Gives the delay before the next attempt, or
+    /// None if there is to be none.
+    pub fn after(&mut self, classes: &[Class], may_await_grant: bool) -> Option<Duration> {
+        let may_heal = classes.iter().all(|class| match class {
+            Class::Transient | Class::StalePlan => true,
+            Class::TransientOnce => !self.tried_once,
+            Class::TransientAfterGrant => may_await_grant,
+            Class::TransientOnDown => self.destroying,
+            // Terraform has already waited for the lock as long as it was told to.
+            Class::Locked => false,
+            Class::StateNotSaved | Class::UnknownExpansion | Class::Permanent => false,
+        });
+        self.tried_once |= classes.contains(&Class::TransientOnce);
+        self.failed += 1;
+        if !may_heal || self.failed >= self.limit {
+            return None;
+        }
+        if classes == [Class::StalePlan] {
+            return Some(Duration::ZERO);
+        }
+        let delay = FIRST_DELAY.saturating_mul(4_u32.saturating_pow(self.failed - 1));
+        Some(delay.min(LONGEST_DELAY))
+    }
+}

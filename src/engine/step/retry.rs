@@ -1,0 +1,66 @@
+//! Waits for the next attempt after a failure, or ends the run with an explanation.
+
+use super::diagnose;
+use super::recovery::{self, Attempts};
+use crate::engine::access::Access;
+use crate::engine::facts::errors;
+use crate::engine::writer::Writer;
+use crate::model::event::Event;
+use crate::model::problem::Result;
+use crate::model::some_of;
+use crate::project::catalog::Class;
+
+pub use super::apply::Failure;
+
+/// Returns after the delay if another attempt can help.
+pub async fn wait_or_explain(
+    access: &mut Access<'_>,
+    writer: &mut Writer<'_>,
+    failure: Failure,
+    attempts: &mut Attempts,
+) -> Result<()> {
+    let mut classes = Vec::from_iter(
+        failure
+            .errors
+            .iter()
+            .map(|error| access.project().class_of(error)),
+    );
+    let errors = [failure.errors, failure.unconfirmed_releases].concat();
+    if classes.contains(&Class::StateNotSaved) {
+        return Err(diagnose::unsaved_state(access, errors));
+    }
+    if let Err(mut stopped) = access.stop().check() {
+        stopped.diagnostics = errors;
+        return Err(stopped);
+    }
+    if failure.plan.is_some() && access.has_a_tunnel_ended() {
+        // Whatever error its provider gave, the next attempt starts the tunnel again.
+        classes = vec![Class::Transient];
+    }
+    if let Some(delay) = attempts.after(&classes, recovery::may_await_grant(writer.done(), &errors))
+    {
+        writer.journal_mut().count_retry();
+        access.emit(Event::RetryScheduled {
+            attempt: attempts.failed + 1,
+            of: attempts.limit,
+            delay_seconds: delay.as_secs(),
+            cause: errors.first().map(errors::cause).unwrap_or_default(),
+        });
+        return access.stop().sleep(delay).await;
+    }
+
+    let title = match (writer.journal().open_stage_name(), attempts.failed) {
+        (None, _) => "Terraform could not plan".to_owned(),
+        (Some(stage), 1) => format!("stage {stage} failed"),
+        (Some(stage), count) => format!("stage {stage} failed after {count} attempts"),
+    };
+    let mut problem = diagnose::explain(access, title, &errors, failure.plan.as_ref()).await;
+    let tainted = access.state().tainted();
+    if failure.plan.is_some() && !writer.request().destroys && !tainted.is_empty() {
+        problem.notes.push(format!(
+            "what was left half made is tainted, and the next `up` replaces: {}",
+            some_of(tainted)
+        ));
+    }
+    Err(problem)
+}

@@ -1,0 +1,54 @@
+//! Finds out, while nothing has changed yet, all that the program is made from.
+
+mod down;
+pub mod reachability;
+pub mod up;
+
+use std::collections::BTreeSet;
+use std::rc::Rc;
+
+use super::access::Access;
+use super::program::{self, Findings};
+use super::writer::Writer;
+use super::{claims, drain};
+use crate::model::address::Target;
+use crate::model::problem::Result;
+
+pub async fn take(
+    access: &mut Access<'_>,
+    writer: &mut Writer<'_>,
+    findings: &mut Findings,
+) -> Result<()> {
+    let request = writer.request();
+    if request.destroys {
+        start_afresh(access, writer, findings);
+        down::take(access, writer, findings).await?;
+    } else {
+        up::take(access, writer, findings).await?;
+    }
+
+    let program = program::make(writer.facts(access), findings)?;
+    let changes = Vec::from_iter(program.changes().cloned());
+    let (mut loss, deleted) = Box::pin(claims::survey(access, request, &changes)).await?;
+    for drain in &findings.drains {
+        let lost = loss.names_in(&drain.cluster);
+        drain::list_outliving_claims(access, request, drain, &lost);
+    }
+    // Under `down --delete-volumes` the drain lists every claim of its cluster already.
+    let drained = BTreeSet::from_iter(
+        findings
+            .drains
+            .iter()
+            .flat_map(|drain| drain.items(&drain.objects)),
+    );
+    loss.claims.retain(|lost| !drained.contains(&lost.item()));
+    findings.lost_claims = loss;
+    findings.deleted = deleted;
+    Ok(())
+}
+
+fn start_afresh(access: &Access<'_>, writer: &mut Writer<'_>, findings: &mut Findings) {
+    writer.forget_steps();
+    let moves = access.pending_moves().keys().cloned().map(Target::Resource);
+    findings.start_afresh(Rc::clone(access.state()), moves.collect());
+}

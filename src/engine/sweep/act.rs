@@ -1,0 +1,121 @@
+//! Shows the leftovers that a look has found, and deletes them if the run is to.
+
+use super::leftover_report::LeftoverLedger;
+use super::observe::{Finding, find};
+use super::rules::{self, Sweep};
+use crate::engine::access::Access;
+use crate::engine::approval::Item;
+use crate::engine::facts::request::Request;
+use crate::engine::safety::check;
+use crate::engine::writer::{PlanWrite, Writer};
+use crate::model::change::Diagnostic;
+use crate::model::event::{Activity, Event};
+use crate::model::leftovers::Leftover;
+use crate::model::problem::{Problem, Result};
+use crate::ports::cloud::CloudProvider;
+
+pub async fn run(
+    access: &mut Access<'_>,
+    writer: &mut Writer<'_>,
+    ledger: &mut LeftoverLedger,
+    sweep: &Sweep,
+) -> Result<()> {
+    let finding = find(access, writer.request(), ledger, sweep, false).await;
+    access.stop().check()?;
+    let Some(Finding {
+        provider,
+        leftovers,
+        ..
+    }) = finding.filter(|finding| !finding.leftovers.is_empty())
+    else {
+        return Ok(());
+    };
+    let subject = sweep.subject();
+    if !sweep.deletes {
+        access.list(
+            format!("{subject}, which may hold the network (--sweep deletes them)"),
+            leftovers,
+        );
+        return Ok(());
+    }
+    access.list(format!("{subject}, to be deleted"), &leftovers);
+    delete(access, writer, ledger, sweep, &provider, leftovers).await
+}
+
+/// Shows what would be left if the clusters went now, and gives what needs consent.
+pub async fn preview(
+    access: &Access<'_>,
+    request: &Request,
+    ledger: &mut LeftoverLedger,
+    sweep: &Sweep,
+) -> Result<Vec<Item>> {
+    let finding = find(access, request, ledger, sweep, true).await;
+    access.stop().check()?;
+    let Some(Finding {
+        leftovers, spared, ..
+    }) = finding
+    else {
+        return Ok(Vec::new());
+    };
+    if !leftovers.is_empty() {
+        let fate = if sweep.deletes {
+            "to be deleted if they outlive their cluster"
+        } else {
+            "if they outlive their cluster (--sweep deletes them)"
+        };
+        access.list(format!("{}, {fate}", sweep.subject()), &leftovers);
+    }
+    Ok(sweep.items(&[leftovers, spared].concat()))
+}
+
+async fn delete(
+    access: &mut Access<'_>,
+    writer: &mut Writer<'_>,
+    ledger: &mut LeftoverLedger,
+    sweep: &Sweep,
+    provider: &CloudProvider,
+    list: Vec<Leftover>,
+) -> Result<()> {
+    let items = sweep.items(&list);
+    writer
+        .agree(access, &items, Some("Go ahead with this list?"))
+        .await?;
+    let doomed = rules::doomed(&list);
+    let ports = access.ports();
+    let activity = Activity::Planning;
+    access.emit(Event::ActivityStarted { activity });
+    let plan = ports.terraform.plan_sweep(provider, &doomed).await?;
+    ports.stop.check()?;
+    if !plan.errors.is_empty() {
+        return Err(failure(plan.errors));
+    }
+    let checked = check::sweep(&plan, &doomed)?;
+    let activity = Activity::Applying;
+    access.emit(Event::ActivityStarted { activity });
+    let applied = writer
+        .perform(access, PlanWrite::Sweep(checked), &items)
+        .await?;
+    let planned = plan.named();
+    for (leftover, address) in list.into_iter().zip(doomed.iter().map(|it| it.address())) {
+        let is_deleted = applied.done.iter().any(|(it, _)| *it == address);
+        if is_deleted || !planned.contains(&address) {
+            ledger.strike(&leftover.id);
+            ledger.left.swept.extend(is_deleted.then_some(leftover));
+        }
+    }
+    ports.stop.check()?;
+    match applied.errors.is_empty() {
+        true => Ok(()),
+        false => Err(failure(applied.errors)),
+    }
+}
+
+fn failure(diagnostics: Vec<Diagnostic>) -> Problem {
+    let problem = Problem::failed("the sweep failed").hint(
+        "run this command again, or delete what is left yourself and run it without the sweep",
+    );
+    Problem {
+        diagnostics,
+        ..problem
+    }
+}

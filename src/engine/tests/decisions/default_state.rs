@@ -1,0 +1,52 @@
+//! Whose a state with a default name is.
+
+use super::*;
+use crate::engine::facts::moves::{assume, pending};
+use crate::engine::safety::default_state::check;
+
+const REFUSED: &str = "the state `dev` has resources, and none of them is in this code";
+
+/// For a state with these addresses, and with its moves taken as made.
+fn outcome(code: &str, stored: &str, default_name: Option<&str>) -> String {
+    let mut case = Case::new(r#"resource "a" "b" {}"#, "").edited(code, "");
+    let model = case.state.instances[0].clone();
+    let at = |address: &str| Instance {
+        address: address.parse().unwrap(),
+        ..model.clone()
+    };
+    case.state.instances = stored.split_whitespace().map(at).collect();
+    let moves = pending(&case.project.workspace.moved, &case.state);
+    case.state = assume(case.state, &moves);
+    case.request.default_state_name = default_name.map(str::to_owned);
+    verdict(check(case.facts(), &moves))
+}
+
+#[test]
+fn it_is_another_s_only_if_it_has_resources_and_the_code_knows_none() {
+    let moved = |from, to| format!("moved {{\nfrom = {from}\nto = {to}\n}}");
+    let removed = |from| format!("removed {{\nfrom = {from}\n}}");
+    let data = r#"data "a" "zones" {}"#.to_owned();
+    for (more, stored, expected) in [
+        (String::new(), "", "ok"),
+        (String::new(), "a.ours a.old", "ok"),
+        (String::new(), "a.ours[3]", "ok"),
+        (String::new(), "a.theirs", REFUSED),
+        (String::new(), "b.ours module.m.a.ours", REFUSED),
+        (String::new(), "data.a.zones", "ok"),
+        (data, "data.a.zones a.theirs", REFUSED),
+        (moved("a.old", "a.ours"), "a.old", "ok"),
+        (moved("a.old", "a.gone"), "a.old", "ok"),
+        (moved("a.old", "a.ours"), "a.theirs", REFUSED),
+        (removed("a.old"), "a.old[0]", "ok"),
+        (removed("module.m"), "module.m[1].a.old", "ok"),
+        (removed("a.old"), "a.theirs", REFUSED),
+    ] {
+        let code = format!("resource \"a\" \"ours\" {{}}\n{more}\n");
+        assert_eq!(
+            outcome(&code, stored, Some("dev")),
+            expected,
+            "{code}{stored}"
+        );
+        assert_eq!(outcome(&code, stored, None), "ok", "{code}{stored}");
+    }
+}

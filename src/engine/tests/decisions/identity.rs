@@ -1,0 +1,437 @@
+//! Same, other or unknown; which clusters may be drained; and when a run stops.
+
+use serde_json::Value;
+
+use super::*;
+use crate::engine::safety::identity::Identity::{self, *};
+use crate::engine::safety::identity::{ClusterEvidence, ExpectedCluster};
+use crate::ports::cluster::ProviderArguments;
+
+const APP: &str = r#"resource "kubernetes_secret" "app" {}"#;
+
+/// Its provider is configured from the environment.
+const AMBIENT: &str = r#"resource "aws_eks_cluster" "eks" {}
+resource "kubernetes_secret" "app" { depends_on = [aws_eks_cluster.eks] }
+"#;
+
+type Edit = fn(&mut ClusterEvidence);
+
+/// A verified server at `NAME.example`, with that name's CA.
+pub fn seen_at(name: &str) -> ClusterEvidence {
+    ClusterEvidence {
+        arguments: ProviderArguments {
+            unknown: ["host", "kubernetes"].map(str::to_owned).into(),
+            ..ProviderArguments::default()
+        },
+        endpoint: Some(format!("https://{name}.example")),
+        authorities: vec![authority(name)],
+        is_verified: true,
+        ..ClusterEvidence::default()
+    }
+}
+
+fn seen(endpoint: &str, authority: &str) -> ClusterEvidence {
+    ClusterEvidence {
+        endpoint: Some(endpoint.to_owned()),
+        ..seen_at(authority)
+    }
+}
+
+fn edited(mut seen: ClusterEvidence, edit: Edit) -> ClusterEvidence {
+    edit(&mut seen);
+    seen
+}
+
+/// That of the provider of `app`.
+pub fn claim(case: &Case) -> ExpectedCluster<'_> {
+    ExpectedCluster::of(&case.project, &case.state, case.provider_of("app"))
+}
+
+fn set(attribute: &'static str, value: impl Into<Value>) -> impl Fn(&mut Instance) {
+    let value = value.into();
+    move |it| it.attributes[attribute] = value.clone()
+}
+
+#[test]
+fn same_and_other_each_need_evidence() {
+    let case = Case::on_eks(APP);
+    let table: [(&str, Edit, Identity); 9] = [
+        ("all differs", |_| {}, Other),
+        ("no UID matches", |it| it.holds = Some(false), Other),
+        ("a UID matches", |it| it.holds = Some(true), Same),
+        ("its CA", |it| it.authorities.push(authority("eks")), Same),
+        (
+            "its endpoint",
+            |it| it.endpoint = seen_at("eks").endpoint,
+            Same,
+        ),
+        ("a time-out", |it| it.is_verified = false, Unknown),
+        ("a proxy", |it| it.has_proxy = true, Unknown),
+        ("no CA", |it| it.authorities.clear(), Unknown),
+        ("nothing", |it| *it = ClusterEvidence::default(), Unknown),
+    ];
+    for (what, edit, expected) in table {
+        let seen = edited(seen_at("prod"), edit);
+        assert_eq!(claim(&case).identity(&seen), expected, "{what}");
+    }
+    let without_ca = case.with("eks", set("ca", ""));
+    assert_eq!(claim(&without_ca).identity(&seen_at("prod")), Unknown);
+}
+
+#[test]
+fn spellings_of_one_server_are_equal_but_ports_are_not_and_loopback_proves_nothing() {
+    let mut case = Case::on_eks(APP);
+    for (stored, reached, expected) in [
+        ("a.example", "https://A.example:443/", Same),
+        ("https://10.0.0.1:6443", "10.0.0.1:6443", Same),
+        ("https://10.0.0.1:6443", "https://10.0.0.1:6444", Unknown),
+        ("https://127.0.0.1:6443", "https://127.0.0.1:6443", Unknown),
+        ("https://0.0.0.0:6443", "https://0.0.0.0:6443", Unknown),
+        ("https://[::1]:6443", "https://[::1]:6443", Unknown),
+        ("https://localhost:6443", "https://localhost:6443", Unknown),
+    ] {
+        case = case.with("eks", set("endpoint", stored));
+        let seen = edited(seen(reached, ""), |it| it.authorities.clear());
+        assert_eq!(claim(&case).identity(&seen), expected, "{reached}");
+    }
+}
+
+#[test]
+fn another_cluster_of_the_same_state_is_another_cluster() {
+    let case = Case::on_eks(&format!(
+        "{APP}\nresource \"aws_eks_cluster\" \"edge\" {{}}"
+    ));
+    assert_eq!(claim(&case).identity(&seen_at("edge")), Other);
+}
+
+#[test]
+fn a_dependency_makes_a_cluster_another_only_together_with_a_missing_object() {
+    let case = Case::new(AMBIENT, "");
+    let missing = edited(seen_at("prod"), |it| it.holds = Some(false));
+    assert_eq!(claim(&case).identity(&seen_at("eks")), Same);
+    assert_eq!(claim(&case).identity(&seen_at("prod")), Unknown);
+    assert_eq!(claim(&case).identity(&missing), Other);
+    let case = Case::new(
+        &AMBIENT.replace("depends_on = [aws_eks_cluster.eks]", ""),
+        "",
+    );
+    assert_eq!(claim(&case).identity(&seen_at("eks")), Same);
+    assert_eq!(claim(&case).identity(&missing), Unknown);
+}
+
+#[test]
+fn a_ca_counts_in_what_the_provider_reads_and_in_a_stored_kubeconfig() {
+    let code = r#"data "vault_generic_secret" "login" {}
+        resource "local_file" "file" {}
+        resource "tls_self_signed_cert" "unread" {}
+        provider "kubernetes" { cluster_ca_certificate = data.vault_generic_secret.login.ca }"#;
+    for (name, start, expected) in [
+        ("login", "", Same),
+        ("file", "clusters contexts server\n", Same),
+        ("file", "", Unknown),
+        ("unread", "clusters contexts server\n", Unknown),
+    ] {
+        let content = set("content", start.to_owned() + &certificate("own"));
+        let case = Case::new(&format!("{code}\n{APP}"), "").with(name, content);
+        assert_eq!(claim(&case).identity(&seen_at("own")), expected, "{name}");
+    }
+}
+
+const EDGE: &str = r#"resource "aws_eks_cluster" "edge" {}"#;
+
+fn asked(name: &str, holds: Option<bool>) -> ClusterEvidence {
+    ClusterEvidence {
+        was_asked: true,
+        holds,
+        ..seen_at(name)
+    }
+}
+
+#[test]
+fn a_stored_kubeconfig_speaks_only_for_the_cluster_that_it_is_made_from() {
+    let code = r#"resource "a_server" "blue" {}
+        resource "a_server" "green" {}
+        resource "local_file" "file" { content = a_server.green.config }
+        resource "kubernetes_secret" "app" { depends_on = [a_server.OWN] }"#;
+    let declared = "[catalog]\nclusters = ['a_server.blue', 'a_server.green']";
+    for (own, holds, identity, cluster) in [
+        ("green", None, Same, "green"),
+        ("green", Some(false), Unknown, ""),
+        ("blue", None, Other, ""),
+        ("blue", Some(false), Other, ""),
+        // The objects depend on blue, and live in green.
+        ("blue", Some(true), Same, ""),
+    ] {
+        let content = format!("clusters contexts server\n{}", certificate("issued"));
+        let case = Case::new(&code.replace("OWN", own), declared)
+            .with("blue", |cluster| cluster.attributes = json!({}))
+            .with("green", |cluster| cluster.attributes = json!({}))
+            .with("file", set("content", content));
+        let seen = asked("issued", holds);
+        assert_eq!(claim(&case).identity(&seen), identity, "{own} {holds:?}");
+        assert_eq!(drained(&case, &seen), cluster, "{own} {holds:?}");
+    }
+}
+
+#[test]
+fn a_namesake_stops_a_run_unless_the_server_is_proved_to_be_the_right_one() {
+    for (code, server, passes) in [
+        (APP.to_owned(), "prod", false),
+        (format!("{EDGE}\n{APP}"), "edge", false),
+        (AMBIENT.to_owned(), "eks", true),
+        (format!("{EKS}{EDGE}\n{APP}"), "eks", true),
+    ] {
+        let case = Case::new(&code, "");
+        let mut seen = asked(server, Some(false));
+        assert_eq!(verdict(claim(&case).check(&seen)), "ok", "absent: {code}");
+        seen.namesakes.push(case.address("app"));
+        assert_eq!(claim(&case).check(&seen).is_ok(), passes, "{code}");
+    }
+}
+
+#[test]
+fn a_release_that_two_clusters_got_in_the_same_second_identifies_neither() {
+    let code = r#"provider "helm" { alias = "edge" }
+        resource "helm_release" "app" {}
+        resource "helm_release" "far" { provider = helm.edge }"#;
+    for (second, is_unique) in [(17, false), (18, true)] {
+        let release = |second: u32| json!({"name": "web", "metadata": {"first_deployed": second}});
+        let case = Case::new(code, "")
+            .with("app", |app| app.attributes = release(17))
+            .with("far", |far| far.attributes = release(second));
+        let app = case.state.find(&case.address("app")).unwrap();
+        assert_eq!(claim(&case).is_unique(app), is_unique);
+    }
+}
+
+/// Blue and green are instances of one block, and each provider reads the key that is given for it.
+pub fn with_two_instances(kubernetes: &str, helm: &str) -> Case {
+    let code = format!(
+        r#"variable "active" {{}}
+        resource "a_server" "site" {{ for_each = toset(["blue", "green"]) }}
+        provider "kubernetes" {{ host = a_server.site[{kubernetes}].ip }}
+        provider "helm" {{ kubernetes = {{ host = a_server.site[{helm}].ip }} }}
+        resource "helm_release" "web" {{}}
+        {APP}"#
+    );
+    let mut case = Case::new(&code, "[catalog]\nclusters = ['a_server.site']");
+    let block = case.state.find(&case.address("site")).unwrap().clone();
+    edit(&mut case.state, |all| {
+        all.retain(|instance| instance.address != block.address);
+        for key in ["blue", "green"] {
+            all.push(Instance {
+                address: format!("a_server.site[\"{key}\"]").parse().unwrap(),
+                attributes: json!({}),
+                ..block.clone()
+            });
+        }
+    });
+    case
+}
+
+#[test]
+fn of_one_block_s_clusters_only_the_one_whose_key_the_provider_reads_may_be_drained() {
+    for (key, expected) in [
+        ("\"blue\"", vec![r#"a_server.site["blue"]"#]),
+        ("\"green\"", vec![r#"a_server.site["green"]"#]),
+        ("var.active", vec![]),
+    ] {
+        let case = with_two_instances(key, key);
+        let clusters = claim(&case).clusters(&asked("any", Some(true)));
+        let found = Vec::from_iter(clusters.iter().map(|cluster| cluster.address.to_string()));
+        assert_eq!(found, expected, "{key}");
+    }
+}
+
+fn drained(case: &Case, seen: &ClusterEvidence) -> String {
+    let clusters = claim(case).clusters(seen).into_iter();
+    Vec::from_iter(clusters.map(|it| &*it.address.resource.name)).join(" ")
+}
+
+#[test]
+fn only_a_cluster_that_the_provider_is_known_to_lead_to_may_be_drained() {
+    let more = format!("{APP}\nresource \"aws_eks_cluster\" \"edge\" {{}}");
+    let case = || Case::on_eks(&more);
+    let held = |endpoint| edited(seen(endpoint, "none"), |it| it.holds = Some(true));
+    let shared_ca = case().with("edge", set("ca", certificate("eks")));
+    let on_loopback = case().with("eks", set("endpoint", "localhost:1"));
+    let private = |address| case().with("eks", set("private", address));
+    let bare = |name| case().with(name, set("endpoint", ""));
+    for (what, case, seen, expected) in [
+        ("its own", case(), seen_at("eks"), "eks"),
+        ("by its CA", case(), seen("localhost:1", "eks"), "eks"),
+        ("a shared CA", shared_ca, seen_at("eks"), "eks"),
+        ("a stranger", case(), seen_at("prod"), ""),
+        ("its sibling", case(), seen_at("edge"), ""),
+        ("its sibling's CA", case(), seen("localhost:1", "edge"), ""),
+        (
+            "loopback alone",
+            on_loopback,
+            seen("localhost:1", "none"),
+            "",
+        ),
+        ("the objects' cluster", case(), held("inner.example"), ""),
+        (
+            "mentioned",
+            private("Inner.example"),
+            held("inner.example"),
+            "eks",
+        ),
+        (
+            "with its port",
+            private("inner:8443"),
+            held("inner:8443"),
+            "eks",
+        ),
+        (
+            "another port",
+            private("inner:6443"),
+            held("inner:8443"),
+            "",
+        ),
+        (
+            "no address to tell by",
+            bare("eks"),
+            held("inner.example"),
+            "eks",
+        ),
+        ("and no evidence", bare("eks"), seen_at("prod"), ""),
+        (
+            "and not its source",
+            bare("edge"),
+            held("inner.example"),
+            "",
+        ),
+    ] {
+        assert_eq!(drained(&case, &seen), expected, "{what}");
+    }
+}
+
+#[test]
+fn a_stop_names_the_expected_cluster_and_the_objects_at_stake() {
+    let case = Case::on_eks(&format!("{APP}\nresource \"helm_release\" \"web\" {{}}"));
+    let problem = claim(&case).check(&seen_at("prod")).unwrap_err();
+    let title = "provider kubernetes leads to another cluster than aws_eks_cluster.eks";
+    assert_eq!(problem.title, title);
+    assert_eq!(
+        problem.notes[1..],
+        ["the state holds kubernetes_secret.app"]
+    );
+    let unknown = edited(seen_at("prod"), |it| it.is_verified = false);
+    assert_eq!(verdict(claim(&case).check(&unknown)), "ok");
+}
+
+#[test]
+fn a_provider_that_has_lost_its_block_stops_a_run_and_one_that_never_had_any_does_not() {
+    let lost = "provider kubernetes has lost its block, but still has objects";
+    let cluster = EKS.split("provider").next().unwrap();
+    let other = r#"resource "kubernetes_secret" "other" {}"#;
+    let ambient = |code: &str| Case::new(AMBIENT, "").edited(code, "");
+    let from_eks = |rest: &str| Case::on_eks(APP).edited(&format!("{cluster}{rest}"), "");
+    for (what, case, expected) in [
+        ("with its last object", from_eks(""), lost),
+        ("alone", from_eks(APP), lost),
+        (
+            "an empty block",
+            from_eks(&format!("provider \"kubernetes\" {{}}\n{APP}")),
+            "ok",
+        ),
+        ("never any", ambient(AMBIENT), "ok"),
+        ("never any, an object less", ambient(other), "ok"),
+    ] {
+        let unknown = ClusterEvidence::default();
+        assert_eq!(verdict(claim(&case).check(&unknown)), expected, "{what}");
+        let held = edited(unknown, |it| it.holds = Some(true));
+        assert_eq!(verdict(claim(&case).check(&held)), "ok", "{what}");
+    }
+}
+
+#[test]
+fn an_address_that_has_become_empty_stops_a_run() {
+    let computed = "host = try(aws_eks_cluster.eks.endpoint, \"\")";
+    let nested = &format!("kubernetes {{ {computed} }}");
+    let both = &format!("{computed}\nconfig_paths = []");
+    for (body, values, unknown, holds, stops) in [
+        (computed, json!({"host": ""}), None, None, true),
+        (computed, json!({"host": null}), None, None, true),
+        (computed, json!({"host": "a"}), None, None, false),
+        (computed, json!({}), Some("host"), None, false),
+        (
+            nested,
+            json!({"kubernetes": [{"host": ""}]}),
+            None,
+            None,
+            true,
+        ),
+        (
+            nested,
+            json!({"kubernetes": [{"host": "a"}]}),
+            None,
+            None,
+            false,
+        ),
+        (
+            both,
+            json!({"host": "", "config_paths": []}),
+            None,
+            None,
+            true,
+        ),
+        (
+            both,
+            json!({"host": "", "config_paths": ["a"]}),
+            None,
+            None,
+            false,
+        ),
+        // These may always have been empty.
+        ("host = \"\"", json!({"host": ""}), None, None, false),
+        ("host = \"\"", json!({"host": ""}), None, Some(false), true),
+        (
+            "token = \"\"",
+            json!({"token": ""}),
+            None,
+            Some(false),
+            false,
+        ),
+    ] {
+        let cluster = r#"resource "aws_eks_cluster" "eks" {}"#;
+        let code = format!("{cluster}\n{APP}\nprovider \"kubernetes\" {{\n{body}\n}}");
+        let case = Case::new(&code, "");
+        let mut seen = ClusterEvidence::default();
+        seen.arguments.values = values.as_object().unwrap().clone();
+        seen.arguments.unknown.extend(unknown.map(str::to_owned));
+        seen.holds = holds;
+        let found = verdict(claim(&case).check(&seen));
+        assert_eq!(found.ends_with("become empty"), stops, "{values}: {found}");
+        let without_objects = ExpectedCluster {
+            state: &State::default(),
+            ..claim(&case)
+        };
+        assert_eq!(verdict(without_objects.check(&seen)), "ok");
+    }
+}
+
+#[test]
+fn a_dependency_that_has_moved_or_was_the_provider_s_own_object_is_no_sign_of_a_lost_block() {
+    let renamed = AMBIENT
+        .replace("\"eks\"", "\"new\"")
+        .replace(".eks]", ".new]");
+    let moved = "moved {\nfrom = aws_eks_cluster.eks\nto = aws_eks_cluster.new\n}";
+    let cut = renamed.replace("depends_on = [aws_eks_cluster.new]", "");
+    let after = |r#type: &str| {
+        let app = APP.replace("{}", &format!("{{ depends_on = [{type}.base] }}"));
+        format!("resource \"{type}\" \"base\" {{}}\n{app}")
+    };
+    for (before, now, passes) in [
+        (AMBIENT, format!("{renamed}{moved}"), true),
+        (AMBIENT, format!("{cut}{moved}"), false),
+        (AMBIENT, renamed, false),
+        (&after("kubernetes_manifest"), APP.to_owned(), true),
+        (&after("aws_instance"), APP.to_owned(), false),
+    ] {
+        let case = Case::new(before, "").edited(&now, "");
+        let checked = claim(&case).check(&ClusterEvidence::default());
+        assert_eq!(checked.is_ok(), passes, "{before}\n{now}");
+    }
+}

@@ -1,0 +1,288 @@
+//! The program of `up`.
+
+use super::*;
+use crate::model::address::Target;
+
+/// Its steps: `vpc subnet`, then the other cloud resources, then `app watcher`.
+const CODE: &str = r#"
+resource "aws_vpc" "vpc" {}
+resource "aws_subnet" "subnet" { vpc = aws_vpc.vpc.id }
+resource "aws_eks_cluster" "eks" { subnet = aws_subnet.subnet.id }
+resource "aws_iam_role" "role" {}
+resource "aws_iam_policy" "policy" {
+  lifecycle { create_before_destroy = true }
+}
+resource "aws_kms_key" "key" {}
+resource "aws_eks_access_entry" "grant" {}
+data "aws_eks_cluster_auth" "token" { depends_on = [aws_eks_access_entry.grant] }
+provider "helm" {
+  kubernetes = {
+    host  = aws_eks_cluster.eks.endpoint
+    token = data.aws_eks_cluster_auth.token.token
+  }
+}
+resource "azurerm_role_assignment" "binding" {}
+resource "helm_release" "app" {
+  values     = [aws_iam_role.role.arn, aws_iam_policy.policy.arn]
+  depends_on = [azurerm_role_assignment.binding]
+}
+resource "helm_release" "watcher" {
+  lifecycle { replace_triggered_by = [aws_kms_key.key] }
+}
+"#;
+
+const DELETED_FROM_THE_CODE: &str = r#"
+resource "aws_iam_role" "old_role" {}
+resource "helm_release" "old_app" { values = [aws_iam_role.old_role.arn] }
+"#;
+
+const PLAIN: &str = r#"
+resource "aws_db_instance" "db" {}
+resource "aws_iam_role" "role" {}
+resource "aws_instance" "web" { role = aws_iam_role.role.name }
+resource "aws_instance" "worker" {}
+"#;
+
+const DECLARED: &str = r#"
+[[stage]]
+name = "data"
+targets = ["aws_db_instance.db", "aws_iam_role.role"]
+after_up = [["migrate"]]
+[[stage.wait]]
+tcp = "db.example:5432"
+[[stage]]
+name = "apps"
+before_up = [["tag"]]
+"#;
+
+fn case(survey: &str) -> Case {
+    match survey.contains("old_") {
+        true => Case::new(&format!("{CODE}{DELETED_FROM_THE_CODE}"), "").edited(CODE, ""),
+        false => Case::new(CODE, ""),
+    }
+}
+
+#[track_caller]
+fn assert_programs(through: Option<usize>, table: &[(&str, &str)]) {
+    let found = table.iter().map(|(survey, _)| {
+        let mut case = case(survey);
+        case.request.through = through;
+        (*survey, case.sketch(&case.surveyed(survey)))
+    });
+    let expected = table.iter().map(|(survey, it)| (*survey, it.to_string()));
+    assert_eq!(Vec::from_iter(found), Vec::from_iter(expected));
+}
+
+#[test]
+fn the_survey_is_applied_as_it_is_where_nothing_needs_a_gate_in_between() {
+    for (survey, program, stage) in [
+        ("~app +watcher", "app watcher *", 2),
+        ("~eks ~role", "eks role *", 1),
+        (">vpc ~app", "app vpc *", 2),
+        ("-old_role -old_app", "old_app old_role *", 2),
+        ("~vpc ±policy ~app", "app policy vpc *", 0),
+    ] {
+        let case = case(survey);
+        let findings = case.surveyed(survey);
+        assert_eq!(case.sketch(&findings), program);
+        let first = case.program(&findings).steps().next().unwrap().stage;
+        assert_eq!(first, stage, "{survey}");
+    }
+}
+
+#[test]
+fn a_survey_without_changes_gives_a_step_only_for_outputs_or_dependencies() {
+    let case = case("");
+    for (has_changes, stores_edges, program) in
+        [(false, false, ""), (true, false, "*"), (false, true, "*")]
+    {
+        let mut findings = case.surveyed("");
+        let survey = findings.survey.as_mut().unwrap();
+        (survey.plan.has_changes, survey.stores_edges) = (has_changes, stores_edges);
+        assert_eq!(case.sketch(&findings), program);
+    }
+}
+
+#[test]
+fn only_a_complete_survey_lets_a_step_be_skipped() {
+    assert_programs(
+        None,
+        &[
+            ("~vpc ~app", "vpc | app *"),
+            ("+role +app", "role | app *"),
+            ("~vpc ~eks", "vpc | eks | *"),
+            (">vpc ~eks ~app", "eks vpc | app *"),
+            ("~eks ?app", ". | eks | app *"),
+            ("~role ?app", ". | role | app *"),
+        ],
+    );
+}
+
+#[test]
+fn a_first_build_takes_every_step_with_or_without_a_survey() {
+    let mut case = case("");
+    case.state = State::default();
+    assert_eq!(case.sketch(&case.findings()), ". | . | *");
+    assert_eq!(case.sketch(&case.surveyed("+vpc")), "vpc | . | *");
+}
+
+#[test]
+fn a_build_that_left_something_tainted_goes_on_step_by_step() {
+    let case = case("");
+    assert_eq!(case.sketch(&case.surveyed("±role +app")), "app role *");
+    let case = case.with("role", |it| it.tainted = true);
+    assert_eq!(case.sketch(&case.surveyed("±role +app")), "role | app *");
+}
+
+#[test]
+fn a_provider_that_is_turned_away_is_given_the_earlier_steps_first() {
+    let case = case("");
+    let mut findings = case.surveyed("±role ~app");
+    assert_eq!(case.sketch(&findings), "app role *");
+    findings.survey.as_mut().unwrap().is_shut_out = true;
+    assert_eq!(case.sketch(&findings), "role | app *");
+}
+
+#[test]
+fn a_change_is_put_off_to_the_step_that_it_is_tied_to() {
+    assert_programs(
+        None,
+        &[
+            ("~eks -old_role -old_app", "eks | old_app old_role *"),
+            ("~eks ±role ±app", "eks | app role *"),
+            ("~eks ±policy ~app", "eks | app policy *"),
+            ("~eks ~key ±watcher", "eks | key watcher *"),
+            ("~eks ~role -app", "eks | app role *"),
+            // Terraform itself deletes this role before it updates the release.
+            ("~eks ±role ~app", "eks role | app *"),
+            ("~eks !old_role -old_app", "old_role | eks | old_app *"),
+        ],
+    );
+}
+
+#[test]
+fn an_object_that_could_not_be_planned_may_yet_need_what_is_deleted() {
+    assert_programs(
+        None,
+        &[
+            ("~eks -old_role ?old_app", ". | eks | old_app old_role *"),
+            ("~eks -role ?app", ". | eks | app role *"),
+            ("~eks ±policy ?app", ". | eks | app policy *"),
+            ("~eks ~key ?watcher", ". | eks | key watcher *"),
+            ("-eks ?app", ". | . | app eks *"),
+            // It cannot be planned until its provider can be configured.
+            ("±grant ?app", ". | grant | app *"),
+            ("±grant ?old_app", ". | grant | old_app *"),
+            ("±binding ?app", ". | binding | app *"),
+        ],
+    );
+}
+
+#[test]
+fn a_new_cluster_comes_after_its_network_and_before_its_objects() {
+    assert_programs(
+        None,
+        &[
+            ("±eks ?app ?watcher", ". | eks | app watcher *"),
+            ("±subnet ±eks ?app", ". | eks subnet | app *"),
+        ],
+    );
+}
+
+#[test]
+fn a_run_that_is_cut_short_has_no_untargeted_step() {
+    assert_programs(
+        Some(1),
+        &[
+            ("", ""),
+            ("~vpc", "vpc"),
+            ("~vpc ~eks -old_role -old_app", "vpc | eks"),
+        ],
+    );
+}
+
+#[test]
+fn what_a_run_s_own_stages_have_put_off_beyond_its_end_is_left_out() {
+    for (survey, through, left_out) in [
+        ("~eks ±policy ~app", None, ""),
+        ("~eks ±policy ~app", Some(1), "±policy"),
+        ("~eks ~app", Some(1), ""),
+        ("~eks -role -app", Some(1), "-role"),
+    ] {
+        let mut case = case(survey);
+        case.request.through = through;
+        let program = case.program(&case.surveyed(survey));
+        assert_eq!(program.left_out, case.changes(left_out), "{survey}");
+    }
+}
+
+#[test]
+fn a_declared_stage_ends_before_the_next_and_tied_changes_have_a_step_of_their_own() {
+    let case = Case::new(PLAIN, DECLARED);
+    let end = "wait(data) | after_up(data)";
+    for (survey, program) in [
+        ("", format!("{end} | before_up(apps)")),
+        ("~db", format!("db * | {end} | before_up(apps)")),
+        ("~web", format!("{end} | before_up(apps) | web *")),
+        ("±db ~web", format!("db | {end} | before_up(apps) | web *")),
+        (
+            "~db ±role ±web ~worker",
+            format!("db | before_up(apps) | role web | {end} | worker *"),
+        ),
+        (
+            "-role -web ~worker",
+            format!("before_up(apps) | role web | {end} | worker *"),
+        ),
+    ] {
+        assert_eq!(case.sketch(&case.surveyed(survey)), program, "{survey}");
+    }
+}
+
+#[test]
+fn a_replacement_is_planned_with_the_dependent_that_makes_it_create_first() {
+    let lifecycle = "\n lifecycle { create_before_destroy = true }\n}";
+    let code = PLAIN.replace("{ role", "{\n role");
+    let case = Case::new(
+        &code.replace(".name }", &format!(".name{lifecycle}")),
+        DECLARED,
+    );
+    let program = case.program(&case.surveyed("±role ~worker"));
+    let first = program.steps().next().unwrap();
+    assert_eq!(first.changes, case.changes("±role"));
+    assert_eq!(first.blocks, case.blocks("db role web"));
+}
+
+#[test]
+fn pending_moves_are_recorded_first_only_where_a_plan_has_targets() {
+    let case = case("");
+    for (survey, program) in [("~vpc ~app", "moves() | vpc | app *"), ("~app", "app *")] {
+        let mut findings = case.surveyed(survey);
+        findings.moves = vec![Target::Resource(case.address("key"))];
+        assert_eq!(case.sketch(&findings), program);
+    }
+}
+
+#[test]
+fn what_is_done_is_not_in_the_program_again() {
+    let mut case = Case::new(PLAIN, DECLARED);
+    let mut findings = case.surveyed("±db ~web");
+    case.done.blocks = case.blocks("db role");
+    findings.taken = vec![program::Action::Wait(0)];
+    let rest = "after_up(data) | before_up(apps) | web *";
+    assert_eq!(case.sketch(&findings), rest);
+}
+
+#[test]
+fn the_last_step_may_change_what_the_code_has_switched_off_or_lost() {
+    let lost = r#"resource "aws_s3_bucket" "lost" {}"#;
+    let off = r#"resource "helm_release" "off" { count = 0 }"#;
+    for (code, changed) in [
+        (format!("{EKS}{off}"), "lost off"),
+        (String::new(), "eks off"),
+    ] {
+        let case = Case::on_eks(&format!("{off}\n{lost}")).edited(&code, "");
+        let program = case.program(&case.surveyed("-lost -off"));
+        let last = program.steps().last().unwrap();
+        assert!(last.is_untargeted && last.allowed.is_superset(&case.blocks(changed)));
+    }
+}

@@ -1,0 +1,325 @@
+//! A Terraform that plans what the code and the state differ in, and applies it to the state.
+//!
+//! Its calls read as `plan vpc`, `destroy *`, `refresh token` and `apply +vpc -app`. It evaluates
+//! no expression, so each provider's arguments are unknown.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use serde_json::{Value, json};
+use tokio::time::Instant;
+
+use super::World;
+use crate::engine::tests::decisions::{edit, error, instance, plan};
+use crate::engine::writer::permit::Permit;
+use crate::model::address::{Blocks, InstanceAddress, Key, Target};
+use crate::model::change::{Action, Change};
+use crate::model::edits::{Edit, Edited, Edits};
+use crate::model::planned::Planned;
+use crate::model::problem::Problem;
+use crate::model::state::State;
+use crate::model::status::Lock;
+use crate::ports::cloud::{Answer, CloudProvider, Doomed, Question, Unanswered};
+use crate::ports::terraform::{Applied, IsWanted, Plan, PlanMode, PlanRequest, Scope, Terraform};
+
+fn names<'a>(addresses: impl IntoIterator<Item = &'a InstanceAddress>) -> String {
+    Vec::from_iter(addresses.into_iter().map(|it| &*it.resource.name)).join(" ")
+}
+
+fn outcome(failure: Option<&str>) -> Result<(), Problem> {
+    failure.map_or(Ok(()), |message| Err(Problem::failed(message)))
+}
+
+/// A target takes along what it depends on or, in a destroy plan, what depends on it.
+fn changes(world: &World, plan: &Plan) -> Vec<Change> {
+    let project = world.project();
+    let state = world.state.borrow();
+    let written = project.workspace.resources.keys();
+    let mut written = Vec::from_iter(written.map(|it| instance(&project, it).address));
+    let given = world.instances.borrow();
+    if !given.is_empty() {
+        written = given.iter().map(|given| given.address.clone()).collect();
+    }
+    let stored = || state.managed().map(|it| &it.address);
+    let targeted = written.iter().chain(stored()).filter(|it| plan.covers(it));
+    let targeted = Blocks::from_iter(targeted.map(InstanceAddress::block));
+    let change = |address: &InstanceAddress, action| Change::new(address.clone(), action);
+    match plan.request.mode {
+        PlanMode::RefreshOnly => Vec::new(),
+        PlanMode::Destroy { .. } => state
+            .managed()
+            .filter(|it| {
+                plan.covers(&it.address) || it.dependencies.iter().any(|it| targeted.contains(it))
+            })
+            .map(|it| change(&it.address, Action::Delete))
+            .collect(),
+        PlanMode::Normal => {
+            let new = written
+                .iter()
+                .filter(|it| it.is_managed() && state.find(it).is_none());
+            let lost = stored().filter(|it| !project.is_configured(&it.block()));
+            let reached = project.workspace.with_ancestors(&targeted);
+            new.map(|it| change(it, Action::Create))
+                .chain(lost.map(|it| change(it, Action::Delete)))
+                .chain(world.pending.borrow().clone())
+                .filter(|it| reached.contains(&it.address.block()))
+                .collect()
+        }
+    }
+}
+
+fn store(world: &World, removed: &[InstanceAddress], made: &[InstanceAddress]) {
+    let project = world.project();
+    let mut state = world.state.borrow_mut();
+    edit(&mut state, |all| {
+        all.retain(|it| !removed.contains(&it.address));
+        let given = world.instances.borrow();
+        for address in made {
+            let found = given
+                .iter()
+                .find(|given| given.address == *address)
+                .cloned();
+            all.push(found.unwrap_or_else(|| instance(&project, &address.block())));
+        }
+    });
+    state.version.lineage = "lineage".to_owned();
+    state.version.serial += 1;
+}
+
+#[async_trait(?Send)]
+impl Terraform for World {
+    fn command(&self) -> String {
+        "terraform".to_owned()
+    }
+
+    fn command_with_variables(&self, subcommand: &str) -> String {
+        format!("terraform {subcommand}")
+    }
+
+    fn command_to_save_errored_state(&self) -> String {
+        "terraform state push errored.tfstate".to_owned()
+    }
+
+    fn complete_advice(&self, problem: Problem) -> Problem {
+        problem
+    }
+
+    async fn state(&self) -> Result<State, Problem> {
+        outcome(self.call("state").await).map(|()| self.state.borrow().clone())
+    }
+
+    async fn plan(&self, request: &PlanRequest) -> Result<Plan, Problem> {
+        let verb = match request.mode {
+            PlanMode::Normal => "plan",
+            PlanMode::RefreshOnly => "refresh",
+            PlanMode::Destroy { .. } => "destroy",
+        };
+        let scope = match &request.scope {
+            Scope::Whole => "*".to_owned(),
+            Scope::Targets(all) => {
+                assert!(!all.is_empty(), "Terraform would read that as everything");
+                names(all.iter().filter_map(|target| match target {
+                    Target::Resource(address) => Some(address),
+                    Target::Module(_) => None,
+                }))
+            }
+        };
+        let mut plan = plan(Vec::new());
+        let failure = self.call(format!("{verb} {scope}")).await;
+        (plan.request, plan.took) = (request.clone(), Instant::now() - plan.made);
+        plan.file = self.calls.borrow().len().to_string().into();
+        plan.errors.extend(failure.map(error));
+        plan.changes = changes(self, &plan);
+        plan.has_changes = !plan.changes.is_empty();
+        let state = self.state.borrow();
+        plan.based_on = Some(state.version.clone());
+        if request.mode == PlanMode::RefreshOnly {
+            let is_gone = |it: &InstanceAddress| {
+                plan.covers(it) && self.gone.borrow().contains(&&*it.resource.name)
+            };
+            let stored = state.managed().map(|it| it.address.clone());
+            plan.vanished = stored.filter(is_gone).collect();
+        }
+        Ok(plan)
+    }
+
+    /// One that fails has begun all its changes, and finished none.
+    async fn apply(&self, permit: &Permit, plan: &Plan) -> Result<Applied, Problem> {
+        let words = plan.changes.iter().map(|change| {
+            let sign = match change.action {
+                Action::Create => '+',
+                Action::Delete => '-',
+                Action::Replace => '±',
+                _ => '~',
+            };
+            format!(" {sign}{}", change.address.resource.name)
+        });
+        let text = format!("apply{}", String::from_iter(words));
+        let failure = self.write(permit, text).await;
+        let mut applied = Applied::default();
+        if plan.based_on.as_ref() != Some(&self.state.borrow().version) {
+            applied.errors.push(error("Saved plan is stale"));
+            return Ok(applied);
+        }
+        applied
+            .begun
+            .extend(plan.changes.iter().map(|it| it.address.clone()));
+        applied.errors.extend(failure.map(error));
+        let mut removed = Vec::from_iter(plan.vanished.clone());
+        let mut made = Vec::new();
+        for change in plan.changes.iter().filter(|_| failure.is_none()) {
+            let address = &change.address;
+            let action = change.action;
+            removed.extend(action.deletes().then(|| address.clone()));
+            made.extend(action.creates().then(|| address.clone()));
+            let done = match action {
+                Action::Replace => vec![Action::Delete, Action::Create],
+                other => vec![other],
+            };
+            applied
+                .done
+                .extend(done.into_iter().map(|it| (address.clone(), it)));
+            self.pending.borrow_mut().retain(|it| it != change);
+        }
+        store(self, &removed, &made);
+        Ok(applied)
+    }
+
+    async fn refreshed(&self, _: &Plan) -> Result<State, Problem> {
+        Ok(self.state.borrow().clone())
+    }
+
+    async fn show(&self, _: &Plan, _: IsWanted<'_>) -> Result<(), Problem> {
+        outcome(self.call("show").await)
+    }
+
+    async fn plan_json(&self, plan: &Plan) -> Result<PathBuf, Problem> {
+        Ok(plan.file.with_extension("json"))
+    }
+
+    async fn edits(&self, plan: &Plan) -> Result<Edits, Problem> {
+        outcome(self.call("edits").await)?;
+        let changes = plan.changes.iter();
+        Ok(changes
+            .map(|change| (Edited::Resource(change.address.clone()), Edit::default()))
+            .collect())
+    }
+
+    async fn planned_values(&self, _: &Plan, _: &InstanceAddress) -> Option<Value> {
+        None
+    }
+
+    async fn planned(&self, _: &Plan) -> Result<Planned, Problem> {
+        outcome(self.call("values").await).map(|()| Planned::default())
+    }
+
+    async fn sensitive_arguments(&self, _: &Plan, _: &InstanceAddress) -> Option<BTreeSet<String>> {
+        None
+    }
+
+    async fn learn_secrets(&self) {}
+
+    async fn console(&self, _: &[(&str, &str)], _: &str) -> Result<String, Problem> {
+        outcome(self.call("console").await).map(|()| r#"["stagectl:end"]"#.to_owned())
+    }
+
+    /// The cloud has each disk that it is asked about, and nothing else.
+    async fn ask(
+        &self,
+        _: &CloudProvider,
+        questions: &[Question],
+        limit: Duration,
+    ) -> Result<Vec<Answer>, Unanswered> {
+        if !questions.is_empty() && self.call("look").await.is_some() {
+            return Err(Unanswered::TimedOut(limit.as_secs()));
+        }
+        let answer = |question: &Question| match &*question.data_source {
+            "aws_eks_clusters" if self.lists_cluster.get() => json!({"names": ["eks"]}),
+            "aws_ebs_volumes" => json!({"ids": question.arguments["filter"][0]["values"]}),
+            _ => json!({}),
+        };
+        Ok(questions.iter().map(answer).map(Ok).collect())
+    }
+
+    async fn plan_sweep(&self, _: &CloudProvider, doomed: &[Doomed]) -> Result<Plan, Problem> {
+        let changes = doomed
+            .iter()
+            .map(|it| Change::new(it.address(), Action::Delete));
+        let errors = Vec::from_iter(self.call("plan the sweep").await.map(error));
+        Ok(Plan {
+            errors,
+            ..plan(changes.collect())
+        })
+    }
+
+    async fn sweep(&self, permit: &Permit, plan: &Plan) -> Result<Applied, Problem> {
+        let mut text = "sweep".to_owned();
+        let mut applied = Applied::default();
+        for change in &plan.changes {
+            if let Some(Key::Name(id)) = &change.address.key {
+                text += &format!(" {id}");
+            }
+        }
+        match self.write(permit, text).await {
+            Some(failure) => applied.errors.push(error(failure)),
+            None => applied.done.extend(
+                plan.changes
+                    .iter()
+                    .map(|it| (it.address.clone(), it.action)),
+            ),
+        }
+        Ok(applied)
+    }
+
+    async fn import(
+        &self,
+        permit: &Permit,
+        it: &InstanceAddress,
+        _: &str,
+    ) -> Result<PathBuf, Problem> {
+        outcome(self.write(permit, format!("import {}", names([it]))).await)?;
+        store(self, &[], std::slice::from_ref(it));
+        Ok("backup".into())
+    }
+
+    async fn forget(&self, permit: &Permit, all: &[InstanceAddress]) -> Result<PathBuf, Problem> {
+        outcome(self.write(permit, format!("forget {}", names(all))).await)?;
+        store(self, all, &[]);
+        Ok("backup".into())
+    }
+
+    async fn clear_identities(
+        &self,
+        permit: &Permit,
+        all: &BTreeSet<InstanceAddress>,
+    ) -> Result<PathBuf, Problem> {
+        outcome(self.write(permit, format!("clear {}", names(all))).await)?;
+        store(self, &[], &[]);
+        Ok("backup".into())
+    }
+
+    async fn restore(
+        &self,
+        permit: &Permit,
+        _: &Plan,
+        all: &BTreeSet<InstanceAddress>,
+    ) -> Result<PathBuf, Problem> {
+        outcome(self.write(permit, format!("restore {}", names(all))).await)?;
+        store(self, &[], &Vec::from_iter(all.clone()));
+        Ok("backup".into())
+    }
+
+    async fn lock(&self) -> Lock {
+        Lock::Free
+    }
+
+    async fn remove_state(&self, permit: &Permit) -> Result<(), Problem> {
+        outcome(self.write(permit, "remove the state").await)
+    }
+
+    fn keep_files(&self) -> PathBuf {
+        "private".into()
+    }
+}

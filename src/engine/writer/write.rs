@@ -1,0 +1,70 @@
+//! What `Writer::perform` needs to know of a write. No other folder can name this trait, so the
+//! kinds of write in this folder are all that there are.
+
+use super::journal::Journal;
+use super::permit::Permit;
+use crate::engine::access::Access;
+use crate::engine::facts::Done;
+use crate::model::event::Outcome;
+use crate::model::problem::Result;
+use crate::model::stop::Stop;
+
+pub trait Write {
+    type Output;
+
+    /// Its name in the report, and what it is about.
+    fn describe(&self) -> (&'static str, String);
+
+    fn reach(&self) -> Reach;
+
+    /// A write that keeps the state true to an apply is made even after Ctrl-C or the deadline.
+    fn is_due_after_stop(&self) -> bool {
+        false
+    }
+
+    async fn send(&self, access: &Access<'_>, permit: &Permit) -> Result<Self::Output>;
+
+    fn effect(&self, _: &Access<'_>, _: &Self::Output) -> Effect {
+        Effect::Succeeded
+    }
+
+    /// Counts what it has changed.
+    fn record(&self, _: &Self::Output, _: &mut Access<'_>, _: &mut Done, _: &mut Journal<'_>) {}
+}
+
+/// What a write can change.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Reach {
+    /// What the state says of its resources, but not which resources there are.
+    StateAlone,
+    StateAndObjects,
+    /// Objects in a cluster or a cloud, behind Terraform's back.
+    ObjectsAlone,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Effect {
+    Succeeded,
+    /// A part of it may have been carried out.
+    Failed,
+    /// Terraform has turned the plan down before it began.
+    Refused,
+    /// The object was as wanted already.
+    Unchanged,
+}
+
+impl Effect {
+    pub fn may_have_changed_anything(self) -> bool {
+        matches!(self, Self::Succeeded | Self::Failed)
+    }
+
+    pub fn outcome(self, stop: &Stop) -> Outcome {
+        match self {
+            Self::Succeeded => Outcome::Succeeded,
+            Self::Failed if stop.reason().is_some() => Outcome::Interrupted,
+            Self::Failed => Outcome::Failed,
+            Self::Refused => Outcome::Refused,
+            Self::Unchanged => Outcome::Unchanged,
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! Reads a provider's arguments, with the environment variables that stand in for unset ones.
+
+use std::collections::BTreeSet;
+
+use serde_json::{Map, Value};
+
+use crate::kubernetes::Connector;
+use crate::ports::cluster::ProviderArguments;
+
+/// Pairs of an argument and a variable. An argument may have several; the first that is set wins.
+pub type Variables = &'static [(&'static str, &'static str)];
+
+/// A provider block, or a block or an object inside one.
+pub struct Block<'a> {
+    values: Option<&'a Map<String, Value>>,
+    unknown: &'a BTreeSet<String>,
+    /// Empty at the top, else such as `kubernetes.`.
+    prefix: String,
+    variables: Vec<Variables>,
+    connector: &'a Connector,
+}
+
+impl<'a> Block<'a> {
+    pub fn new(arguments: &'a ProviderArguments, connector: &'a Connector) -> Self {
+        Self {
+            values: Some(&arguments.values),
+            unknown: &arguments.unknown,
+            prefix: String::new(),
+            variables: Vec::new(),
+            connector,
+        }
+    }
+
+    pub fn with(mut self, variables: Variables) -> Self {
+        self.variables.push(variables);
+        self
+    }
+
+    /// Reads `name { … }` and `name = { … }` alike. An absent block has no arguments.
+    pub fn nested(&self, name: &str) -> Self {
+        let value = self.value(name).map(|value| value.get(0).unwrap_or(value));
+        Self {
+            values: value.and_then(Value::as_object),
+            unknown: self.unknown,
+            prefix: format!("{}{name}.", self.prefix),
+            variables: Vec::new(),
+            connector: self.connector,
+        }
+    }
+
+    pub fn value(&self, name: &str) -> Option<&'a Value> {
+        self.values?.get(name).filter(|value| !value.is_null())
+    }
+
+    /// The first of these that is unknown, itself or in a part or as part of an unknown whole.
+    pub fn first_unknown(&self, names: &[&str]) -> Option<String> {
+        let mut paths = names.iter().map(|name| format!("{}{name}", self.prefix));
+        paths.find(|path| {
+            self.unknown
+                .iter()
+                .any(|unknown| is_within(path, unknown) || is_within(unknown, path))
+        })
+    }
+
+    pub fn is_unknown(&self, name: &str) -> bool {
+        self.first_unknown(&[name]).is_some()
+    }
+
+    /// An argument that is set, even to nothing or to something unknown, hides its variable.
+    pub fn text(&self, name: &str) -> Option<String> {
+        if self.is_unknown(name) {
+            return None;
+        }
+        let text = match self.value(name) {
+            Some(value) => as_text(value)?,
+            None => {
+                let pairs = self.variables.iter().copied().flatten();
+                pairs
+                    .filter(|(argument, _)| *argument == name)
+                    .find_map(|(_, variable)| self.connector.variable(variable))?
+                    .to_owned()
+            }
+        };
+        (!text.is_empty()).then_some(text)
+    }
+
+    /// Takes the spellings of Go's `ParseBool`.
+    pub fn flag(&self, name: &str) -> Option<bool> {
+        let text = self.text(name)?.to_lowercase();
+        Some(matches!(text.as_str(), "true" | "t" | "1"))
+    }
+
+    pub fn list(&self, name: &str) -> Vec<String> {
+        let items = self.value(name).and_then(Value::as_array);
+        items.into_iter().flatten().filter_map(as_text).collect()
+    }
+
+    pub fn map(&self, name: &str) -> Vec<(String, String)> {
+        let members = self.value(name).and_then(Value::as_object);
+        let members = members.into_iter().flatten();
+        members
+            .filter_map(|(name, value)| Some((name.clone(), as_text(value)?)))
+            .collect()
+    }
+}
+
+fn is_within(inner: &str, outer: &str) -> bool {
+    let rest = inner.strip_prefix(outer);
+    rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '[']))
+}
+
+/// Terraform converts numbers and booleans where a string is wanted.
+fn as_text(value: &Value) -> Option<String> {
+    match value {
+        Value::String(text) => Some(text.clone()),
+        Value::Number(_) | Value::Bool(_) => Some(value.to_string()),
+        _ => None,
+    }
+}

@@ -1,0 +1,301 @@
+//! Requests to the Kubernetes API: credentials, statuses and pages.
+
+use std::rc::Rc;
+
+use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, USER_AGENT};
+use http::{HeaderValue, Method, Request, StatusCode};
+use jiff::Timestamp;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde_json::Value;
+use tokio::sync::Mutex;
+
+use super::Connector;
+use super::access::Access;
+use super::json::{Fields, one_line};
+use crate::model::secrets::Secrets;
+use crate::net::transport::{self, Transport, fault};
+use crate::ports::cluster::{Fault, Layer};
+
+pub const JSON: &str = "application/json";
+/// Asks for lists without the objects' content, which for Secrets is none of our business.
+pub const METADATA: &str =
+    "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
+pub const ANONYMOUS: &str = "system:anonymous";
+
+const PAGE_SIZE: usize = 250;
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
+
+pub struct Api {
+    access: Access,
+    connector: Connector,
+    /// Locked while a plugin runs, so that waits side by side share one run.
+    session: Mutex<Option<Rc<Session>>>,
+}
+
+/// Lasts as long as its credential.
+struct Session {
+    transport: Transport,
+    authorization: Option<HeaderValue>,
+    has_token: bool,
+    expires: Option<Timestamp>,
+}
+
+pub struct Answer {
+    pub status: StatusCode,
+    /// Null unless it is JSON.
+    pub body: Value,
+    pub bytes: Vec<u8>,
+    /// Whether the request carried a bearer token.
+    pub had_token: bool,
+    /// The server's explanation of a failure, masked.
+    message: String,
+}
+
+impl Api {
+    pub fn new(access: Access, connector: Connector) -> Self {
+        Self {
+            access,
+            connector,
+            session: Mutex::default(),
+        }
+    }
+
+    pub fn access(&self) -> &Access {
+        &self.access
+    }
+
+    pub fn secrets(&self) -> &Secrets {
+        &self.connector.secrets
+    }
+
+    /// Succeeds on any answer at all.
+    pub async fn reach(&self) -> Result<(), Fault> {
+        let request = Request::get("/version").body(Vec::new());
+        let request = request.map_err(|error| fault(Layer::Api, error))?;
+        let session = self.session().await?;
+        session.transport.send(request).await.map(drop)
+    }
+
+    pub async fn get(&self, path: &str) -> Result<Answer, Fault> {
+        self.send(Method::GET, path, JSON, None).await
+    }
+
+    /// Every item of a list, however many pages it takes.
+    pub async fn list(
+        &self,
+        path: &str,
+        accept: &str,
+        selectors: &[(&str, &str)],
+    ) -> Result<Vec<Value>, Fault> {
+        self.pages(path, accept, selectors)
+            .await?
+            .map_err(Answer::into_fault)
+    }
+
+    /// As [`Self::list`], but hands over an answer that is no list.
+    pub async fn pages(
+        &self,
+        path: &str,
+        accept: &str,
+        selectors: &[(&str, &str)],
+    ) -> Result<Result<Vec<Value>, Answer>, Fault> {
+        let mut first = format!("{path}?limit={PAGE_SIZE}");
+        for (name, value) in selectors {
+            first += &format!("&{name}={}", escape(value));
+        }
+        let mut items = Vec::new();
+        let mut next = first.clone();
+        loop {
+            let mut answer = self.send(Method::GET, &next, accept, None).await?;
+            // Anything else must not pass for an empty list: callers take that for "gone".
+            if !answer.status.is_success() || answer.body.get("items").is_none() {
+                return Ok(Err(answer));
+            }
+            if let Some(page) = answer.body["items"].as_array_mut() {
+                items.append(page);
+            }
+            match answer.body.text("/metadata/continue") {
+                "" => return Ok(Ok(items)),
+                token => next = format!("{first}&continue={}", escape(token)),
+            }
+        }
+    }
+
+    /// The body of a `PATCH` is a merge patch.
+    pub async fn send(
+        &self,
+        method: Method,
+        path: &str,
+        accept: &str,
+        body: Option<&Value>,
+    ) -> Result<Answer, Fault> {
+        let content_type = match method {
+            Method::PATCH => "application/merge-patch+json",
+            _ => JSON,
+        };
+        self.send_as(method, path, accept, content_type, body).await
+    }
+
+    pub async fn patch(&self, path: &str, r#type: &str, body: &Value) -> Result<Answer, Fault> {
+        self.send_as(Method::PATCH, path, JSON, r#type, Some(body))
+            .await
+    }
+
+    async fn send_as(
+        &self,
+        method: Method,
+        path: &str,
+        accept: &str,
+        content_type: &str,
+        body: Option<&Value>,
+    ) -> Result<Answer, Fault> {
+        // Over plain HTTP the provider has no credentials either, as behind `kubectl proxy`.
+        if let Some(reason) = &self.access.unverifiable
+            && self.access.link.is_https()
+        {
+            return Err(fault(Layer::Unauthorized, reason));
+        }
+        let session = self.session().await?;
+        let mut request = Request::builder()
+            .method(method)
+            .uri(path)
+            .header(ACCEPT, accept)
+            .header(CONTENT_TYPE, content_type)
+            .header(USER_AGENT, concat!("stagectl/", env!("CARGO_PKG_VERSION")));
+        if let Some(authorization) = &session.authorization {
+            request = request.header(AUTHORIZATION, authorization);
+        }
+        if let Some(name) = &self.access.user.acts_as {
+            request = request.header("Impersonate-User", name);
+            for group in &self.access.user.acts_as_groups {
+                request = request.header("Impersonate-Group", group);
+            }
+        }
+        let request = request.body(body.map(Value::to_string).unwrap_or_default().into_bytes());
+        let request = request.map_err(|error| fault(Layer::Api, error))?;
+
+        let (head, body) = session.transport.send(request).await?.into_parts();
+        let bytes = transport::read_body(body).await?;
+        let body: Value = serde_json::from_slice(&bytes).unwrap_or_default();
+        if head.status == StatusCode::UNAUTHORIZED {
+            let mut current = self.session.lock().await;
+            current.take_if(|current| Rc::ptr_eq(current, &session));
+        }
+        Ok(Answer {
+            status: head.status,
+            had_token: session.has_token,
+            message: one_line(&self.connector.secrets.mask(body.text("/message"))),
+            body,
+            bytes,
+        })
+    }
+
+    async fn session(&self) -> Result<Rc<Session>, Fault> {
+        let mut current = self.session.lock().await;
+        if let Some(session) = &*current
+            && session.expires.is_none_or(|end| Timestamp::now() < end)
+        {
+            return Ok(Rc::clone(session));
+        }
+        let session = Rc::new(self.open().await?);
+        Ok(Rc::clone(current.insert(session)))
+    }
+
+    async fn open(&self) -> Result<Session, Fault> {
+        let Access { link, user, .. } = &self.access;
+        let (token, key_pair, expires) = match &user.exec {
+            Some(plugin) => {
+                let credential = plugin.run(link, &self.connector).await?;
+                (credential.token, credential.key_pair, credential.expires)
+            }
+            None => (user.token.clone(), user.key_pair(), None),
+        };
+        let bearer = token.as_ref().map(|t| format!("Bearer {}", t.trim()));
+        let password = user.password.as_deref().unwrap_or_default();
+        let basic = user
+            .username
+            .as_ref()
+            .map(|name| transport::basic(name, password));
+        let authorization = bearer.or(basic);
+        let transport = if self.access.trust_unknown {
+            Transport::new(&link.unverified(), None)?
+        } else {
+            Transport::new(link, key_pair.as_ref())?
+        };
+        Ok(Session {
+            transport,
+            authorization: authorization
+                .as_deref()
+                .map(transport::sensitive)
+                .transpose()?,
+            has_token: token.is_some(),
+            expires,
+        })
+    }
+}
+
+impl Answer {
+    /// The body of a success.
+    pub fn json(self) -> Result<Value, Fault> {
+        if self.status.is_success() && self.body.is_object() {
+            Ok(self.body)
+        } else {
+            Err(self.into_fault())
+        }
+    }
+
+    /// As [`Self::json`], with nothing for a 404.
+    pub fn found(self) -> Result<Option<Value>, Fault> {
+        if self.status == StatusCode::NOT_FOUND {
+            return Ok(None);
+        }
+        self.json().map(Some)
+    }
+
+    pub fn is_refused_as_anonymous(&self) -> bool {
+        self.status == StatusCode::FORBIDDEN && self.message.contains(ANONYMOUS)
+    }
+
+    pub fn into_fault(self) -> Fault {
+        // A firewall in front of the API also says 403, and knows nothing of who is asking.
+        let is_from_api = self.body.text("/kind") == "Status";
+        match self.status {
+            _ if self.is_refused_as_anonymous() => anonymous(),
+            StatusCode::UNAUTHORIZED => {
+                fault(Layer::Unauthorized, "the server rejects the credentials")
+            }
+            StatusCode::FORBIDDEN if is_from_api => fault(Layer::Forbidden, self.message),
+            status if is_from_api => fault(Layer::Api, format!("{status}: {}", self.message)),
+            status => fault(
+                Layer::Api,
+                format!("{status}, but not as a Kubernetes API would answer"),
+            ),
+        }
+    }
+}
+
+pub fn anonymous() -> Fault {
+    fault(
+        Layer::Unauthorized,
+        "the server takes the caller for anonymous: there are no credentials, or none of a kind \
+         that it reads",
+    )
+}
+
+/// The path of a collection, such as `/apis/apps/v1/namespaces/web/deployments`.
+pub fn collection(api_version: &str, plural: &str, namespace: Option<&str>) -> String {
+    let root = if api_version.contains('/') {
+        "apis"
+    } else {
+        "api"
+    };
+    let scope = namespace.map(|name| format!("namespaces/{}/", escape(name)));
+    format!(
+        "/{root}/{api_version}/{}{plural}",
+        scope.unwrap_or_default()
+    )
+}
+
+pub fn escape(text: &str) -> String {
+    utf8_percent_encode(text, RESERVED).to_string()
+}

@@ -1,0 +1,196 @@
+//! Helm's own records of its releases.
+
+use std::io::{BufReader, Read};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use flate2::read::GzDecoder;
+use http::Method;
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::Connector;
+use super::api::{self, Api, METADATA};
+use super::json::Fields;
+use crate::net::transport::fault;
+use crate::ports::cluster::{Fault, Layer, ProviderArguments, Release};
+
+/// How far a record is unpacked. The cluster stores at most 1 MiB of it, compressed.
+const LARGEST_RECORD: u64 = 64 << 20;
+
+/// Where Helm keeps its records.
+#[derive(Debug, PartialEq)]
+pub enum Driver {
+    Secret,
+    ConfigMap,
+    /// `sql` or `memory`.
+    Outside(String),
+    Unknown,
+}
+
+impl Driver {
+    pub fn of(r#type: &str, arguments: &ProviderArguments, connector: &Connector) -> Self {
+        if r#type != "helm" || arguments.unknown.contains("helm_driver") {
+            return Self::Unknown;
+        }
+        let argument = arguments.values.get("helm_driver").and_then(Value::as_str);
+        let name = argument.or(connector.variable("HELM_DRIVER"));
+        match name.unwrap_or_default().to_lowercase().as_str() {
+            "" | "secret" | "secrets" => Self::Secret,
+            "configmap" | "configmaps" => Self::ConfigMap,
+            other => Self::Outside(other.to_owned()),
+        }
+    }
+
+    pub fn places(&self) -> Result<&'static [&'static str], Fault> {
+        match self {
+            Self::Secret => Ok(&["secrets"]),
+            Self::ConfigMap => Ok(&["configmaps"]),
+            Self::Unknown => Ok(&["secrets", "configmaps"]),
+            Self::Outside(name) => {
+                let problem = format!("Helm's `{name}` driver keeps no records in the cluster");
+                Err(fault(Layer::Api, problem))
+            }
+        }
+    }
+}
+
+pub async fn release(
+    api: &Api,
+    driver: &Driver,
+    namespace: &str,
+    name: &str,
+) -> Result<Option<Release>, Fault> {
+    let found = find(api, driver, namespace, name).await?;
+    Ok(found.map(|(_, release)| release))
+}
+
+/// When the release was installed, as its newest record says.
+pub async fn first_deployed(
+    api: &Api,
+    driver: &Driver,
+    namespace: &str,
+    name: &str,
+) -> Result<Option<Timestamp>, Fault> {
+    #[derive(Deserialize)]
+    struct Record {
+        info: Info,
+    }
+    #[derive(Deserialize)]
+    struct Info {
+        first_deployed: Timestamp,
+    }
+    let record: Option<Record> = read(api, driver, namespace, name).await?;
+    Ok(record.map(|record| record.info.first_deployed))
+}
+
+/// The whole record of a release's newest revision.
+pub async fn record(
+    api: &Api,
+    driver: &Driver,
+    namespace: &str,
+    name: &str,
+) -> Result<Value, Fault> {
+    let record = read(api, driver, namespace, name).await?;
+    record.ok_or_else(|| fault(Layer::Api, "the cluster has no record of the release"))
+}
+
+async fn read<T: DeserializeOwned>(
+    api: &Api,
+    driver: &Driver,
+    namespace: &str,
+    name: &str,
+) -> Result<Option<T>, Fault> {
+    let Some((plural, release)) = find(api, driver, namespace, name).await? else {
+        return Ok(None);
+    };
+    let path = record_path(plural, namespace, name, release.revision);
+    let record = api.get(&path).await?.json()?;
+    let record = unpack(record.text("/data/release"), plural == "secrets");
+    let unreadable = || fault(Layer::Api, "Helm's record is not in a known form");
+    record.map(Some).ok_or_else(unreadable)
+}
+
+/// A record is JSON, compressed and in base64. A Secret adds its own base64.
+fn unpack<T: DeserializeOwned>(data: &str, is_secret: bool) -> Option<T> {
+    let mut packed = BASE64_STANDARD.decode(data).ok()?;
+    if is_secret {
+        packed = BASE64_STANDARD.decode(packed).ok()?;
+    }
+    let json = BufReader::new(GzDecoder::new(packed.as_slice()).take(LARGEST_RECORD));
+    serde_json::from_reader(json).ok()
+}
+
+/// The newest revision, and the plural of the kind that records it.
+async fn find(
+    api: &Api,
+    driver: &Driver,
+    namespace: &str,
+    name: &str,
+) -> Result<Option<(&'static str, Release)>, Fault> {
+    let selector = format!("owner=helm,name={name}");
+    for plural in driver.places()? {
+        let path = api::collection("v1", plural, Some(namespace));
+        let records = api
+            .list(&path, METADATA, &[("labelSelector", &selector)])
+            .await?;
+        if let Some(release) = newest(&records) {
+            return Ok(Some((plural, release)));
+        }
+    }
+    Ok(None)
+}
+
+pub async fn delete_first_record(
+    api: &Api,
+    driver: &Driver,
+    namespace: &str,
+    name: &str,
+) -> Result<(), Fault> {
+    for plural in driver.places()? {
+        let path = record_path(plural, namespace, name, 1);
+        let answer = api.send(Method::DELETE, &path, METADATA, None).await?;
+        if answer.found()?.is_some() {
+            break;
+        }
+    }
+    Ok(())
+}
+
+fn record_path(plural: &str, namespace: &str, name: &str, revision: u32) -> String {
+    let record = api::escape(&format!("sh.helm.release.v1.{name}.v{revision}"));
+    let collection = api::collection("v1", plural, Some(namespace));
+    format!("{collection}/{record}")
+}
+
+fn newest(records: &[Value]) -> Option<Release> {
+    let releases = records.iter().map(|record| Release {
+        revision: record.label("version").parse().unwrap_or_default(),
+        status: record.label("status").to_owned(),
+        created: record.text("/metadata/creationTimestamp").parse().ok(),
+    });
+    releases
+        .max_by_key(|release| release.revision)
+        .filter(|release| release.status != "uninstalled")
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn the_highest_revision_decides() {
+        let record = |version, status| {
+            let labels = json!({"version": version, "status": status});
+            json!({"metadata": {"labels": labels}})
+        };
+        let mut records = vec![record("10", "failed"), record("9", "deployed")];
+        let release = newest(&records).unwrap();
+        assert_eq!((release.revision, release.status.as_str()), (10, "failed"));
+        records.push(record("11", "uninstalled"));
+        assert_eq!(newest(&records), None);
+    }
+}

@@ -1,0 +1,129 @@
+//! Finds out whether a cluster has the very object that a state holds.
+
+use http::{Method, StatusCode};
+use serde_json::Value;
+
+use super::api::{self, Api};
+use super::discovery::{self, Kind, KnownKinds};
+use super::helm::{self, Driver};
+use super::json::Fields;
+use crate::model::state::Instance;
+use crate::ports::cluster::Match;
+
+/// Asks for one object without its content.
+const METADATA: &str =
+    "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
+
+pub async fn holds(
+    api: &Api,
+    kinds: &KnownKinds,
+    driver: &Driver,
+    instance: &Instance,
+) -> Option<Match> {
+    // A data source is read anew from whichever cluster its provider reaches.
+    if !instance.address.is_managed() {
+        return None;
+    }
+    let stored = &instance.attributes;
+    match instance.address.resource.r#type.as_str() {
+        "helm_release" => holds_release(api, driver, stored).await,
+        "kubectl_manifest" => holds_manifest(api, stored).await,
+        other => {
+            let metadata = stored.pointer("/metadata/0")?;
+            let uid = set(metadata, "/uid")?;
+            let kind = kinds.find(api, &kind_of(other)?).await.ok()??;
+            holds_object(api, &kind, metadata, &[uid]).await
+        }
+    }
+}
+
+/// A release has no UID. The second of its first install stays the same through its upgrades.
+async fn holds_release(api: &Api, driver: &Driver, stored: &Value) -> Option<Match> {
+    let places = ["/metadata/first_deployed", "/metadata/0/first_deployed"];
+    let second = places.iter().find_map(|place| stored.number(place))?;
+    let namespace = set(stored, "/namespace")?;
+    let name = set(stored, "/name")?;
+    let found = helm::first_deployed(api, driver, namespace, name).await;
+    Some(match found.ok()? {
+        Some(time) if time.as_second() == second => Match::Same,
+        Some(_) => Match::Namesake,
+        None => Match::Absent,
+    })
+}
+
+/// `uid` is from the last apply, and `live_uid` from the last refresh.
+async fn holds_manifest(api: &Api, stored: &Value) -> Option<Match> {
+    let uids = ["/uid", "/live_uid"].map(|place| set(stored, place));
+    let uids: Vec<&str> = uids.into_iter().flatten().collect();
+    if uids.is_empty() {
+        return None;
+    }
+    let version = set(stored, "/api_version")?;
+    let name = set(stored, "/kind")?;
+    let served = discovery::kinds_in(api, version).await.ok()?;
+    // An upgrade may have retired this version and kept the object.
+    let kind = served.iter().find(|kind| kind.kind == name)?;
+    holds_object(api, kind, stored, &uids).await
+}
+
+/// `named` has the object's `name` and `namespace`.
+async fn holds_object(api: &Api, kind: &Kind, named: &Value, uids: &[&str]) -> Option<Match> {
+    let namespace = set(named, "/namespace").unwrap_or("default");
+    let collection = kind.path(kind.namespaced.then_some(namespace));
+    let path = format!("{collection}/{}", api::escape(set(named, "/name")?));
+    let answer = api.send(Method::GET, &path, METADATA, None).await.ok()?;
+    if answer.status == StatusCode::NOT_FOUND {
+        // Something in front of the API can say 404 too.
+        return (answer.body.text("/kind") == "Status").then_some(Match::Absent);
+    }
+    if uids.contains(&set(&answer.json().ok()?, "/metadata/uid")?) {
+        Some(Match::Same)
+    } else {
+        Some(Match::Namesake)
+    }
+}
+
+/// `configmap` for `kubernetes_config_map_v1`.
+fn kind_of(r#type: &str) -> Option<String> {
+    let is_version = |word: &str| {
+        let number = word.strip_prefix('v');
+        number.is_some_and(|number| number.starts_with(|c: char| c.is_ascii_digit()))
+    };
+    let words = r#type.strip_prefix("kubernetes_")?.split('_');
+    let kind: String = words.filter(|word| !is_version(word)).collect();
+    match kind.as_str() {
+        "defaultserviceaccount" => Some("serviceaccount".to_owned()),
+        // The provider deletes the request as soon as it has the certificate.
+        "certificatesigningrequest" => None,
+        _ => Some(kind),
+    }
+}
+
+fn set<'a>(value: &'a Value, pointer: &str) -> Option<&'a str> {
+    Some(value.text(pointer)).filter(|text| !text.is_empty())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_type_names_its_kind() {
+        for (r#type, kind) in [
+            ("kubernetes_config_map", Some("configmap")),
+            ("kubernetes_persistent_volume_v1", Some("persistentvolume")),
+            (
+                "kubernetes_horizontal_pod_autoscaler_v2beta2",
+                Some("horizontalpodautoscaler"),
+            ),
+            (
+                "kubernetes_default_service_account_v1",
+                Some("serviceaccount"),
+            ),
+            ("kubernetes_certificate_signing_request_v1", None),
+            ("aws_vpc", None),
+        ] {
+            assert_eq!(kind_of(r#type).as_deref(), kind);
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! What a teardown leaves behind that may cost money.
+
+use std::collections::BTreeSet;
+use std::fmt::{self, Display, Formatter};
+
+use serde::Serialize;
+
+use super::address::InstanceAddress;
+
+/// A cloud resource that a cluster made and that is in no state.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Leftover {
+    /// The provider's resource type.
+    pub r#type: &'static str,
+    pub id: String,
+    /// The name of the cluster that made it.
+    pub cluster: String,
+}
+
+/// A PersistentVolume that has a disk in a cloud.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Volume {
+    pub name: String,
+    /// `namespace/name`
+    pub claim: Option<String>,
+    /// The ID that the cloud knows it by.
+    pub disk: String,
+    /// As Kubernetes writes it, such as `100Gi`.
+    pub size: String,
+    /// Its reclaim policy is not `Delete`.
+    pub retained: bool,
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct LeftoverReport {
+    pub leftovers: Vec<Leftover>,
+    pub volumes: Vec<Volume>,
+    pub forgotten: BTreeSet<InstanceAddress>,
+    /// What the run has deleted, and so is not left.
+    pub swept: Vec<Leftover>,
+    pub looked_for: BTreeSet<String>,
+    /// Each with its reason.
+    pub not_checked: BTreeSet<String>,
+    /// The cloud's own, for what was not checked.
+    pub commands: BTreeSet<String>,
+}
+
+impl LeftoverReport {
+    pub fn lines(&self) -> Vec<String> {
+        let forgotten = self.forgotten.iter().map(|it| format!("{it}, forgotten"));
+        self.leftovers
+            .iter()
+            .map(Leftover::to_string)
+            .chain(self.volumes.iter().map(Volume::to_string))
+            .chain(forgotten)
+            .collect()
+    }
+}
+
+impl Display for Leftover {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "{} {}, of cluster {}",
+            self.r#type, self.id, self.cluster
+        )
+    }
+}
+
+impl Display for Volume {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "disk {}, {}, of volume {}",
+            self.disk, self.size, self.name
+        )?;
+        if let Some(claim) = &self.claim {
+            write!(f, " and claim {claim}")?;
+        }
+        f.write_str(if self.retained { ", retained" } else { "" })
+    }
+}

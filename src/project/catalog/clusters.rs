@@ -1,0 +1,254 @@
+//! Which blocks of a workspace are clusters, and which ones an address comes from.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Serialize;
+
+use super::{Catalog, TYPES, texts_at};
+use crate::model::address::{InstanceAddress, ProviderAddress, ResourceAddress, Target};
+use crate::model::state::Instance;
+use crate::project::workspace::{Provider, Workspace};
+
+/// The type that stands for any of Azure's, and the argument that says which.
+pub const AZAPI: &str = "azapi_resource";
+const AZAPI_TYPE: &str = "type";
+
+type Blocks = BTreeSet<ResourceAddress>;
+
+/// How a block is known to be a cluster.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Basis {
+    /// By its type.
+    Catalogued,
+    /// By `[catalog] clusters`.
+    Declared,
+    /// A Kubernetes provider's address comes from it, and no other cluster is behind that provider.
+    Presumed,
+}
+
+/// Where a value comes from.
+#[derive(Debug, Default)]
+pub struct Origin {
+    /// The managed resources that make it.
+    pub hosts: Blocks,
+    /// The blocks that only pass it on.
+    pub through: Blocks,
+}
+
+impl Catalog {
+    /// Adds what only the workspace's code shows: the types of `azapi_resource`s, and presumed
+    /// clusters.
+    pub fn presuming(mut self, workspace: &Workspace) -> Self {
+        self.counts_as = counted_as(workspace);
+        let providers = workspace.providers.keys();
+        self.presumed = providers
+            .filter(|provider| self.is_cluster_provider(provider))
+            .flat_map(|provider| self.presumed_behind(workspace, provider))
+            .collect();
+        self
+    }
+
+    /// None for what is no cluster. A data source that looks one up is none: the workspace does
+    /// not own what it finds.
+    pub fn basis(&self, block: &ResourceAddress) -> Option<Basis> {
+        let mut added = self.additions.clusters.iter();
+        if !block.is_managed() {
+            None
+        } else if TYPES.clusters.contains_key(self.type_of(block)) {
+            Some(Basis::Catalogued)
+        } else if added.any(|target| target.value.touches(block)) {
+            Some(Basis::Declared)
+        } else {
+            self.presumed.contains(block).then_some(Basis::Presumed)
+        }
+    }
+
+    pub fn is_cluster(&self, block: &ResourceAddress) -> bool {
+        self.basis(block).is_some()
+    }
+
+    /// Whether one entry of `[catalog] clusters` names a module, and both are in the same instance
+    /// of it.
+    pub fn share_declared_module(&self, one: &InstanceAddress, other: &InstanceAddress) -> bool {
+        self.additions.clusters.iter().any(|entry| {
+            let Target::Module(module) = &entry.value else {
+                return false;
+            };
+            let depth = module.0.len();
+            entry.value.touches(&one.block())
+                && one.module.0.get(..depth) == other.module.0.get(..depth)
+        })
+    }
+
+    /// Also knows an `azapi_resource` by the type that the state has for it.
+    pub fn is_cluster_instance(&self, instance: &Instance) -> bool {
+        let is_azapi = instance.address.is_managed() && instance.address.resource.r#type == AZAPI;
+        match instance.text(AZAPI_TYPE).and_then(azure_equivalent) {
+            Some(r#type) if is_azapi && TYPES.clusters.contains_key(r#type) => true,
+            _ => self.is_cluster(&instance.address.block()),
+        }
+    }
+
+    /// Whether it is a cluster that comes with its machines, as a cloud's own does.
+    pub fn brings_machines(&self, block: &ResourceAddress) -> bool {
+        self.basis(block) == Some(Basis::Catalogued)
+            && !TYPES.on_machines.contains(self.type_of(block))
+    }
+
+    /// A cluster's API addresses as its state has them: some lack a scheme or a port.
+    pub fn endpoints(&self, instance: &Instance) -> Vec<String> {
+        if !self.is_cluster_instance(instance) {
+            return Vec::new();
+        }
+        let places = match instance.address.resource.r#type.as_str() {
+            AZAPI => &TYPES.azapi.endpoints,
+            other => TYPES.clusters.get(other).unwrap_or(&TYPES.usual_endpoints),
+        };
+        let distinct: BTreeSet<&str> = texts_at(instance, places).collect();
+        distinct.into_iter().map(str::to_owned).collect()
+    }
+
+    /// Whether it makes no server, and at most hands on the address of one.
+    pub fn passes_on(&self, workspace: &Workspace, block: &ResourceAddress) -> bool {
+        let Some(resource) = workspace.resources.get(block) else {
+            return false;
+        };
+        let is_plain_value = self.is_serverless(&resource.provider)
+            && (!TYPES.scripts.contains(&block.resource.r#type)
+                || !workspace.has_provisioner(block));
+        !self.is_cluster(block)
+            && (!block.is_managed()
+                || is_plain_value
+                || TYPES.pass_on.contains(&block.resource.r#type)
+                || TYPES.surroundings.contains(&block.resource.r#type))
+    }
+
+    /// Follows the values of these blocks back to the resources that make them.
+    pub fn origin<'a>(
+        &self,
+        workspace: &Workspace,
+        blocks: impl IntoIterator<Item = &'a ResourceAddress>,
+    ) -> Origin {
+        let mut origin = Origin::default();
+        let mut open: Vec<_> = blocks.into_iter().cloned().collect();
+        while let Some(block) = open.pop() {
+            let resource = workspace.resources.get(&block);
+            let Some(resource) = resource.filter(|resource| !resource.disabled) else {
+                continue;
+            };
+            if !self.passes_on(workspace, &block) {
+                origin.hosts.insert(block);
+            } else if origin.through.insert(block.clone())
+                && !TYPES.surroundings.contains(&block.resource.r#type)
+            {
+                open.extend(workspace.read_by(&block));
+                if TYPES.of_earlier_cluster.contains(&block.resource.r#type) {
+                    let earlier = workspace.with_ancestors(&resource.parents).into_iter();
+                    open.extend(earlier.filter(|earlier| {
+                        self.is_cluster(earlier)
+                            && workspace.resources[earlier].provider == resource.provider
+                    }));
+                }
+            }
+        }
+        origin
+    }
+
+    /// The clusters that the provider's address is computed from.
+    pub fn clusters_of(&self, workspace: &Workspace, provider: &Provider) -> Blocks {
+        let clusters = |blocks: Blocks| -> Blocks {
+            blocks
+                .into_iter()
+                .filter(|block| self.is_cluster(block))
+                .collect()
+        };
+        let Origin { mut hosts, through } = self.origin(workspace, &provider.address_sources);
+        // One that the code has switched off may still be in the state.
+        hosts.extend(provider.address_sources.iter().cloned());
+        let mut found = clusters(hosts);
+        if found.is_empty() {
+            found = self.scripts_before(workspace, through);
+            found.retain(|script| {
+                matches!(self.basis(script), Some(Basis::Presumed | Basis::Declared))
+            });
+        }
+        if found.is_empty() {
+            // The address is a machine's, but the certificates are this cluster's alone.
+            let inputs = provider.inputs.iter();
+            let logins =
+                inputs.filter(|input| TYPES.of_earlier_cluster.contains(&input.resource.r#type));
+            found = clusters(self.origin(workspace, logins).hosts);
+        }
+        found
+    }
+
+    /// The type whose entries hold for this block.
+    pub fn type_of<'a>(&self, block: &'a ResourceAddress) -> &'a str {
+        let counted = self.counts_as.get(block).copied();
+        counted.unwrap_or(&block.resource.r#type)
+    }
+
+    fn presumed_behind(&self, workspace: &Workspace, provider: &ProviderAddress) -> Blocks {
+        let provider = &workspace.providers[provider];
+        let is_known = |block: &ResourceAddress| {
+            self.is_cluster(block) && !workspace.resources[block].disabled
+        };
+        if workspace
+            .with_ancestors(&provider.parents)
+            .iter()
+            .any(is_known)
+        {
+            return Blocks::new();
+        }
+        let could_be_one = |block: &ResourceAddress| {
+            let resource = &workspace.resources[block];
+            !resource.disabled
+                && !self.is_network_block(block)
+                && !self.is_cluster_provider(&resource.provider)
+        };
+        let Origin { mut hosts, through } = self.origin(workspace, &provider.address_sources);
+        hosts.retain(could_be_one);
+        if hosts.is_empty() {
+            hosts = self.scripts_before(workspace, through);
+            hosts.retain(could_be_one);
+        }
+        hosts
+    }
+
+    /// A script hands over no value. It writes a file, which is read after a `depends_on`.
+    fn scripts_before(&self, workspace: &Workspace, mut seen: Blocks) -> Blocks {
+        let mut scripts = Blocks::new();
+        let mut open = Vec::from_iter(seen.iter().cloned());
+        while let Some(block) = open.pop() {
+            for parent in &workspace.resources[&block].parents {
+                if !self.passes_on(workspace, parent) {
+                    scripts.extend(workspace.has_provisioner(parent).then(|| parent.clone()));
+                } else if !TYPES.surroundings.contains(&parent.resource.r#type)
+                    && seen.insert(parent.clone())
+                {
+                    open.push(parent.clone());
+                }
+            }
+        }
+        scripts
+    }
+}
+
+fn counted_as(workspace: &Workspace) -> BTreeMap<ResourceAddress, &'static str> {
+    let blocks = workspace.resources.keys();
+    blocks
+        .filter(|block| block.resource.r#type == AZAPI)
+        .filter_map(|block| {
+            let written = workspace.text_at(block, &[AZAPI_TYPE])?;
+            Some((block.clone(), azure_equivalent(&written)?))
+        })
+        .collect()
+}
+
+/// Azure ignores case, and the API's version follows an `@`.
+fn azure_equivalent(written: &str) -> Option<&'static str> {
+    let (name, _version) = written.split_once('@')?;
+    let found = TYPES.azapi.types.get(&name.to_lowercase());
+    found.map(String::as_str)
+}

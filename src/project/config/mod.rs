@@ -1,0 +1,227 @@
+//! Turns `stages.toml` into a validated value.
+
+mod approval;
+mod checks;
+mod ci;
+mod duration;
+mod environments;
+mod error;
+mod file;
+mod keys;
+mod outputs;
+mod parse;
+mod source;
+mod stage;
+#[cfg(test)]
+mod tests;
+mod tunnel;
+mod validate;
+mod values;
+mod vars;
+mod version;
+mod wait;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use self::source::Source;
+use crate::model::address::Target;
+use crate::model::problem::Snippet;
+
+pub use self::approval::MayDiffer;
+pub use self::ci::{ArtifactAccess, CiSettings};
+pub use self::duration::parse_duration;
+pub use self::environments::{PLACEHOLDER, name_in};
+pub use self::stage::IMPLICIT_STAGE;
+pub use error::ConfigError;
+
+pub const FILE_NAME: &str = "stages.toml";
+
+/// Reads `file`, or else the `stages.toml` in `directory` if there is one. Both paths are absolute.
+pub fn load(directory: &Path, file: Option<&Path>) -> Result<Config, ConfigError> {
+    let usual = directory.join(FILE_NAME);
+    let source = match file {
+        Some(file) => Source::read(file)?,
+        // A dangling link must not pass for "no file": that would drop `protected` silently.
+        None if usual.symlink_metadata().is_ok() => Source::read(&usual)?,
+        None => Source::decode(&usual, b"")?,
+    };
+    validate::config(&source, directory)
+}
+
+/// The JSON Schema of `stages.toml`.
+pub fn schema() -> String {
+    format!("{:#}\n", file::schema())
+}
+
+/// Defaults are filled in, and paths are absolute.
+#[derive(Clone, Debug)]
+pub struct Config {
+    /// The folder of the file, or the working directory when there is none.
+    pub base: PathBuf,
+    pub terraform: TerraformSettings,
+    pub gate_timeout: Duration,
+    /// Prints a kubeconfig, for providers whose own credentials cannot be evaluated.
+    pub kubeconfig_command: Option<Vec<String>>,
+    /// Per step, the first included.
+    pub max_attempts: u32,
+    pub drain_timeout: Duration,
+    pub sweep: bool,
+    pub may_differ: Vec<MayDiffer>,
+    pub catalog: CatalogAdditions,
+    pub environments: BTreeMap<String, EnvironmentSettings>,
+    /// By a name with one `*`. Their settings still hold `${env}`.
+    pub patterns: BTreeMap<String, EnvironmentSettings>,
+    /// Empty for automatic stages.
+    pub stages: Vec<DeclaredStage>,
+    pub tunnels: Vec<Tunnel>,
+    pub ci: CiSettings,
+}
+
+/// A command that must run for some providers to reach their server.
+#[derive(Clone, Debug)]
+pub struct Tunnel {
+    /// As in `vault` or `kubernetes.blue`. Not empty, and none is in another tunnel.
+    pub providers: Vec<String>,
+    pub command: Vec<String>,
+    /// Where `providers` is written.
+    pub at: Snippet,
+}
+
+#[derive(Clone, Debug)]
+pub struct TerraformSettings {
+    /// A name to find on `PATH`, or an absolute path.
+    pub binary: Option<PathBuf>,
+    pub dir: PathBuf,
+    pub inputs: Inputs,
+    pub lock_timeout: Duration,
+    pub relay: bool,
+}
+
+/// What is handed to Terraform as it stands. Later entries win.
+#[derive(Clone, Debug, Default)]
+pub struct Inputs {
+    pub var_files: Vec<PathBuf>,
+    /// Each value as `-var` takes it.
+    pub vars: BTreeMap<String, String>,
+    /// `key=value`, or the path of a file.
+    pub backend_config: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct EnvironmentSettings {
+    pub inputs: Inputs,
+    pub workspace: Option<String>,
+    pub state_name: Option<String>,
+    pub own_state: bool,
+    pub protected: bool,
+    pub lifetime: Option<Duration>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct CatalogAdditions {
+    pub clusters: Vec<Written<Target>>,
+    /// `namespace/type`, in lower case.
+    pub providers: Vec<String>,
+    pub controllers: Vec<Written<Target>>,
+    pub transient_errors: Vec<regex::Regex>,
+}
+
+/// A value with its place in the file, for errors that only the workspace can reveal.
+#[derive(Clone, Debug)]
+pub struct Written<T> {
+    pub value: T,
+    pub at: Snippet,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct DeclaredStage {
+    pub name: String,
+    /// Empty only in a last stage, which takes all the rest.
+    pub targets: Vec<Written<Target>>,
+    pub single_step: bool,
+    pub hooks: Hooks,
+    pub waits: Vec<Wait>,
+}
+
+/// Each hook is a list of commands, and each command a list of arguments that is not empty.
+#[derive(Clone, Debug, Default)]
+pub struct Hooks {
+    pub before_up: Vec<Vec<String>>,
+    pub after_up: Vec<Vec<String>>,
+    pub before_down: Vec<Vec<String>>,
+    pub after_down: Vec<Vec<String>>,
+    pub check_plan: Vec<Vec<String>>,
+    /// For each command.
+    pub timeout: Duration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Hook {
+    BeforeUp,
+    AfterUp,
+    BeforeDown,
+    AfterDown,
+    CheckPlan,
+}
+
+impl Hook {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::BeforeUp => "before_up",
+            Self::AfterUp => "after_up",
+            Self::BeforeDown => "before_down",
+            Self::AfterDown => "after_down",
+            Self::CheckPlan => "check_plan",
+        }
+    }
+}
+
+impl Hooks {
+    pub fn commands(&self, hook: Hook) -> &[Vec<String>] {
+        match hook {
+            Hook::BeforeUp => &self.before_up,
+            Hook::AfterUp => &self.after_up,
+            Hook::BeforeDown => &self.before_down,
+            Hook::AfterDown => &self.after_down,
+            Hook::CheckPlan => &self.check_plan,
+        }
+    }
+}
+
+/// Its text may hold `${output.NAME}`, which stands for an output of the root module.
+#[derive(Clone, Debug)]
+pub struct Wait {
+    pub condition: WaitCondition,
+    /// Whose credentials `object` and `nodes` use, as in `kubernetes.blue`.
+    pub provider: Option<String>,
+    pub timeout: Duration,
+    pub at: Snippet,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum WaitCondition {
+    Object {
+        /// `KIND/NAME`, as kubectl takes it.
+        object: String,
+        namespace: Option<String>,
+        /// `TYPE` or `TYPE=STATUS`.
+        condition: Option<String>,
+    },
+    /// At least this many nodes are ready.
+    Nodes {
+        count: u32,
+        selector: Option<String>,
+    },
+    /// Without `status`, any 2xx will do.
+    Http {
+        url: String,
+        status: Option<u16>,
+        insecure: bool,
+    },
+    /// `HOST:PORT` takes a connection.
+    Tcp { address: String },
+    /// The command exits with 0.
+    Command { arguments: Vec<String> },
+}

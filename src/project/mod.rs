@@ -1,0 +1,346 @@
+//! A workspace with its configuration and split, and what they say of its blocks and providers.
+
+pub mod catalog;
+pub mod config;
+pub mod order;
+pub mod split;
+pub mod tunnelled;
+pub mod workspace;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use self::catalog::{Catalog, Class};
+use self::config::{Config, DeclaredStage, Hook, Wait};
+use self::order::{Edges, Positions};
+use self::split::Split;
+use self::workspace::{Follow, Start, Traced, Wanted, Workspace};
+use crate::model::address::{
+    Blocks, InstanceAddress, Mode, ProviderAddress, Providers, ResourceAddress,
+};
+use crate::model::change::Diagnostic;
+use crate::model::problem::{Problem, Result};
+use crate::model::some_of;
+use crate::model::state::{Instance, State};
+
+/// What the user has written, read and split.
+pub struct Project {
+    pub config: Config,
+    pub workspace: Workspace,
+    pub catalog: Catalog,
+    pub split: Split,
+    /// From each block to those that depend on it in the configuration.
+    pub children: Edges,
+    /// The stage of each of the split's steps.
+    pub step_stages: Vec<usize>,
+    /// The blocks whose values a provider block or a wait reads.
+    consulted: Blocks,
+}
+
+impl Project {
+    pub fn new(config: Config, workspace: Workspace) -> Result<Self> {
+        split::check_additions(&workspace, &config.catalog)?;
+        let catalog = Catalog::new(&config.catalog).presuming(&workspace);
+        let mut split = split::split(&workspace, &catalog, &config.stages)?;
+        // A tunnel says that there is a server, wherever it is built.
+        let mut tunnelled = tunnelled::providers(&config, &workspace)?;
+        tunnelled.retain(|provider| !catalog.is_cluster_provider(provider));
+        for provider in tunnelled {
+            split.servers.entry(provider).or_default();
+        }
+        let mut children = Edges::new();
+        for (block, resource) in &workspace.resources {
+            resource
+                .parents
+                .iter()
+                .for_each(|parent| order::link(&mut children, parent, block));
+        }
+        let mut project = Self {
+            step_stages: split.steps().map(|(stage, _)| stage).collect(),
+            consulted: Blocks::new(),
+            config,
+            workspace,
+            catalog,
+            split,
+            children,
+        };
+        let providers = project
+            .workspace
+            .providers
+            .keys()
+            .cloned()
+            .map(Wanted::Provider);
+        let waits = project.config.stages.iter().flat_map(|stage| &stage.waits);
+        let outputs = waits.flat_map(Wait::outputs).map(Wanted::Output);
+        project.consulted = project
+            .workspace
+            .behind(&Vec::from_iter(providers.chain(outputs)));
+        Ok(project)
+    }
+
+    /// Whether a run reads all attributes of this block of the state.
+    pub fn reads_whole(&self, block: &ResourceAddress) -> bool {
+        self.consulted.contains(block)
+            || self.catalog.is_cluster(block)
+            || is_local_file(block)
+            || !self.is_configured(block)
+                && self
+                    .workspace
+                    .moved
+                    .iter()
+                    .any(|moved| moved.from.touches(block))
+    }
+
+    pub fn is_configured(&self, block: &ResourceAddress) -> bool {
+        self.workspace.resources.contains_key(block)
+    }
+
+    pub fn last_position(&self) -> usize {
+        self.step_stages.len().saturating_sub(1)
+    }
+
+    /// A block that is only in the state goes with the last of its stored dependencies, and an
+    /// in-cluster one no earlier than its provider's first gate.
+    pub fn positions(&self, state: &State) -> Positions {
+        let steps = || self.split.steps().map(|(_, step)| step);
+        let mut positions = Positions::new();
+        for (position, step) in steps().enumerate() {
+            positions.extend(step.resources.iter().map(|block| (block.clone(), position)));
+        }
+        let orphans = || {
+            state
+                .managed()
+                .filter(|it| !self.is_configured(&it.address.block()))
+        };
+        for orphan in orphans() {
+            let gated = steps().position(|step| step.gates.contains(&orphan.provider));
+            let unknown = self.is_in_cluster(orphan).then(|| self.last_position());
+            positions.insert(orphan.address.block(), gated.or(unknown).unwrap_or(0));
+        }
+        order::raise(&mut positions, &[&order::stored_dependents(orphans())]);
+        positions
+    }
+
+    /// The stage of a block, or the last one for a block without a position.
+    pub fn stage_of(&self, positions: &Positions, block: &ResourceAddress) -> usize {
+        let position = positions.get(block).copied();
+        self.step_stages[position.unwrap_or(self.last_position())]
+    }
+
+    pub fn declared(&self, stage: usize) -> Option<&DeclaredStage> {
+        let name = &self.split.stages.get(stage)?.name;
+        self.config
+            .stages
+            .iter()
+            .find(|declared| declared.name == *name)
+    }
+
+    pub fn commands(&self, stage: usize, hook: Hook) -> &[Vec<String>] {
+        self.declared(stage)
+            .map_or(&[], |declared| declared.hooks.commands(hook))
+    }
+
+    pub fn class_of(&self, error: &Diagnostic) -> Class {
+        self.catalog.classify(error).class
+    }
+
+    pub fn has_error(&self, errors: &[Diagnostic], class: Class) -> bool {
+        errors.iter().any(|error| self.class_of(error) == class)
+    }
+
+    pub fn cluster_providers(&self) -> impl Iterator<Item = &ProviderAddress> {
+        let all = self.workspace.providers.keys();
+        all.filter(|provider| self.catalog.is_cluster_provider(provider))
+    }
+
+    /// The provider of a block that is in-cluster and not disabled.
+    pub fn cluster_provider(&self, block: &ResourceAddress) -> Option<&ProviderAddress> {
+        let resource = self.workspace.resources.get(block)?;
+        let is_inside = self
+            .catalog
+            .is_in_cluster(&block.resource, &resource.provider);
+        (is_inside && !resource.disabled).then_some(&resource.provider)
+    }
+
+    /// Those of clusters and of other servers.
+    pub fn gated_providers(&self) -> impl Iterator<Item = &ProviderAddress> {
+        self.cluster_providers().chain(self.split.servers.keys())
+    }
+
+    /// The provider of a block that is in a cluster or another server, and not disabled.
+    pub fn gated_provider(&self, block: &ResourceAddress) -> Option<&ProviderAddress> {
+        let resource = self
+            .workspace
+            .resources
+            .get(block)
+            .filter(|it| !it.disabled)?;
+        let has_server = self.split.servers.contains_key(&resource.provider);
+        self.cluster_provider(block)
+            .or(has_server.then_some(&resource.provider))
+    }
+
+    /// Whether it lives in a server that is no cluster.
+    pub fn is_in_server(&self, instance: &Instance) -> bool {
+        self.split.servers.contains_key(self.provider_of(instance))
+    }
+
+    /// What a provider's server is made of: its clusters, or its hosts.
+    pub fn hosts(&self, provider: &ProviderAddress) -> Blocks {
+        let server = self.split.servers.get(provider);
+        server.map_or_else(|| self.owners(provider), |server| server.hosts.clone())
+    }
+
+    /// False while the server that the provider's address comes from has not been built.
+    pub fn has_server(&self, state: &State, provider: &ProviderAddress) -> bool {
+        let hosts = self.hosts(provider);
+        hosts.is_empty()
+            || !hosts.is_disjoint(&state.blocks())
+            || state.managed().any(|it| self.provider_of(it) == provider)
+    }
+
+    /// The provider with a gate that a change to this address goes through.
+    pub fn provider_behind<'s>(
+        &'s self,
+        state: &'s State,
+        address: &InstanceAddress,
+    ) -> Option<&'s ProviderAddress> {
+        let stored = || {
+            state
+                .find(address)
+                .filter(|it| self.is_in_cluster(it) || self.is_in_server(it))
+        };
+        self.gated_provider(&address.block())
+            .or_else(|| Some(self.provider_of(stored()?)))
+    }
+
+    /// Whether one of these blocks is in-cluster, or depends on one that is.
+    pub fn rests_on_objects<'b>(
+        &self,
+        blocks: impl IntoIterator<Item = &'b ResourceAddress>,
+    ) -> bool {
+        let lineage = self.workspace.with_ancestors(blocks);
+        lineage
+            .iter()
+            .any(|block| self.cluster_provider(block).is_some())
+    }
+
+    /// The provider that Terraform will use for it: the configuration's, if it is still there.
+    pub fn provider_of<'s>(&'s self, instance: &'s Instance) -> &'s ProviderAddress {
+        let resource = self.workspace.resources.get(&instance.address.block());
+        resource.map_or(&instance.provider, |resource| &resource.provider)
+    }
+
+    pub fn is_in_cluster(&self, instance: &Instance) -> bool {
+        self.catalog
+            .is_in_cluster(&instance.address.resource, &instance.provider)
+    }
+
+    /// The cluster providers of these instances.
+    pub fn providers_of<'s>(&self, instances: impl IntoIterator<Item = &'s Instance>) -> Providers {
+        let objects = instances.into_iter().filter(|it| self.is_in_cluster(it));
+        objects.map(|it| self.provider_of(it).clone()).collect()
+    }
+
+    /// The clusters that the provider's address is computed from.
+    pub fn owners(&self, provider: &ProviderAddress) -> Blocks {
+        split::owner(&self.workspace, &self.catalog, provider)
+    }
+
+    /// The instances that something comes from, up to the nearest clusters.
+    pub fn trace_to_clusters(&self, start: Start<'_>, follow: Follow) -> Traced {
+        // A declared module makes clusters of its files too, but those only pass a value on.
+        let is_end =
+            |block: &ResourceAddress| self.catalog.is_cluster(block) && !is_local_file(block);
+        self.workspace.trace(start, follow, &is_end)
+    }
+
+    /// The blocks whose values a provider's arguments read.
+    pub fn inputs(
+        &self,
+        provider: &ProviderAddress,
+    ) -> impl Iterator<Item = &ResourceAddress> + use<'_> {
+        let block = self.workspace.providers.get(provider);
+        block.into_iter().flat_map(|block| &block.inputs)
+    }
+
+    /// All that these providers' blocks depend on.
+    pub fn behind<'p>(&self, providers: impl IntoIterator<Item = &'p ProviderAddress>) -> Blocks {
+        let blocks = providers
+            .into_iter()
+            .filter_map(|it| self.workspace.providers.get(it));
+        self.workspace
+            .with_ancestors(blocks.flat_map(|block| &block.parents))
+    }
+
+    /// The data sources whose values these providers read.
+    pub fn data_sources<'p>(
+        &self,
+        providers: impl IntoIterator<Item = &'p ProviderAddress>,
+    ) -> Blocks {
+        let inputs = providers.into_iter().flat_map(|it| self.inputs(it));
+        let sources = inputs.filter(|input| input.resource.mode == Mode::Data);
+        sources.cloned().collect()
+    }
+
+    /// The blocks under `create_before_destroy`, which Terraform passes on to all their ancestors.
+    pub fn creates_first(&self) -> Blocks {
+        let all = self.workspace.resources.iter();
+        let written = all.filter(|(_, resource)| resource.create_before_destroy);
+        self.workspace
+            .with_ancestors(written.map(|(block, _)| block))
+    }
+
+    /// The provider with this name or, without one, any that reaches the only cluster.
+    pub fn choose_provider(&self, name: Option<&str>, option: &str) -> Result<ProviderAddress> {
+        let is_written = |it: &&ProviderAddress| self.workspace.providers[*it].location.is_some();
+        let mut candidates: Vec<_> = self.cluster_providers().collect();
+        if name.is_none() && candidates.iter().any(is_written) {
+            candidates.retain(is_written);
+        }
+        candidates.sort_by_key(|provider| provider.r#type() != "kubernetes");
+        let is_one = self.count_clusters(candidates.iter().copied()) == 1;
+        let fits = |it: &&&ProviderAddress| name.map_or(is_one, |name| it.to_string() == name);
+        if let Some(chosen) = candidates.iter().find(fits) {
+            return Ok((*chosen).clone());
+        }
+        if candidates.is_empty() {
+            return Err(
+                Problem::usage("this workspace has no Kubernetes or Helm provider").hint(
+                    "add a `provider \"kubernetes\"` block, whose credentials stagectl can use",
+                ),
+            );
+        }
+        let title = match name {
+            Some(name) => format!("there is no cluster provider `{name}`"),
+            None => "this workspace may reach several clusters".to_owned(),
+        };
+        let hint = format!("name a provider with {option}: {}", some_of(&candidates));
+        Err(Problem::usage(title).hint(hint))
+    }
+
+    /// Providers count as one cluster when their addresses come from the same instances, and no two
+    /// are of one type.
+    pub fn count_clusters<'p>(
+        &self,
+        providers: impl IntoIterator<Item = &'p ProviderAddress>,
+    ) -> usize {
+        let mut per_type = BTreeMap::<_, usize>::new();
+        let mut owners = BTreeSet::new();
+        for provider in providers {
+            *per_type.entry(provider.r#type()).or_default() += 1;
+            let blocks = self.owners(provider);
+            let traced = self.trace_to_clusters(Start::ProviderAddress(provider), Follow::Values);
+            let keys = traced.keyed_among(|block| blocks.contains(block));
+            owners.insert((blocks, keys));
+        }
+        per_type.into_values().fold(owners.len(), usize::max)
+    }
+}
+
+/// Whether it writes a file on the machine that runs Terraform.
+pub fn is_local_file(block: &ResourceAddress) -> bool {
+    block.is_managed()
+        && matches!(
+            &*block.resource.r#type,
+            "local_file" | "local_sensitive_file"
+        )
+}

@@ -1,0 +1,129 @@
+//! Turns a set of resources into a short list of `-target` addresses.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::model::address::{
+    InstanceAddress, Key, Mode, ModuleInstance, ModulePath, ResourceAddress, Target,
+};
+use crate::project::workspace::Workspace;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Targets {
+    /// Can be empty, and must then not become a command: that would be an untargeted one.
+    pub list: Vec<Target>,
+    /// The calls with `count` or `for_each` that had to be entered. The list holds only the
+    /// instances of them that were known.
+    pub unkeyed: BTreeSet<ModulePath>,
+}
+
+/// A module call within one instance of its parent.
+type Call<'a> = (&'a [(String, Option<Key>)], &'a str);
+
+/// Addresses that select all that is `wanted`, and name nothing else that is not `allowed`.
+pub fn targets(
+    workspace: &Workspace,
+    wanted: &BTreeSet<ResourceAddress>,
+    allowed: &dyn Fn(&ResourceAddress) -> bool,
+    known: &BTreeSet<InstanceAddress>,
+) -> Targets {
+    let mut keys: BTreeMap<Call, BTreeSet<&Option<Key>>> = BTreeMap::new();
+    for ModuleInstance(calls) in known.iter().map(|instance| &instance.module) {
+        for (depth, (name, key)) in calls.iter().enumerate() {
+            keys.entry((&calls[..depth], name)).or_default().insert(key);
+        }
+    }
+
+    let mut targets = Targets::default();
+    for target in outline(workspace, wanted, allowed, known) {
+        let (entered, last_call) = match &target {
+            Target::Resource(resource) => (resource.module.0.as_slice(), None),
+            Target::Module(ModuleInstance(calls)) => match calls.split_last() {
+                Some((last, outer)) => (outer, Some(last)),
+                None => continue,
+            },
+        };
+        let mut path = ModulePath::default();
+        let mut instances = vec![Vec::new()];
+        for (name, _) in entered {
+            path = path.child(name);
+            let is_keyed = workspace.modules.get(&path).map(|call| call.keyed);
+            if is_keyed == Some(true) {
+                targets.unkeyed.insert(path.clone());
+            }
+            instances = instances
+                .iter()
+                .flat_map(|outer| enter(outer, name, is_keyed, &keys))
+                .collect();
+        }
+        for mut calls in instances {
+            calls.extend(last_call.cloned());
+            targets.list.push(match &target {
+                Target::Module(_) => Target::Module(ModuleInstance(calls)),
+                Target::Resource(resource) => Target::Resource(InstanceAddress {
+                    module: ModuleInstance(calls),
+                    ..resource.clone()
+                }),
+            });
+        }
+    }
+    targets
+}
+
+/// The instances of a call. `is_keyed` is None when the configuration no longer has it. The state
+/// can hold keys that the call has lost, or none where it has gained some.
+fn enter(
+    outer: &[(String, Option<Key>)],
+    name: &str,
+    is_keyed: Option<bool>,
+    keys: &BTreeMap<Call, BTreeSet<&Option<Key>>>,
+) -> Vec<Vec<(String, Option<Key>)>> {
+    let mut found: BTreeSet<Option<Key>> = keys
+        .get(&(outer, name))
+        .into_iter()
+        .flatten()
+        .map(|&key| key.clone())
+        .collect();
+    if is_keyed == Some(false) || (is_keyed.is_none() && found.is_empty()) {
+        found.insert(None);
+    }
+    found
+        .into_iter()
+        .map(|key| [outer, &[(name.to_owned(), key)]].concat())
+        .collect()
+}
+
+/// The same addresses as [`targets`] gives, before any module's keys are filled in.
+pub fn outline(
+    workspace: &Workspace,
+    wanted: &BTreeSet<ResourceAddress>,
+    allowed: &dyn Fn(&ResourceAddress) -> bool,
+    known: &BTreeSet<InstanceAddress>,
+) -> BTreeSet<Target> {
+    let in_state: BTreeSet<ResourceAddress> = known.iter().map(InstanceAddress::block).collect();
+    let mixed: BTreeSet<&[String]> = workspace
+        .resources
+        .keys()
+        .chain(&in_state)
+        .filter(|member| !allowed(member))
+        .flat_map(|member| enclosing(&member.module))
+        .collect();
+    wanted
+        .iter()
+        .filter(|block| block.resource.mode != Mode::Ephemeral)
+        .map(
+            |block| match enclosing(&block.module).find(|module| !mixed.contains(module)) {
+                Some(module) => Target::Module(ModulePath(module.to_vec()).unkeyed()),
+                None => Target::Resource(InstanceAddress {
+                    module: block.module.unkeyed(),
+                    resource: block.resource.clone(),
+                    key: None,
+                }),
+            },
+        )
+        .collect()
+}
+
+/// From the top-level module down to this one.
+pub fn enclosing(ModulePath(names): &ModulePath) -> impl Iterator<Item = &[String]> {
+    (1..=names.len()).map(|depth| &names[..depth])
+}

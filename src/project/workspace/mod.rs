@@ -1,0 +1,194 @@
+//! Reads a Terraform configuration into its providers and a dependency graph.
+
+mod arguments;
+mod attachments;
+mod backend_settings;
+mod constant;
+mod error;
+mod flow;
+mod folder;
+mod graph;
+mod locks;
+mod lookups;
+mod manifest;
+mod module;
+mod moved;
+mod origins;
+mod outline;
+mod projection;
+mod providers;
+mod reference;
+mod requirements;
+mod summary;
+mod syntax;
+#[cfg(test)]
+mod tests;
+mod trace;
+mod tree;
+mod written;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+pub use self::backend_settings::{BackendCode, BackendSettings, Setting, VariableSource};
+pub use self::error::WorkspaceError;
+pub use self::folder::files as code_files;
+pub use self::locks::{LOCK_FILE, LockedProvider, locked_providers};
+pub use self::origins::{Origin, OriginTracer, is_ci_variable};
+pub use self::outline::{local_folders, open_outputs};
+pub use self::projection::{Evaluated, Projection, ProjectionContext, Wanted};
+use self::requirements::Requirements;
+pub use self::trace::{Follow, Start, Traced};
+use self::tree::Tree;
+use crate::model::address::{ModulePath, ProviderAddress, ResourceAddress, Target};
+use crate::model::problem::Location;
+
+#[derive(Clone, Debug)]
+pub struct LoadOptions {
+    /// `.terraform`, or what `TF_DATA_DIR` says. Relative to the root module, unless absolute.
+    pub data_dir: PathBuf,
+    /// Read `.tofu` files, each in place of the `.tf` file of the same name.
+    pub opentofu: bool,
+}
+
+/// Reads the root module in `dir` and all the modules that it calls.
+pub fn load(dir: &Path, options: &LoadOptions) -> Result<Workspace, WorkspaceError> {
+    summary::summarize(Arc::new(Tree::load(dir, options)?), options.opentofu)
+}
+
+/// Reads only the root module, so it works before `init`.
+pub fn backend(dir: &Path, opentofu: bool) -> Result<Option<Backend>, WorkspaceError> {
+    Ok(tree::root_module(dir, opentofu)?.backend)
+}
+
+/// Loads a configuration that is given as paths and texts.
+#[cfg(test)]
+pub fn from_files(files: &[(&str, &str)]) -> Workspace {
+    tests::try_load(files, false).unwrap()
+}
+
+/// A root module with all the modules that it calls.
+#[derive(Clone, Debug, Default)]
+pub struct Workspace {
+    /// Every `resource`, `data` and `ephemeral` block.
+    pub resources: BTreeMap<ResourceAddress, Resource>,
+    /// Every provider configuration that is written or implied.
+    pub providers: BTreeMap<ProviderAddress, Provider>,
+    /// Every module call.
+    pub modules: BTreeMap<ModulePath, ModuleCall>,
+    /// The root module's variables.
+    pub variables: BTreeMap<String, Variable>,
+    /// The root module's outputs, each with the nearest resources behind it.
+    pub outputs: BTreeMap<String, BTreeSet<ResourceAddress>>,
+    /// With addresses from the root module, as are those of `removed`.
+    pub moved: Vec<Moved>,
+    pub removed: Vec<Removed>,
+    pub backend: Option<Backend>,
+    /// By OpenTofu's `encryption` block.
+    pub encrypts_state: bool,
+    /// SHA-256, in hex, of all configuration files. The same on any machine.
+    pub digest: String,
+    pub requirements: Requirements,
+    /// The parsed modules. Not private, so that `..Default::default()` works in other modules.
+    pub tree: Arc<Tree>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Resource {
+    pub provider: ProviderAddress,
+    pub location: Location,
+    /// The nearest resources that this one depends on in any way, its provider's included.
+    pub parents: BTreeSet<ResourceAddress>,
+    /// The nearest resources behind its `count` or `for_each`, and those of the calls around it.
+    pub expansion_parents: BTreeSet<ResourceAddress>,
+    pub replace_triggered_by: BTreeSet<ResourceAddress>,
+    pub create_before_destroy: bool,
+    pub prevent_destroy: bool,
+    /// Its `prevent_destroy` is an expression that only a plan can settle.
+    pub may_prevent_destroy: bool,
+    /// It has OpenTofu's `lifecycle { destroy = ... }`, with anything but a certain `true`.
+    pub may_survive: bool,
+    /// It, or a call around it, provably has no instance, whatever the variables are.
+    pub disabled: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Provider {
+    /// None when no block configures it.
+    pub location: Option<Location>,
+    /// Names of the arguments that are set, nested ones as `kubernetes.host`.
+    pub arguments: BTreeSet<String>,
+    /// The nearest resources that its block depends on in any way.
+    pub parents: BTreeSet<ResourceAddress>,
+    /// The resources whose values its arguments read. `depends_on` does not count.
+    pub inputs: BTreeSet<ResourceAddress>,
+    /// The resources that its address (`host`, or else the kubeconfig and context) is computed
+    /// from. Values are followed through data sources and local files, and no further than any
+    /// other managed resource. `depends_on` does not count.
+    pub address_sources: BTreeSet<ResourceAddress>,
+}
+
+#[derive(Clone, Debug)]
+pub struct ModuleCall {
+    pub location: Location,
+    /// It has `count` or `for_each`, so a target can enter it only by key.
+    pub keyed: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Variable {
+    pub ephemeral: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Moved {
+    pub from: Target,
+    pub to: Target,
+}
+
+#[derive(Clone, Debug)]
+pub struct Removed {
+    pub from: Target,
+    pub destroy: bool,
+    pub location: Location,
+}
+
+#[derive(Clone, Debug)]
+pub struct Backend {
+    /// `cloud` for a `cloud` block.
+    pub kind: String,
+    /// The arguments that are set, each with its value if that is a plain string.
+    pub arguments: BTreeMap<String, Option<String>>,
+}
+
+impl Workspace {
+    /// The folders of all modules, when the root module is in `dir`.
+    pub fn folders(&self, dir: &Path) -> BTreeSet<PathBuf> {
+        let scopes = self.tree.scopes.iter();
+        scopes.map(|scope| dir.join(&scope.folder)).collect()
+    }
+
+    /// Whether the root module declares this output, and not as sensitive.
+    pub fn has_open_output(&self, name: &str) -> bool {
+        let output = self.tree.scopes[tree::ROOT].module.outputs.get(name);
+        output.is_some_and(|output| output.body.flag("sensitive") != Some(true))
+    }
+
+    /// The given resources and all that they depend on.
+    pub fn with_ancestors<'a>(
+        &self,
+        resources: impl IntoIterator<Item = &'a ResourceAddress>,
+    ) -> BTreeSet<ResourceAddress> {
+        let mut found = BTreeSet::new();
+        let mut open: Vec<ResourceAddress> = resources.into_iter().cloned().collect();
+        while let Some(address) = open.pop() {
+            let resource = self.resources.get(&address);
+            if found.insert(address) {
+                let parents = resource.into_iter().flat_map(|resource| &resource.parents);
+                open.extend(parents.filter(|parent| !found.contains(*parent)).cloned());
+            }
+        }
+        found
+    }
+}

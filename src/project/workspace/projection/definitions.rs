@@ -1,0 +1,240 @@
+//! Gives each local, module input, module output and resource that is read a generated local.
+
+use std::collections::{HashMap, HashSet};
+
+use super::ProjectionContext;
+use super::code::{Code, Gaps, quote};
+use super::conversion::variable_value;
+use super::instances::{collection, object, remaining};
+use super::reader::Reader;
+use super::translate::{literal, translate};
+use crate::model::address::{Key, Mode, ModuleInstance, ResourceName};
+use crate::model::state::State;
+use crate::project::workspace::syntax::{Body, Expression};
+use crate::project::workspace::tree::{ROOT, ScopeId, Tree};
+
+/// Nested keyed modules can multiply without bound. What lies beyond this is unknown.
+const MAX_DEFINITIONS: usize = 50_000;
+
+/// Where an expression is evaluated.
+#[derive(Clone, Default)]
+pub struct Position<'a> {
+    pub scope: ScopeId,
+    pub instance: ModuleInstance,
+    /// Within the arguments of a keyed module call: the instance's key, and the call's `for_each`.
+    pub each: Option<(Key, Option<&'a Expression>)>,
+    /// The names that `dynamic` blocks bind.
+    pub iterators: Vec<String>,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum Subject {
+    Local(String),
+    Input(String),
+    Output(String),
+    Resource(ResourceName),
+}
+
+/// Which instances a block with `count` or `for_each` has.
+#[derive(Clone, Copy, PartialEq)]
+pub enum View {
+    Stored,
+    /// The stored ones, but for those that its expression no longer gives it.
+    Remaining,
+    /// Those that a plan leaves, whose values may be unknown in part.
+    Planned,
+}
+
+type Definition = (ScopeId, ModuleInstance, Subject);
+
+pub struct Definitions<'a> {
+    pub tree: &'a Tree,
+    pub state: &'a State,
+    pub context: &'a ProjectionContext,
+    pub view: View,
+    /// Whether the views can differ.
+    pub met_repetition: bool,
+    /// The code that reads each definition.
+    defined: HashMap<Definition, Code>,
+    /// What the last translation needed and did not find.
+    missing: Vec<Definition>,
+    locals: String,
+}
+
+/// The name that stands for a `dynamic` block's iterator.
+pub fn iterator(name: &str) -> String {
+    format!("dynamic_{name}")
+}
+
+impl<'a> Definitions<'a> {
+    pub fn new(
+        tree: &'a Tree,
+        state: &'a State,
+        context: &'a ProjectionContext,
+        view: View,
+    ) -> Self {
+        Self {
+            tree,
+            state,
+            context,
+            view,
+            met_repetition: false,
+            defined: HashMap::new(),
+            missing: Vec::new(),
+            locals: String::new(),
+        }
+    }
+
+    /// Terraform allows no provider block below a keyed call, so these positions need no keys.
+    pub fn unkeyed(&self, scope: ScopeId) -> Position<'a> {
+        let instance = self.tree.scopes[scope].path.unkeyed();
+        Position {
+            scope,
+            instance,
+            ..Position::default()
+        }
+    }
+
+    /// Translates an expression, and defines all that it reads.
+    pub fn code(&mut self, position: &Position<'a>, expression: &Expression) -> Code {
+        self.translate(position, expression);
+        self.define_missing();
+        let code = self.translate(position, expression);
+        self.missing.clear();
+        code
+    }
+
+    pub fn locals(&self) -> &str {
+        &self.locals
+    }
+
+    /// All of them, since `console` refuses a value for one that is not declared.
+    pub fn root_variables(&self) -> String {
+        let root = self.tree.scopes.get(ROOT).into_iter();
+        let variables = root.flat_map(|root| &root.module.variables);
+        let blocks = variables.map(|(name, block)| {
+            let body = &block.body;
+            // What is computed from an ephemeral value could not be printed.
+            let secret = [body.flag("sensitive"), body.flag("ephemeral")].contains(&Some(true));
+            let arguments = [
+                (
+                    "type",
+                    body.get("type").and_then(|t| literal(&t.unquoted())),
+                ),
+                ("default", body.get("default").and_then(literal)),
+                ("nullable", body.flag("nullable").map(|n| n.to_string())),
+                ("sensitive", Some(secret.to_string())),
+            ];
+            let lines = arguments.into_iter();
+            let lines = lines.filter_map(|(name, text)| Some(format!("  {name} = {}\n", text?)));
+            let lines: String = lines.collect();
+            format!("variable {} {{\n{lines}}}\n", quote(name))
+        });
+        blocks.collect()
+    }
+
+    /// Works from a stack, since a chain of definitions can be as long as the configuration.
+    fn define_missing(&mut self) {
+        let mut open = std::mem::take(&mut self.missing);
+        let mut begun = HashSet::new();
+        while let Some(definition) = open.pop() {
+            if self.defined.contains_key(&definition) || self.defined.len() >= MAX_DEFINITIONS {
+                continue;
+            }
+            let code = self.definition(&definition).unwrap_or_else(Code::unknown);
+            let missing = std::mem::take(&mut self.missing);
+            if !missing.is_empty() && begun.insert(definition.clone()) {
+                open.push(definition);
+                open.extend(missing.into_iter().filter(|other| !begun.contains(other)));
+                continue;
+            }
+            // A definition that fails becomes an empty tuple, and so fails only its readers.
+            let name = match self.view {
+                View::Stored | View::Planned => format!("s{}", self.defined.len()),
+                View::Remaining => format!("r{}", self.defined.len()),
+            };
+            let reader = code.map(|text| {
+                self.locals += &match self.view {
+                    // `try` makes all of a value unknown if a part of it is.
+                    View::Planned => format!("  {name} = [{text}]\n"),
+                    _ => format!("  {name} = try([{text}], [])\n"),
+                };
+                format!("local.{name}[0]")
+            });
+            self.defined.insert(definition, reader);
+        }
+    }
+
+    /// Reads what is not defined yet as unknown.
+    pub fn translate(&mut self, position: &Position<'a>, expression: &Expression) -> Code {
+        let definitions = self;
+        let mut reader = Reader {
+            definitions,
+            position,
+        };
+        translate(&mut reader, expression)
+    }
+
+    /// The block's `count` or `for_each`, if this view heeds it and it can be written.
+    pub fn repetition(&mut self, position: &Position<'a>, block: &Body) -> Option<String> {
+        let expression = block.repetition()?;
+        self.met_repetition = true;
+        if self.view == View::Stored {
+            return None;
+        }
+        // Only the keys of a `for_each` matter, so its values may have gaps.
+        let code = self.translate(position, expression);
+        (!matches!(code.gaps, Gaps::All)).then_some(code.text)
+    }
+
+    pub fn read(&mut self, scope: ScopeId, instance: &ModuleInstance, subject: Subject) -> Code {
+        let definition = (scope, instance.clone(), subject);
+        self.defined.get(&definition).cloned().unwrap_or_else(|| {
+            self.missing.push(definition);
+            Code::unknown()
+        })
+    }
+
+    fn definition(&mut self, (scope, instance, subject): &Definition) -> Option<Code> {
+        let module = &self.tree.scopes[*scope].module;
+        let mut position = Position {
+            scope: *scope,
+            instance: instance.clone(),
+            ..Position::default()
+        };
+        Some(match subject {
+            Subject::Local(name) => self.translate(&position, &module.locals.get(name)?.value),
+            Subject::Output(name) => {
+                self.translate(&position, module.outputs.get(name)?.body.get("value")?)
+            }
+            Subject::Input(name) => {
+                let (parent, call) = self.tree.call(*scope)?;
+                let (_, key) = position.instance.0.pop()?;
+                position.scope = parent;
+                position.each = key.map(|key| (key, call.body.get("for_each")));
+                let argument = call.body.get(name);
+                let argument = argument.map(|argument| self.translate(&position, argument));
+                let declared = &module.variables.get(name)?.body;
+                variable_value(declared, argument, self.view == View::Planned)
+            }
+            Subject::Resource(name) if name.mode == Mode::Ephemeral => return None,
+            Subject::Resource(name) => {
+                let instances = self.state.instances.iter().filter(|found| {
+                    found.address.resource == *name
+                        && found.address.module == *instance
+                        && !found.deposed
+                });
+                let values = instances.map(|i| (i.address.key.clone(), object(&i.attributes)));
+                let block = &module.resources.get(name)?.body;
+                let stored = collection(block, values.collect())?;
+                if self.view == View::Planned {
+                    return Some(stored);
+                }
+                match self.repetition(&position, block) {
+                    Some(repetition) => remaining(block, &repetition, stored),
+                    None => stored,
+                }
+            }
+        })
+    }
+}

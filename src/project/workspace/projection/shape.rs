@@ -1,0 +1,167 @@
+//! Takes a block apart into members that are evaluated alone.
+
+use std::collections::BTreeMap;
+
+use super::code::{Code, Gaps};
+use super::definitions::{Definitions, Position, iterator};
+use crate::model::address::InstanceAddress;
+use crate::project::workspace::providers::META_ARGUMENTS;
+use crate::project::workspace::syntax::{Block, Body, Expression};
+use crate::project::workspace::tree::{ROOT, ScopeId};
+
+pub enum Shape {
+    Unknown,
+    /// The answer of this number, without the members that are unknown.
+    Answer(usize, UnknownMembers),
+    Object(Vec<(String, Shape)>),
+    /// The nested blocks of one kind.
+    Blocks(Vec<Nested>),
+}
+
+/// Each is a path of keys.
+pub type UnknownMembers = Vec<Vec<String>>;
+
+pub struct Nested {
+    /// For a `dynamic` block, a list as long as its collection.
+    pub repeats: Option<Shape>,
+    pub content: Shape,
+}
+
+pub struct Shaper<'s, 'a> {
+    definitions: &'s mut Definitions<'a>,
+    /// The expressions to evaluate, by the number of their answer.
+    members: &'s mut Vec<String>,
+    /// The heads of the loops for the `dynamic` blocks around the member at hand. Each makes its
+    /// answer one list deeper.
+    loops: Vec<String>,
+}
+
+impl<'s, 'a> Shaper<'s, 'a> {
+    pub fn new(definitions: &'s mut Definitions<'a>, members: &'s mut Vec<String>) -> Self {
+        Self {
+            definitions,
+            members,
+            loops: Vec::new(),
+        }
+    }
+
+    pub fn provider(&mut self, scope: ScopeId, body: &Body) -> Shape {
+        self.body(&self.definitions.unkeyed(scope), body, &META_ARGUMENTS)
+    }
+
+    pub fn output(&mut self, value: Option<&Expression>) -> Shape {
+        let code = value.and_then(|value| {
+            let position = self.definitions.unkeyed(ROOT);
+            self.definitions.code(&position, value).whole()
+        });
+        Shape::Object(vec![("value".to_owned(), self.member(code.into()))])
+    }
+
+    pub fn argument(
+        &mut self,
+        scope: ScopeId,
+        address: &InstanceAddress,
+        body: &'a Body,
+        name: &str,
+    ) -> Shape {
+        let position = Position {
+            scope,
+            instance: address.module.clone(),
+            each: address.key.clone().map(|key| (key, body.get("for_each"))),
+            iterators: Vec::new(),
+        };
+        let code = match body.get(name) {
+            Some(value) => self.definitions.code(&position, value).whole().into(),
+            None if body.blocks.iter().any(|it| it.effective_kind() == name) => Code::unknown(),
+            None => Code::known("null"),
+        };
+        Shape::Object(vec![("value".to_owned(), self.member(code))])
+    }
+
+    fn body(&mut self, position: &Position<'a>, body: &Body, skip: &[&str]) -> Shape {
+        let mut members = Vec::new();
+        for attribute in &body.attributes {
+            if !skip.contains(&attribute.name.as_str()) {
+                let shape = self.value(position, &attribute.value);
+                members.push((attribute.name.clone(), shape));
+            }
+        }
+        let mut kinds: BTreeMap<&str, Vec<Nested>> = BTreeMap::new();
+        for block in &body.blocks {
+            let nested = self.nested(position, block);
+            kinds
+                .entry(block.effective_kind())
+                .or_default()
+                .push(nested);
+        }
+        let kinds = kinds.into_iter();
+        members.extend(kinds.map(|(kind, blocks)| (kind.to_owned(), Shape::Blocks(blocks))));
+        Shape::Object(members)
+    }
+
+    fn nested(&mut self, position: &Position<'a>, block: &Block) -> Nested {
+        let Some(name) = block.iterator() else {
+            let repeats = None;
+            let content = self.body(position, &block.body, &[]);
+            return Nested { repeats, content };
+        };
+        let collection = block.body.get("for_each");
+        let collection = collection.and_then(|all| self.definitions.code(position, all).whole());
+        let (Some(all), Some(content)) = (collection, block.body.blocks("content").next()) else {
+            let repeats = Some(Shape::Unknown);
+            let content = Shape::Unknown;
+            return Nested { repeats, content };
+        };
+        let pairs = format!("[for k, v in {all} : {{key = k, value = v}}]");
+        let head = format!("for {} in {pairs}", iterator(&name));
+        let mut inside = position.clone();
+        inside.iterators.push(name);
+        self.loops.push(head);
+        let repeats = Some(self.member(Code::known("null")));
+        let content = self.body(&inside, &content.body, &[]);
+        self.loops.pop();
+        Nested { repeats, content }
+    }
+
+    fn value(&mut self, position: &Position<'a>, value: &Expression) -> Shape {
+        match value {
+            Expression::Object(members) if members.iter().all(|(key, _)| key.text().is_some()) => {
+                let members = members.iter();
+                let last: BTreeMap<_, _> =
+                    members.filter_map(|(k, v)| k.text().zip(Some(v))).collect();
+                let shapes = last
+                    .into_iter()
+                    .map(|(k, v)| (k.to_owned(), self.value(position, v)));
+                Shape::Object(shapes.collect())
+            }
+            _ => {
+                let code = self.definitions.code(position, value);
+                self.member(code)
+            }
+        }
+    }
+
+    fn member(&mut self, code: Code) -> Shape {
+        if matches!(code.gaps, Gaps::All) {
+            return Shape::Unknown;
+        }
+        let loops = self.loops.iter().rev();
+        let text = loops.fold(code.text, |inner, head| format!("[{head} : {inner}]"));
+        self.members.push(text);
+        Shape::Answer(self.members.len() - 1, unknown_members(&code.gaps))
+    }
+}
+
+fn unknown_members(gaps: &Gaps) -> UnknownMembers {
+    match gaps {
+        Gaps::None => Vec::new(),
+        Gaps::All => vec![Vec::new()],
+        Gaps::Members(members, _) => members
+            .iter()
+            .flat_map(|(name, gaps)| {
+                let paths = unknown_members(gaps).into_iter();
+                paths.map(move |path| [vec![name.clone()], path].concat())
+            })
+            .collect(),
+    }
+}

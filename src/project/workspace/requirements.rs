@@ -1,0 +1,109 @@
+//! Picks out what `init` reads from a configuration, so that other edits cost no `init`.
+
+use std::collections::BTreeSet;
+
+use super::syntax::{Body, Expression};
+use super::tree::Tree;
+
+/// The `terraform` blocks, the modules' sources and the providers in use.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Requirements {
+    /// Only good for comparing.
+    pub text: String,
+    /// Something among them reads a variable or a local, so any edit or value may change it.
+    pub is_computed: bool,
+}
+
+impl Requirements {
+    pub fn of(tree: &Tree) -> Self {
+        let mut found = Self::default();
+        let mut providers = BTreeSet::new();
+        for (id, scope) in tree.scopes.iter().enumerate() {
+            let module = &scope.module;
+            found.text += &format!("{}\n", scope.path);
+            if let Some((_, call)) = tree.call(id) {
+                found.add_argument("source", call.body.get("source"));
+                found.add_argument("version", call.body.get("version"));
+            }
+            for settings in &module.settings {
+                found.add_body(settings);
+            }
+            for (name, block) in &module.providers {
+                providers.insert(tree.provider_address(id, name).source);
+                found.add_argument("version", block.body.get("version"));
+            }
+            let users = module.resources.values().chain(module.actions.values());
+            providers.extend(users.map(|user| tree.provider_of(id, user).source));
+        }
+        // It is built in.
+        providers.remove("builtin/terraform");
+        found.text += &format!("{providers:?}");
+        found
+    }
+
+    fn add_body(&mut self, body: &Body) {
+        for attribute in &body.attributes {
+            self.add_argument(&attribute.name, Some(&attribute.value));
+        }
+        for block in &body.blocks {
+            self.text += &format!("{} {:?}\n", block.kind, block.labels);
+            self.add_body(&block.body);
+        }
+    }
+
+    fn add_argument(&mut self, name: &str, value: Option<&Expression>) {
+        let Some(value) = value else { return };
+        self.text += &format!("{name} = {value:?}\n");
+        value.names(&mut |root, _| self.is_computed |= matches!(root, "var" | "local"));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::project::workspace::from_files;
+
+    const ROOT: &str = r#"
+terraform {
+  backend "local" { path = "one" }
+  required_providers { tls = { version = "4.1" } }
+}
+variable "state" {}
+provider "aws" { version = "6.0" }
+module "child" { source = "./a" }
+resource "local_file" "note" { content = "hello" }
+"#;
+
+    fn after_edit(old: &str, new: &str) -> Requirements {
+        assert!(ROOT.contains(old));
+        let root = ROOT.replacen(old, new, 1);
+        from_files(&[("main.tf", &root), ("a/main.tf", ""), ("b/main.tf", "")]).requirements
+    }
+
+    #[test]
+    fn only_what_init_reads_counts() {
+        let before = after_edit("", "");
+        for (old, new, counts) in [
+            ("hello", "goodbye", false),
+            ("\nterraform", "\n# A comment.\nterraform", false),
+            ("local_file", "local_sensitive_file", false),
+            ("local_file", "random_pet", true),
+            ("content =", "provider =", true),
+            ("\"one\"", "\"two\"", true),
+            ("\"local\"", "\"http\"", true),
+            ("4.1", "4.2", true),
+            ("6.0", "6.1", true),
+            ("\"aws\"", "\"google\"", true),
+            ("./a", "./b", true),
+            ("child", "other", true),
+        ] {
+            assert_eq!(after_edit(old, new) != before, counts, "{old} to {new}");
+        }
+    }
+
+    #[test]
+    fn a_variable_in_a_setting_is_noticed() {
+        assert!(after_edit("\"one\"", "\"${var.state}.tfstate\"").is_computed);
+        assert!(!after_edit("\"hello\"", "var.state").is_computed);
+    }
+}

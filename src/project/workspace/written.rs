@@ -1,0 +1,109 @@
+//! What single blocks spell out, and which resources their arguments read.
+
+use std::collections::BTreeSet;
+
+use serde_json::Value;
+
+use super::Workspace;
+use super::arguments::{Arguments, definition};
+use super::flow::{Flow, Reach, Site};
+use super::syntax::{Block, Body, Expression, MAX_NESTING};
+use super::tree::{ROOT, ScopeId};
+use crate::model::address::{ProviderAddress, ResourceAddress};
+
+/// Stands in a text for each part that is computed.
+const COMPUTED: &str = "\u{2026}";
+
+/// They say when and how a block is applied, and nothing of its value.
+const META: [&str; 6] = [
+    "connection",
+    "count",
+    "depends_on",
+    "lifecycle",
+    "provider",
+    "provisioner",
+];
+
+impl Workspace {
+    /// The nearest resources that an argument of a provider reads. A nested one is dotted.
+    pub fn read_by_argument(
+        &self,
+        provider: &ProviderAddress,
+        argument: &str,
+    ) -> BTreeSet<ResourceAddress> {
+        let tree = &*self.tree;
+        let found = tree.descend(ROOT, &provider.module).and_then(|scope| {
+            let block = tree.provider_block(scope, provider)?;
+            Some(Arguments::of(tree, scope, block).read_by(argument))
+        });
+        found.unwrap_or_default()
+    }
+
+    /// The nearest resources whose values the block's arguments read.
+    pub fn read_by(&self, address: &ResourceAddress) -> BTreeSet<ResourceAddress> {
+        let mut flow = Flow::new(&self.tree, Reach::Members);
+        if let Some((scope, block)) = self.written(address) {
+            flow.add_body(Site::of(scope), &block.body, &META);
+        }
+        flow.resources()
+    }
+
+    pub fn has_provisioner(&self, address: &ResourceAddress) -> bool {
+        let written = self.written(address);
+        written.is_some_and(|(_, block)| block.body.blocks("provisioner").next().is_some())
+    }
+
+    /// The text that a block has at this path of nested blocks, objects and YAML, whatever the
+    /// root module's variables are. A part that is computed comes as an ellipsis.
+    pub fn text_at(&self, address: &ResourceAddress, path: &[&str]) -> Option<String> {
+        let (scope, block) = self.written(address)?;
+        self.text_in_body(scope, &block.body, path)
+    }
+
+    pub fn written(&self, address: &ResourceAddress) -> Option<(ScopeId, &Block)> {
+        let scope = self.tree.descend(ROOT, &address.module)?;
+        let resources = &self.tree.scopes.get(scope)?.module.resources;
+        Some((scope, resources.get(&address.resource)?))
+    }
+
+    fn text_in_body(&self, scope: ScopeId, body: &Body, path: &[&str]) -> Option<String> {
+        let (name, rest) = path.split_first()?;
+        match body.get(name) {
+            Some(value) => self.text_in(scope, value, rest),
+            None => self.text_in_body(scope, &body.blocks(name).next()?.body, rest),
+        }
+    }
+
+    fn text_in(&self, scope: ScopeId, value: &Expression, path: &[&str]) -> Option<String> {
+        let chain = std::iter::successors(Some((scope, value)), |&(scope, value)| match value {
+            Expression::Call {
+                function,
+                arguments,
+                ..
+            } if matches!(function.as_str(), "yamldecode" | "yamlencode") => {
+                Some((scope, arguments.first()?))
+            }
+            _ => definition(&self.tree, scope, value),
+        });
+        let (scope, value) = chain.take(MAX_NESTING).last()?;
+        let text = match value {
+            Expression::Object(members) => {
+                let (name, rest) = path.split_first()?;
+                let (_, member) = members.iter().rfind(|(key, _)| key.key() == Some(name))?;
+                return self.text_in(scope, member, rest);
+            }
+            Expression::String(text) => text.clone(),
+            Expression::Template(parts) => parts
+                .iter()
+                .map(|part| part.text().unwrap_or(COMPUTED))
+                .collect(),
+            _ => return None,
+        };
+        if path.is_empty() {
+            return Some(text);
+        }
+        let document: Value = serde_saphyr::from_str(&text).ok()?;
+        let found = path.iter().fold(&document, |value, name| &value[name]);
+        found.as_str().map(str::to_owned)
+    }
+}
