@@ -122,12 +122,13 @@ GROUPS = {
     "lint": Group(
         (
             "python=3.11",
+            "cargo-deny==0.19.0",
             "mypy==2.3.0",
             "py-rattler==0.26.0",
             "ruff==0.16.9",
             "shellcheck==0.11.0",
         ),
-        programs("mypy", "ruff", "shellcheck"),
+        programs("cargo-deny", "mypy", "ruff", "shellcheck"),
     ),
 }
 

@@ -12,6 +12,7 @@ mod ports;
 mod process;
 mod project;
 mod report;
+mod setup;
 mod state_location;
 mod terraform;
 

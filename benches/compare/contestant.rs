@@ -1,4 +1,4 @@
-//! The ways to run a workspace that are compared, and what each types in each case.
+//! The ways to run a workspace that the benchmark compares, and the commands of each in each case.
 
 use crate::rig::repository;
 use crate::site::Kind;

@@ -6,7 +6,7 @@ pub fn median(samples: impl IntoIterator<Item = f64>) -> f64 {
     (sorted[(sorted.len() - 1) / 2] + sorted[sorted.len() / 2]) / 2.0
 }
 
-/// `median (least to greatest)`
+/// Formats the samples as `median (least to greatest)`.
 pub fn spread(samples: impl IntoIterator<Item = f64>) -> String {
     let samples = Vec::from_iter(samples);
     let least = samples.iter().copied().fold(f64::INFINITY, f64::min);

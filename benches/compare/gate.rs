@@ -14,7 +14,8 @@ use crate::measure::time;
 use crate::rig::{Access, Running};
 use crate::site::{Kind, Site};
 
-/// In seconds. The fractions keep them out of step with the probes.
+/// How long access is withheld, in seconds. The fractions keep the waits out of step with the
+/// probes.
 const WAITS: [f64; 4] = [0.1, 3.3, 8.5, 30.7];
 
 pub fn run() {

@@ -1,6 +1,11 @@
 //! Measures stagectl beside its alternatives. `scripts/benchmark` runs this, and
 //! `benches/README.md` has the method.
 
+#![allow(
+    clippy::unwrap_used,
+    reason = "a benchmark that cannot run should panic"
+)]
+
 mod contestant;
 mod figures;
 mod gate;
@@ -86,7 +91,8 @@ fn main() -> ExitCode {
     ExitCode::SUCCESS
 }
 
-/// The figures go to stdout, and all that the programs say goes to a log.
+/// Runs the benchmark again, in isolation. The figures go to stdout, and the programs' output to a
+/// log.
 fn restart(mut again: Command) -> ExitCode {
     let log = Path::new(env!("CARGO_TARGET_TMPDIR")).join("benchmark.log");
     eprintln!("Each command and its output go to {}", log.display());

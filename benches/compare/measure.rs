@@ -14,13 +14,14 @@ use crate::rig::{STAGECTL, Workspace};
 pub struct Sample {
     pub succeeded: bool,
     pub seconds: f64,
-    /// With that of all its children.
+    /// The CPU time of the command and of all its children.
     pub cpu_seconds: f64,
-    /// The Terraform calls that start providers, diffs aside.
+    /// The number of Terraform calls that start providers, not counting diffs.
     pub calls: usize,
 }
 
-/// The line is for `sh`. `stagectl` stands for the one that was just built.
+/// Runs a command line in `sh`. The word `stagectl` in it stands for the binary that was just
+/// built.
 pub fn attempt(workspace: &Workspace, line: &str) -> Sample {
     let mut command = shell(
         workspace,
@@ -52,10 +53,11 @@ pub fn time(workspace: &Workspace, line: &str) -> Sample {
     sample
 }
 
-/// The most resident memory, in MB, that stagectl itself had. Its children do not count, which
-/// rules out `getrusage`: so the kernel's high-water mark is read for as long as it runs.
+/// The peak resident memory of stagectl itself, in MB. `getrusage` would count its children too, so
+/// this polls the kernel's high-water mark for as long as stagectl runs.
 pub fn peak_memory(workspace: &Workspace, arguments: &str) -> f64 {
-    // In a process namespace, `/proc` knows a process by another number than its parent does.
+    // In a process namespace, a process has another ID in `/proc` than the one that its parent
+    // sees.
     let start = format!("read p _ </proc/self/stat; echo $p >../pid; exec \"$0\" {arguments}");
     fs::write(workspace.beside("pid"), "").unwrap();
     let mut child = shell(workspace, &start).spawn().unwrap();
@@ -77,14 +79,15 @@ pub fn peak_memory(workspace: &Workspace, arguments: &str) -> f64 {
             assert!(kilobytes > 0.0, "its memory could not be read");
             return kilobytes * 1024.0 / 1e6;
         }
-        match started.elapsed() < Duration::from_secs(1) {
-            true => yield_now(),
-            false => sleep(Duration::from_millis(1)),
+        if started.elapsed() < Duration::from_secs(1) {
+            yield_now();
+        } else {
+            sleep(Duration::from_millis(1));
         }
     }
 }
 
-/// `$0` is stagectl.
+/// A shell that runs `line`, with stagectl's path as `$0`.
 fn shell(workspace: &Workspace, line: &str) -> Command {
     workspace.forget_calls();
     let output = File::create(workspace.beside("output")).unwrap();
@@ -99,7 +102,7 @@ pub fn output(workspace: &Workspace) -> String {
     String::from_utf8_lossy(&fs::read(workspace.beside("output")).unwrap()).into_owned()
 }
 
-/// The end of that.
+/// The end of the latest command's output.
 fn said(workspace: &Workspace) -> String {
     let output = output(workspace);
     output[output.floor_char_boundary(output.len().saturating_sub(20_000))..].to_owned()

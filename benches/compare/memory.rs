@@ -77,7 +77,8 @@ fn with_large_state(blocks: usize, each: usize) -> Workspace {
     workspace
 }
 
-/// Its Terraform prints that many messages before a real apply: half progress, half output.
+/// A workspace whose Terraform prints this many messages before a real apply. Half of them are
+/// progress, and half are output.
 fn with_long_log(messages: usize) -> Workspace {
     let workspace = Workspace::empty();
     workspace.write("main.tf", "resource \"terraform_data\" \"slow\" {}\n");

@@ -24,7 +24,7 @@ pub fn run(kind: Kind, rounds: usize) {
         let sites = Contestant::ALL.map(|contestant| site_of(contestant, kind));
         for &case in &life {
             let samples = results.entry(case).or_default();
-            // Each time another goes first.
+            // The contestants take turns at going first.
             let first = samples[0].len();
             for turn in (first..first + sites.len()).map(|turn| turn % sites.len()) {
                 let contestant = Contestant::ALL[turn];

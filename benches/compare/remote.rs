@@ -11,7 +11,8 @@ const RUNS: usize = 3;
 pub fn run() {
     let mut site = Site::new(Kind::Aws, 0);
     StateServer::attach(&mut site.workspace);
-    // What stagectl works out for itself, and plain Terraform must be told.
+    // stagectl works out the backend's settings from the job's variables. Plain Terraform must be
+    // given them.
     let job = |name: &str| site.workspace.run(&format!("printenv {name}")).stdout;
     let api = job("CI_API_V4_URL");
     let token = job("CI_JOB_TOKEN");

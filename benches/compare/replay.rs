@@ -10,10 +10,11 @@ use crate::measure::{Sample, time};
 use crate::rig::Action::Create;
 use crate::rig::{Cloud, Refusal, Workspace};
 
-/// A call on that workspace took 6 to 17 s. One here takes about a tenth of that.
+/// How many times as fast as the original the replay runs. A Terraform call in the original took 6
+/// to 17 s, and one here takes about a tenth of that.
 const PACE: u32 = 10;
 
-/// In seconds, from the deployment's log.
+/// This and the following durations are in seconds, from the deployment's log.
 const NAT: u64 = 134;
 const CLUSTER: u64 = 432;
 const NODE_GROUP: u64 = 107;
@@ -59,7 +60,7 @@ pub fn run(rounds: usize) {
     println!("\nstagectl took {against_script} times as long as the script.");
 }
 
-/// Also says whether a token had expired by the time that it was used.
+/// Runs the deployment. Returns its measurements, and whether an expired token was used.
 fn deploy(command_line: &str) -> (Sample, bool) {
     let mut workspace = Workspace::fixture("eks");
     workspace.remove("stages.toml");

@@ -37,7 +37,7 @@ impl Kind {
 
 pub struct Site {
     pub kind: Kind,
-    /// Its servers end before the workspace is removed.
+    /// This field precedes `workspace`, so that the servers end before their folder is removed.
     pub cloud: Option<Cloud>,
     pub workspace: Workspace,
 }
@@ -64,7 +64,7 @@ impl Site {
         }
     }
 
-    /// All sites share it, as the runs on one machine do.
+    /// Fills the cache, which all sites share as the runs on one machine do.
     pub fn fill_the_cache(&self) {
         time(&self.workspace, "stagectl plan --no-diff --no-preflight");
     }

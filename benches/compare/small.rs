@@ -6,7 +6,7 @@ use crate::rig::Workspace;
 
 const RUNS: usize = 11;
 
-/// Helm's package is large, so the relay has to learn that its schema is not.
+/// Helm's provider has a large package and a small schema, which the relay first has to find out.
 const CODE: &str = r#"
 provider "helm" {}
 resource "random_pet" "name" {}

@@ -43,9 +43,10 @@ fn generated(resources: usize) -> Workspace {
     let mut calls = String::new();
     let mut input = "module.eks.cluster_id".to_owned();
     for module in 0..modules {
-        let kind = match module < modules / 2 {
-            true => "aws_iam_role",
-            false => "kubernetes_config_map_v1",
+        let kind = if module < modules / 2 {
+            "aws_iam_role"
+        } else {
+            "kubernetes_config_map_v1"
         };
         let mut code = "variable \"in\" {}\n".to_owned();
         let mut last = "var.in".to_owned();

@@ -5,7 +5,7 @@ use crate::measure::time;
 use crate::profile;
 use crate::rig::Workspace;
 
-/// It stores the payload twice, as its input and as its output.
+/// The resource stores the payload twice, as its input and as its output.
 const CODE: &str = r#"
 resource "terraform_data" "large" {
   input = file("payload")

@@ -5,7 +5,7 @@ use std::fs;
 use crate::measure::time;
 use crate::rig::{Workspace, tool};
 
-/// The last unit has all that the first two, which are modules of the same names, leave.
+/// The first two units hold the modules of the same names. The last unit holds everything else.
 const UNITS: [&str; 3] = ["network", "cluster", "apps"];
 
 pub fn make_units(workspace: &mut Workspace) {
@@ -17,7 +17,7 @@ pub fn make_units(workspace: &mut Workspace) {
     for (index, unit) in UNITS.into_iter().enumerate() {
         time(workspace, &format!("cp -R ../example {unit}"));
         if unit != "apps" {
-            // They override resources of the last unit.
+            // This file overrides resources that only the last unit has.
             let _ = fs::remove_file(workspace.path(&format!("{unit}/charts_override.tf")));
         }
         let earlier = &UNITS[..index];

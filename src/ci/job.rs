@@ -19,7 +19,7 @@ pub enum Vendor {
     Github,
 }
 
-/// Two lines for the log, between which the runner takes all text as text.
+/// Two lines for the log. Between them, the runner takes no text for a command.
 pub struct Pause {
     pub start: String,
     pub end: String,
@@ -33,15 +33,19 @@ pub struct SummaryFile {
 }
 
 impl Job {
-    /// Any job of this vendor.
+    /// A job of this vendor, for code that does not run in one.
     pub fn at(vendor: Vendor) -> Self {
         Self(vendor)
     }
 
     pub fn of(environment: &Environment) -> Option<Self> {
-        let gitlab = gitlab::is_job(environment).then_some(Vendor::Gitlab);
-        let github = github::is_job(environment).then_some(Vendor::Github);
-        gitlab.or(github).map(Self)
+        if gitlab::is_job(environment) {
+            Some(Self(Vendor::Gitlab))
+        } else if github::is_job(environment) {
+            Some(Self(Vendor::Github))
+        } else {
+            None
+        }
     }
 
     pub fn vendor_name(self) -> &'static str {
@@ -71,7 +75,7 @@ impl Job {
         }
     }
 
-    /// None where the runner takes no commands from a log.
+    /// Returns `None` for a runner that takes no commands from a log.
     pub fn pause(self) -> Option<Pause> {
         (self.0 == Vendor::Github).then(|| Pause {
             start: github::pause(),
@@ -79,7 +83,7 @@ impl Job {
         })
     }
 
-    /// Whole lines of text or JSON, with nothing left in them that the runner would act on.
+    /// Escapes whole lines of text or JSON, so that the runner acts on nothing in them.
     pub fn escape(self, text: &str) -> Cow<'_, str> {
         match self.0 {
             Vendor::Gitlab => gitlab::escape(text),
@@ -97,7 +101,9 @@ impl Job {
 }
 
 pub fn summary_file(environment: &Environment) -> Option<SummaryFile> {
-    Job::of(environment).filter(|job| job.0 == Vendor::Github)?;
+    if Job::of(environment) != Some(Job(Vendor::Github)) {
+        return None;
+    }
     Some(SummaryFile {
         path: github::summary_file(environment)?.into(),
         most_bytes: github::SUMMARY_BYTES,
@@ -106,7 +112,9 @@ pub fn summary_file(environment: &Environment) -> Option<SummaryFile> {
 
 /// Where a step leaves values for the job's later steps.
 pub fn outputs_file(environment: &Environment) -> Option<PathBuf> {
-    Job::of(environment).filter(|job| job.0 == Vendor::Github)?;
+    if Job::of(environment) != Some(Job(Vendor::Github)) {
+        return None;
+    }
     github::outputs_file(environment).map(PathBuf::from)
 }
 
@@ -115,7 +123,7 @@ pub fn is_token(name: &str) -> bool {
     gitlab::TOKENS.contains(&name) || github::TOKENS.contains(&name)
 }
 
-/// An empty variable counts as not set: that is how a workflow passes on a secret that it lacks.
+/// An empty variable counts as not set, because a workflow passes a missing secret as an empty one.
 pub(super) fn variable<'a>(environment: &'a Environment, name: &str) -> Option<&'a str> {
     let value = environment.get(name).map(String::as_str);
     value.filter(|value| !value.is_empty())

@@ -1,5 +1,5 @@
-//! What a job of a CI vendor means, and the vendors' pipelines. Other code asks this module, never
-//! a vendor.
+//! Support for GitLab CI and GitHub Actions: running in a job, commenting on a merge request, and
+//! generating a pipeline. Other code calls this module, and never a vendor's submodule.
 
 pub mod comment;
 mod github;

@@ -6,8 +6,12 @@ use std::time::Duration;
 
 use clap::{ArgAction, Args, Parser, ValueEnum, value_parser};
 
-use super::{ci, down, drift, envs, exec, kubeconfig, plan, stages, status, terraform, up};
+use super::{
+    ci, credential, down, drift, envs, exec, kubeconfig, output, plan, stages, status, terraform,
+    up,
+};
 use crate::project::config::parse_duration;
+use crate::setup::GlobalFlags;
 use crate::terraform::extra_arguments::flags_with_values;
 
 const EXAMPLES: &str = "\
@@ -73,9 +77,9 @@ pub enum Subcommand {
     /// Print or merge a kubectl context that fetches fresh credentials by itself
     Kubeconfig(kubeconfig::Flags),
     #[command(hide = true)]
-    Credential(kubeconfig::credential::Flags),
+    Credential(credential::Flags),
     /// Print the outputs, as `terraform output` does
-    Output(terraform::OutputFlags),
+    Output(output::Flags),
     /// Run Terraform with an environment's folder, backend, workspace and variables
     Terraform(terraform::Flags),
     /// Print the last run's log
@@ -97,6 +101,28 @@ pub enum Subcommand {
     Man { folder: PathBuf },
 }
 
+impl Subcommand {
+    /// Whether the command prints text from Terraform, a hook or a cluster, which a CI runner must
+    /// not take for commands of its own.
+    ///
+    /// `exec` is not among them. Its program is the user's own, and may ask the runner to mask a
+    /// secret. A runner that ignored the request would print the secret.
+    pub fn prints_foreign_text(&self) -> bool {
+        matches!(
+            self,
+            Self::Up(_)
+                | Self::Down(_)
+                | Self::Plan(_)
+                | Self::Stages(_)
+                | Self::Status(_)
+                | Self::Drift(_)
+                | Self::Logs
+                | Self::Envs(_)
+        )
+    }
+}
+
+// Takes any arguments, so that `stagectl apply -auto-approve` gets as far as the hint to use `up`.
 #[derive(Debug, Args)]
 pub struct Ignored {
     #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
@@ -115,9 +141,6 @@ pub struct Common {
     /// Use the settings of [env.NAME] [default: $STAGECTL_ENV]
     #[arg(long = "env", value_name = "NAME", global = true)]
     pub environment: Option<String>,
-    /// Whether that comes from `STAGECTL_ENV`.
-    #[arg(skip)]
-    pub inherits_environment: bool,
     /// The program to run [default: terraform, else tofu]
     #[arg(long, value_name = "BIN", global = true)]
     pub terraform: Option<PathBuf>,
@@ -130,10 +153,11 @@ pub struct Common {
     /// Give `init` a backend setting, or a file of them
     #[arg(long, value_name = "KEY=VALUE|FILE", global = true)]
     backend_config: Vec<String>,
-    /// Each use of the three flags above, as (name, value). Their order decides which value wins,
-    /// and clap drops those before the command when there are more after it.
+    /// Each use of the three flags above, as (flag, value). `parse` collects these itself for two
+    /// reasons: their order decides which value wins, and clap drops the uses before the command if
+    /// there are more after it.
     #[arg(skip)]
-    pub repeated: Vec<(String, String)>,
+    pub inputs: Vec<(String, String)>,
     /// How long to wait for the state's lock [default: 5m]
     #[arg(long, value_name = "TIME", value_parser = duration, global = true)]
     pub lock_timeout: Option<Duration>,
@@ -148,6 +172,22 @@ pub struct Common {
     pub verbose: u8,
 }
 
+impl From<Common> for GlobalFlags {
+    fn from(common: Common) -> Self {
+        Self {
+            directory: common.directory,
+            config: common.config,
+            environment_name: common.environment,
+            terraform: common.terraform,
+            inputs: common.inputs,
+            lock_timeout: common.lock_timeout,
+            parallelism: common.parallelism,
+            no_color: common.no_color,
+            verbose: common.verbose > 0,
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
 pub enum Format {
     #[default]
@@ -155,7 +195,7 @@ pub enum Format {
     Json,
 }
 
-/// Terraform takes a time of nothing, as in `-lock-timeout=0s`.
+/// Parses a time that may be zero, as in Terraform's `-lock-timeout=0s`.
 pub fn duration(text: &str) -> Result<Duration, String> {
     match text {
         "0" | "0s" => Ok(Duration::ZERO),
@@ -163,27 +203,34 @@ pub fn duration(text: &str) -> Result<Duration, String> {
     }
 }
 
+/// Gives Terraform's spellings, such as `-var`, a second dash. Words after `--` are left alone.
+fn with_two_dashes(words: impl IntoIterator<Item = OsString>) -> Vec<OsString> {
+    let mut result = Vec::new();
+    let mut is_after_separator = false;
+    for word in words {
+        is_after_separator |= word == "--";
+        let flag = word
+            .to_str()
+            .and_then(|text| text.strip_prefix('-')?.split('=').next());
+        if !is_after_separator && flag.is_some_and(|flag| TERRAFORM_FLAGS.contains(&flag)) {
+            let mut respelled = OsString::from("-");
+            respelled.push(word);
+            result.push(respelled);
+        } else {
+            result.push(word);
+        }
+    }
+    result
+}
+
 pub fn parse(words: impl IntoIterator<Item = OsString>) -> Result<Arguments, clap::Error> {
-    let mut is_ours = true;
-    let words: Vec<_> = words
-        .into_iter()
-        .map(|word| {
-            is_ours &= word != "--";
-            let flag = word
-                .to_str()
-                .and_then(|text| text.strip_prefix('-')?.split('=').next());
-            if is_ours && flag.is_some_and(|flag| TERRAFORM_FLAGS.contains(&flag)) {
-                return [OsString::from("-"), word].into_iter().collect();
-            }
-            word
-        })
-        .collect();
+    let words = with_two_dashes(words);
     let mut arguments = Arguments::try_parse_from(&words)?;
     let ours = words
         .iter()
         .map(|word| word.to_string_lossy().into_owned())
         .take_while(|word| word != "--");
-    arguments.common.repeated = flags_with_values(ours, &["var", "var-file", "backend-config"]);
+    arguments.common.inputs = flags_with_values(ours, &["var", "var-file", "backend-config"]);
     Ok(arguments)
 }
 
@@ -198,12 +245,12 @@ mod tests {
     }
 
     #[test]
-    fn the_definition_is_consistent() {
+    fn clap_accepts_the_definition_of_the_arguments() {
         Arguments::command().debug_assert();
     }
 
     #[test]
-    fn terraform_s_spellings_mean_the_same() {
+    fn flags_with_one_dash_parse_like_those_with_two() {
         assert_eq!(
             format!(
                 "{:?}",
@@ -218,10 +265,8 @@ mod tests {
 
     #[test]
     fn variables_keep_their_order_on_both_sides_of_the_command() {
-        let repeated = parsed("s --var a=1 up --var-file=f -var b=2")
-            .common
-            .repeated;
-        let words: Vec<_> = repeated
+        let inputs = parsed("s --var a=1 up --var-file=f -var b=2").common.inputs;
+        let words: Vec<_> = inputs
             .iter()
             .flat_map(|(name, value)| [name, value])
             .collect();

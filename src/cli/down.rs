@@ -2,12 +2,11 @@
 
 use clap::Args;
 
-use super::Invocation;
-use super::consent::{ConsentFlags, permission};
-use super::run::{RunFlags, Setup};
+use super::exit;
+use super::run_flags::{ConsentFlags, LossFlags, RunFlags, permission};
 use crate::engine::facts::request::Request;
-
 use crate::model::problem::Problem;
+use crate::setup::Invocation;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -46,27 +45,6 @@ pub struct TeardownFlags {
     sweep: bool,
 }
 
-/// The flags with which a user accepts a loss. `up` and `plan` share them.
-#[derive(Debug, Args)]
-pub struct LossFlags {
-    /// Delete the listed volume claims, and their data; `down` lists all of a destroyed cluster's
-    #[arg(long)]
-    delete_volumes: bool,
-    /// Delete a cluster without draining it, which may leave its load balancers behind
-    #[arg(long)]
-    no_drain: bool,
-}
-
-impl LossFlags {
-    pub fn add_to(&self, request: Request) -> Request {
-        Request {
-            delete_volumes: self.delete_volumes,
-            no_drain: self.no_drain,
-            ..request
-        }
-    }
-}
-
 impl TeardownFlags {
     pub fn request(&self) -> Request {
         Request {
@@ -79,18 +57,17 @@ impl TeardownFlags {
 }
 
 pub async fn run(flags: &Flags, invocation: &Invocation) -> Result<u8, Problem> {
-    // The value of `--confirm-state` holds the environment's name, and is checked with the state.
-    let checks_name = flags.confirm.is_some() || flags.confirm_state.is_none();
-    let setup = Setup {
-        request: Request {
-            confirmed_state: flags.confirm_state.clone(),
-            ..flags.losses.add_to(flags.teardown.request())
-        },
-        consent: Some(&flags.consent),
-        confirmation: checks_name.then_some(flags.confirm.as_deref()),
-        ..Setup::default()
-    };
-    invocation
-        .report_on(&flags.run, None, setup, |_, _| Ok(()))
-        .await
+    let mut request = flags.losses.add_to(flags.teardown.request());
+    request.confirmed_state = flags.confirm_state.clone();
+    let mut options = flags.run.run_options(request);
+    options.consent = Some(flags.consent.options());
+    options.confirmed_name = flags.confirm.clone();
+    // `--confirm-state` can stand in for `--confirm`. Its value holds the environment's name, and
+    // is checked later, against the state.
+    options.checks_confirmed_name = flags.confirm.is_some() || flags.confirm_state.is_none();
+    let report = flags.run.report_options(invocation);
+    let result = invocation
+        .run_and_report(options, report, |_, _| Ok(()))
+        .await?;
+    Ok(exit::code_of_run(result))
 }

@@ -5,10 +5,12 @@ use std::path::PathBuf;
 use clap::Args;
 
 use super::arguments::Format;
-use super::run::Setup;
-use super::{Invocation, exit};
+use super::exit;
+use super::stdout::print_escaped;
 use crate::model::drift::{Drift, Verdict};
 use crate::model::problem::Problem;
+use crate::setup::Invocation;
+use crate::setup::run::RunOptions;
 use crate::{engine, report};
 
 const EXAMPLES: &str = "\
@@ -37,16 +39,13 @@ pub struct Flags {
 pub async fn run(flags: &Flags, invocation: &Invocation) -> Result<u8, Problem> {
     let notices = invocation.notices();
     let mut drift = Drift::default();
-    let setup = Setup {
-        unlocked: true,
-        creates_nothing: true,
-        ..Setup::default()
-    };
-    let found = invocation.with_access(setup, &notices, None, async |mut access, _, _| {
+    let options = RunOptions::read_only();
+    let found = invocation.with_access(options, &notices, None, async |mut access, _, _| {
         engine::drift::find(&mut access, &mut drift).await
     });
-    let failure = found.await.err();
-    drift.problem = failure.or(drift.problem);
+    if let Err(problem) = found.await {
+        drift.problem = Some(problem);
+    }
 
     let path = |file: &Option<PathBuf>| file.as_ref().map(|file| invocation.path(file));
     let options = report::Options {
@@ -58,11 +57,15 @@ pub async fn run(flags: &Flags, invocation: &Invocation) -> Result<u8, Problem> 
     let environment = invocation.display_environment();
     let secrets = invocation.secrets.clone();
     let (text, written) = report::drift::render(&drift, &options, &environment, secrets, &notices);
-    invocation.show(&text)?;
+    print_escaped(&text, invocation)?;
     let code = match drift.verdict() {
         Verdict::NoDrift => exit::DONE,
         Verdict::Drift => exit::CHANGES_PENDING,
         Verdict::NotChecked => exit::FAILED,
     };
-    drift.problem.map_or(written, Err).map(|()| code)
+    if let Some(problem) = drift.problem {
+        return Err(problem);
+    }
+    written?;
+    Ok(code)
 }

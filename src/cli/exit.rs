@@ -1,6 +1,10 @@
 //! The exit codes.
 
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+
 use crate::model::problem::ProblemKind;
+use crate::setup::reported_run::RunResult;
 
 pub const DONE: u8 = 0;
 pub const FAILED: u8 = 1;
@@ -17,5 +21,19 @@ pub fn code(kind: ProblemKind) -> u8 {
         ProblemKind::Refused => REFUSED,
         ProblemKind::Deadline => DEADLINE,
         ProblemKind::Interrupted => INTERRUPTED,
+    }
+}
+
+/// A child's exit code as a shell gives it: 128 plus the signal's number if a signal ended it.
+pub fn code_of_child(status: ExitStatus) -> u8 {
+    let code = status.code().or(status.signal().map(|signal| 128 + signal));
+    code.and_then(|code| u8::try_from(code).ok())
+        .unwrap_or(FAILED)
+}
+
+pub fn code_of_run(result: RunResult) -> u8 {
+    match result {
+        RunResult::Succeeded => DONE,
+        RunResult::Failed(kind) => code(kind),
     }
 }

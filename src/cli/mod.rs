@@ -1,46 +1,38 @@
-//! The command line: arguments, wiring and exit codes.
+//! The command line: the arguments, one file for each command, and the exit codes.
+//!
+//! A command turns its flags into plain values, calls `setup`, and prints the result.
 
 mod arguments;
-mod choice;
 mod ci;
-mod claims;
-mod comment;
-mod consent;
+mod credential;
 mod down;
 mod drift;
 mod envs;
 mod exec;
 mod exit;
-mod host;
-mod job_log;
 mod kubeconfig;
 mod logs;
-mod pipeline;
+mod output;
 mod plan;
-mod run;
-mod setup;
-mod shared_state;
-mod source;
+mod run_flags;
 mod stages;
 mod status;
+mod stdout;
 mod terraform;
 mod up;
-mod whereabouts;
 
-use std::ffi::OsString;
-use std::io::Write;
 use std::process::ExitCode;
 
 use clap::CommandFactory;
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
 
-use self::arguments::{Arguments, Common, Subcommand};
-use crate::model::Environment;
+use self::arguments::{Arguments, Subcommand};
+use self::stdout::print;
 use crate::model::problem::Problem;
-use crate::model::secrets::Secrets;
 use crate::project::config;
 use crate::report;
+use crate::setup::{Invocation, job_log};
 
 /// Runs `stagectl` with this process's arguments and returns its exit code.
 pub fn main() -> ExitCode {
@@ -55,31 +47,37 @@ pub fn main() -> ExitCode {
             });
         }
     };
-    if arguments.common.verbose > 0 {
+    let invocation = Invocation::new(arguments.common.into());
+    if invocation.flags.verbose {
         start_tracing();
     }
-    let invocation = Invocation::new(arguments.common);
-    let _paused = invocation.pause_for(&arguments.command);
-    let result = match tokio::runtime::Builder::new_current_thread()
+    let _paused = if arguments.command.prints_foreign_text() {
+        job_log::pause_runner_commands(&invocation.environment)
+    } else {
+        None
+    };
+    match run_to_end(arguments.command, &invocation) {
+        Ok(code) => ExitCode::from(code),
+        Err(problem) => {
+            report::print_problem(&problem, &invocation.environment, &invocation.secrets);
+            ExitCode::from(exit::code(problem.kind))
+        }
+    }
+}
+
+fn run_to_end(command: Subcommand, invocation: &Invocation) -> Result<u8, Problem> {
+    let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()
-    {
-        Ok(runtime) => {
-            let result = runtime.block_on(dispatch(arguments.command, &invocation));
-            // A name lookup that was abandoned must not hold up the exit.
-            runtime.shutdown_background();
-            result
-        }
-        Err(error) => Err(Problem::failed(format!("cannot start: {error}"))),
-    };
-    ExitCode::from(result.unwrap_or_else(|problem| {
-        report::print_problem(&problem, &invocation.environment, &invocation.secrets);
-        exit::code(problem.kind)
-    }))
+        .map_err(|error| Problem::failed(format!("cannot start: {error}")))?;
+    let result = runtime.block_on(dispatch(command, invocation));
+    // A DNS lookup that nobody waits for any more must not delay the exit.
+    runtime.shutdown_background();
+    result
 }
 
 fn start_tracing() {
-    // Only our own: the libraries below would log requests, headers and all.
+    // Only stagectl's own messages are traced. The libraries would log requests with their headers.
     let own = Targets::new().with_target(env!("CARGO_CRATE_NAME"), LevelFilter::DEBUG);
     let lines = tracing_subscriber::fmt::layer()
         .with_writer(std::io::stderr)
@@ -90,48 +88,8 @@ fn start_tracing() {
         .try_init();
 }
 
-/// What every command starts from.
-#[derive(Clone)]
-struct Invocation {
-    common: Common,
-    environment: Environment,
-    secrets: Secrets,
-}
-
-impl Invocation {
-    fn new(mut common: Common) -> Self {
-        let texts = |(name, value): (OsString, OsString)| {
-            Some((name.into_string().ok()?, value.into_string().ok()?))
-        };
-        let environment: Environment = std::env::vars_os().filter_map(texts).collect();
-        if common.directory.is_none() && common.config.is_none() {
-            common.config =
-                crate::ci::root_dir(&environment).and_then(|root| setup::config_for(&root));
-        }
-        // stagectl sets it for the user's commands, in which it may be started for another folder.
-        if common.environment.is_none() && !environment.contains_key("STAGECTL_TERRAFORM") {
-            let name = environment.get("STAGECTL_ENV");
-            common.environment = name.filter(|name| !name.is_empty()).cloned();
-            common.inherits_environment = true;
-        }
-        let secrets = Secrets::default();
-        for (name, value) in &environment {
-            if ["TF_HTTP_PASSWORD", "TF_PASSWORD"].contains(&name.as_str())
-                || crate::ci::is_token(name)
-                || name.starts_with("TF_TOKEN_")
-            {
-                secrets.add(value);
-            }
-        }
-        Self {
-            common,
-            environment,
-            secrets,
-        }
-    }
-}
-
-/// A run shows its own failure and gives its exit code. Any other failure is an `Err`.
+/// Runs a command and returns its exit code. `up`, `down` and `plan` print their own failure as a
+/// part of their report. Any other failure is an `Err`, which the caller prints.
 async fn dispatch(command: Subcommand, invocation: &Invocation) -> Result<u8, Problem> {
     match command {
         Subcommand::Up(flags) => up::run(&flags, invocation).await,
@@ -142,8 +100,8 @@ async fn dispatch(command: Subcommand, invocation: &Invocation) -> Result<u8, Pr
         Subcommand::Drift(flags) => drift::run(&flags, invocation).await,
         Subcommand::Exec(flags) => exec::run(&flags, invocation).await,
         Subcommand::Kubeconfig(flags) => kubeconfig::run(&flags, invocation).await,
-        Subcommand::Credential(flags) => kubeconfig::credential::run(&flags, invocation).await,
-        Subcommand::Output(flags) => terraform::output(&flags, invocation).await,
+        Subcommand::Credential(flags) => credential::run(&flags, invocation).await,
+        Subcommand::Output(flags) => output::run(&flags, invocation).await,
         Subcommand::Terraform(flags) => terraform::run(&flags, invocation).await,
         Subcommand::Logs => logs::run(invocation),
         Subcommand::Envs(flags) => envs::run(&flags, invocation).await,
@@ -166,15 +124,4 @@ async fn dispatch(command: Subcommand, invocation: &Invocation) -> Result<u8, Pr
 
 fn no_such_command(name: &str, ours: &str) -> Problem {
     Problem::usage(format!("stagectl has no `{name}`")).hint(format!("use `stagectl {ours}`"))
-}
-
-/// Writes a command's result. A reader that has seen enough, such as `head`, is no failure.
-fn print(text: &[u8]) -> Result<u8, Problem> {
-    let mut stdout = std::io::stdout();
-    match stdout.write_all(text).and_then(|()| stdout.flush()) {
-        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
-            Err(Problem::failed(format!("cannot write to stdout: {error}")))
-        }
-        _ => Ok(exit::DONE),
-    }
 }

@@ -1,16 +1,16 @@
 //! `stagectl plan`
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use clap::{ArgAction, Args};
 
-use super::down::{LossFlags, TeardownFlags};
-use super::run::{RunFlags, Setup};
+use super::down::TeardownFlags;
+use super::exit;
+use super::run_flags::{LossFlags, RunFlags};
 use super::up::ChangeFlags;
-use super::{Invocation, exit};
-use crate::engine::approval::Approval;
-
 use crate::model::problem::Problem;
+use crate::setup::Invocation;
+use crate::setup::consent::write_approval;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -54,37 +54,25 @@ pub async fn run(flags: &Flags, invocation: &Invocation) -> Result<u8, Problem> 
     } else {
         flags.changes.request()
     };
-    let mut setup = Setup {
-        request: flags.losses.add_to(request),
-        unlocked: !flags.lock,
-        comment: flags.comment.as_ref(),
-        ..Setup::default()
-    };
-    setup.request.only_plans = true;
-    setup.request.saves_approval = flags.save_approval.is_some();
-    let mut is_pending = false;
-    let code = invocation.report_on(&flags.run, None, setup, |planned, subject| {
-        is_pending = planned.has_changes();
+    let mut options = flags.run.run_options(flags.losses.add_to(request));
+    options.unlocked = !flags.lock;
+    options.request.only_plans = true;
+    options.request.saves_approval = flags.save_approval.is_some();
+    let mut report = flags.run.report_options(invocation);
+    report.comment = flags.comment.as_ref().map(|file| invocation.path(file));
+
+    let mut has_changes = false;
+    let run = invocation.run_and_report(options, report, |planned, subject| {
+        has_changes = planned.has_changes();
         let Some(file) = &flags.save_approval else {
             return Ok(());
         };
         let approval = planned.into_approval(subject()?);
-        save(&invocation.path(file), &approval)
+        write_approval(&invocation.path(file), &approval)
     });
-    Ok(match code.await? {
-        exit::DONE if is_pending && flags.detailed_exitcode => exit::CHANGES_PENDING,
-        code => code,
-    })
-}
-
-fn save(file: &Path, approval: &Approval) -> Result<(), Problem> {
-    serde_json::to_string_pretty(approval)
-        .map_err(std::io::Error::from)
-        .and_then(|text| std::fs::write(file, text + "\n"))
-        .map_err(|error| {
-            Problem::failed(format!(
-                "cannot write the approval {}: {error}",
-                file.display()
-            ))
-        })
+    let code = exit::code_of_run(run.await?);
+    if code == exit::DONE && has_changes && flags.detailed_exitcode {
+        return Ok(exit::CHANGES_PENDING);
+    }
+    Ok(code)
 }

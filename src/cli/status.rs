@@ -2,13 +2,14 @@
 
 use clap::Args;
 
-use super::Invocation;
 use super::arguments::Format;
-use super::run::Setup;
+use super::stdout::print_escaped;
 use crate::engine::inspect;
 use crate::model::problem::Problem;
 use crate::model::status::Status;
 use crate::report;
+use crate::setup::Invocation;
+use crate::setup::run::RunOptions;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -25,14 +26,9 @@ pub struct Flags {
 
 pub async fn run(flags: &Flags, invocation: &Invocation) -> Result<u8, Problem> {
     let notices = invocation.notices();
-    // Without the lock, so that it can look on while a run is under way.
-    let setup = Setup {
-        unlocked: true,
-        creates_nothing: true,
-        ..Setup::default()
-    };
+    let options = RunOptions::read_only();
     let status = invocation
-        .with_access(setup, &notices, None, async |mut access, request, _| {
+        .with_access(options, &notices, None, async |mut access, request, _| {
             Ok(Status {
                 stages: inspect::status(&mut access).await?,
                 lock: access.terraform().lock().await,
@@ -48,5 +44,5 @@ pub async fn run(flags: &Flags, invocation: &Invocation) -> Result<u8, Problem> 
         &invocation.display_environment(),
         invocation.secrets.clone(),
     );
-    invocation.show(&text)
+    print_escaped(&text, invocation)
 }

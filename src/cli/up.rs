@@ -5,17 +5,15 @@ use std::time::Duration;
 
 use clap::Args;
 
-use super::Invocation;
-use super::consent::{ConsentFlags, permission};
-use super::down::LossFlags;
-use super::run::{RunFlags, Setup};
+use super::exit;
+use super::run_flags::{ConsentFlags, LossFlags, RunFlags, permission};
 use crate::engine::facts::request::Request;
 use crate::model::address::InstanceAddress;
-use crate::project::config::parse_duration;
-
 use crate::model::problem::Problem;
+use crate::project::config::parse_duration;
+use crate::setup::Invocation;
 
-const PREFLIGHT: Duration = Duration::from_secs(30);
+const DEFAULT_PREFLIGHT_TIMEOUT: Duration = Duration::from_secs(30);
 
 const EXAMPLES: &str = "\
 Examples:
@@ -66,19 +64,21 @@ impl ChangeFlags {
             replace: self.replace.clone(),
             repairs: self.repair,
             allow_cluster_destroy: permission(&self.allow_cluster_destroy),
-            preflight: (!self.no_preflight).then(|| self.preflight_timeout.unwrap_or(PREFLIGHT)),
+            preflight: (!self.no_preflight)
+                .then(|| self.preflight_timeout.unwrap_or(DEFAULT_PREFLIGHT_TIMEOUT)),
             ..Request::default()
         }
     }
 }
 
 pub async fn run(flags: &Flags, invocation: &Invocation) -> Result<u8, Problem> {
-    let setup = Setup {
-        request: flags.losses.add_to(flags.changes.request()),
-        consent: Some(&flags.consent),
-        ..Setup::default()
-    };
-    invocation
-        .report_on(&flags.run, flags.dotenv.as_ref(), setup, |_, _| Ok(()))
-        .await
+    let request = flags.losses.add_to(flags.changes.request());
+    let mut options = flags.run.run_options(request);
+    options.consent = Some(flags.consent.options());
+    let mut report = flags.run.report_options(invocation);
+    report.dotenv = flags.dotenv.as_ref().map(|file| invocation.path(file));
+    let result = invocation
+        .run_and_report(options, report, |_, _| Ok(()))
+        .await?;
+    Ok(exit::code_of_run(result))
 }

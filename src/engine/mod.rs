@@ -1,5 +1,6 @@
-//! The loop of `up`, `down` and `plan`. It surveys, makes the program, takes or prints each action,
-//! and makes the program anew when it has learnt more. It emits events and never prints.
+//! The loop of `up`, `down` and `plan`. It runs the survey, makes the program, and performs or
+//! prints each action. When an action reveals something new, the loop makes the program again. It
+//! emits events and never prints.
 //!
 //! Only this file sees the whole of a run. Each subject gets just the parts that it needs.
 
@@ -23,8 +24,6 @@ mod sweep;
 pub mod tests;
 pub mod writer;
 
-use std::rc::Rc;
-
 use self::access::{Access, kubeconfigs};
 use self::drain::rules::Drain;
 use self::facts::Facts;
@@ -36,7 +35,7 @@ use self::safety::{check, confirmation, declared_clusters, default_state};
 use self::stage::hook_values::HookWatch;
 use self::stage::{hooks, waits};
 use self::step::{StepOutcome, recover};
-use self::sweep::leftover_report::LeftoverLedger;
+use self::sweep::LeftoverLedger;
 use self::writer::{Writer, journal};
 use crate::model::event::{Command, Event, Outcome, RunSummary};
 use crate::model::problem::{Problem, ProblemKind, Result};
@@ -77,7 +76,7 @@ struct Run<'a> {
     writer: Writer<'a>,
     findings: Findings,
     leftovers: LeftoverLedger,
-    /// Only `plan` has one.
+    /// Set only under `plan`, which prints the actions and does not perform them.
     preview: Option<Preview>,
 }
 
@@ -116,14 +115,14 @@ impl Run<'_> {
             &mut self.findings,
         ))
         .await?;
-        self.leftovers.before = Rc::clone(&self.findings.state);
+        self.leftovers.start_from(&self.findings.state);
         for drain in self.findings.drains.clone() {
             self.read_volumes(&drain).await;
         }
 
         let mut program = self.next_program()?;
-        self.admit(&program).await?;
-        while Box::pin(self.take(program)).await? == StepOutcome::DecideAgain {
+        self.check_first_program(&program).await?;
+        while Box::pin(self.take_actions(program)).await? == StepOutcome::DecideAgain {
             program = self.next_program()?;
             check::program(self.facts(), &program.work())?;
         }
@@ -171,8 +170,8 @@ impl Run<'_> {
         Ok(program)
     }
 
-    /// The checks that the first program passes before any of it is taken.
-    async fn admit(&mut self, program: &Program) -> Result<()> {
+    /// Runs the checks that must pass before the first action of the run.
+    async fn check_first_program(&mut self, program: &Program) -> Result<()> {
         let work = program.work();
         let mut warnings = Vec::new();
         match check::program(self.facts(), &work) {
@@ -214,13 +213,14 @@ impl Run<'_> {
                 .add_invocations(&program.invocations);
             self.preview = Some(preview);
         } else if self.request.destroys && !self.writer.is_question_due() {
-            preview::vet_teardown(&mut self.access, self.request, &self.findings, program).await?;
+            preview::check_teardown_plan(&mut self.access, self.request, &self.findings, program)
+                .await?;
         }
         Ok(())
     }
 
     /// Takes the program's actions, until one of them makes the rest out of date.
-    async fn take(&mut self, program: Program) -> Result<StepOutcome> {
+    async fn take_actions(&mut self, program: Program) -> Result<StepOutcome> {
         if self.writer.is_question_due() {
             preview::question::ask(
                 &mut self.access,
@@ -252,7 +252,7 @@ impl Run<'_> {
                 outcome = self.perform(&action).await?;
             }
             match action {
-                // The step itself is part of the next program.
+                // The step was not applied, so the next program contains it again.
                 Action::Step(_) if outcome == StepOutcome::DecideAgain => return Ok(outcome),
                 Action::Step(step) => self.writer.finish_step(step.allowed),
                 other => self.findings.taken.push(other),
@@ -284,20 +284,20 @@ impl Run<'_> {
                 access.drop_cached_plans();
             }
             Action::DryRunStep(step) => {
-                Box::pin(step::dry_run(access, writer, findings, step)).await?
+                Box::pin(step::dry_run(access, writer, findings, step)).await?;
             }
             Action::Forget(addresses) => {
-                recover::forget_unreachable(access, writer, addresses).await?
+                recover::forget_unreachable(access, writer, addresses).await?;
             }
             Action::ClearIdentities(addresses) => {
-                recover::clear_identities(access, writer, addresses).await?
+                recover::clear_identities(access, writer, addresses).await?;
             }
             Action::RecordMoves(ends) => {
-                Box::pin(recover::record_moves(access, writer, ends.clone())).await?
+                Box::pin(recover::record_moves(access, writer, ends.clone())).await?;
             }
             Action::ConfirmClaims(loss) => claims::confirm(access, writer, loss).await?,
             Action::ConfirmDrain(drain) => {
-                drain::confirm(access, writer, drain, &drain.objects).await?
+                drain::confirm(access, writer, drain, &drain.objects).await?;
             }
             Action::Drain(drain, round) => {
                 Box::pin(drain::run(access, writer, drain, *round)).await?;
@@ -305,7 +305,7 @@ impl Run<'_> {
             }
             Action::UndoDrain(drain) => Box::pin(drain::undo::begin(access, writer, drain)).await?,
             Action::ConcludeUndo(drain) => {
-                Box::pin(drain::undo::conclude(access, writer, drain)).await?
+                Box::pin(drain::undo::conclude(access, writer, drain)).await?;
             }
             Action::Repair(repair) => drift::repair(access, writer, repair).await?,
             Action::Sweep(sweep) => Box::pin(sweep::run(access, writer, leftovers, sweep)).await?,
@@ -337,7 +337,7 @@ impl Run<'_> {
         let mut new_survey = None;
         if let Some(changed) = changed {
             if changed == Input::Code {
-                // The answer was about other code.
+                // The user said yes to the old code, so the run must ask again.
                 self.writer.withdraw_answer();
                 self.access.reload_project().await?;
                 safety::request::check_waits(self.access.project())?;
@@ -364,7 +364,8 @@ impl Run<'_> {
         })
     }
 
-    /// Once a cluster is gone, nothing tells which disks it had.
+    /// Records a cluster's volumes for the leftover report. They cannot be listed once the cluster
+    /// is gone.
     async fn read_volumes(&mut self, drain: &Drain) {
         sweep::read_volumes(
             &self.access,
@@ -401,8 +402,10 @@ impl Run<'_> {
         if has_succeeded && summary.command == Command::Up {
             inspect::add_outputs(&mut summary, self.access.project(), self.access.state());
         }
-        let planned = (has_succeeded && self.request.only_plans)
-            .then(|| Planned::of(&self.access, self.preview));
+        let mut planned = None;
+        if has_succeeded && self.request.only_plans {
+            planned = Some(Planned::of(&self.access, self.preview));
+        }
         Conclusion { summary, planned }
     }
 

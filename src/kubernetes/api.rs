@@ -1,4 +1,5 @@
-//! Requests to the Kubernetes API: credentials, statuses and pages.
+//! Sends authenticated requests to the Kubernetes API, reads paged lists, and turns error statuses
+//! into faults.
 
 use std::rc::Rc;
 
@@ -9,15 +10,16 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 use tokio::sync::Mutex;
 
-use super::Connector;
 use super::access::Access;
+use super::exec_plugin::Credential;
 use super::json::{Fields, one_line};
 use crate::model::secrets::Secrets;
+use crate::net::context::ClientContext;
 use crate::net::transport::{self, Transport, fault};
 use crate::ports::cluster::{Fault, Layer};
 
 pub const JSON: &str = "application/json";
-/// Asks for lists without the objects' content, which for Secrets is none of our business.
+/// Asks for a list without the objects' content, so that no Secret's data is fetched needlessly.
 pub const METADATA: &str =
     "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
 pub const ANONYMOUS: &str = "system:anonymous";
@@ -25,14 +27,14 @@ pub const ANONYMOUS: &str = "system:anonymous";
 const PAGE_SIZE: usize = 250;
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 
-pub struct Api {
+pub struct ApiClient {
     access: Access,
-    connector: Connector,
-    /// Locked while a plugin runs, so that waits side by side share one run.
+    context: ClientContext,
+    /// This is locked while an exec plugin runs, so that concurrent requests share one run of it.
     session: Mutex<Option<Rc<Session>>>,
 }
 
-/// Lasts as long as its credential.
+/// A transport and its credential. It is replaced when the credential expires or is rejected.
 struct Session {
     transport: Transport,
     authorization: Option<HeaderValue>,
@@ -40,9 +42,9 @@ struct Session {
     expires: Option<Timestamp>,
 }
 
-pub struct Answer {
+pub struct ApiResponse {
     pub status: StatusCode,
-    /// Null unless it is JSON.
+    /// The parsed body, or null if the body is not JSON.
     pub body: Value,
     pub bytes: Vec<u8>,
     /// Whether the request carried a bearer token.
@@ -51,11 +53,11 @@ pub struct Answer {
     message: String,
 }
 
-impl Api {
-    pub fn new(access: Access, connector: Connector) -> Self {
+impl ApiClient {
+    pub fn new(access: Access, context: ClientContext) -> Self {
         Self {
             access,
-            connector,
+            context,
             session: Mutex::default(),
         }
     }
@@ -65,10 +67,10 @@ impl Api {
     }
 
     pub fn secrets(&self) -> &Secrets {
-        &self.connector.secrets
+        self.context.secrets()
     }
 
-    /// Succeeds on any answer at all.
+    /// Succeeds if the server responds at all, whatever the status.
     pub async fn reach(&self) -> Result<(), Fault> {
         let request = Request::get("/version").body(Vec::new());
         let request = request.map_err(|error| fault(Layer::Api, error))?;
@@ -76,7 +78,7 @@ impl Api {
         session.transport.send(request).await.map(drop)
     }
 
-    pub async fn get(&self, path: &str) -> Result<Answer, Fault> {
+    pub async fn get(&self, path: &str) -> Result<ApiResponse, Fault> {
         self.send(Method::GET, path, JSON, None).await
     }
 
@@ -89,16 +91,16 @@ impl Api {
     ) -> Result<Vec<Value>, Fault> {
         self.pages(path, accept, selectors)
             .await?
-            .map_err(Answer::into_fault)
+            .map_err(ApiResponse::into_fault)
     }
 
-    /// As [`Self::list`], but hands over an answer that is no list.
+    /// Like [`Self::list`], but if a response is not a list, the inner error is that response.
     pub async fn pages(
         &self,
         path: &str,
         accept: &str,
         selectors: &[(&str, &str)],
-    ) -> Result<Result<Vec<Value>, Answer>, Fault> {
+    ) -> Result<Result<Vec<Value>, ApiResponse>, Fault> {
         let mut first = format!("{path}?limit={PAGE_SIZE}");
         for (name, value) in selectors {
             first += &format!("&{name}={}", escape(value));
@@ -107,7 +109,8 @@ impl Api {
         let mut next = first.clone();
         loop {
             let mut answer = self.send(Method::GET, &next, accept, None).await?;
-            // Anything else must not pass for an empty list: callers take that for "gone".
+            // A response that is not a list must not pass for an empty one, because callers would
+            // conclude that the objects are gone.
             if !answer.status.is_success() || answer.body.get("items").is_none() {
                 return Ok(Err(answer));
             }
@@ -128,7 +131,7 @@ impl Api {
         path: &str,
         accept: &str,
         body: Option<&Value>,
-    ) -> Result<Answer, Fault> {
+    ) -> Result<ApiResponse, Fault> {
         let content_type = match method {
             Method::PATCH => "application/merge-patch+json",
             _ => JSON,
@@ -136,7 +139,12 @@ impl Api {
         self.send_as(method, path, accept, content_type, body).await
     }
 
-    pub async fn patch(&self, path: &str, r#type: &str, body: &Value) -> Result<Answer, Fault> {
+    pub async fn patch(
+        &self,
+        path: &str,
+        r#type: &str,
+        body: &Value,
+    ) -> Result<ApiResponse, Fault> {
         self.send_as(Method::PATCH, path, JSON, r#type, Some(body))
             .await
     }
@@ -148,10 +156,10 @@ impl Api {
         accept: &str,
         content_type: &str,
         body: Option<&Value>,
-    ) -> Result<Answer, Fault> {
+    ) -> Result<ApiResponse, Fault> {
         // Over plain HTTP the provider has no credentials either, as behind `kubectl proxy`.
         if let Some(reason) = &self.access.unverifiable
-            && self.access.link.is_https()
+            && self.access.endpoint.is_https()
         {
             return Err(fault(Layer::Unauthorized, reason));
         }
@@ -181,10 +189,10 @@ impl Api {
             let mut current = self.session.lock().await;
             current.take_if(|current| Rc::ptr_eq(current, &session));
         }
-        Ok(Answer {
+        Ok(ApiResponse {
             status: head.status,
             had_token: session.has_token,
-            message: one_line(&self.connector.secrets.mask(body.text("/message"))),
+            message: one_line(&self.context.secrets().mask(body.text("/message"))),
             body,
             bytes,
         })
@@ -202,15 +210,22 @@ impl Api {
     }
 
     async fn open(&self) -> Result<Session, Fault> {
-        let Access { link, user, .. } = &self.access;
-        let (token, key_pair, expires) = match &user.exec {
-            Some(plugin) => {
-                let credential = plugin.run(link, &self.connector).await?;
-                (credential.token, credential.key_pair, credential.expires)
-            }
-            None => (user.token.clone(), user.key_pair(), None),
+        let Access { endpoint, user, .. } = &self.access;
+        let Credential {
+            token,
+            key_pair,
+            expires,
+        } = match &user.exec {
+            Some(plugin) => plugin.run(endpoint, &self.context).await?,
+            None => Credential {
+                token: user.token.clone(),
+                key_pair: user.key_pair(),
+                expires: None,
+            },
         };
-        let bearer = token.as_ref().map(|t| format!("Bearer {}", t.trim()));
+        let bearer = token
+            .as_ref()
+            .map(|token| format!("Bearer {}", token.trim()));
         let password = user.password.as_deref().unwrap_or_default();
         let basic = user
             .username
@@ -218,9 +233,9 @@ impl Api {
             .map(|name| transport::basic(name, password));
         let authorization = bearer.or(basic);
         let transport = if self.access.trust_unknown {
-            Transport::new(&link.unverified(), None)?
+            Transport::new(&endpoint.unverified(), None)?
         } else {
-            Transport::new(link, key_pair.as_ref())?
+            Transport::new(endpoint, key_pair.as_ref())?
         };
         Ok(Session {
             transport,
@@ -234,8 +249,8 @@ impl Api {
     }
 }
 
-impl Answer {
-    /// The body of a success.
+impl ApiResponse {
+    /// Returns the body of a successful response, and a fault for any other.
     pub fn json(self) -> Result<Value, Fault> {
         if self.status.is_success() && self.body.is_object() {
             Ok(self.body)
@@ -244,7 +259,7 @@ impl Answer {
         }
     }
 
-    /// As [`Self::json`], with nothing for a 404.
+    /// Like [`Self::json`], but a 404 gives `None`.
     pub fn found(self) -> Result<Option<Value>, Fault> {
         if self.status == StatusCode::NOT_FOUND {
             return Ok(None);

@@ -11,8 +11,8 @@ use walkdir::WalkDir;
 use super::json::Fields;
 use super::manifest::yaml;
 
-/// What Helm keeps in another form than as a file, or not at all.
-const APART: [&str; 8] = [
+/// Helm's record holds these in a parsed form or not at all, so they are not compared as files.
+const NOT_STORED_AS_FILES: [&str; 8] = [
     "Chart.lock",
     "Chart.yaml",
     "charts",
@@ -26,19 +26,20 @@ const APART: [&str; 8] = [
 /// The files that have been changed, added or removed since `stored` was installed.
 pub fn changed_files(folder: &Path, stored: &Value) -> Vec<String> {
     let is_compared = |name: &str| {
-        !(APART.contains(&name.split('/').next().unwrap_or(name))
-            || name.split('/').any(|part| part.starts_with('.')))
+        let top_level = name.split('/').next().unwrap_or(name);
+        let is_hidden = name.split('/').any(|part| part.starts_with('.'));
+        !NOT_STORED_AS_FILES.contains(&top_level) && !is_hidden
     };
     let files = stored
         .items("/templates")
         .iter()
         .chain(stored.items("/files"));
-    let mut files = BTreeMap::from_iter(files.map(|it| (it.text("/name"), it.text("/data"))));
+    let mut files = BTreeMap::from_iter(files.map(|file| (file.text("/name"), file.text("/data"))));
     files.retain(|name, _| is_compared(name));
     let mut changed = BTreeSet::new();
     for (name, data) in &files {
-        let now = fs::read(folder.join(name)).ok().map(plain);
-        if now != BASE64_STANDARD.decode(data).ok().map(plain) {
+        let now = fs::read(folder.join(name)).ok().map(normalized);
+        if now != BASE64_STANDARD.decode(data).ok().map(normalized) {
             changed.insert((*name).to_owned());
         }
     }
@@ -53,28 +54,36 @@ pub fn changed_files(folder: &Path, stored: &Value) -> Vec<String> {
     };
     let entries = WalkDir::new(folder).follow_links(true).into_iter();
     let entries = entries.filter_entry(|entry| is_compared(&name_of(entry.path())));
-    let found = entries.flatten().filter(|it| it.file_type().is_file());
+    let found = entries
+        .flatten()
+        .filter(|entry| entry.file_type().is_file());
     let names = found.map(|entry| name_of(entry.path()));
-    changed.extend(names.filter(|it| !files.contains_key(&**it) && !may_be_ignored(&ignored, it)));
+    for name in names {
+        let is_new = !files.contains_key(name.as_str());
+        if is_new && !may_be_ignored(&ignored, &name) {
+            changed.insert(name);
+        }
+    }
 
-    let [chart, values] = ["Chart.yaml", "values.yaml"].map(|it| yaml(&text(it)));
-    let chart = chart.unwrap_or_default();
-    let values = values.unwrap_or_default();
+    let chart = yaml(&text("Chart.yaml")).unwrap_or_default();
+    let values = yaml(&text("values.yaml")).unwrap_or_default();
     let differs = |key: &&str| chart[key].is_string() && chart[key] != stored["metadata"][key];
     if ["version", "appVersion"].iter().any(differs) {
         changed.insert("Chart.yaml".to_owned());
     }
     // Helm adds the values of subcharts to those that it stores.
     let has_subcharts = folder.join("charts").is_dir() || !chart.items("/dependencies").is_empty();
-    let then = &stored["values"];
-    if !is_within(&values, then) || !has_subcharts && !is_within(then, &values) {
+    let stored_values = &stored["values"];
+    let has_new_values = !is_subset(&values, stored_values);
+    let has_lost_values = !has_subcharts && !is_subset(stored_values, &values);
+    if has_new_values || has_lost_values {
         changed.insert("values.yaml".to_owned());
     }
     changed.into_iter().collect()
 }
 
-/// Helm drops a byte order mark, and a checkout may change the ends of lines.
-fn plain(content: Vec<u8>) -> Vec<u8> {
+/// Removes a byte order mark, which Helm drops, and carriage returns, which a checkout may add.
+fn normalized(content: Vec<u8>) -> Vec<u8> {
     let text = content.strip_prefix("\u{feff}".as_bytes());
     Vec::from_iter(
         text.unwrap_or(&content)
@@ -84,23 +93,26 @@ fn plain(content: Vec<u8>) -> Vec<u8> {
     )
 }
 
-/// Errs towards yes: the warning is not worth a false alarm that nothing can end.
+/// Whether `.helmignore` may exclude this file. When in doubt it returns true, because otherwise
+/// the user would get a false warning that no upgrade could clear.
 fn may_be_ignored(patterns: &str, name: &str) -> bool {
-    let mut patterns = patterns.lines().map(|it| it.trim().trim_matches('/'));
+    let mut patterns = patterns.lines().map(|line| line.trim().trim_matches('/'));
     patterns.any(|pattern| {
         let mut pieces = pattern.split(['*', '?']);
-        !pattern.is_empty()
-            && !pattern.starts_with('#')
-            && (pattern.contains(['[', '!']) || pieces.all(|piece| name.contains(piece)))
+        let is_blank_or_comment = pattern.is_empty() || pattern.starts_with('#');
+        let is_too_complex = pattern.contains(['[', '!']);
+        !is_blank_or_comment && (is_too_complex || pieces.all(|piece| name.contains(piece)))
     })
 }
 
-fn is_within(part: &Value, whole: &Value) -> bool {
+fn is_subset(part: &Value, whole: &Value) -> bool {
     match (part, whole) {
         (Value::Null, _) => true,
-        (Value::Object(members), _) => members.iter().all(|(key, it)| is_within(it, &whole[key])),
+        (Value::Object(members), _) => members
+            .iter()
+            .all(|(key, member)| is_subset(member, &whole[key])),
         (Value::Array(one), Value::Array(other)) => {
-            one.len() == other.len() && one.iter().zip(other).all(|(a, b)| is_within(a, b))
+            one.len() == other.len() && one.iter().zip(other).all(|(a, b)| is_subset(a, b))
         }
         (Value::Number(one), Value::Number(other)) => one.as_f64() == other.as_f64(),
         _ => part == whole,

@@ -1,10 +1,11 @@
-//! Finds the volume claims that hold data, and what they would be deleted with.
+//! Finds the volume claims that hold data, and the owners and releases whose deletion would delete
+//! them.
 
 use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use super::api::{self, Api, JSON};
+use super::api::{self, ApiClient, JSON};
 use super::discovery;
 use super::helm::{self, Driver};
 use super::json::Fields;
@@ -14,7 +15,7 @@ use crate::ports::drain::{BoundClaim, ObjectName};
 
 const CLAIM: &str = "PersistentVolumeClaim";
 
-pub async fn bound_in(api: &Api, namespace: &str) -> Result<Vec<BoundClaim>, Fault> {
+pub async fn bound_in(api: &ApiClient, namespace: &str) -> Result<Vec<BoundClaim>, Fault> {
     let path = api::collection("v1", "persistentvolumeclaims", Some(namespace));
     let mut known_owners = BTreeMap::new();
     let mut claims = Vec::new();
@@ -47,7 +48,7 @@ fn holds_data(claim: &Value) -> bool {
 /// Follows owner references upwards, for example from a claim to its StatefulSet, and from there
 /// to an operator's custom resource. `known` caches the references of each owner.
 async fn owners(
-    api: &Api,
+    api: &ApiClient,
     namespace: &str,
     claim: &Value,
     known: &mut BTreeMap<ObjectName, Vec<Value>>,
@@ -70,7 +71,7 @@ async fn owners(
 }
 
 async fn references_of(
-    api: &Api,
+    api: &ApiClient,
     api_version: &str,
     owner: &ObjectName,
 ) -> Result<Vec<Value>, Fault> {
@@ -91,12 +92,12 @@ async fn references_of(
 
 /// The objects of a release's newest revision, as Helm installs them.
 pub async fn release_objects(
-    api: &Api,
+    api: &ApiClient,
     driver: &Driver,
     namespace: &str,
     name: &str,
 ) -> Result<Vec<Value>, Fault> {
-    if driver.places().is_err() {
+    if driver.record_plurals().is_err() {
         return annotated_storage(api, namespace, name).await;
     }
     if helm::release(api, driver, namespace, name).await?.is_none() {
@@ -110,7 +111,11 @@ pub async fn release_objects(
 
 /// Where Helm keeps its records outside the cluster, only its annotation shows which claims and
 /// StatefulSets belong to a release.
-async fn annotated_storage(api: &Api, namespace: &str, release: &str) -> Result<Vec<Value>, Fault> {
+async fn annotated_storage(
+    api: &ApiClient,
+    namespace: &str,
+    release: &str,
+) -> Result<Vec<Value>, Fault> {
     let mut objects = Vec::new();
     for (api_version, kind, plural) in [
         ("v1", CLAIM, "persistentvolumeclaims"),

@@ -1,4 +1,4 @@
-//! Turns a kubeconfig's user into the answer that a client-go credential plugin gives.
+//! Turns a kubeconfig's user into the `ExecCredential` that a client-go credential plugin prints.
 
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
@@ -13,15 +13,16 @@ const ASK_AGAIN: SignedDuration = SignedDuration::from_mins(1);
 
 impl Connector {
     pub async fn credential(&self, kubeconfig: &str) -> Result<Value, String> {
-        let access = Access::of_kubeconfig(kubeconfig, self).map_err(|it| it.to_string())?;
+        let access = Access::of_kubeconfig(kubeconfig, self).map_err(|error| error.to_string())?;
         let mut token = access.user.token.clone();
         let mut pair = access.user.key_pair();
         let mut expires = Timestamp::now() + ASK_AGAIN;
         if let Some(plugin) = &access.user.exec {
-            let given = plugin.run(&access.link, self).await;
-            let given = given.map_err(|fault| fault.to_string())?;
-            (token, pair) = (given.token, given.key_pair);
-            expires = given.expires.unwrap_or(expires);
+            let issued = plugin.run(&access.endpoint, &self.context).await;
+            let issued = issued.map_err(|fault| fault.to_string())?;
+            token = issued.token;
+            pair = issued.key_pair;
+            expires = issued.expires.unwrap_or(expires);
         }
         let mut status = json!({ "expirationTimestamp": format!("{expires:.0}") });
         if let Some(token) = token {

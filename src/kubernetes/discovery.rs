@@ -1,4 +1,4 @@
-//! Which kinds a server serves, and which of them a name such as `deploy` means.
+//! Discovers which kinds a server serves, and which of them a name such as `deploy` means.
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -6,15 +6,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use futures::{StreamExt, stream};
 use serde_json::Value;
 
-use super::api::{self, Api};
+use super::api::{self, ApiClient};
 use super::json::Fields;
 use crate::ports::cluster::{Fault, Layer, Object, ObjectClass};
 
 /// How many requests are in flight when many are needed.
-pub const AT_ONCE: usize = 8;
+pub const CONCURRENT_REQUESTS: usize = 8;
 
 #[derive(Clone, Debug, Default)]
-pub struct Kind {
+pub struct ApiResource {
     pub api_version: String,
     pub kind: String,
     pub plural: String,
@@ -26,14 +26,14 @@ pub struct Kind {
     pub has_status: bool,
 }
 
-pub struct Served {
-    /// In the server's order of preference, each kind in every version that has it.
-    kinds: Vec<Kind>,
-    /// From a group that did not answer, as an aggregated API whose pods are down does not.
-    pub gap: Option<Fault>,
+pub struct ServedKinds {
+    /// Each kind appears once for each version that has it, in the server's order of preference.
+    kinds: Vec<ApiResource>,
+    /// The failure of a group that did not answer, such as an aggregated API whose pods are down.
+    pub group_failure: Option<Fault>,
 }
 
-impl Kind {
+impl ApiResource {
     pub fn built_in(api_version: &str, kind: &str, plural: &str) -> Self {
         Self {
             api_version: api_version.to_owned(),
@@ -47,7 +47,7 @@ impl Kind {
         group_of(&self.api_version)
     }
 
-    /// Without a namespace, the collection spans them all.
+    /// Returns the collection's path. Without a namespace, the collection spans all namespaces.
     pub fn path(&self, namespace: Option<&str>) -> String {
         api::collection(&self.api_version, &self.plural, namespace)
     }
@@ -67,9 +67,9 @@ impl Kind {
     }
 }
 
-impl Served {
+impl ServedKinds {
     /// Asks only the groups that are `wanted`. The core group's name is empty.
-    pub async fn ask(api: &Api, wanted: impl Fn(&str) -> bool) -> Result<Self, Fault> {
+    pub async fn discover(api: &ApiClient, wanted: impl Fn(&str) -> bool) -> Result<Self, Fault> {
         let groups = api.get("/apis").await?.json()?;
         let mut versions = vec!["v1"];
         for group in groups.items("/groups") {
@@ -83,15 +83,15 @@ impl Served {
 
         let mut served = Self {
             kinds: Vec::new(),
-            gap: None,
+            group_failure: None,
         };
         let answers = stream::iter(versions).map(|version| kinds_in(api, version));
-        let mut answers = answers.buffered(AT_ONCE);
+        let mut answers = answers.buffered(CONCURRENT_REQUESTS);
         while let Some(answer) = answers.next().await {
             match answer {
                 Ok(kinds) => served.kinds.extend(kinds),
                 Err(fault) if matches!(fault.layer, Layer::Api | Layer::Timeout) => {
-                    served.gap = Some(fault);
+                    served.group_failure = Some(fault);
                 }
                 Err(fault) => return Err(fault),
             }
@@ -99,8 +99,8 @@ impl Served {
         Ok(served)
     }
 
-    /// Each kind once, in its best version.
-    pub fn preferred(&self) -> Vec<&Kind> {
+    /// Returns each kind once, in the version that the server prefers.
+    pub fn preferred(&self) -> Vec<&ApiResource> {
         let mut seen = BTreeSet::new();
         let kinds = self.kinds.iter();
         kinds
@@ -109,7 +109,7 @@ impl Served {
     }
 
     /// As for kubectl, a full name beats a short one, and an earlier group a later one.
-    fn find(&self, name: &KindName) -> Option<&Kind> {
+    fn find(&self, name: &KindName) -> Option<&ApiResource> {
         let candidates = || self.kinds.iter().filter(|kind| name.admits(kind));
         let by_full_name = candidates().find(|kind| {
             let names = [&kind.kind, &kind.plural, &kind.singular];
@@ -121,25 +121,26 @@ impl Served {
 
 /// Remembers the names that were found, since a wait asks again and again.
 #[derive(Default)]
-pub struct KnownKinds(RefCell<BTreeMap<String, Kind>>);
+pub struct KnownKinds(RefCell<BTreeMap<String, ApiResource>>);
 
 impl KnownKinds {
-    pub async fn find(&self, api: &Api, text: &str) -> Result<Option<Kind>, Fault> {
+    pub async fn find(&self, api: &ApiClient, text: &str) -> Result<Option<ApiResource>, Fault> {
         if let Some(kind) = self.0.borrow().get(text) {
             return Ok(Some(kind.clone()));
         }
         let name = KindName::parse(text);
-        let served = Served::ask(api, |group| name.may_be_in(group)).await?;
+        let served = ServedKinds::discover(api, |group| name.may_be_in(group)).await?;
         let kind = served.find(&name).cloned();
         // A group that did not answer may hold a better match.
-        if let (Some(kind), None) = (&kind, &served.gap) {
+        if let (Some(kind), None) = (&kind, &served.group_failure) {
             self.0.borrow_mut().insert(text.to_owned(), kind.clone());
         }
         Ok(kind)
     }
 }
 
-/// `word`, `word.group` or `word.version.group`. A group may be cut short at a dot.
+/// A kind's name as kubectl accepts it: `word`, `word.group` or `word.version.group`. The group may
+/// be cut short at a dot, as in `service.serving`.
 struct KindName {
     word: String,
     qualifier: Option<String>,
@@ -162,7 +163,7 @@ impl KindName {
         })
     }
 
-    fn admits(&self, kind: &Kind) -> bool {
+    fn admits(&self, kind: &ApiResource) -> bool {
         self.qualifier.as_deref().is_none_or(|qualifier| {
             let version = kind.api_version.rsplit('/').next().unwrap_or_default();
             names_group(qualifier, kind.group())
@@ -180,11 +181,12 @@ pub fn group_of(api_version: &str) -> &str {
     api_version.split_once('/').map_or("", |(group, _)| group)
 }
 
-/// Discovery alone proves nothing: a definition that serves no version still has its objects.
-pub async fn lacks(api: &Api, api_version: &str, kind: &str) -> Result<bool, Fault> {
+/// Whether it is certain that no object of this kind exists. Discovery alone cannot prove that,
+/// because a CRD that serves no version still has its objects.
+pub async fn lacks(api: &ApiClient, api_version: &str, kind: &str) -> Result<bool, Fault> {
     let group = group_of(api_version);
-    let served = Served::ask(api, |other| other == group).await?;
-    if served.gap.is_some() || served.kinds.iter().any(|it| it.kind == kind) {
+    let served = ServedKinds::discover(api, |other| other == group).await?;
+    if served.group_failure.is_some() || served.kinds.iter().any(|resource| resource.kind == kind) {
         return Ok(false);
     }
     let path = api::collection("apiextensions.k8s.io/v1", "customresourcedefinitions", None);
@@ -192,7 +194,7 @@ pub async fn lacks(api: &Api, api_version: &str, kind: &str) -> Result<bool, Fau
         let name = definition.text("/metadata/name");
         if name.split_once('.').is_some_and(|(_, own)| own == group) {
             let whole = api.get(&format!("{path}/{name}")).await?.found()?;
-            if whole.is_some_and(|it| it.text("/spec/names/kind") == kind) {
+            if whole.is_some_and(|whole| whole.text("/spec/names/kind") == kind) {
                 return Ok(false);
             }
         }
@@ -200,7 +202,7 @@ pub async fn lacks(api: &Api, api_version: &str, kind: &str) -> Result<bool, Fau
     Ok(true)
 }
 
-pub async fn kinds_in(api: &Api, api_version: &str) -> Result<Vec<Kind>, Fault> {
+pub async fn kinds_in(api: &ApiClient, api_version: &str) -> Result<Vec<ApiResource>, Fault> {
     let path = api::collection(api_version, "", None);
     let list = api.get(path.trim_end_matches('/')).await?.found()?;
     let list = list.unwrap_or_default();
@@ -212,7 +214,7 @@ pub async fn kinds_in(api: &Api, api_version: &str) -> Result<Vec<Kind>, Fault> 
     Ok(resources
         .iter()
         .filter(|resource| !resource.text("/name").contains('/'))
-        .map(|resource| Kind {
+        .map(|resource| ApiResource {
             api_version: api_version.to_owned(),
             kind: resource.text("/kind").to_owned(),
             plural: resource.text("/name").to_owned(),
@@ -231,11 +233,11 @@ mod tests {
 
     #[test]
     fn a_kind_is_named_as_for_kubectl() {
-        let kind = |api_version, kind, plural, short: &str| Kind {
+        let kind = |api_version, kind, plural, short: &str| ApiResource {
             short_names: vec![short.to_owned()],
-            ..Kind::built_in(api_version, kind, plural)
+            ..ApiResource::built_in(api_version, kind, plural)
         };
-        let served = Served {
+        let served = ServedKinds {
             kinds: vec![
                 kind("v1", "Service", "services", "svc"),
                 kind("apps/v1", "Deployment", "deployments", "deploy"),
@@ -244,7 +246,7 @@ mod tests {
                 kind("b.example/v2", "Gateway", "gateways", "gw"),
                 kind("b.example/v1", "Gateway", "gateways", "gw"),
             ],
-            gap: None,
+            group_failure: None,
         };
         for (text, expected) in [
             ("Deployment", Some("apps/v1")),
@@ -264,7 +266,11 @@ mod tests {
         ] {
             let name = KindName::parse(text);
             let found = served.find(&name);
-            assert_eq!(found.map(|k| k.api_version.as_str()), expected, "{text}");
+            assert_eq!(
+                found.map(|kind| kind.api_version.as_str()),
+                expected,
+                "{text}"
+            );
             assert!(found.is_none_or(|kind| name.may_be_in(kind.group())));
         }
     }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256};
 
-use super::api::{self, Api, JSON};
+use super::api::{self, ApiClient, JSON};
 use super::discovery::group_of;
 use super::drain::object_path;
 use super::gitops::Reconciler;
@@ -24,7 +24,7 @@ const NAME: &str = "stagectl-drain";
 /// `kube-system`, and a policy may refuse those to `default`.
 const NAMESPACES: [&str; 2] = ["kube-system", "default"];
 
-/// A later release reads what this one has written, so a new field needs a default.
+/// A later version of stagectl reads what this one has written, so a new field needs a default.
 #[derive(Serialize, Deserialize)]
 struct Entry {
     api_version: String,
@@ -32,13 +32,13 @@ struct Entry {
     plural: String,
     namespace: Option<String>,
     name: String,
-    /// Of a paused object: its UID, and the fields that the pause has overwritten.
+    /// For a paused object, this holds its UID and the fields that the pause has overwritten.
     #[serde(default, skip_serializing_if = "Value::is_null")]
     before_pause: Value,
 }
 
 /// Adds these objects to the note. Call it before they are paused, while their settings are there.
-pub async fn add(api: &Api, objects: &[Object]) -> Result<(), Fault> {
+pub async fn add(api: &ApiClient, objects: &[Object]) -> Result<(), Fault> {
     let mut data = Map::new();
     for object in objects {
         let mut before_pause = Value::Null;
@@ -68,7 +68,7 @@ pub async fn add(api: &Api, objects: &[Object]) -> Result<(), Fault> {
     }
 }
 
-async fn write(api: &Api, namespace: &str, data: &Map<String, Value>) -> Result<(), Fault> {
+async fn write(api: &ApiClient, namespace: &str, data: &Map<String, Value>) -> Result<(), Fault> {
     let note = json!({
         "apiVersion": "v1",
         "kind": "ConfigMap",
@@ -85,7 +85,7 @@ async fn write(api: &Api, namespace: &str, data: &Map<String, Value>) -> Result<
 }
 
 /// The noted objects, each with what has become of it.
-pub async fn read(api: &Api) -> Result<Vec<NotedObject>, Fault> {
+pub async fn read(api: &ApiClient) -> Result<Vec<NotedObject>, Fault> {
     let mut noted = Vec::new();
     for namespace in NAMESPACES {
         for text in entries(api, namespace).await?.values() {
@@ -101,7 +101,7 @@ pub async fn read(api: &Api) -> Result<Vec<NotedObject>, Fault> {
 }
 
 /// An identity that may not read ConfigMaps in a namespace has not written a note there either.
-async fn entries(api: &Api, namespace: &str) -> Result<Map<String, Value>, Fault> {
+async fn entries(api: &ApiClient, namespace: &str) -> Result<Map<String, Value>, Fault> {
     match api.get(&note_path(namespace)).await?.found() {
         Ok(Some(note)) => Ok(note["data"].as_object().cloned().unwrap_or_default()),
         Ok(None) => Ok(Map::new()),
@@ -110,7 +110,7 @@ async fn entries(api: &Api, namespace: &str) -> Result<Map<String, Value>, Fault
     }
 }
 
-async fn look_up(api: &Api, entry: Entry) -> Result<NotedObject, Fault> {
+async fn look_up(api: &ApiClient, entry: Entry) -> Result<NotedObject, Fault> {
     let mut object = Object {
         class: None,
         api_version: entry.api_version,
@@ -157,7 +157,7 @@ fn status(
 }
 
 /// Writes only the fields that a pause overwrites, whatever else the note holds.
-pub async fn resume(api: &Api, noted: &NotedObject) -> Result<(), Fault> {
+pub async fn resume(api: &ApiClient, noted: &NotedObject) -> Result<(), Fault> {
     let Some(reconciler) = reconciler(&noted.object) else {
         return Err(fault(Layer::Api, "a drain does not pause this kind"));
     };
@@ -168,7 +168,7 @@ pub async fn resume(api: &Api, noted: &NotedObject) -> Result<(), Fault> {
 }
 
 /// Takes these objects out of the note, and deletes the note once it is empty.
-pub async fn remove(api: &Api, objects: &[Object]) -> Result<(), Fault> {
+pub async fn remove(api: &ApiClient, objects: &[Object]) -> Result<(), Fault> {
     let removed: Map<_, _> = objects
         .iter()
         .map(|object| (key(object), Value::Null))
@@ -194,7 +194,7 @@ fn reconciler(object: &Object) -> Option<Reconciler> {
     Reconciler::of(group_of(&object.api_version), &object.kind)
 }
 
-/// A digest, since an object's name can be too long for a key.
+/// The key is a digest, since an object's name can be too long for a ConfigMap key.
 fn key(object: &Object) -> String {
     let identity = format!("{} {object}", group_of(&object.api_version));
     hex(&Sha256::digest(identity)[..12])

@@ -1,18 +1,19 @@
-//! Compares the objects of a Helm release with its stored manifest, and puts them back.
+//! Compares the objects of a Helm release with its stored manifest, and repairs them.
 //!
-//! The server applies each manifest in a dry run, so that its defaults and all that others have
-//! added are on both sides. A repair patches only what then differs.
+//! Each manifest is applied in a server-side dry run, and the result is compared with the live
+//! object. Both then have the server's defaults and the fields that others have added. A repair
+//! patches only the fields that still differ.
 
 use futures::{StreamExt, stream};
 use http::{Method, StatusCode};
 use serde_json::{Value, json};
 
-use super::api::{self, Api, JSON};
-use super::discovery::AT_ONCE;
+use super::api::{self, ApiClient, JSON};
+use super::discovery::CONCURRENT_REQUESTS;
 use super::fields::{Difference, differences};
 use super::helm::{self, Driver};
 use super::json::Fields;
-use super::manifest::{self, Kinds, OWNER, OWNER_NAMESPACE, Place};
+use super::manifest::{self, ManifestKinds, OWNER, OWNER_NAMESPACE, ObjectLocation};
 use crate::model::drift::Field;
 use crate::net::transport::fault;
 use crate::ports::cluster::{Fault, Layer};
@@ -20,69 +21,74 @@ use crate::ports::contents::{Compared, Finding};
 
 const MANAGER: &str = "fieldManager=stagectl";
 const REPLICAS: &str = "/spec/replicas";
-/// A controller that writes the status gets in the way of a patch now and then.
-const MOST_TRIES: usize = 5;
+/// A patch is tried again if a controller writes the object's status at the same moment.
+const MAX_ATTEMPTS: usize = 5;
 
 pub async fn compare(
-    api: &Api,
+    api: &ApiClient,
     driver: &Driver,
     namespace: &str,
     name: &str,
 ) -> Result<Vec<Compared>, Fault> {
     let record = helm::record(api, driver, namespace, name).await?;
     let objects = manifest::objects(&manifest::documents(record.text("/manifest")))?.into_iter();
-    let objects = Vec::from_iter(objects.map(|it| manifest::as_installed(it, namespace, name)));
-    let kinds = Kinds::of(api, &objects).await;
+    let objects =
+        Vec::from_iter(objects.map(|object| manifest::as_installed(object, namespace, name)));
+    let kinds = ManifestKinds::of(api, &objects).await;
     let compare = async |object: &Value| {
-        let bare = format!("{} {}", object.text("/kind"), object.text("/metadata/name"));
+        let kind_and_name = format!("{} {}", object.text("/kind"), object.text("/metadata/name"));
         let (object, finding) = match kinds.place(object) {
             Ok(Some(place)) => {
-                let found = look(api, &place, object).await;
+                let found = compare_object(api, &place, object).await;
                 let failed = |fault| Some(Finding::Failed(fault));
                 (place.name, found.unwrap_or_else(failed)?)
             }
-            Ok(None) => (bare, Finding::NotServed),
-            Err(fault) => (bare, Finding::Failed(fault)),
+            Ok(None) => (kind_and_name, Finding::NotServed),
+            Err(fault) => (kind_and_name, Finding::Failed(fault)),
         };
         Some(Compared { object, finding })
     };
-    let all = stream::iter(&objects).map(compare).buffered(AT_ONCE);
-    Ok(all
-        .collect::<Vec<_>>()
-        .await
-        .into_iter()
-        .flatten()
-        .collect())
+    let all = stream::iter(&objects)
+        .map(compare)
+        .buffered(CONCURRENT_REQUESTS);
+    let compared: Vec<_> = all.collect().await;
+    Ok(compared.into_iter().flatten().collect())
 }
 
-async fn look(api: &Api, place: &Place, manifest: &Value) -> Result<Option<Finding>, Fault> {
-    let (fields, live) = match try_out(api, place, manifest).await? {
-        // Such a Job is meant to go once it has finished.
+async fn compare_object(
+    api: &ApiClient,
+    place: &ObjectLocation,
+    manifest: &Value,
+) -> Result<Option<Finding>, Fault> {
+    let (fields, live) = match dry_run_apply(api, place, manifest).await? {
+        // Kubernetes deletes a Job with this field once it has finished, so that is not drift.
         None if manifest.number("/spec/ttlSecondsAfterFinished").is_some() => return Ok(None),
         None => (Vec::new(), None),
-        Some((live, tried)) => {
-            let all = drift(api, manifest, &live, &tried).await?;
-            let mut fields = Vec::from_iter(all.iter().map(|it| it.field(&live)));
-            let deletion = || Field::named("metadata.deletionTimestamp");
-            fields.extend(live.is_terminating().then(deletion));
+        Some((live, dry_run)) => {
+            let all = drifted_fields(api, manifest, &live, &dry_run).await?;
+            let mut fields = Vec::from_iter(all.iter().map(|difference| difference.field(&live)));
+            if live.is_terminating() {
+                fields.push(Field::named("metadata.deletionTimestamp"));
+            }
             if fields.is_empty() {
                 return Ok(None);
             }
             (fields, Some(live))
         }
     };
-    let remedy = match reason_to_leave(manifest, live.as_ref()) {
+    let remedy = match reason_not_to_repair(manifest, live.as_ref()) {
         Some(reason) => Err(reason.to_owned()),
         None => Ok(manifest.clone()),
     };
     Ok(Some(Finding::Drifted { fields, remedy }))
 }
 
-fn reason_to_leave(manifest: &Value, live: Option<&Value>) -> Option<&'static str> {
+fn reason_not_to_repair(manifest: &Value, live: Option<&Value>) -> Option<&'static str> {
     let is_taken = |live: &Value| {
         [OWNER, OWNER_NAMESPACE].iter().any(|key| {
-            let [own, now] = [manifest, live].map(|it| &it["metadata"]["annotations"][key]);
-            !now.is_null() && now != own
+            let expected = &manifest["metadata"]["annotations"][key];
+            let actual = &live["metadata"]["annotations"][key];
+            !actual.is_null() && actual != expected
         })
     };
     match (manifest.text("/apiVersion"), manifest.text("/kind")) {
@@ -95,16 +101,17 @@ fn reason_to_leave(manifest: &Value, live: Option<&Value>) -> Option<&'static st
     }
 }
 
-/// The object, and what its manifest would make of that very version. None if it is gone.
-async fn try_out(
-    api: &Api,
-    place: &Place,
+/// Returns the live object, and the result of applying the manifest to that same resource version
+/// in a dry run. Returns `None` if the object is gone.
+async fn dry_run_apply(
+    api: &ApiClient,
+    place: &ObjectLocation,
     manifest: &Value,
 ) -> Result<Option<(Value, Value)>, Fault> {
     let path = format!("{}?dryRun=All&{MANAGER}", place.path);
-    for _ in 0..MOST_TRIES {
+    for _ in 0..MAX_ATTEMPTS {
         let answer = api.get(&place.path).await?;
-        // Something in front of the API can say 404 too.
+        // A proxy in front of the API can also return 404, but without a `Status` body.
         if answer.status == StatusCode::NOT_FOUND && answer.body["kind"] == "Status" {
             return Ok(None);
         }
@@ -112,38 +119,42 @@ async fn try_out(
         let forced = format!("{path}&force=true");
         let apply = "application/apply-patch+yaml";
         let mut answer = api.patch(&forced, apply, manifest).await?;
-        // An apply refuses some of what Helm installs, such as a variable that is listed twice, and
-        // cannot undo an edit to an item's key, such as a port. A merge replaces lists whole.
+        // Server-side apply refuses some manifests that Helm installs, such as one that lists a
+        // variable twice. It also cannot undo an edit to a list item's key, such as a port. A merge
+        // patch can do both, because it replaces whole lists.
         if matches!(answer.status.as_u16(), 400 | 422 | 500) {
             answer = api.send(Method::PATCH, &path, JSON, Some(manifest)).await?;
         }
-        let tried = match answer.json() {
+        let dry_run = match answer.json() {
             Err(refusal) if refusal.layer == Layer::Api && manifest["kind"] == "Secret" => {
                 let detail = "the server refuses the dry run, in words that may quote the Secret";
                 return Err(fault(Layer::Api, detail));
             }
             other => other?,
         };
-        if tried["metadata"]["resourceVersion"] == live["metadata"]["resourceVersion"] {
-            return Ok(Some((live, tried)));
+        if dry_run["metadata"]["resourceVersion"] == live["metadata"]["resourceVersion"] {
+            return Ok(Some((live, dry_run)));
         }
     }
-    Err(restless())
+    Err(keeps_changing())
 }
 
-fn restless() -> Fault {
+fn keeps_changing() -> Fault {
     fault(Layer::Api, "something keeps changing the object")
 }
 
-/// The differences, but for replicas under an autoscaler.
-async fn drift<'a>(
-    api: &Api,
+/// Returns the differences, except for `spec.replicas` if an autoscaler manages the object.
+async fn drifted_fields<'a>(
+    api: &ApiClient,
     manifest: &Value,
     live: &'a Value,
-    tried: &'a Value,
+    dry_run: &'a Value,
 ) -> Result<Vec<Difference<'a>>, Fault> {
-    let mut all = differences(manifest, live, tried);
-    if let Some(at) = all.iter().position(|it| it.pointer() == REPLICAS) {
+    let mut all = differences(manifest, live, dry_run);
+    if let Some(at) = all
+        .iter()
+        .position(|difference| difference.pointer() == REPLICAS)
+    {
         let namespace = Some(manifest.text("/metadata/namespace"));
         let path = api::collection("autoscaling/v1", "horizontalpodautoscalers", namespace);
         let scales_it = |scaler: &Value| {
@@ -157,28 +168,28 @@ async fn drift<'a>(
     Ok(all)
 }
 
-/// Says whether there was still anything to do.
-pub async fn repair(api: &Api, manifest: &Value, is_deleted: bool) -> Result<bool, Fault> {
-    let kinds = Kinds::of(api, std::slice::from_ref(manifest)).await;
+/// Creates or patches the object. Returns false if it already matches its manifest.
+pub async fn repair(api: &ApiClient, manifest: &Value, is_deleted: bool) -> Result<bool, Fault> {
+    let kinds = ManifestKinds::of(api, std::slice::from_ref(manifest)).await;
     let unserved = || fault(Layer::Api, "the cluster no longer serves its kind");
     let place = kinds.place(manifest)?.ok_or_else(unserved)?;
-    let overtaken = || fault(Layer::Api, "it has changed again since it was shown");
-    for _ in 0..MOST_TRIES {
-        let answer = match try_out(api, &place, manifest).await? {
+    let changed_again = || fault(Layer::Api, "it has changed again since it was shown");
+    for _ in 0..MAX_ATTEMPTS {
+        let answer = match dry_run_apply(api, &place, manifest).await? {
             None if is_deleted => {
                 let path = format!("{}?{MANAGER}", place.collection);
                 api.send(Method::POST, &path, JSON, Some(manifest)).await?
             }
-            None => return Err(overtaken()),
-            Some((live, tried)) => {
-                let all = drift(api, manifest, &live, &tried).await?;
+            None => return Err(changed_again()),
+            Some((live, dry_run)) => {
+                let all = drifted_fields(api, manifest, &live, &dry_run).await?;
                 if all.is_empty() {
                     return Ok(false);
                 }
-                if is_deleted || reason_to_leave(manifest, Some(&live)).is_some() {
-                    return Err(overtaken());
+                if is_deleted || reason_not_to_repair(manifest, Some(&live)).is_some() {
+                    return Err(changed_again());
                 }
-                // The patch counts items, so it must meet the version that it was made for.
+                // The patch addresses list items by index, so it is valid only for this version.
                 let version = "/metadata/resourceVersion";
                 let pin = json!({"op": "replace", "path": version, "value": live.text(version)});
                 let patch = Value::from_iter(all.iter().map(Difference::operation).chain([pin]));
@@ -191,5 +202,5 @@ pub async fn repair(api: &Api, manifest: &Value, is_deleted: bool) -> Result<boo
             return answer.json().map(|_| true);
         }
     }
-    Err(restless())
+    Err(keeps_changing())
 }

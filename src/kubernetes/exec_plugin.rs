@@ -1,6 +1,7 @@
 //! Runs a client-go credential plugin.
 //!
-//! kube would run it itself, but synchronously, without a time limit, and quoting its output.
+//! The kube crate can run one too, but it blocks, has no time limit, and quotes the plugin's output
+//! in its errors.
 
 use std::path::Path;
 use std::process::{Output, Stdio};
@@ -11,17 +12,17 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::process::Command;
 
-use super::Connector;
 use super::access::cluster_entry;
 use super::json::{Fields, one_line};
-use crate::net::transport::{KeyPair, Link};
+use crate::net::context::ClientContext;
+use crate::net::transport::{Endpoint, KeyPair};
 use crate::ports::cluster::{Fault, Layer};
 use crate::process::group::Group;
 
 const TIME_LIMIT: Duration = Duration::from_secs(60);
 const STDERR_LINES: usize = 3;
 
-/// As in a kubeconfig, where `args` and `env` are often `null`.
+/// A kubeconfig's `exec` entry, in which `args` and `env` are often `null`.
 #[derive(Clone, Default, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ExecPlugin {
@@ -77,16 +78,21 @@ impl ExecPlugin {
             .map(|(_, value)| value)
     }
 
-    pub async fn run(&self, link: &Link, connector: &Connector) -> Result<Credential, Fault> {
+    pub async fn run(
+        &self,
+        endpoint: &Endpoint,
+        context: &ClientContext,
+    ) -> Result<Credential, Fault> {
         let credential = async {
-            let output = self.output(link, connector).await?;
-            // Read first, so that a token which it also logged is masked.
-            let credential = self.read(&output.stdout, connector);
+            let output = self.output(endpoint, context).await?;
+            // Read stdout first, so that the token is masked if the plugin also logged it to
+            // stderr.
+            let credential = self.read(&output.stdout, context);
             if output.status.success() {
                 return credential;
             }
             let stderr = String::from_utf8_lossy(&output.stderr);
-            let stderr = connector.secrets.mask(&stderr);
+            let stderr = context.secrets().mask(&stderr);
             let lines: Vec<_> = stderr.trim().lines().collect();
             let last = lines[lines.len().saturating_sub(STDERR_LINES)..].join(" ");
             Err(match one_line(&last) {
@@ -100,27 +106,23 @@ impl ExecPlugin {
         })
     }
 
-    async fn output(&self, link: &Link, connector: &Connector) -> Result<Output, String> {
-        let program = which::which_in(
-            &self.command,
-            connector.variable("PATH"),
-            &connector.directory,
-        )
-        .map_err(|_| "was not found, or is not executable".to_owned())?;
+    async fn output(&self, endpoint: &Endpoint, context: &ClientContext) -> Result<Output, String> {
+        let program = which::which_in(&self.command, context.variable("PATH"), context.directory())
+            .map_err(|_| "was not found, or is not executable".to_owned())?;
         let mut info = json!({
             "apiVersion": self.api_version,
             "kind": "ExecCredential",
             "spec": {"interactive": false},
         });
         if self.provide_cluster_info {
-            info["spec"]["cluster"] = cluster_entry(link);
+            info["spec"]["cluster"] = cluster_entry(endpoint);
         }
         let variables = self.env.iter().flatten();
         let child = Command::new(program)
             .args(self.args.iter().flatten())
-            .current_dir(&connector.directory)
+            .current_dir(context.directory())
             .env_clear()
-            .envs(&connector.environment)
+            .envs(context.environment())
             .envs(variables.map(|variable| (&variable.name, &variable.value)))
             .env("KUBERNETES_EXEC_INFO", info.to_string())
             .stdin(Stdio::null())
@@ -140,13 +142,17 @@ impl ExecPlugin {
     }
 
     /// No error quotes the output, which may be a credential in the wrong form.
-    fn read(&self, stdout: &[u8], connector: &Connector) -> Result<Credential, String> {
+    fn read(&self, stdout: &[u8], context: &ClientContext) -> Result<Credential, String> {
         let answer: Value = serde_json::from_slice(stdout)
             .or_else(|_| serde_saphyr::from_slice(stdout))
             .unwrap_or_default();
-        let field = |name| answer["status"][name].as_str().filter(|s| !s.is_empty());
+        let field = |name| {
+            answer["status"][name]
+                .as_str()
+                .filter(|text| !text.is_empty())
+        };
         for secret in ["token", "clientKeyData"].into_iter().filter_map(field) {
-            connector.secrets.add(secret);
+            context.secrets().add(secret);
         }
         let pair = field("clientCertificateData").zip(field("clientKeyData"));
         let credential = Credential {
@@ -160,7 +166,7 @@ impl ExecPlugin {
         if credential.token.is_none() && credential.key_pair.is_none() {
             return Err("printed no ExecCredential with a token or a certificate".to_owned());
         }
-        // client-go refuses an answer in another version, and takes none for the right one.
+        // client-go refuses a credential in another API version, but accepts one without a version.
         if !["", &self.api_version].contains(&answer.text("/apiVersion")) {
             return Err(format!(
                 "answered in another API version than the configured `{}`",

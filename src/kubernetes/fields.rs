@@ -1,4 +1,4 @@
-//! The fields in which an object differs from what a dry run has made of it. No I/O.
+//! Finds the fields in which a live object differs from the result of a dry run. It does no I/O.
 
 use std::collections::BTreeSet;
 
@@ -21,10 +21,14 @@ pub struct Difference<'a> {
     wanted: &'a Value,
 }
 
-/// Of the metadata, only the labels and annotations in `manifest` count.
-pub fn differences<'a>(manifest: &Value, live: &'a Value, tried: &'a Value) -> Vec<Difference<'a>> {
+/// The status is ignored, and so is all metadata except the labels and annotations in `manifest`.
+pub fn differences<'a>(
+    manifest: &Value,
+    live: &'a Value,
+    dry_run: &'a Value,
+) -> Vec<Difference<'a>> {
     let mut all = Vec::new();
-    compare(&mut Vec::new(), live, tried, &mut all);
+    compare(&mut Vec::new(), live, dry_run, &mut all);
     all.retain(|difference| match difference.steps[..] {
         [Step::Member("status"), ..] => false,
         [
@@ -44,7 +48,7 @@ fn compare<'a>(
     wanted: &'a Value,
     all: &mut Vec<Difference<'a>>,
 ) {
-    let are_in_step = |one: &[Value], other: &[Value]| {
+    let have_same_items = |one: &[Value], other: &[Value]| {
         one.len() == other.len() && one.iter().zip(other).all(|(a, b)| a["name"] == b["name"])
     };
     let parts = match (found, wanted) {
@@ -53,17 +57,18 @@ fn compare<'a>(
             let names = BTreeSet::from_iter(one.keys().chain(other.keys())).into_iter();
             Vec::from_iter(names.map(|name| (Step::Member(name), &found[name], &wanted[name])))
         }
-        (Value::Array(one), Value::Array(other)) if are_in_step(one, other) => {
+        (Value::Array(one), Value::Array(other)) if have_same_items(one, other) => {
             let pairs = one.iter().zip(other).enumerate();
             Vec::from_iter(pairs.map(|(at, (one, other))| (Step::Item(at, one), one, other)))
         }
         _ => {
             let steps = steps.clone();
-            return all.push(Difference {
+            all.push(Difference {
                 steps,
                 found,
                 wanted,
             });
+            return;
         }
     };
     for (step, found, wanted) in parts {
@@ -81,7 +86,7 @@ impl Difference<'_> {
         }))
     }
 
-    /// The operation of a JSON patch that undoes it.
+    /// Returns the JSON patch operation that undoes this difference.
     pub fn operation(&self) -> Value {
         let operation = match (self.found, self.wanted) {
             (_, Value::Null) => "remove",
@@ -104,24 +109,30 @@ impl Difference<'_> {
             Value::Null => Some("unset".to_owned()),
             _ => Some(value.to_string()).filter(|text| text.len() <= LONGEST_VALUE),
         };
-        // A manager that has lost all members of a map still has `{}` for the map.
+        // A field manager that has lost all members of a map still has `{}` for the map. So the
+        // manager with the deepest match is the one that changed the field.
         let managers = live.items("/metadata/managedFields").iter();
-        let owners = managers.filter_map(|it| Some((self.depth_in(&it["fieldsV1"])?, it)));
+        let owners = managers.filter_map(|entry| Some((self.depth_in(&entry["fieldsV1"])?, entry)));
         let owner = owners.max_by_key(|(depth, _)| *depth);
-        let manager = owner.filter(|_| !self.found.is_null()).map(|(_, it)| it);
+        let manager = if self.found.is_null() {
+            None
+        } else {
+            owner.map(|(_, entry)| entry)
+        };
         Field {
             path: path.trim_start_matches('.').to_owned(),
             wanted: shown(self.wanted),
             found: shown(self.found),
-            changed_by: manager.map(|it| it.text("/manager").to_owned()),
+            changed_by: manager.map(|entry| entry.text("/manager").to_owned()),
         }
     }
 
-    /// How far along the path a set of managed fields owns it. Such a set has `f:NAME` for a
-    /// member, `k:KEYS` for an item, and `{}` for what is owned as a whole.
+    /// Returns the depth at which a `fieldsV1` set owns this field or a parent of it, if it does.
+    /// Such a set has `f:NAME` for a member, `k:KEYS` for a list item, and `{}` for what it owns
+    /// whole.
     fn depth_in(&self, mut set: &Value) -> Option<usize> {
         for (depth, step) in self.steps.iter().enumerate() {
-            let is_meant = |key: &str| match step {
+            let names_step = |key: &str| match step {
                 Step::Member(name) => key.strip_prefix("f:") == Some(name),
                 Step::Item(_, item) => key
                     .strip_prefix("k:")
@@ -129,7 +140,7 @@ impl Difference<'_> {
                     .is_some_and(|keys| keys.iter().all(|(name, value)| item[name] == *value)),
             };
             let mut members = set.as_object().into_iter().flatten();
-            (_, set) = members.find(|(key, _)| is_meant(key))?;
+            (_, set) = members.find(|(key, _)| names_step(key))?;
             if set.as_object().is_some_and(Map::is_empty) {
                 return Some(depth);
             }

@@ -1,15 +1,15 @@
-//! Kubeconfigs whose content the run knows better than the disk does.
+//! Holds kubeconfigs that are read in place of the files on disk, which may be stale or missing.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
 use std::rc::Rc;
 
-/// Clones share one set. No `Debug`, since it holds credentials.
+/// The content for each path. Clones share one map. It has no `Debug`, since it holds credentials.
 #[derive(Clone, Default)]
-pub struct Files(Rc<RefCell<BTreeMap<PathBuf, String>>>);
+pub struct KubeconfigOverrides(Rc<RefCell<BTreeMap<PathBuf, String>>>);
 
-impl Files {
+impl KubeconfigOverrides {
     pub fn replace(&self, files: BTreeMap<PathBuf, String>) {
         self.0.replace(files);
     }
@@ -22,7 +22,8 @@ impl Files {
     }
 }
 
-/// Follows links as far as the path exists: the file and its folder may not be written yet.
+/// Resolves symbolic links as far as the path exists, since the file and its folder may not have
+/// been written yet.
 fn resolve(path: &Path) -> PathBuf {
     let mut resolved = PathBuf::new();
     for component in path.components() {

@@ -1,8 +1,9 @@
 //! Keeps Argo CD and Flux from putting back what a drain deletes.
 //!
-//! Their objects are paused, and their controllers left running: only those clear the objects'
-//! finalizers, for which Terraform waits when it deletes such an object or its namespace. Argo CD's
-//! `skip-reconcile` annotation would stop that too.
+//! A drain pauses their objects, but leaves their controllers running. Only the controllers clear
+//! the objects' finalizers, and Terraform waits for that when it deletes such an object or its
+//! namespace. Argo CD's `skip-reconcile` annotation is not used, because it would also stop the
+//! clearing of finalizers.
 
 use serde_json::{Value, json};
 
@@ -10,7 +11,8 @@ use super::json::Fields;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Reconciler {
-    // Before what they usually own, since an owner undoes the pause of its objects.
+    // Each kind comes before those that it usually owns, since an active owner would undo their
+    // pause.
     Kustomization,
     HelmRelease,
     ApplicationSet,
@@ -44,38 +46,40 @@ impl Reconciler {
         })
     }
 
-    /// Whether it would put a deleted object back.
+    /// Whether this object's controller would re-create an object that a drain deletes.
     pub fn is_active(self, object: &Value) -> bool {
         let spec = &object["spec"];
         let is_automated = |spec: &Value| {
             let automated = &spec["syncPolicy"]["automated"];
             automated.is_object() && automated["enabled"] != false
         };
-        !object.is_terminating()
-            && match self {
-                Self::Kustomization => spec["suspend"] != true,
-                Self::HelmRelease => {
-                    spec["suspend"] != true && spec["driftDetection"]["mode"] == "enabled"
-                }
-                Self::Application => is_automated(spec),
-                // A generator's template and `templatePatch` can switch it on as well.
-                Self::ApplicationSet => {
-                    let overrides = [&spec["generators"], &spec["templatePatch"]];
-                    is_automated(&spec["template"]["spec"])
-                        || overrides
-                            .iter()
-                            .any(|text| text.to_string().contains("automated"))
-                            && spec["ignoreApplicationDifferences"] != ignored_differences()
-                }
+        if object.is_terminating() {
+            return false;
+        }
+        match self {
+            Self::Kustomization => spec["suspend"] != true,
+            Self::HelmRelease => {
+                spec["suspend"] != true && spec["driftDetection"]["mode"] == "enabled"
             }
+            Self::Application => is_automated(spec),
+            // A generator's template or a `templatePatch` can also turn automated sync on.
+            Self::ApplicationSet => {
+                let overrides = [&spec["generators"], &spec["templatePatch"]];
+                let may_be_overridden = overrides
+                    .iter()
+                    .any(|text| text.to_string().contains("automated"));
+                let is_paused = spec["ignoreApplicationDifferences"] == ignored_differences();
+                is_automated(&spec["template"]["spec"]) || (may_be_overridden && !is_paused)
+            }
+        }
     }
 
-    /// The merge patch after which it is not active.
+    /// Returns the merge patch that pauses an object of this kind.
     pub fn pause(self) -> Value {
         let manual = json!({"syncPolicy": {"automated": null}});
         let spec = match self {
             Self::Kustomization => json!({"suspend": true}),
-            // A suspended one would not be uninstalled when it is deleted.
+            // Flux would not uninstall a suspended HelmRelease when that is deleted.
             Self::HelmRelease => json!({"driftDetection": {"mode": "disabled"}}),
             Self::Application => manual,
             Self::ApplicationSet => json!({
@@ -94,7 +98,7 @@ impl Reconciler {
 
 /// The values that a merge patch overwrites in an object, with null for each that it adds.
 fn overwritten(patch: &Value, object: &Value) -> Value {
-    let Some(members) = patch.as_object().filter(|_| object.is_object()) else {
+    let (Value::Object(members), Value::Object(_)) = (patch, object) else {
         return object.clone();
     };
     let mut values = serde_json::Map::new();

@@ -1,4 +1,4 @@
-//! Helm's own records of its releases.
+//! Reads the records that Helm keeps of its releases, and deletes that of a first revision.
 
 use std::io::{BufReader, Read};
 
@@ -11,12 +11,12 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::Connector;
-use super::api::{self, Api, METADATA};
+use super::api::{self, ApiClient, METADATA};
 use super::json::Fields;
 use crate::net::transport::fault;
 use crate::ports::cluster::{Fault, Layer, ProviderArguments, Release};
 
-/// How far a record is unpacked. The cluster stores at most 1 MiB of it, compressed.
+/// The most bytes that are unpacked of a record. The cluster stores at most 1 MiB, compressed.
 const LARGEST_RECORD: u64 = 64 << 20;
 
 /// Where Helm keeps its records.
@@ -43,7 +43,8 @@ impl Driver {
         }
     }
 
-    pub fn places(&self) -> Result<&'static [&'static str], Fault> {
+    /// The plurals of the kinds in which this driver may keep its records.
+    pub fn record_plurals(&self) -> Result<&'static [&'static str], Fault> {
         match self {
             Self::Secret => Ok(&["secrets"]),
             Self::ConfigMap => Ok(&["configmaps"]),
@@ -57,7 +58,7 @@ impl Driver {
 }
 
 pub async fn release(
-    api: &Api,
+    api: &ApiClient,
     driver: &Driver,
     namespace: &str,
     name: &str,
@@ -68,7 +69,7 @@ pub async fn release(
 
 /// When the release was installed, as its newest record says.
 pub async fn first_deployed(
-    api: &Api,
+    api: &ApiClient,
     driver: &Driver,
     namespace: &str,
     name: &str,
@@ -87,7 +88,7 @@ pub async fn first_deployed(
 
 /// The whole record of a release's newest revision.
 pub async fn record(
-    api: &Api,
+    api: &ApiClient,
     driver: &Driver,
     namespace: &str,
     name: &str,
@@ -97,7 +98,7 @@ pub async fn record(
 }
 
 async fn read<T: DeserializeOwned>(
-    api: &Api,
+    api: &ApiClient,
     driver: &Driver,
     namespace: &str,
     name: &str,
@@ -124,13 +125,13 @@ fn unpack<T: DeserializeOwned>(data: &str, is_secret: bool) -> Option<T> {
 
 /// The newest revision, and the plural of the kind that records it.
 async fn find(
-    api: &Api,
+    api: &ApiClient,
     driver: &Driver,
     namespace: &str,
     name: &str,
 ) -> Result<Option<(&'static str, Release)>, Fault> {
     let selector = format!("owner=helm,name={name}");
-    for plural in driver.places()? {
+    for plural in driver.record_plurals()? {
         let path = api::collection("v1", plural, Some(namespace));
         let records = api
             .list(&path, METADATA, &[("labelSelector", &selector)])
@@ -143,12 +144,12 @@ async fn find(
 }
 
 pub async fn delete_first_record(
-    api: &Api,
+    api: &ApiClient,
     driver: &Driver,
     namespace: &str,
     name: &str,
 ) -> Result<(), Fault> {
-    for plural in driver.places()? {
+    for plural in driver.record_plurals()? {
         let path = record_path(plural, namespace, name, 1);
         let answer = api.send(Method::DELETE, &path, METADATA, None).await?;
         if answer.found()?.is_some() {
@@ -182,7 +183,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_highest_revision_decides() {
+    fn the_highest_revision_gives_a_release_its_status() {
         let record = |version, status| {
             let labels = json!({"version": version, "status": status});
             json!({"metadata": {"labels": labels}})

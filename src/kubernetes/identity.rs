@@ -1,10 +1,10 @@
-//! Finds out whether a cluster has the very object that a state holds.
+//! Finds out whether a cluster has the object that a state holds, and not just one of that name.
 
 use http::{Method, StatusCode};
 use serde_json::Value;
 
-use super::api::{self, Api};
-use super::discovery::{self, Kind, KnownKinds};
+use super::api::{self, ApiClient};
+use super::discovery::{self, ApiResource, KnownKinds};
 use super::helm::{self, Driver};
 use super::json::Fields;
 use crate::model::state::Instance;
@@ -15,7 +15,7 @@ const METADATA: &str =
     "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
 
 pub async fn holds(
-    api: &Api,
+    api: &ApiClient,
     kinds: &KnownKinds,
     driver: &Driver,
     instance: &Instance,
@@ -30,19 +30,20 @@ pub async fn holds(
         "kubectl_manifest" => holds_manifest(api, stored).await,
         other => {
             let metadata = stored.pointer("/metadata/0")?;
-            let uid = set(metadata, "/uid")?;
+            let uid = non_empty(metadata, "/uid")?;
             let kind = kinds.find(api, &kind_of(other)?).await.ok()??;
             holds_object(api, &kind, metadata, &[uid]).await
         }
     }
 }
 
-/// A release has no UID. The second of its first install stays the same through its upgrades.
-async fn holds_release(api: &Api, driver: &Driver, stored: &Value) -> Option<Match> {
+/// A release has no UID, so it is identified by the time of its first install, to the second.
+/// Upgrades do not change that time.
+async fn holds_release(api: &ApiClient, driver: &Driver, stored: &Value) -> Option<Match> {
     let places = ["/metadata/first_deployed", "/metadata/0/first_deployed"];
     let second = places.iter().find_map(|place| stored.number(place))?;
-    let namespace = set(stored, "/namespace")?;
-    let name = set(stored, "/name")?;
+    let namespace = non_empty(stored, "/namespace")?;
+    let name = non_empty(stored, "/name")?;
     let found = helm::first_deployed(api, driver, namespace, name).await;
     Some(match found.ok()? {
         Some(time) if time.as_second() == second => Match::Same,
@@ -52,14 +53,14 @@ async fn holds_release(api: &Api, driver: &Driver, stored: &Value) -> Option<Mat
 }
 
 /// `uid` is from the last apply, and `live_uid` from the last refresh.
-async fn holds_manifest(api: &Api, stored: &Value) -> Option<Match> {
-    let uids = ["/uid", "/live_uid"].map(|place| set(stored, place));
+async fn holds_manifest(api: &ApiClient, stored: &Value) -> Option<Match> {
+    let uids = ["/uid", "/live_uid"].map(|place| non_empty(stored, place));
     let uids: Vec<&str> = uids.into_iter().flatten().collect();
     if uids.is_empty() {
         return None;
     }
-    let version = set(stored, "/api_version")?;
-    let name = set(stored, "/kind")?;
+    let version = non_empty(stored, "/api_version")?;
+    let name = non_empty(stored, "/kind")?;
     let served = discovery::kinds_in(api, version).await.ok()?;
     // An upgrade may have retired this version and kept the object.
     let kind = served.iter().find(|kind| kind.kind == name)?;
@@ -67,23 +68,28 @@ async fn holds_manifest(api: &Api, stored: &Value) -> Option<Match> {
 }
 
 /// `named` has the object's `name` and `namespace`.
-async fn holds_object(api: &Api, kind: &Kind, named: &Value, uids: &[&str]) -> Option<Match> {
-    let namespace = set(named, "/namespace").unwrap_or("default");
+async fn holds_object(
+    api: &ApiClient,
+    kind: &ApiResource,
+    named: &Value,
+    uids: &[&str],
+) -> Option<Match> {
+    let namespace = non_empty(named, "/namespace").unwrap_or("default");
     let collection = kind.path(kind.namespaced.then_some(namespace));
-    let path = format!("{collection}/{}", api::escape(set(named, "/name")?));
+    let path = format!("{collection}/{}", api::escape(non_empty(named, "/name")?));
     let answer = api.send(Method::GET, &path, METADATA, None).await.ok()?;
     if answer.status == StatusCode::NOT_FOUND {
-        // Something in front of the API can say 404 too.
+        // A proxy in front of the API can also return 404, but without a `Status` body.
         return (answer.body.text("/kind") == "Status").then_some(Match::Absent);
     }
-    if uids.contains(&set(&answer.json().ok()?, "/metadata/uid")?) {
+    if uids.contains(&non_empty(&answer.json().ok()?, "/metadata/uid")?) {
         Some(Match::Same)
     } else {
         Some(Match::Namesake)
     }
 }
 
-/// `configmap` for `kubernetes_config_map_v1`.
+/// Returns the kind in lower case, such as `configmap` for `kubernetes_config_map_v1`.
 fn kind_of(r#type: &str) -> Option<String> {
     let is_version = |word: &str| {
         let number = word.strip_prefix('v');
@@ -99,7 +105,7 @@ fn kind_of(r#type: &str) -> Option<String> {
     }
 }
 
-fn set<'a>(value: &'a Value, pointer: &str) -> Option<&'a str> {
+fn non_empty<'a>(value: &'a Value, pointer: &str) -> Option<&'a str> {
     Some(value.text(pointer)).filter(|text| !text.is_empty())
 }
 
@@ -108,7 +114,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_type_names_its_kind() {
+    fn a_resource_type_gives_its_kubernetes_kind() {
         for (r#type, kind) in [
             ("kubernetes_config_map", Some("configmap")),
             ("kubernetes_persistent_volume_v1", Some("persistentvolume")),

@@ -56,7 +56,7 @@ pub fn explanation(value: &Value) -> String {
     one_line(&parts.join(": "))
 }
 
-/// Makes another program's message fit a line of ours.
+/// Turns another program's message into a single line of limited length.
 pub fn one_line(text: &str) -> String {
     let words = text.split(|c: char| c.is_whitespace() || c.is_control());
     let words: Vec<_> = words.filter(|word| !word.is_empty()).collect();

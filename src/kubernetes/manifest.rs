@@ -1,4 +1,4 @@
-//! The objects of a release, from Helm's record of it, and where the cluster keeps each.
+//! Reads the objects in a Helm release's manifest, and finds the API path of each.
 
 use std::collections::BTreeMap;
 
@@ -6,8 +6,8 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 use serde_saphyr::options::DuplicateKeyPolicy;
 
-use super::api::{self, Api};
-use super::discovery::{self, Kind};
+use super::api::{self, ApiClient};
+use super::discovery::{self, ApiResource};
 use super::json::Fields;
 use crate::net::transport::fault;
 use crate::ports::cluster::{Fault, Layer};
@@ -15,7 +15,7 @@ use crate::ports::cluster::{Fault, Layer};
 pub const OWNER: &str = "meta.helm.sh/release-name";
 pub const OWNER_NAMESPACE: &str = "meta.helm.sh/release-namespace";
 
-/// Reads YAML as Helm does, to which `0644` is octal and a repeated key no mistake.
+/// Reads YAML as Helm does: `0644` is octal, and a repeated key is allowed.
 pub fn yaml(text: &str) -> Option<Value> {
     let options = serde_saphyr::options! {
         budget: None,
@@ -30,16 +30,18 @@ pub fn documents(manifest: &str) -> Vec<String> {
     let mut current = String::new();
     for line in manifest.split_inclusive('\n') {
         let rest = line.strip_prefix("---").map(str::trim);
-        match rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('#')) {
-            true => all.push(std::mem::take(&mut current)),
-            false => current += line,
+        let is_separator = rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('#'));
+        if is_separator {
+            all.push(std::mem::take(&mut current));
+        } else {
+            current += line;
         }
     }
     all.push(current);
     all
 }
 
-/// In the order in which Helm installs them.
+/// Parses the documents into objects, in the order in which Helm installs them.
 pub fn objects(documents: &[String]) -> Result<Vec<Value>, Fault> {
     let mut objects = Vec::new();
     for document in documents {
@@ -55,7 +57,8 @@ pub fn objects(documents: &[String]) -> Result<Vec<Value>, Fault> {
     Ok(objects)
 }
 
-/// Adds what Helm adds to each object, and takes out what only holds a place.
+/// Adds the label and annotations that Helm adds to each object, and removes placeholders such as
+/// nulls and an empty status.
 pub fn as_installed(mut object: Value, namespace: &str, release: &str) -> Value {
     drop_blanks(&mut object);
     let kind = object.text("/kind");
@@ -96,31 +99,41 @@ pub fn as_installed(mut object: Value, namespace: &str, release: &str) -> Value 
     object
 }
 
-/// A template leaves `null` where it has nothing to say, and a blank CA bundle for an injector.
+/// Removes the nulls that a template leaves for unset values, and a blank `caBundle` that a CA
+/// injector is meant to fill in.
 fn drop_blanks(value: &mut Value) {
     match value {
         Value::Object(members) => {
             let is_blank = |value: &Value| value == "" || value == "Cg==";
-            members.retain(|name, it| !(it.is_null() || name == "caBundle" && is_blank(it)));
-            members.values_mut().for_each(drop_blanks);
+            members.retain(|name, member| {
+                let is_blank_ca_bundle = name == "caBundle" && is_blank(member);
+                !member.is_null() && !is_blank_ca_bundle
+            });
+            for member in members.values_mut() {
+                drop_blanks(member);
+            }
         }
-        Value::Array(items) => items.iter_mut().for_each(drop_blanks),
+        Value::Array(items) => {
+            for item in items {
+                drop_blanks(item);
+            }
+        }
         _ => {}
     }
 }
 
-/// The kinds in the API versions that some objects have.
-pub struct Kinds(BTreeMap<String, Result<Vec<Kind>, Fault>>);
+/// The kinds that the cluster serves in each API version that a manifest uses.
+pub struct ManifestKinds(BTreeMap<String, Result<Vec<ApiResource>, Fault>>);
 
-pub struct Place {
+pub struct ObjectLocation {
     pub collection: String,
     pub path: String,
     /// Such as `ConfigMap default/web`.
     pub name: String,
 }
 
-impl Kinds {
-    pub async fn of(api: &Api, objects: &[Value]) -> Self {
+impl ManifestKinds {
+    pub async fn of(api: &ApiClient, objects: &[Value]) -> Self {
         let mut all = BTreeMap::new();
         for version in objects.iter().map(|object| object.text("/apiVersion")) {
             if !all.contains_key(version) {
@@ -130,17 +143,22 @@ impl Kinds {
         Self(all)
     }
 
-    /// None if the cluster does not serve the object's kind.
-    pub fn place(&self, object: &Value) -> Result<Option<Place>, Fault> {
-        let served = self.0.get(object.text("/apiVersion"));
-        let served = served.map_or(Ok(&[][..]), |it| it.as_deref().map_err(Fault::clone))?;
-        let kind = served.iter().find(|it| it.kind == object.text("/kind"));
+    /// Returns `None` if the cluster does not serve the object's kind.
+    pub fn place(&self, object: &Value) -> Result<Option<ObjectLocation>, Fault> {
+        let served = match self.0.get(object.text("/apiVersion")) {
+            Some(Ok(served)) => served,
+            Some(Err(fault)) => return Err(fault.clone()),
+            None => return Ok(None),
+        };
+        let kind = served.iter().find(|kind| kind.kind == object.text("/kind"));
         Ok(kind.map(|kind| {
-            let namespace = Some(object.text("/metadata/namespace")).filter(|_| kind.namespaced);
+            let namespace = kind.namespaced.then(|| object.text("/metadata/namespace"));
             let collection = kind.path(namespace);
             let name = object.text("/metadata/name");
-            let within = String::from_iter(namespace.map(|it| format!("{it}/")));
-            Place {
+            let within = namespace
+                .map(|namespace| format!("{namespace}/"))
+                .unwrap_or_default();
+            ObjectLocation {
                 path: format!("{collection}/{}", api::escape(name)),
                 name: format!("{} {within}{name}", kind.kind),
                 collection,

@@ -1,15 +1,15 @@
-//! Finds what keeps a namespace or a Helm release from going, other than a finalizer.
+//! Finds what blocks the deletion of a namespace or a Helm release, other than a finalizer.
 
 use serde_json::Value;
 
-use super::api::{self, Api, JSON};
-use super::discovery::Kind;
+use super::api::{self, ApiClient, JSON};
+use super::discovery::ApiResource;
 use super::json::{Fields, explanation};
 use super::readiness;
 use crate::ports::cluster::{Fault, Obstacle, Readiness};
 
-pub async fn of_namespaces(api: &Api) -> Result<Vec<Obstacle>, Fault> {
-    let kind = Kind::built_in("v1", "Namespace", "namespaces");
+pub async fn of_namespaces(api: &ApiClient) -> Result<Vec<Obstacle>, Fault> {
+    let kind = ApiResource::built_in("v1", "Namespace", "namespaces");
     let terminating = [("fieldSelector", "status.phase=Terminating")];
     let mut found = Vec::new();
     let mut lacks_discovery = false;
@@ -23,15 +23,14 @@ pub async fn of_namespaces(api: &Api) -> Result<Vec<Obstacle>, Fault> {
         }
     }
     if lacks_discovery {
-        let kind = Kind::built_in("apiregistration.k8s.io/v1", "APIService", "apiservices");
-        // The condition names the group too, so an identity that may not look loses little.
-        for service in api
-            .list(&kind.path(None), JSON, &[])
-            .await
-            .unwrap_or_default()
-        {
+        let kind = ApiResource::built_in("apiregistration.k8s.io/v1", "APIService", "apiservices");
+        // The namespace's condition names the API group too, so a failure to list is ignored.
+        let services = api.list(&kind.path(None), JSON, &[]).await;
+        for service in services.unwrap_or_default() {
             let available = service.condition("Available");
-            if let Some(condition) = available.filter(|it| it.text("/status") == "False") {
+            if let Some(condition) =
+                available.filter(|condition| condition.text("/status") == "False")
+            {
                 found.push(obstacle(&kind, &service, explanation(condition)));
             }
         }
@@ -39,8 +38,8 @@ pub async fn of_namespaces(api: &Api) -> Result<Vec<Obstacle>, Fault> {
     Ok(found)
 }
 
-pub async fn of_hooks(api: &Api, namespace: &str) -> Result<Vec<Obstacle>, Fault> {
-    let kind = Kind::built_in("batch/v1", "Job", "jobs");
+pub async fn of_hooks(api: &ApiClient, namespace: &str) -> Result<Vec<Obstacle>, Fault> {
+    let kind = ApiResource::built_in("batch/v1", "Job", "jobs");
     let mut found = Vec::new();
     for job in api.list(&kind.path(Some(namespace)), JSON, &[]).await? {
         let hook = job.text("/metadata/annotations/helm.sh~1hook");
@@ -72,9 +71,10 @@ pub async fn of_hooks(api: &Api, namespace: &str) -> Result<Vec<Obstacle>, Fault
 
 fn trouble_of(pod: &Value) -> String {
     let mut containers = pod.items("/status/containerStatuses").iter();
-    let code = containers.find_map(|it| {
-        it.number("/state/terminated/exitCode")
-            .filter(|it| *it != 0)
+    let code = containers.find_map(|container| {
+        container
+            .number("/state/terminated/exitCode")
+            .filter(|code| *code != 0)
     });
     match (code, readiness::pod(pod)) {
         (Some(code), _) => format!("has exited with code {code}"),
@@ -83,7 +83,7 @@ fn trouble_of(pod: &Value) -> String {
     }
 }
 
-fn obstacle(kind: &Kind, item: &Value, trouble: String) -> Obstacle {
+fn obstacle(kind: &ApiResource, item: &Value, trouble: String) -> Obstacle {
     let object = kind.object(item, None);
     Obstacle { object, trouble }
 }

@@ -3,13 +3,14 @@
 use http::{Method, StatusCode};
 use serde_json::json;
 
-use super::api::{Api, JSON};
+use super::api::{ApiClient, JSON};
 use super::helm::Driver;
 use super::json::Fields;
 use crate::net::transport::fault;
 use crate::ports::cluster::{Fault, Layer};
 
-/// The Kubernetes provider's types, without prefix and version: those in a namespace, by API group.
+/// The Kubernetes provider's namespaced resource types, by API group. The names lack the
+/// `kubernetes_` prefix and the version suffix.
 const NAMESPACED: [(&str, &str); 8] = [
     (
         "",
@@ -52,7 +53,7 @@ struct Written {
 }
 
 pub async fn may_write(
-    api: &Api,
+    api: &ApiClient,
     driver: &Driver,
     resource_type: &str,
     namespace: Option<&str>,
@@ -63,7 +64,7 @@ pub async fn may_write(
     if api.access().unverifiable.is_some() {
         return Ok(());
     }
-    let namespace = namespace.filter(|_| written.namespaced);
+    let namespace = if written.namespaced { namespace } else { None };
     let review = json!({
         "apiVersion": "authorization.k8s.io/v1",
         "kind": "SelfSubjectAccessReview",
@@ -91,12 +92,13 @@ pub async fn may_write(
     Err(fault(Layer::Forbidden, detail))
 }
 
-/// Nothing for a manifest, whose kind is not in its type, and for types that only patch.
+/// Returns `None` for a manifest, whose kind is not in its resource type, and for resource types
+/// that only patch an object.
 fn written_by(resource_type: &str, driver: &Driver) -> Option<Written> {
     if resource_type == "helm_release" {
         return Some(Written {
             group: "",
-            plural: (*driver.places().ok()?.first()?).to_owned(),
+            plural: (*driver.record_plurals().ok()?.first()?).to_owned(),
             namespaced: true,
         });
     }
@@ -131,7 +133,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_type_names_what_it_writes() {
+    fn a_resource_type_gives_the_api_resource_that_it_writes() {
         for (resource_type, expected) in [
             ("helm_release", "/configmaps true"),
             ("kubernetes_config_map_v1", "/configmaps true"),
@@ -147,8 +149,12 @@ mod tests {
             ("kubernetes_manifest", ""),
             ("kubectl_manifest", ""),
         ] {
-            let found = written_by(resource_type, &Driver::ConfigMap)
-                .map(|it| format!("{}/{} {}", it.group, it.plural, it.namespaced));
+            let found = written_by(resource_type, &Driver::ConfigMap).map(|written| {
+                format!(
+                    "{}/{} {}",
+                    written.group, written.plural, written.namespaced
+                )
+            });
             assert_eq!(found.unwrap_or_default(), expected, "{resource_type}");
         }
         let outside = Driver::Outside("sql".to_owned());

@@ -3,12 +3,12 @@
 use http::Method;
 use serde_json::json;
 
-use super::api::{self, ANONYMOUS, Api, JSON};
+use super::api::{self, ANONYMOUS, ApiClient, JSON};
 use super::json::Fields;
 use crate::ports::cluster::Fault;
 
-/// `/readyz` and `/version` would not do: they answer anybody.
-pub async fn probe(api: &Api) -> Result<(), Fault> {
+/// Lists namespaces. `/readyz` and `/version` would prove nothing, since they need no credentials.
+pub async fn probe(api: &ApiClient) -> Result<(), Fault> {
     if api.access().unverifiable.is_some() {
         return api.reach().await;
     }
@@ -23,14 +23,14 @@ pub async fn probe(api: &Api) -> Result<(), Fault> {
     Ok(())
 }
 
-async fn is_anonymous(api: &Api) -> Result<bool, Fault> {
+async fn is_anonymous(api: &ApiClient) -> Result<bool, Fault> {
     let path = "/apis/authentication.k8s.io/v1/selfsubjectreviews";
     let review = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"});
     let answer = api.send(Method::POST, path, JSON, Some(&review)).await?;
     let user = &api.access().user;
     Ok(match answer.body.text("/status/userInfo/username") {
         "" if answer.is_refused_as_anonymous() => true,
-        // Servers before 1.28 cannot say.
+        // Servers before 1.28 have no SelfSubjectReview.
         "" => !user.has_static_credentials() && user.exec.is_none(),
         name => name == ANONYMOUS,
     })

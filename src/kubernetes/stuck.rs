@@ -2,19 +2,19 @@
 
 use futures::{StreamExt, stream};
 
-use super::api::{Api, METADATA};
-use super::discovery::{AT_ONCE, Kind, Served};
+use super::api::{ApiClient, METADATA};
+use super::discovery::{ApiResource, CONCURRENT_REQUESTS, ServedKinds};
 use super::json::Fields;
 use crate::ports::cluster::{Fault, Layer, Object};
 
-pub async fn in_namespaces(api: &Api) -> Result<Vec<Object>, Fault> {
-    let kind = Kind::built_in("v1", "Namespace", "namespaces");
+pub async fn in_namespaces(api: &ApiClient) -> Result<Vec<Object>, Fault> {
+    let kind = ApiResource::built_in("v1", "Namespace", "namespaces");
     let mut namespaces = api.list(&kind.path(None), METADATA, &[]).await?;
     namespaces.retain(Fields::is_terminating);
     if namespaces.is_empty() {
         return Ok(Vec::new());
     }
-    let served = Served::ask(api, |_| true).await?;
+    let served = ServedKinds::discover(api, |_| true).await?;
     let mut kinds = served.preferred();
     kinds.retain(|kind| kind.namespaced && kind.listable && kind.kind != "Event");
 
@@ -22,12 +22,13 @@ pub async fn in_namespaces(api: &Api) -> Result<Vec<Object>, Fault> {
     for namespace in &namespaces {
         stuck.push(kind.object(namespace, None));
         let name = namespace.text("/metadata/name");
-        let lists = stream::iter(&kinds).map(|kind| held(api, kind, name));
-        let mut lists = lists.buffered(AT_ONCE);
+        let lists = stream::iter(&kinds).map(|kind| objects_with_finalizers(api, kind, name));
+        let mut lists = lists.buffered(CONCURRENT_REQUESTS);
         while let Some(list) = lists.next().await {
             match list {
                 Ok(objects) => stuck.extend(objects),
-                // A kind that is broken or closed to us must not hide what the others hold.
+                // If one kind is broken or forbidden, the objects of other kinds are still
+                // reported.
                 Err(fault)
                     if matches!(fault.layer, Layer::Api | Layer::Forbidden | Layer::Timeout) => {}
                 Err(fault) => return Err(fault),
@@ -37,8 +38,14 @@ pub async fn in_namespaces(api: &Api) -> Result<Vec<Object>, Fault> {
     Ok(stuck)
 }
 
-async fn held(api: &Api, kind: &Kind, namespace: &str) -> Result<Vec<Object>, Fault> {
+async fn objects_with_finalizers(
+    api: &ApiClient,
+    kind: &ApiResource,
+    namespace: &str,
+) -> Result<Vec<Object>, Fault> {
     let items = api.list(&kind.path(Some(namespace)), METADATA, &[]).await?;
     let objects = items.iter().map(|item| kind.object(item, None));
-    Ok(objects.filter(|o| !o.finalizers.is_empty()).collect())
+    Ok(objects
+        .filter(|object| !object.finalizers.is_empty())
+        .collect())
 }

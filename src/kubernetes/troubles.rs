@@ -6,16 +6,16 @@ use std::collections::BTreeSet;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
-use super::api::{self, Api, JSON};
+use super::api::{self, ApiClient, JSON};
 use super::json::{Fields, explanation};
 use super::readiness;
 use crate::ports::cluster::{Fault, Readiness};
 
-/// Of pods, and of events.
+/// The most pods that are reported, and also the most events.
 const MOST_LINES: usize = 3;
 const RECENT: SignedDuration = SignedDuration::from_mins(15);
 
-pub async fn in_namespace(api: &Api, namespace: &str) -> Result<Vec<String>, Fault> {
+pub async fn in_namespace(api: &ApiClient, namespace: &str) -> Result<Vec<String>, Fault> {
     let pods = api::collection("v1", "pods", Some(namespace));
     let events = api::collection("v1", "events", Some(namespace));
     let (pods, events) = futures::try_join!(
@@ -42,7 +42,7 @@ fn unready_pods(pods: &[Value]) -> Vec<String> {
     lines
 }
 
-/// The newest first, and each message once.
+/// Returns the newest warnings first, and each message only once.
 fn recent_warnings(events: &[Value], now: Timestamp) -> Vec<String> {
     let times = [
         "/series/lastObservedTime",
@@ -57,7 +57,9 @@ fn recent_warnings(events: &[Value], now: Timestamp) -> Vec<String> {
     let mut timed: Vec<_> = timed.collect();
     timed.sort_by_key(|(time, _)| Reverse(*time));
     let mut seen = BTreeSet::new();
-    let distinct = timed.iter().filter(|(_, e)| seen.insert(explanation(e)));
+    let distinct = timed
+        .iter()
+        .filter(|(_, event)| seen.insert(explanation(event)));
     distinct
         .take(MOST_LINES)
         .map(|(_, event)| {

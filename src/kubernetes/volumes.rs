@@ -2,12 +2,12 @@
 
 use serde_json::Value;
 
-use super::api::{Api, JSON};
+use super::api::{ApiClient, JSON};
 use super::json::Fields;
 use crate::model::leftovers::Volume;
 use crate::ports::cluster::Fault;
 
-/// CSI's, then those of the drivers that were built into Kubernetes.
+/// The fields that can hold a disk's ID: first CSI's, then those of the old in-tree drivers.
 const HANDLES: [&str; 4] = [
     "/spec/csi/volumeHandle",
     "/spec/awsElasticBlockStore/volumeID",
@@ -15,21 +15,23 @@ const HANDLES: [&str; 4] = [
     "/spec/azureDisk/diskURI",
 ];
 
-pub async fn list(api: &Api) -> Result<Vec<Volume>, Fault> {
+pub async fn list(api: &ApiClient) -> Result<Vec<Volume>, Fault> {
     let all = api.list("/api/v1/persistentvolumes", JSON, &[]).await?;
     Ok(all.iter().filter_map(volume).collect())
 }
 
 fn volume(object: &Value) -> Option<Volume> {
     let mut handles = HANDLES.iter().map(|place| object.text(place));
-    let handle = handles.find(|it| !it.is_empty())?;
-    // The old driver writes `aws://ZONE/ID`.
+    let handle = handles.find(|handle| !handle.is_empty())?;
+    // The in-tree AWS driver writes `aws://ZONE/ID`.
     let zoned = handle.strip_prefix("aws://");
-    let disk = zoned.and_then(|it| it.rsplit('/').next()).unwrap_or(handle);
+    let disk = zoned
+        .and_then(|path| path.rsplit('/').next())
+        .unwrap_or(handle);
     let claim = object["spec"].get("claimRef");
     Some(Volume {
         name: object.text("/metadata/name").to_owned(),
-        claim: claim.map(|it| format!("{}/{}", it.text("/namespace"), it.text("/name"))),
+        claim: claim.map(|claim| format!("{}/{}", claim.text("/namespace"), claim.text("/name"))),
         disk: disk.to_owned(),
         size: object.text("/spec/capacity/storage").to_owned(),
         retained: object.text("/spec/persistentVolumeReclaimPolicy") != "Delete",

@@ -2,25 +2,32 @@
 
 use serde_json::Value;
 
-use super::api::{self, Api};
-use super::discovery::Kind;
+use super::api::{self, ApiClient};
+use super::discovery::ApiResource;
 use super::json::Fields;
 use crate::ports::cluster::Fault;
 
-pub fn kinds() -> Vec<Kind> {
+pub fn kinds() -> Vec<ApiResource> {
     let kinds = [
         "MutatingWebhookConfiguration",
         "ValidatingWebhookConfiguration",
     ];
-    let plural = |kind: &str| format!("{}s", kind.to_lowercase());
-    Vec::from(kinds.map(|it| Kind::built_in("admissionregistration.k8s.io/v1", it, &plural(it))))
+    let resource = |kind: &str| {
+        let plural = format!("{}s", kind.to_lowercase());
+        ApiResource::built_in("admissionregistration.k8s.io/v1", kind, &plural)
+    };
+    Vec::from(kinds.map(resource))
 }
 
-/// The paths of the Services without which it refuses. None if a Helm release will delete it.
+/// Returns the paths of the Services that this configuration calls with `failurePolicy: Fail`. It
+/// returns none if the configuration belongs to a Helm release, whose uninstall will delete it.
 pub fn services(configuration: &Value) -> Vec<String> {
     let release = configuration.text("/metadata/annotations/meta.helm.sh~1release-name");
+    if !release.is_empty() {
+        return Vec::new();
+    }
     let webhooks = configuration.items("/webhooks").iter();
-    let strict = webhooks.filter(|it| release.is_empty() && it.text("/failurePolicy") == "Fail");
+    let strict = webhooks.filter(|webhook| webhook.text("/failurePolicy") == "Fail");
     let services = strict.filter_map(|webhook| webhook.pointer("/clientConfig/service"));
     let path = |service: &Value| {
         let all = api::collection("v1", "services", Some(service.text("/namespace")));
@@ -29,7 +36,7 @@ pub fn services(configuration: &Value) -> Vec<String> {
     services.map(path).collect()
 }
 
-pub async fn is_dead(api: &Api, configuration: &Value) -> Result<bool, Fault> {
+pub async fn is_dead(api: &ApiClient, configuration: &Value) -> Result<bool, Fault> {
     for path in services(configuration) {
         if api.get(&path).await?.found()?.is_none() {
             return Ok(true);

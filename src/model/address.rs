@@ -61,10 +61,10 @@ pub enum Target {
     Resource(InstanceAddress),
 }
 
-/// A provider configuration. Each alias is one.
+/// A provider configuration. Each alias counts as a separate configuration.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ProviderAddress {
-    /// The module that holds the `provider` block; the root for an implied one.
+    /// The module that holds the `provider` block. It is the root module if there is no block.
     pub module: ModulePath,
     /// `namespace/type` in lower case. The registry's host is left out, because Terraform and
     /// OpenTofu differ in it.
@@ -126,19 +126,16 @@ impl Target {
                 let Some(((name, key), outer)) = calls.split_last() else {
                     return true;
                 };
-                instance.module.0.starts_with(outer)
-                    && instance
-                        .module
-                        .0
-                        .get(outer.len())
-                        .is_some_and(|(other, other_key)| {
-                            name == other && (key.is_none() || key == other_key)
-                        })
+                let Some((other_name, other_key)) = instance.module.0.get(outer.len()) else {
+                    return false;
+                };
+                let key_matches = key.is_none() || key == other_key;
+                instance.module.0.starts_with(outer) && name == other_name && key_matches
             }
         }
     }
 
-    /// Whether this names the block or a module around it, keys aside.
+    /// Whether this target names the block or a module that contains it. Keys are ignored.
     pub fn touches(&self, block: &ResourceAddress) -> bool {
         match self {
             Self::Module(module) => module.path().contains(&block.module),
@@ -168,7 +165,7 @@ impl Display for Key {
                 '\r' => f.write_str("\\r")?,
                 '\t' => f.write_str("\\t")?,
                 '"' | '\\' => write!(f, "\\{character}")?,
-                // Doubled, or HCL would read the start of a template sequence.
+                // The character is doubled, or HCL would read the start of a template sequence.
                 '$' | '%' if characters.peek() == Some(&'{') => {
                     write!(f, "{character}{character}")?;
                 }
@@ -184,7 +181,9 @@ impl Display for ModuleInstance {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         for (depth, (name, key)) in self.0.iter().enumerate() {
             write!(f, "{}module.{name}", if depth == 0 { "" } else { "." })?;
-            key.iter().try_for_each(|key| key.fmt(f))?;
+            if let Some(key) = key {
+                key.fmt(f)?;
+            }
         }
         Ok(())
     }
@@ -226,7 +225,10 @@ impl Display for InstanceAddress {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         module_prefix(f, &self.module)?;
         self.resource.fmt(f)?;
-        self.key.iter().try_for_each(|key| key.fmt(f))
+        if let Some(key) = &self.key {
+            key.fmt(f)?;
+        }
+        Ok(())
     }
 }
 
@@ -244,9 +246,10 @@ impl Display for ProviderAddress {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         module_prefix(f, &self.module.unkeyed())?;
         f.write_str(self.r#type())?;
-        self.alias
-            .iter()
-            .try_for_each(|alias| write!(f, ".{alias}"))
+        if let Some(alias) = &self.alias {
+            write!(f, ".{alias}")?;
+        }
+        Ok(())
     }
 }
 

@@ -16,15 +16,20 @@ pub fn certificates(value: &Value) -> BTreeSet<Vec<u8>> {
         Value::Array(items) => items.iter().flat_map(certificates).collect(),
         Value::Object(members) => members.values().flat_map(certificates).collect(),
         Value::String(text) => {
-            let decoded = ENCODED
-                .find_iter(text)
-                .flat_map(|it| BASE64_STANDARD.decode(it.as_str()));
-            let within = decoded
-                .flat_map(String::from_utf8)
-                .flat_map(|it| certificates(&it.into()));
-            let blocks = pem::parse_many(text).unwrap_or_default().into_iter();
-            let own = blocks.filter(|block| block.tag() == "CERTIFICATE");
-            own.map(pem::Pem::into_contents).chain(within).collect()
+            let mut found = BTreeSet::new();
+            for block in pem::parse_many(text).unwrap_or_default() {
+                if block.tag() == "CERTIFICATE" {
+                    found.insert(block.into_contents());
+                }
+            }
+            for encoded in ENCODED.find_iter(text) {
+                if let Ok(bytes) = BASE64_STANDARD.decode(encoded.as_str())
+                    && let Ok(decoded) = String::from_utf8(bytes)
+                {
+                    found.extend(certificates(&decoded.into()));
+                }
+            }
+            found
         }
         _ => BTreeSet::new(),
     }

@@ -15,11 +15,11 @@ pub enum Action {
     Update,
     Replace,
     Delete,
-    /// Leaves the state, but is not destroyed.
+    /// The object leaves the state, but is not destroyed.
     Forget,
     Move,
     Import,
-    /// Of an `action` block, which only an approval lists beside the changes.
+    /// Terraform invokes an `action` block. Only an approval lists this among the changes.
     Invoke,
 }
 
@@ -96,7 +96,7 @@ pub struct Diagnostic {
     pub location: Option<Location>,
     /// The source text at that location.
     pub code: Option<String>,
-    /// It comes from a destroy plan, or from the delete of a resource.
+    /// The error comes from a destroy plan, or from deleting a resource.
     #[serde(skip)]
     pub is_of_delete: bool,
 }

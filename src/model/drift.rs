@@ -12,7 +12,7 @@ pub struct Drift {
     pub resources: usize,
     pub drifted: Vec<Drifted>,
     pub not_checked: Vec<NotChecked>,
-    /// The planned changes that come from the code, and are no drift.
+    /// The planned changes that come from an edit of the code, and so are not drift.
     pub pending: Vec<Change>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub problem: Option<Problem>,
@@ -29,17 +29,18 @@ pub enum Verdict {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Drifted {
     pub address: InstanceAddress,
-    /// Inside a Helm release, such as `ConfigMap default/web`.
+    /// The drifted object, if the resource is a Helm release. An example is `ConfigMap
+    /// default/web`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub object: Option<String>,
     pub deleted: bool,
     pub fields: Vec<Field>,
-    /// Why neither `up` nor its repair puts it back.
+    /// Set if neither `up` nor its repair would undo this drift. It holds the reason.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub left: Option<String>,
 }
 
-/// The values are given only where they are short and cannot be secret.
+/// A field that has drifted. Its values are given only if they are short and cannot be secret.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Field {
     pub path: String,
@@ -47,7 +48,7 @@ pub struct Field {
     pub wanted: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub found: Option<String>,
-    /// The field's manager, of which a removed field has none.
+    /// The Kubernetes field manager that set the value. A removed field has no manager.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub changed_by: Option<String>,
 }
@@ -59,7 +60,8 @@ pub struct NotChecked {
 }
 
 impl Drift {
-    /// A gap outweighs drift, since whoever mends what is listed would take the rest for sound.
+    /// If anything was not checked, the verdict says so even when drift was found. Otherwise a user
+    /// would fix the listed drift and assume that everything else is fine.
     pub fn verdict(&self) -> Verdict {
         if self.problem.is_some() || !self.not_checked.is_empty() {
             Verdict::NotChecked
@@ -70,7 +72,7 @@ impl Drift {
         }
     }
 
-    /// What it takes to put all back.
+    /// The changes that would undo all of the drift.
     pub fn counts(&self) -> Counts {
         Counts::of(self.drifted.iter().map(Drifted::remedy))
     }
@@ -83,7 +85,7 @@ impl Drift {
 }
 
 impl Drifted {
-    /// Without fields it has been deleted.
+    /// An empty list of fields means that the resource has been deleted.
     pub fn new(address: &InstanceAddress, fields: Vec<Field>) -> Self {
         Self {
             address: address.clone(),
@@ -102,9 +104,10 @@ impl Drifted {
     }
 
     pub fn remedy(&self) -> Action {
-        match self.deleted {
-            true => Action::Create,
-            false => Action::Update,
+        if self.deleted {
+            Action::Create
+        } else {
+            Action::Update
         }
     }
 }
@@ -125,8 +128,9 @@ impl std::fmt::Display for Field {
         if let (Some(found), Some(wanted)) = (&self.found, &self.wanted) {
             write!(f, " is {found}, not {wanted}")?;
         }
-        self.changed_by
-            .iter()
-            .try_for_each(|manager| write!(f, " (by {manager})"))
+        if let Some(manager) = &self.changed_by {
+            write!(f, " (by {manager})")?;
+        }
+        Ok(())
     }
 }

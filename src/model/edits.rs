@@ -27,7 +27,7 @@ pub const OUTPUT_VALUE: &str = "value";
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Edit {
-    /// Null for what is created or replaced.
+    /// Null if the object is created or replaced.
     pub before: Value,
     pub after: Value,
     pub after_unknown: Value,

@@ -43,7 +43,8 @@ pub enum Event {
     StageStarted {
         stage: String,
     },
-    /// Before the question at a terminal: what follows is this stage's, as under `plan`.
+    /// The events that follow preview this stage, as under `plan`. It comes before the question at
+    /// a terminal.
     StagePreviewed {
         stage: String,
     },
@@ -52,12 +53,12 @@ pub enum Event {
         of: usize,
         purpose: String,
     },
-    /// Under `plan`, an action of the program that is no step, or a gate of the step before it.
+    /// Under `plan`, names an action other than a step, or a gate of the preceding step.
     ActionPlanned {
         action: &'static str,
         subject: String,
     },
-    /// Replaces the activity before it.
+    /// The new activity replaces the previous one.
     ActivityStarted {
         activity: Activity,
     },
@@ -68,10 +69,11 @@ pub enum Event {
     DiffRendered {
         diff: String,
     },
-    /// These two enclose a diff that is rendered beside its apply. They only order the text log.
+    /// `DiffAwaited` and `DiffEnded` enclose a diff that is rendered while its plan is applied.
+    /// Their only use is to keep the text log in order.
     DiffAwaited,
     DiffEnded,
-    /// `plan` cannot tell yet what will happen to these.
+    /// `plan` cannot tell yet what will happen to these resources.
     ResourcesDeferred {
         resources: Vec<String>,
         reason: String,
@@ -115,7 +117,8 @@ pub enum Event {
         provider: ProviderAddress,
         reason: String,
     },
-    /// Comes after each look that finds a wait or a drain not done. Several can be open at once.
+    /// Comes after each poll that finds a wait or a drain unfinished. Several waits can be open at
+    /// once.
     WaitProgressed {
         name: String,
         lacking: String,
@@ -143,7 +146,7 @@ pub enum Event {
     Noted {
         message: String,
     },
-    /// A check before the build has a "no" that is not certain.
+    /// A preflight check has found a likely problem, but is not certain enough to stop the run.
     CheckWarned {
         message: String,
     },
@@ -157,16 +160,17 @@ pub enum Event {
     StopRequested {
         message: String,
     },
-    /// With the stage's totals so far.
+    /// The summary holds the stage's totals so far.
     StageFinished {
         summary: StageSummary,
     },
-    /// The same, for a stage that will start again. Only the text log tells the two apart.
+    /// Like `StageFinished`, for a stage that will start again. Only the text log tells the two
+    /// apart.
     #[serde(rename = "stage_finished")]
     StageSuspended {
         summary: StageSummary,
     },
-    /// Exactly one ends a run.
+    /// Every run ends with exactly one of these.
     RunFinished {
         summary: RunSummary,
     },
@@ -190,7 +194,7 @@ pub enum Outcome {
     Failed,
     Refused,
     Interrupted,
-    /// This and the following are not for a whole run.
+    /// This outcome and the following ones are never the result of a whole run.
     Unchanged,
     Deferred,
     NotRun,
@@ -235,13 +239,14 @@ pub struct RunSummary {
     pub invoked: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub problem: Option<Problem>,
-    /// After `down` and `plan --destroy`, and after an `up` that deletes a cluster undrained.
+    /// Set after `down` and `plan --destroy`, and after an `up` that deletes a cluster without
+    /// draining it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub left: Option<LeftoverReport>,
     /// The root module's outputs that are not sensitive, after a successful `up`.
     #[serde(skip)]
     pub outputs: BTreeMap<String, serde_json::Value>,
-    /// The names of the others.
+    /// The names of the sensitive outputs.
     #[serde(skip)]
     pub sensitive_outputs: Vec<String>,
 }

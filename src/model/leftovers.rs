@@ -36,24 +36,24 @@ pub struct LeftoverReport {
     pub leftovers: Vec<Leftover>,
     pub volumes: Vec<Volume>,
     pub forgotten: BTreeSet<InstanceAddress>,
-    /// What the run has deleted, and so is not left.
+    /// The leftovers that this run has deleted.
     pub swept: Vec<Leftover>,
     pub looked_for: BTreeSet<String>,
-    /// Each with its reason.
+    /// What could not be checked, each with the reason.
     pub not_checked: BTreeSet<String>,
-    /// The cloud's own, for what was not checked.
+    /// Commands of the cloud's own CLI with which the user can check those things.
     pub commands: BTreeSet<String>,
 }
 
 impl LeftoverReport {
     pub fn lines(&self) -> Vec<String> {
-        let forgotten = self.forgotten.iter().map(|it| format!("{it}, forgotten"));
-        self.leftovers
-            .iter()
-            .map(Leftover::to_string)
-            .chain(self.volumes.iter().map(Volume::to_string))
-            .chain(forgotten)
-            .collect()
+        let mut lines = Vec::new();
+        lines.extend(self.leftovers.iter().map(Leftover::to_string));
+        lines.extend(self.volumes.iter().map(Volume::to_string));
+        for address in &self.forgotten {
+            lines.push(format!("{address}, forgotten"));
+        }
+        lines
     }
 }
 
@@ -77,6 +77,9 @@ impl Display for Volume {
         if let Some(claim) = &self.claim {
             write!(f, " and claim {claim}")?;
         }
-        f.write_str(if self.retained { ", retained" } else { "" })
+        if self.retained {
+            f.write_str(", retained")?;
+        }
+        Ok(())
     }
 }

@@ -7,6 +7,7 @@ pub mod drift;
 pub mod edits;
 pub mod event;
 pub mod leftovers;
+pub mod places;
 pub mod planned;
 pub mod problem;
 pub mod secrets;
@@ -23,13 +24,13 @@ pub fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
-/// As a shell needs it in advice that the user pastes.
+/// Quotes a word for a shell, so that the user can paste the advice that contains it.
 pub fn quoted(word: impl std::fmt::Display) -> String {
     let text = word.to_string();
     shlex::try_quote(&text).map_or_else(|_| text.clone(), |quoted| quoted.into_owned())
 }
 
-/// `a, b, c and 4 more`
+/// Lists the first few items and counts the rest, as in `a, b, c, d, e and 4 more`.
 pub fn some_of(items: impl IntoIterator<Item = impl ToString>) -> String {
     const SHOWN: usize = 5;
     let mut items = items.into_iter();

@@ -11,21 +11,23 @@ pub const HIDDEN: &str = "\0hidden";
 
 #[derive(Clone, Debug, Default)]
 pub struct Planned {
-    /// With the data sources that the plan has read, and without providers or dependencies.
+    /// The state after the apply. It includes the data sources that the plan has read, but has no
+    /// providers or dependencies.
     pub after: State,
-    /// What it deletes or replaces, as that is now.
+    /// The current values of the instances that the plan deletes or replaces.
     pub deleted: Vec<Instance>,
 }
 
 /// Whether the value, or a part of it, is this mark.
 pub fn holds(value: &Value, mark: &str) -> bool {
     match value {
-        Value::Array(items) => items.iter().any(|it| holds(it, mark)),
-        Value::Object(members) => members.values().any(|it| holds(it, mark)),
+        Value::Array(items) => items.iter().any(|item| holds(item, mark)),
+        Value::Object(members) => members.values().any(|member| holds(member, mark)),
         other => other == mark,
     }
 }
 
+/// Whether any part of the value is unknown or sensitive.
 pub fn has_gap(value: &Value) -> bool {
     holds(value, UNKNOWN) || holds(value, HIDDEN)
 }

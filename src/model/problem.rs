@@ -27,7 +27,7 @@ pub enum ProblemKind {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Location {
     pub file: PathBuf,
-    /// From 1.
+    /// The first line is 1.
     pub line: usize,
 }
 
@@ -37,7 +37,7 @@ impl Display for Location {
     }
 }
 
-/// Text of the user's own, with the bytes to point at.
+/// A file that the user wrote, and the bytes in it that an error points at.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Snippet {
     pub file: PathBuf,

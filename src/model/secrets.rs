@@ -20,7 +20,8 @@ use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 use self::fingerprints::Fingerprints;
 pub use self::marked::is_named_like_a_secret;
 
-/// Masking anything shorter wherever it occurs would shred ordinary words, and so give it away.
+/// The shortest secret that is masked wherever it occurs. Masking a shorter one everywhere would
+/// also hit ordinary words, and a reader could guess the secret from those.
 const SHORTEST: usize = 8;
 
 pub const MASK: &str = "(masked)";
@@ -32,14 +33,14 @@ pub struct Secrets(Arc<RwLock<Known>>);
 #[derive(Debug, Default)]
 struct Known {
     secrets: Fingerprints,
-    /// What lies inside a sensitive value, but may well be harmless by itself: a host, a namespace.
+    /// Texts inside a sensitive value that may be harmless alone, such as a host or a namespace.
     parts: Fingerprints,
     /// The words of addresses, and the names of stages and of the environment.
     names: HashSet<String>,
 }
 
 impl Secrets {
-    /// Takes each line by itself too, since output re-indents text such as a PEM key.
+    /// Adds a secret and each of its lines, since output re-indents text such as a PEM key.
     pub fn add(&self, secret: &str) {
         let mut known = self.write();
         for spelling in spellings::of(secret) {
@@ -54,8 +55,8 @@ impl Secrets {
         }
     }
 
-    /// Keeps an address or a name readable, although a secret such as the user name `postgres` may
-    /// be one of its words. A delete that cannot be read cannot be reviewed.
+    /// Keeps an address or a name readable, even if one of its words is also a secret, such as the
+    /// user name `postgres`. Nobody could review the delete of a masked address.
     pub fn add_name(&self, name: &str) {
         let words = name.split(|character| !is_in_word(character));
         self.write().names.extend(words.map(str::to_owned));
@@ -74,7 +75,8 @@ impl Secrets {
         replace(text, hidden)
     }
 
-    /// A diff is where a provider shows its own copy of a sensitive document, setting by setting.
+    /// Also masks the parts of secrets wherever they occur, because in a diff a provider can show
+    /// its own copy of a sensitive document, setting by setting.
     pub fn mask_diff<'a>(&self, diff: &'a str) -> Cow<'a, str> {
         let known = self.read();
         let mut hidden = known.find_anywhere(&known.secrets, diff);
@@ -143,7 +145,7 @@ impl Known {
         let before = &text[..range.start];
         let after = text[range.end..].trim_start_matches('\\');
         let is_between = |quote| before.ends_with(quote) && after.starts_with(quote);
-        // As in `aws_instance.web["blue"]`. Terraform refuses a sensitive value as a key.
+        // The key in `aws_instance.web["blue"]` is no secret: Terraform refuses sensitive keys.
         let is_instance_key = before
             .strip_suffix("[\"")
             .is_some_and(|address| address.ends_with(is_in_word));
@@ -155,7 +157,7 @@ fn is_in_word(character: char) -> bool {
     character.is_ascii_alphanumeric() || matches!(character, '_' | '-')
 }
 
-/// Ranges that overlap get one mask, so that no end of either secret is left.
+/// Masks the ranges. Overlapping ranges share one mask, so that no piece of either secret shows.
 fn replace(text: &str, mut hidden: Vec<Range<usize>>) -> Cow<'_, str> {
     if hidden.is_empty() {
         return Cow::Borrowed(text);

@@ -19,6 +19,26 @@ pub fn closest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) ->
         .map(|(_, candidate)| candidate.to_owned())
 }
 
+/// Like [`closest`], for the address of a module or a resource.
+///
+/// A common mistake is to leave out the modules around a resource, so `aws_vpc.this` also finds
+/// `module.network.aws_vpc.this`.
+pub fn closest_address(written: &str, addresses: &[String]) -> Option<String> {
+    let suffix = format!(".{written}");
+    if let Some(nested) = addresses.iter().find(|address| address.ends_with(&suffix)) {
+        return Some(nested.clone());
+    }
+
+    // The shared `module.` is not compared, or `module.dns` would count as close to `module.eks`.
+    let shorten = |address: &str| address.replace("module.", "");
+    let shortened: Vec<String> = addresses.iter().map(|address| shorten(address)).collect();
+    let found = closest(&shorten(written), shortened.iter().map(String::as_str))?;
+    addresses
+        .iter()
+        .find(|address| shorten(address) == found)
+        .cloned()
+}
+
 /// A hint that names the closest candidate. If none is close, the hint is `otherwise`.
 pub fn did_you_mean(
     word: &str,
@@ -30,7 +50,13 @@ pub fn did_you_mean(
             .into_iter()
             .map(|candidate| candidate.to_string()),
     );
-    match closest(word, candidates.iter().map(String::as_str)) {
+    let closest = closest(word, candidates.iter().map(String::as_str));
+    suggest(closest.as_deref(), otherwise)
+}
+
+/// A hint that names `closest`. If there is nothing to suggest, the hint is `otherwise`.
+pub fn suggest(closest: Option<&str>, otherwise: impl Into<String>) -> String {
+    match closest {
         Some(closest) => format!("did you mean `{closest}`?"),
         None => otherwise.into(),
     }

@@ -15,7 +15,7 @@ pub struct State {
     pub outputs: BTreeMap<String, Output>,
 }
 
-/// In the order of their addresses, so that one is found without a look at all.
+/// The instances, sorted by address so that a lookup can use a binary search.
 #[derive(Clone, Debug, Default)]
 pub struct Instances(Vec<Instance>);
 
@@ -37,8 +37,8 @@ pub struct Instance {
     /// The old object of an unfinished `create_before_destroy`.
     pub deposed: bool,
     pub create_before_destroy: bool,
-    /// Whole for the resources that the reader was asked for; otherwise only those that the
-    /// catalogue's `consulted_places` names.
+    /// All attributes, if the state's reader was asked for this resource. Otherwise only those that
+    /// the catalogue's `attributes_to_keep` names.
     pub attributes: Value,
 }
 
@@ -56,10 +56,12 @@ impl State {
     }
 
     pub fn find(&self, address: &InstanceAddress) -> Option<&Instance> {
-        let first = self.instances.partition_point(|it| it.address < *address);
+        let first = self
+            .instances
+            .partition_point(|instance| instance.address < *address);
         self.instances
             .get(first)
-            .filter(|it| it.address == *address && !it.deposed)
+            .filter(|instance| instance.address == *address && !instance.deposed)
     }
 
     pub fn in_blocks<'s, 'b>(
@@ -115,7 +117,7 @@ impl std::ops::Deref for Instances {
 }
 
 impl Instance {
-    /// As DER.
+    /// The certificates anywhere in its attributes, as DER.
     pub fn certificates(&self) -> BTreeSet<Vec<u8>> {
         super::certificates::certificates(&self.attributes)
     }

@@ -33,19 +33,25 @@ impl Lock {
             Self::Unknown => "cannot be seen".to_owned(),
             Self::Free => "free".to_owned(),
             Self::Held { id, holder, since } => {
-                let age = since.and_then(|it| u64::try_from(now.duration_since(it).as_secs()).ok());
-                let parts = [
-                    holder.as_ref().map(|holder| format!(" by {holder}")),
-                    age.map(|seconds| format!(" for {}", length(seconds))),
-                    id.as_ref().map(|id| format!(" (ID {id})")),
-                ];
-                format!("held{}", String::from_iter(parts.into_iter().flatten()))
+                let mut text = "held".to_owned();
+                if let Some(holder) = holder {
+                    text += &format!(" by {holder}");
+                }
+                if let Some(since) = since
+                    && let Ok(seconds) = u64::try_from(now.duration_since(*since).as_secs())
+                {
+                    text += &format!(" for {}", length(seconds));
+                }
+                if let Some(id) = id {
+                    text += &format!(" (ID {id})");
+                }
+                text
             }
         }
     }
 }
 
-/// Such as `3d` or `1h 5m`.
+/// Formats a duration, as in `3d` or `1h 5m`.
 pub fn length(seconds: u64) -> String {
     let rounding = jiff::SpanRound::new()
         .days_are_24_hours()

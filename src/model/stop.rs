@@ -23,7 +23,7 @@ impl Default for Stop {
 }
 
 impl Stop {
-    /// The first reason stands.
+    /// If a stop was already requested, its reason is kept.
     pub fn request(&self, reason: StopReason) {
         self.0
             .send_modify(|current| *current = current.or(Some(reason)));
@@ -42,7 +42,7 @@ impl Stop {
         let _ = self.0.subscribe().wait_for(Option::is_some).await;
     }
 
-    /// Abandons `work` when a stop is requested. Not for work that runs Terraform.
+    /// Abandons `work` when a stop is requested. Never use this for work that runs Terraform.
     pub async fn unless_stopped<T>(&self, work: impl Future<Output = T>) -> Result<T, Problem> {
         tokio::select! {
             biased;

@@ -4,8 +4,8 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
+use super::context::ClientContext;
 use super::url::Url;
-use crate::kubernetes::Connector;
 use crate::model::secrets::Secrets;
 use crate::ports::cluster::Unresolved;
 
@@ -23,10 +23,10 @@ pub fn parse(text: &str, what: &str, secrets: &Secrets) -> Result<Url, Unresolve
     Ok(url)
 }
 
-pub fn from_environment(target: &Url, connector: &Connector) -> Result<Option<Url>, Unresolved> {
+pub fn from_environment(target: &Url, context: &ClientContext) -> Result<Option<Url>, Unresolved> {
     let either_case = |name: &str| {
-        let upper = connector.variable(name);
-        upper.or_else(|| connector.variable(&name.to_lowercase()))
+        let upper = context.variable(name);
+        upper.or_else(|| context.variable(&name.to_lowercase()))
     };
     let name = if target.is_https() {
         "HTTPS_PROXY"
@@ -35,14 +35,15 @@ pub fn from_environment(target: &Url, connector: &Connector) -> Result<Option<Ur
     };
     let exceptions = either_case("NO_PROXY").unwrap_or_default().to_lowercase();
     let host = target.host().to_lowercase();
-    let is_exempt = host == "localhost"
-        || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
-        || exceptions
-            .split(',')
-            .any(|entry| covers(entry.trim(), &host, target.port()));
+    let is_loopback = host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
+    let is_excepted = exceptions
+        .split(',')
+        .any(|entry| covers(entry.trim(), &host, target.port()));
+    if is_loopback || is_excepted {
+        return Ok(None);
+    }
     either_case(name)
-        .filter(|_| !is_exempt)
-        .map(|proxy| parse(proxy, name, &connector.secrets))
+        .map(|proxy| parse(proxy, name, context.secrets()))
         .transpose()
 }
 
@@ -67,5 +68,39 @@ fn covers(entry: &str, host: &str, port: u16) -> bool {
     match name.strip_prefix("*.").or_else(|| name.strip_prefix('.')) {
         Some(domain) => host.ends_with(&format!(".{domain}")),
         None => !name.is_empty() && (host == name || host.ends_with(&format!(".{name}"))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_proxy_is_read_as_go_reads_it() {
+        for (no_proxy, host, is_direct) in [
+            ("", "localhost", true),
+            ("", "127.0.0.2", true),
+            ("", "[::1]:6443", true),
+            ("", "api.example", false),
+            ("*", "10.1.2.3", true),
+            ("a, EXAMPLE", "api.example", true),
+            ("ample", "api.example", false),
+            (".api.example", "api.example", false),
+            ("*.example", "api.example", true),
+            ("api.example:443", "api.example", true),
+            ("api.example:443", "api.example:6443", false),
+            ("10.0.0.0/8", "10.1.2.3", true),
+            ("10.0.0.0/16", "10.1.2.3", false),
+            ("2.3", "10.1.2.3", false),
+            ("fd00::1", "[fd00::1]", true),
+            ("[fd00::1]:443", "[fd00::1]", true),
+        ] {
+            let variables = [("HTTPS_PROXY", "proxy:3128"), ("no_proxy", no_proxy)];
+            let environment = variables.map(|(name, value)| (name.into(), value.into()));
+            let context = ClientContext::new(environment.into(), "/".into(), Secrets::default());
+            let url = Url::parse(host, "https", context.secrets()).unwrap();
+            let proxy = from_environment(&url, &context).unwrap();
+            assert_eq!(proxy.is_none(), is_direct, "{no_proxy} {host}");
+        }
     }
 }

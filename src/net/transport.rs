@@ -1,4 +1,4 @@
-//! Carries a request to a server, and names the layer that fails on the way.
+//! Sends an HTTP request. If that fails, the fault names the layer: DNS, TCP, TLS or the API.
 
 use std::error::Error;
 use std::time::Duration;
@@ -15,55 +15,55 @@ use super::url::Url;
 use crate::model::secrets::Secrets;
 use crate::ports::cluster::{Fault, Layer};
 
-/// For DNS, TCP and TLS together.
+/// The time limit for DNS, TCP and TLS together.
 const CONNECT_LIMIT: Duration = Duration::from_secs(10);
-/// For DNS or TCP alone.
+/// The time limit for DNS or TCP alone.
 const LAYER_LIMIT: Duration = Duration::from_secs(5);
-/// For the head of an answer, and again for its body.
+/// The time limit for a response's headers, and again for its body.
 const ANSWER_LIMIT: Duration = Duration::from_secs(30);
-/// How hyper, the kernel and the C libraries' resolvers say that nothing came back.
-const SILENCE: [&str; 4] = [
+/// The words with which hyper, the kernel and the C libraries' resolvers report a time-out.
+const TIMEOUT_MESSAGES: [&str; 4] = [
     "deadline has elapsed",
     "timed out",
     "temporary failure in name resolution",
     "lookup address information: try again",
 ];
 
-/// Where a server is and how to recognise it.
+/// A server's URL, and the TLS and proxy settings for connecting to it.
 #[derive(Clone, Default)]
-pub struct Link {
-    /// May have a path, which goes before that of each request.
+pub struct Endpoint {
+    /// If this has a path, that is put before the path of each request.
     pub url: String,
-    /// PEM. Without it the system's roots count.
-    pub authority: Option<String>,
+    /// The CA certificates in PEM. Without them, the system's root certificates are used.
+    pub ca_certificate: Option<String>,
     pub insecure: bool,
     pub server_name: Option<String>,
     pub proxy: Option<Url>,
 }
 
-/// PEM, both.
+/// A client certificate and its key, both in PEM.
 pub struct KeyPair {
     pub certificate: String,
     pub key: String,
 }
 
-impl Link {
+impl Endpoint {
     pub fn is_https(&self) -> bool {
         self.url.starts_with("https:")
     }
 
     pub fn unverified(&self) -> Self {
         Self {
-            authority: None,
+            ca_certificate: None,
             insecure: true,
             server_name: None,
             ..self.clone()
         }
     }
 
-    /// DER.
-    pub fn authorities(&self) -> Vec<Vec<u8>> {
-        let blocks = pem::parse_many(self.authority.as_deref().unwrap_or_default());
+    /// Returns each CA certificate in DER.
+    pub fn ca_certificates(&self) -> Vec<Vec<u8>> {
+        let blocks = pem::parse_many(self.ca_certificate.as_deref().unwrap_or_default());
         let blocks = blocks.unwrap_or_default().into_iter();
         let certificates = blocks.filter(|block| block.tag() == "CERTIFICATE");
         certificates.map(pem::Pem::into_contents).collect()
@@ -76,7 +76,7 @@ impl Link {
     }
 
     fn config(&self, key_pair: Option<&KeyPair>) -> Result<Config, Fault> {
-        let url: Uri = self.url.parse().map_err(|e| fault(Layer::Dns, e))?;
+        let url: Uri = self.url.parse().map_err(|error| fault(Layer::Dns, error))?;
         let is_plain = url.scheme_str() == Some("http");
         let mut config = Config::new(url);
         config.default_retry = false;
@@ -87,11 +87,13 @@ impl Link {
             .proxy
             .as_ref()
             .map(|url| url.with_password().parse::<Uri>());
-        config.proxy_url = proxy.transpose().map_err(|e| fault(Layer::Dns, e))?;
-        if self.authority.is_some() {
-            config.root_cert = Some(self.authorities());
+        config.proxy_url = proxy
+            .transpose()
+            .map_err(|error| fault(Layer::Dns, error))?;
+        if self.ca_certificate.is_some() {
+            config.root_cert = Some(self.ca_certificates());
         } else if self.insecure || (is_plain && self.proxy.is_none()) {
-            // Else kube loads the system's roots, and fails on an image that has none.
+            // Otherwise kube loads the system's roots, and fails in an image that has none.
             config.root_cert = Some(Vec::new());
         }
         if let Some(pair) = key_pair {
@@ -111,28 +113,33 @@ pub struct Transport {
 }
 
 impl Transport {
-    pub fn new(link: &Link, key_pair: Option<&KeyPair>) -> Result<Self, Fault> {
-        let client = Client::try_from(link.config(key_pair)?);
-        let server = Url::parse(&link.url, "https", &Secrets::default());
-        let first_hop = link.proxy.clone().or(server);
+    pub fn new(endpoint: &Endpoint, key_pair: Option<&KeyPair>) -> Result<Self, Fault> {
+        let client = Client::try_from(endpoint.config(key_pair)?);
+        let server = Url::parse(&endpoint.url, "https", &Secrets::default());
+        let first_hop = endpoint.proxy.clone().or(server);
         Ok(Self {
             client: client.map_err(|error| fault(Layer::Tls, error))?,
             first_hop: first_hop.ok_or_else(|| fault(Layer::Dns, "the URL has no host"))?,
-            is_proxied: link.proxy.is_some(),
+            is_proxied: endpoint.proxy.is_some(),
         })
     }
 
-    /// Returns once the head of the answer is there, whatever its status.
+    /// Returns as soon as the response's headers have arrived, whatever its status.
     pub async fn send(&self, request: Request<Vec<u8>>) -> Result<Response<Body>, Fault> {
         let answer = self.client.send(request.map(Body::from));
         match timeout(ANSWER_LIMIT, answer).await {
             Ok(Ok(response)) => Ok(response),
             Ok(Err(error)) => Err(self.diagnose(&error).await),
-            Err(_) => Err(late(Layer::Api, &self.first_hop.origin(), ANSWER_LIMIT)),
+            Err(_) => Err(timed_out(
+                Layer::Api,
+                &self.first_hop.origin(),
+                ANSWER_LIMIT,
+            )),
         }
     }
 
-    /// hyper's connection errors are private types, so only their words tell them apart.
+    /// Finds the layer that failed. hyper's connection errors are private types, so only their
+    /// messages tell them apart.
     async fn diagnose(&self, error: &(dyn Error + 'static)) -> Fault {
         let causes = std::iter::successors(Some(error), |&error| error.source());
         let causes: Vec<_> = causes.map(ToString::to_string).collect();
@@ -154,7 +161,7 @@ impl Transport {
         } else if !mentions("(Connect)") {
             Layer::Tcp
         } else if mentions("deadline has elapsed") || mentions("SOCKS error") {
-            // Neither says how far the connection came.
+            // These errors do not say which layer failed, so try DNS and TCP separately.
             if let Err(fault) = reach(hop.host(), hop.port()).await {
                 return fault;
             }
@@ -176,7 +183,7 @@ pub async fn read_body(body: Body) -> Result<Vec<u8>, Fault> {
     match timeout(ANSWER_LIMIT, body.collect_bytes()).await {
         Ok(Ok(bytes)) => Ok(bytes.into()),
         Ok(Err(error)) => Err(failure(Layer::Tcp, "the answer broke off", error)),
-        Err(_) => Err(late(Layer::Api, "the server", ANSWER_LIMIT)),
+        Err(_) => Err(timed_out(Layer::Api, "the server", ANSWER_LIMIT)),
     }
 }
 
@@ -188,7 +195,7 @@ pub async fn reach(host: &str, port: u16) -> Result<(), Fault> {
 pub async fn connect(host: &str, port: u16) -> Result<TcpStream, Fault> {
     let addresses = timeout(LAYER_LIMIT, lookup_host((host, port)))
         .await
-        .map_err(|_| late(Layer::Dns, host, LAYER_LIMIT))?
+        .map_err(|_| timed_out(Layer::Dns, host, LAYER_LIMIT))?
         .map_err(|error| failure(Layer::Dns, host, error))?;
     let attempts: Vec<_> = addresses.map(TcpStream::connect).map(Box::pin).collect();
     if attempts.is_empty() {
@@ -198,7 +205,7 @@ pub async fn connect(host: &str, port: u16) -> Result<TcpStream, Fault> {
     match timeout(LAYER_LIMIT, futures::future::select_ok(attempts)).await {
         Ok(Ok((stream, _))) => Ok(stream),
         Ok(Err(error)) => Err(failure(Layer::Tcp, &place, error)),
-        Err(_) => Err(late(Layer::Tcp, &place, LAYER_LIMIT)),
+        Err(_) => Err(timed_out(Layer::Tcp, &place, LAYER_LIMIT)),
     }
 }
 
@@ -222,18 +229,18 @@ pub fn fault(layer: Layer, detail: impl ToString) -> Fault {
     Fault { layer, detail }
 }
 
-/// A fault of this layer, unless the cause is a time-out.
+/// Makes a fault of this layer, or of [`Layer::Timeout`] if the cause is a time-out.
 fn failure(layer: Layer, place: &str, cause: impl ToString) -> Fault {
     let cause = cause.to_string();
     let lower = cause.to_lowercase();
-    if !SILENCE.iter().any(|words| lower.contains(words)) {
+    if !TIMEOUT_MESSAGES.iter().any(|words| lower.contains(words)) {
         return fault(layer, format!("{place}: {cause}"));
     }
     let cause = cause.replace("deadline has elapsed", "no answer in time");
     fault(Layer::Timeout, format!("{layer}: {place}: {cause}"))
 }
 
-pub fn late(layer: Layer, place: &str, limit: Duration) -> Fault {
+pub fn timed_out(layer: Layer, place: &str, limit: Duration) -> Fault {
     let seconds = limit.as_secs();
     let detail = format!("{layer}: {place}: no answer within {seconds} s");
     fault(Layer::Timeout, detail)
@@ -248,7 +255,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn silence_is_a_time_out_at_any_layer_and_a_denial_is_not() {
+    fn no_answer_is_a_time_out_at_any_layer_and_a_refusal_is_not() {
         let system = |errno| io::Error::from(errno).to_string();
         let lookup = |reason| format!("failed to lookup address information: {reason}");
         for (layer, cause, expected) in [

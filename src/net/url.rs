@@ -1,4 +1,4 @@
-//! URLs as people write them: perhaps without a scheme, perhaps with a password.
+//! Parses URLs as people write them, perhaps without a scheme or with a password.
 
 use percent_encoding::percent_decode_str;
 use url::Position;
@@ -7,7 +7,7 @@ use crate::model::secrets::Secrets;
 
 const SOCKS_PORT: u16 = 1080;
 
-/// Always has a host. No `Debug` or `Display`, since it may hold a password.
+/// A URL that has a host. It has no `Debug` or `Display`, since it may hold a password.
 #[derive(Clone)]
 pub struct Url(url::Url);
 
@@ -49,7 +49,7 @@ impl Url {
             .trim_matches(['[', ']'])
     }
 
-    /// Whether a port is written, or goes without saying.
+    /// Whether the URL has a port, or a scheme with a default port such as `https`.
     pub fn has_port(&self) -> bool {
         self.0.port_or_known_default().is_some()
     }
@@ -66,7 +66,7 @@ impl Url {
             .then(|| (decode(name), decode(password.unwrap_or_default())))
     }
 
-    /// Scheme, host and port: safe to show.
+    /// The scheme, host and port, which are safe to show.
     pub fn origin(&self) -> String {
         let address = &self.0[Position::BeforeHost..Position::AfterPort];
         format!("{}://{address}", self.scheme())
@@ -87,10 +87,13 @@ fn decode(text: &str) -> String {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
+    use crate::model::seeded;
 
     #[test]
-    fn one_server_has_one_spelling() {
+    fn a_url_is_normalized_and_shown_without_its_user() {
         for (text, expected) in [
             (
                 " HTTPS://Api.Example:443/a b ",
@@ -107,6 +110,18 @@ mod tests {
         ] {
             let url = Url::parse(text, "https", &Secrets::default());
             assert_eq!(url.map(|url| url.without_user()).as_deref(), expected);
+        }
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn what_is_shown_of_a_url_holds_no_password(rest in r"[a-c0-9:/@\[\].%?#é ]{0,12}") {
+            let text = format!("me:hidden@{rest}");
+            if let Some(url) = Url::parse(&text, "https", &Secrets::default()) {
+                prop_assert!(!url.without_user().contains("hidden"));
+            }
         }
     }
 }

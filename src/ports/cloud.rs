@@ -4,7 +4,8 @@ use serde_json::{Map, Value};
 
 use crate::model::address::{InstanceAddress, Key, Mode, ModuleInstance, ResourceName};
 
-/// One provider configuration, with every argument known. No `Debug`, since it holds credentials.
+/// One provider configuration in which every argument is known. It has no `Debug`, since it holds
+/// credentials.
 #[derive(Clone)]
 pub struct CloudProvider {
     /// `namespace/type`
@@ -23,9 +24,9 @@ pub struct Question {
 }
 
 /// The data source's attributes, or the provider's error in one line.
-pub type Answer = Result<Value, String>;
+pub type DataSourceAnswer = Result<Value, String>;
 
-/// Why no question has an answer.
+/// The reason why none of the data sources could be read.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Unanswered {
     #[error("{0}")]
@@ -38,15 +39,16 @@ pub enum Unanswered {
 
 /// A resource that a sweep is to delete.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Doomed {
+pub struct SweepTarget {
     pub r#type: &'static str,
     pub id: String,
-    /// Arguments that are true for it.
+    /// The boolean arguments that are set to true in order to delete it.
     pub switches: &'static [String],
 }
 
-impl Doomed {
-    /// What plans and events call it. Its key is its ID, so a list of changes shows what goes.
+impl SweepTarget {
+    /// The resource's address in plans and events. The key is its ID, so that a list of changes
+    /// shows what will be deleted.
     pub fn address(&self) -> InstanceAddress {
         InstanceAddress {
             module: ModuleInstance::default(),

@@ -16,21 +16,22 @@ use crate::engine::writer::permit::Permit;
 use crate::model::leftovers::Volume;
 use crate::model::state::Instance;
 
-/// What a cluster has under the name of one of the state's objects.
+/// The result of looking in a cluster for an object that the state holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Match {
     Same,
-    /// Another object of that name.
+    /// The cluster has a different object with the same name.
     Namesake,
     Absent,
 }
 
-/// A provider block, evaluated. No `Debug`, since it holds credentials.
+/// The evaluated arguments of a provider block. It has no `Debug`, since it holds credentials.
 #[derive(Clone, Default, PartialEq)]
 pub struct ProviderArguments {
-    /// As in the block. A nested block is a list of objects, one for each time that it appears.
+    /// The known arguments. A nested block is a list with one object for each time it appears.
     pub values: Map<String, Value>,
-    /// Arguments that are set but cannot be evaluated, nested ones as `kubernetes.token`.
+    /// The arguments that are set but cannot be evaluated. A nested one is named by its path, such
+    /// as `kubernetes.token`.
     pub unknown: BTreeSet<String>,
 }
 
@@ -45,8 +46,8 @@ pub trait Network {
         arguments: &ProviderArguments,
     ) -> Result<Rc<dyn Cluster>, Unresolved>;
     fn cluster_from_kubeconfig(&self, kubeconfig: &str) -> Result<Rc<dyn Cluster>, Unresolved>;
-    /// The same for a provider of any other server. `Unknown` when stagectl cannot tell where the
-    /// provider connects, or cannot go the same way.
+    /// Resolves the arguments of a provider whose server is not a cluster. Fails with `Unknown` if
+    /// stagectl cannot tell where the provider connects, or cannot connect in the same way.
     fn server(
         &self,
         r#type: &str,
@@ -74,22 +75,23 @@ pub enum Unresolved {
 pub trait Cluster {
     /// The server's URL.
     fn endpoint(&self) -> &str;
-    /// Why the credentials are incomplete, if they are. Probes then stop at TLS.
+    /// If the credentials are incomplete, this says why. A probe then checks no more than TLS.
     fn unverifiable(&self) -> Option<&str>;
     /// A self-contained kubeconfig with these credentials.
     fn kubeconfig(&self) -> SecretString;
-    /// The DER of each CA certificate that the provider is configured to trust. Empty when it
-    /// trusts anybody or the system's roots, and when that cannot be known.
-    fn authorities(&self) -> Vec<Vec<u8>>;
+    /// The CA certificates, in DER, that the provider is configured to trust. There are none if it
+    /// skips verification or uses the system's roots, or if its TLS settings are unknown.
+    fn ca_certificates(&self) -> Vec<Vec<u8>>;
     fn has_proxy(&self) -> bool;
     /// Succeeds when TLS verifies, the caller is authenticated, and it may list namespaces.
     async fn probe(&self) -> Result<(), Fault>;
-    /// Whether the caller may create what a resource of this type writes; succeeds too when that
-    /// cannot be told. Without a namespace it asks about all of them at once, so an identity that
-    /// is confined to some is refused.
+    /// Checks that the caller may create the object that a resource of this type writes. It also
+    /// succeeds if the cluster cannot say. Without a namespace it asks about all namespaces at
+    /// once, so an identity that is confined to some of them is refused.
     async fn may_write(&self, resource_type: &str, namespace: Option<&str>) -> Result<(), Fault>;
-    /// Whether the very object that this instance stands for is here, and not just one of its
-    /// name. None if the state has nothing to know it by, or the cluster does not say.
+    /// Checks whether the cluster has the object that this instance created, and not just one with
+    /// the same name. Returns `None` if the state has nothing such as a UID to identify it by, or
+    /// if the cluster does not say.
     async fn holds(&self, instance: &Instance) -> Option<Match>;
 
     /// The newest revision in Helm's own records, unless that one is uninstalled.
@@ -103,9 +105,10 @@ pub trait Cluster {
         namespace: &str,
         name: &str,
     ) -> Result<(), Fault>;
-    /// Holds the newest revision's manifest against the cluster, by dry runs.
+    /// Compares the newest revision's manifest with the live objects, using server-side dry runs.
     async fn compare_release(&self, namespace: &str, name: &str) -> Result<Vec<Compared>, Fault>;
-    /// Creates a deleted object, or patches an edited one. False if it is in order by now.
+    /// Creates a deleted object, or patches an edited one. Returns false if the object already
+    /// matches its manifest.
     async fn repair(&self, _: &Permit, manifest: &Value, is_deleted: bool) -> Result<bool, Fault>;
     /// The files in which the chart in this folder differs from the newest revision's.
     async fn changed_chart_files(
@@ -114,25 +117,26 @@ pub trait Cluster {
         name: &str,
         folder: &Path,
     ) -> Result<Vec<String>, Fault>;
-    /// A few at most of each release or kind, with logs masked.
+    /// Returns a few unready objects of each release or kind. Secrets in quoted logs are masked.
     async fn unready(&self, awaited: &Awaited) -> Result<Vec<Unready>, Fault>;
-    /// Pods that are not ready, and recent warning events. A few lines at most.
+    /// Describes, in a few lines, the pods that are not ready and the recent warning events.
     async fn troubles(&self, namespace: &str) -> Result<Vec<String>, Fault>;
     /// Terminating namespaces, and the objects in them that finalizers hold.
     async fn stuck_in_namespaces(&self) -> Result<Vec<Object>, Fault>;
-    /// What terminating namespaces say of their own failures, and the APIServices behind those.
+    /// The failures that terminating namespaces report, and the unavailable APIServices that cause
+    /// them.
     async fn namespace_obstacles(&self) -> Result<Vec<Obstacle>, Fault>;
     /// The Jobs of Helm's delete hooks that have not succeeded.
     async fn hook_obstacles(&self, namespace: &str) -> Result<Vec<Obstacle>, Fault>;
     /// Whether it is certain that no object of this kind exists, in any version.
     async fn lacks_kind(&self, api_version: &str, kind: &str) -> Result<bool, Fault>;
 
-    /// A kind that the cluster does not serve gives no objects.
+    /// Lists the objects of this class. A kind that the cluster does not serve is skipped.
     async fn list(&self, class: ObjectClass) -> Result<Vec<Object>, Fault>;
     /// The PersistentVolumes that have a disk.
     async fn volumes(&self) -> Result<Vec<Volume>, Fault>;
-    /// Pauses an [`ObjectClass::Reconciler`]; deletes anything else. Does not wait, and
-    /// succeeds when the object is already gone.
+    /// Pauses an [`ObjectClass::Reconciler`], and deletes any other object. It does not wait, and
+    /// it succeeds if the object is already gone.
     async fn remove(&self, _: &Permit, object: &Object) -> Result<(), Fault>;
     /// Notes in the cluster that a drain is about to remove these objects.
     async fn add_to_drain_note(&self, _: &Permit, objects: &[Object]) -> Result<(), Fault>;
@@ -164,17 +168,17 @@ pub enum Layer {
     Tls,
     Unauthorized,
     Forbidden,
-    /// Any other answer.
+    /// The server responded with any other error.
     Api,
-    /// No answer in time, at any layer. Unlike a refusal, it says nothing about the server.
+    /// Some layer did not answer in time. Unlike a refusal, this says nothing about the server.
     Timeout,
 }
 
-/// Never holds a credential.
+/// A failed attempt to reach a server. It never holds a credential.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub struct Fault {
     pub layer: Layer,
-    /// That of a time-out starts with the layer that was waited for.
+    /// For a time-out, this starts with the layer that did not answer.
     pub detail: String,
 }
 
@@ -205,7 +209,7 @@ impl Display for Layer {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Release {
     pub revision: u32,
-    /// Helm's word: `deployed`, `failed`, `pending-install`, …
+    /// The status as Helm records it, such as `deployed`, `failed` or `pending-install`.
     pub status: String,
     /// When this revision's record was made, by the server's clock.
     pub created: Option<jiff::Timestamp>,
@@ -215,19 +219,20 @@ pub struct Release {
 pub enum ObjectClass {
     /// Objects of Argo CD and Flux that would re-create others, until they are paused.
     Reconciler,
-    /// Webhook configurations that refuse what they cannot check, that call a Service, and that no
-    /// Helm release will take with it.
+    /// Webhook configurations that call a Service with `failurePolicy: Fail`, and that belong to no
+    /// Helm release, so that no uninstall deletes them.
     Webhook,
-    /// Those of them whose Service is gone.
+    /// The [`Self::Webhook`] configurations whose Service is gone.
     DeadWebhook,
-    /// The Gateway API's. A controller may keep a Gateway for as long as it has one.
+    /// The Gateway API's routes. A controller may keep a Gateway for as long as it has a route.
     Route,
-    /// Gateways, Ingresses, and Services with a load balancer or endpoint groups, owners before
-    /// what they own.
+    /// Gateways, Ingresses, and Services with a load balancer or endpoint groups. Owners are listed
+    /// before the objects that they own.
     LoadBalancer,
-    /// The AWS load balancer controller's, each of which holds a rule in a security group.
+    /// The AWS load balancer controller's TargetGroupBindings. Each holds a security group rule.
     TargetBinding,
-    /// GKE's records of network endpoint groups. It deletes them itself, some time after their use.
+    /// GKE's records of network endpoint groups. GKE deletes them itself, some time after they were
+    /// last used.
     EndpointGroup,
     /// In a cluster with Karpenter's nodes, the PodDisruptionBudgets that would keep those alive.
     DisruptionBudget,
@@ -236,13 +241,13 @@ pub enum ObjectClass {
     /// Karpenter's node classes.
     NodeClass,
     VolumeClaim,
-    /// Volumes that a claim has left and whose disk is still to be deleted.
+    /// PersistentVolumes whose claim is gone and whose disk is still to be deleted.
     ReleasedVolume,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Object {
-    /// None for an object that was not found by its class.
+    /// This is `None` unless the object was found by listing a class.
     pub class: Option<ObjectClass>,
     pub api_version: String,
     pub kind: String,
@@ -253,14 +258,14 @@ pub struct Object {
     pub terminating: bool,
 }
 
-/// Something that keeps a delete from ending.
+/// An object that keeps a deletion from finishing.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Obstacle {
     pub object: Object,
     pub trouble: String,
 }
 
-/// `Service default/web`
+/// Prints, for example, `Service default/web`.
 impl Display for Object {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         match &self.namespace {
@@ -273,7 +278,7 @@ impl Display for Object {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Readiness {
     Ready,
-    /// What is still lacking.
+    /// The text says why it is not ready yet.
     Pending(String),
     /// The API could not be asked; fresh credentials may help.
     Unreachable(Fault),

@@ -1,4 +1,4 @@
-//! What a cluster tells of the objects inside a Helm release, and of workloads that are not ready.
+//! The values that describe drift inside a Helm release, and workloads that are not ready.
 
 use std::collections::BTreeSet;
 
@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::cluster::Fault;
 use crate::model::drift::Field;
 
-/// An object of a release that is not known to be as its manifest has it.
+/// An object of a release that differs from its manifest, or that could not be compared with it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Compared {
     /// Such as `ConfigMap default/web`.
@@ -18,26 +18,28 @@ pub struct Compared {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Finding {
-    /// It has no fields if it has been deleted. The remedy is its manifest, or why it is only named.
+    /// `fields` is empty if the object has been deleted. `remedy` is the manifest to repair it
+    /// with, or the reason why stagectl only reports it.
     Drifted {
         fields: Vec<Field>,
         remedy: Result<Value, String>,
     },
     /// The cluster does not serve its kind in that version.
     NotServed,
-    /// The server's words can quote the object.
+    /// The comparison failed. The server's message may quote the object.
     Failed(Fault),
 }
 
 /// The releases, or the workloads of one kind, that an apply may be waiting for.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Awaited {
-    /// Such as `Deployment`. None for Helm releases.
+    /// A kind such as `Deployment`, or `None` for Helm releases.
     pub kind: Option<&'static str>,
-    /// Each of these two is None where it is not known.
+    /// `namespace` and `names` are `None` if they are not known, and then any will match.
     pub namespace: Option<String>,
     pub names: Option<BTreeSet<String>>,
-    /// While the apply runs, its start: only what has been written since then counts.
+    /// The time at which the apply started, if it is still running. Only objects that have been
+    /// written since then count.
     pub since: Option<Timestamp>,
 }
 
@@ -45,6 +47,6 @@ pub struct Awaited {
 pub struct Unready {
     /// Such as `Deployment default/web of release app`.
     pub object: String,
-    /// One line.
+    /// Why the object is not ready, in one line.
     pub cause: String,
 }

@@ -1,10 +1,10 @@
-//! What a cluster tells of its volume claims, and of a drain that was begun in it.
+//! The values that describe a cluster's volume claims, and a drain that was begun in it.
 
 use std::fmt::{self, Display, Formatter};
 
 use super::cluster::Object;
 
-/// Enough to tell one object of a cluster from the others.
+/// Identifies one object within a cluster.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ObjectName {
     pub kind: String,
@@ -44,7 +44,8 @@ pub struct BoundClaim {
     pub owners: Vec<ObjectName>,
 }
 
-/// An object that a drain has paused or deleted, according to the note that it keeps in the cluster.
+/// An object that a drain has paused or deleted, according to the note that it keeps in the
+/// cluster.
 #[derive(Clone, Debug, PartialEq)]
 pub struct NotedObject {
     pub object: Object,
@@ -63,8 +64,7 @@ pub enum NotedStatus {
     Missing,
 }
 
-/// The object that a manifest describes.
-/// The name of the object that a manifest describes.
+/// Returns the name of the object that a manifest describes.
 pub fn name_in(manifest: &serde_json::Value) -> ObjectName {
     let text = |place| {
         manifest

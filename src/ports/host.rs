@@ -10,9 +10,9 @@ use crate::model::problem::Problem;
 
 #[async_trait(?Send)]
 pub trait Host {
-    /// Whether the person at the terminal agrees.
+    /// Asks the person at the terminal, and returns whether they agree.
     async fn confirm(&self, question: &str) -> bool;
-    /// Runs one of the user's commands to its end, its time limit or a stop.
+    /// Runs one of the user's commands until it exits, it times out or the run is stopped.
     async fn run(&self, command: &UserCommand<'_>) -> Result<String, CommandFailure>;
     /// Starts a tunnel's command, with this kubeconfig in `KUBECONFIG`. Does not wait for it.
     fn start_tunnel(
@@ -22,8 +22,8 @@ pub trait Host {
     ) -> Result<Box<dyn Tunnel>, CommandFailure>;
     fn is_on_path(&self, program: &str) -> bool;
     fn read(&self, path: &Path) -> Option<String>;
-    /// Keeps other runs from giving this file another content until this run ends. Writes
-    /// `content` there first, if any, as a private file.
+    /// Locks this file, so that no other run changes its content until this run ends. If `content`
+    /// is given, it is first written there as a private file.
     fn claim(
         &self,
         path: &Path,
@@ -36,16 +36,16 @@ pub trait Host {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Afterwards {
     Keep,
-    /// What was there before comes back, if anything was.
+    /// If the file existed before the run, its old content is restored.
     PutBack,
-    /// The same, but a file that was missing goes again.
+    /// Like `PutBack`, but a file that did not exist before the run is deleted.
     Undo,
 }
 
-/// A tunnel's command. Dropping this ends it, with all that it started.
+/// A tunnel's running command. Dropping this ends it, and every process that it started.
 pub trait Tunnel {
     fn has_ended(&mut self) -> bool;
-    /// Its last few lines, from stdout and stderr, not yet masked.
+    /// The command's last few lines of stdout and stderr. Secrets in them are not masked yet.
     fn last_output(&self) -> Vec<String>;
 }
 
@@ -54,7 +54,8 @@ pub struct UserCommand<'a> {
     pub variables: Vec<(&'static str, String)>,
     pub stdin: Option<PathBuf>,
     pub timeout: Duration,
-    /// With a name, output is shown under it as it comes. Without, stdout is the result.
+    /// If this is set, the output is shown under this name as it arrives. Otherwise stdout is
+    /// captured and returned.
     pub shown_as: Option<&'a str>,
 }
 
@@ -76,7 +77,7 @@ pub enum CommandFailure {
     NotStarted(String),
     #[error("was started, but could not be followed: {0}")]
     Lost(String),
-    /// `status` is such as `exit code 2`; `last_line` is from stderr, with a colon before it.
+    /// `status` is, for example, `exit code 2`. `last_line` is from stderr, with a colon before it.
     #[error("ended with {status}{last_line}")]
     Unsuccessful { status: String, last_line: String },
     #[error("did not finish within {} s", .0.as_secs())]

@@ -1,15 +1,15 @@
-//! What the engine asks of a server that is no Kubernetes API.
+//! What the engine asks of a server other than a Kubernetes API, such as Vault.
 
 use async_trait::async_trait;
 
 use super::cluster::Fault;
 
-/// One look at a provider's server. It has a deadline of its own, and does not retry.
+/// Checks once whether a provider's server is ready. It has its own deadline, and does not retry.
 #[async_trait(?Send)]
 pub trait Probe {
     /// `SCHEME://HOST:PORT` or `HOST:PORT`, always with the port and never with a password.
     fn endpoint(&self) -> &str;
-    /// Why a success shows less than that the server is ready, if it does.
+    /// If a successful probe does not prove that the server is ready, this says why.
     fn unverifiable(&self) -> Option<&str>;
     async fn probe(&self) -> Result<(), Fault>;
 }

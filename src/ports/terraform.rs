@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use serde_json::Value;
 use tokio::time::Instant;
 
-use super::cloud::{Answer, CloudProvider, Doomed, Question, Unanswered};
+use super::cloud::{CloudProvider, DataSourceAnswer, Question, SweepTarget, Unanswered};
 use crate::engine::writer::permit::Permit;
 use crate::model::address::{InstanceAddress, Target};
 use crate::model::change::{Action, Change, Diagnostic};
@@ -20,7 +20,7 @@ use crate::model::status::Lock;
 
 pub type IsWanted<'a> = &'a dyn Fn(&Section) -> bool;
 
-/// What a line of a diff belongs to.
+/// The part of a plan's text to which a line belongs.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Section {
     Prose,
@@ -28,61 +28,68 @@ pub enum Section {
     Outputs,
 }
 
-/// A plan or an apply that Terraform reports as failed is `Ok`, with its errors inside.
+/// If Terraform reports that a plan or an apply has failed, the result is still `Ok`, and holds the
+/// errors.
 #[async_trait(?Send)]
 pub trait Terraform {
     /// The command that a user would type, such as `terraform -chdir=infra`.
     fn command(&self) -> String;
-    /// The same with a subcommand and the run's variables, whose values are left to fill in.
+    /// Like [`Self::command`], with a subcommand and the run's variables. The user has to fill in
+    /// their values.
     fn command_with_variables(&self, subcommand: &str) -> String;
-    /// What a user would type to push `errored.tfstate` and be rid of it.
+    /// The command that a user would type to push `errored.tfstate` and then remove it.
     fn command_to_save_errored_state(&self) -> String;
-    /// Adds what must come before the Terraform commands in a problem's hints.
+    /// If a problem's hints have Terraform commands, this adds what the user must do before them.
     fn complete_advice(&self, problem: Problem) -> Problem;
     async fn state(&self) -> Result<State, Problem>;
     async fn plan(&self, request: &PlanRequest) -> Result<Plan, Problem>;
     async fn apply(&self, _: &Permit, plan: &Plan) -> Result<Applied, Problem>;
     /// The state as this plan's refresh found it, with data sources read anew.
     async fn refreshed(&self, plan: &Plan) -> Result<State, Problem>;
-    /// Emits these sections of the plan's text. It is rendered once, however often it is asked for.
+    /// Emits the wanted sections of the plan's text. Each plan is rendered only once.
     async fn show(&self, plan: &Plan, is_wanted: IsWanted<'_>) -> Result<(), Problem>;
     /// Writes the plan as JSON to a private file.
     async fn plan_json(&self, plan: &Plan) -> Result<PathBuf, Problem>;
     /// The values that the plan sets. Text that differs between any two plans or checkouts, such as
     /// a data source's token, is blanked.
     async fn edits(&self, plan: &Plan) -> Result<Edits, Problem>;
-    /// What the plan gives this resource, without sensitive values.
+    /// The planned values of this resource, without the sensitive ones.
     async fn planned_values(&self, plan: &Plan, address: &InstanceAddress) -> Option<Value>;
-    /// What the plan gives every resource. A failed plan has what it got to.
+    /// The planned values of every resource. A failed plan has those that it reached.
     async fn planned(&self, plan: &Plan) -> Result<Planned, Problem>;
-    /// The arguments to which the plan gives something sensitive.
+    /// The arguments of this resource whose planned values are sensitive.
     async fn sensitive_arguments(
         &self,
         plan: &Plan,
         address: &InstanceAddress,
     ) -> Option<BTreeSet<String>>;
-    /// Tells the run's `Secrets` the values of sensitive variables, before foreign text is shown.
+    /// Registers the values of sensitive variables with the run's `Secrets`. Call it before showing
+    /// text from another source, such as a pod's log.
     async fn learn_secrets(&self);
     /// Runs `console` on a configuration that has no providers, with this run's variables.
     async fn console(&self, files: &[(&str, &str)], expression: &str) -> Result<String, Problem>;
-    /// Reads data sources outside the workspace, in one call, and answers in their order. A failed
-    /// read spoils no other, but a type or an argument that the provider lacks spoils all.
+    /// Reads data sources outside the workspace in one Terraform call, and returns the results in
+    /// the same order. A failed read does not affect the others, but they all fail if one uses a
+    /// type or an argument that the provider lacks.
     async fn ask(
         &self,
         provider: &CloudProvider,
         questions: &[Question],
         limit: Duration,
-    ) -> Result<Vec<Answer>, Unanswered>;
-    /// Plans to delete these outside the workspace, type by type. Those of a type must be adjacent.
+    ) -> Result<Vec<DataSourceAnswer>, Unanswered>;
+    /// Plans to delete these resources outside the workspace, one type after another. Resources of
+    /// the same type must be adjacent in the list.
     async fn plan_sweep(
         &self,
         provider: &CloudProvider,
-        doomed: &[Doomed],
+        doomed: &[SweepTarget],
     ) -> Result<Plan, Problem>;
-    /// Applies such a plan.
+    /// Applies a plan from [`Self::plan_sweep`].
     async fn sweep(&self, _: &Permit, plan: &Plan) -> Result<Applied, Problem>;
-    /// Like each of the next three edits, this first saves a backup of the state and returns its
-    /// path. If it cannot make one, it fails and edits nothing.
+    /// Imports an object into the state.
+    ///
+    /// This method, `forget`, `clear_identities` and `restore` first save a backup of the state,
+    /// and return its path. If the backup fails, they edit nothing.
     async fn import(
         &self,
         _: &Permit,
@@ -108,7 +115,7 @@ pub trait Terraform {
     async fn lock(&self) -> Lock;
     /// Deletes the Terraform workspace or GitLab's managed state.
     async fn remove_state(&self, _: &Permit) -> Result<(), Problem>;
-    /// Keeps the private folder beyond the run, and says where it is.
+    /// Keeps the run's private folder after the run ends, and returns its path.
     fn keep_files(&self) -> PathBuf;
 }
 
@@ -139,11 +146,11 @@ pub struct Plan {
     pub file: PathBuf,
     pub made: Instant,
     pub took: Duration,
-    /// The state that it was made from, where the file tells.
+    /// The version of the state that the plan was made from, if the plan file records it.
     pub based_on: Option<Version>,
-    /// True as well when only outputs change.
+    /// This is true even if only outputs change.
     pub has_changes: bool,
-    /// A plan that fails still lists what it got to.
+    /// A failed plan still lists the changes that it reached.
     pub changes: Vec<Change>,
     /// The address of each `action` that the apply would run, once for each time.
     pub invocations: Vec<String>,
@@ -153,11 +160,11 @@ pub struct Plan {
 }
 
 impl Plan {
-    /// The addresses that it changes, old and new.
+    /// The addresses that the plan changes. For a move, both the old and the new one are included.
     pub fn named(&self) -> BTreeSet<&InstanceAddress> {
         let changes = self.changes.iter();
         changes
-            .flat_map(|it| it.moved_from.iter().chain([&it.address]))
+            .flat_map(|change| change.moved_from.iter().chain([&change.address]))
             .collect()
     }
 

@@ -30,13 +30,12 @@ pub fn never_remove(folder: &Path) {
     let _ = fs::remove_file(folder.join(MARKER));
 }
 
-/// Whatever cannot be looked at or removed stays, for a later run to try again.
+/// Removes each abandoned folder. One that cannot be read or removed stays for a later run.
 pub fn remove_all_in(temporary_folder: &Path) {
-    for entry in fs::read_dir(temporary_folder)
-        .into_iter()
-        .flatten()
-        .flatten()
-    {
+    let Ok(entries) = fs::read_dir(temporary_folder) else {
+        return;
+    };
+    for entry in entries.flatten() {
         let has_prefix = entry.file_name().to_string_lossy().starts_with(PREFIX);
         if has_prefix && let Err(error) = remove_if_abandoned(&entry.path()) {
             tracing::debug!(folder = ?entry.path(), %error, "not removed");
@@ -111,7 +110,8 @@ mod tests {
         (folder, lock)
     }
 
-    /// A child that another test is starting shares all open files for a moment, locks included.
+    /// Retries, because a child that another test is starting holds all open files and their locks
+    /// for a moment.
     fn remove_until_gone(parent: &Path, path: &Path) {
         for _ in 0..500 {
             remove_all_in(parent);

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader};
 use std::path::Path;
 
-/// The rest of a longer line is dropped. Terraform can log a whole state as one line.
+/// Terraform can log a whole state as one line. Whatever goes beyond this many bytes is dropped.
 const LONGEST_LINE: usize = 4 << 20;
 
 pub struct Follower {
@@ -20,7 +20,7 @@ impl Follower {
         })
     }
 
-    /// Hands over each whole line that has been written since the last call.
+    /// Calls `on_line` for each whole line that has been written since the last call.
     pub fn catch_up(&mut self, on_line: &mut dyn FnMut(&str)) -> io::Result<()> {
         loop {
             let available = self.reader.fill_buf()?;
@@ -35,21 +35,21 @@ impl Follower {
             let used = piece.len() + usize::from(end.is_some());
             self.reader.consume(used);
             if end.is_some() {
-                self.hand_over(on_line);
+                self.emit_line(on_line);
             }
         }
     }
 
-    /// For when the writer has exited: also hands over a last line that lacks its end.
+    /// Reads the rest once the writer has exited, including a last line that has no line break.
     pub fn finish(mut self, on_line: &mut dyn FnMut(&str)) -> io::Result<()> {
         self.catch_up(on_line)?;
         if !self.unfinished.is_empty() {
-            self.hand_over(on_line);
+            self.emit_line(on_line);
         }
         Ok(())
     }
 
-    fn hand_over(&mut self, on_line: &mut dyn FnMut(&str)) {
+    fn emit_line(&mut self, on_line: &mut dyn FnMut(&str)) {
         on_line(String::from_utf8_lossy(&self.unfinished).trim_end_matches('\r'));
         self.unfinished.clear();
     }

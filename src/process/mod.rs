@@ -2,6 +2,7 @@
 
 mod abandoned;
 mod follow;
+pub mod foreground;
 pub mod group;
 pub mod private_folder;
 pub mod signals;
@@ -15,7 +16,7 @@ use std::process::ExitStatus;
 
 use nix::unistd::Pid;
 
-/// `exit code 2`, or `signal 9`.
+/// Says how a process ended, as in `exit code 2` or `signal 9`.
 pub fn describe(status: ExitStatus) -> String {
     match (status.code(), status.signal()) {
         (Some(code), _) => format!("exit code {code}"),

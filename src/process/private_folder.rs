@@ -9,12 +9,14 @@ use std::path::{Path, PathBuf};
 use super::abandoned;
 use crate::model::problem::Problem;
 
-/// Removed when dropped, unless it was kept. If the run is killed, a later run removes it.
+/// The folder is removed when this is dropped, unless `keep` was called. If the run is killed, a
+/// later run removes it.
 pub struct PrivateFolder {
     folder: tempfile::TempDir,
     files: Cell<u32>,
     kept: Cell<bool>,
-    /// None on a file system without locks, where no later run will remove the folder.
+    /// The folder's lock. It is `None` on a file system without locks, where no later run will
+    /// remove the folder.
     _in_use: Option<File>,
 }
 
@@ -37,7 +39,7 @@ impl PrivateFolder {
         })
     }
 
-    /// A path that no earlier call returned.
+    /// Returns a new path in the folder, such as `003-plan`.
     pub fn fresh(&self, name: &str) -> PathBuf {
         self.files.set(self.files.get() + 1);
         self.folder

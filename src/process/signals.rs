@@ -10,6 +10,22 @@ use crate::model::event::{Event, Events};
 use crate::model::problem::Problem;
 use crate::model::stop::{Stop, StopReason};
 
+/// Runs `work` to its end. If a signal arrives or the deadline passes meanwhile, this requests a
+/// stop through `stop`, and the work decides how to end. It fails only if signals cannot be caught.
+pub async fn stop_on_signal<T>(
+    deadline: Option<Duration>,
+    stop: &Stop,
+    events: &dyn Events,
+    work: impl Future<Output = T>,
+) -> Result<T, Problem> {
+    let watch = Signals::catch()?.watch(deadline, stop, events);
+    tokio::select! {
+        biased;
+        never = watch => match never {},
+        result = work => Ok(result),
+    }
+}
+
 pub struct Signals([Signal; 4]);
 
 impl Signals {
@@ -37,8 +53,8 @@ impl Signals {
         }
     }
 
-    /// Runs beside the work, and never ends.
-    pub async fn watch(
+    /// Requests a stop at the first signal or at the deadline, and only reports later signals.
+    async fn watch(
         mut self,
         deadline: Option<Duration>,
         stop: &Stop,

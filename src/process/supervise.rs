@@ -1,7 +1,8 @@
-//! Runs a child so that nothing that happens to stagectl can cost it its work.
+//! Runs a child so that it can finish its work, whatever happens to stagectl.
 //!
 //! The child has its own session, so a terminal's Ctrl-C or hang-up does not reach it. It writes to
-//! a file, since a pipe whose reader died would end it with SIGPIPE before it saved its state.
+//! a file and not to a pipe. If stagectl died, a pipe would end Terraform with SIGPIPE before it
+//! had saved its state.
 
 use std::io;
 use std::path::Path;
@@ -19,9 +20,10 @@ use crate::model::stop::{Stop, StopReason};
 
 const POLL: Duration = Duration::from_millis(50);
 
-/// Some CI runners signal every process. The child gets this long to say that it has been
-/// interrupted already, because a second interrupt makes Terraform quit without saving.
-const ECHO_TIME: Duration = Duration::from_secs(2);
+/// How long stagectl waits after a signal before it interrupts the child. Some CI runners signal
+/// every process, so the child gets time to say that it has been interrupted already. A second
+/// interrupt would make Terraform quit without saving its state.
+const INTERRUPT_DELAY: Duration = Duration::from_secs(2);
 
 pub struct Detached {
     child: Box<dyn ChildWrapper>,
@@ -46,12 +48,12 @@ impl Detached {
         Ok(Self { child, log })
     }
 
-    /// None once the child has been reaped, when the number could be another's.
+    /// Returns `None` once the child has been reaped, since another process may then have its ID.
     pub fn id(&self) -> Option<u32> {
         self.child.id()
     }
 
-    /// Waits a moment for the child, and hands over what it has written.
+    /// Waits a moment for the child to exit, and passes its new lines to `on_line`.
     pub async fn poll(&mut self, on_line: &mut dyn FnMut(&str)) -> io::Result<Option<ExitStatus>> {
         let exited = tokio::time::timeout(POLL, self.child.wait()).await;
         // A log that cannot be read is no reason to abandon the child; `finish` reports it.
@@ -63,31 +65,33 @@ impl Detached {
         self.log.finish(on_line)
     }
 
-    /// Waits for the child to exit. After a stop it gets one interrupt in all, and is never killed.
+    /// Waits for the child to exit. After a stop request, the child gets one interrupt in all, and
+    /// is never killed.
     pub async fn supervise(
         mut self,
         stop: &Stop,
         on_line: &mut dyn FnMut(&str) -> Line,
     ) -> io::Result<ExitStatus> {
         let mut interrupted = false;
-        let mut due = None;
+        let mut interrupt_at = None;
         loop {
             let mut read = |line: &str| interrupted |= on_line(line) == Line::InterruptReceived;
             if let Some(status) = self.poll(&mut read).await? {
                 return self.finish(&mut read).map(|()| status);
             }
-            due = due.or_else(|| {
-                stop.reason().map(|reason| match reason {
-                    StopReason::Signal => Instant::now() + ECHO_TIME,
+            if interrupt_at.is_none() {
+                interrupt_at = stop.reason().map(|reason| match reason {
+                    StopReason::Signal => Instant::now() + INTERRUPT_DELAY,
                     StopReason::Deadline => Instant::now(),
-                })
-            });
+                });
+            }
             if !interrupted
-                && due.is_some_and(|due| Instant::now() >= due)
+                && interrupt_at.is_some_and(|time| Instant::now() >= time)
                 && let Some(pid) = self.id().and_then(pid)
             {
                 interrupted = true;
-                // Only to the child itself: it stops its providers in its own time.
+                // Only the child gets the signal, not its group. Terraform stops its providers
+                // itself.
                 let _ = kill(pid, Signal::SIGINT);
             }
         }

@@ -1,7 +1,7 @@
 //! Keeps a tunnel's command running beside Terraform.
 //!
-//! It has its own session, so that a Ctrl-C does not cut the connection of an apply that is still
-//! finishing.
+//! The command has its own session, so that a Ctrl-C does not cut the connection of an apply that
+//! is still finishing.
 
 use std::collections::VecDeque;
 use std::fs;
@@ -22,13 +22,13 @@ use super::private_folder::create_private;
 use super::user_command::Launcher;
 use crate::ports::host::{CommandFailure, Tunnel};
 
-/// After each signal.
+/// How long the tunnel's processes get to exit after each signal.
 const GRACE: Duration = Duration::from_secs(1);
 const LINES_KEPT: usize = 10;
 
 struct Running {
     child: Box<dyn ChildWrapper>,
-    /// None once it has been ended, when the number could be another's.
+    /// This is `None` once the group has been ended, since another group may then have its ID.
     group: Option<Pid>,
     log: PathBuf,
     kubeconfig: PathBuf,
@@ -104,7 +104,9 @@ impl Tunnel for Running {
     fn last_output(&self) -> Vec<String> {
         let mut lines = VecDeque::new();
         let mut keep = |line: &str| {
-            lines.extend((!line.trim().is_empty()).then(|| line.to_owned()));
+            if !line.trim().is_empty() {
+                lines.push_back(line.to_owned());
+            }
             if lines.len() > LINES_KEPT {
                 lines.pop_front();
             }
@@ -117,7 +119,7 @@ impl Tunnel for Running {
 impl Drop for Running {
     fn drop(&mut self) {
         self.end();
-        // The private folder can be kept after a failure.
+        // The private folder may be kept after a failure, and these files must not stay in it.
         let _ = fs::remove_file(&self.kubeconfig);
         let _ = fs::remove_file(&self.log);
     }
@@ -135,9 +137,9 @@ mod tests {
     use crate::model::stop::Stop;
     use crate::process::private_folder::PrivateFolder;
 
-    struct Unheard;
+    struct IgnoredEvents;
 
-    impl Events for Unheard {
+    impl Events for IgnoredEvents {
         fn emit(&self, _: Event) {}
     }
 
@@ -147,7 +149,7 @@ mod tests {
             environment: &[("PATH".to_owned(), "/usr/bin:/bin".to_owned())].into(),
             folder,
             stop: &Stop::default(),
-            events: &Unheard,
+            events: &IgnoredEvents,
         };
         let words: Vec<_> = words.iter().map(ToString::to_string).collect();
         start(&launcher, &words, Some(&"the kubeconfig".into()))
@@ -162,7 +164,7 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn it_has_its_own_session_and_a_private_kubeconfig_that_ends_with_it() {
+    async fn a_tunnel_has_its_own_session_and_a_private_kubeconfig_that_ends_with_it() {
         let folder = PrivateFolder::new().unwrap();
         let script = "echo $$; echo $KUBECONFIG >&2; exec sleep 600";
         let mut tunnel = started(&folder, &["sh", "-c", script]).unwrap();
@@ -180,7 +182,7 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn what_it_started_ends_too_even_if_that_ignores_the_first_signal() {
+    async fn a_tunnels_children_end_with_it_even_if_they_ignore_sigterm() {
         let folder = PrivateFolder::new().unwrap();
         let pipe = folder.fresh("pipe");
         nix::unistd::mkfifo(&pipe, nix::sys::stat::Mode::S_IRWXU).unwrap();
@@ -194,7 +196,7 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn one_that_ends_leaves_its_last_lines_and_one_that_is_missing_does_not_start() {
+    async fn an_ended_tunnel_leaves_its_last_lines_and_a_missing_program_does_not_start() {
         let folder = PrivateFolder::new().unwrap();
         let mut tunnel = started(&folder, &["sh", "-c", "seq 30; printf lost; exit 1"]).unwrap();
         wait_until(|| tunnel.has_ended());

@@ -19,7 +19,7 @@ use crate::model::event::{Event, Events};
 use crate::model::stop::Stop;
 use crate::ports::host::{CommandFailure, UserCommand};
 
-/// Between SIGTERM and SIGKILL.
+/// How long a command gets between SIGTERM and SIGKILL.
 const GRACE: Duration = Duration::from_secs(5);
 
 pub struct Launcher<'a> {
@@ -38,19 +38,19 @@ impl Launcher<'_> {
             .spawn(request, &log, &result)
             .map_err(|error| CommandFailure::NotStarted(error.to_string()))?;
         let mut last_line = String::new();
-        let ended = self
-            .wait(child, request.timeout, &mut |line| match request.shown_as {
-                Some(source) => self.events.emit(Event::OutputReceived {
-                    source: source.to_owned(),
-                    line: line.to_owned(),
-                }),
-                None if line.trim().is_empty() => {}
-                None => last_line = format!(": {}", line.trim()),
-            })
-            .await;
+        let mut on_line = |line: &str| match request.shown_as {
+            Some(source) => self.events.emit(Event::OutputReceived {
+                source: source.to_owned(),
+                line: line.to_owned(),
+            }),
+            None if line.trim().is_empty() => {}
+            None => last_line = format!(": {}", line.trim()),
+        };
+        let ended = self.wait(child, request.timeout, &mut on_line).await;
         let stdout = fs::read(&result).unwrap_or_default();
-        // A wait runs its command every few seconds.
-        let _ = (fs::remove_file(log), fs::remove_file(result));
+        // A wait runs its command every few seconds, so these files would pile up.
+        let _ = fs::remove_file(log);
+        let _ = fs::remove_file(result);
         match ended? {
             status if status.success() => Ok(String::from_utf8_lossy(&stdout).into_owned()),
             status => Err(CommandFailure::Unsuccessful {
@@ -60,14 +60,15 @@ impl Launcher<'_> {
         }
     }
 
-    /// In the folder and the environment that all of the user's commands get.
+    /// Builds a command with the folder and the environment that all of the user's commands get.
     pub(super) fn command(&self, words: &[String]) -> io::Result<Command> {
         let (program, arguments) = words
             .split_first()
             .ok_or_else(|| io::Error::other("it is empty"))?;
-        let mut command = match program.contains('/') {
-            true => Command::new(self.directory.join(program)),
-            false => Command::new(program),
+        let mut command = if program.contains('/') {
+            Command::new(self.directory.join(program))
+        } else {
+            Command::new(program)
         };
         command
             .args(arguments)
@@ -120,7 +121,12 @@ impl Launcher<'_> {
         };
         group.signal(Signal::SIGTERM);
         let end = Instant::now() + GRACE;
-        while Instant::now() < end && child.poll(on_line).await.map_err(lost)?.is_none() {}
+        while Instant::now() < end {
+            if child.poll(on_line).await.map_err(lost)?.is_some() {
+                break;
+            }
+        }
+        // Dropping `group` kills whatever is still running.
         Err(failure)
     }
 }

@@ -1,4 +1,4 @@
-//! Writes a file's whole content, and keeps the rest of it: its type, owner, mode and links.
+//! Replaces a file's content, and keeps its type, owner, mode and links.
 
 use std::fs::{self, File, Metadata, OpenOptions, Permissions};
 use std::io::{self, ErrorKind, Write};
@@ -8,19 +8,19 @@ use std::path::Path;
 /// Who may read the file afterwards.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Readers {
-    /// Whoever could before. For a new file, the umask decides.
+    /// An existing file keeps its mode. For a new file, the umask decides.
     AsBefore,
-    /// Whoever could before. A new file is for its owner alone.
+    /// An existing file keeps its mode. Only the owner can read a new file.
     AsBeforeOrOwner,
-    /// Its owner alone, whoever could before.
+    /// Only the owner can read the file, whatever its mode was.
     Owner,
 }
 
 const OWNER_ONLY: u32 = 0o600;
 
-/// An ordinary file is replaced in one step, so that a reader never sees a part of it. Anything
-/// that a new file cannot stand in for is written in place: a link, a device such as `/dev/stdout`,
-/// another user's file, or a file that is mounted by itself.
+/// An ordinary file is replaced by a rename, so that a reader never sees half of it. Where a rename
+/// would change more than the content, the file is written in place. That goes for a link, a device
+/// such as `/dev/stdout`, another user's file, and a mount point.
 pub fn write(path: &Path, content: &[u8], readers: Readers) -> io::Result<()> {
     let path = std::path::absolute(path)?;
     let new_mode = match readers {
@@ -34,7 +34,8 @@ pub fn write(path: &Path, content: &[u8], readers: Readers) -> io::Result<()> {
         return Ok(());
     };
 
-    // Opening it first refuses a file that this user may not write, as a rename would not.
+    // The file is opened first, because a rename would also replace one that this user may not
+    // write.
     let mut options = OpenOptions::new();
     options.write(true).create(true).mode(new_mode);
     let file = options.open(&path)?;
@@ -71,7 +72,8 @@ fn replace(path: &Path, old: &Metadata, content: &[u8], readers: Readers) -> io:
     Ok(())
 }
 
-/// A full disk is not among these, since writing in place could then cost the old content too.
+/// Whether the error means that the file must be written in place. A full disk does not count,
+/// because writing in place could then lose the old content too.
 fn forbids_replacing(error: &io::Error) -> bool {
     matches!(
         error.kind(),

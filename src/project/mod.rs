@@ -1,4 +1,5 @@
-//! A workspace with its configuration and split, and what they say of its blocks and providers.
+//! Joins the workspace, `stages.toml`, the catalogue and the split into one `Project`, which
+//! answers questions about blocks and providers.
 
 pub mod catalog;
 pub mod config;
@@ -22,7 +23,7 @@ use crate::model::problem::{Problem, Result};
 use crate::model::some_of;
 use crate::model::state::{Instance, State};
 
-/// What the user has written, read and split.
+/// The user's code and configuration, parsed and split into stages.
 pub struct Project {
     pub config: Config,
     pub workspace: Workspace,
@@ -41,7 +42,7 @@ impl Project {
         split::check_additions(&workspace, &config.catalog)?;
         let catalog = Catalog::new(&config.catalog).presuming(&workspace);
         let mut split = split::split(&workspace, &catalog, &config.stages)?;
-        // A tunnel says that there is a server, wherever it is built.
+        // A provider with a tunnel has a server, even if this workspace does not build it.
         let mut tunnelled = tunnelled::providers(&config, &workspace)?;
         tunnelled.retain(|provider| !catalog.is_cluster_provider(provider));
         for provider in tunnelled {
@@ -49,10 +50,9 @@ impl Project {
         }
         let mut children = Edges::new();
         for (block, resource) in &workspace.resources {
-            resource
-                .parents
-                .iter()
-                .for_each(|parent| order::link(&mut children, parent, block));
+            for parent in &resource.parents {
+                order::link(&mut children, parent, block);
+            }
         }
         let mut project = Self {
             step_stages: split.steps().map(|(stage, _)| stage).collect(),
@@ -73,21 +73,20 @@ impl Project {
         let outputs = waits.flat_map(Wait::outputs).map(Wanted::Output);
         project.consulted = project
             .workspace
-            .behind(&Vec::from_iter(providers.chain(outputs)));
+            .read_by_projection(&Vec::from_iter(providers.chain(outputs)));
         Ok(project)
     }
 
-    /// Whether a run reads all attributes of this block of the state.
-    pub fn reads_whole(&self, block: &ResourceAddress) -> bool {
+    /// Whether a run needs all of this block's attributes from the state.
+    pub fn needs_all_attributes(&self, block: &ResourceAddress) -> bool {
+        let is_moved_away = || {
+            let mut moves = self.workspace.moved.iter();
+            !self.is_configured(block) && moves.any(|moved| moved.from.touches(block))
+        };
         self.consulted.contains(block)
             || self.catalog.is_cluster(block)
             || is_local_file(block)
-            || !self.is_configured(block)
-                && self
-                    .workspace
-                    .moved
-                    .iter()
-                    .any(|moved| moved.from.touches(block))
+            || is_moved_away()
     }
 
     pub fn is_configured(&self, block: &ResourceAddress) -> bool {
@@ -98,8 +97,10 @@ impl Project {
         self.step_stages.len().saturating_sub(1)
     }
 
-    /// A block that is only in the state goes with the last of its stored dependencies, and an
-    /// in-cluster one no earlier than its provider's first gate.
+    /// Returns the step of each block.
+    ///
+    /// A block that is only in the state goes into the step of its last stored dependency. If it is
+    /// in-cluster, it goes no earlier than its provider's first gate.
     pub fn positions(&self, state: &State) -> Positions {
         let steps = || self.split.steps().map(|(_, step)| step);
         let mut positions = Positions::new();
@@ -109,7 +110,7 @@ impl Project {
         let orphans = || {
             state
                 .managed()
-                .filter(|it| !self.is_configured(&it.address.block()))
+                .filter(|instance| !self.is_configured(&instance.address.block()))
         };
         for orphan in orphans() {
             let gated = steps().position(|step| step.gates.contains(&orphan.provider));
@@ -161,7 +162,7 @@ impl Project {
         (is_inside && !resource.disabled).then_some(&resource.provider)
     }
 
-    /// Those of clusters and of other servers.
+    /// The providers that have a gate: those of clusters, and those of other servers.
     pub fn gated_providers(&self) -> impl Iterator<Item = &ProviderAddress> {
         self.cluster_providers().chain(self.split.servers.keys())
     }
@@ -172,33 +173,37 @@ impl Project {
             .workspace
             .resources
             .get(block)
-            .filter(|it| !it.disabled)?;
+            .filter(|resource| !resource.disabled)?;
         let has_server = self.split.servers.contains_key(&resource.provider);
         self.cluster_provider(block)
             .or(has_server.then_some(&resource.provider))
     }
 
-    /// Whether it lives in a server that is no cluster.
+    /// Whether the instance lives in a server other than a cluster, such as Vault.
     pub fn is_in_server(&self, instance: &Instance) -> bool {
         self.split.servers.contains_key(self.provider_of(instance))
     }
 
-    /// What a provider's server is made of: its clusters, or its hosts.
+    /// The blocks that build a provider's server: its clusters, or its hosts.
     pub fn hosts(&self, provider: &ProviderAddress) -> Blocks {
         let server = self.split.servers.get(provider);
         server.map_or_else(|| self.owners(provider), |server| server.hosts.clone())
     }
 
-    /// False while the server that the provider's address comes from has not been built.
+    /// Whether the provider's server may exist. This is false only if the workspace builds the
+    /// server, and the state has neither the server nor any resource of this provider.
     pub fn has_server(&self, state: &State, provider: &ProviderAddress) -> bool {
         let hosts = self.hosts(provider);
         hosts.is_empty()
             || !hosts.is_disjoint(&state.blocks())
-            || state.managed().any(|it| self.provider_of(it) == provider)
+            || state
+                .managed()
+                .any(|instance| self.provider_of(instance) == provider)
     }
 
-    /// The provider with a gate that a change to this address goes through.
-    pub fn provider_behind<'s>(
+    /// Returns the provider that a change to this address goes through, if that provider has a
+    /// gate.
+    pub fn gated_provider_of_change<'s>(
         &'s self,
         state: &'s State,
         address: &InstanceAddress,
@@ -206,14 +211,14 @@ impl Project {
         let stored = || {
             state
                 .find(address)
-                .filter(|it| self.is_in_cluster(it) || self.is_in_server(it))
+                .filter(|instance| self.is_in_cluster(instance) || self.is_in_server(instance))
         };
         self.gated_provider(&address.block())
             .or_else(|| Some(self.provider_of(stored()?)))
     }
 
     /// Whether one of these blocks is in-cluster, or depends on one that is.
-    pub fn rests_on_objects<'b>(
+    pub fn depends_on_in_cluster_block<'b>(
         &self,
         blocks: impl IntoIterator<Item = &'b ResourceAddress>,
     ) -> bool {
@@ -223,7 +228,8 @@ impl Project {
             .any(|block| self.cluster_provider(block).is_some())
     }
 
-    /// The provider that Terraform will use for it: the configuration's, if it is still there.
+    /// The provider that Terraform will use for this instance. That is the one in the
+    /// configuration, or the one in the state if the block has been removed.
     pub fn provider_of<'s>(&'s self, instance: &'s Instance) -> &'s ProviderAddress {
         let resource = self.workspace.resources.get(&instance.address.block());
         resource.map_or(&instance.provider, |resource| &resource.provider)
@@ -236,18 +242,23 @@ impl Project {
 
     /// The cluster providers of these instances.
     pub fn providers_of<'s>(&self, instances: impl IntoIterator<Item = &'s Instance>) -> Providers {
-        let objects = instances.into_iter().filter(|it| self.is_in_cluster(it));
-        objects.map(|it| self.provider_of(it).clone()).collect()
+        let objects = instances
+            .into_iter()
+            .filter(|instance| self.is_in_cluster(instance));
+        objects
+            .map(|instance| self.provider_of(instance).clone())
+            .collect()
     }
 
     /// The clusters that the provider's address is computed from.
     pub fn owners(&self, provider: &ProviderAddress) -> Blocks {
-        split::owner(&self.workspace, &self.catalog, provider)
+        split::provider_clusters(&self.workspace, &self.catalog, provider)
     }
 
-    /// The instances that something comes from, up to the nearest clusters.
+    /// Traces `start` back to the instances that it comes from, and stops at the nearest clusters.
     pub fn trace_to_clusters(&self, start: Start<'_>, follow: Follow) -> Traced {
-        // A declared module makes clusters of its files too, but those only pass a value on.
+        // If `[catalog] clusters` names a module, its local files count as clusters too. They only
+        // pass a value on, so the trace goes through them.
         let is_end =
             |block: &ResourceAddress| self.catalog.is_cluster(block) && !is_local_file(block);
         self.workspace.trace(start, follow, &is_end)
@@ -262,11 +273,11 @@ impl Project {
         block.into_iter().flat_map(|block| &block.inputs)
     }
 
-    /// All that these providers' blocks depend on.
+    /// All blocks that these providers depend on, directly or through others.
     pub fn behind<'p>(&self, providers: impl IntoIterator<Item = &'p ProviderAddress>) -> Blocks {
         let blocks = providers
             .into_iter()
-            .filter_map(|it| self.workspace.providers.get(it));
+            .filter_map(|provider| self.workspace.providers.get(provider));
         self.workspace
             .with_ancestors(blocks.flat_map(|block| &block.parents))
     }
@@ -276,29 +287,34 @@ impl Project {
         &self,
         providers: impl IntoIterator<Item = &'p ProviderAddress>,
     ) -> Blocks {
-        let inputs = providers.into_iter().flat_map(|it| self.inputs(it));
+        let inputs = providers
+            .into_iter()
+            .flat_map(|provider| self.inputs(provider));
         let sources = inputs.filter(|input| input.resource.mode == Mode::Data);
         sources.cloned().collect()
     }
 
-    /// The blocks under `create_before_destroy`, which Terraform passes on to all their ancestors.
-    pub fn creates_first(&self) -> Blocks {
+    /// The blocks that have `create_before_destroy`, and their dependencies, which inherit it.
+    pub fn create_before_destroy_blocks(&self) -> Blocks {
         let all = self.workspace.resources.iter();
         let written = all.filter(|(_, resource)| resource.create_before_destroy);
         self.workspace
             .with_ancestors(written.map(|(block, _)| block))
     }
 
-    /// The provider with this name or, without one, any that reaches the only cluster.
+    /// Chooses the cluster provider with this name. Without a name, any provider will do, as long
+    /// as all reach the same cluster. `option` is what the hint tells the user to name one with.
     pub fn choose_provider(&self, name: Option<&str>, option: &str) -> Result<ProviderAddress> {
-        let is_written = |it: &&ProviderAddress| self.workspace.providers[*it].location.is_some();
+        let is_written =
+            |provider: &&ProviderAddress| self.workspace.providers[*provider].location.is_some();
         let mut candidates: Vec<_> = self.cluster_providers().collect();
         if name.is_none() && candidates.iter().any(is_written) {
             candidates.retain(is_written);
         }
         candidates.sort_by_key(|provider| provider.r#type() != "kubernetes");
         let is_one = self.count_clusters(candidates.iter().copied()) == 1;
-        let fits = |it: &&&ProviderAddress| name.map_or(is_one, |name| it.to_string() == name);
+        let fits =
+            |provider: &&&ProviderAddress| name.map_or(is_one, |name| provider.to_string() == name);
         if let Some(chosen) = candidates.iter().find(fits) {
             return Ok((*chosen).clone());
         }
@@ -317,8 +333,8 @@ impl Project {
         Err(Problem::usage(title).hint(hint))
     }
 
-    /// Providers count as one cluster when their addresses come from the same instances, and no two
-    /// are of one type.
+    /// Counts the clusters that these providers reach. Providers share a cluster if their addresses
+    /// come from the same instances, and no two of them are of the same type.
     pub fn count_clusters<'p>(
         &self,
         providers: impl IntoIterator<Item = &'p ProviderAddress>,
@@ -336,7 +352,7 @@ impl Project {
     }
 }
 
-/// Whether it writes a file on the machine that runs Terraform.
+/// Whether the block writes a file on the machine that runs Terraform.
 pub fn is_local_file(block: &ResourceAddress) -> bool {
     block.is_managed()
         && matches!(

@@ -18,7 +18,9 @@ pub fn link(edges: &mut Edges, from: &ResourceAddress, to: &ResourceAddress) {
 pub fn reversed(edges: &Edges) -> Edges {
     let mut turned = Edges::new();
     for (from, all) in edges {
-        all.iter().for_each(|to| link(&mut turned, to, from));
+        for to in all {
+            link(&mut turned, to, from);
+        }
     }
     turned
 }
@@ -30,14 +32,15 @@ pub fn stored_dependents<'s>(instances: impl Iterator<Item = &'s Instance>) -> E
         .collect();
     let mut edges = Edges::new();
     for (block, dependencies) in pairs {
-        dependencies
-            .iter()
-            .for_each(|dependency| link(&mut edges, dependency, &block));
+        for dependency in dependencies {
+            link(&mut edges, dependency, &block);
+        }
     }
     edges
 }
 
-/// Raises positions as little as the edges demand. Cycles are fine: their members end up level.
+/// Moves blocks to later steps until all edges hold, and no further. The members of a cycle end up
+/// in the same step.
 pub fn raise(positions: &mut Positions, edges: &[&Edges]) {
     let mut open: Vec<ResourceAddress> = positions.keys().cloned().collect();
     while let Some(block) = open.pop() {

@@ -7,7 +7,7 @@ use crate::model::problem::{Problem, Result};
 use crate::model::some_of;
 use crate::model::spelling::did_you_mean;
 
-/// All providers that have a tunnel. A name that the workspace lacks is a mistake.
+/// Returns all providers that have a tunnel. Fails if a tunnel names one that the workspace lacks.
 pub fn providers(config: &Config, workspace: &Workspace) -> Result<Providers> {
     let names = Vec::from_iter(workspace.providers.keys().map(ToString::to_string));
     let mut found = Providers::new();
@@ -16,7 +16,7 @@ pub fn providers(config: &Config, workspace: &Workspace) -> Result<Providers> {
             let Some(provider) = workspace
                 .providers
                 .keys()
-                .find(|it| it.to_string() == *name)
+                .find(|provider| provider.to_string() == *name)
             else {
                 let hint = did_you_mean(
                     name,

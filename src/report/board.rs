@@ -19,11 +19,13 @@ pub struct Size {
 }
 
 pub fn draw(progress: &Progress, now: Duration, size: Size, palette: Palette) -> String {
-    // A full line would make some terminals wrap.
+    // The last column stays empty, because some terminals wrap a full line.
     let width = size.columns.saturating_sub(1).max(1);
     let since = |start: Duration| time(now.saturating_sub(start).as_secs());
     let mut lines = vec![String::new()];
-    lines.extend(stages(progress, width, palette));
+    if let Some(line) = stages(progress, width, palette) {
+        lines.push(line);
+    }
     lines.push(headline(progress, now));
     for (name, wait) in &progress.waits {
         lines.push(timed("  waiting for ", name, &since(wait.since), width));
@@ -112,7 +114,7 @@ fn timed(prefix: &str, name: &str, time: &str, width: usize) -> String {
     format!("{prefix}…{} ({time})", tail.unwrap_or_default())
 }
 
-/// The last line takes all that is left, and is cut with the other lines of the board.
+/// Wraps the reason of a wait. The last line takes all remaining words, and `fit` cuts it later.
 fn wrap(text: &str, width: usize) -> Vec<String> {
     let mut lines = Vec::<String>::new();
     for word in text.split_whitespace() {

@@ -14,7 +14,7 @@ pub fn paint(diff: &str, palette: Palette) -> String {
     painted + "\n"
 }
 
-/// Only the lines that say what happens to each resource, and the totals.
+/// Keeps only the lines that say what happens to each resource, and the totals.
 pub fn outline(diff: &str) -> String {
     let headings = diff.lines().filter(|line| is_heading(line));
     headings.flat_map(|line| [line, "\n"]).collect()

@@ -7,10 +7,11 @@ use serde_json::Value;
 
 use super::text::Cleaner;
 
-/// Keeps an output from setting `PATH`, `TF_HTTP_ADDRESS` or the like in later jobs.
+/// The prefix keeps an output from setting a variable such as `PATH` or `TF_HTTP_ADDRESS` in later
+/// jobs.
 const PREFIX: &str = "TF_OUTPUT_";
 const MOST_VARIABLES: usize = 20;
-/// Under 5 KiB even if compressing the artifact makes it a little larger.
+/// This stays under GitLab's 5 KiB, even if compressing the artifact makes it a little larger.
 const MOST_BYTES: usize = 5000;
 const LONGEST_NAME: usize = 255;
 

@@ -14,7 +14,8 @@ use crate::model::problem::Problem;
 use crate::model::secrets::Secrets;
 use crate::process::whole_file::{self, Readers};
 
-/// Writes the files that were asked for. Gives the text for stdout, and whether they are written.
+/// Writes the files that were asked for. Returns the text for stdout, and an error if a file could
+/// not be written.
 pub fn render(
     drift: &Drift,
     options: &Options,
@@ -39,11 +40,12 @@ pub fn render(
         drift,
     };
     let report = format!("{:#}\n", json::versioned(&report, None, &cleaner));
-    let lists = String::from_iter(lines(drift).iter().map(|it| cleaner.line(it) + "\n"));
-    let failure = drift.problem.iter();
-    let failure = failure.map(|it| problem::render(it, &cleaner, Palette::default()));
+    let lists = String::from_iter(lines(drift).iter().map(|line| cleaner.line(line) + "\n"));
+    let failure = match &drift.problem {
+        Some(failure) => problem::render(failure, &cleaner, Palette::default()),
+        None => String::new(),
+    };
     let verdict = verdict(drift);
-    let failure = String::from_iter(failure);
     let markdown = format!(
         "### stagectl drift: {verdict}\n{}{}",
         fenced(&lists),
@@ -63,9 +65,10 @@ pub fn render(
             written = Err(Problem::failed(title));
         }
     }
-    match options.json {
-        true => (report, written),
-        false => (format!("{lists}{verdict}\n"), written),
+    if options.json {
+        (report, written)
+    } else {
+        (format!("{lists}{verdict}\n"), written)
     }
 }
 
@@ -81,16 +84,25 @@ fn verdict(drift: &Drift) -> String {
 
 fn lines(drift: &Drift) -> Vec<String> {
     let mut drifted = Vec::new();
-    for it in &drift.drifted {
-        let change = if it.deleted { "deleted" } else { "edited" };
-        drifted.push(format!("{change} {}", it.subject()));
-        drifted.extend(it.fields.iter().map(|field| format!("  {field}")));
-        drifted.extend(it.left.iter().map(|why| format!("  only named: {why}")));
+    for resource in &drift.drifted {
+        let change = if resource.deleted {
+            "deleted"
+        } else {
+            "edited"
+        };
+        drifted.push(format!("{change} {}", resource.subject()));
+        drifted.extend(resource.fields.iter().map(|field| format!("  {field}")));
+        drifted.extend(
+            resource
+                .left
+                .iter()
+                .map(|why| format!("  only named: {why}")),
+        );
     }
     let gaps = drift.not_checked.iter();
-    let gaps = gaps.map(|it| format!("{}: {}", it.subject, it.reason));
+    let gaps = gaps.map(|gap| format!("{}: {}", gap.subject, gap.reason));
     let pending = drift.pending.iter();
-    let pending = pending.map(|it| format!("{} {}", verb(it.action).base, it.address));
+    let pending = pending.map(|change| format!("{} {}", verb(change.action).base, change.address));
     let mut lines = Vec::new();
     for (title, items) in [
         ("changed outside Terraform:", drifted),

@@ -16,7 +16,7 @@ pub struct Listed {
     pub lifetime_seconds: Option<u64>,
     /// The environments that exist for a pattern, if they can be listed.
     pub matches: Option<Vec<String>>,
-    /// Why they cannot.
+    /// Why the environments of a pattern cannot be listed.
     pub reason: Option<String>,
 }
 
@@ -24,15 +24,18 @@ pub fn render(declared: &[Listed], patterns: &[Listed], as_json: bool, secrets: 
     let cleaner = Cleaner::new(secrets, &Environment::new());
     if as_json {
         let declared = declared.iter();
-        let declared = declared.map(|it| json!({"name": it.name, "protected": it.protected}));
+        let declared =
+            declared.map(|listed| json!({"name": listed.name, "protected": listed.protected}));
         let all = json!({"environments": Vec::from_iter(declared), "patterns": patterns});
         return format!("{:#}\n", json::versioned(&all, None, &cleaner));
     }
     let mut lines = Vec::new();
     for listed in declared.iter().chain(patterns) {
         let protected = if listed.protected { " (protected)" } else { "" };
-        let lifetime = listed.lifetime_seconds.map(length);
-        let lifetime = String::from_iter(lifetime.map(|it| format!(" (lifetime {it})")));
+        let lifetime = match listed.lifetime_seconds {
+            Some(seconds) => format!(" (lifetime {})", length(seconds)),
+            None => String::new(),
+        };
         lines.push(format!("{}{protected}{lifetime}", listed.name));
         match (listed.matches.as_deref(), &listed.reason) {
             (Some([]), _) => lines.push("  (none exists)".to_owned()),

@@ -1,14 +1,14 @@
 //! Fits the log to a CI job: a collapsible section for each stage, and a bound on its size.
 //!
-//! GitLab's runner drops all output past 4 MB, and with it the closing error. So each kind of text has
-//! its own share, and a flood of one kind silences only that kind.
+//! GitLab's runner drops all output past 4 MB, and with it the closing error. So each kind of text
+//! has its own share, and a flood of one kind silences only that kind.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 
 use super::diff;
-use super::log::{Entry, Kind};
+use super::log::{Entry, EntryKind};
 use super::text::Cleaner;
 use crate::ci::Job;
 use crate::model::event::Event;
@@ -20,8 +20,8 @@ pub struct JobLog {
     job: Job,
     sections: usize,
     is_in_section: bool,
-    spent: BTreeMap<Kind, usize>,
-    exhausted: BTreeSet<Kind>,
+    spent: BTreeMap<EntryKind, usize>,
+    exhausted: BTreeSet<EntryKind>,
 }
 
 impl JobLog {
@@ -35,6 +35,7 @@ impl JobLog {
         }
     }
 
+    /// Returns what to write for this event: the marks of sections, and the entries that still fit.
     pub fn frame(
         &mut self,
         event: &Event,
@@ -50,7 +51,8 @@ impl JobLog {
                 | Event::StageSuspended { .. }
                 | Event::RunFinished { .. }
         );
-        if ends_section && std::mem::take(&mut self.is_in_section) {
+        if ends_section && self.is_in_section {
+            self.is_in_section = false;
             framed.push(mark(self.job.section_end(self.sections, now)));
         }
         if let Event::StageStarted { stage } = event {
@@ -59,21 +61,27 @@ impl JobLog {
             let title = format!("Stage {}", cleaner.line(stage));
             framed.push(mark(self.job.section_start(self.sections, &title, now)));
         } else {
-            entries
-                .into_iter()
-                .for_each(|entry| self.admit(entry, &mut framed));
+            for entry in entries {
+                self.admit(entry, &mut framed);
+            }
         }
         framed
     }
 
+    /// Adds the entry if its kind's share of the log allows. A diff that is too long is shortened.
     fn admit(&mut self, entry: Entry, admitted: &mut Vec<Entry>) {
+        if !self.job.limits_log() {
+            admitted.push(entry);
+            return;
+        }
         let (share, what) = match entry.kind {
-            _ if !self.job.limits_log() => return admitted.push(entry),
-            Kind::Summary | Kind::Essential | Kind::Mark => return admitted.push(entry),
-            Kind::Diff => (1_000_000, "the details of some plans"),
-            Kind::Progress => (400_000, "some progress"),
-            Kind::Output => (300_000, "some output and warnings of Terraform and hooks"),
-            Kind::Notice => (300_000, "some notes"),
+            EntryKind::Summary | EntryKind::Essential | EntryKind::Mark => {
+                return admitted.push(entry);
+            }
+            EntryKind::Diff => (1_000_000, "the details of some plans"),
+            EntryKind::Progress => (400_000, "some progress"),
+            EntryKind::Output => (300_000, "some output and warnings of Terraform and hooks"),
+            EntryKind::Notice => (300_000, "some notes"),
         };
         let cost = entry.text.len() + entry.text.lines().count() * BYTES_ADDED_PER_LINE;
         let spent = self.spent.entry(entry.kind).or_default();
@@ -84,12 +92,12 @@ impl JobLog {
         if self.exhausted.insert(entry.kind) {
             let vendor = self.job.vendor_name();
             admitted.push(Entry {
-                kind: Kind::Essential,
+                kind: EntryKind::Essential,
                 text: format!("  note: leaving out {what}, to stay within {vendor}'s log limit\n"),
             });
         }
-        if entry.kind == Kind::Diff {
-            // A list of objects has no outline, and is itself what a reviewer must see.
+        if entry.kind == EntryKind::Diff {
+            // A list of objects has no outline. It is kept whole, since a reviewer must see it.
             let outline = diff::outline(&entry.text);
             let text = if outline.is_empty() {
                 entry.text
@@ -98,7 +106,7 @@ impl JobLog {
             };
             self.admit(
                 Entry {
-                    kind: Kind::Notice,
+                    kind: EntryKind::Notice,
                     text,
                 },
                 admitted,
@@ -109,7 +117,7 @@ impl JobLog {
 
 fn mark(text: String) -> Entry {
     Entry {
-        kind: Kind::Mark,
+        kind: EntryKind::Mark,
         text,
     }
 }

@@ -5,7 +5,8 @@ use std::io::{self, Write};
 
 use crate::ci::SummaryFile;
 
-/// `render` gets the room in bytes. A failure is only worth a warning, which this returns.
+/// Appends what `render` returns, given the number of bytes that are left. A failure must not fail
+/// the run, so it is returned as a warning.
 pub fn append(file: &SummaryFile, render: impl FnOnce(usize) -> String) -> Option<String> {
     let error = write(file, render).err()?;
     let path = file.path.display();
@@ -15,7 +16,7 @@ pub fn append(file: &SummaryFile, render: impl FnOnce(usize) -> String) -> Optio
 }
 
 fn write(file: &SummaryFile, render: impl FnOnce(usize) -> String) -> io::Result<()> {
-    // Ends a line and a block of HTML that another command left open.
+    // Another command may have left a line or a block of HTML open. A blank line ends both.
     const GAP: &str = "\n\n";
     let mut opened = OpenOptions::new()
         .create(true)

@@ -41,8 +41,16 @@ pub fn versioned(content: &impl Serialize, time: Option<Timestamp>, cleaner: &Cl
 pub fn clean(value: &mut Value, cleaner: &Cleaner) {
     match value {
         Value::String(text) => *text = cleaner.block(text),
-        Value::Array(items) => items.iter_mut().for_each(|item| clean(item, cleaner)),
-        Value::Object(fields) => fields.values_mut().for_each(|field| clean(field, cleaner)),
+        Value::Array(items) => {
+            for item in items {
+                clean(item, cleaner);
+            }
+        }
+        Value::Object(fields) => {
+            for field in fields.values_mut() {
+                clean(field, cleaner);
+            }
+        }
         _ => {}
     }
 }

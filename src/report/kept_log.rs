@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::log::{Entry, Kind, Log, Settings};
+use super::log::{Entry, EntryKind, Log, Settings};
 use super::order::Order;
 use super::progress::Progress;
 use super::text::{Cleaner, Palette, clip};
@@ -16,7 +16,8 @@ use crate::model::event::Event;
 use crate::process::private_folder::create_private;
 
 const MOST_FILES: usize = 20;
-/// Beyond this only the outline, the summary and the error are kept, and they within a further MiB.
+/// Beyond this size, only the outline, the summary and the error are written. Those get `RESERVE`
+/// more bytes.
 const MOST_BYTES: usize = 4 << 20;
 const RESERVE: usize = 1 << 20;
 
@@ -32,7 +33,7 @@ pub fn folder(data_directory: &Path) -> PathBuf {
     data_directory.join("stagectl/logs")
 }
 
-/// The oldest first.
+/// Returns the kept logs, the oldest first.
 pub fn files(data_directory: &Path) -> Vec<PathBuf> {
     let entries = fs::read_dir(folder(data_directory)).into_iter().flatten();
     let mut files = Vec::from_iter(entries.flatten().map(|entry| entry.path()));
@@ -44,7 +45,9 @@ pub fn files(data_directory: &Path) -> Vec<PathBuf> {
 impl KeptLog {
     pub(super) fn start(data_directory: &Path, cleaner: Cleaner) -> io::Result<Self> {
         let folder = folder(data_directory);
-        folder.parent().map_or(Ok(()), fs::create_dir_all)?;
+        if let Some(parent) = folder.parent() {
+            fs::create_dir_all(parent)?;
+        }
         DirBuilder::new()
             .recursive(true)
             .mode(0o700)
@@ -76,16 +79,19 @@ impl KeptLog {
     }
 
     fn write(&mut self, Entry { kind, text, .. }: Entry) {
-        let is_vital = matches!(kind, Kind::Essential | Kind::Summary);
-        let text = match is_vital {
-            true if self.written >= MOST_BYTES + RESERVE => return,
-            true => clip(text, MOST_BYTES + RESERVE - self.written),
-            false if self.is_full => return,
-            false if self.written + text.len() > MOST_BYTES => {
-                self.is_full = true;
-                "  (this log is full, and keeps only the run's outline from here)\n".to_owned()
+        let is_vital = matches!(kind, EntryKind::Essential | EntryKind::Summary);
+        let text = if is_vital {
+            if self.written >= MOST_BYTES + RESERVE {
+                return;
             }
-            false => text,
+            clip(text, MOST_BYTES + RESERVE - self.written)
+        } else if self.is_full {
+            return;
+        } else if self.written + text.len() > MOST_BYTES {
+            self.is_full = true;
+            "  (this log is full, and keeps only the run's outline from here)\n".to_owned()
+        } else {
+            text
         };
         self.written += text.len();
         let _ = self.file.write_all(text.as_bytes());
@@ -101,10 +107,12 @@ mod tests {
         let data = tempfile::tempdir().unwrap();
         let cleaner = Cleaner::new(Default::default(), &Default::default());
         let start = || KeptLog::start(data.path(), cleaner.clone()).unwrap();
-        (0..MOST_FILES + 3).for_each(|_| drop(start()));
+        for _ in 0..MOST_FILES + 3 {
+            drop(start());
+        }
         let mut log = start();
-        let large = std::iter::repeat_n((Kind::Diff, "x".repeat(1 << 20)), 9);
-        for (kind, text) in large.chain([(Kind::Essential, "the error".to_owned())]) {
+        let large = std::iter::repeat_n((EntryKind::Diff, "x".repeat(1 << 20)), 9);
+        for (kind, text) in large.chain([(EntryKind::Essential, "the error".to_owned())]) {
             log.write(Entry { kind, text });
         }
         let files = files(data.path());

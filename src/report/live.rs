@@ -21,7 +21,8 @@ pub struct Live {
 impl Live {
     /// Draws nothing before [`Self::show`].
     pub fn new(progress: SharedProgress, palette: Palette, started: Instant) -> Self {
-        // Laid out at each redraw, so that times run and a resized window is followed.
+        // The board is laid out at each redraw, so that its timers advance and it follows a resized
+        // window.
         let draw = move |_: &ProgressState, out: &mut dyn Write| {
             let (rows, columns) = Term::stderr().size();
             let size = Size {
@@ -43,7 +44,8 @@ impl Live {
         }
     }
 
-    /// Lets `write` print above the board. The progress must not be locked.
+    /// Lets `write` print above the board. The caller must not hold the lock on the progress, which
+    /// the redraw takes.
     pub fn above(&self, write: impl FnOnce()) {
         match &self.bar {
             Some(bar) => bar.suspend(write),
@@ -69,7 +71,8 @@ impl Live {
         self.show();
     }
 
-    /// The ticker may hold the bar for a moment after it is dropped, so it is cleared here.
+    /// Clears the bar explicitly. Dropping it is not enough, since the ticker's thread may still
+    /// hold it for a moment.
     fn clear(&mut self) {
         if let Some(bar) = self.bar.take() {
             bar.disable_steady_tick();

@@ -1,4 +1,4 @@
-//! Words each event for the lasting log, and throttles those that repeat.
+//! Turns each event into lines of the log, and throttles the events that repeat.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -11,50 +11,50 @@ use crate::model::event::{Command, Event};
 
 /// How often a log without a live display repeats that something is still going on.
 const REMINDER: Duration = Duration::from_secs(30);
-/// How soon it tells that a wait now lacks something else.
-const NEWS: Duration = Duration::from_secs(5);
+/// How soon the log mentions a wait again if the reason for waiting has changed.
+const REMINDER_AFTER_CHANGE: Duration = Duration::from_secs(5);
 const RESOURCES_PER_REMINDER: usize = 3;
 
-/// Decides the stream, and the share of a CI job's log.
+/// An entry's kind decides which stream it goes to, and how much of a CI job's log it may fill.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Kind {
+pub enum EntryKind {
     Diff,
     Summary,
     Progress,
-    /// From provisioners and hooks.
+    /// The output of provisioners and hooks, and Terraform's warnings.
     Output,
     Notice,
     /// The outline of the run and its closing error, which are never left out.
     Essential,
-    /// For a CI job's runner.
+    /// A line for a CI job's runner, such as the start of a section.
     Mark,
 }
 
 /// Whole lines of cleaned text.
 pub struct Entry {
-    pub kind: Kind,
+    pub kind: EntryKind,
     pub text: String,
 }
 
 pub struct Settings {
     pub cleaner: Cleaner,
     pub palette: Palette,
-    /// For diffs and the summary.
+    /// The palette for diffs and the summary, which may go to another stream.
     pub results_palette: Palette,
     pub verbose: bool,
-    /// Whether a live display shows what is unfinished, so that the log need not.
+    /// Whether a live display shows the unfinished work. If so, the log leaves that work out.
     pub is_live: bool,
 }
 
 pub struct Log {
     settings: Settings,
     command: Option<Command>,
-    /// The program is being shown before its question.
+    /// Whether the program is being shown to the user, who is then asked to approve it.
     is_previewing: bool,
     suspended: BTreeSet<String>,
-    resources_told: Duration,
+    resources_logged_at: Duration,
     /// For each open wait: when it was last mentioned, and what it lacked then.
-    waits_told: BTreeMap<String, (Duration, String)>,
+    logged_waits: BTreeMap<String, (Duration, String)>,
 }
 
 impl Log {
@@ -64,8 +64,8 @@ impl Log {
             command: None,
             is_previewing: false,
             suspended: BTreeSet::new(),
-            resources_told: Duration::ZERO,
-            waits_told: BTreeMap::new(),
+            resources_logged_at: Duration::ZERO,
+            logged_waits: BTreeMap::new(),
         }
     }
 
@@ -79,16 +79,21 @@ impl Log {
             results_palette,
             ..
         } = &self.settings;
-        let table = (!summary.stages.is_empty() || summary.problem.is_none()).then(|| Entry {
-            kind: Kind::Summary,
-            text: summary::render(summary, now, cleaner, *results_palette)
-                + &outputs::render(summary, cleaner, *results_palette),
-        });
-        let problem = summary.problem.as_ref().map(|problem| Entry {
-            kind: Kind::Essential,
-            text: format!("\n{}", problem::render(problem, cleaner, *palette)),
-        });
-        table.into_iter().chain(problem).collect()
+        let mut entries = Vec::new();
+        if !summary.stages.is_empty() || summary.problem.is_none() {
+            entries.push(Entry {
+                kind: EntryKind::Summary,
+                text: summary::render(summary, now, cleaner, *results_palette)
+                    + &outputs::render(summary, cleaner, *results_palette),
+            });
+        }
+        if let Some(problem) = &summary.problem {
+            entries.push(Entry {
+                kind: EntryKind::Essential,
+                text: format!("\n{}", problem::render(problem, cleaner, *palette)),
+            });
+        }
+        entries
     }
 
     pub fn warning(&self, message: &str) -> Entry {
@@ -114,27 +119,29 @@ impl Log {
                 stages,
             } => {
                 self.command = Some(*command);
-                let place = environment.iter().map(|name| format!(" in {name}"));
                 let command = summary::command(*command);
-                let place = place.collect::<String>();
+                let place = match environment {
+                    Some(name) => format!(" in {name}"),
+                    None => String::new(),
+                };
                 let text = format!(
                     "stagectl {command}{place} with {tool}: {}",
                     stages.join(", ")
                 );
-                let mut entry = self.heading(Kind::Notice, "", &text);
+                let mut entry = self.heading(EntryKind::Notice, "", &text);
                 let place = format!("workspace {workspace}, state: {state}");
-                entry.text += &self.line(Kind::Notice, &place).text;
+                entry.text += &self.line(EntryKind::Notice, &place).text;
                 entry
             }
             Event::StageStarted { stage } => {
-                self.waits_told.clear();
+                self.logged_waits.clear();
                 self.is_previewing = false;
                 let again = if self.suspended.remove(stage) {
                     ", continued"
                 } else {
                     ""
                 };
-                self.heading(Kind::Essential, "\n", &format!("Stage {stage}{again}"))
+                self.heading(EntryKind::Essential, "\n", &format!("Stage {stage}{again}"))
             }
             Event::StageSuspended { summary } => {
                 self.suspended.insert(summary.name.clone());
@@ -142,35 +149,40 @@ impl Log {
             }
             Event::StagePreviewed { stage } => {
                 self.is_previewing = true;
-                self.heading(Kind::Essential, "\n", &format!("Plan of stage {stage}"))
+                self.heading(
+                    EntryKind::Essential,
+                    "\n",
+                    &format!("Plan of stage {stage}"),
+                )
             }
             Event::ActionPlanned { action, subject } => {
-                self.line(Kind::Notice, &format!("{action}: {subject}"))
+                self.line(EntryKind::Notice, &format!("{action}: {subject}"))
             }
-            Event::StepStarted { step, of, purpose } if *of > 1 || verbose => {
-                self.line(Kind::Notice, &format!("step {step} of {of}: {purpose}"))
-            }
+            Event::StepStarted { step, of, purpose } if *of > 1 || verbose => self.line(
+                EntryKind::Notice,
+                &format!("step {step} of {of}: {purpose}"),
+            ),
             Event::ActivityStarted { activity } if !is_live => {
-                self.resources_told = now;
-                self.line(Kind::Progress, progress::doing(*activity))
+                self.resources_logged_at = now;
+                self.line(EntryKind::Progress, progress::doing(*activity))
             }
             Event::PlanMade { changes }
                 if self.is_previewing || self.command == Some(Command::Plan) =>
             {
-                self.list(Kind::Notice, &planned(changes), &listed(changes))
+                self.list(EntryKind::Notice, &planned(changes), &listed(changes))
             }
-            Event::PlanMade { changes } => self.line(Kind::Notice, &planned(changes)),
+            Event::PlanMade { changes } => self.line(EntryKind::Notice, &planned(changes)),
             Event::DiffRendered { diff } if !diff.trim().is_empty() => Entry {
-                kind: Kind::Diff,
+                kind: EntryKind::Diff,
                 text: diff::paint(&self.settings.cleaner.block(diff), results_palette),
             },
             Event::ResourcesDeferred { resources, reason } => {
-                self.list(Kind::Diff, &format!("deferred: {reason}"), resources)
+                self.list(EntryKind::Diff, &format!("deferred: {reason}"), resources)
             }
-            Event::ObjectsListed { title, objects } => self.list(Kind::Diff, title, objects),
+            Event::ObjectsListed { title, objects } => self.list(EntryKind::Diff, title, objects),
             Event::ResourceStarted { address, action } if !is_live && is_shown(action) => self
                 .line(
-                    Kind::Progress,
+                    EntryKind::Progress,
                     &format!("{} {address}", verb(*action).ongoing),
                 ),
             Event::ResourceProgressed { .. } if !is_live => self.reminder(progress, now)?,
@@ -180,7 +192,7 @@ impl Log {
                 seconds,
             } if is_shown(action) => {
                 let text = format!("{address} ({})", time(*seconds));
-                self.marked(Kind::Progress, Tone::Good, verb(*action).past, &text)
+                self.marked(EntryKind::Progress, Tone::Good, verb(*action).past, &text)
             }
             Event::ResourceFailed {
                 address,
@@ -188,10 +200,10 @@ impl Log {
                 seconds,
             } => {
                 let text = format!("to {} {address} ({})", verb(*action).base, time(*seconds));
-                self.marked(Kind::Notice, Tone::Bad, "failed", &text)
+                self.marked(EntryKind::Notice, Tone::Bad, "failed", &text)
             }
             Event::OutputReceived { source, line } => {
-                self.marked(Kind::Output, Tone::Faint, &format!("{source}:"), line)
+                self.marked(EntryKind::Output, Tone::Faint, &format!("{source}:"), line)
             }
             Event::GateWaited {
                 provider,
@@ -212,7 +224,7 @@ impl Log {
                 progress::gate(provider)
             )),
             Event::HookStarted { hook, command } => {
-                self.line(Kind::Notice, &format!("running {hook}: {command}"))
+                self.line(EntryKind::Notice, &format!("running {hook}: {command}"))
             }
             Event::RetryScheduled {
                 attempt,
@@ -231,19 +243,19 @@ impl Log {
             Event::TerraformWarned { diagnostic } => {
                 let label = palette.paint(Tone::Caution, "Warning:");
                 Entry {
-                    kind: Kind::Output,
+                    kind: EntryKind::Output,
                     text: problem::diagnostic(&label, diagnostic, &self.settings.cleaner),
                 }
             }
             Event::StopRequested { message } => Entry {
-                kind: Kind::Essential,
+                kind: EntryKind::Essential,
                 ..self.labelled(Tone::Caution, "stopping:", message)
             },
             Event::StageFinished { summary } => {
                 let (result, tone) = summary::result(summary.result, self.command);
                 let text = format!("in {}", summary::duration(summary));
                 self.marked(
-                    Kind::Essential,
+                    EntryKind::Essential,
                     tone,
                     &format!("{} {result}", summary.name),
                     &text,
@@ -254,10 +266,10 @@ impl Log {
     }
 
     fn reminder(&mut self, progress: &Progress, now: Duration) -> Option<Entry> {
-        if now.saturating_sub(self.resources_told) < REMINDER {
+        if now.saturating_sub(self.resources_logged_at) < REMINDER {
             return None;
         }
-        self.resources_told = now;
+        self.resources_logged_at = now;
         let resources = progress.in_flight();
         let mut text = String::new();
         for resource in resources.iter().take(RESOURCES_PER_REMINDER) {
@@ -267,38 +279,44 @@ impl Log {
                 resource.doing, resource.address
             );
         }
-        if let more @ 1.. = resources.len().saturating_sub(RESOURCES_PER_REMINDER) {
+        let more = resources.len().saturating_sub(RESOURCES_PER_REMINDER);
+        if more > 0 {
             text += &format!("  and {more} more in flight\n");
         }
         Some(Entry {
-            kind: Kind::Progress,
+            kind: EntryKind::Progress,
             text,
         })
     }
 
     fn waiting(&mut self, name: &str, lacking: &str, seconds: u64, now: Duration) -> Option<Entry> {
-        if let Some((told, lacked)) = self.waits_told.get(name)
-            && now.saturating_sub(*told) < if lacked == lacking { REMINDER } else { NEWS }
-        {
-            return None;
+        if let Some((logged_at, lacked)) = self.logged_waits.get(name) {
+            let interval = if lacked == lacking {
+                REMINDER
+            } else {
+                REMINDER_AFTER_CHANGE
+            };
+            if now.saturating_sub(*logged_at) < interval {
+                return None;
+            }
         }
-        self.waits_told
+        self.logged_waits
             .insert(name.to_owned(), (now, lacking.to_owned()));
         let text = format!("waiting for {name} ({}): {lacking}", time(seconds));
-        Some(self.line(Kind::Progress, &text))
+        Some(self.line(EntryKind::Progress, &text))
     }
 
     fn passed(&mut self, label: &str, name: &str, seconds: u64) -> Entry {
-        self.waits_told.remove(name);
+        self.logged_waits.remove(name);
         self.marked(
-            Kind::Notice,
+            EntryKind::Notice,
             Tone::Good,
             label,
             &format!("{name} ({})", time(seconds)),
         )
     }
 
-    fn heading(&self, kind: Kind, before: &str, text: &str) -> Entry {
+    fn heading(&self, kind: EntryKind, before: &str, text: &str) -> Entry {
         let text = self
             .settings
             .palette
@@ -309,14 +327,14 @@ impl Log {
         }
     }
 
-    fn line(&self, kind: Kind, text: &str) -> Entry {
+    fn line(&self, kind: EntryKind, text: &str) -> Entry {
         Entry {
             kind,
             text: format!("  {}\n", self.settings.cleaner.line(text)),
         }
     }
 
-    fn marked(&self, kind: Kind, tone: Tone, mark: &str, text: &str) -> Entry {
+    fn marked(&self, kind: EntryKind, tone: Tone, mark: &str, text: &str) -> Entry {
         let Settings {
             cleaner, palette, ..
         } = &self.settings;
@@ -328,10 +346,10 @@ impl Log {
     }
 
     fn labelled(&self, tone: Tone, label: &str, message: &str) -> Entry {
-        self.marked(Kind::Notice, tone, label, message)
+        self.marked(EntryKind::Notice, tone, label, message)
     }
 
-    fn list(&self, kind: Kind, title: &str, items: &[String]) -> Entry {
+    fn list(&self, kind: EntryKind, title: &str, items: &[String]) -> Entry {
         let mut entry = self.line(kind, title);
         for item in items {
             entry.text += &format!("    {}\n", self.settings.cleaner.line(item));
@@ -340,20 +358,25 @@ impl Log {
     }
 }
 
-/// What cannot be undone comes first.
+/// Returns a line for each change. Deletes come first and forgets next, since they cannot be
+/// undone.
 fn listed(changes: &[Change]) -> Vec<String> {
-    let mut changes = Vec::from_iter(changes.iter().filter(|it| it.action != Action::Read));
-    changes.sort_by_key(|it| {
+    let mut changes = Vec::from_iter(
+        changes
+            .iter()
+            .filter(|change| change.action != Action::Read),
+    );
+    changes.sort_by_key(|change| {
         (
-            !it.action.deletes(),
-            it.action != Action::Forget,
-            &it.address,
+            !change.action.deletes(),
+            change.action != Action::Forget,
+            &change.address,
         )
     });
     Vec::from_iter(
         changes
             .iter()
-            .map(|it| format!("{} {}", verb(it.action).base, it.address)),
+            .map(|change| format!("{} {}", verb(change.action).base, change.address)),
     )
 }
 
@@ -364,30 +387,21 @@ fn planned(changes: &[Change]) -> String {
         update,
         delete,
     } = Counts::of(actions());
-    let others = [
-        (
-            "import",
-            changes
-                .iter()
-                .filter(|c| c.importing || c.action == Action::Import)
-                .count(),
-        ),
-        (
-            "move",
-            changes
-                .iter()
-                .filter(|c| c.moved_from.is_some() || c.action == Action::Move)
-                .count(),
-        ),
-        (
-            "forget",
-            actions().filter(|action| *action == Action::Forget).count(),
-        ),
-    ];
-    let others = others.iter().filter(|(_, count)| *count > 0);
-    let others: String = others
-        .map(|(verb, count)| format!(", {count} to {verb}"))
-        .collect();
+    let imports = changes
+        .iter()
+        .filter(|change| change.importing || change.action == Action::Import)
+        .count();
+    let moves = changes
+        .iter()
+        .filter(|change| change.moved_from.is_some() || change.action == Action::Move)
+        .count();
+    let forgets = actions().filter(|action| *action == Action::Forget).count();
+    let mut others = String::new();
+    for (count, verb) in [(imports, "import"), (moves, "move"), (forgets, "forget")] {
+        if count > 0 {
+            others += &format!(", {count} to {verb}");
+        }
+    }
     if create + update + delete == 0 && others.is_empty() {
         return "plan: no resource changes".to_owned();
     }

@@ -1,5 +1,7 @@
-//! The summary of a run for a merge request. Foreign text appears only as code, where Markdown,
-//! HTML, mentions and quick actions have no effect.
+//! Writes the summary of a run as Markdown, for a merge request.
+//!
+//! Text that stagectl did not write appears only as code, where Markdown, HTML, mentions and quick
+//! actions have no effect.
 
 use std::collections::BTreeMap;
 
@@ -9,10 +11,10 @@ use crate::model::change::{Action, Counts};
 use crate::model::event::{Command, Event, RunSummary};
 
 const FENCE: &str = "```";
-/// Parsers give up on code within a line if its delimiter is very long.
+/// Parsers do not recognise inline code whose delimiter is very long.
 const MOST_BACKTICKS: usize = 16;
 
-/// Collects what the closing summary does not hold.
+/// Collects from a run's events the details that its `RunSummary` lacks.
 #[derive(Default)]
 pub struct Markdown {
     command: Option<Command>,
@@ -31,7 +33,8 @@ impl Markdown {
                 environment,
                 ..
             } => {
-                (self.command, self.environment) = (Some(*command), environment.clone());
+                self.command = Some(*command);
+                self.environment.clone_from(environment);
             }
             Event::PlanMade { changes } if self.command == Some(Command::Plan) => {
                 let changes = changes
@@ -60,14 +63,14 @@ impl Markdown {
     }
 
     pub fn render(&self, run: &RunSummary, cleaner: &Cleaner) -> String {
-        let place = self
-            .environment
-            .iter()
-            .map(|name| format!(" in {}", code(&cleaner.line(name))));
+        let place = match &self.environment {
+            Some(name) => format!(" in {}", code(&cleaner.line(name))),
+            None => String::new(),
+        };
         let mut text = format!(
             "### stagectl {}{}: {}\n\n{}.\n",
             summary::command(run.command),
-            place.collect::<String>(),
+            place,
             summary::result(run.result, None).0,
             summary::totals(run),
         );
@@ -113,7 +116,7 @@ impl Markdown {
     }
 }
 
-/// One cleaned line as code.
+/// Formats one cleaned line as inline code.
 pub fn code(text: &str) -> String {
     let longest = text.split(|c| c != '`').map(str::len).max();
     let longest = longest.unwrap_or_default();
@@ -129,7 +132,7 @@ pub fn code(text: &str) -> String {
     format!("{fence}{padding}{text}{padding}{fence}")
 }
 
-/// Cleaned text as a block of code.
+/// Formats cleaned text as a block of code.
 pub fn fenced(text: &str) -> String {
     if text.is_empty() {
         return String::new();
@@ -145,7 +148,8 @@ pub fn fenced_line(line: &str) -> String {
     format!("{}{line}\n", if is_active { "    " } else { "" })
 }
 
-/// The first lines of this module's Markdown that fit into `room` bytes, with no block left open.
+/// Cuts Markdown from this module to `room` bytes. It cuts at the end of a line, and closes a block
+/// of code that would be left open.
 pub fn cut(markdown: &str, room: usize) -> String {
     const END: &str = "\nCut to fit. The job's log has more.\n";
     if markdown.len() <= room {
@@ -156,8 +160,11 @@ pub fn cut(markdown: &str, room: usize) -> String {
         return String::new();
     };
     let kept = &markdown[..=end];
-    match kept.lines().filter(|line| line.starts_with(FENCE)).count() % 2 {
-        0 => format!("{kept}{END}"),
-        _ => format!("{kept}{FENCE}\n{END}"),
+    let fences = kept.lines().filter(|line| line.starts_with(FENCE)).count();
+    let is_in_block = fences % 2 == 1;
+    if is_in_block {
+        format!("{kept}{FENCE}\n{END}")
+    } else {
+        format!("{kept}{END}")
     }
 }

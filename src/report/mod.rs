@@ -46,7 +46,7 @@ use files::Files;
 use job_log::JobLog;
 use kept_log::KeptLog;
 use live::Live;
-use log::{Entry, Kind, Log};
+use log::{Entry, EntryKind, Log};
 pub use notices::Notices;
 use order::Order;
 use progress::SharedProgress;
@@ -55,7 +55,7 @@ use text::Cleaner;
 
 #[derive(Clone, Debug, Default)]
 pub struct Options {
-    /// Stdout then holds only events, and all text goes to stderr.
+    /// With `--json`, stdout holds only events, and all text goes to stderr.
     pub json: bool,
     pub verbose: bool,
     pub hides_diffs: bool,
@@ -148,7 +148,7 @@ impl Reporter {
         }
     }
 
-    /// Whether the files that were asked for exist. Ask after `RunFinished`.
+    /// Fails if a file that was asked for could not be written. Call this after `RunFinished`.
     pub fn files_written(&self) -> Result<(), Problem> {
         self.parts.borrow().files.result()
     }
@@ -168,7 +168,8 @@ impl Reporter {
 
     fn handle(&self, event: &Event, elapsed: Duration, now: Timestamp) {
         let parts = &mut *self.parts.borrow_mut();
-        // Files come first: a reader that has stalled can block the writes below.
+        // Files are written first, because the writes below block if nothing reads stdout or
+        // stderr.
         let warnings = parts.files.record(event);
         let mut entries: Vec<_> = warnings
             .iter()
@@ -197,8 +198,8 @@ impl Reporter {
             }
             for Entry { kind, text } in &entries {
                 match kind {
-                    Kind::Diff | Kind::Summary if !self.json => streams.out.write(text),
-                    Kind::Mark => streams.err.write_unescaped(text),
+                    EntryKind::Diff | EntryKind::Summary if !self.json => streams.out.write(text),
+                    EntryKind::Mark => streams.err.write_unescaped(text),
                     _ => streams.err.write(text),
                 }
             }

@@ -1,4 +1,4 @@
-//! Shows the few events that matter to a command whose result is something else.
+//! Shows only warnings and notes, for a command that prints a result of its own and has no log.
 
 use std::cell::RefCell;
 

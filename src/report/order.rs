@@ -1,28 +1,34 @@
-//! Puts a step's diff before its progress lines, although it is rendered beside the apply.
+//! Puts a step's diff before its progress lines in the log.
+//!
+//! The diff is rendered while the apply already runs, so the apply's lines are held back until the
+//! diff has arrived.
 
 use super::log::Entry;
 use crate::model::event::Event;
 
-/// If an apply says more before its diff is ready, that is written, and the diff comes later.
+/// If more than this is held back, it is written at once, and the diff comes later.
 const MOST_BYTES: usize = 1 << 20;
 
 #[derive(Default)]
 pub struct Order {
-    /// Some while a diff is awaited.
+    /// The entries that are held back. This is `None` unless a diff is awaited.
     held: Option<Vec<Entry>>,
     bytes: usize,
 }
 
 impl Order {
-    /// Gives the entries that can be written now.
+    /// Takes the entries of one event, and returns those that can be written now.
     pub fn pass(&mut self, event: &Event, entries: Vec<Entry>) -> Vec<Entry> {
         match (event, &mut self.held) {
-            (Event::DiffAwaited, held) => (*held, self.bytes) = (Some(entries), 0),
+            (Event::DiffAwaited, held) => {
+                *held = Some(entries);
+                self.bytes = 0;
+            }
             (Event::DiffRendered { .. }, _) | (_, None) => return entries,
             (_, Some(held)) => {
                 self.bytes += entries.iter().map(|entry| entry.text.len()).sum::<usize>();
                 held.extend(entries);
-                // Whoever stops a run must see what is going on, and a kill may follow.
+                // A user who stops the run must see what is going on, and may kill it next.
                 let is_due = matches!(
                     event,
                     Event::DiffEnded | Event::StopRequested { .. } | Event::RunFinished { .. }
@@ -39,14 +45,14 @@ impl Order {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::report::log::Kind;
+    use crate::report::log::EntryKind;
 
     #[test]
-    fn only_so_much_waits_for_a_slow_diff() {
+    fn lines_held_for_a_slow_diff_are_released_at_the_size_limit() {
         let mut order = Order::default();
         order.pass(&Event::DiffAwaited, Vec::new());
         let written = [(); 4].map(|()| {
-            let kind = Kind::Output;
+            let kind = EntryKind::Output;
             let text = "x".repeat(MOST_BYTES / 2);
             let source = String::new();
             let line = text.clone();

@@ -1,4 +1,4 @@
-//! The outputs with which `up` ends.
+//! Shows the root module's outputs at the end of `up`.
 
 use std::collections::BTreeMap;
 
@@ -8,7 +8,7 @@ use crate::model::event::RunSummary;
 const BYTES_PER_VALUE: usize = 1_000;
 const MOST_BYTES: usize = 48_000;
 
-/// Empty when there are none.
+/// Returns an empty string if there are no outputs.
 pub fn render(run: &RunSummary, cleaner: &Cleaner, palette: Palette) -> String {
     let mut lines = BTreeMap::new();
     for (name, value) in &run.outputs {

@@ -8,7 +8,8 @@ use super::text::{Cleaner, Palette, Tone, clip, hang};
 use crate::model::change::Diagnostic;
 use crate::model::problem::{Problem, Snippet};
 
-/// Each part is cut by itself, so that the hints at the end always fit in a CI job's log.
+/// Each part of a problem has its own limit, so that the hints at the end always fit in a CI job's
+/// log.
 const BYTES_PER_PART: usize = 48_000;
 const BYTES_PER_MESSAGE: usize = 12_000;
 const SNIPPET_LINES: usize = 8;
@@ -83,10 +84,10 @@ fn head(problem: &Problem, cleaner: &Cleaner, palette: Palette) -> String {
     } else {
         Renderer::plain()
     };
-    let columns = console::Term::stderr()
-        .size_checked()
-        .filter(|_| palette.coloured);
-    let columns = columns.map_or(SNIPPET_COLUMNS, |(_, columns)| usize::from(columns).max(40));
+    let columns = match console::Term::stderr().size_checked() {
+        Some((_, columns)) if palette.coloured => usize::from(columns).max(40),
+        _ => SNIPPET_COLUMNS,
+    };
     renderer.term_width(columns).render(&[group])
 }
 
@@ -96,7 +97,7 @@ struct Excerpt {
     span: Range<usize>,
 }
 
-/// The cleaned lines that the span touches, and the span within them.
+/// Returns the cleaned lines that the snippet's span touches, and the span within those lines.
 fn excerpt(snippet: &Snippet, cleaner: &Cleaner) -> Excerpt {
     let source = &*snippet.source;
     let start = source.floor_char_boundary(snippet.span.start);
@@ -117,7 +118,8 @@ fn excerpt(snippet: &Snippet, cleaner: &Cleaner) -> Excerpt {
     let text = cleaner.block(&source[from..to]);
     let before = cleaner.block(&source[from..start]);
     let through = cleaner.block(&source[from..end]);
-    // The parts differ from the whole when an edge of the span lies within a secret.
+    // If the span starts or ends within a secret, masking changes the whole text but not these
+    // prefixes of it. The whole excerpt is then marked.
     let span = if through.starts_with(&before) && text.starts_with(&through) {
         before.len()..through.len()
     } else {

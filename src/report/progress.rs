@@ -1,4 +1,4 @@
-//! What is going on right now. It holds only what is unfinished, so it does not grow with a run.
+//! Tracks what is going on right now. Finished work is dropped, so memory does not grow with a run.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -9,7 +9,7 @@ use crate::model::address::{InstanceAddress, ProviderAddress};
 use crate::model::change::Action;
 use crate::model::event::{Activity, Event, Outcome};
 
-/// Shared with the thread that redraws the terminal.
+/// The progress, shared with the thread that redraws the terminal.
 #[derive(Clone, Default)]
 pub struct SharedProgress(Arc<Mutex<Progress>>);
 
@@ -22,14 +22,14 @@ impl SharedProgress {
 /// All text is cleaned, and all times count from the start of the run.
 #[derive(Default)]
 pub struct Progress {
-    /// Each with its result so far.
+    /// Each stage's name, and its result so far.
     pub stages: Vec<(String, Outcome)>,
     pub stage: Option<String>,
     /// This step's number, and how many the stage has.
     pub step: Option<(usize, usize)>,
     pub activity: Option<String>,
     pub stopping: bool,
-    /// By the name of the gate or wait.
+    /// The gates and waits that are still pending, by name.
     pub waits: BTreeMap<String, Waiting>,
     resources: BTreeMap<(InstanceAddress, Action), InFlight>,
 }
@@ -58,11 +58,13 @@ impl Progress {
             }
             Event::StageStarted { stage } => {
                 self.begin(None);
-                (self.stage, self.step) = (Some(cleaner.line(stage)), None);
+                self.stage = Some(cleaner.line(stage));
+                self.step = None;
             }
             Event::StageFinished { summary } => {
                 self.begin(None);
-                (self.stage, self.step) = (None, None);
+                self.stage = None;
+                self.step = None;
                 let name = cleaner.line(&summary.name);
                 if let Some((_, result)) = self.stages.iter_mut().find(|stage| stage.0 == name) {
                     *result = summary.result;
@@ -70,7 +72,8 @@ impl Progress {
             }
             Event::StageSuspended { .. } => {
                 self.begin(None);
-                (self.stage, self.step) = (None, None);
+                self.stage = None;
+                self.step = None;
             }
             Event::StepStarted { step, of, .. } => {
                 self.begin(None);
@@ -124,14 +127,15 @@ impl Progress {
         }
     }
 
-    /// The longest-running first.
+    /// Returns the resources that are being worked on, the longest-running first.
     pub fn in_flight(&self) -> Vec<&InFlight> {
         let mut resources: Vec<_> = self.resources.values().collect();
         resources.sort_by_key(|resource| resource.since);
         resources
     }
 
-    /// What went before is over, even if it was cut short and never said so.
+    /// Starts a new activity. Earlier resources and waits are dropped, since one that was cut short
+    /// never reports its end.
     fn begin(&mut self, activity: Option<String>) {
         self.activity = activity;
         self.resources.clear();

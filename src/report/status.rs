@@ -16,12 +16,10 @@ pub fn render(
     if as_json {
         return format!("{:#}\n", json::versioned(status, None, &cleaner));
     }
-    let mut lines = Vec::from_iter(
-        status
-            .environment
-            .iter()
-            .map(|it| format!("environment: {it}")),
-    );
+    let mut lines = Vec::new();
+    if let Some(name) = &status.environment {
+        lines.push(format!("environment: {name}"));
+    }
     lines.extend([
         format!("workspace: {}", status.workspace),
         format!("state: {}", status.state),
@@ -51,7 +49,9 @@ pub fn render(
                 .map(|reason| format!(" ({reason})"))
                 .unwrap_or_default();
             lines.push(format!("  gate {}: {state}{reason}", gate.provider));
-            lines.extend(gate.endpoint.iter().map(|it| format!("    endpoint: {it}")));
+            if let Some(endpoint) = &gate.endpoint {
+                lines.push(format!("    endpoint: {endpoint}"));
+            }
         }
     }
     lines.iter().map(|line| cleaner.line(line) + "\n").collect()

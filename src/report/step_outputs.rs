@@ -11,7 +11,8 @@ use sha2::{Digest, Sha256};
 use super::text::Cleaner;
 use crate::model::hex;
 
-/// Returns warnings for the log. Other commands of the step write to the file too.
+/// Appends the outputs, since other commands of the step write to the same file. Returns warnings
+/// for the log.
 pub fn append(file: &Path, outputs: &BTreeMap<String, Value>, cleaner: &Cleaner) -> Vec<String> {
     let mut entries = String::new();
     let mut warnings = Vec::new();
@@ -26,7 +27,8 @@ pub fn append(file: &Path, outputs: &BTreeMap<String, Value>, cleaner: &Cleaner)
         let text = value
             .as_str()
             .map_or_else(|| value.to_string(), str::to_owned);
-        // No text holds its own digest, so none can end early and set another output.
+        // The delimiter is the value's digest. No value can contain its own digest, so none can end
+        // its entry early and set another output.
         let end = hex(&Sha256::digest(&text));
         entries += &format!("{name}<<{end}\n{text}\n{end}\n");
     }
@@ -45,7 +47,7 @@ mod tests {
     use crate::model::secrets::Secrets;
 
     #[test]
-    fn an_output_arrives_whole_or_not_at_all() {
+    fn a_step_output_is_written_unchanged_or_left_out() {
         let secrets = Secrets::default();
         secrets.add("correct-horse");
         let cleaner = Cleaner::new(secrets, &BTreeMap::new());

@@ -43,7 +43,8 @@ impl Stream {
         }
     }
 
-    /// Takes whole lines, which a CI job's runner will see as text.
+    /// Writes whole lines. In a CI job they are escaped, so that the runner takes none for a
+    /// command.
     pub fn write(&mut self, text: &str) {
         match self.job {
             Some(job) => self.write_unescaped(&job.escape(text)),

@@ -74,7 +74,10 @@ pub fn totals(run: &RunSummary) -> String {
         count => format!(", {count} {words}"),
     };
     if run.command != Command::Plan {
-        let forgotten = String::from_iter(run.forgotten.map(|it| format!(", {it} forgotten")));
+        let forgotten = match run.forgotten {
+            Some(count) => format!(", {count} forgotten"),
+            None => String::new(),
+        };
         return format!(
             "{create} created, {update} updated, {delete} deleted{forgotten}{}",
             invoked("invoked")
@@ -101,7 +104,8 @@ pub fn command(command: Command) -> &'static str {
     }
 }
 
-/// `stage_of` is the run's command when the outcome is that of a stage.
+/// Returns the word and the tone for an outcome. For the outcome of a stage, `stage_of` is the
+/// run's command. For that of a whole run, it is `None`.
 pub fn result(outcome: Outcome, stage_of: Option<Command>) -> (&'static str, Tone) {
     match outcome {
         Outcome::Succeeded if stage_of == Some(Command::Plan) => ("planned", Tone::Good),

@@ -155,7 +155,9 @@ fn started(command: Command, stages: &[&str]) -> Event {
 
 fn ending(command: Command, stages: Vec<StageSummary>, problem: Option<Problem>) -> RunSummary {
     let mut counts = Counts::default();
-    stages.iter().for_each(|stage| counts += stage.counts);
+    for stage in &stages {
+        counts += stage.counts;
+    }
     let result = if problem.is_some() {
         Outcome::Failed
     } else {
@@ -337,7 +339,7 @@ fn failed_up() -> Vec<(u64, Event)> {
     events
 }
 
-/// A run in which each piece of foreign text is `text`.
+/// A run in which every text that comes from outside stagectl is `text`.
 fn saying_everywhere(text: &str) -> Vec<(u64, Event)> {
     let text = || text.to_owned();
     let source = format!("a = 1\nb = '{}'\n", text());

@@ -1,4 +1,5 @@
-//! Makes foreign text safe to show, and words the values that every format shares.
+//! Makes text from other programs safe to show, and formats the times, counts and verbs that all
+//! output formats share.
 
 use std::borrow::Cow;
 use std::path::{Path, PathBuf};
@@ -10,7 +11,7 @@ use crate::model::Environment;
 use crate::model::change::Action;
 use crate::model::secrets::{MASK, Secrets};
 
-/// Removes secrets, and all that a terminal or a log viewer would act on.
+/// Removes secrets, and any control code that a terminal or a log viewer would act on.
 #[derive(Clone)]
 pub struct Cleaner {
     secrets: Secrets,
@@ -25,12 +26,12 @@ impl Cleaner {
         }
     }
 
-    /// Keeps line breaks and tabs.
+    /// Cleans the text, but keeps its line breaks and tabs.
     pub fn block(&self, text: &str) -> String {
         let masked = self.secrets.mask(text);
         let mut plain = console::strip_ansi_codes(&masked).into_owned();
         plain.retain(|c| matches!(c, '\n' | '\t') || !is_unsafe(c));
-        // Again, because a colour code in the middle may have hidden a secret.
+        // Secrets are masked again, because a colour code in the middle of one may have hidden it.
         self.secrets.mask(&plain).into_owned()
     }
 
@@ -38,7 +39,8 @@ impl Cleaner {
         self.block(text).trim_end().replace(['\n', '\t'], " ")
     }
 
-    /// Cleans an output's value. Each string in it counts as quoted, so a short secret is masked.
+    /// Cleans an output's value. A string that equals a secret is masked, even if that secret is
+    /// too short to be masked within other text.
     pub fn output(&self, value: &Value) -> Value {
         match value {
             Value::String(text) if self.secrets.is_secret(text) => MASK.into(),
@@ -56,7 +58,7 @@ impl Cleaner {
         }
     }
 
-    /// Relative to the working directory, if it lies inside.
+    /// Shows a path, relative to the working directory if it lies inside that.
     pub fn path(&self, path: &Path) -> String {
         let base = self.working_directory.as_ref();
         let relative = base.and_then(|base| path.strip_prefix(base).ok());
@@ -64,7 +66,7 @@ impl Cleaner {
     }
 }
 
-/// Control characters, and those that break a line or change the direction of text.
+/// Whether this is a control character, or one that breaks a line or changes the text's direction.
 fn is_unsafe(character: char) -> bool {
     character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
@@ -97,7 +99,8 @@ impl Palette {
     }
 }
 
-/// Puts `first` before the first line and `rest` before each other, and ends with a line break.
+/// Indents text: `first` goes before the first line, and `rest` before each later one. The result
+/// ends with a line break.
 pub fn hang(first: &str, rest: &str, text: &str) -> String {
     let mut result = String::new();
     for (index, line) in text.trim_end().split('\n').enumerate() {
@@ -108,7 +111,7 @@ pub fn hang(first: &str, rest: &str, text: &str) -> String {
     result
 }
 
-/// At most about `bytes` of cleaned text, with a mark where the rest was left out.
+/// Cuts cleaned text after `bytes`, and appends a remark on how much was left out.
 pub fn clip(text: String, bytes: usize) -> String {
     if text.len() <= bytes {
         return text;

@@ -1,6 +1,7 @@
-//! Which settings choose the state in each backend, and how the backend puts them together.
+//! Says which settings choose the state in each backend, and how the backend combines them.
 //!
-//! The rules follow `internal/backend` and `internal/cloud` in the source of Terraform and OpenTofu.
+//! The rules follow `internal/backend` and `internal/cloud` in the source of Terraform and
+//! OpenTofu.
 
 use std::path::{Path, PathBuf};
 
@@ -12,7 +13,7 @@ use crate::project::workspace::{BackendSettings, Setting};
 const DEFAULT_WORKSPACE: &str = "default";
 const STATE_FILE: &str = "terraform.tfstate";
 
-/// All that Terraform would get.
+/// Everything that Terraform would get and that can choose a state.
 pub struct Inputs<'a> {
     /// The backend's type, or `cloud`.
     pub backend: &'a str,
@@ -38,9 +39,10 @@ pub fn locate(inputs: &Inputs<'_>) -> StateLocation {
         "pg" => pg(inputs),
         "kubernetes" => kubernetes(inputs),
         "remote" | "cloud" => hosted(inputs),
-        // A state store, or a backend that is newer than this table.
-        _ => vec![inputs.part(|read| {
-            read.workspace();
+        // Of a state store, or a backend that is newer than this table, only the workspace is
+        // known.
+        _ => vec![inputs.part(|reader| {
+            reader.workspace();
             None
         })],
     };
@@ -50,7 +52,8 @@ pub fn locate(inputs: &Inputs<'_>) -> StateLocation {
     }
 }
 
-/// Reads the settings of one part, and notes which they were. None stands for an unknown value.
+/// Reads the settings of one part, and records them as its sources. Its methods return `None` for a
+/// value that is unknown.
 struct PartReader<'a> {
     inputs: &'a Inputs<'a>,
     workspace: Option<String>,
@@ -73,7 +76,7 @@ impl Inputs<'_> {
 
     /// A part that is just one setting.
     fn required(&self, setting: &'static str, variables: &[&str]) -> Part {
-        self.part(|read| read.required(setting, variables).map(Value::Exact))
+        self.part(|reader| reader.required(setting, variables).map(Value::Exact))
     }
 
     /// A setting, or else the first of the variables that the backend falls back on.
@@ -82,8 +85,10 @@ impl Inputs<'_> {
         if !matches!(written, Setting::Unset | Setting::Text("")) {
             return written;
         }
-        let values = variables.iter().filter_map(|name| self.variable(name));
-        values.map(Setting::Text).next().unwrap_or(written)
+        match variables.iter().find_map(|name| self.variable(name)) {
+            Some(value) => Setting::Text(value),
+            None => written,
+        }
     }
 
     fn variable(&self, name: &str) -> Option<&str> {
@@ -93,7 +98,7 @@ impl Inputs<'_> {
 }
 
 impl PartReader<'_> {
-    fn note(&mut self, setting: &'static str, text: &str) {
+    fn record_source(&mut self, setting: &'static str, text: &str) {
         if !text.is_empty() {
             let text = text.to_owned();
             self.sources.push(Source { setting, text });
@@ -104,7 +109,7 @@ impl PartReader<'_> {
         let name = self.inputs.workspace;
         self.workspace = Some(name.to_owned());
         if name != DEFAULT_WORKSPACE {
-            self.note("workspace", name);
+            self.record_source("workspace", name);
         }
         name.to_owned()
     }
@@ -117,7 +122,7 @@ impl PartReader<'_> {
     ) -> Option<String> {
         match self.inputs.get(setting, variables) {
             Setting::Text(text) => {
-                self.note(setting, text);
+                self.record_source(setting, text);
                 Some(text.to_owned())
             }
             Setting::Unset => Some(default.to_owned()),
@@ -125,19 +130,20 @@ impl PartReader<'_> {
         }
     }
 
-    /// If it is missing here, then it is given in some way that cannot be seen.
+    /// Reads a setting that the backend needs. If it is missing, the user must give it in some way
+    /// that stagectl cannot see, so its value is unknown.
     fn required(&mut self, setting: &'static str, variables: &[&str]) -> Option<String> {
         let text = self.optional(setting, variables, "");
         text.filter(|text| !text.is_empty())
     }
 
-    /// The host and port in a setting. It is empty if the setting is not given.
+    /// The host and port in a setting, or an empty text if the setting is not given.
     fn server(&mut self, setting: &'static str, variables: &[&str]) -> Option<String> {
         match self.inputs.get(setting, variables) {
             Setting::Unset | Setting::Text("") => Some(String::new()),
             Setting::Text(address) => {
                 let server = servers::host_and_port(address)?;
-                self.note(setting, servers::subdomains(&server));
+                self.record_source(setting, servers::subdomains(&server));
                 Some(server)
             }
             Setting::Unknown => None,
@@ -145,7 +151,7 @@ impl PartReader<'_> {
     }
 }
 
-/// As Go's `path.Join`, but with no slash at the start.
+/// Joins a path as Go's `path.Join` does, but with no slash at the start.
 fn join(pieces: &[&str]) -> Value {
     let mut segments = Vec::new();
     for segment in pieces.iter().flat_map(|piece| piece.split('/')) {
@@ -161,12 +167,12 @@ fn join(pieces: &[&str]) -> Value {
 }
 
 fn local(inputs: &Inputs<'_>) -> Vec<Part> {
-    let file = inputs.part(|read| {
-        let workspace = read.workspace();
+    let file = inputs.part(|reader| {
+        let workspace = reader.workspace();
         let path = if workspace == DEFAULT_WORKSPACE {
-            PathBuf::from(read.optional("path", &[], STATE_FILE)?)
+            PathBuf::from(reader.optional("path", &[], STATE_FILE)?)
         } else {
-            let folder = read.optional("workspace_dir", &[], "terraform.tfstate.d")?;
+            let folder = reader.optional("workspace_dir", &[], "terraform.tfstate.d")?;
             Path::new(&folder).join(workspace).join(STATE_FILE)
         };
         let path = (inputs.real_path)(&path);
@@ -182,22 +188,22 @@ fn http(inputs: &Inputs<'_>) -> Vec<Part> {
         Setting::Unset | Setting::Unknown => None,
     };
     let address = address.as_ref();
-    let path = inputs.part(|read| {
+    let path = inputs.part(|reader| {
         let path = &address?.path;
-        read.note("address", path);
+        reader.record_source("address", path);
         Some(join(&[path]))
     });
     // A query may choose the state, or only carry a token.
-    let query = inputs.part(|read| {
+    let query = inputs.part(|reader| {
         let query = &address?.query;
-        read.note("address", query);
+        reader.record_source("address", query);
         Some(Value::Alias(query.clone()))
     });
-    let project = inputs.part(|read| {
+    let project = inputs.part(|reader| {
         let Some(project) = &address?.gitlab_project else {
             return Some(Value::Exact(String::new()));
         };
-        read.note("address", project);
+        reader.record_source("address", project);
         // GitLab takes a project's path in the place of its number.
         let own_path = inputs.variable("CI_PROJECT_PATH").unwrap_or_default();
         if project.parse::<u64>().is_ok() {
@@ -208,11 +214,11 @@ fn http(inputs: &Inputs<'_>) -> Vec<Part> {
             Some(Value::Alias(project.to_lowercase()))
         }
     });
-    let server = inputs.part(|read| {
+    let server = inputs.part(|reader| {
         let address = address?;
-        // One GitLab serves all environments, whatever its host is called.
+        // One GitLab serves all environments, so its host's name is no evidence for any of them.
         if address.gitlab_project.is_none() {
-            read.note("address", servers::subdomains(&address.server));
+            reader.record_source("address", servers::subdomains(&address.server));
         }
         Some(Value::Exact(address.server.clone()))
     });
@@ -220,21 +226,21 @@ fn http(inputs: &Inputs<'_>) -> Vec<Part> {
 }
 
 fn s3(inputs: &Inputs<'_>) -> Vec<Part> {
-    let key = inputs.part(|read| {
-        let workspace = read.workspace();
-        let key = read.required("key", &[])?;
+    let key = inputs.part(|reader| {
+        let workspace = reader.workspace();
+        let key = reader.required("key", &[])?;
         if workspace == DEFAULT_WORKSPACE {
             return Some(join(&[&key]));
         }
-        let prefix = read.optional("workspace_key_prefix", &[], "env:")?;
+        let prefix = reader.optional("workspace_key_prefix", &[], "env:")?;
         Some(join(&[&prefix, &workspace, &key]))
     });
     // A bucket's name is unique within one partition of AWS, or on one compatible server.
-    let server = inputs.part(|read| {
-        let mut server = read.server("endpoints.s3", &[])?;
+    let server = inputs.part(|reader| {
+        let mut server = reader.server("endpoints.s3", &[])?;
         if server.is_empty() {
             let variables = ["AWS_ENDPOINT_URL_S3", "AWS_S3_ENDPOINT", "AWS_ENDPOINT_URL"];
-            server = read.server("endpoint", &variables)?;
+            server = reader.server("endpoint", &variables)?;
         }
         if !server.is_empty() && !server.contains(".amazonaws.com") {
             return Some(Value::Exact(server));
@@ -250,16 +256,16 @@ fn s3(inputs: &Inputs<'_>) -> Vec<Part> {
 }
 
 fn gcs(inputs: &Inputs<'_>) -> Vec<Part> {
-    let object = inputs.part(|read| {
-        let file = format!("{}.tfstate", read.workspace());
-        Some(join(&[&read.optional("prefix", &[], "")?, &file]))
+    let object = inputs.part(|reader| {
+        let file = format!("{}.tfstate", reader.workspace());
+        Some(join(&[&reader.optional("prefix", &[], "")?, &file]))
     });
-    let endpoint = inputs.part(|read| {
+    let endpoint = inputs.part(|reader| {
         let variables = [
             "GOOGLE_BACKEND_STORAGE_CUSTOM_ENDPOINT",
             "GOOGLE_STORAGE_CUSTOM_ENDPOINT",
         ];
-        let endpoint = read.server("storage_custom_endpoint", &variables);
+        let endpoint = reader.server("storage_custom_endpoint", &variables);
         endpoint.map(Value::Alias)
     });
     vec![object, inputs.required("bucket", &[]), endpoint]
@@ -267,9 +273,9 @@ fn gcs(inputs: &Inputs<'_>) -> Vec<Part> {
 
 /// The path, with the workspace appended after a separator.
 fn suffixed(inputs: &Inputs<'_>, setting: &'static str, separator: &str) -> Part {
-    inputs.part(|read| {
-        let workspace = read.workspace();
-        let mut path = read.required(setting, &[])?;
+    inputs.part(|reader| {
+        let workspace = reader.workspace();
+        let mut path = reader.required(setting, &[])?;
         if workspace != DEFAULT_WORKSPACE {
             path = format!("{path}{separator}{workspace}");
         }
@@ -284,9 +290,9 @@ fn azurerm(inputs: &Inputs<'_>) -> Vec<Part> {
         Setting::Text(name) => Some(Value::Alias(name.to_lowercase())),
         Setting::Unknown => None,
     });
-    let metadata_host = inputs.part(|read| {
+    let metadata_host = inputs.part(|reader| {
         let variables = ["ARM_METADATA_HOSTNAME", "ARM_METADATA_HOST"];
-        read.server("metadata_host", &variables).map(Value::Alias)
+        reader.server("metadata_host", &variables).map(Value::Alias)
     });
     vec![
         suffixed(inputs, "key", "env:"),
@@ -299,10 +305,10 @@ fn azurerm(inputs: &Inputs<'_>) -> Vec<Part> {
 
 /// Alibaba's and Tencent's backends put the prefix before the default workspace's key too.
 fn prefixed_key(inputs: &Inputs<'_>, default_prefix: &str) -> Vec<Part> {
-    let object = inputs.part(|read| {
-        let workspace = read.workspace();
-        let key = read.optional("key", &[], STATE_FILE)?;
-        let prefix = read.optional("prefix", &[], default_prefix)?;
+    let object = inputs.part(|reader| {
+        let workspace = reader.workspace();
+        let key = reader.optional("key", &[], STATE_FILE)?;
+        let prefix = reader.optional("prefix", &[], default_prefix)?;
         if workspace == DEFAULT_WORKSPACE {
             return Some(join(&[&prefix, &key]));
         }
@@ -312,14 +318,14 @@ fn prefixed_key(inputs: &Inputs<'_>, default_prefix: &str) -> Vec<Part> {
 }
 
 fn oci(inputs: &Inputs<'_>) -> Vec<Part> {
-    let object = inputs.part(|read| {
-        let workspace = read.workspace();
-        let key = read.optional("key", &["OCI_key", "key"], STATE_FILE)?;
+    let object = inputs.part(|reader| {
+        let workspace = reader.workspace();
+        let key = reader.optional("key", &["OCI_key", "key"], STATE_FILE)?;
         if workspace == DEFAULT_WORKSPACE {
             return Some(join(&[&key]));
         }
         let variables = ["OCI_workspace_key_prefix", "workspace_key_prefix"];
-        let prefix = read.optional("workspace_key_prefix", &variables, "tf-state-env")?;
+        let prefix = reader.optional("workspace_key_prefix", &variables, "tf-state-env")?;
         Some(join(&[&prefix, &workspace, &key]))
     });
     vec![
@@ -331,21 +337,21 @@ fn oci(inputs: &Inputs<'_>) -> Vec<Part> {
 }
 
 fn consul(inputs: &Inputs<'_>) -> Vec<Part> {
-    // Without a datacenter, the state is in that of the agent.
-    let datacenter = inputs.part(|read| {
-        let name = read.optional("datacenter", &[], "")?;
+    // If no datacenter is named, the state is in the agent's datacenter.
+    let datacenter = inputs.part(|reader| {
+        let name = reader.optional("datacenter", &[], "")?;
         if !name.is_empty() {
             return Some(Value::Exact(name.to_lowercase()));
         }
         Some(Value::Alias(name))
     });
-    let agent = inputs.part(|read| {
-        let agent = read.server("address", &["CONSUL_HTTP_ADDR"]);
+    let agent = inputs.part(|reader| {
+        let agent = reader.server("address", &["CONSUL_HTTP_ADDR"]);
         agent.map(Value::Alias)
     });
     // Consul's client reads these itself, and the backend has no setting for them.
     let tenant = |variable: &'static str| {
-        inputs.part(|read| read.optional(variable, &[variable], "").map(Value::Alias))
+        inputs.part(|reader| reader.optional(variable, &[variable], "").map(Value::Alias))
     };
     vec![
         suffixed(inputs, "path", "-env:"),
@@ -357,16 +363,16 @@ fn consul(inputs: &Inputs<'_>) -> Vec<Part> {
 }
 
 fn pg(inputs: &Inputs<'_>) -> Vec<Part> {
-    let row = inputs.part(|read| Some(Value::Exact(read.workspace())));
-    let table = inputs.part(|read| {
+    let row = inputs.part(|reader| Some(Value::Exact(reader.workspace())));
+    let table = inputs.part(|reader| {
         if !inputs.opentofu {
             return Some(Value::Exact("states".to_owned()));
         }
-        let table = read.optional("table_name", &["PG_TABLE_NAME"], "states");
+        let table = reader.optional("table_name", &["PG_TABLE_NAME"], "states");
         table.map(Value::Exact)
     });
-    let schema = inputs.part(|read| {
-        let schema = read.optional("schema_name", &["PG_SCHEMA_NAME"], "terraform_remote_state");
+    let schema = inputs.part(|reader| {
+        let schema = reader.optional("schema_name", &["PG_SCHEMA_NAME"], "terraform_remote_state");
         schema.map(Value::Exact)
     });
     let connection = match inputs.get("conn_str", &["PG_CONN_STR"]) {
@@ -375,70 +381,71 @@ fn pg(inputs: &Inputs<'_>) -> Vec<Part> {
         Setting::Unknown => None,
     };
     let connection = connection.as_ref();
-    let database = inputs.part(|read| {
+    let database = inputs.part(|reader| {
         let name = connection?.database.as_ref()?;
-        read.note("conn_str", name);
+        reader.record_source("conn_str", name);
         Some(Value::Exact(name.clone()))
     });
-    let server = inputs.part(|read| {
+    let server = inputs.part(|reader| {
         let server = connection?.server.as_ref()?;
-        read.note("conn_str", servers::subdomains(server));
+        reader.record_source("conn_str", servers::subdomains(server));
         Some(Value::Exact(server.clone()))
     });
     vec![row, table, schema, database, server]
 }
 
 fn kubernetes(inputs: &Inputs<'_>) -> Vec<Part> {
-    let secret = inputs.part(|read| {
-        let workspace = read.workspace();
-        let suffix = read.required("secret_suffix", &[])?;
+    let secret = inputs.part(|reader| {
+        let workspace = reader.workspace();
+        let suffix = reader.required("secret_suffix", &[])?;
         Some(Value::Exact(format!("tfstate-{workspace}-{suffix}")))
     });
-    let namespace = inputs.part(|read| {
-        let namespace = read.optional("namespace", &["KUBE_NAMESPACE"], "default");
+    let namespace = inputs.part(|reader| {
+        let namespace = reader.optional("namespace", &["KUBE_NAMESPACE"], "default");
         namespace.map(Value::Exact)
     });
-    let cluster = inputs.part(|read| {
-        let host = read.server("host", &["KUBE_HOST"])?;
+    let cluster = inputs.part(|reader| {
+        let host = reader.server("host", &["KUBE_HOST"])?;
         if !host.is_empty() {
             return Some(Value::Exact(host));
         }
-        // A kubeconfig can lead to any cluster, so only the names in these settings say anything.
-        read.optional("config_context_cluster", &["KUBE_CTX_CLUSTER"], "");
-        read.optional("config_context", &["KUBE_CTX"], "");
-        read.optional("config_path", &["KUBE_CONFIG_PATH"], "");
-        read.optional("config_paths", &["KUBE_CONFIG_PATHS"], "");
+        // A kubeconfig can lead to any cluster, so the value is unknown. These settings are read
+        // only to record them as sources, since they may hold an environment's name.
+        reader.optional("config_context_cluster", &["KUBE_CTX_CLUSTER"], "");
+        reader.optional("config_context", &["KUBE_CTX"], "");
+        reader.optional("config_path", &["KUBE_CONFIG_PATH"], "");
+        reader.optional("config_paths", &["KUBE_CONFIG_PATHS"], "");
         None
     });
     vec![secret, namespace, cluster]
 }
 
-/// HCP Terraform and its kin, through the `cloud` block or the `remote` backend.
+/// HCP Terraform and compatible services, through the `cloud` block or the `remote` backend.
 fn hosted(inputs: &Inputs<'_>) -> Vec<Part> {
     let is_cloud = inputs.backend == "cloud";
-    let workspace = inputs.part(|read| {
-        let fixed = read.optional("workspaces.name", &[], "");
+    let workspace = inputs.part(|reader| {
+        let fixed = reader.optional("workspaces.name", &[], "");
         if let Some(name) = fixed.as_ref().filter(|name| !name.is_empty()) {
             return Some(Value::Exact(name.to_lowercase()));
         }
-        let name = read.workspace();
-        // Neither has a default workspace, so `init` would choose one.
+        let name = reader.workspace();
+        // Neither `cloud` nor `remote` has a default workspace, so `init` would choose one.
         if fixed.is_none() || name == DEFAULT_WORKSPACE {
             return None;
         }
         // `remote` does not repeat a prefix that the name has already.
-        let prefix = read.optional("workspaces.prefix", &[], "")?;
+        let prefix = reader.optional("workspaces.prefix", &[], "")?;
         let rest = name.strip_prefix(&prefix).unwrap_or(&name);
         Some(Value::Exact(format!("{prefix}{rest}").to_lowercase()))
     });
-    let organization = inputs.part(|read| {
+    let organization = inputs.part(|reader| {
         let variable = is_cloud.then_some("TF_CLOUD_ORGANIZATION");
-        let name = read.required("organization", variable.as_slice())?;
+        let name = reader.required("organization", variable.as_slice())?;
         Some(Value::Exact(name.to_lowercase()))
     });
-    let host = inputs.part(|read| {
+    let host = inputs.part(|reader| {
         let variable = is_cloud.then_some("TF_CLOUD_HOSTNAME");
-        let host = read.server("hostname", variable.as_slice())?;
+        let host = reader.server("hostname", variable.as_slice())?;
         if host.is_empty() {
             return Some(Value::Exact("app.terraform.io".to_owned()));
         }

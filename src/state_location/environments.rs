@@ -1,7 +1,10 @@
-//! Decides whether a run's state is shown to be its environment's own.
+//! Decides whether a run's state is proven to belong to its environment alone.
 //!
-//! A run cannot tell whether a variable or a flag is given to it alone, or to every environment. So
-//! each other environment is located both ways, and the run's state must differ from both.
+//! A run cannot tell whether a variable or a flag is given to it alone, or to every environment.
+//! For example, `TF_HTTP_ADDRESS` may be set for one job or for the whole project. So each other
+//! environment is located twice, with and without this run's variables and flags. If that does not
+//! set the states apart, a setting that holds this environment's name does, and so does `own_state
+//! = true`.
 
 use super::{Comparison, Source, StateLocation, names};
 use crate::model::problem::{Problem, Result};
@@ -12,11 +15,12 @@ pub struct Own<'a> {
     pub state_name: Option<&'a str>,
     /// The heading of its table in `stages.toml`, as in `env.prod`.
     pub table: String,
-    /// The user's word that nothing else uses this state.
+    /// Whether the user has declared, with `own_state = true`, that nothing else uses this state.
     pub own_state: bool,
     pub location: StateLocation,
 }
 
+/// An environment with whose state the run's state is compared.
 pub struct Other {
     pub name: String,
     pub state_name: Option<String>,
@@ -27,12 +31,15 @@ pub struct Other {
     pub with_our_inputs: StateLocation,
 }
 
+/// Why the other environment is compared.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Relation {
     Declared,
-    /// It stands for all other matches of the run's own pattern, which is given.
+    /// A made-up environment that stands for all other matches of this pattern, which is the run's
+    /// own.
     Sibling(String),
-    /// A pattern's match whose name occurs in the run's settings. It may not exist.
+    /// An environment that matches a pattern, and whose name occurs in the run's settings. It may
+    /// not exist.
     Mentioned,
 }
 
@@ -42,7 +49,7 @@ pub fn check(own: &Own<'_>, others: &[Other]) -> Result<()> {
             return Err(shared(own, other));
         }
     }
-    let mut first_doubt = None;
+    let mut first_unproven = None;
     for other in others {
         if other.relation == Relation::Mentioned || is_elsewhere(&own.location, other) {
             continue;
@@ -56,11 +63,11 @@ pub fn check(own: &Own<'_>, others: &[Other]) -> Result<()> {
             }
             Named::Nobody if own.own_state => {}
             Named::Nobody => {
-                first_doubt.get_or_insert_with(|| not_shown(own, other, &clues));
+                first_unproven.get_or_insert_with(|| not_shown(own, other, &clues));
             }
         }
     }
-    first_doubt.map_or(Ok(()), Err)
+    first_unproven.map_or(Ok(()), Err)
 }
 
 /// Whether one part differs, whichever of this run's inputs the other environment gets too.
@@ -95,13 +102,14 @@ fn clues<'a>(ours: &'a StateLocation, other: &Other) -> Vec<&'a Source> {
 
 enum Named<'a> {
     Own,
-    /// With the setting that names it.
+    /// Another environment, and the setting that holds its name.
     Other(&'a Other, &'static str),
     Nobody,
 }
 
-/// The most specific setting that holds a name decides, so `dev.tfstate` may lie in the bucket
-/// `prod-states`. If that setting holds two environments' names, it counts as the other's.
+/// Finds the environment that the clues name. The most specific setting that holds a name decides,
+/// so `dev.tfstate` may lie in the bucket `prod-states`. If that setting holds both this
+/// environment's name and another's, the other counts.
 fn first_named<'a>(clues: &[&Source], own: &Own<'_>, others: &'a [Other]) -> Named<'a> {
     let mut known = vec![own.name];
     known.extend(own.state_name);
@@ -145,7 +153,7 @@ fn shared(own: &Own<'_>, other: &Other) -> Problem {
         .note("--backend-config, and variables such as TF_STATE_NAME, win over stages.toml")
 }
 
-/// The values are not repeated, since an address may hold a token.
+/// The message does not repeat any setting's value, since an address may hold a token.
 fn not_shown(own: &Own<'_>, other: &Other, clues: &[&Source]) -> Problem {
     let both = match &other.relation {
         Relation::Sibling(pattern) => format!("that match `{pattern}`"),

@@ -1,7 +1,7 @@
-//! Says where a state is, and whether two environments would share one. No I/O.
+//! The pure rule that says where a state is, and whether two environments would share one.
 //!
 //! [`locate`] is the only function that knows which settings choose a state. Every check that
-//! compares two states compares its results.
+//! compares two states compares its results. `setup/state/` applies the rule to a run.
 
 mod backends;
 pub mod environments;
@@ -19,8 +19,8 @@ pub use backends::{Inputs, locate};
 #[derive(Clone, Debug)]
 pub struct StateLocation {
     backend: String,
-    /// The most specific comes first: a key, then its bucket, then that bucket's server. All
-    /// locations in one backend have the same parts.
+    /// The most specific part comes first: a key, then its bucket, then that bucket's server. All
+    /// locations in one type of backend have the same parts.
     parts: Vec<Part>,
 }
 
@@ -36,9 +36,9 @@ struct Part {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 enum Value {
-    /// Another text means another state.
+    /// A different text means a different state.
     Exact(String),
-    /// Another text may still lead to the same state, as two agents of one Consul cluster do.
+    /// A different text may still lead to the same state, as two agents of one Consul cluster do.
     Alias(String),
     Unknown,
 }
@@ -85,7 +85,8 @@ impl StateLocation {
         }
     }
 
-    /// Each word, and each run of words, in the settings that choose this state.
+    /// The texts in this state's settings that could be an environment's name: each word, and each
+    /// run of words.
     pub fn possible_names(&self) -> BTreeSet<&str> {
         let sources = self.parts.iter().flat_map(|part| &part.sources);
         let runs = sources.flat_map(|source| names::runs_of_words(&source.text));

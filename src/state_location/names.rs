@@ -2,17 +2,17 @@
 
 use std::ops::Range;
 
-/// After one of these, as in `non-prod`, a name does not stand for its environment.
+/// A name after one of these prefixes does not mean its environment: `non-prod` is not `prod`.
 const NEGATIONS: [&str; 2] = ["non-", "pre-"];
 
 /// Which of `names` the text holds as words of their own, by index.
 ///
 /// `preprod` does not hold `prod`. Nor does `prod-eu`, if that is one of the names too.
 pub fn held_in(text: &str, names: &[&str]) -> Vec<usize> {
-    let text = plain(text);
+    let text = normalized(text);
     let mut found: Vec<(usize, Range<usize>)> = Vec::new();
     for (index, name) in names.iter().enumerate() {
-        for (start, name) in text.match_indices(&plain(name)) {
+        for (start, name) in text.match_indices(&normalized(name)) {
             let end = start + name.len();
             let before = &text[..start];
             let is_word = !before.ends_with(char::is_alphanumeric)
@@ -31,12 +31,13 @@ pub fn held_in(text: &str, names: &[&str]) -> Vec<usize> {
     whole.map(|(index, _)| *index).collect()
 }
 
-/// A database or a bucket often cannot take a name's capitals, dashes or underscores.
-fn plain(text: &str) -> String {
+/// Ignores case and the difference between `-` and `_`. The name of a database or a bucket often
+/// cannot have an environment's capitals, dashes or underscores.
+fn normalized(text: &str) -> String {
     text.to_lowercase().replace('_', "-")
 }
 
-/// For `a-b/c` these are `a`, `a-b`, `b` and `c`.
+/// Each word, and each run of words that `-` or `_` joins. `a-b/c` has `a`, `a-b`, `b` and `c`.
 pub fn runs_of_words(text: &str) -> Vec<&str> {
     const JOINERS: [char; 2] = ['-', '_'];
     let mut runs = Vec::new();

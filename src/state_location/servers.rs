@@ -12,7 +12,7 @@ pub struct HttpAddress {
     pub server: String,
     /// The project's number or path, if the address has the form of a GitLab-managed state's.
     pub gitlab_project: Option<String>,
-    /// Of a GitLab-managed state, only its name.
+    /// The URL's path. For a GitLab-managed state, this is only the state's name.
     pub path: String,
     pub query: String,
 }
@@ -75,7 +75,8 @@ impl PostgresConnection {
     }
 }
 
-/// The scheme does not count, since one server usually answers on both of the usual ports.
+/// The server in an address. The scheme is ignored, since one server usually answers on both port
+/// 80 and port 443.
 pub fn host_and_port(address: &str) -> Option<String> {
     let without_scheme = address.split_once("://").map_or(address, |(_, rest)| rest);
     let url = Url::parse(&format!("https://{without_scheme}")).ok()?;
@@ -86,7 +87,8 @@ pub fn host_and_port(address: &str) -> Option<String> {
     }
 }
 
-/// The labels before the registered domain, so that `example.dev` does not name an environment.
+/// The labels before the registered domain. The rest is dropped, so that `example.dev` does not
+/// seem to name the environment `dev`.
 pub fn subdomains(server: &str) -> &str {
     let mut labels = server.rsplitn(3, '.');
     match (labels.next(), labels.next(), labels.next()) {

@@ -93,7 +93,8 @@ fn two_locations_are_compared_as_the_backend_would_resolve_them() {
     }
 }
 
-/// For `dev` beside `prod` and `dev-eu`, which have the same written settings.
+/// Checks the state of `dev` against `prod` and `dev-eu`. `written` has the settings in the files:
+/// first those of `dev`, then those that the other two share.
 fn outcome(backend: &str, written: [&str; 2], outside: &str, own_state: bool) -> &'static str {
     let [ours, theirs] = written;
     let own = Own {
@@ -145,14 +146,14 @@ fn an_address_from_outside_must_hold_the_environment_s_name_and_no_other() {
             expected,
             "{address}"
         );
-        let by_word = if expected == "shared" {
+        let with_own_state = if expected == "shared" {
             "shared"
         } else {
             "apart"
         };
         assert_eq!(
             outcome("http", ["", ""], &outside, true),
-            by_word,
+            with_own_state,
             "{address}"
         );
     }

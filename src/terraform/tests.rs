@@ -1,13 +1,23 @@
-//! The driver against the real programs, for what no command of stagectl reaches cheaply.
+//! Tests the driver against real Terraform and OpenTofu, for cases that no stagectl command reaches
+//! cheaply.
 
+use std::fs;
 use std::path::Path;
+use std::time::Duration;
 
-use serde_json::json;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
+use super::call::completeness;
+use super::state::file;
 use super::*;
+use crate::engine::writer::permit::Permit;
+use crate::model::Environment;
+use crate::model::address::InstanceAddress;
 use crate::model::change::Action;
-use crate::ports::terraform::{PlanMode, Scope};
+use crate::model::event::Event;
+use crate::ports::cloud::{CloudProvider, Question, Unanswered};
+use crate::ports::terraform::{PlanMode, PlanRequest, Scope, Terraform};
 
 #[derive(Default)]
 struct Bench {
@@ -49,7 +59,7 @@ async fn settings(program: &str, root: &TempDir) -> Settings {
     }
 }
 
-/// With one `terraform_data` of each name, which has these keys.
+/// Writes a state with one `terraform_data` for each name, and one instance of it for each key.
 fn write_state(root: &TempDir, names: &[&str], keys: &[Value]) {
     let instance = |key| json!({"index_key": key, "attributes": {"id": "x"}});
     let instances: Vec<_> = keys.iter().map(instance).collect();
@@ -63,7 +73,7 @@ fn write_state(root: &TempDir, names: &[&str], keys: &[Value]) {
 }
 
 #[tokio::test]
-async fn the_log_of_every_program_is_whole_in_every_mode() {
+async fn the_json_log_is_complete_for_every_binary_and_plan_mode() {
     let main = r#"
         resource "terraform_data" "created" {}
         resource "terraform_data" "updated" { input = 1 }
@@ -84,7 +94,7 @@ async fn the_log_of_every_program_is_whole_in_every_mode() {
         }"#;
     for program in ["terraform", "terraform-1.9", "tofu", "tofu-1.9"] {
         let root = tempfile::tempdir().unwrap();
-        // That version always forgets, and refuses to be told so.
+        // That version never destroys on `removed`, and refuses a `lifecycle` block that says so.
         let main = match program {
             "tofu-1.9" => main.replace("lifecycle { destroy = false }", ""),
             _ => main.to_owned(),
@@ -135,7 +145,7 @@ async fn the_log_of_every_program_is_whole_in_every_mode() {
 }
 
 #[tokio::test]
-async fn more_is_forgotten_than_one_command_line_holds() {
+async fn forget_takes_more_addresses_than_fit_on_a_command_line() {
     let root = tempfile::tempdir().unwrap();
     let key = |number| json!(format!("{number}{}", "k".repeat(99_000)));
     write_state(&root, &["a"], &(0..23).map(key).collect::<Vec<_>>());
@@ -156,12 +166,12 @@ async fn more_is_forgotten_than_one_command_line_holds() {
         .unwrap();
     let left = driver.state().await.unwrap().instances;
     assert!(left.len() == 1 && left[0].address == addresses[0]);
-    let saved = state_file::read(&backup, &|_| false).unwrap();
+    let saved = file::read(&backup, &|_| false).unwrap();
     assert_eq!(saved.instances.len(), 23);
 }
 
 #[tokio::test]
-async fn each_question_gets_its_own_answer_or_all_get_none_at_the_limit() {
+async fn data_source_reads_fail_separately_but_time_out_together() {
     let mirror = concat!(env!("CARGO_MANIFEST_DIR"), "/.tools/terraformrc");
     for program in ["terraform", "tofu-1.9"] {
         let root = tempfile::tempdir().unwrap();

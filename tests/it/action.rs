@@ -11,7 +11,7 @@ use crate::rig::{Finished, Workspace, repository, tool};
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
-/// That of this machine's archive, and of the folder in it.
+/// The name of this machine's archive, and of the folder in it.
 pub fn release_name() -> String {
     format!(
         "stagectl-{VERSION}-{ARCH}-{}",
@@ -27,7 +27,7 @@ pub fn run_action(workspace: &mut Workspace, values: &[(&str, &str)]) -> Finishe
     for (name, expression) in step["env"].as_object().unwrap() {
         let given = values
             .iter()
-            .find(|(it, _)| *expression == format!("${{{{ {it} }}}}"));
+            .find(|(key, _)| *expression == format!("${{{{ {key} }}}}"));
         workspace.set_env(name, given.map_or("", |(_, value)| value));
     }
     workspace.set_env("GITHUB_ACTION_PATH", repository(""));
@@ -43,7 +43,8 @@ pub fn added_to_path(workspace: &Workspace) -> String {
     workspace.read("../path").trim_end().to_owned()
 }
 
-/// Packs a script in stagectl's place, and returns the checksum. `installation` has the real one.
+/// Packs a script in place of the stagectl binary, and returns the checksum. The tests in
+/// `installation` use the real binary.
 fn pack(workspace: &Workspace, archive: &str) -> String {
     workspace.install("release/stagectl", "touch ran; echo packed");
     workspace.write(archive, "");

@@ -5,9 +5,10 @@ use std::time::Duration;
 use crate::rig::Action::Delete;
 use crate::rig::{Cloud, Refusal, isolated};
 
-/// Network, cloud resources, the releases, and the objects whose CRDs a release installs.
+/// The steps of `up`: the network, the cloud resources, the releases, and the objects whose CRDs a
+/// release installs.
 const STEPS: usize = 4;
-/// In `down`: the in-cluster objects, then Karpenter itself.
+/// The steps of `down` that have a gate: the in-cluster objects, then Karpenter itself.
 const GATED_STEPS: usize = 2;
 
 #[test]
@@ -50,7 +51,8 @@ fn the_eks_example_goes_up_and_down() {
         cloud.expire_tokens();
         let down = workspace.stagectl("down --auto-approve -vvv").exits(0);
         let steps = down.stderr.matches("\n  step ").count();
-        // Each stores a token. A slow machine needs more than one, and then a first plan anew.
+        // Each refresh stores a token. A slow machine needs more than one, and then repeats the
+        // first plan.
         let refreshes = workspace.count_refreshes();
         assert!((1..=1 + GATED_STEPS).contains(&refreshes));
         let looks_for_leftovers = 2;

@@ -38,7 +38,7 @@ fn built() -> Workspace {
     workspace
 }
 
-/// Those of `cache`, `store`, `web[0]` and `web[1]`.
+/// The inputs of `cache`, `store`, `web[0]` and `web[1]`.
 fn inputs(workspace: &Workspace) -> Vec<Value> {
     let state = workspace.state();
     let input = |address: &String| state.instance(address)["attributes"]["input"]["value"].clone();
@@ -81,7 +81,7 @@ fn only_and_target_apply_one_change_and_leave_the_others_pending() {
 }
 
 #[test]
-fn an_approval_binds_the_choice_and_down_spares_what_is_needed() {
+fn an_approval_binds_the_selection_and_down_spares_what_is_needed() {
     isolated(|| {
         let workspace = built();
         let target = "--target terraform_data.web[0]";
@@ -144,7 +144,7 @@ fn one_instance_of_a_module_goes_up_and_down_across_stages() {
         let stages = "[[stage]]\nname = 'a'\ntargets = ['module.m.terraform_data.a']\n\
                       [[stage]]\nname = 'b'";
         workspace.write("stages.toml", stages);
-        let own = |key| ["a", "b"].map(|it| format!("module.m[{key}].terraform_data.{it}"));
+        let own = |key| ["a", "b"].map(|name| format!("module.m[{key}].terraform_data.{name}"));
         workspace
             .stagectl(&format!("{UP} --target module.m[1]"))
             .exits(0);
@@ -204,7 +204,7 @@ fn objects_keep_their_add_ons_and_only_a_chosen_cluster_is_drained() {
                 .state()
                 .addresses()
                 .iter()
-                .all(|it| it.contains("network"))
+                .all(|address| address.contains("network"))
         );
     });
 }
@@ -215,7 +215,7 @@ fn stages_shows_the_order_of_teardown() {
     let shown = workspace.stagectl("stages --destroy").exits(0).stdout;
     let headings = shown
         .lines()
-        .filter(|it| it.starts_with("Step") || it.starts_with("Drain"));
+        .filter(|line| line.starts_with("Step") || line.starts_with("Drain"));
     let expected = [
         "Drain of what holds cloud resources outside the state",
         "Step 1, stage apps: in-cluster objects",

@@ -9,7 +9,7 @@ const STEP: [&str; 2] = ["plan", "apply"];
 const CHECKS: [&str; 3] = ["plan", "show", "plan"];
 
 #[test]
-fn a_whole_life_costs_two_calls_for_each_step_and_at_most_two_for_the_gate() {
+fn up_and_down_cost_two_calls_for_each_step_and_at_most_two_for_the_gate() {
     with_cloud("eks", |workspace, cloud| {
         workspace.remove("stages.toml");
         cloud.delay_grants(Duration::from_secs(2));
@@ -37,7 +37,8 @@ fn a_whole_life_costs_two_calls_for_each_step_and_at_most_two_for_the_gate() {
             .stagectl("down --auto-approve --format json")
             .exits(0);
         let steps = down.stdout.matches("\"step_started\"").count();
-        // On a very slow machine the token gets old, and is stored again before a new first plan.
+        // On a very slow machine the token gets old. It is then stored again, and the first plan is
+        // repeated.
         let calls_besides = match workspace.count_refreshes() {
             1 => STEP.len(),
             _ => 2 * STEP.len() + 1,

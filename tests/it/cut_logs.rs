@@ -1,10 +1,11 @@
-//! Terraform exits as usual when its output cannot be written. A part never passes for the whole.
+//! Terraform exits as usual when its output cannot be written. stagectl must never mistake
+//! truncated output for complete output.
 
 use crate::rig::{Finished, STAGECTL, StateServer, Workspace, tool};
 
 const UP: &str = "up --auto-approve --report report.json";
 
-/// Applied once, and then edited so that each of 40 resources is to be updated.
+/// Applies the workspace, and then edits it so that each of 40 resources needs an update.
 fn edited(mut workspace: Workspace) -> Workspace {
     let main = r#"
         variable "v" {}
@@ -35,7 +36,7 @@ fn updated(workspace: &Workspace) -> bool {
 }
 
 #[test]
-fn a_cut_plan_is_not_applied_and_a_cut_apply_is_counted_whole() {
+fn a_plan_with_a_truncated_log_is_not_applied_and_such_an_apply_is_counted_in_full() {
     let workspace = edited(Workspace::empty());
     for loss in [
         "/planned_change/,$d",

@@ -4,7 +4,8 @@ use crate::rig::{StateServer, Workspace, isolated};
 
 const THEIRS: [&str; 1] = ["terraform_data.network"];
 
-/// The folder `apps` holds the second, as a checkout of its own, such as one of another branch.
+/// Two workspaces that share a state server. The second is in the folder `apps`, as a separate
+/// checkout, such as one of another branch.
 fn two_workspaces(stages_toml: &str) -> (Workspace, StateServer) {
     let mut workspace = Workspace::empty();
     let server = StateServer::attach(&mut workspace);

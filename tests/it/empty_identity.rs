@@ -1,5 +1,5 @@
-//! A Deployment whose first rollout times out is stored with an identity of nulls, over which the
-//! Kubernetes provider 3.1.0 fails every refresh.
+//! If a Deployment's first rollout times out, it is stored with an identity of nulls. The
+//! Kubernetes provider 3.1.0 then fails every refresh.
 
 use std::fs;
 
@@ -41,7 +41,10 @@ fn time_out(workspace: &Workspace) {
         .says("the next `up` replaces");
     let state = workspace.state();
     let identity = state.instance(ADDRESS)["identity"].as_object().unwrap();
-    assert!(identity.values().all(|it| it.is_null()), "{identity:?}");
+    assert!(
+        identity.values().all(|value| value.is_null()),
+        "{identity:?}"
+    );
 }
 
 #[test]

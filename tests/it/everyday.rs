@@ -70,7 +70,7 @@ fn terraform_and_output_get_the_environments_folder_state_and_variables() {
 
 #[test]
 #[ignore = "slow: the same with the other programs, which take variables elsewhere"]
-fn so_they_do_with_every_program() {
+fn terraform_and_output_get_the_environment_with_every_program() {
     isolated(|| {
         for program in [Program::OldestTerraform, Program::Tofu, Program::OldestTofu] {
             terraform_gets_the_environment(program);
@@ -143,7 +143,7 @@ fn a_wait_for_the_lock_names_its_holder_at_once_and_so_does_status() {
         first.finish().exits(0);
         second.finish().never_says("Error acquiring");
 
-        // As a Terraform that was killed leaves it.
+        // A Terraform that was killed leaves this file behind.
         workspace.write(".terraform.tfstate.lock.info", r#"{"ID": "stale"}"#);
         workspace.stagectl("status").exits(0).says("lock: free");
     });
@@ -168,9 +168,12 @@ fn kubectl_outlives_its_first_token_with_kubeconfig_and_under_exec() {
         workspace.forget_calls();
         workspace.run(get).exits(0);
         assert!(workspace.calls().is_empty(), "the token is kept");
-        let script = "kubectl get configmap app && echo ready as $(kubectl config current-context); \
+        let script = "cp ${KUBECONFIG%/*}/*-credentials $KUBECONFIG.first && \
+                      kubectl --kubeconfig $KUBECONFIG.first get configmap app && \
+                      kubectl get configmap app && echo ready as $(kubectl config current-context); \
                       until test -e go; do sleep 0.1; done; \
-                      kubectl get configmap app && ! kubectl --context stagectl get configmap app";
+                      kubectl get configmap app && \
+                      ! kubectl --kubeconfig $KUBECONFIG.first get configmap app";
         let mut shell = workspace.start(&format!("exec --env dev -- sh -c '{script}'"));
         shell.wait_for("ready as dev");
 

@@ -191,7 +191,8 @@ fn a_release_that_was_there_before_is_not_adopted() {
         workspace.paste(&failed.advice());
         assert!(workspace.state().holds("helm_release.app"));
 
-        // Whichever comes second meets a release that this very apply has made.
+        // Two releases have the same name, so the second meets a release that this very apply has
+        // made.
         let twins = r#"resource "helm_release" "twin" {
               count = 2
               name  = "twin"

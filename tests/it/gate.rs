@@ -63,7 +63,8 @@ resource "helm_release" "app" {{
     workspace.write("app.tf", configuration);
 }
 
-/// Only a gate that logs in as the provider does can see the 403, and then see it end.
+/// Asserts that the gate waits for access. It can see the 403 begin and end only if it logs in as
+/// the provider does.
 fn the_gate_waits_for_access(workspace: &Workspace, cloud: &Cloud) {
     cloud.set_access(Access::Forbidden);
     let mut up = workspace.start("up --auto-approve --report report.json -vvv");
@@ -86,14 +87,14 @@ fn the_gate_waits_for_access(workspace: &Workspace, cloud: &Cloud) {
     assert_eq!(cloud.secrets_in(&up.output()), [""; 0]);
 }
 
-/// Whether the text holds the layer as a word of its own, and not as part of a port or a time.
+/// Whether the text has the layer as a whole word, and not as part of a port or a time.
 fn names(text: &str, layer: &str) -> bool {
     let word = regex::Regex::new(&format!(r"(^|[\s(]){layer}\b")).unwrap();
     word.is_match(text)
 }
 
 #[test]
-fn it_waits_with_a_token() {
+fn the_gate_waits_with_a_token() {
     with_cloud("gate-token", |workspace, cloud| {
         add_config_map(workspace, TOKEN);
         the_gate_waits_for_access(workspace, cloud);
@@ -101,7 +102,7 @@ fn it_waits_with_a_token() {
 }
 
 #[test]
-fn it_waits_with_an_exec_plugin() {
+fn the_gate_waits_with_an_exec_plugin() {
     with_cloud("gate-token", |workspace, cloud| {
         add_config_map(workspace, EXEC_PLUGIN);
         the_gate_waits_for_access(workspace, cloud);
@@ -109,7 +110,7 @@ fn it_waits_with_an_exec_plugin() {
 }
 
 #[test]
-fn it_waits_with_a_client_certificate() {
+fn the_gate_waits_with_a_client_certificate() {
     with_cloud("gate-certificate", |workspace, cloud| {
         add_config_map(workspace, CLIENT_CERTIFICATE);
         the_gate_waits_for_access(workspace, cloud);
@@ -118,7 +119,7 @@ fn it_waits_with_a_client_certificate() {
 
 #[test]
 #[ignore = "slow: a variant of another test"]
-fn it_waits_with_a_kubeconfig_file() {
+fn the_gate_waits_with_a_kubeconfig_file() {
     with_cloud("gate-certificate", |workspace, cloud| {
         workspace.write("kubeconfig.tf", KUBECONFIG_FILE);
         add_config_map(workspace, KUBECONFIG);
@@ -127,7 +128,7 @@ fn it_waits_with_a_kubeconfig_file() {
 }
 
 #[test]
-fn it_waits_for_helm_2() {
+fn the_gate_waits_for_helm_provider_2() {
     with_cloud("gate-token", |workspace, cloud| {
         add_release(
             workspace,
@@ -140,7 +141,7 @@ fn it_waits_for_helm_2() {
 
 #[test]
 #[ignore = "slow: a variant of another test"]
-fn it_waits_for_helm_3() {
+fn the_gate_waits_for_helm_provider_3() {
     with_cloud("gate-token", |workspace, cloud| {
         let arguments = EXEC_PLUGIN.replace("exec {", "exec = {");
         add_release(

@@ -119,7 +119,7 @@ fn two_runs_at_once_lose_nothing() {
     });
 }
 
-/// As GitLab's shell executor does.
+/// GitLab's shell executor cancels a job in this way.
 #[test]
 fn a_cancel_by_process_group_saves_the_state_with_one_interrupt() {
     with_cloud("cloud-only", |workspace, cloud| {
@@ -127,7 +127,7 @@ fn a_cancel_by_process_group_saves_the_state_with_one_interrupt() {
     });
 }
 
-/// As GitLab's Docker executor does.
+/// GitLab's Docker executor cancels a job in this way.
 #[test]
 fn a_cancel_that_also_signals_terraform_saves_the_state_with_one_interrupt() {
     with_cloud("cloud-only", |workspace, cloud| {
@@ -159,7 +159,8 @@ fn cancel(workspace: &mut Workspace, cloud: &Cloud, signal: fn(&Running, Pid)) {
 
     signal(&up, terraform);
     up.wait_until("Terraform is interrupted", |_| cloud.was_interrupted());
-    // Nothing marks a signal that is not sent. This outlasts the time for which one is held back.
+    // There is no event to wait for when a signal is not sent. So this sleeps for longer than
+    // stagectl holds a signal back.
     sleep(Duration::from_secs(3));
     let logs = workspace.private_text();
     assert_eq!(logs.matches("Interrupt received").count(), 1, "{logs}");

@@ -4,7 +4,7 @@ use crate::rig::{Program, STAGECTL, Workspace, isolated};
 
 const UP: &str = "up --auto-approve";
 
-/// Two stages, each of which stores the variable.
+/// A workspace of two stages, each of which stores the variable.
 fn workspace() -> Workspace {
     let workspace = Workspace::empty();
     let main = r#"variable "size" { default = "default" }

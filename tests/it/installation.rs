@@ -7,7 +7,8 @@ use std::process::Command;
 use crate::action::{VERSION, added_to_path, release_name, run_action};
 use crate::rig::{Workspace, isolated, repository};
 
-/// Shared by all builds and kept between runs, so that the dependencies are compiled once.
+/// All builds share this folder, which is kept between runs so that the dependencies are compiled
+/// once.
 const TARGET: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/installation");
 
 /// Each build leaves its binary in the same place, so one must be over before the next begins.
@@ -17,7 +18,7 @@ fn lock_the_target() -> File {
     file
 }
 
-/// Offline: building these tests has fetched all that the crate needs.
+/// Builds offline, since building these tests has already fetched all that the crate needs.
 #[track_caller]
 fn build(program: impl AsRef<Path>, arguments: &[&str]) {
     let status = Command::new(program.as_ref())
@@ -60,8 +61,9 @@ fn install_and_run(source: &[&str]) {
 fn an_install_from_a_git_url_runs_up_and_down() {
     isolated(|| {
         let url = format!("file://{}", repository("").display());
-        // Offline, cargo uses only a repository that it has cloned before. Asked for a package that
-        // is not there, it clones and stops before it needs a registry.
+        // Offline, cargo uses only a repository that it has cloned before. So this asks for a
+        // package that is not there: cargo clones the repository, and stops before it needs a
+        // registry.
         let cloning = Command::new(env!("CARGO"))
             .args(["install", "--git", &url, "absent"])
             .output();
@@ -80,8 +82,9 @@ fn an_install_from_the_packaged_crate_runs_up_and_down() {
         let _lock = lock_the_target();
         let package = ["package", "--locked", "--no-verify", "--allow-dirty"];
         build(env!("CARGO"), &package);
-        // Always the same place, where cargo compiles only what has changed. It goes by the files'
-        // times, which are all one in a crate, so `-m` gives them new ones.
+        // The crate is always unpacked in the same place, so that cargo compiles only what has
+        // changed. Cargo goes by the files' times, which are all equal in a crate, so `-m` gives
+        // them new ones.
         let folder = format!("{TARGET}/package");
         let name = format!("stagectl-{VERSION}");
         let unpacked = format!("{folder}/{name}");
@@ -94,7 +97,8 @@ fn an_install_from_the_packaged_crate_runs_up_and_down() {
     });
 }
 
-/// An unoptimised one from the release script, unless `STAGECTL_TEST_ARCHIVE` names another.
+/// The archive that `STAGECTL_TEST_ARCHIVE` names, or else an unoptimised one from the release
+/// script.
 fn archive(workspace: &Workspace) -> PathBuf {
     if let Some(given) = std::env::var_os("STAGECTL_TEST_ARCHIVE") {
         return fs::canonicalize(given).unwrap();
@@ -106,7 +110,7 @@ fn archive(workspace: &Workspace) -> PathBuf {
     output.join(format!("{}.tar.gz", release_name()))
 }
 
-/// A value of the metadata for `cargo binstall`, as it fills it in on this machine.
+/// A value of the metadata for `cargo binstall`, with its placeholders filled in for this machine.
 fn binstall(key: &str) -> String {
     let manifest = fs::read_to_string(repository("Cargo.toml")).unwrap();
     let manifest: toml::Table = manifest.parse().unwrap();
@@ -130,7 +134,12 @@ fn the_archive_is_complete_and_its_binary_runs_up_and_down_with_no_c_library() {
         let url = format!("{{ repo }}/releases/download/v{VERSION}/{name}.tar.gz");
         assert_eq!(binstall("pkg-url"), url);
         let listing = workspace.run(&format!("tar -tzf '{archive}'")).exits(0);
-        assert!(listing.stdout.lines().any(|it| it == binstall("bin-dir")));
+        assert!(
+            listing
+                .stdout
+                .lines()
+                .any(|line| line == binstall("bin-dir"))
+        );
 
         run_action(&mut workspace, &[("inputs.archive", archive)]).exits(0);
         let folder = added_to_path(&workspace);
@@ -154,13 +163,14 @@ fn the_archive_is_complete_and_its_binary_runs_up_and_down_with_no_c_library() {
     });
 }
 
-/// The root holds two static programs and no library, user or home. A wait looks up a host's name.
+/// Runs stagectl in a root that holds two static programs and no library, user or home. The run
+/// includes a wait that looks up a host's name.
 fn assert_works_in_a_bare_root(stagectl: &Path) {
     let mut root = small_workspace();
     fs::copy(stagectl, root.path("stagectl")).unwrap();
     fs::copy(crate::rig::tool("terraform-1.9"), root.path("terraform")).unwrap();
     root.write("etc/hosts", "127.0.0.1 server.test\n");
-    // A binary that heeded this would stop at the module that it cannot load.
+    // A binary that used the C library's resolver would fail on the module that this file names.
     root.write(
         "etc/nsswitch.conf",
         "hosts: myhostname [UNAVAIL=return] files\n",
@@ -188,11 +198,14 @@ fn assert_works_in_a_bare_root(stagectl: &Path) {
     server.accept().expect("the wait has connected");
 }
 
-/// The Dockerfile's first `RUN`, on a copy of `dist`. The tests have no Docker to build the rest.
+/// Runs the Dockerfile's first `RUN` on a copy of `dist`. The tests have no Docker to build the
+/// rest.
 fn assert_the_image_takes(archive: &str) {
     let dockerfile = fs::read_to_string(repository("Dockerfile")).unwrap();
     let dockerfile = dockerfile.replace("\\\n", "");
-    let unpack = dockerfile.lines().find_map(|it| it.strip_prefix("RUN "));
+    let unpack = dockerfile
+        .lines()
+        .find_map(|line| line.strip_prefix("RUN "));
     let dist = Workspace::empty();
     dist.write("unpack", unpack.unwrap());
     dist.run("sh unpack").exits(1).says("must hold one archive");

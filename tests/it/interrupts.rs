@@ -60,8 +60,9 @@ fn one_ctrl_c_stops_gracefully_and_a_second_does_not_reach_terraform() {
         up.type_in("\x03");
         up.wait_until("Terraform is interrupted", |_| cloud.was_interrupted());
         up.type_in("\x03");
-        // Nothing marks a signal that is not sent. This outlasts the two seconds for which
-        // stagectl holds one back, and Terraform would exit at once on getting it.
+        // There is no event to wait for when a signal is not sent. So this sleeps for longer than
+        // the two seconds for which stagectl holds one back. Terraform would exit at once on
+        // getting it.
         sleep(Duration::from_secs(4));
         assert!(is_alive(terraform) && !up.has_exited(), "{}", up.output());
         hold.release();

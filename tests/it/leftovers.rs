@@ -58,7 +58,7 @@ impl Account {
         text(&self.planted["disks"][policy])
     }
 
-    /// Those of the IDs that exist. Every look-alike must.
+    /// Returns those of the IDs that still exist, and asserts that every look-alike does.
     fn existing(&self, ids: &Ids) -> Ids {
         let all = texts(&script(&self.workspace, "list"), "");
         for (what, id) in self.planted["alike"].as_object().unwrap() {
@@ -72,11 +72,11 @@ impl Account {
         self.workspace.read_json("report.json")["left"].clone()
     }
 
-    /// The latest run's calls for a look: plans that are not saved.
+    /// How often the latest run searched for leftovers. Each search is a plan that is not saved.
     fn looks(&self) -> usize {
         let calls = self.workspace.calls().into_iter();
         calls
-            .filter(|it| it.subcommand == "plan" && !it.arguments.contains("-out="))
+            .filter(|call| call.subcommand == "plan" && !call.arguments.contains("-out="))
             .count()
     }
 }
@@ -94,7 +94,9 @@ fn text(value: &Value) -> String {
 
 fn texts(list: &Value, place: &str) -> Ids {
     let items = list.as_array().unwrap().iter();
-    items.map(|it| text(it.pointer(place).unwrap())).collect()
+    items
+        .map(|item| text(item.pointer(place).unwrap()))
+        .collect()
 }
 
 fn refusal(code: &str) -> Option<(u16, String)> {
@@ -161,9 +163,13 @@ fn leftovers_are_named_without_a_sweep_and_an_interrupted_one_is_finished() {
         let leftovers = account.leftovers();
         let disks = Ids::from([account.disk("Delete"), account.disk("Retain")]);
 
-        // Moto lets a subnet go whatever is in it.
+        // Moto would delete a subnet that is still in use, so the test refuses in its place.
         cloud.intercept(|body| {
-            refusal("DependencyViolation").filter(|_| body.contains("Action=DeleteSubnet"))
+            if body.contains("Action=DeleteSubnet") {
+                refusal("DependencyViolation")
+            } else {
+                None
+            }
         });
         let down = workspace
             .stagectl("down --auto-approve --report report.json")
@@ -178,7 +184,8 @@ fn leftovers_are_named_without_a_sweep_and_an_interrupted_one_is_finished() {
         assert_eq!(texts(&account.left()["volumes"], "/disk"), disks);
         assert_eq!(account.existing(&leftovers), leftovers);
 
-        let ((arrive, arrived), (release, released)) = (mpsc::channel(), mpsc::channel::<()>());
+        let (arrive, arrived) = mpsc::channel();
+        let (release, released) = mpsc::channel::<()>();
         let released = Mutex::new(released);
         cloud.intercept(move |body| {
             if body.contains("Action=DeleteTargetGroup") {
@@ -196,7 +203,11 @@ fn leftovers_are_named_without_a_sweep_and_an_interrupted_one_is_finished() {
         assert!(!rest.is_empty() && rest != leftovers, "{rest:?}");
 
         cloud.intercept(|body| {
-            refusal("AccessDenied").filter(|_| body.contains("ec2:launch-template"))
+            if body.contains("ec2:launch-template") {
+                refusal("AccessDenied")
+            } else {
+                None
+            }
         });
         workspace.write("stages.toml", "[down]\nsweep = true\n");
         let down = workspace.stagectl("down --auto-approve").exits(0);

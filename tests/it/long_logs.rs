@@ -17,7 +17,7 @@ const STAGES: &str = r#"
     targets = ["terraform_data.talker"]
     after_up = [["note-peak"]]"#;
 
-/// In a process namespace, `/proc` knows the hook's parent by another number than `$PPID`.
+/// In a process namespace, the hook's parent has another ID in `/proc` than `$PPID`.
 const NOTE_PEAK: &str = "read _ _ _ parent _ </proc/self/stat\n\
                          awk '/^VmHWM:/ { print $2 }' /proc/$parent/status >peak";
 

@@ -1,7 +1,13 @@
 //! The integration tests: stagectl against real programs. `tests/README.md` is the guide.
 
+#![allow(
+    clippy::unwrap_used,
+    reason = "a panic is how a test or its helper fails"
+)]
+
 mod action;
 mod approvals;
+mod architecture;
 mod aws;
 mod choice;
 mod cost;

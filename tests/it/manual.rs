@@ -26,8 +26,8 @@ fn blocks(page: &str) -> Vec<(&str, Vec<&str>)> {
     blocks
 }
 
-/// A checkout whose two installers hand over what is built and installed already. The real ones
-/// would need the network.
+/// A checkout whose two installers are stand-ins that use the programs already built and installed.
+/// The real installers would need the network.
 fn checkout() -> Workspace {
     let workspace = Workspace::empty();
     workspace.copy_in("examples/local", "examples/local");
@@ -74,10 +74,10 @@ fn the_walk_through_runs_as_written_and_prints_what_it_shows() {
         let workspace = checkout();
         let mut shell = workspace.start_script_on_terminal(&script);
         for (asked, (question, answer)) in answers.iter().enumerate() {
-            shell.wait_until(question, |it| it.output().matches(PROMPT).count() > asked);
+            shell.wait_until(question, |run| run.output().matches(PROMPT).count() > asked);
             shell.type_in(&format!("{answer}\n"));
         }
-        // A question that the page does not show gets a refusal, and so ends the script.
+        // If the script asks a question that the page does not show, this answer ends it.
         shell.type_in("no\n");
         let output = shell.finish().exits(0).output();
 
@@ -96,15 +96,16 @@ fn the_walk_through_runs_as_written_and_prints_what_it_shows() {
     });
 }
 
-/// As GitHub and GitLab make them from headings.
+/// The anchors that GitHub and GitLab make from a page's headings.
 fn anchors(page: &Path) -> Vec<String> {
     let text = fs::read_to_string(page).unwrap();
     let headings = text.lines().filter(|line| line.starts_with('#'));
     let anchor = |heading: &str| {
         let words = heading.trim_start_matches(['#', ' ']).replace(' ', "-");
-        words
-            .to_lowercase()
-            .replace(|it: char| !it.is_alphanumeric() && !"-_".contains(it), "")
+        words.to_lowercase().replace(
+            |letter: char| !letter.is_alphanumeric() && !"-_".contains(letter),
+            "",
+        )
     };
     headings.map(anchor).collect()
 }
@@ -116,7 +117,10 @@ fn every_link_leads_to_a_file_and_a_heading() {
     let others = ["README.md", "tests/README.md", "benches/README.md"].map(repository);
     for page in pages.chain(others) {
         let text = fs::read_to_string(&page).unwrap();
-        let links = text.split("](").skip(1).filter_map(|it| it.split_once(')'));
+        let links = text
+            .split("](")
+            .skip(1)
+            .filter_map(|rest| rest.split_once(')'));
         for (link, _) in links.filter(|(link, _)| !link.contains("://")) {
             let (file, anchor) = link.split_once('#').unwrap_or((link, ""));
             let target = match file {
@@ -124,7 +128,8 @@ fn every_link_leads_to_a_file_and_a_heading() {
                 _ => page.with_file_name(file),
             };
             assert!(target.exists(), "{page:?}: {link}");
-            let is_there = anchor.is_empty() || anchors(&target).iter().any(|it| it == anchor);
+            let is_there =
+                anchor.is_empty() || anchors(&target).iter().any(|known| known == anchor);
             assert!(is_there, "{page:?}: {link}");
         }
     }

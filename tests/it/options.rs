@@ -163,7 +163,7 @@ fn the_report_counts_what_each_stage_did_even_after_a_failure() {
 }
 
 #[test]
-fn a_change_of_outputs_alone_is_asked_for_too() {
+fn a_change_of_outputs_alone_needs_consent_too() {
     with_cloud("cloud-only", |workspace, _| {
         workspace.stagectl("up --auto-approve").exits(0);
         workspace.write("more.tf", "output \"more\" { value = 1 }");

@@ -40,8 +40,8 @@ fn two_stages(hook: &str) -> Workspace {
 }
 
 fn wait_for_prompt(run: &mut Running, number: usize) {
-    run.wait_until("it asks", |it| {
-        it.output().matches(PROMPT).count() >= number
+    run.wait_until("it asks", |run| {
+        run.output().matches(PROMPT).count() >= number
     });
 }
 
@@ -75,7 +75,7 @@ fn assert_order(output: &str, texts: &[&str]) {
 #[test]
 fn up_and_down_show_all_stages_and_ask_once() {
     isolated(|| {
-        // The pause gives the second stage's plan another time.
+        // The pause makes the second stage's plan have a later time.
         let workspace = two_stages("touch hooked; sleep 1");
         workspace.write(
             "stages.toml",

@@ -1,5 +1,6 @@
-//! What earlier releases wrote still opens. The fixtures are their unedited output: `released` has a
-//! workspace and what 0.1.0 made of it, and `released-0.2.0` what 0.2.0 made of the same.
+//! Files that earlier releases wrote still open. The fixtures are their unedited output:
+//! `released` has a workspace and what 0.1.0 made of it, and `released-0.2.0` has what 0.2.0 made
+//! of the same workspace.
 
 use serde_json::Value;
 
@@ -111,7 +112,7 @@ fn an_approval_of_0_2_0_carries_down_and_the_report_keeps_the_fields_of_both_rel
 
 /// Release 0.1.0 had no comments.
 #[test]
-fn a_comment_s_part_of_0_2_0_is_posted() {
+fn a_comment_file_written_by_0_2_0_is_posted() {
     isolated(|| {
         let mut workspace = released();
         let server = CommentServer::attach(&mut workspace, Vendor::Gitlab);

@@ -24,7 +24,8 @@ fn matches(workspace: &Workspace) -> Value {
     serde_json::from_str::<Value>(&envs.stdout).unwrap()["patterns"][0]["matches"].take()
 }
 
-/// `stored` gives an environment's state as text, if that exists.
+/// Brings two environments up and one down. `stored` gives an environment's state as text, if that
+/// exists.
 fn two_go_up_and_one_down(workspace: &Workspace, stored: impl Fn(&str) -> Option<String>) {
     for name in ["review-1", "review-2"] {
         let up = workspace.stagectl(&format!("up --auto-approve --env {name}"));
@@ -73,13 +74,13 @@ fn by_workspace(program: Program, backend: &str) {
 }
 
 #[test]
-fn review_environments_by_workspace() {
+fn review_environments_stay_apart_by_workspace() {
     isolated(|| by_workspace(Program::Terraform, LOCAL_BACKEND));
 }
 
 #[test]
 #[ignore = "slow: the same without a backend block, and with the other programs"]
-fn review_environments_by_workspace_with_every_program() {
+fn review_environments_stay_apart_by_workspace_with_every_program() {
     isolated(|| {
         by_workspace(Program::Terraform, "");
         for program in [Program::OldestTerraform, Program::Tofu, Program::OldestTofu] {
@@ -89,7 +90,7 @@ fn review_environments_by_workspace_with_every_program() {
 }
 
 #[test]
-fn review_environments_by_backend_key() {
+fn review_environments_stay_apart_by_backend_key() {
     isolated(|| {
         let workspace = with_pattern("backend_config = 'path=${env}.tfstate'");
         let refused = |flags: &str, whose: &str| {
@@ -120,7 +121,9 @@ fn review_environments_in_gitlabs_state_from_a_job_and_from_a_laptop() {
         let mut workspace = with_pattern("state_name = 'mr-${env}'");
         let server = StateServer::attach(&mut workspace);
         let stored = |name: &str| server.state_named(&format!("mr-{name}"));
-        two_go_up_and_one_down(&workspace, |name| stored(name).map(|it| it.0.to_string()));
+        two_go_up_and_one_down(&workspace, |name| {
+            stored(name).map(|state| state.0.to_string())
+        });
         assert!(stored("review-1").is_none());
         let again = workspace.stagectl("down --auto-approve --env review-1");
         again
@@ -175,8 +178,8 @@ fn down_in_a_mistyped_workspace_warns_and_creates_nothing() {
             .exits(0);
         let file = "local file states/mr-42/terraform.tfstate";
         let up = up.says(&format!("workspace mr-42, state: {file}"));
-        let mut events = up.stdout.lines().map(|it| it.parse::<Value>().unwrap());
-        let started = events.find(|it| it["type"] == "run_started").unwrap();
+        let mut events = up.stdout.lines().map(|line| line.parse::<Value>().unwrap());
+        let started = events.find(|event| event["type"] == "run_started").unwrap();
         assert_eq!([&started["workspace"], &started["state"]], ["mr-42", file]);
 
         workspace.set_env("TF_WORKSPACE", "mr-24");

@@ -11,7 +11,7 @@ resource "kubernetes_config_map_v1" "app" {
   metadata { name = "app" }
 }"#;
 
-/// As a policy engine registers it. Its service does not exist, so the API server turns down this
+/// A webhook like a policy engine's. Its Service does not exist, so the API server refuses this
 /// operation on every ConfigMap with these labels.
 pub fn unready_webhook(operation: &str, labels: &str) -> String {
     format!(

@@ -26,7 +26,7 @@ pub fn outline(split: &Value) -> Vec<String> {
     items(&split["stages"]).map(stage).collect()
 }
 
-/// Counted from 0, through all stages.
+/// The index of the step that holds an address, counted from 0 through all stages.
 pub fn step_of(split: &Value, address: &str) -> usize {
     items(&split["stages"])
         .flat_map(|stage| items(&stage["steps"]))
@@ -89,7 +89,7 @@ fn an_address_that_matches_nothing_is_refused_with_the_nearest() {
     }
 }
 
-/// With the line breaks of the text undone.
+/// The output of `stagectl stages`, with its line wrapping undone.
 fn text_of(workspace: &Workspace) -> String {
     let run = workspace.stagectl("stages").exits(0);
     Vec::from_iter(run.stdout.split_whitespace()).join(" ")

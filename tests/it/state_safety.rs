@@ -1,4 +1,5 @@
-//! A local state survives whatever ends a run, and a damaged or contested one stops it.
+//! A local state survives whatever ends a run. A state that is damaged, or that someone else
+//! changes, stops the run.
 
 use nix::sys::signal::Signal;
 

@@ -1,7 +1,8 @@
-//! Every fault in every step of `up` and `down`: the printed advice and another run always heal it.
+//! Puts every fault into every step of `up` and `down`. Following the printed advice and running
+//! again must always recover.
 //!
 //! A round builds the `eks` fixture and tears it down, on GitLab's managed state. Each run gets
-//! past the step in which the one before was stopped, and is itself stopped in a later one.
+//! past the step in which the previous run was stopped, and is itself stopped in a later step.
 
 use std::env;
 
@@ -97,7 +98,7 @@ fn a_sample_of_faults_converges() {
         taints: false,
     });
     with_cloud("eks", |workspace, cloud| {
-        Sweep::new(workspace, cloud).round(&cases)
+        Sweep::new(workspace, cloud).round(&cases);
     });
 }
 
@@ -109,7 +110,9 @@ fn every_fault_in_every_step_converges() {
         assert_eq!(split.matches("\"gates\"").count(), STEPS.len(), "{split}");
         let sweep = Sweep::new(workspace, cloud);
         let rounds = rounds();
-        rounds.iter().for_each(|round| sweep.round(round));
+        for round in &rounds {
+            sweep.round(round);
+        }
         eprintln!("{} cases converged", rounds.concat().len());
     });
 }
@@ -177,13 +180,14 @@ impl<'a> Sweep<'a> {
         self.assert_nothing_is_lost();
     }
 
-    /// Runs into the fault, and then takes away its cause.
+    /// Runs stagectl until it meets the fault, and then removes the fault's cause.
     fn run_into(&self, case: &Case) -> Finished {
         let fault = self.cloud.on(case.action, case.resource);
         if let Fault::FailResource = case.fault {
-            match case.taints {
-                true => fault.times(1).fail_afterwards("a fault of the sweep"),
-                false => fault.times(1).fail("a fault of the sweep"),
+            if case.taints {
+                fault.times(1).fail_afterwards("a fault of the sweep");
+            } else {
+                fault.times(1).fail("a fault of the sweep");
             }
             let failed = self.workspace.stagectl(command(case.action));
             return failed.exits(1).says("command again");
@@ -233,9 +237,10 @@ impl<'a> Sweep<'a> {
         assert_eq!(recorded, self.cloud.resources());
         if recorded.iter().any(|name| name == "aws_eks_cluster.main") {
             for object in self.cloud.cluster("main").objects() {
-                let owner = match object.ends_with("/app") {
-                    true => "helm_release.app",
-                    false => "kubernetes_config_map_v1.settings",
+                let owner = if object.ends_with("/app") {
+                    "helm_release.app"
+                } else {
+                    "kubernetes_config_map_v1.settings"
                 };
                 assert!(state.holds(owner), "the state has lost {object}");
             }

@@ -42,7 +42,7 @@ fn every_terraform_creates_updates_refreshes_and_destroys() {
 }
 
 #[test]
-fn faults_fail_taint_and_collide() {
+fn the_test_cloud_can_fail_taint_and_refuse_duplicates() {
     with_cloud("cloud-only", |workspace, cloud| {
         cloud
             .on(Create, "aws_nat_gateway.main")
@@ -164,7 +164,7 @@ fn a_balancer_outlives_its_cluster_and_blocks_the_network() {
 
 #[test]
 #[ignore = "slow: checks the test cloud, not stagectl"]
-fn a_replaced_cluster_is_empty_and_elsewhere() {
+fn a_replaced_cluster_is_empty_and_has_a_new_address() {
     with_cloud("gate-token", |workspace, cloud| {
         workspace.terraform(APPLY).exits(0);
         let old = cloud.cluster("main");

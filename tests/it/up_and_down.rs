@@ -13,7 +13,7 @@ const FILLED: [&str; 3] = [
 ];
 const CLOUD_RESOURCES: usize = 9;
 
-/// The add-on outlasts any token that was read before it, and the grant arrives late.
+/// Makes the add-on outlast any token that was read before it, and makes the grant arrive late.
 fn make_it_hard(cloud: &Cloud) {
     cloud
         .on(Create, "aws_eks_addon.storage")
@@ -61,7 +61,7 @@ fn targeted_applies_succeed_only_with_a_wait_for_the_grant() {
 #[test]
 fn declared_stages_go_up_and_down() {
     with_cloud("eks", |workspace, cloud| {
-        up_then_down(workspace, cloud, ["network", "cluster", "apps"])
+        up_then_down(workspace, cloud, ["network", "cluster", "apps"]);
     });
 }
 

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU16, Ordering};
 use crate::rig::{Workspace, isolated, serve, with_cloud};
 
 const UP: &str = "up --auto-approve";
-/// For a wait that must end by itself. A test that reaches it has failed.
+/// The time limit of a wait that must end by itself. A test that reaches it has failed.
 const LONG: &str = "90s";
 
 fn declare(workspace: &Workspace, timeout: &str, waits: &[&str]) {

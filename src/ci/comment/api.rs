@@ -8,26 +8,28 @@ use http::{HeaderMap, HeaderValue, Method, Request, StatusCode};
 use serde_json::Value;
 
 use super::{malformed, required};
-use crate::kubernetes::{Connector, Url, proxy_from_environment};
 use crate::model::Environment;
 use crate::model::problem::{Problem, Result};
 use crate::model::secrets::Secrets;
-use crate::net::transport::{Link, Transport, read_body, sensitive};
+use crate::net::context::ClientContext;
+use crate::net::proxy;
+use crate::net::transport::{Endpoint, Transport, read_body, sensitive};
+use crate::net::url::Url;
 use crate::ports::cluster::{Fault, Layer};
 
-/// GitHub refuses a request without one.
+/// GitHub refuses a request without a user agent.
 const AGENT: &str = concat!("stagectl/", env!("CARGO_PKG_VERSION"));
-/// What GitHub asks for after a rate limit that names no time.
+/// How long GitHub asks clients to wait after a rate limit that has no `Retry-After`.
 const RATE_LIMIT_DELAY: Duration = Duration::from_mins(1);
 
-pub struct Api {
+pub struct VendorApi {
     transport: Transport,
     /// The path of the API's address, without a slash at its end.
     root: String,
     authorization: HeaderValue,
 }
 
-pub struct Answer {
+pub struct ApiResponse {
     pub body: Value,
     pub has_next_page: bool,
 }
@@ -40,11 +42,11 @@ pub enum Failure {
         /// The server wants no request for this long.
         wait: Option<Duration>,
     },
-    /// What came instead of a proper answer.
+    /// The response had an unexpected form, which this text describes.
     Unexpected(&'static str),
 }
 
-impl Api {
+impl VendorApi {
     /// `variable` holds the API's address.
     pub fn new(
         environment: &Environment,
@@ -56,23 +58,24 @@ impl Api {
         let url = url
             .filter(Url::is_web)
             .ok_or_else(|| malformed(variable, "a web address"))?;
-        let connector = Connector::new(environment.clone(), PathBuf::new(), secrets.clone());
-        let link = Link {
+        let client_context =
+            ClientContext::new(environment.clone(), PathBuf::new(), secrets.clone());
+        let endpoint = Endpoint {
             url: url.origin(),
-            proxy: proxy_from_environment(&url, &connector)
+            proxy: proxy::from_environment(&url, &client_context)
                 .map_err(|error| Problem::usage(error.to_string()))?,
-            ..Link::default()
+            ..Endpoint::default()
         };
-        let unusable = |fault| Problem::failed(format!("cannot ask {}: {fault}", link.url));
-        let root = url.without_user().replacen(&link.url, "", 1);
+        let unusable = |fault| Problem::failed(format!("cannot ask {}: {fault}", endpoint.url));
+        let root = url.without_user().replacen(&endpoint.url, "", 1);
         Ok(Self {
-            transport: Transport::new(&link, None).map_err(unusable)?,
+            transport: Transport::new(&endpoint, None).map_err(unusable)?,
             root: root.trim_end_matches('/').to_owned(),
             authorization: sensitive(&format!("Bearer {token}")).map_err(unusable)?,
         })
     }
 
-    /// The path on the server, for one within the API.
+    /// Turns a path within the API into a path on the server.
     pub fn path(&self, within: &str) -> String {
         format!("{}{within}", self.root)
     }
@@ -82,7 +85,7 @@ impl Api {
         method: Method,
         path: &str,
         body: Option<&Value>,
-    ) -> Result<Answer, Failure> {
+    ) -> Result<ApiResponse, Failure> {
         let request = Request::builder()
             .method(method)
             .uri(path)
@@ -108,8 +111,8 @@ impl Api {
             .headers
             .get_all(LINK)
             .iter()
-            .filter_map(|it| it.to_str().ok());
-        Ok(Answer {
+            .filter_map(|link| link.to_str().ok());
+        Ok(ApiResponse {
             body: body.map_err(|_| Failure::Unexpected("no JSON"))?,
             has_next_page: links.any(|link| link.contains("rel=\"next\""))
                 || head
@@ -120,7 +123,8 @@ impl Api {
     }
 }
 
-/// GitLab's `message` can be an object, and GitHub gives the reason for a 422 in `errors`.
+/// Returns the reason that an error response gives. GitLab's `message` can be an object, and GitHub
+/// gives the reason for a 422 in `errors`.
 fn message(body: &Value) -> String {
     let fields = ["message", "error", "error_description", "errors"];
     let texts = fields.into_iter().filter_map(|name| match &body[name] {
@@ -131,29 +135,31 @@ fn message(body: &Value) -> String {
     Vec::from_iter(texts).join("; ")
 }
 
-/// GitHub's rate limits can come as a 403, which is then no refusal of the token.
+/// Returns how long the server asks us to wait. GitHub can report a rate limit as a 403, which then
+/// does not mean that the token was refused.
 fn wait(headers: &HeaderMap, message: &str) -> Option<Duration> {
     let seconds = headers
         .get(RETRY_AFTER)
-        .and_then(|it| it.to_str().ok()?.parse().ok());
+        .and_then(|header| header.to_str().ok()?.parse().ok());
     let is_limited = message.contains("rate limit").then_some(RATE_LIMIT_DELAY);
     seconds.map(Duration::from_secs).or(is_limited)
 }
 
 impl Failure {
-    /// When another attempt may work, if ever.
+    /// Returns how long to wait before another attempt, or `None` if another attempt cannot help.
     pub fn delay(&self, usual: Duration) -> Option<Duration> {
         match self {
             Self::Unreachable(fault) => (fault.layer != Layer::Tls).then_some(usual),
             Self::Status { status, wait, .. } => {
-                let passes = status.is_server_error() || *status == StatusCode::TOO_MANY_REQUESTS;
-                wait.or(passes.then_some(usual))
+                let is_temporary =
+                    status.is_server_error() || *status == StatusCode::TOO_MANY_REQUESTS;
+                wait.or(is_temporary.then_some(usual))
             }
             Self::Unexpected(_) => None,
         }
     }
 
-    /// The status, unless waiting would change it.
+    /// Returns the HTTP status, unless the failure is temporary.
     pub fn lasting_status(&self) -> Option<StatusCode> {
         match self {
             Self::Status { status, .. } if self.delay(Duration::ZERO).is_none() => Some(*status),

@@ -3,13 +3,13 @@
 use http::Method;
 use serde_json::{Value, json};
 
-use super::api::{Api, Failure};
-use super::{Dialect, MergeRequest, Origin, malformed, required};
+use super::api::{Failure, VendorApi};
+use super::{MergeRequest, Origin, VendorSettings, malformed, required};
 use crate::ci::job::variable;
 use crate::model::Environment;
 use crate::model::problem::{Problem, Result};
 
-pub const DIALECT: Dialect = Dialect {
+pub const SETTINGS: VendorSettings = VendorSettings {
     noun: "pull request",
     api_variable: "GITHUB_API_URL",
     token_variable: "GITHUB_TOKEN",
@@ -59,13 +59,14 @@ pub fn pull_request(environment: &Environment) -> Result<Option<MergeRequest>> {
         comments: format!("/repos/{repository}/issues/{number}/comments"),
         comment: format!("/repos/{repository}/issues/comments"),
         // Dependabot's runs get a fork's permissions.
-        is_foreign: head["repo"]["full_name"] != repository
+        is_from_fork_or_bot: head["repo"]["full_name"] != repository
             || value("GITHUB_ACTOR") == Some("dependabot[bot]"),
     }))
 }
 
-/// Through GraphQL, since `/user` refuses a workflow's token and an app's.
-pub async fn own_identity(api: &Api) -> Result<Value, Failure> {
+/// Returns the token's user. This uses GraphQL, since `/user` refuses the token of a workflow or of
+/// an app.
+pub async fn own_identity(api: &VendorApi) -> Result<Value, Failure> {
     // GitHub Enterprise Server has `/api/v3` and `/api/graphql`.
     let path = format!("{}/graphql", api.path("").trim_end_matches("/v3"));
     let query = json!({"query": "query { viewer { login } }"});

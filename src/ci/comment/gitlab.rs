@@ -3,13 +3,13 @@
 use http::Method;
 use serde_json::Value;
 
-use super::api::{Api, Failure};
-use super::{Dialect, MergeRequest, Origin, malformed, required};
+use super::api::{Failure, VendorApi};
+use super::{MergeRequest, Origin, VendorSettings, malformed, required};
 use crate::ci::job::variable;
 use crate::model::Environment;
 use crate::model::problem::Result;
 
-pub const DIALECT: Dialect = Dialect {
+pub const SETTINGS: VendorSettings = VendorSettings {
     noun: "merge request",
     api_variable: "CI_API_V4_URL",
     token_variable: "GITLAB_TOKEN",
@@ -41,19 +41,20 @@ pub fn merge_request(environment: &Environment) -> Result<Option<MergeRequest>> 
     Ok(Some(MergeRequest {
         origin: Origin {
             branch: text("CI_MERGE_REQUEST_SOURCE_BRANCH_NAME"),
-            // The first is set where the pipeline runs on a trial merge.
+            // In a merged results pipeline, `CI_COMMIT_SHA` is a trial merge. The first variable
+            // then has the branch's own commit.
             commit: text("CI_MERGE_REQUEST_SOURCE_BRANCH_SHA").or(text("CI_COMMIT_SHA")),
             pipeline: text("CI_PIPELINE_URL"),
         },
         name: format!("merge request !{iid}"),
         comments: notes.clone(),
         comment: notes,
-        is_foreign: text("CI_MERGE_REQUEST_SOURCE_PROJECT_ID")
+        is_from_fork_or_bot: text("CI_MERGE_REQUEST_SOURCE_PROJECT_ID")
             .is_some_and(|source| source != project.to_string()),
     }))
 }
 
-pub async fn own_identity(api: &Api) -> Result<Value, Failure> {
+pub async fn own_identity(api: &VendorApi) -> Result<Value, Failure> {
     let user = api.send(Method::GET, &api.path("/user"), None).await?;
     Ok(user.body["id"].clone())
 }

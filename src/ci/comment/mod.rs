@@ -10,7 +10,7 @@ use http::{Method, StatusCode};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use self::api::{Api, Failure};
+use self::api::{Failure, VendorApi};
 use super::job::{Job, Vendor, variable};
 use crate::model::problem::{Problem, Result};
 use crate::model::secrets::Secrets;
@@ -20,7 +20,7 @@ const ATTEMPTS: u32 = 3;
 const LONGEST_DELAY: Duration = Duration::from_mins(1);
 const MOST_PAGES: usize = 100;
 
-/// What the plans were made of. The branch's name is anyone's choice.
+/// The code that was planned. Anyone can choose a branch's name, so it is not trusted.
 #[derive(Default)]
 pub struct Origin {
     pub branch: Option<String>,
@@ -29,81 +29,81 @@ pub struct Origin {
     pub pipeline: Option<String>,
 }
 
-/// A merge or pull request, in its vendor's terms. Paths follow the API's own.
+/// A merge or pull request. Its paths are relative to the API's address.
 struct MergeRequest {
     origin: Origin,
-    /// Such as `merge request !7`.
+    /// The name for messages, such as `merge request !7`.
     name: String,
-    /// Lists the comments, and takes a new one.
+    /// The path that lists the comments, and takes a new one.
     comments: String,
-    /// Before a comment's ID.
+    /// The path of one comment, without the ID at its end.
     comment: String,
-    /// It comes from where a token that may not write is to be expected.
-    is_foreign: bool,
+    /// Whether a fork or a bot made the request. Its token is then expected to be read-only.
+    is_from_fork_or_bot: bool,
 }
 
-/// What is the same for all of a vendor's merge requests.
-struct Dialect {
+/// How one vendor's comments differ from the other's.
+struct VendorSettings {
     noun: &'static str,
     api_variable: &'static str,
     token_variable: &'static str,
     token_hint: &'static str,
-    /// The vendors count characters, of which there are never more than bytes.
+    /// The size limit of a comment. The vendors count characters, so counting bytes is safe.
     most_bytes: usize,
-    /// Puts the oldest comment first.
+    /// The query parameters that put the oldest comment first.
     order: &'static str,
     update: Method,
-    /// Points into a comment, at the value that `own_identity` gives for the token's user.
+    /// The JSON pointer to a comment's author, which is compared with the result of `own_identity`.
     author: &'static str,
 }
 
 pub enum Destination {
     Thread(Box<Thread>),
-    /// With the reason.
+    /// No comment can be posted, for this reason.
     Nowhere(String),
 }
 
 pub enum Posted {
     Created,
     Updated,
-    /// With the reason.
+    /// No comment was posted, for this reason.
     Skipped(String),
 }
 
 /// The comments of the job's merge request.
 pub struct Thread {
     job: Job,
-    dialect: Dialect,
+    settings: VendorSettings,
     request: MergeRequest,
-    api: Api,
-    /// The first line of our comment, which is not shown.
+    api: VendorApi,
+    /// The invisible first line by which stagectl finds its own comment.
     marker: String,
 }
 
-/// `id` keeps apart the comments of different pipelines.
+/// Finds where this job can comment. Pipelines with different `id`s get different comments.
 pub fn destination(environment: &Environment, id: &str, secrets: &Secrets) -> Result<Destination> {
     let Some(job) = Job::of(environment) else {
         return Ok(Destination::Nowhere("this is not a CI job".to_owned()));
     };
-    let (dialect, request) = match job.0 {
-        Vendor::Gitlab => (gitlab::DIALECT, gitlab::merge_request(environment)?),
-        Vendor::Github => (github::DIALECT, github::pull_request(environment)?),
+    let (settings, request) = match job.0 {
+        Vendor::Gitlab => (gitlab::SETTINGS, gitlab::merge_request(environment)?),
+        Vendor::Github => (github::SETTINGS, github::pull_request(environment)?),
     };
     let Some(request) = request else {
-        let reason = format!("this job is not for a {}", dialect.noun);
+        let reason = format!("this job is not for a {}", settings.noun);
         return Ok(Destination::Nowhere(reason));
     };
-    let token = variable(environment, dialect.token_variable).map(str::trim);
+    let token = variable(environment, settings.token_variable).map(str::trim);
     let Some(token) = token.filter(|token| !token.is_empty()) else {
-        let reason = format!("{} is not set", dialect.token_variable);
+        let reason = format!("{} is not set", settings.token_variable);
         return Ok(Destination::Nowhere(reason));
     };
     Ok(Destination::Thread(Box::new(Thread {
-        api: Api::new(environment, dialect.api_variable, token, secrets)?,
-        // A digest, since an ID could end the HTML comment.
+        api: VendorApi::new(environment, settings.api_variable, token, secrets)?,
+        // The marker holds a digest, since the ID itself could contain `-->`.
         marker: format!("<!-- stagectl {} -->", hex(&Sha256::digest(id)[..8])),
         job,
-        dialect,
+        settings,
         request,
     })))
 }
@@ -119,14 +119,15 @@ impl Thread {
 
     /// How many bytes of Markdown the comment holds.
     pub fn room(&self) -> usize {
-        self.dialect.most_bytes - self.body("").len()
+        self.settings.most_bytes - self.body("").len()
     }
 
     fn body(&self, markdown: &str) -> String {
         format!("{}\n\n{markdown}", self.marker)
     }
 
-    /// Each attempt looks for the comment anew, since a write whose answer was lost may have worked.
+    /// Creates or updates the comment. Each attempt looks for the comment again, since a write may
+    /// have worked although its response was lost.
     pub async fn post(&self, markdown: &str) -> Result<Posted> {
         let body = json!({"body": self.body(markdown)});
         let mut attempt = 1;
@@ -147,7 +148,7 @@ impl Thread {
     async fn write(&self, body: &Value) -> Result<Posted, Failure> {
         let (method, path, posted) = match self.own_comment().await? {
             Some(id) => (
-                self.dialect.update.clone(),
+                self.settings.update.clone(),
                 format!("{}/{id}", self.request.comment),
                 Posted::Updated,
             ),
@@ -158,26 +159,29 @@ impl Thread {
         Ok(posted)
     }
 
-    /// The oldest that starts with the marker and is by the token's user. Anyone can write the
-    /// marker, and a token may well be allowed to edit what others wrote.
+    /// Returns the ID of the oldest comment that starts with the marker and was written by the
+    /// token's user. The author matters because anyone can write the marker, and the token may be
+    /// allowed to edit other people's comments.
     async fn own_comment(&self) -> Result<Option<u64>, Failure> {
         let comments = self.api.path(&self.request.comments);
-        let order = self.dialect.order;
+        let order = self.settings.order;
         let mut own = None;
-        // Pages are counted here, so that no link in an answer can lead the token elsewhere.
+        // The links in a response are not followed, since one could send the token elsewhere.
         for page in 1..=MOST_PAGES {
             let path = format!("{comments}?{order}per_page=100&page={page}");
             let answer = self.api.send(Method::GET, &path, None).await?;
             let listed = answer.body.as_array();
             for comment in listed.ok_or(Failure::Unexpected("no list of comments"))? {
-                let first_line = comment["body"].as_str().and_then(|it| it.lines().next());
+                let first_line = comment["body"]
+                    .as_str()
+                    .and_then(|body| body.lines().next());
                 if first_line != Some(&self.marker) {
                     continue;
                 }
                 if own.is_none() {
                     own = Some(self.own_identity().await?);
                 }
-                if comment.pointer(self.dialect.author) == own.as_ref() {
+                if comment.pointer(self.settings.author) == own.as_ref() {
                     let id = comment["id"].as_u64();
                     return id
                         .map(Some)
@@ -203,24 +207,24 @@ impl Thread {
     }
 
     fn give_up(&self, failure: &Failure) -> Result<Posted> {
-        let Dialect {
+        let VendorSettings {
             api_variable,
             token_variable,
             token_hint,
             ..
-        } = self.dialect;
+        } = self.settings;
         let problem = Problem::failed(format!("cannot comment on {}", self.name()))
             .note(failure.describe(self.job.vendor_name()));
         match failure.lasting_status() {
             // Both vendors answer 404 for what a token may not see.
             Some(StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN | StatusCode::NOT_FOUND) => {
-                match self.request.is_foreign {
-                    true => Ok(Posted::Skipped(format!(
-                        "{} comes from a fork or a bot, and its {token_variable} may not write",
-                        self.name()
-                    ))),
-                    false => Err(problem.hint(token_hint)),
+                if !self.request.is_from_fork_or_bot {
+                    return Err(problem.hint(token_hint));
                 }
+                Ok(Posted::Skipped(format!(
+                    "{} comes from a fork or a bot, and its {token_variable} may not write",
+                    self.name()
+                )))
             }
             Some(status) if status.is_redirection() => Err(problem.hint(format!(
                 "the token follows no redirect; {api_variable} must be the API's own address"

@@ -1,4 +1,4 @@
-//! How a step of GitHub Actions reads a log, and where it takes a summary.
+//! The log commands, the summary and the outputs of a step in GitHub Actions.
 
 use std::borrow::Cow;
 use std::hash::{BuildHasher, RandomState};
@@ -9,7 +9,8 @@ use regex::Regex;
 use crate::ci::job::variable;
 use crate::model::Environment;
 
-/// The runner drops a step's whole summary if it is larger than 1 MiB. Its masking can add a little.
+/// The runner drops a step's whole summary if it is larger than 1 MiB. This limit is lower, because
+/// the runner's masking of secrets can add a little.
 pub const SUMMARY_BYTES: usize = 1_000_000;
 
 pub const TOKENS: [&str; 3] = [
@@ -18,14 +19,18 @@ pub const TOKENS: [&str; 3] = [
     "ACTIONS_RUNTIME_TOKEN",
 ];
 
-/// Whoever can guess it can end the pause. The hasher's keys come from the system's random source.
+/// The token of `::stop-commands::`. It is random, since any output that contains it could turn
+/// commands on again. The hasher's keys come from the system's random source.
 static PAUSE: LazyLock<String> = LazyLock::new(|| {
     let [first, second] = [0, 1].map(|half| RandomState::new().hash_one(half));
     format!("{first:016x}{second:016x}")
 });
 
-/// The runner takes `::` after any white space, and the older `##[` anywhere in a line. .NET can
-/// compare as if invisible characters were not there, so any but ASCII may stand in between.
+/// The patterns that start a command, each with its escaped form.
+///
+/// The runner accepts `::` after any white space, and the older `##[` anywhere in a line. It is
+/// written in .NET, which can ignore invisible characters when it compares text. So the patterns
+/// allow any character but printable ASCII in between.
 static COMMANDS: LazyLock<[(Regex, &str); 2]> = LazyLock::new(|| {
     [
         (r"(?mR)^([^!-~\r\n]*):([^ -~\r\n]*:)", r"${1}\u003a${2}"),
@@ -64,8 +69,9 @@ pub fn group_end() -> String {
     format!("{}::endgroup::\n{}", resume(), pause())
 }
 
-/// The runner reads stdout and stderr in no fixed order, so a pause on one cannot cover the other.
-/// The escapes are JSON's, which therefore keeps its value.
+/// Escapes all that the runner would take for a command. A pause is not enough: the runner reads
+/// stdout and stderr in no fixed order, so a pause on one cannot cover the other. The escapes are
+/// those of JSON, so JSON keeps its value.
 pub fn escape(text: &str) -> Cow<'_, str> {
     let mut text = Cow::Borrowed(text);
     for (command, escaped) in COMMANDS.iter() {
@@ -101,7 +107,7 @@ mod tests {
     }
 
     #[test]
-    fn json_keeps_its_value() {
+    fn escaped_json_keeps_its_value() {
         let value = json!({"##[a]": ["\\##[error]\n::error::x"]});
         let text = format!("{value:#}");
         assert!(!escape(&text).contains("##["));
@@ -112,7 +118,7 @@ mod tests {
     }
 
     #[test]
-    fn a_group_s_title_is_one_line() {
+    fn the_title_of_a_group_is_one_line() {
         let start = group_start("a%0A\n::error::b");
         let lines = Vec::from_iter(start.lines());
         assert_eq!(lines.len(), 3);

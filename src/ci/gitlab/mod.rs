@@ -24,7 +24,7 @@ pub const TOKENS: [&str; 3] = ["CI_JOB_TOKEN", "GITLAB_TOKEN", "STAGECTL_ID_TOKE
 pub const LISTING_NEEDS_TOKEN: &str =
     "GitLab lists states only for an access token; set GITLAB_TOKEN";
 
-/// The time that Terraform gets to stop is a sixth of the job's, up to this.
+/// Terraform gets a sixth of the job's time limit to stop, but no more than this.
 const LONGEST_MARGIN: Duration = Duration::from_mins(10);
 
 /// What `gitlab-tofu` and `gitlab-terraform` offer as input variables, in upper and lower case.
@@ -58,12 +58,15 @@ pub fn variables(
     state_name: Option<&str>,
 ) -> Result<Environment, Problem> {
     if !is_job(environment) {
-        // A person who names the project and a token gets the same state as its jobs.
+        // Outside a job, a user who sets the project and a token gets the same state as its jobs.
         let has = |names: &[&str]| first_set(environment, names).is_some();
-        let is_meant = has(&["CI_API_V4_URL"]) && has(&["TF_PASSWORD", "TF_HTTP_PASSWORD"]);
-        return match backend.filter(|backend| backend.kind == "http" && is_meant) {
-            Some(backend) => state::variables(environment, backend, backend_config, state_name),
-            None => Ok(Environment::new()),
+        let wants_managed_state =
+            has(&["CI_API_V4_URL"]) && has(&["TF_PASSWORD", "TF_HTTP_PASSWORD"]);
+        return match backend {
+            Some(backend) if backend.kind == "http" && wants_managed_state => {
+                state::variables(environment, backend, backend_config, state_name)
+            }
+            _ => Ok(Environment::new()),
         };
     }
     refuse_unsupported(environment)?;
@@ -79,7 +82,9 @@ pub fn variables(
             added.insert(format!("TF_VAR_{}", name.to_lowercase()), value.to_owned());
         }
     }
-    added.extend(registry_token(environment));
+    if let Some((name, token)) = registry_token(environment) {
+        added.insert(name, token);
+    }
     added.retain(|name, _| first_set(environment, &[name]).is_none());
     Ok(added)
 }
@@ -96,7 +101,8 @@ pub fn time_left(environment: &Environment, now: Timestamp) -> Option<Duration> 
         .filter_map(|limit| parse_duration(limit?).ok())
         .filter(|limit| !limit.is_zero())
         .min()?;
-    // A runner whose clock is behind GitLab's sees a start in the future, and counts nothing.
+    // If the runner's clock is behind GitLab's, the start lies in the future. No time counts as
+    // used then.
     let used = value("CI_JOB_STARTED_AT")
         .and_then(|started| started.parse().ok())
         .and_then(|started| Duration::try_from(now.duration_since(started)).ok())
@@ -104,19 +110,26 @@ pub fn time_left(environment: &Environment, now: Timestamp) -> Option<Duration> 
     Some(limit.saturating_sub(used + LONGEST_MARGIN.min(limit / 6)))
 }
 
-/// The token with which to list the states beside the one at `address`, whose password is given.
-/// The job's token is not good for that, and `GITLAB_TOKEN` goes only to the job's own GitLab.
+/// Returns a token that can list the states of the project at `address`.
+///
+/// `GITLAB_TOKEN` is sent only to the job's own GitLab. Otherwise the backend's `password` is used,
+/// unless it is the job's token, which may not list states.
 pub fn listing_token<'a>(
     environment: &'a Environment,
     address: &str,
     password: Option<&'a str>,
 ) -> Option<&'a str> {
     let value = |name| first_set(environment, &[name]);
-    let own = value("GITLAB_TOKEN").filter(|_| state::is_gitlab(environment, address));
-    own.or(password.filter(|it| Some(*it) != value("CI_JOB_TOKEN")))
+    if state::is_gitlab(environment, address)
+        && let Some(token) = value("GITLAB_TOKEN")
+    {
+        return Some(token);
+    }
+    password.filter(|password| Some(*password) != value("CI_JOB_TOKEN"))
 }
 
-/// Sections are numbered, because a stage can start twice and its name may not be allowed here.
+/// Opens a collapsed section. Sections are numbered, because a stage can start twice, and its name
+/// may have characters that GitLab does not allow in a section's name.
 pub fn section_start(number: usize, title: &str, now: Timestamp) -> String {
     let now = now.as_second();
     let title = escape(title);
@@ -128,11 +141,12 @@ pub fn section_end(number: usize, now: Timestamp) -> String {
     format!("\x1b[0Ksection_end:{now}:stage_{number}\r\x1b[0K")
 }
 
-/// A section's mark counts only with a carriage return, which also hides the text before it.
+/// Removes carriage returns. With one, text could forge a section's mark or hide what precedes it.
 pub fn escape(text: &str) -> Cow<'_, str> {
-    match text.contains('\r') {
-        true => text.replace('\r', "").into(),
-        false => text.into(),
+    if text.contains('\r') {
+        text.replace('\r', "").into()
+    } else {
+        text.into()
     }
 }
 
@@ -142,7 +156,8 @@ fn first_set<'a>(environment: &'a Environment, names: &[&str]) -> Option<&'a str
     values.find(|value| !value.is_empty()).map(String::as_str)
 }
 
-/// To ignore one of these would mean other values, another state, or a state in the clear.
+/// Refuses the `gitlab-tofu` variables that stagectl does not read. If they were ignored, the run
+/// would use other values or another state, or leave the state unencrypted.
 fn refuse_unsupported(environment: &Environment) -> Result<(), Problem> {
     let value = |name| first_set(environment, &[name]);
     let refuse = |name: &str, instead: &str| {
@@ -172,7 +187,8 @@ fn refuse_unsupported(environment: &Environment) -> Result<(), Problem> {
     Ok(())
 }
 
-/// Lets Terraform read GitLab's module registry. The variable's name has no place for a port.
+/// Returns the `TF_TOKEN_*` variable that lets Terraform read GitLab's module registry. Its name
+/// cannot hold a port, so GitLab must use HTTPS on port 443.
 fn registry_token(environment: &Environment) -> Option<(String, String)> {
     let value = |name| first_set(environment, &[name]);
     let host = value("CI_SERVER_HOST")?;

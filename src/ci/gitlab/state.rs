@@ -33,7 +33,8 @@ struct Settings<'a> {
 }
 
 impl<'a> Settings<'a> {
-    /// In Terraform's order of precedence.
+    /// Looks an argument up in Terraform's order of precedence: `-backend-config`, the `backend`
+    /// block, and then the `TF_HTTP_*` variable.
     fn given(&self, argument: &str) -> Given<'a> {
         let mut pairs = self
             .backend_config
@@ -56,7 +57,7 @@ impl<'a> Settings<'a> {
         }
     }
 
-    /// Whether arguments come from where they cannot be seen: a file, or `TF_CLI_ARGS`.
+    /// Whether a file or `TF_CLI_ARGS` may set arguments, which `given` cannot see.
     fn has_hidden_arguments(&self) -> bool {
         let has_flag = |name| {
             first_set(self.environment, &[name])
@@ -68,7 +69,8 @@ impl<'a> Settings<'a> {
     }
 }
 
-/// The slash after the API's URL also ends its host, so no other host can match.
+/// Whether the address is within this GitLab's API. A slash must follow the API's URL, so a host
+/// that only starts with the same name does not match.
 pub fn is_gitlab(environment: &Environment, address: &str) -> bool {
     first_set(environment, &["CI_API_V4_URL"])
         .and_then(|api| address.strip_prefix(api.trim_end_matches('/')))
@@ -118,7 +120,8 @@ pub fn variables(
     };
     settings.fill("address", &address);
 
-    // The backend sends its password to all three addresses.
+    // The backend sends its password to the state, lock and unlock addresses. So the job's token is
+    // used only if all three are at this GitLab.
     let mut only_gitlab = is_gitlab(environment, &address);
     for (action, method) in [("lock", "POST"), ("unlock", "DELETE")] {
         let argument = format!("{action}_address");

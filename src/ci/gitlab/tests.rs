@@ -1,4 +1,4 @@
-//! What is taken from a job.
+//! Tests what stagectl takes from the variables of a GitLab job.
 
 use super::*;
 
@@ -44,7 +44,7 @@ fn an_empty_http_backend_gets_the_managed_state() {
 }
 
 #[test]
-fn nothing_is_taken_outside_gitlab() {
+fn gitlab_variables_are_ignored_outside_gitlab() {
     let pairs = [
         ("GITLAB_CI", ""),
         ("TF_ROOT", "infra"),
@@ -69,7 +69,7 @@ fn another_backend_gets_no_state_variables() {
 }
 
 #[test]
-fn what_the_user_has_set_wins() {
+fn the_users_backend_settings_win_over_the_managed_state() {
     let mine = format!("{STATES}/mine");
     let set = [
         ("TF_HTTP_ADDRESS", &*mine),

@@ -8,16 +8,16 @@ use super::{Member, Vendor, folder_word};
 use crate::model::problem::{Problem, Result};
 use crate::project::config::{ArtifactAccess, Config};
 
-/// GitLab refuses a rule with more.
+/// GitLab refuses a `changes` rule with more globs than this.
 const MOST_GLOBS: usize = 50;
 
 #[derive(Serialize)]
 pub struct Jobs<'a> {
-    /// It may be empty, and then so are the next two.
+    /// The workspace's name, such as `app`. If it is empty, so are `prefix` and `suffix`.
     pub name: String,
-    /// `app/`, before a CI environment's name.
+    /// The text before a CI environment's name, such as `app/`.
     prefix: String,
-    /// `:app`, after a name in GitLab.
+    /// The text after a name in GitLab, such as `:app`.
     suffix: String,
     /// `-C` and `--config`, each with a space before it.
     flags: String,
@@ -33,7 +33,7 @@ pub struct Jobs<'a> {
     drift_schedule: Option<&'a str>,
     state_artifacts_access: ArtifactAccess,
     lock_file: String,
-    /// Empty if any change starts the jobs.
+    /// The globs of the files whose change starts the jobs. If it is empty, any change does.
     changes: Vec<String>,
     environments: Vec<Target>,
     review: Option<Review>,
@@ -55,15 +55,15 @@ struct Target {
 
 #[derive(Serialize)]
 struct Names {
-    /// `app/prod`: the CI environment.
+    /// The name of the CI environment, such as `app/prod`.
     title: String,
-    /// `app:prod`, in GitLab's jobs.
+    /// The name in GitLab's jobs, such as `app:prod`.
     job: String,
-    /// `app-prod`, in GitHub's jobs and in files.
+    /// The name in GitHub's jobs and in files, such as `app-prod`.
     slug: String,
 }
 
-/// An environment's name is the merge request's number between `start` and `end`.
+/// The review environments. Each is named `start`, then the merge request's number, then `end`.
 #[derive(Serialize)]
 struct Review {
     start: String,
@@ -106,20 +106,23 @@ impl<'a> Jobs<'a> {
         let review = ci.review.as_deref();
         let review = review.filter(|pattern| only.is_none_or(|only| only == *pattern));
         let chosen = chosen(config, only, review)?;
-        let about = folder.map(|it| format!("{it}: ")).unwrap_or_default();
-        let said = doubts(vendor, config, only).into_iter();
-        warnings.extend(said.map(|doubt| format!("{about}{doubt}")));
+        let about = folder
+            .map(|folder| format!("{folder}: "))
+            .unwrap_or_default();
+        for warning in warnings_about(vendor, config, only) {
+            warnings.push(format!("{about}{warning}"));
+        }
 
         let names = |environment: &str| Names::new(&name, environment);
         let target = |&(environment, protected): &(Option<&str>, bool)| {
             let own = environment.unwrap_or("default");
             let others = || chosen.iter().filter_map(|(other, _)| *other);
             let direct = ci.needs.get(own).map_or(&[][..], Vec::as_slice);
-            let needs = others().filter(|other| direct.iter().any(|it| it == other));
+            let needs = others().filter(|other| direct.iter().any(|needed| needed == other));
             let followers = others().filter(|other| ci.waits_for(other, own));
             Target {
                 names: names(own),
-                flags: environment.map_or(flags.clone(), |it| format!("{flags} --env {it}")),
+                flags: environment.map_or(flags.clone(), |name| format!("{flags} --env {name}")),
                 protected,
                 needs: needs.map(names).collect(),
                 followers: followers.map(names).collect(),
@@ -134,7 +137,7 @@ impl<'a> Jobs<'a> {
             runner: &ci.runner,
             setup: &ci.setup,
             oidc_audience: ci.oidc_audience.as_deref(),
-            url_output: ci.url_output.as_ref().map(|it| it.value.as_str()),
+            url_output: ci.url_output.as_ref().map(|output| output.value.as_str()),
             action: ci.action.as_deref(),
             terraform_version: ci.terraform_version.as_deref(),
             is_opentofu: binary.is_some_and(|binary| binary.ends_with("tofu")),
@@ -145,7 +148,7 @@ impl<'a> Jobs<'a> {
             changes: member
                 .changes
                 .as_deref()
-                .map_or_else(Vec::new, |it| globs(vendor, it)),
+                .map_or_else(Vec::new, |paths| globs(vendor, paths)),
             environments: chosen.iter().map(target).collect(),
             review: review.map(|pattern| Review::new(config, pattern)),
             name,
@@ -158,18 +161,18 @@ impl<'a> Jobs<'a> {
         self.environments.is_empty() && self.review.is_none()
     }
 
-    /// What no other workspace of the pipeline may have, each with its kind.
+    /// Returns the names that must be unique in the pipeline, each worded for an error message.
     pub fn names(&self) -> Vec<String> {
-        let slugs = self.environments.iter().map(|it| it.names.slug.clone());
-        // On GitHub, all of a workspace's reviews have one CI environment.
-        let review = self
-            .review
-            .as_ref()
-            .filter(|_| self.vendor == Vendor::Github);
-        let slugs = slugs.chain(review.map(|_| Names::new(&self.name, "review").slug));
-        let slugs = slugs.map(|slug| format!("environment `{slug}`"));
-        let own = format!("name `{}`", self.name);
-        [own].into_iter().chain(slugs).collect()
+        let mut names = vec![format!("name `{}`", self.name)];
+        for target in &self.environments {
+            names.push(format!("environment `{}`", target.names.slug));
+        }
+        // On GitHub, all of a workspace's reviews share one CI environment.
+        if self.review.is_some() && self.vendor == Vendor::Github {
+            let slug = Names::new(&self.name, "review").slug;
+            names.push(format!("environment `{slug}`"));
+        }
+        names
     }
 }
 
@@ -190,7 +193,10 @@ impl Names {
 impl Review {
     fn new(config: &Config, pattern: &str) -> Self {
         let (start, end) = pattern.split_once('*').unwrap_or((pattern, ""));
-        let lifetime = config.patterns.get(pattern).and_then(|it| it.lifetime);
+        let lifetime = config
+            .patterns
+            .get(pattern)
+            .and_then(|settings| settings.lifetime);
         Self {
             start: start.to_owned(),
             end: end.to_owned(),
@@ -199,7 +205,8 @@ impl Review {
     }
 }
 
-/// The environments that get jobs, each with whether it is protected. None takes no `--env`.
+/// Returns the environments that get jobs, each with whether it is protected. A name of `None`
+/// means that the jobs pass no `--env`.
 fn chosen<'a>(
     config: &'a Config,
     only: Option<&'a str>,
@@ -210,55 +217,68 @@ fn chosen<'a>(
         Some(_) if review.is_some() => Vec::new(),
         Some(_) => vec![(
             only,
-            config.environment(only)?.is_some_and(|it| it.protected),
+            config
+                .environment(only)?
+                .is_some_and(|settings| settings.protected),
         )],
         None if config.environments.is_empty() && config.patterns.is_empty() => vec![(None, false)],
-        None => Vec::from_iter(declared.map(|(name, it)| (Some(name.as_str()), it.protected))),
+        None => Vec::from_iter(
+            declared.map(|(name, settings)| (Some(name.as_str()), settings.protected)),
+        ),
     })
 }
 
-fn doubts(vendor: Vendor, config: &Config, only: Option<&str>) -> Vec<String> {
+fn warnings_about(vendor: Vendor, config: &Config, only: Option<&str>) -> Vec<String> {
     let ci = &config.ci;
-    let mut doubts = Vec::new();
-    for (pattern, settings) in config.patterns.iter().filter(|_| only.is_none()) {
-        if ci.review.as_ref() != Some(pattern) {
-            doubts.push(format!(
-                "the pipeline has no jobs for `{pattern}`; `review` under [ci] gives it some"
-            ));
-        } else if vendor == Vendor::Github && settings.lifetime.is_some() {
-            doubts.push(format!(
-                "GitHub has no lifetime, so `{pattern}` ends only with its pull request"
-            ));
+    let mut warnings = Vec::new();
+    if only.is_none() {
+        for (pattern, settings) in &config.patterns {
+            if ci.review.as_ref() != Some(pattern) {
+                warnings.push(format!(
+                    "the pipeline has no jobs for `{pattern}`; `review` under [ci] gives it some"
+                ));
+            } else if vendor == Vendor::Github && settings.lifetime.is_some() {
+                warnings.push(format!(
+                    "GitHub has no lifetime, so `{pattern}` ends only with its pull request"
+                ));
+            }
         }
     }
-    for needed in only.and_then(|it| ci.needs.get(it)).into_iter().flatten() {
-        doubts.push(format!(
+    for needed in only
+        .and_then(|name| ci.needs.get(name))
+        .into_iter()
+        .flatten()
+    {
+        warnings.push(format!(
             "the deployment does not wait for `{needed}`, which --env leaves out"
         ));
     }
     if let Some(image) = ci.image.as_ref().filter(|image| !is_pinned(image)) {
-        doubts.push(format!(
+        warnings.push(format!(
             "the image {image} is not pinned to a tag or digest"
         ));
     }
     let installs = ci.action.is_some() && ci.terraform_version.is_some();
-    if vendor == Vendor::Github && ci.image.is_none() && ci.runner.is_empty() && !installs {
-        doubts.push(
+    let uses_default_runner = ci.image.is_none() && ci.runner.is_empty();
+    if vendor == Vendor::Github && uses_default_runner && !installs {
+        warnings.push(
             "GitHub's runners have neither stagectl nor Terraform; under [ci], set `image`, or \
              `action` and `terraform_version`"
                 .to_owned(),
         );
     }
-    doubts
+    warnings
 }
 
-/// A variable at its end may hold the tag.
+/// Whether the image has a digest, or a tag other than `latest`. A variable in its last segment
+/// counts too, since that may hold the tag.
 fn is_pinned(image: &str) -> bool {
     let name = image.rsplit('/').next().unwrap_or(image);
     name.contains([':', '$']) && !name.ends_with(":latest")
 }
 
-/// The vendors escape differently, and expand variables. To match too much only starts more jobs.
+/// Turns a path into a glob, with `*` in place of special characters. The vendors escape those
+/// differently, and expand variables. A glob that matches too much only starts more jobs.
 fn glob(path: &str) -> String {
     let is_plain = |c: char| c.is_alphanumeric() || "/._- ".contains(c);
     let glob = path.replace(|c| !is_plain(c), "*");
@@ -271,17 +291,22 @@ fn glob(path: &str) -> String {
 pub fn globs(vendor: Vendor, paths: &[String]) -> Vec<String> {
     let paths = BTreeSet::from_iter(paths.iter().map(String::as_str).chain([vendor.file()]));
     let holds = |folder: &str, path: &str| {
-        folder != path && (folder == "/" || folder.ends_with('/') && path.starts_with(folder))
+        let is_inside = folder == "/" || (folder.ends_with('/') && path.starts_with(folder));
+        folder != path && is_inside
     };
     let outermost = paths
         .iter()
         .filter(|path| !paths.iter().any(|other| holds(other, path)));
-    let globs = Vec::from_iter(outermost.map(|path| match path.ends_with('/') {
-        true => format!("{}**/*", glob(path.trim_start_matches('/'))),
-        false => glob(path),
-    }));
-    match globs.len() > MOST_GLOBS {
-        true => vec!["**/*".to_owned()],
-        false => globs,
+    let mut globs = Vec::new();
+    for path in outermost {
+        if path.ends_with('/') {
+            globs.push(format!("{}**/*", glob(path.trim_start_matches('/'))));
+        } else {
+            globs.push(glob(path));
+        }
     }
+    if globs.len() > MOST_GLOBS {
+        return vec!["**/*".to_owned()];
+    }
+    globs
 }

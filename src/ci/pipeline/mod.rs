@@ -1,5 +1,5 @@
-//! Turns workspaces into a pipeline. What the jobs are is decided here for both vendors; how a
-//! vendor spells them is in its template.
+//! Turns workspaces into a pipeline. This module decides which jobs there are, for both vendors.
+//! Each vendor's template has the syntax.
 
 mod jobs;
 
@@ -17,7 +17,7 @@ use crate::model::quoted;
 use crate::project::config::Config;
 
 impl Vendor {
-    /// As `stagectl ci` takes it.
+    /// The vendor's name as an argument of `stagectl ci`.
     pub fn word(self) -> &'static str {
         match self {
             Self::Gitlab => "gitlab",
@@ -33,7 +33,7 @@ impl Vendor {
         }
     }
 
-    /// Whether it keeps the state of an `http` backend that has no address.
+    /// Whether the vendor stores the state of an `http` backend that has no address.
     pub fn keeps_states(self) -> bool {
         self == Self::Gitlab
     }
@@ -49,19 +49,20 @@ impl Vendor {
 /// One workspace of a pipeline. Its paths start at the repository's root, and are one line each.
 pub struct Member {
     pub config: Config,
-    /// Empty for the root.
+    /// The workspace's folder, which is empty for the repository's root.
     pub folder: String,
-    /// `--config`, from `folder`.
+    /// The value of `--config`, relative to `folder`.
     pub config_file: Option<String>,
     pub lock_file: PathBuf,
-    /// All whose change starts its jobs, with `/` after a folder. None if any change does.
+    /// The paths whose change starts the workspace's jobs. A folder ends with `/`. With `None`, any
+    /// change starts them.
     pub changes: Option<Vec<String>>,
     pub include: Vec<String>,
 }
 
 pub struct Generated {
     pub text: String,
-    /// What makes it again, in the repository's root.
+    /// The command that generates the pipeline again, when run in the repository's root.
     pub command: String,
     pub warnings: Vec<String>,
 }
@@ -70,10 +71,11 @@ pub struct Generated {
 #[derive(Serialize)]
 struct Pipeline<'a> {
     command: String,
-    /// Tells its comment and its runs from those of the repository's other pipelines. It may be empty.
+    /// Distinguishes this pipeline's comment and runs from those of the repository's other
+    /// pipelines. It may be empty.
     id: String,
     branch: &'a str,
-    /// Empty unless every workspace has some.
+    /// The globs that start the pipeline. This is empty unless every workspace limits its changes.
     changes: Vec<String>,
     include: BTreeSet<&'a String>,
     schedules: BTreeSet<&'a String>,
@@ -88,22 +90,25 @@ pub fn generate(vendor: Vendor, members: &[Member], only: Option<&str>) -> Resul
         let name = jobs::name_of(member, members.len() > 1)?;
         workspaces.push(Jobs::new(vendor, member, name, only, &mut warnings)?);
     }
-    // GitLab's file still has the hidden jobs, which a team's own can extend.
+    // On GitLab a file without jobs is still useful: a team's own jobs can extend its hidden ones.
     if vendor == Vendor::Github && workspaces.iter().all(Jobs::is_empty) {
         return Err(Problem::usage("the workflow would have no jobs")
             .hint("declare an environment, or name a pattern in `review` under [ci]"));
     }
     refuse_shared_names(members, &workspaces)?;
     let settings = || members.iter().map(|member| &member.config.ci);
-    let changes: Option<Vec<_>> = members.iter().map(|it| it.changes.clone()).collect();
+    let changes: Option<Vec<_>> = members
+        .iter()
+        .map(|member| member.changes.clone())
+        .collect();
     let names = workspaces.iter().map(|jobs| jobs.name.as_str());
-    let id = names.chain(only).filter(|it| !it.is_empty());
+    let id = names.chain(only).filter(|name| !name.is_empty());
     let pipeline = Pipeline {
         command: command(vendor, members, only),
         id: Vec::from_iter(id).join(":").replace('*', ""),
         branch: branch(members)?,
         changes: changes.map_or_else(Vec::new, |all| jobs::globs(vendor, &all.concat())),
-        include: members.iter().flat_map(|it| &it.include).collect(),
+        include: members.iter().flat_map(|member| &member.include).collect(),
         schedules: settings().flat_map(|ci| &ci.drift_schedule).collect(),
         workspaces,
     };
@@ -118,7 +123,7 @@ pub fn generate(vendor: Vendor, members: &[Member], only: Option<&str>) -> Resul
 
 fn render(vendor: Vendor, pipeline: &Pipeline<'_>) -> Result<String, minijinja::Error> {
     let mut engine = minijinja::Environment::new();
-    // The usual braces are GitHub's own.
+    // The templates use angle brackets, because GitHub's own expressions use braces.
     engine.set_syntax(
         SyntaxConfig::builder()
             .variable_delimiters("<<", ">>")
@@ -135,12 +140,13 @@ fn render(vendor: Vendor, pipeline: &Pipeline<'_>) -> Result<String, minijinja::
     engine.render_str(vendor.template(), Serde(pipeline))
 }
 
-/// GitHub evaluates `${{` before any shell sees it. A `$` is always within single quotes.
+/// Quotes a word for the shell. GitHub evaluates `${{` before any shell sees it, so that sequence
+/// is split with `''`. This works because `quoted` always puts a `$` within single quotes.
 fn shell_word(text: &str) -> String {
     quoted(text).replace("${{", "$''{{")
 }
 
-/// A folder as a word that no command takes for a flag.
+/// Quotes a folder for the shell, so that no command takes it for a flag.
 fn folder_word(folder: &str) -> String {
     match folder {
         "" => ".".to_owned(),
@@ -154,14 +160,20 @@ fn command(vendor: Vendor, members: &[Member], only: Option<&str>) -> String {
     if members.iter().any(|member| !member.folder.is_empty()) {
         words.extend(members.iter().map(|member| folder_word(&member.folder)));
     }
-    let file = members.first().and_then(|it| it.config_file.as_deref());
-    words.extend(file.map(|file| format!("--config {}", folder_word(file))));
-    words.extend(only.map(|name| format!("--env {}", shell_word(name))));
+    let file = members
+        .first()
+        .and_then(|member| member.config_file.as_deref());
+    if let Some(file) = file {
+        words.push(format!("--config {}", folder_word(file)));
+    }
+    if let Some(name) = only {
+        words.push(format!("--env {}", shell_word(name)));
+    }
     words.join(" ")
 }
 
 fn branch(members: &[Member]) -> Result<&str> {
-    let named = members.iter().flat_map(|it| &it.config.ci.branch);
+    let named = members.iter().flat_map(|member| &member.config.ci.branch);
     match Vec::from_iter(BTreeSet::from_iter(named))[..] {
         [] => Ok("main"),
         [branch] => Ok(branch),
@@ -172,7 +184,8 @@ fn branch(members: &[Member]) -> Result<&str> {
     }
 }
 
-/// The later of two jobs with one name would replace the earlier. GitHub disregards case.
+/// If two jobs had the same name, the later would replace the earlier. Names are compared without
+/// case, as GitHub does.
 fn refuse_shared_names(members: &[Member], workspaces: &[Jobs<'_>]) -> Result<()> {
     let mut owners = BTreeMap::new();
     for (member, jobs) in members.iter().zip(workspaces) {

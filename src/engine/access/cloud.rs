@@ -1,4 +1,4 @@
-//! Gives a cloud's provider as the workspace configures it, or not at all.
+//! Works out a cloud provider's configuration, so that stagectl can query that cloud through it.
 
 use super::Access;
 use crate::model::address::ProviderAddress;
@@ -7,8 +7,8 @@ use crate::model::state::State;
 use crate::ports::cloud::{CloudProvider, Unanswered};
 use crate::project::workspace::Wanted;
 
-/// Evaluates the provider's block with the values in `state`. Without any one of its arguments, a
-/// provider could lead to another account or region.
+/// Evaluates the provider's block with the values in `state`. It fails if any argument is unknown,
+/// since a provider that lacks one could lead to another account or region.
 pub async fn provider(
     access: &Access<'_>,
     address: &ProviderAddress,
@@ -19,7 +19,7 @@ pub async fn provider(
     let block = workspace
         .providers
         .get(address)
-        .filter(|it| it.location.is_some() || address.alias.is_none())
+        .filter(|block| block.location.is_some() || address.alias.is_none())
         .ok_or_else(|| cannot("has no block".to_owned()))?;
     let mut provider = CloudProvider {
         source: address.source.clone(),
@@ -29,9 +29,14 @@ pub async fn provider(
         return Ok(provider);
     }
     let wanted = [Wanted::Provider(address.clone())];
-    // A block with `count` that is yet to be applied would read as empty.
-    let mut missing = workspace.behind(&wanted);
-    missing.retain(|it| workspace.resources.get(it).is_none_or(|it| !it.disabled));
+    // A resource with `count` that is not applied yet would evaluate as an empty list.
+    let mut missing = workspace.read_by_projection(&wanted);
+    missing.retain(|block| {
+        workspace
+            .resources
+            .get(block)
+            .is_none_or(|resource| !resource.disabled)
+    });
     for instance in state.instances.iter() {
         missing.remove(&instance.address.block());
     }

@@ -1,4 +1,4 @@
-//! What a run knows of each provider's connection.
+//! Remembers each provider's connection, and whether its gate is open.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -13,18 +13,18 @@ use crate::model::problem::{Problem, Result};
 use crate::ports::cluster::{Cluster, Fault, ProviderArguments, Unresolved};
 use crate::ports::server::Probe;
 
-/// The bounds of the time from reading credentials until a 401 leads to a renewal.
+/// A 401 leads to a renewal only once the credentials have reached an age between these bounds.
 const SHORTEST_PAUSE: Duration = Duration::from_secs(5);
 const LONGEST_PAUSE: Duration = Duration::from_secs(300);
 
-/// A provider's way into its cluster, or why it has none.
+/// A client for a provider's cluster, or the reason why there is none.
 pub type Client = Result<Rc<dyn Cluster>, Unresolved>;
 
-/// A cluster as a gate sees it.
-pub struct Api(pub Rc<dyn Cluster>);
+/// Lets a gate probe a cluster like any other server.
+pub struct ClusterProbe(pub Rc<dyn Cluster>);
 
 #[async_trait(?Send)]
-impl Probe for Api {
+impl Probe for ClusterProbe {
     fn endpoint(&self) -> &str {
         self.0.endpoint()
     }
@@ -41,11 +41,11 @@ impl Probe for Api {
 pub struct Connection {
     pub arguments: ProviderArguments,
     pub client: Client,
-    /// The plan whose values it has.
-    pub source: Option<PathBuf>,
+    /// The saved plan that the arguments were taken from, if any.
+    pub plan_file: Option<PathBuf>,
     pub made: Instant,
-    /// How long after that a 401 leads to a renewal.
-    pub pause: Duration,
+    /// How old the connection must be before a 401 leads to a renewal.
+    pub renewal_pause: Duration,
 }
 
 #[derive(Default)]
@@ -53,10 +53,10 @@ pub struct Connections {
     pub(super) known: BTreeMap<ProviderAddress, Connection>,
     /// The providers whose gates have opened since the run last changed a cloud resource.
     pub(super) open: Providers,
-    /// The resource types of which each has since been asked whether it may write them.
-    pub(super) asked: BTreeSet<(ProviderAddress, String)>,
+    /// The resource types for which each provider's right to write has been checked since then.
+    pub(super) checked_writes: BTreeSet<(ProviderAddress, String)>,
     pub(super) has_changed_cloud: bool,
-    /// The servers that `down` has checked. A kubeconfig's context can be switched under a run.
+    /// The endpoints that `down` has checked. Someone can switch a kubeconfig's context mid-run.
     pinned: BTreeMap<ProviderAddress, String>,
 }
 
@@ -65,7 +65,7 @@ impl Connections {
     pub fn invalidate(&mut self) {
         self.known.clear();
         self.open.clear();
-        self.asked.clear();
+        self.checked_writes.clear();
         self.has_changed_cloud = true;
     }
 
@@ -82,7 +82,7 @@ impl Connections {
         Some(self.known.get(provider)?.made.elapsed())
     }
 
-    /// Why the provider leads nowhere, if so.
+    /// The reason why the provider has no client, if it has none.
     pub fn unresolved(&self, provider: &ProviderAddress) -> Option<Unresolved> {
         self.known.get(provider)?.client.clone().err()
     }
@@ -90,49 +90,53 @@ impl Connections {
     /// The cluster, if requests to it can be authenticated.
     pub fn verified(&self, provider: &ProviderAddress) -> Option<Rc<dyn Cluster>> {
         self.cluster(provider)
-            .filter(|it| it.unverifiable().is_none())
+            .filter(|cluster| cluster.unverifiable().is_none())
     }
 
     /// From here on, a provider that leads to another server stops the run.
     pub fn pin(&mut self, providers: &Providers) {
         for provider in providers {
-            let endpoint = self.cluster(provider).map(|it| it.endpoint().to_owned());
-            self.pinned
-                .extend(endpoint.map(|it| (provider.clone(), it)));
+            if let Some(cluster) = self.cluster(provider) {
+                self.pinned
+                    .insert(provider.clone(), cluster.endpoint().to_owned());
+            }
         }
     }
 
     pub fn check_pin(&self, provider: &ProviderAddress, cluster: &dyn Cluster) -> Result<()> {
-        let now = cluster.endpoint();
-        let pinned = self.pinned.get(provider);
-        pinned.map_or(Ok(()), |pinned| check_switch(provider, pinned, now))
-    }
-
-    /// A plan is good only for the server that it was made against.
-    pub fn check_planned(&self, provider: &ProviderAddress, cluster: &dyn Cluster) -> Result<()> {
-        let is_planned = self
-            .known
-            .get(provider)
-            .is_some_and(|it| it.source.is_some());
-        let planned = self.cluster(provider).filter(|_| is_planned);
-        planned.map_or(Ok(()), |it| {
-            check_switch(provider, it.endpoint(), cluster.endpoint())
-        })
-    }
-
-    pub fn postpone_renewal(&mut self, providers: &Providers, pause: Duration) {
-        let all = self.known.iter_mut();
-        for (_, connection) in all.filter(|(provider, _)| providers.contains(provider)) {
-            connection.pause = connection.pause.max(pause.min(LONGEST_PAUSE));
+        match self.pinned.get(provider) {
+            Some(pinned) => check_switch(provider, pinned, cluster.endpoint()),
+            None => Ok(()),
         }
     }
 
-    /// The pause that has passed, if a renewal is due. A caller that gives up after `patience` gets
-    /// one halfway there at the latest.
-    pub fn due(&self, provider: &ProviderAddress, patience: Duration) -> Option<Duration> {
+    /// Fails if the provider now leads to another server than the one that its plan was made for.
+    pub fn check_planned(&self, provider: &ProviderAddress, cluster: &dyn Cluster) -> Result<()> {
+        match self.known.get(provider) {
+            Some(Connection {
+                plan_file: Some(_),
+                client: Ok(planned),
+                ..
+            }) => check_switch(provider, planned.endpoint(), cluster.endpoint()),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn postpone_renewal(&mut self, providers: &Providers, pause: Duration) {
+        let pause = pause.min(LONGEST_PAUSE);
+        for provider in providers {
+            if let Some(connection) = self.known.get_mut(provider) {
+                connection.renewal_pause = connection.renewal_pause.max(pause);
+            }
+        }
+    }
+
+    /// If a renewal is due, returns the connection's current pause. For a caller that gives up
+    /// after `timeout`, a renewal is due halfway there at the latest.
+    pub fn renewal_due(&self, provider: &ProviderAddress, timeout: Duration) -> Option<Duration> {
         let connection = self.known.get(provider)?;
-        let pause = connection.pause.max(SHORTEST_PAUSE);
-        let latest = (patience / 2).max(SHORTEST_PAUSE);
+        let pause = connection.renewal_pause.max(SHORTEST_PAUSE);
+        let latest = (timeout / 2).max(SHORTEST_PAUSE);
         (connection.made.elapsed() >= pause.min(latest)).then_some(pause)
     }
 }

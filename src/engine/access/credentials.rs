@@ -1,4 +1,4 @@
-//! Works out each provider's address and credentials, and renews those.
+//! Works out each provider's address and credentials, and renews the credentials.
 
 use std::collections::BTreeSet;
 use std::rc::Rc;
@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::connections::{Api, Client, Connection};
+use super::connections::{Client, ClusterProbe, Connection};
 use super::{Access, tunnels};
 use crate::model::address::{ProviderAddress, Providers};
 use crate::model::change::Action;
@@ -17,16 +17,16 @@ use crate::ports::cluster::{Cluster, Fault, Layer, ProviderArguments, Unresolved
 use crate::ports::host::UserCommand;
 use crate::ports::server::Probe;
 use crate::ports::terraform::Plan;
-use crate::project::workspace::{Evaluated, Wanted};
+use crate::project::workspace::Wanted;
 
 const KUBECONFIG_COMMAND_TIMEOUT: Duration = Duration::from_secs(120);
 
-/// A 401 on fresh credentials is nearly always a grant that is still spreading. So a renewal that
-/// costs a plan waits for this many times the length of that plan.
+/// A 401 on fresh credentials nearly always means that a grant is still spreading, which a renewal
+/// cannot cure. So if a renewal costs a plan, it waits this many times as long as that plan took.
 const PAUSE_PER_PLAN: u32 = 10;
 
 impl Access<'_> {
-    /// Evaluates the providers' blocks with the values in `state`. Contacts no server.
+    /// Evaluates the providers' blocks with the values in `state`. It contacts no server.
     pub async fn connect(&mut self, providers: &Providers, state: &State) -> Result<()> {
         let wanted = Vec::from_iter(providers.iter().cloned().map(Wanted::Provider));
         let evaluated = self.evaluate(&wanted, state).await;
@@ -34,47 +34,49 @@ impl Access<'_> {
             let is_cluster = self.project.catalog.is_cluster_provider(provider);
             let mut arguments = ProviderArguments::default();
             let mut client = match &evaluated {
-                Ok(all) => {
-                    Evaluated {
-                        values: arguments.values,
-                        unknown: arguments.unknown,
-                    } = all[index].clone();
-                    match is_cluster {
-                        true => self.ports.network.cluster(provider.r#type(), &arguments),
-                        false => Err(Unresolved::Unknown("its server is no cluster".to_owned())),
+                Ok(blocks) => {
+                    arguments.values = blocks[index].values.clone();
+                    arguments.unknown = blocks[index].unknown.clone();
+                    if is_cluster {
+                        self.ports.network.cluster(provider.r#type(), &arguments)
+                    } else {
+                        Err(Unresolved::Unknown("its server is no cluster".to_owned()))
                     }
                 }
                 Err(reason) => {
-                    let block = self.project.workspace.providers.get(provider);
-                    arguments.unknown = block.map(|it| it.arguments.clone()).unwrap_or_default();
+                    if let Some(block) = self.project.workspace.providers.get(provider) {
+                        arguments.unknown = block.arguments.clone();
+                    }
                     Err(Unresolved::Unknown(format!(
                         "its block cannot be evaluated: {reason}"
                     )))
                 }
             };
-            if is_cluster && !client.as_ref().is_ok_and(|it| it.unverifiable().is_none()) {
-                let asked = self.ask_kubeconfig_command(provider).await;
-                client = asked.unwrap_or(client);
+            let has_credentials = client
+                .as_ref()
+                .is_ok_and(|cluster| cluster.unverifiable().is_none());
+            if is_cluster && !has_credentials {
+                client = self
+                    .run_kubeconfig_command(provider)
+                    .await
+                    .unwrap_or(client);
             }
             if let Ok(cluster) = &client {
                 self.connections.check_pin(provider, &**cluster)?;
             }
-            let source = None;
-            let made = Instant::now();
-            let pause = Duration::ZERO;
             let connection = Connection {
                 arguments,
                 client,
-                source,
-                made,
-                pause,
+                plan_file: None,
+                made: Instant::now(),
+                renewal_pause: Duration::ZERO,
             };
             self.connections.known.insert(provider.clone(), connection);
         }
         Ok(())
     }
 
-    async fn ask_kubeconfig_command(&self, provider: &ProviderAddress) -> Option<Client> {
+    async fn run_kubeconfig_command(&self, provider: &ProviderAddress) -> Option<Client> {
         let arguments = self.project.config.kubeconfig_command.as_deref()?;
         let mut command = UserCommand::new(arguments, KUBECONFIG_COMMAND_TIMEOUT);
         command.variables = vec![("STAGECTL_PROVIDER", provider.to_string())];
@@ -86,43 +88,34 @@ impl Access<'_> {
 
     /// Takes fresh credentials from a plan that was needed anyway.
     pub async fn connect_from(&mut self, providers: &Providers, plan: &Plan) -> Result<()> {
-        let known = &self.connections.known;
-        let source = Some(plan.file.clone());
-        if providers
-            .iter()
-            .all(|it| known.get(it).is_some_and(|it| it.source == source))
-        {
+        let plan_file = Some(plan.file.clone());
+        let is_from_this_plan = |provider| {
+            let connection = self.connections.known.get(provider);
+            connection.is_some_and(|connection| connection.plan_file == plan_file)
+        };
+        if providers.iter().all(is_from_this_plan) {
             return Ok(());
         }
         let sources = self.project.data_sources(providers);
-        let refreshed = self.ports.terraform.refreshed(plan).await.ok();
-        let Some(state) = refreshed.filter(|state| {
-            let read = state.instances.iter().map(|found| found.address.block());
+        // A plan that has failed will do only if it has read all the providers' data sources.
+        let has_read_sources = |state: &State| {
+            let read = state
+                .instances
+                .iter()
+                .map(|instance| instance.address.block());
             plan.errors.is_empty() || sources.is_subset(&read.collect())
-        }) else {
+        };
+        let refreshed = self.ports.terraform.refreshed(plan).await.ok();
+        let Some(state) = refreshed.filter(has_read_sources) else {
             return Box::pin(self.renew(providers)).await;
         };
-        // Terraform configures its providers without what the plan deletes.
-        let deleted = plan.changes.iter().filter(|it| it.action == Action::Delete);
-        let mut deleted = BTreeSet::from_iter(deleted.map(|change| &change.address));
-        for old in state.instances.iter().filter(|it| it.deposed) {
-            deleted.remove(&old.address);
+        self.connect(providers, &without_deleted(state, plan))
+            .await?;
+        for provider in providers {
+            if let Some(connection) = self.connections.known.get_mut(provider) {
+                connection.plan_file.clone_from(&plan_file);
+            }
         }
-        let left = state
-            .instances
-            .into_iter()
-            .filter(|it| !deleted.contains(&it.address));
-        let state = State {
-            instances: left.collect(),
-            ..state
-        };
-        self.connect(providers, &state).await?;
-        let own = self
-            .connections
-            .known
-            .iter_mut()
-            .filter(|(it, _)| providers.contains(it));
-        own.for_each(|(_, connection)| connection.source.clone_from(&source));
         if !sources.is_empty() {
             self.connections
                 .postpone_renewal(providers, plan.took * PAUSE_PER_PLAN);
@@ -135,7 +128,7 @@ impl Access<'_> {
         if self.project.data_sources(providers).is_empty() {
             return self.connect(providers, &Rc::clone(&self.state)).await;
         }
-        // Only one refresh can be stored, so it takes in the one before it.
+        // Only one refresh can be stored, so this one also covers the providers of the last one.
         let earlier = self.renewal.iter().flat_map(|(earlier, _)| earlier);
         let all: Providers = earlier.chain(providers).cloned().collect();
         let plan = self.refresh(&self.project.data_sources(&all)).await?;
@@ -154,15 +147,18 @@ impl Access<'_> {
         Ok(())
     }
 
-    /// Renews the credentials if that could cure this fault and is due, and says whether it did.
+    /// Renews the credentials after a 401, if a renewal is due, and returns whether it did.
+    /// `timeout` is how long the caller keeps trying.
     pub async fn renew_after(
         &mut self,
         fault: &Fault,
         provider: &ProviderAddress,
-        patience: Duration,
+        timeout: Duration,
     ) -> Result<bool> {
-        let due = self.connections.due(provider, patience);
-        let Some(pause) = due.filter(|_| fault.layer == Layer::Unauthorized) else {
+        if fault.layer != Layer::Unauthorized {
+            return Ok(false);
+        }
+        let Some(pause) = self.connections.renewal_due(provider, timeout) else {
             return Ok(false);
         };
         // Providers usually share their token, and one refresh then serves them all.
@@ -174,7 +170,7 @@ impl Access<'_> {
         Ok(true)
     }
 
-    /// The latest connection of a provider, made now if there is none.
+    /// Returns the provider's connection, and makes one if there is none.
     pub async fn client(&mut self, provider: &ProviderAddress) -> Result<Client> {
         if !self.connections.known.contains_key(provider) {
             self.renew(&[provider.clone()].into()).await?;
@@ -182,25 +178,26 @@ impl Access<'_> {
         Ok(self.connections.known[provider].client.clone())
     }
 
-    /// The probe of a connected provider's server, of any kind.
+    /// Returns a probe for a connected provider's server, be that a cluster, a Vault or a database.
     pub fn server(&self, provider: &ProviderAddress) -> Result<Rc<dyn Probe>, Unresolved> {
         let unknown = || Unresolved::Unknown("its block was not evaluated".to_owned());
         let connection = self.connections.known.get(provider).ok_or_else(unknown)?;
-        match self.project.catalog.is_cluster_provider(provider) {
-            true => Ok(Rc::new(Api(connection.client.clone()?))),
-            false => self
-                .ports
+        if self.project.catalog.is_cluster_provider(provider) {
+            Ok(Rc::new(ClusterProbe(connection.client.clone()?)))
+        } else {
+            self.ports
                 .network
-                .server(provider.r#type(), &connection.arguments),
+                .server(provider.r#type(), &connection.arguments)
         }
     }
 
+    /// Opens the provider's tunnel, if it has one, and returns its cluster with credentials.
     pub async fn verified(&mut self, provider: &ProviderAddress) -> Result<Rc<dyn Cluster>> {
         tunnels::open(self, &[provider.clone()].into()).await?;
         self.credentials(provider).await
     }
 
-    /// The same without its tunnel, which someone else may hold.
+    /// Like `verified`, but opens no tunnel, since another process may be holding that open.
     pub async fn credentials(&mut self, provider: &ProviderAddress) -> Result<Rc<dyn Cluster>> {
         let reason = match self.client(provider).await? {
             Ok(cluster) => match cluster.unverifiable() {
@@ -216,7 +213,7 @@ impl Access<'_> {
         .hint("if its cluster exists, set `kubeconfig_command` under [gate] in stages.toml"))
     }
 
-    /// The layer that fails, if any.
+    /// Probes the provider's server once, and returns the layer that fails, if any.
     pub async fn probe_once(&self, provider: &ProviderAddress) -> Result<Option<Layer>> {
         let Ok(server) = self.server(provider) else {
             return Ok(Some(Layer::Api));
@@ -244,7 +241,7 @@ impl Access<'_> {
         self.connections.known.clear();
     }
 
-    /// Cloud resources have changed, so each gate must open again.
+    /// Call this after cloud resources have changed. Each gate must then open again.
     pub fn invalidate_connections(&mut self) {
         self.connections.invalidate();
     }
@@ -252,5 +249,26 @@ impl Access<'_> {
     /// From here on, the run stops if one of these providers leads to another server.
     pub fn pin(&mut self, providers: &Providers) {
         self.connections.pin(providers);
+    }
+}
+
+/// Terraform configures its providers without the resources that the plan deletes.
+fn without_deleted(state: State, plan: &Plan) -> State {
+    let deletes = plan
+        .changes
+        .iter()
+        .filter(|change| change.action == Action::Delete);
+    let mut deleted = BTreeSet::from_iter(deletes.map(|change| &change.address));
+    // If an address has a deposed object, the delete is of that one, and its successor stays.
+    for deposed in state.instances.iter().filter(|instance| instance.deposed) {
+        deleted.remove(&deposed.address);
+    }
+    let kept = state
+        .instances
+        .into_iter()
+        .filter(|instance| !deleted.contains(&instance.address));
+    State {
+        instances: kept.collect(),
+        ..state
     }
 }

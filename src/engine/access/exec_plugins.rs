@@ -7,18 +7,19 @@ use crate::model::address::{ProviderAddress, Providers};
 use crate::model::problem::{Problem, Result};
 use crate::project::workspace::Wanted;
 
-/// A plugin that is named by its path may be written by an earlier stage, and is not checked.
+/// Fails if a provider's exec plugin is not on PATH. A plugin that is given by its path is not
+/// checked, since an earlier stage may write it.
 pub async fn check(access: &Access<'_>, providers: &Providers) -> Result<()> {
     let blocks = &access.project().workspace.providers;
     let uses_exec = |provider: &&ProviderAddress| {
         let mut names = blocks
             .get(*provider)
             .into_iter()
-            .flat_map(|it| &it.arguments);
+            .flat_map(|block| &block.arguments);
         names.any(|name| name.split('.').any(|part| part == "exec"))
     };
     let providers = Vec::from_iter(providers.iter().filter(uses_exec));
-    let wanted = Vec::from_iter(providers.iter().map(|it| Wanted::Provider((*it).clone())));
+    let wanted = Vec::from_iter(providers.iter().copied().cloned().map(Wanted::Provider));
     let evaluated = access.evaluate(&wanted, access.state()).await;
     for (provider, arguments) in providers.into_iter().zip(evaluated.unwrap_or_default()) {
         let values = Value::Object(arguments.values);
@@ -35,14 +36,18 @@ pub async fn check(access: &Access<'_>, providers: &Providers) -> Result<()> {
     Ok(())
 }
 
-/// Every `exec.command` in a provider's arguments, however the provider nests it.
+/// Finds every `exec.command` in a provider's arguments, however deep the provider nests it.
 fn commands(value: &Value, is_exec: bool) -> Vec<&str> {
     match value {
-        Value::Array(items) => Vec::from_iter(items.iter().flat_map(|it| commands(it, is_exec))),
+        Value::Array(items) => items
+            .iter()
+            .flat_map(|item| commands(item, is_exec))
+            .collect(),
         Value::Object(_) if is_exec => Vec::from_iter(value["command"].as_str()),
-        Value::Object(all) => {
-            Vec::from_iter(all.iter().flat_map(|(k, it)| commands(it, k == "exec")))
-        }
+        Value::Object(members) => members
+            .iter()
+            .flat_map(|(name, member)| commands(member, name == "exec"))
+            .collect(),
         _ => Vec::new(),
     }
 }

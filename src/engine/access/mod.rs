@@ -1,5 +1,5 @@
-//! All that a run can do without changing anything: it reads the state, makes plans, and reaches
-//! servers with the providers' own credentials.
+//! `Access` is everything that a run can do without changing anything: it reads the state, makes
+//! plans, and reaches servers with the providers' own credentials.
 
 pub mod cloud;
 mod connections;
@@ -51,7 +51,7 @@ pub struct Ports<'a> {
 /// The files from which a project is read.
 #[async_trait(?Send)]
 pub trait Source {
-    /// Those of the kind `Other` are listed only on request, since they can be many.
+    /// Lists the input files. Those of the kind `Other` can be many, so they need `with_others`.
     fn inputs(&self, project: &Project, with_others: bool) -> Inputs;
     async fn reload(&self) -> Result<Rc<Project>>;
 }
@@ -62,20 +62,20 @@ pub struct Access<'a> {
     context: ProjectionContext,
     /// The name of the run's environment, for hints.
     environment: Option<String>,
-    /// As last read, with its pending moves taken as made.
+    /// The state as last read, with the pending `moved` blocks already applied to it.
     state: Rc<State>,
     moves: Moves,
     connections: Connections,
     tunnels: Tunnels,
-    /// A plan that is still good, for the next request that is the same.
+    /// A plan that is still valid. The next identical request gets it without a Terraform call.
     cached_plan: Option<Plan>,
     /// The refresh that holds these providers' credentials, while it can still be stored.
     renewal: Option<(Providers, Plan)>,
     /// What `--replace` has yet to replace.
     to_replace: Vec<InstanceAddress>,
-    /// A plan has found the state written by someone else.
+    /// A plan has shown that someone else wrote the state during this run.
     state_changed_elsewhere: bool,
-    /// As they were when the run began, or when a hook last changed them.
+    /// The input files as they were when the run began, or when a hook last changed them.
     inputs: Inputs,
     /// The files of the state's `local_file` resources, now or earlier in the run.
     written: BTreeSet<PathBuf>,
@@ -115,7 +115,7 @@ impl<'a> Access<'a> {
         &self.project
     }
 
-    /// As last read, with its pending moves taken as made.
+    /// The state as last read, with the pending `moved` blocks already applied to it.
     pub fn state(&self) -> &Rc<State> {
         &self.state
     }
@@ -167,13 +167,13 @@ impl<'a> Access<'a> {
         self.to_replace.retain(|wanted| wanted != address);
     }
 
-    /// Fails if a file that the run reads has changed under it.
+    /// Fails if an input file has changed during the run.
     pub fn check_inputs(&self, is_approved: bool) -> Result<()> {
         let now = self.ports.source.inputs(&self.project, false);
         inputs::check(&self.inputs, &now, &self.written, is_approved)
     }
 
-    /// From now on, the files count as they are now.
+    /// Takes the input files as they are now as the baseline for `check_inputs`.
     pub fn accept_inputs(&mut self) {
         self.inputs = self.ports.source.inputs(&self.project, false);
     }
@@ -218,7 +218,8 @@ impl<'a> Access<'a> {
         errors::explain(&self.project, Problem::failed(title), errors, &terraform)
     }
 
-    /// The start of a command for a hint, which runs in this provider's cluster and in no other.
+    /// Returns the `stagectl exec ... --` with which a hint runs a command in this provider's
+    /// cluster, and in no other.
     pub fn exec_command(&self, provider: &ProviderAddress) -> String {
         let mut command = "stagectl exec".to_owned();
         if let Some(environment) = &self.environment {
@@ -238,20 +239,21 @@ impl<'a> Access<'a> {
         let files = self
             .state
             .managed()
-            .filter(|it| is_local_file(&it.address.block()));
+            .filter(|instance| is_local_file(&instance.address.block()));
         let names = files.filter_map(|file| file.text("filename"));
         self.written
             .extend(names.map(|name| self.context.root.join(name)));
         Ok(())
     }
 
-    /// The address under which the state has an object that is yet to be moved.
+    /// Returns the address that the stored state has for an object, which differs while a move is
+    /// pending.
     pub fn stored_address<'s>(&'s self, address: &'s InstanceAddress) -> &'s InstanceAddress {
         let moved = self.moves.iter().find(|(_, new)| *new == address);
         moved.map_or(address, |(old, _)| old)
     }
 
-    /// In the order of `wanted`.
+    /// Evaluates expressions with `terraform console`. The results are in the order of `wanted`.
     pub async fn evaluate(
         &self,
         wanted: &[Wanted],

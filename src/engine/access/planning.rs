@@ -4,12 +4,13 @@ use super::tunnels::rules::needed;
 use super::{Access, tunnels};
 use crate::engine::facts::{moves, plans, targets};
 use crate::model::address::{Blocks, Target};
+use crate::model::change::Diagnostic;
 use crate::model::event::{Activity, Event};
 use crate::model::problem::{Problem, Result};
 use crate::ports::terraform::{Plan, PlanMode, PlanRequest, Scope};
 
 /// How often one plan is tried while its tunnel keeps ending.
-const MOST_PLANS: u32 = 3;
+const MAX_PLANS: u32 = 3;
 
 impl Access<'_> {
     pub async fn plan(&mut self, mode: PlanMode, scope: Scope) -> Result<Plan> {
@@ -26,8 +27,11 @@ impl Access<'_> {
         mode: PlanMode,
         scope: Scope,
     ) -> Result<Plan> {
-        let mut replace = self.to_replace.clone();
-        replace.retain(|_| mode == PlanMode::Normal);
+        let replace = if mode == PlanMode::Normal {
+            self.to_replace.clone()
+        } else {
+            Vec::new()
+        };
         let request = PlanRequest {
             mode,
             scope,
@@ -40,51 +44,66 @@ impl Access<'_> {
         }
         let mut plan = self.plan_through_tunnels(activity, &request).await?;
         let destroys = matches!(mode, PlanMode::Destroy { .. });
-        plan.errors
-            .iter_mut()
-            .for_each(|error| error.is_of_delete = destroys);
-        let stored = std::mem::take(&mut plan.vanished).into_iter();
-        plan.vanished
-            .extend(stored.map(|it| self.moves.get(&it).cloned().unwrap_or(it)));
+        for error in &mut plan.errors {
+            error.is_of_delete = destroys;
+        }
+        for stored in std::mem::take(&mut plan.vanished) {
+            let address = self.moves.get(&stored).cloned().unwrap_or(stored);
+            plan.vanished.insert(address);
+        }
         if !plan.errors.is_empty() {
-            // An expression that fails within a provider's block has only a place.
-            for error in plan.errors.iter_mut().filter(|it| it.address.is_none()) {
-                let own = error
-                    .location
-                    .iter()
-                    .find_map(|at| self.project.workspace.provider_at(at));
-                error.provider = error.provider.take().or(own.cloned());
-            }
+            self.name_providers(&mut plan.errors);
             return Ok(plan);
         }
         if request.mode == PlanMode::Normal {
             plan.vanished
-                .extend(plans::passed_over(&self.project, &self.state, &plan));
+                .extend(plans::silently_dropped(&self.project, &self.state, &plan));
         }
-        let known = &self.state.version;
-        let is_first = |serial| known.lineage.is_empty() && serial == 0;
-        if plan
-            .based_on
-            .as_ref()
-            .is_some_and(|found| found != known && !is_first(found.serial))
-        {
-            self.state_changed_elsewhere = true;
-            return Err(Problem::failed("someone else has changed the state during this run")
-                .note("nothing more was applied, since two runs at once can undo each other's work")
-                .hint("once the other run has ended, run this command again"));
-        }
+        self.check_state_is_unchanged(&plan)?;
         Ok(plan)
     }
 
-    /// A plan that was made while a tunnel was down is made again, and in the end given an error.
+    /// An error from an expression in a provider's block has only a file and a line. This adds
+    /// which provider that is.
+    fn name_providers(&self, errors: &mut [Diagnostic]) {
+        for error in errors {
+            if error.address.is_none() && error.provider.is_none() {
+                let workspace = &self.project.workspace;
+                error.provider = error
+                    .location
+                    .iter()
+                    .find_map(|at| workspace.provider_at(at))
+                    .cloned();
+            }
+        }
+    }
+
+    fn check_state_is_unchanged(&mut self, plan: &Plan) -> Result<()> {
+        let Some(planned_on) = &plan.based_on else {
+            return Ok(());
+        };
+        let last_read = &self.state.version;
+        let is_still_unwritten = last_read.lineage.is_empty() && planned_on.serial == 0;
+        if planned_on == last_read || is_still_unwritten {
+            return Ok(());
+        }
+        self.state_changed_elsewhere = true;
+        Err(
+            Problem::failed("someone else has changed the state during this run")
+                .note("nothing more was applied, since two runs at once can undo each other's work")
+                .hint("once the other run has ended, run this command again"),
+        )
+    }
+
+    /// If a tunnel ends during a plan, the plan is made again. If the tunnel stays down or keeps
+    /// ending, the plan gets an error that says so.
     async fn plan_through_tunnels(
         &mut self,
         activity: Activity,
         request: &PlanRequest,
     ) -> Result<Plan> {
-        let providers = needed(&self.project, &self.state, request, |it| {
-            self.tunnels.was_started(it)
-        });
+        let was_started = |index| self.tunnels.was_started(index);
+        let providers = needed(&self.project, &self.state, request, was_started);
         let mut tries = 0;
         loop {
             let mut down = tunnels::open(self, &providers).await?;
@@ -94,9 +113,13 @@ impl Access<'_> {
             self.ports.stop.check()?;
             let ended = tunnels::ended(self, &providers);
             tries += 1;
-            if ended.is_empty() || !down.is_empty() || tries == MOST_PLANS {
+            if ended.is_empty() || !down.is_empty() || tries == MAX_PLANS {
                 if down.is_empty() {
-                    down.extend(ended.iter().map(|it| tunnels::is_down(self, it)));
+                    down.extend(
+                        ended
+                            .iter()
+                            .map(|provider| tunnels::down_error(self, provider)),
+                    );
                 }
                 plan.errors.splice(..0, down);
                 return Ok(plan);
@@ -105,14 +128,15 @@ impl Access<'_> {
         }
     }
 
-    /// Plans with these targets and, if Terraform asks for them, the ends of pending moves.
+    /// Plans with these targets. If Terraform refuses because they leave out a pending `moved`
+    /// block, it plans again with that block's addresses added.
     pub async fn plan_with_moves(
         &mut self,
         mode: PlanMode,
         mut targets: Vec<Target>,
     ) -> Result<Plan> {
         let first = self.plan(mode, Scope::Targets(targets.clone())).await?;
-        let ends = moves::unsettled(&first.errors);
+        let ends = moves::missing_targets(&first.errors);
         if ends.is_empty() {
             return Ok(first);
         }
@@ -130,8 +154,10 @@ impl Access<'_> {
     /// anything that can change their answers: an apply, a hook, a wait or a repair.
     pub fn drop_cached_plans(&mut self) {
         self.cached_plan = None;
-        for provider in self.renewal.take().into_iter().flat_map(|(all, _)| all) {
-            self.connections.known.remove(&provider);
+        if let Some((providers, _)) = self.renewal.take() {
+            for provider in providers {
+                self.connections.known.remove(&provider);
+            }
         }
     }
 
@@ -140,21 +166,21 @@ impl Access<'_> {
         self.cached_plan = Some(plan);
     }
 
-    /// After a change behind Terraform's back, only a plan that has read nothing is still good.
+    /// Call this after a change outside Terraform. Only a plan without a refresh is still valid.
     pub fn drop_refreshed_plan(&mut self) {
         self.cached_plan.take_if(|plan| plan.is_refreshed());
     }
 
-    /// Whether the apply of a plan without changes would still store other dependencies. The state
-    /// inside the plan has the last word, unless the plan is encrypted.
+    /// Whether applying a plan without changes would still update the dependencies in the state.
+    /// The state inside the plan file decides. If that is encrypted, the code decides.
     pub async fn would_store_dependencies(&self, plan: &Plan) -> bool {
-        if !plans::has_stale_edges(&self.project, &self.state) {
+        if !plans::has_stale_dependencies(&self.project, &self.state) {
             return false;
         }
         if plan.based_on.is_none() {
             return true;
         }
         let planned = self.ports.terraform.refreshed(plan).await;
-        planned.is_ok_and(|planned| plans::differ_in_edges(&self.state, &planned))
+        planned.is_ok_and(|planned| plans::differ_in_dependencies(&self.state, &planned))
     }
 }

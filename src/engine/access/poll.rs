@@ -1,4 +1,8 @@
-//! Looks at something again and again until it is ready, and reports what it still lacks.
+//! Polls something until it is ready, and reports meanwhile what it still lacks.
+//!
+//! Gates, a stage's waits, the drain and late addresses all keep time and report through `Poll`. A
+//! caller that polls one thing uses `until_over`. Gates and waits run side by side, so they bring
+//! their own loops.
 
 use std::time::Duration;
 
@@ -10,27 +14,51 @@ use crate::model::event::{Event, Events};
 use crate::model::problem::Result;
 use crate::ports::cluster::Readiness;
 
+/// The time between two checks.
 pub const PAUSE: Duration = Duration::from_secs(1);
 
 pub struct Poll {
-    name: String,
+    subject: Subject,
     started: Instant,
     timeout: Duration,
     has_waited: bool,
     follows_a_change: bool,
 }
 
+/// What is being waited for. Gates have events of their own.
+enum Subject {
+    Named(String),
+    Gate(ProviderAddress),
+}
+
 pub enum Ending {
     Ready,
-    /// With what was still lacking.
+    /// The text says what was still lacking.
     TimedOut(String),
     Failed(String),
 }
 
 impl Poll {
     pub fn new(name: String, started: Instant, timeout: Duration) -> Self {
+        Self::of(Subject::Named(name), started, timeout)
+    }
+
+    pub fn at_gate(provider: &ProviderAddress, started: Instant, timeout: Duration) -> Self {
+        Self::of(Subject::Gate(provider.clone()), started, timeout)
+    }
+
+    /// Starts a poll whose first check also makes the change that it waits for, as a drain's does.
+    /// It checks at least twice before it gives up, and reports nothing if it never had to wait.
+    pub fn following_a_change(name: String, timeout: Duration) -> Self {
         Self {
-            name,
+            follows_a_change: true,
+            ..Self::new(name, Instant::now(), timeout)
+        }
+    }
+
+    fn of(subject: Subject, started: Instant, timeout: Duration) -> Self {
+        Self {
+            subject,
             started,
             timeout,
             has_waited: false,
@@ -38,13 +66,8 @@ impl Poll {
         }
     }
 
-    /// For a poll whose first look makes the change that it then waits for. It looks at least
-    /// twice before it gives up, and it says nothing if there was nothing to wait for.
-    pub fn following_a_change(name: String, timeout: Duration) -> Self {
-        Self {
-            follows_a_change: true,
-            ..Self::new(name, Instant::now(), timeout)
-        }
+    pub fn has_waited(&self) -> bool {
+        self.has_waited
     }
 
     pub fn seconds(&self) -> u64 {
@@ -56,25 +79,41 @@ impl Poll {
     }
 
     pub fn report_ready(&self, events: &dyn Events) {
-        if self.has_waited || !self.follows_a_change {
-            events.emit(Event::WaitPassed {
-                name: self.name.clone(),
-                seconds: self.seconds(),
-            });
+        if self.follows_a_change && !self.has_waited {
+            return;
         }
+        let seconds = self.seconds();
+        events.emit(match &self.subject {
+            Subject::Named(name) => Event::WaitPassed {
+                name: name.clone(),
+                seconds,
+            },
+            Subject::Gate(provider) => Event::GateOpened {
+                provider: provider.clone(),
+                seconds,
+            },
+        });
     }
 
     pub fn report_lacking(&mut self, events: &dyn Events, lacking: String) {
         self.has_waited = true;
-        events.emit(Event::WaitProgressed {
-            name: self.name.clone(),
-            lacking,
-            seconds: self.seconds(),
+        let seconds = self.seconds();
+        events.emit(match &self.subject {
+            Subject::Named(name) => Event::WaitProgressed {
+                name: name.clone(),
+                lacking,
+                seconds,
+            },
+            Subject::Gate(provider) => Event::GateWaited {
+                provider: provider.clone(),
+                reason: lacking,
+                seconds,
+            },
         });
     }
 
-    /// Takes in one look, and gives None if another is due. After a 401, the credentials of
-    /// `provider` are renewed. `hide` takes sensitive values out of what the look has said.
+    /// Takes the result of one check, and returns None if another check is due. After a 401, it
+    /// renews the credentials of `provider`. `hide` removes sensitive values from the messages.
     pub async fn judge(
         &mut self,
         access: &mut Access<'_>,
@@ -104,18 +143,19 @@ impl Poll {
         Ok(None)
     }
 
+    /// Repeats `check` until it succeeds, fails for good or runs out of time.
     pub async fn until_over<'a>(
         &mut self,
         access: &mut Access<'a>,
         provider: &ProviderAddress,
-        mut look: impl AsyncFnMut(&mut Access<'a>) -> Result<Readiness>,
+        mut check: impl AsyncFnMut(&mut Access<'a>) -> Result<Readiness>,
     ) -> Result<Ending> {
         loop {
-            let readiness = look(access).await?;
-            if let Some(ending) = self
+            let readiness = check(access).await?;
+            let ending = self
                 .judge(access, Some(provider), readiness, |text| text)
-                .await?
-            {
+                .await?;
+            if let Some(ending) = ending {
                 return Ok(ending);
             }
             access.stop().sleep(PAUSE).await?;

@@ -1,4 +1,4 @@
-//! Asks Helm's own records about releases.
+//! Looks up releases in Helm's own records.
 //!
 //! The Helm provider takes any failed lookup, a 401 included, for "the release is gone", and drops
 //! it from the state.
@@ -19,7 +19,7 @@ const VALUE_ARGUMENTS: [&str; 4] = ["set", "set_list", "set_sensitive", "values"
 
 pub enum Presence {
     Gone,
-    /// With the connection that answered.
+    /// The cluster is the connection that answered.
     Installed(Release, Rc<dyn Cluster>),
     Unanswered(String),
     /// stagectl has no credentials to ask with, or Helm keeps its records outside the cluster.
@@ -34,12 +34,13 @@ pub struct ReleaseName {
 }
 
 impl ReleaseName {
-    /// As `import` takes it.
+    /// The ID that `terraform import` takes.
     pub fn id(&self) -> String {
         format!("{}/{}", self.namespace, self.name)
     }
 
-    /// For a release with one revision. Helm keeps its record in a Secret or in a ConfigMap.
+    /// The hint for a release with only one revision. Helm keeps its record in a Secret or in a
+    /// ConfigMap, so the command names both.
     pub fn advice_to_install_anew(&self, access: &Access<'_>) -> String {
         let exec = access.exec_command(&self.provider);
         let selector = quoted(format!("owner=helm,name={},version=1", self.name));
@@ -73,9 +74,12 @@ pub async fn planned_name(
 }
 
 /// Whether any resource in the state stands for this release.
-pub fn is_held(access: &Access<'_>, name: &ReleaseName) -> bool {
-    let mut all = access.state.managed();
-    all.any(|it| plans::is_release(&it.address) && stored_name(access, it) == *name)
+pub fn is_in_state(access: &Access<'_>, name: &ReleaseName) -> bool {
+    let mut releases = access
+        .state
+        .managed()
+        .filter(|instance| plans::is_release(&instance.address));
+    releases.any(|release| stored_name(access, release) == *name)
 }
 
 pub fn unconfirmed(release: &InstanceAddress, summary: &str, detail: &str) -> Diagnostic {
@@ -93,9 +97,11 @@ pub async fn presence(access: &mut Access<'_>, release: &ReleaseName) -> Presenc
         namespace,
         name,
     } = release;
-    let ask = async |cluster: Rc<dyn Cluster>| {
-        let found = cluster.helm_release(namespace, name).await;
-        found.map(|it| it.map_or(Presence::Gone, |it| Presence::Installed(it, cluster)))
+    let look_up = async |cluster: Rc<dyn Cluster>| match cluster.helm_release(namespace, name).await
+    {
+        Ok(Some(record)) => Ok(Presence::Installed(record, cluster)),
+        Ok(None) => Ok(Presence::Gone),
+        Err(fault) => Err(fault),
     };
     let mut is_renewed = false;
     loop {
@@ -106,7 +112,8 @@ pub async fn presence(access: &mut Access<'_>, release: &ReleaseName) -> Presenc
             return Presence::Unverifiable;
         };
         if !cluster.has_helm_records() {
-            // The provider looks for no record in a cluster that it cannot reach.
+            // The records are kept elsewhere, so stagectl cannot read them. But if the cluster is
+            // unreachable, the provider has not looked for them either.
             return match cluster.probe().await {
                 Err(fault) if fault.layer != Layer::Forbidden => {
                     Presence::Unanswered(fault.to_string())
@@ -114,20 +121,21 @@ pub async fn presence(access: &mut Access<'_>, release: &ReleaseName) -> Presenc
                 _ => Presence::Unverifiable,
             };
         }
-        let fault = match ask(Rc::clone(&cluster)).await {
+        let fault = match look_up(Rc::clone(&cluster)).await {
             Ok(presence) => return presence,
             Err(fault) => fault,
         };
-        // The same apply may have taken away this provider's own service account. Another Helm
-        // provider is not asked, since it may look for records in another place.
+        // The same apply may have deleted this provider's own service account, so the cluster's
+        // other providers are tried. A Helm provider is not, since it may keep records elsewhere.
+        let is_denied = matches!(fault.layer, Layer::Unauthorized | Layer::Forbidden);
         let others = access
             .project
             .cluster_providers()
-            .filter(|it| it.r#type() != "helm");
-        for other in others.filter_map(|it| access.connections.verified(it)) {
-            if matches!(fault.layer, Layer::Unauthorized | Layer::Forbidden)
+            .filter(|other| other.r#type() != "helm");
+        for other in others.filter_map(|other| access.connections.verified(other)) {
+            if is_denied
                 && other.endpoint() == cluster.endpoint()
-                && let Ok(presence) = ask(other).await
+                && let Ok(presence) = look_up(other).await
             {
                 return presence;
             }
@@ -139,13 +147,15 @@ pub async fn presence(access: &mut Access<'_>, release: &ReleaseName) -> Presenc
     }
 }
 
-/// Says why the plan must not be applied, if it has dropped a release that may still be there.
+/// If the plan has dropped a release that may still be installed, it must not be applied. This
+/// returns the error that says so.
 pub async fn unconfirmed_release(access: &mut Access<'_>, plan: &Plan) -> Option<Diagnostic> {
     let state = Rc::clone(&access.state);
     for release in plans::dropped_releases(plan, &state) {
         let detail = match presence(access, &stored_name(access, release)).await {
             Presence::Gone => continue,
-            // If the provider is cut off, the install fails too and the release is put back.
+            // The plan installs the release again. If the provider is cut off, that install fails
+            // too, and `helm::restore` puts the release back into the state.
             Presence::Unverifiable if plan.named().contains(&release.address) => continue,
             Presence::Unverifiable => {
                 "stagectl cannot read Helm's records to check that".to_owned()
@@ -167,9 +177,10 @@ pub async fn has_secret_values(
     let terraform = access.ports.terraform;
     let values = terraform.planned_values(plan, address).await;
     let sensitive = terraform.sensitive_arguments(plan, address).await;
-    // A plan shows no write-only values, but they are sent only with a revision.
-    values.zip(sensitive).is_none_or(|(values, sensitive)| {
-        !values["set_wo_revision"].is_null()
-            || VALUE_ARGUMENTS.iter().any(|it| sensitive.contains(*it))
-    })
+    let (Some(values), Some(sensitive)) = (values, sensitive) else {
+        return true;
+    };
+    // A plan does not show write-only values, but they are sent only along with a revision.
+    let has_write_only_values = !values["set_wo_revision"].is_null();
+    has_write_only_values || VALUE_ARGUMENTS.iter().any(|name| sensitive.contains(*name))
 }

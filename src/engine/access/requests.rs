@@ -1,4 +1,4 @@
-//! Ways to ask a cluster outside a step's gate.
+//! Sends requests to a cluster outside a step, where no gate has been passed.
 
 use std::mem::take;
 use std::rc::Rc;
@@ -9,8 +9,8 @@ use crate::model::address::{ProviderAddress, Providers};
 use crate::model::problem::Result;
 use crate::ports::cluster::{Cluster, Fault, Layer};
 
-/// Runs a job with connections of its own. They lead to the clusters that the state has now, which
-/// a later step may replace, so no step must find them.
+/// Runs a job with temporary connections. They lead to the clusters that the state has now. A later
+/// step may replace those clusters, so the connections are dropped afterwards.
 pub async fn with_own_connections<'a, T>(
     access: &mut Access<'a>,
     providers: &Providers,
@@ -27,7 +27,7 @@ pub async fn with_own_connections<'a, T>(
     result
 }
 
-/// Falls back to the stored credentials where fresh ones cannot be read.
+/// Connects with fresh credentials or, if those cannot be read, with the ones in the state.
 async fn connect(access: &mut Access<'_>, providers: &Providers) -> Result<()> {
     let Err(problem) = access.renew(providers).await else {
         return Ok(());
@@ -40,7 +40,7 @@ async fn connect(access: &mut Access<'_>, providers: &Providers) -> Result<()> {
 }
 
 /// Sends a request through a connected provider, and once more if its token has to be renewed.
-pub async fn ask<T>(
+pub async fn send<T>(
     access: &mut Access<'_>,
     provider: &ProviderAddress,
     request: impl AsyncFn(&dyn Cluster) -> Result<T, Fault>,

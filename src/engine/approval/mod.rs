@@ -32,7 +32,8 @@ pub struct Item {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Proposal {
     pub changes: BTreeSet<Item>,
-    /// Blocks that could not be planned yet. Their instances may be created and read.
+    /// The blocks that could not be planned yet. Consent covers creating and reading their
+    /// instances.
     pub deferred: BTreeSet<String>,
 }
 
@@ -57,7 +58,7 @@ pub struct Approval {
     subject: Subject,
     /// Empty when there was no state yet.
     pub lineage: String,
-    /// Digests of the IDs of what it removes or replaces.
+    /// Digests of the IDs of the objects that the run would delete, forget or replace.
     pub ids: BTreeSet<String>,
     #[serde(flatten)]
     pub proposal: Proposal,
@@ -80,20 +81,21 @@ impl Item {
     }
 
     pub fn of_plan(plan: &Plan) -> Vec<Self> {
-        let invocations = plan
-            .invocations
-            .iter()
-            .map(|it| Self::new(it, Action::Invoke));
-        Self::all_of(&plan.changes)
-            .into_iter()
-            .chain(invocations)
-            .collect()
+        let mut items = Self::all_of(&plan.changes);
+        for address in &plan.invocations {
+            items.push(Self::new(address, Action::Invoke));
+        }
+        items
     }
 
-    /// Reads change nothing, and need no approval. An import that comes with another action does.
+    /// The items that these changes need consent for. Reading a data source needs none. An import
+    /// that comes with another action is an item of its own.
     pub fn all_of<'a>(changes: impl IntoIterator<Item = &'a Change>) -> Vec<Self> {
         let mut items = Vec::new();
-        for change in changes.into_iter().filter(|it| it.address.is_managed()) {
+        for change in changes
+            .into_iter()
+            .filter(|change| change.address.is_managed())
+        {
             items.push(Self::new(&change.address, change.action));
             if change.importing && change.action != Action::Import {
                 items.push(Self::new(&change.address, Action::Import));
@@ -111,11 +113,13 @@ impl Display for Item {
 }
 
 impl Proposal {
-    /// The objects that it would take out of the state in one of these ways.
-    pub fn objects<'s>(&self, state: &'s State, ways: &[Action]) -> Vec<&'s Instance> {
-        let is_listed = |it: &&Instance| {
-            ways.iter()
-                .any(|way| self.changes.contains(&Item::new(&it.address, *way)))
+    /// The state's objects for which the proposal has one of these actions.
+    pub fn objects<'s>(&self, state: &'s State, actions: &[Action]) -> Vec<&'s Instance> {
+        let is_listed = |instance: &&Instance| {
+            actions.iter().any(|action| {
+                self.changes
+                    .contains(&Item::new(&instance.address, *action))
+            })
         };
         state.managed().filter(is_listed).collect()
     }
@@ -124,20 +128,22 @@ impl Proposal {
         let has = |action| self.changes.contains(&Item::new(&item.address, action));
         let is_deferred = || {
             let address = item.address.parse::<InstanceAddress>();
-            address.is_ok_and(|it| self.deferred.contains(&it.block().to_string()))
+            address.is_ok_and(|address| self.deferred.contains(&address.block().to_string()))
         };
-        has(item.action)
-            || match item.action {
-                // A replacement can be half done, and can shrink to an update once the values that
-                // forced it are known.
-                Action::Create => has(Action::Replace) || is_deferred(),
-                Action::Update | Action::Delete => has(Action::Replace),
-                Action::Move => has(Action::Update) || has(Action::Replace),
-                Action::Read => true,
-                // Nothing tells what a deferred resource will invoke.
-                Action::Invoke => !self.deferred.is_empty(),
-                Action::Replace | Action::Forget | Action::Import => false,
-            }
+        if has(item.action) {
+            return true;
+        }
+        match item.action {
+            // A replacement can be half done, and can shrink to an update once the values that
+            // forced it are known.
+            Action::Create => has(Action::Replace) || is_deferred(),
+            Action::Update | Action::Delete => has(Action::Replace),
+            Action::Move => has(Action::Update) || has(Action::Replace),
+            Action::Read => true,
+            // Nobody can know in advance which actions a deferred resource will invoke.
+            Action::Invoke => !self.deferred.is_empty(),
+            Action::Replace | Action::Forget | Action::Import => false,
+        }
     }
 }
 
@@ -150,7 +156,9 @@ impl Approval {
         values: AgreedValues,
     ) -> Self {
         let objects = proposal.objects(state, &[Action::Delete, Action::Forget, Action::Replace]);
-        let ids = objects.iter().map(|it| id_digest(project, state, it));
+        let ids = objects
+            .iter()
+            .map(|object| id_digest(project, state, object));
         Self {
             format_version: FORMAT_VERSION,
             subject,
@@ -178,46 +186,55 @@ impl Approval {
         serde_json::from_value(Value::Object(fields)).map_err(|error| error.to_string())
     }
 
+    /// Refuses an approval that was made for another command, place, configuration or variables.
     pub fn check(&self, now: &Subject) -> Result<()> {
         let then = &self.subject;
-        let title =
-            if then.command != now.command {
-                match then.command {
-                    Command::Down => "the approval is for `down`".to_owned(),
-                    _ => "the approval is for `up`".to_owned(),
-                }
-            } else if then.environment != now.environment {
-                let name = then.environment.as_deref().unwrap_or("none");
-                format!("the approval is for another environment: {name}")
-            } else if then.workspace != now.workspace {
-                format!(
-                    "the approval is for another Terraform workspace: {}",
-                    then.workspace
-                )
-            } else if then.selection != now.selection {
-                match Vec::from_iter(then.selection.iter().cloned()).join(" ") {
-                    flags if flags.is_empty() => {
-                        "the approval is for a run without --only or --target".to_owned()
-                    }
-                    flags => format!("the approval is for a run with {flags}"),
-                }
-            } else if then.configuration_digest != now.configuration_digest {
-                return Err(outdated("the configuration has changed since the approval was made")
+        if then.command != now.command {
+            return Err(outdated(match then.command {
+                Command::Down => "the approval is for `down`",
+                _ => "the approval is for `up`",
+            }));
+        }
+        if then.environment != now.environment {
+            let name = then.environment.as_deref().unwrap_or("none");
+            return Err(outdated(format!(
+                "the approval is for another environment: {name}"
+            )));
+        }
+        if then.workspace != now.workspace {
+            return Err(outdated(format!(
+                "the approval is for another Terraform workspace: {}",
+                then.workspace
+            )));
+        }
+        if then.selection != now.selection {
+            let flags = Vec::from_iter(then.selection.iter().cloned()).join(" ");
+            if flags.is_empty() {
+                return Err(outdated(
+                    "the approval is for a run without --only or --target",
+                ));
+            }
+            return Err(outdated(format!("the approval is for a run with {flags}")));
+        }
+        if then.configuration_digest != now.configuration_digest {
+            let title = "the configuration has changed since the approval was made";
+            return Err(outdated(title)
                 .note("that includes the templates, local charts and YAML files that it names")
                 .hint("a YAML file that each job writes anew is left out if a local reads it"));
-            } else if then.variables_digest != now.variables_digest {
-                "the variables have changed since the approval was made".to_owned()
-            } else {
-                return Ok(());
-            };
-        Err(outdated(title))
+        }
+        if then.variables_digest != now.variables_digest {
+            return Err(outdated(
+                "the variables have changed since the approval was made",
+            ));
+        }
+        Ok(())
     }
 }
 
 /// Adds the fields that earlier releases did not write, so that no rule needs to know a file's age.
 ///
-/// An approval proves only what it holds. Without `ids`, as from 0.1.0, it covers no delete. Without
-/// `values`, as from 0.1.0 and 0.2.0, it binds none.
+/// A file from 0.1.0 has no `ids`, so it covers no delete. A file from 0.1.0 or 0.2.0 has no
+/// `values`, so it binds no values.
 fn migrate(fields: &mut Map<String, Value>) {
     fields.entry("ids").or_insert(json!([]));
     fields
@@ -225,7 +242,8 @@ fn migrate(fields: &mut Map<String, Value>) {
         .or_insert(json!(AgreedValues::default()));
 }
 
-/// Tells an object from one that was made later at its address. The lineage is a salt.
+/// A digest of the object's ID, salted with the state's lineage. It tells the object from one that
+/// was created later at the same address.
 pub fn id_digest(project: &Project, state: &State, instance: &Instance) -> String {
     let salted = Sha256::new().chain_update(&state.version.lineage);
     hex(&salted

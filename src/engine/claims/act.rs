@@ -1,4 +1,4 @@
-//! Gets consent for the volume claims that a run's deletes take along.
+//! Gets consent for the volume claims that are deleted along with a namespace or a release.
 
 use super::observe::{self, Addresses};
 use super::rules::ClaimLoss;
@@ -29,7 +29,7 @@ pub async fn confirm(access: &Access<'_>, writer: &mut Writer<'_>, loss: &ClaimL
     get_consent(access, writer, &loss).await.map(drop)
 }
 
-/// Gets consent for the claims that this plan would delete. Says whether it has asked a question.
+/// Gets consent for the claims that this plan would delete. Returns whether it prompted the user.
 pub async fn confirm_for(
     access: &mut Access<'_>,
     writer: &mut Writer<'_>,

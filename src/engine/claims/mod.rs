@@ -1,4 +1,5 @@
-//! The volume claims that go with a deleted namespace or release. They hold data, so each needs consent.
+//! Guards the volume claims that are deleted along with a namespace or a Helm release. They hold
+//! data, so each needs consent.
 //!
 //! A run looks once before any change, and again before each apply: a claim may have been made
 //! since, and a step's plan may have a delete that the survey could not see.

@@ -1,4 +1,4 @@
-//! Asks the clusters which volume claims a run's deletes take along.
+//! Asks the clusters which volume claims a run would delete along with its resources.
 
 use std::collections::BTreeSet;
 use std::rc::Rc;
@@ -20,8 +20,8 @@ use crate::ports::terraform::Plan;
 
 pub type Addresses = BTreeSet<InstanceAddress>;
 
-/// Finds the claims that a whole program's changes would delete. Also gives all that those changes
-/// delete or replace.
+/// Finds the claims that a whole program's changes would delete. It also returns the addresses of
+/// all that those changes delete or replace.
 pub async fn survey(
     access: &mut Access<'_>,
     request: &Request,
@@ -33,10 +33,10 @@ pub async fn survey(
     holders.retain(|instance| rules::may_hold_claims(instance));
 
     let providers = access.project().providers_of(holders.iter().copied());
-    let loss = if providers
+    let is_connected = providers
         .iter()
-        .all(|provider| access.connections().is_connected(provider))
-    {
+        .all(|provider| access.connections().is_connected(provider));
+    let loss = if is_connected {
         find(access, &holders, &deleted).await?
     } else {
         let job = async |access: &mut Access<'_>| find(access, &holders, &deleted).await;
@@ -103,7 +103,7 @@ async fn find(
     Ok(loss)
 }
 
-/// The claims that the delete of one resource takes along.
+/// Finds the claims that are deleted along with one resource.
 async fn claims_of(
     access: &mut Access<'_>,
     provider: &ProviderAddress,
@@ -112,7 +112,7 @@ async fn claims_of(
     let mut objects = Vec::from_iter(rules::object_of(holder));
     if plans::is_release(&holder.address) {
         let release = stored_name(access, holder);
-        let manifests = requests::ask(access, provider, async |cluster| {
+        let manifests = requests::send(access, provider, async |cluster| {
             cluster
                 .release_objects(&release.namespace, &release.name)
                 .await
@@ -125,7 +125,7 @@ async fn claims_of(
     let has_storage = objects.iter().any(rules::is_storage);
     let mut lost = Vec::new();
     for namespace in BTreeSet::from_iter(objects.iter().filter_map(rules::namespace_at_risk)) {
-        let bound = requests::ask(access, provider, async |cluster| {
+        let bound = requests::send(access, provider, async |cluster| {
             cluster.bound_claims(namespace).await
         });
         match bound.await? {
@@ -166,7 +166,7 @@ fn is_planned(
     })
 }
 
-/// Names the cluster that a provider leads to, and says whether that cluster outlasts the run.
+/// Returns the name of the cluster that a provider leads to, and whether it outlasts the run.
 async fn cluster_behind(
     access: &mut Access<'_>,
     provider: &ProviderAddress,

@@ -1,7 +1,7 @@
 //! Decides which volume claims go along with the resources that a run deletes, and whether the run
 //! may delete them.
 //!
-//! Terraform's plan shows a namespace or a Helm release, and not the data in it.
+//! Terraform's plan shows the delete of a namespace or a Helm release, but not of the data in it.
 
 use std::collections::BTreeSet;
 
@@ -9,8 +9,8 @@ use serde_json::Value;
 
 use crate::engine::approval::Item;
 use crate::engine::facts::plans;
+use crate::engine::facts::releases::{ReleaseChange, release_change};
 use crate::engine::facts::request::Request;
-use crate::engine::helm::{self, rules::Planned};
 use crate::model::address::InstanceAddress;
 use crate::model::change::{Action, Change};
 use crate::model::problem::{Problem, Result};
@@ -21,25 +21,25 @@ const CLAIM: &str = "PersistentVolumeClaim";
 const NAMESPACE: &str = "Namespace";
 const STATEFUL_SET: &str = "StatefulSet";
 
-/// The claims that some deletes take along.
+/// The volume claims that are deleted along with some resources.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct ClaimLoss {
     pub claims: Vec<LostClaim>,
-    /// Only in clusters that stay.
+    /// The resources whose claims could not be listed, in clusters that outlast the run.
     pub unchecked: Vec<Unchecked>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct LostClaim {
     pub claim: BoundClaim,
-    /// The resource whose delete takes it along.
+    /// The resource whose delete also deletes the claim.
     pub cause: InstanceAddress,
     /// The address of its cluster or, where that is not known, its provider.
     pub place: String,
     pub cluster_stays: bool,
 }
 
-/// A resource of which the cluster does not say whether it holds claims.
+/// A resource that may hold claims, which stagectl could not list.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Unchecked {
     pub resource: InstanceAddress,
@@ -47,7 +47,7 @@ pub struct Unchecked {
 }
 
 impl LostClaim {
-    /// It is the same as a drain's item for this claim, so that consent to one covers the other.
+    /// This equals a drain's item for the same claim, so that consent to one covers the other.
     pub fn item(&self) -> Item {
         let subject = format!("{} in {}", self.claim.name, self.place);
         Item::new(&subject, Action::Delete)
@@ -102,8 +102,8 @@ impl ClaimLoss {
         (title, lines.collect())
     }
 
-    /// Refuses to lose data in a cluster that stays. This is for a run whose question nobody
-    /// answers, and that lacks `--delete-volumes`.
+    /// Refuses to lose data in a cluster that stays. Call this for a run that does not prompt, and
+    /// that lacks `--delete-volumes`.
     pub fn check_unattended(&self) -> Result<()> {
         let claims = self.claims.iter().filter(|lost| lost.cluster_stays);
         let claims = Vec::from_iter(claims.map(LostClaim::describe));
@@ -137,7 +137,7 @@ pub fn deleted_instances<'s>(
     let mut replaced = BTreeSet::new();
     for change in changes.iter().filter(|change| change.action.deletes()) {
         // A tainted release is installed anew over its objects, and is not uninstalled.
-        if helm::rules::planned(state, &request.replace, change) == Some(Planned::ReplaceTainted) {
+        if release_change(state, &request.replace, change) == Some(ReleaseChange::ReplaceTainted) {
             continue;
         }
         let addresses = change.moved_from.iter().chain([&change.address]);
@@ -149,16 +149,16 @@ pub fn deleted_instances<'s>(
     }
     let deposed = state.managed().filter(|instance| instance.deposed);
     let deposed = BTreeSet::from_iter(deposed.map(|instance| &instance.address));
-    let goes = |instance: &&Instance| {
+    let is_deleted = |instance: &&Instance| {
         let address = &instance.address;
         // After an unfinished `create_before_destroy`, `up` deletes only the old object.
         let is_successor = !request.destroys && !instance.deposed && deposed.contains(address);
-        replaced.contains(address) || deleted.contains(address) && !is_successor
+        replaced.contains(address) || (deleted.contains(address) && !is_successor)
     };
-    state.managed().filter(goes).collect()
+    state.managed().filter(is_deleted).collect()
 }
 
-/// Whether the delete of this resource could take a claim along.
+/// Whether deleting this resource could delete a claim that the plan does not show.
 pub fn may_hold_claims(instance: &Instance) -> bool {
     let is_other_than_claim = |object: ObjectName| object.kind != CLAIM;
     plans::is_release(&instance.address) || object_of(instance).is_some_and(is_other_than_claim)
@@ -204,7 +204,7 @@ pub fn object_of(instance: &Instance) -> Option<ObjectName> {
     (!object.name.is_empty()).then_some(object)
 }
 
-/// Those of a release's objects that its uninstall deletes.
+/// Returns the objects that uninstalling a release deletes.
 pub fn uninstalled(manifests: &[Value]) -> Vec<ObjectName> {
     let is_kept = |manifest: &Value| {
         let policy = manifest["metadata"]["annotations"]["helm.sh/resource-policy"].as_str();
@@ -214,7 +214,7 @@ pub fn uninstalled(manifests: &[Value]) -> Vec<ObjectName> {
     deleted.map(name_in).collect()
 }
 
-/// The namespace whose claims the delete of this object could take along.
+/// Returns the namespace in which deleting this object could delete claims.
 pub fn namespace_at_risk(object: &ObjectName) -> Option<&str> {
     let namespace = if object.kind == NAMESPACE {
         &object.name
@@ -224,12 +224,13 @@ pub fn namespace_at_risk(object: &ObjectName) -> Option<&str> {
     (!namespace.is_empty()).then_some(namespace)
 }
 
-/// Whether its kind is known to take claims along. Other kinds do so only through an operator, so
-/// an identity that may not list claims is not stopped for them.
+/// Whether deleting an object of this kind is known to delete claims. Other kinds do so only
+/// through an operator, so for them the run goes on if its identity may not list claims.
 pub fn is_storage(object: &ObjectName) -> bool {
     matches!(&*object.kind, NAMESPACE | CLAIM | STATEFUL_SET)
 }
 
+/// Whether deleting this object deletes the claim too.
 pub fn takes_along(deleted: &ObjectName, claim: &BoundClaim) -> bool {
     let is_its_namespace = deleted.kind == NAMESPACE && deleted.name == claim.name.namespace;
     is_its_namespace || *deleted == claim.name || claim.owners.contains(deleted)

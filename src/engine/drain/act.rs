@@ -16,11 +16,11 @@ use crate::ports::cluster::{Cluster, Fault, Layer, Object, ObjectClass, Readines
 #[derive(Default)]
 struct Tally {
     deleted: BTreeSet<String>,
-    /// Those that were deleted and have been made again.
+    /// The objects that were deleted, and that something has created again.
     came_back: BTreeSet<String>,
 }
 
-/// Lists the objects and gets consent, unless that has been given for all of them.
+/// Lists the objects and asks for consent, unless all of them already have it.
 pub async fn confirm(
     access: &Access<'_>,
     writer: &mut Writer<'_>,
@@ -106,7 +106,8 @@ fn unfinished(name: &str, seconds: u64, lacking: Vec<String>, tally: &Tally) -> 
     )
 }
 
-/// Gives what was there before the removal, but for the objects that have come back.
+/// Removes the objects of one class without waiting. Returns the objects that were there before,
+/// except those that have come back.
 async fn remove_all(
     access: &mut Access<'_>,
     writer: &mut Writer<'_>,
@@ -134,9 +135,10 @@ async fn remove_all(
     let mut due = objects.clone();
     due.retain(|object| !object.terminating);
 
-    // A webhook whose Service is gone may refuse the note too, until it is deleted.
+    // The drain's note is normally written first. But a webhook whose Service is gone may block
+    // that write too, so such webhooks are deleted first.
     let is_noted_first = class != ObjectClass::DeadWebhook;
-    if is_noted_first && let Err(fault) = note(access, writer, &*cluster, &due).await? {
+    if is_noted_first && let Err(fault) = add_to_note(access, writer, &*cluster, &due).await? {
         return Ok(Err(fault));
     }
     for object in &due {
@@ -144,24 +146,23 @@ async fn remove_all(
             cluster: &*cluster,
             change: ClusterChange::Drain(object),
         };
-        if let Err(fault) = writer
-            .perform(access, write, &drain.items(std::slice::from_ref(object)))
-            .await?
-        {
+        let items = drain.items(std::slice::from_ref(object));
+        if let Err(fault) = writer.perform(access, write, &items).await? {
             return Ok(Err(fault));
         }
         if rules::action(object) == Action::Delete {
             tally.deleted.insert(object.to_string());
         }
     }
-    if !is_noted_first && let Err(fault) = note(access, writer, &*cluster, &due).await? {
+    if !is_noted_first && let Err(fault) = add_to_note(access, writer, &*cluster, &due).await? {
         return Ok(Err(fault));
     }
     Ok(Ok(objects))
 }
 
-/// Notes in the cluster what is removed from it, so that `up` can undo a drain that is abandoned.
-async fn note(
+/// Records the removed objects in the drain's note, a ConfigMap in the cluster. With it, `up` can
+/// undo a drain that was abandoned.
+async fn add_to_note(
     access: &mut Access<'_>,
     writer: &mut Writer<'_>,
     cluster: &dyn Cluster,

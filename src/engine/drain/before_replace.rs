@@ -15,8 +15,8 @@ use crate::model::problem::Result;
 use crate::ports::cluster::Layer;
 use crate::ports::terraform::Plan;
 
-/// Lists what the clusters hold that these changes delete. If one of them cannot be drained, the
-/// run stops here, before any change.
+/// Lists the objects in each cluster that these changes delete. If one of those clusters cannot be
+/// drained, the run stops here, before any change.
 pub async fn survey(
     access: &mut Access<'_>,
     writer: &Writer<'_>,
@@ -31,15 +31,15 @@ pub async fn survey(
             assess(access, request, cluster, &providers, changes).await
         };
         let verdict = requests::with_own_connections(access, &providers, job).await?;
-        drains.extend(observe::accept(
-            access, request, cluster, verdict, undrained,
-        )?);
+        if let Some(drain) = observe::accept(access, request, cluster, verdict, undrained)? {
+            drains.push(drain);
+        }
     }
     Ok(drains)
 }
 
-/// Drains the clusters that the plan deletes, and says whether there was one. Call this only for a
-/// plan that has passed every check, and has consent.
+/// Drains the clusters that the plan deletes, and returns whether it drained any. Call this only
+/// for a plan that has passed every check and has consent.
 pub async fn run(
     access: &mut Access<'_>,
     writer: &mut Writer<'_>,
@@ -53,7 +53,7 @@ pub async fn run(
     }
     let drained_before = drained.len();
     for cluster in rules::clusters(writer.facts(access), &plan.changes) {
-        // By a later attempt, the address may be that of the new cluster.
+        // On a later attempt, this address may already belong to the new cluster.
         if drained.contains(cluster) || writer.done().created.contains(cluster) {
             continue;
         }
@@ -108,8 +108,8 @@ async fn assess(
     let mut routes = Vec::new();
     for provider in providers {
         let gate = probe(access, provider).await?;
-        let sightings = evidence::gather(access, &[provider.clone()].into()).await?;
-        let seen = &sightings[provider];
+        let evidence = evidence::gather(access, &[provider.clone()].into()).await?;
+        let seen = &evidence[provider];
         routes.push(routes::route(
             &project, &state, stored, provider, seen, gate,
         ));
@@ -129,10 +129,8 @@ async fn assess(
 }
 
 async fn probe(access: &mut Access<'_>, provider: &ProviderAddress) -> Result<Gate> {
-    if !tunnels::open(access, &[provider.clone()].into())
-        .await?
-        .is_empty()
-    {
+    let tunnel_errors = tunnels::open(access, &[provider.clone()].into()).await?;
+    if !tunnel_errors.is_empty() {
         return Ok(Gate::Closed("its tunnel is down".to_owned()));
     }
     let Some(cluster) = access.connections().cluster(provider) else {
@@ -141,7 +139,7 @@ async fn probe(access: &mut Access<'_>, provider: &ProviderAddress) -> Result<Ga
     let Err(fault) = access.stop().unless_stopped(cluster.probe()).await? else {
         return Ok(observe::gate_without_probe(access, provider));
     };
-    // A time-out may be a firewall's doing, and a refusal a proxy's.
+    // A timeout may come from a firewall, and a refusal from a proxy, so neither proves it dead.
     let is_dead = matches!(fault.layer, Layer::Dns | Layer::Tcp) && !cluster.has_proxy();
     Ok(if is_dead {
         Gate::Dead

@@ -1,5 +1,5 @@
 //! The drain: before a cluster goes, it removes the in-cluster objects that hold cloud resources
-//! outside Terraform's state, such as load balancers. `rules` says what is drained, and in which order.
+//! outside Terraform's state, such as load balancers. `rules` says what is drained, and when.
 
 mod act;
 pub mod before_replace;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::rules::routes::{self, Destination, Gate, Route, Verdict, cannot_drain, offer_no_drain};
 use super::rules::{
-    Drain, Round, drains_claims, holds_cloud_resources, is_only_awaited, managed_by,
+    Drain, Round, drains_claims, holds_cloud_resources, is_only_awaited, managed_object,
 };
 use crate::engine::access::{Access, evidence};
 use crate::engine::facts::request::Request;
@@ -18,7 +18,7 @@ use crate::model::state::Instance;
 use crate::ports::cluster::{Cluster, Fault, Layer, Object, ObjectClass};
 
 const PAUSE: Duration = Duration::from_secs(1);
-/// How often a list is asked for before anything is destroyed, from an API that is busy.
+/// How often a busy API server is asked for a list before the run gives up.
 const LIST_ATTEMPTS: u32 = 6;
 
 /// Looks into the clusters that `down` will destroy. `open` has the providers whose gates have
@@ -45,8 +45,9 @@ pub async fn survey(
                 list(access, request, address, &routes, doomed).await?
             }
         };
-        let drain = accept(access, request, address, verdict, undrained)?;
-        drains.extend(drain);
+        if let Some(drain) = accept(access, request, address, verdict, undrained)? {
+            drains.push(drain);
+        }
     }
     Ok(drains)
 }
@@ -65,17 +66,16 @@ async fn routes_into(
             &project, &state, cluster, provider, seen, gate,
         ));
     }
-    // The gate of a provider without objects has been tried only if it is proved to lead there.
+    // A provider without objects is in `open` only if it is proved to lead to the cluster. Any
+    // other such provider counts as an unproven route if its server answers.
     for provider in project.cluster_providers() {
-        let claim = ExpectedCluster::of(&project, &state, provider);
-        let is_idle = claim.objects().next().is_none();
-        if open.contains_key(provider) || !is_idle || !claim.own_clusters().has(cluster) {
+        let expected = ExpectedCluster::of(&project, &state, provider);
+        let is_idle = expected.objects().next().is_none();
+        if open.contains_key(provider) || !is_idle || !expected.own_clusters().has(cluster) {
             continue;
         }
-        for seen in evidence::gather(access, &[provider.clone()].into())
-            .await?
-            .values()
-        {
+        let evidence = evidence::gather(access, &[provider.clone()].into()).await?;
+        if let Some(seen) = evidence.get(provider) {
             let gate = gate_without_probe(access, provider);
             let route = routes::route(&project, &state, cluster, provider, seen, gate);
             if route.destination == Destination::Unproven
@@ -88,7 +88,7 @@ async fn routes_into(
     Ok(routes)
 }
 
-/// The gate of a provider that no probe has found closed.
+/// For a provider that no probe has found closed, the gate is open if stagectl has its credentials.
 pub fn gate_without_probe(access: &Access<'_>, provider: &ProviderAddress) -> Gate {
     match access.connections().verified(provider) {
         Some(_) => Gate::Open,
@@ -145,11 +145,12 @@ pub async fn list(
     };
     let resources = state.in_blocks(doomed);
     let resources = resources.filter(|resource| providers.contains(project.provider_of(resource)));
-    let mut spared = BTreeSet::from_iter(resources.filter_map(managed_by));
+    let mut spared = BTreeSet::from_iter(resources.filter_map(managed_object));
     spared.retain(|object| object.starts_with("Ingress"));
 
-    // One that is configured from the cluster's objects may lose its access before round two.
-    providers.sort_by_key(|provider| project.rests_on_objects(project.inputs(provider)));
+    // A provider that is configured from the cluster's own objects is tried last, since it may lose
+    // its access before the second round.
+    providers.sort_by_key(|provider| project.depends_on_in_cluster_block(project.inputs(provider)));
     let mut verdict = Verdict::Stop(cannot_drain(cluster));
     for provider in providers {
         let drain = Drain {
@@ -160,7 +161,7 @@ pub async fn list(
             forbidden: BTreeSet::new(),
             kept_claims: Vec::new(),
         };
-        verdict = fill(access, drain, drains_claims(request)).await?;
+        verdict = list_objects(access, drain, drains_claims(request)).await?;
         if matches!(verdict, Verdict::Drain(_)) {
             break;
         }
@@ -168,7 +169,7 @@ pub async fn list(
     Ok(verdict)
 }
 
-async fn fill(
+async fn list_objects(
     access: &mut Access<'_>,
     mut drain: Drain,
     drains_claims: bool,
@@ -176,17 +177,17 @@ async fn fill(
     let api = access.verified(&drain.provider).await?;
     let cluster = drain.cluster.clone();
     for class in drain.classes(Round::Second, true) {
-        // Consent is given beforehand for each webhook that may come to be in the way.
+        // Any webhook may lose its Service during the run, so consent is asked for all of them.
         let listed = match class {
             ObjectClass::DeadWebhook => ObjectClass::Webhook,
             other => other,
         };
         let is_claim = class == ObjectClass::VolumeClaim;
-        let is_needed = holds_cloud_resources(class) || is_claim && drains_claims;
-        match list_patiently(access, &*api, listed).await? {
+        let is_needed = holds_cloud_resources(class) || (is_claim && drains_claims);
+        match list_with_retries(access, &*api, listed).await? {
             Ok(_) if is_only_awaited(class) => {}
             Ok(claims) if is_claim && !drains_claims => {
-                let own = BTreeSet::from_iter(access.state().managed().filter_map(managed_by));
+                let own = BTreeSet::from_iter(access.state().managed().filter_map(managed_object));
                 drain
                     .kept_claims
                     .extend(claims.iter().map(Object::to_string));
@@ -211,7 +212,7 @@ async fn fill(
     Ok(Verdict::Drain(drain))
 }
 
-async fn list_patiently(
+async fn list_with_retries(
     access: &Access<'_>,
     api: &dyn Cluster,
     class: ObjectClass,
@@ -229,8 +230,8 @@ async fn list_patiently(
     stop.unless_stopped(api.list(class)).await
 }
 
-/// Lists the claims that nothing deletes before their cluster goes. `lost` are those that go with
-/// a deleted resource.
+/// Lists the volume claims that nothing deletes before their cluster goes. `lost` names the claims
+/// that are deleted along with a resource, which are left out.
 pub fn list_outliving_claims(
     access: &Access<'_>,
     request: &Request,

@@ -22,7 +22,7 @@ use crate::ports::cluster::Fault;
 use crate::ports::drain::{NotedObject, NotedStatus};
 use crate::ports::terraform::Plan;
 
-/// Looks into each of the state's clusters that the survey leaves in place, and gives the drains
+/// Reads the drain's note in each cluster that the survey leaves in place, and returns the drains
 /// that this run will undo.
 pub async fn survey(
     access: &mut Access<'_>,
@@ -55,7 +55,7 @@ pub async fn may_cure(
     let project = access.project();
     let reads_cluster = |error| {
         let lookups = survey::lookups_behind(project, error);
-        lookups.is_some_and(|lookups| project.rests_on_objects(&lookups))
+        lookups.is_some_and(|lookups| project.depends_on_in_cluster_block(&lookups))
     };
     if !request.covers_everything() || !errors.iter().all(reads_cluster) {
         return Ok(false);
@@ -94,7 +94,7 @@ async fn find(access: &mut Access<'_>, plan: &Plan) -> Result<Vec<InterruptedDra
 async fn read_all(access: &mut Access<'_>, providers: &Providers) -> Result<Vec<InterruptedDrain>> {
     let mut found: Vec<InterruptedDrain> = Vec::new();
     for provider in providers {
-        // Without credentials, no drain has been made through this provider either.
+        // If stagectl has no credentials, it cannot have drained through this provider either.
         if access.connections().verified(provider).is_none() {
             continue;
         }
@@ -112,8 +112,8 @@ async fn read_all(access: &mut Access<'_>, providers: &Providers) -> Result<Vec<
     Ok(found)
 }
 
-/// None if there is no note, or if the cluster is not this state's. Another workspace may be
-/// tearing such a cluster down right now.
+/// Returns None if the cluster has no note. It also does if the cluster is not this state's, since
+/// another workspace may be tearing that cluster down right now.
 async fn read(
     access: &mut Access<'_>,
     provider: &ProviderAddress,
@@ -172,7 +172,7 @@ pub fn list(access: &Access<'_>, drain: &InterruptedDrain) {
     }
 }
 
-/// The first pass. What it cannot put back yet is left to `conclude`.
+/// Makes the first pass, before the first step. What it cannot put back is left to `conclude`.
 pub async fn begin(
     access: &mut Access<'_>,
     writer: &mut Writer<'_>,
@@ -191,7 +191,8 @@ pub async fn begin(
     Ok(())
 }
 
-/// The second pass, which names what is left and takes the rest out of the note.
+/// Makes the second pass, after the last step. It warns of what is still missing, and removes the
+/// objects that need nothing more from the note.
 pub async fn conclude(
     access: &mut Access<'_>,
     writer: &mut Writer<'_>,
@@ -240,7 +241,7 @@ pub async fn conclude(
         .map_err(|fault| cannot_undo(shown).note(format!("its note cannot be removed: {fault}")))
 }
 
-/// The question or the steps may have taken long, so credentials and objects are read anew.
+/// Reads the credentials and the note again, since the prompt or the steps may have taken long.
 async fn read_again(
     access: &mut Access<'_>,
     shown: &InterruptedDrain,
@@ -258,7 +259,7 @@ async fn read_again(
     Ok(drain.filter(|drain| drain.cluster == shown.cluster))
 }
 
-/// Writes only what was agreed to. Gives a line for each write that failed.
+/// Puts back the objects that have consent, and returns a line for each write that failed.
 async fn put_back(
     access: &mut Access<'_>,
     writer: &mut Writer<'_>,

@@ -1,10 +1,13 @@
-//! What has changed outside Terraform, inside Helm releases too: `drift` finds it, and `--repair`
-//! puts it back.
+//! Deals with changes made outside Terraform, including those inside Helm releases. `drift` finds
+//! them, and `--repair` puts them back.
 
 mod act;
+mod charts;
 mod observe;
 mod releases;
 pub mod rules;
 
-pub use self::act::{find_repairs, repair, warn_of_charts};
+pub use self::act::repair;
+pub use self::charts::warn_of_charts;
 pub use self::observe::find;
+pub use self::releases::find_repairs;

@@ -1,4 +1,4 @@
-//! `drift`: one plan that is only read, and a look inside each Helm release.
+//! Finds drift with one plan, which is never applied, and with a look inside each Helm release.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
@@ -9,16 +9,15 @@ use crate::engine::access::{Access, evidence, kubeconfigs};
 use crate::engine::facts::plans;
 use crate::engine::facts::survey::Survey;
 use crate::engine::safety::identity::{ExpectedCluster, Identity};
-use crate::model::address::{InstanceAddress, ProviderAddress, Providers};
+use crate::model::address::{ProviderAddress, Providers};
 use crate::model::change::Action;
-use crate::model::drift::{Drift, Drifted, Field};
+use crate::model::drift::Drift;
 use crate::model::event::Activity;
 use crate::model::problem::{Problem, Result};
-use crate::model::state::Instance;
 use crate::ports::host::Afterwards;
 use crate::ports::terraform::{Plan, PlanMode, Scope};
 
-/// What it has found before a failure stays in `drift`.
+/// Adds its findings to `drift`. If it fails half-way, the findings so far stay there.
 pub async fn find(access: &mut Access<'_>, drift: &mut Drift) -> Result<()> {
     access.read_state().await?;
     let project = Rc::clone(access.project());
@@ -37,7 +36,7 @@ pub async fn find(access: &mut Access<'_>, drift: &mut Drift) -> Result<()> {
     let plan = &survey.plan;
     if !plan.errors.is_empty() {
         let problem = access.failure("Terraform could not plan", &plan.errors);
-        if plan.errors.iter().any(|it| it.is_about_input()) {
+        if plan.errors.iter().any(|error| error.is_about_input()) {
             return Err(problem);
         }
         drift.skip("the resources' attributes", "Terraform could not plan");
@@ -45,49 +44,50 @@ pub async fn find(access: &mut Access<'_>, drift: &mut Drift) -> Result<()> {
     }
 
     let cut_off = cut_off(access, &live, plan).await?;
-    let mut doubted = BTreeSet::new();
+    let mut unconfirmed = BTreeSet::new();
     let mut installed = Vec::new();
     for (provider, reason) in &cut_off {
         drift.skip(format!("the objects of provider {provider}"), reason);
         let objects = ExpectedCluster::of(&project, &state, provider).objects();
-        doubted.extend(objects.map(|object| &object.address));
+        unconfirmed.extend(objects.map(|object| &object.address));
     }
     let dropped = plans::dropped_releases(plan, &state);
     for release in state
         .managed()
-        .filter(|it| plans::is_release(&it.address) && !it.deposed)
+        .filter(|instance| plans::is_release(&instance.address) && !instance.deposed)
     {
-        if doubted.contains(&release.address) {
+        if unconfirmed.contains(&release.address) {
             continue;
         }
-        if !dropped.iter().any(|it| it.address == release.address) {
+        if !dropped.iter().any(|other| other.address == release.address) {
             installed.push(release);
             continue;
         }
-        let reason = match releases::presence(access, &releases::stored_name(access, release)).await
-        {
+        let name = releases::stored_name(access, release);
+        let reason = match releases::presence(access, &name).await {
             Presence::Gone => continue,
             Presence::Unanswered(fault) => fault,
             _ => "the provider reports it as gone, and the cluster does not confirm that".into(),
         };
         drift.skip(&release.address, reason);
-        doubted.insert(&release.address);
+        unconfirmed.insert(&release.address);
     }
-    let is_doubted = |address: &InstanceAddress| doubted.contains(address);
     let edits = edits(access, plan).await?;
-    rules::sort(&state, &survey, &edits, is_doubted, drift);
+    rules::classify_changes(&state, &survey, &edits, &unconfirmed, drift);
     for release in installed {
         let repair = super::releases::compare(access, plan, release, drift).await?;
-        if !plan.named().contains(&release.address) {
-            drift
-                .drifted
-                .extend(repair.and_then(|it| other_revision(release, it.revision)));
+        if !plan.named().contains(&release.address)
+            && let Some(repair) = repair
+            && let Some(drifted) = rules::other_revision(release, repair.revision)
+        {
+            drift.drifted.push(drifted);
         }
     }
     access.stop().check()
 }
 
-/// The providers whose answers say nothing of the state's objects, each with the reason.
+/// Finds the providers that may not reach the state's cluster, each with the reason. What the plan
+/// says about their objects cannot be trusted.
 async fn cut_off(
     access: &mut Access<'_>,
     live: &Providers,
@@ -97,16 +97,18 @@ async fn cut_off(
     let state = Rc::clone(access.state());
     let mut reasons = BTreeMap::new();
     let mut reachable = live.clone();
-    for provider in reachable.extract_if(.., |it| plans::awaits_its_server(&project, it, plan)) {
+    let awaits_its_server =
+        |provider: &ProviderAddress| plans::awaits_its_server(&project, provider, plan);
+    for provider in reachable.extract_if(.., awaits_its_server) {
         let reason = "it is configured from resources that the plan would create";
         reasons.insert(provider, reason.to_owned());
     }
     access.connect_from(&reachable, plan).await?;
     for (provider, seen) in evidence::gather(access, &reachable).await? {
-        let claim = ExpectedCluster::of(&project, &state, &provider);
-        let reason = match claim.check(&seen) {
+        let expected = ExpectedCluster::of(&project, &state, &provider);
+        let reason = match expected.check(&seen) {
             Err(problem) => problem.title,
-            Ok(()) if claim.identity(&seen) != Identity::Same && seen.holds == Some(false) => {
+            Ok(()) if expected.identity(&seen) != Identity::Same && seen.holds == Some(false) => {
                 "its cluster has none of the state's objects, and may be another".to_owned()
             }
             Ok(()) => continue,
@@ -116,36 +118,17 @@ async fn cut_off(
     Ok(reasons)
 }
 
-/// Costs a call, so only where the plan changes something that exists.
+/// Finds the drifted attributes. That costs a Terraform call, so it is skipped unless the plan
+/// updates or replaces something.
 async fn edits(access: &Access<'_>, plan: &Plan) -> Result<Edits> {
     let mut actions = plan.changes.iter().map(|change| change.action);
-    if !plan.errors.is_empty() || !actions.any(|it| matches!(it, Action::Update | Action::Replace))
-    {
+    let changes_existing = actions.any(|action| matches!(action, Action::Update | Action::Replace));
+    if !plan.errors.is_empty() || !changes_existing {
         return Ok(Edits::new());
     }
     let file = access.terraform().plan_json(plan).await?;
-    let json = access
-        .ports()
-        .host
-        .read(&file)
-        .and_then(|it| serde_json::from_str(&it).ok());
+    let text = access.ports().host.read(&file);
+    let json = text.and_then(|text| serde_json::from_str(&text).ok());
     let json = json.ok_or_else(|| Problem::failed("cannot read the plan as JSON"))?;
     Ok(rules::edits(&json))
-}
-
-/// After a `helm upgrade` by hand the objects fit the manifest, and the provider sees no change.
-fn other_revision(release: &Instance, found: u32) -> Option<Drifted> {
-    let places = ["/metadata/revision", "/metadata/0/revision"];
-    let stored = places
-        .iter()
-        .find_map(|it| release.attributes.pointer(it)?.as_u64())?;
-    let field = Field {
-        wanted: Some(stored.to_string()),
-        found: Some(found.to_string()),
-        ..Field::named("revision")
-    };
-    (stored != u64::from(found)).then(|| Drifted {
-        left: Some("Helm made that revision outside Terraform".to_owned()),
-        ..Drifted::new(&release.address, vec![field])
-    })
 }

@@ -1,34 +1,100 @@
-//! Looks inside Helm releases, where the provider does not: at their objects, and their charts.
+//! Compares the objects of Helm releases with their manifests, which the provider does not do.
 
-use std::path::PathBuf;
 use std::rc::Rc;
 
-use super::rules::Repair;
-use crate::engine::access::Access;
+use super::rules::{self, CoveredRelease, Repair, describe_fault};
 use crate::engine::access::releases::{self, Presence, stored_name};
+use crate::engine::access::{Access, evidence};
+use crate::engine::facts::request::Request;
+use crate::engine::facts::survey::Survey;
+use crate::engine::safety::identity::{ExpectedCluster, Identity};
+use crate::model::address::ProviderAddress;
 use crate::model::drift::{Drift, Drifted};
-use crate::model::problem::Result;
-use crate::model::some_of;
+use crate::model::problem::{Problem, Result};
 use crate::model::state::Instance;
-use crate::ports::cluster::{Cluster, Fault, Layer};
+use crate::ports::cluster::Cluster;
 use crate::ports::contents::{Compared, Finding};
 use crate::ports::terraform::Plan;
 
-/// The release's revision and the connection to it, or why there is nothing to compare with.
+/// Finds what `--repair` would put back, and warns of the drift that it would leave.
+pub async fn find_repairs(
+    access: &mut Access<'_>,
+    request: &Request,
+    survey: &Survey,
+) -> Result<Vec<Repair>> {
+    let state = Rc::clone(access.state());
+    let all = rules::covered_releases(access.project(), request, &state, survey);
+    let mut repairs = Vec::new();
+    let mut drift = Drift::default();
+    for CoveredRelease {
+        release,
+        may_change,
+    } in all
+    {
+        let address = &release.address;
+        if may_change {
+            access.note(format!("{address} is left to Terraform, and not repaired"));
+            continue;
+        }
+        let provider = access.project().provider_of(release).clone();
+        access
+            .connect_from(&[provider.clone()].into(), &survey.plan)
+            .await?;
+        let repair = compare(access, &survey.plan, release, &mut drift).await?;
+        if let Some(repair) = repair
+            && !repair.objects.is_empty()
+        {
+            check_cluster(access, &provider).await?;
+            repairs.push(repair);
+        }
+    }
+    for gap in &drift.not_checked {
+        access.warn(format!("{} is not checked: {}", gap.subject, gap.reason));
+    }
+    for drifted in &drift.drifted {
+        if let Some(reason) = &drifted.left {
+            let subject = drifted.subject();
+            access.warn(format!(
+                "{subject} has drifted, and is not repaired: {reason}"
+            ));
+        }
+    }
+    Ok(repairs)
+}
+
+/// Any cluster may have a release of the same name, so a repair needs proof of the right cluster.
+pub async fn check_cluster(access: &mut Access<'_>, provider: &ProviderAddress) -> Result<()> {
+    let seen = evidence::check(access, &[provider.clone()].into()).await?;
+    let expected = ExpectedCluster::of(access.project(), access.state(), provider);
+    if expected.identity(&seen[provider]) == Identity::Same {
+        return Ok(());
+    }
+    let title = format!("nothing shows that provider {provider} leads to the state's cluster");
+    Err(Problem::failed(title)
+        .note("so its releases are not repaired")
+        .hint("point its kubeconfig at the state's cluster, or leave --repair out"))
+}
+
+/// Returns the release's deployed revision and its cluster, or why it cannot be compared.
 pub async fn deployed(
     access: &mut Access<'_>,
     release: &Instance,
 ) -> Result<(u32, Rc<dyn Cluster>), String> {
     match releases::presence(access, &stored_name(access, release)).await {
-        Presence::Installed(it, cluster) if it.status == "deployed" => Ok((it.revision, cluster)),
-        Presence::Installed(it, _) => Err(format!("revision {} is {}", it.revision, it.status)),
+        Presence::Installed(record, cluster) if record.status == "deployed" => {
+            Ok((record.revision, cluster))
+        }
+        Presence::Installed(record, _) => {
+            Err(format!("revision {} is {}", record.revision, record.status))
+        }
         Presence::Gone => Err("the cluster has no record of it".to_owned()),
         Presence::Unanswered(reason) => Err(reason),
         Presence::Unverifiable => Err("stagectl has no credentials for its cluster".to_owned()),
     }
 }
 
-/// Adds what it finds in a release to `drift`. Gives the repair, unless there was no look at all.
+/// Adds what has drifted in a release to `drift`, and returns the repair for it. Returns None if
+/// the release could not be compared.
 pub async fn compare(
     access: &mut Access<'_>,
     plan: &Plan,
@@ -37,16 +103,20 @@ pub async fn compare(
 ) -> Result<Option<Repair>> {
     let address = &release.address;
     let name = stored_name(access, release);
-    let compared = match deployed(access, release).await {
-        Ok((revision, cluster)) => {
-            let all = cluster.compare_release(&name.namespace, &name.name);
-            let all = access.stop().unless_stopped(all).await?;
-            all.map(|all| (revision, all)).map_err(|it| it.to_string())
+    let (revision, cluster) = match deployed(access, release).await {
+        Ok(found) => found,
+        Err(reason) => {
+            drift.skip(address, reason);
+            return Ok(None);
         }
-        Err(reason) => Err(reason),
     };
-    let Ok((revision, all)) = compared.inspect_err(|reason| drift.skip(address, reason)) else {
-        return Ok(None);
+    let comparing = cluster.compare_release(&name.namespace, &name.name);
+    let all = match access.stop().unless_stopped(comparing).await? {
+        Ok(all) => all,
+        Err(fault) => {
+            drift.skip(address, fault.to_string());
+            return Ok(None);
+        }
     };
     let is_secret = !all.is_empty() && releases::has_secret_values(access, plan, address).await;
     let mut objects = Vec::new();
@@ -54,17 +124,22 @@ pub async fn compare(
         let subject = format!("{object} of {address}");
         match finding {
             Finding::NotServed => drift.skip(subject, "the cluster does not serve its kind"),
-            Finding::Failed(fault) => drift.skip(subject, told(&fault, is_secret)),
+            Finding::Failed(fault) => drift.skip(subject, describe_fault(&fault, is_secret)),
             Finding::Drifted { mut fields, remedy } => {
-                for field in fields.iter_mut().filter(|_| is_secret) {
-                    (field.wanted, field.found) = (None, None);
+                if is_secret {
+                    for field in &mut fields {
+                        field.wanted = None;
+                        field.found = None;
+                    }
                 }
                 let drifted = Drifted {
                     object: Some(object),
                     left: remedy.clone().err(),
                     ..Drifted::new(address, fields)
                 };
-                objects.extend(remedy.map(|manifest| (drifted.clone(), manifest)));
+                if let Ok(manifest) = remedy {
+                    objects.push((drifted.clone(), manifest));
+                }
                 drift.drifted.push(drifted);
             }
         }
@@ -75,52 +150,4 @@ pub async fn compare(
         objects,
         is_secret,
     }))
-}
-
-pub fn told(fault: &Fault, is_secret: bool) -> String {
-    match is_secret && fault.layer == Layer::Api {
-        true => "the server refuses it, in words that may quote a sensitive value".to_owned(),
-        false => fault.to_string(),
-    }
-}
-
-/// The provider compares a chart's version, and not its files. Nothing here can fail a run.
-pub async fn warn_of_charts(access: &mut Access<'_>, plan: &Plan, releases: &[&Instance]) {
-    let local = releases.iter();
-    let local = Vec::from_iter(local.filter_map(|it| Some((*it, folder(access, it)?))));
-    let providers = access
-        .project()
-        .providers_of(local.iter().map(|(release, _)| *release));
-    if access.connect_from(&providers, plan).await.is_err() {
-        return;
-    }
-    for (release, folder) in local {
-        let address = &release.address;
-        let name = stored_name(access, release);
-        let Some(cluster) = access.connections().verified(&name.provider) else {
-            continue;
-        };
-        let files = cluster.changed_chart_files(&name.namespace, &name.name, &folder);
-        match access.stop().unless_stopped(files).await {
-            Ok(Ok(files)) if !files.is_empty() => access.warn(format!(
-                "the chart of {address} differs from the installed one in {}, but the provider \
-                 plans nothing; to install it, raise `version` in its Chart.yaml",
-                some_of(files)
-            )),
-            // Each further release would take as long.
-            Ok(Err(fault)) if fault.layer == Layer::Timeout => return,
-            _ => {}
-        }
-    }
-}
-
-/// The folder of the release's chart, if that is a local one.
-fn folder(access: &Access<'_>, release: &Instance) -> Option<PathBuf> {
-    let repository = release.text("repository").unwrap_or_default();
-    let folder = access.root().join(repository).join(release.text("chart")?);
-    access
-        .ports()
-        .host
-        .read(&folder.join("Chart.yaml"))
-        .map(|_| folder)
 }

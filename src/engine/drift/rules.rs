@@ -8,6 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::Value;
 
 use crate::engine::approval::Item;
+use crate::engine::facts::plans::is_release;
 use crate::engine::facts::request::Request;
 use crate::engine::facts::survey::Survey;
 use crate::model::address::InstanceAddress;
@@ -15,9 +16,11 @@ use crate::model::change::Action;
 use crate::model::drift::{Drift, Drifted, Field};
 use crate::model::some_of;
 use crate::model::state::{Instance, State};
+use crate::ports::cluster::{Fault, Layer};
 use crate::project::{Project, is_local_file};
 
-/// Where `kubectl_manifest` keeps a digest of its object. Its plans change another attribute.
+/// The attribute in which `kubectl_manifest` keeps a digest of the live object. Its plan changes
+/// another attribute, so a new digest counts as drift by itself.
 const DIGEST: &str = "live_manifest_incluster";
 
 /// The attributes of each resource that have drifted.
@@ -27,25 +30,27 @@ pub type Edits = BTreeMap<InstanceAddress, Vec<String>>;
 pub struct Repair {
     pub release: InstanceAddress,
     pub revision: u32,
-    /// Each with its manifest, in the order in which Helm installs them.
+    /// The drifted objects with their manifests, in the order in which Helm installs them.
     pub objects: Vec<(Drifted, Value)>,
-    /// The release has sensitive values, which the server's words may quote.
+    /// The release has sensitive values, which an error from the server may quote.
     pub is_secret: bool,
 }
 
 impl Repair {
     pub fn items(&self) -> Vec<Item> {
-        let all = self.objects.iter();
-        Vec::from_iter(all.map(|(it, _)| Item::new(&it.subject(), it.remedy())))
+        let item =
+            |(drifted, _): &(Drifted, Value)| Item::new(&drifted.subject(), drifted.remedy());
+        self.objects.iter().map(item).collect()
     }
 
     /// A title, and a line for each object.
     pub fn list(&self) -> (String, Vec<String>) {
-        let line = |(it, _): &(Drifted, Value)| {
-            let object = it.object.as_deref().unwrap_or_default();
-            match it.deleted {
-                true => format!("create {object}"),
-                false => format!("update {object}: {}", some_of(&it.fields)),
+        let line = |(drifted, _): &(Drifted, Value)| {
+            let object = drifted.object.as_deref().unwrap_or_default();
+            if drifted.deleted {
+                format!("create {object}")
+            } else {
+                format!("update {object}: {}", some_of(&drifted.fields))
             }
         };
         let title = format!("to repair in {}", self.release);
@@ -53,23 +58,53 @@ impl Repair {
     }
 }
 
-/// Sorts the survey's changes, but for those that cannot be believed.
-pub fn sort(
+/// Describes a fault, but without the server's message if that may quote a sensitive value.
+pub fn describe_fault(fault: &Fault, is_secret: bool) -> String {
+    if is_secret && fault.layer == Layer::Api {
+        "the server refuses it, in words that may quote a sensitive value".to_owned()
+    } else {
+        fault.to_string()
+    }
+}
+
+/// Finds a `helm upgrade` that was run by hand. The objects then match the new manifest and the
+/// provider plans nothing, so only the revision shows it.
+pub fn other_revision(release: &Instance, found: u32) -> Option<Drifted> {
+    let places = ["/metadata/revision", "/metadata/0/revision"];
+    let stored = places
+        .iter()
+        .find_map(|place| release.attributes.pointer(place)?.as_u64())?;
+    let field = Field {
+        wanted: Some(stored.to_string()),
+        found: Some(found.to_string()),
+        ..Field::named("revision")
+    };
+    (stored != u64::from(found)).then(|| Drifted {
+        left: Some("Helm made that revision outside Terraform".to_owned()),
+        ..Drifted::new(&release.address, vec![field])
+    })
+}
+
+/// Sorts the survey's changes into drift and code that is not applied yet. It leaves out the
+/// resources in `unconfirmed`, about which the provider may be wrong.
+pub fn classify_changes(
     state: &State,
     survey: &Survey,
     edits: &Edits,
-    is_doubted: impl Fn(&InstanceAddress) -> bool,
+    unconfirmed: &BTreeSet<&InstanceAddress>,
     drift: &mut Drift,
 ) {
-    let changes = survey.plan.changes.iter();
-    for change in changes.filter(|it| it.address.is_managed() && !is_doubted(&it.address)) {
+    for change in &survey.plan.changes {
         let address = &change.address;
-        let stored = change.moved_from.iter().chain([address]);
-        let is_stored = stored.filter_map(|it| state.find(it)).next().is_some();
-        // A new checkout lacks the first, and the second goes when its time is up.
-        let may_go = is_local_file(&address.block()) || address.resource.r#type == "time_rotating";
-        if change.action == Action::Create && is_stored && !may_go {
-            drift.drifted.push(Drifted::new(address, Vec::new()));
+        if !address.is_managed() || unconfirmed.contains(address) {
+            continue;
+        }
+        let mut addresses = change.moved_from.iter().chain([address]);
+        let is_stored = addresses.any(|address| state.find(address).is_some());
+        // A new checkout lacks every `local_file`, and a `time_rotating` goes when its time is up.
+        let may_vanish =
+            is_local_file(&address.block()) || address.resource.r#type == "time_rotating";
+        if change.action == Action::Create && is_stored && !may_vanish {
         } else if let Some(paths) = edits.get(address) {
             let fields = paths.iter().map(Field::named).collect();
             drift.drifted.push(Drifted::new(address, fields));
@@ -79,13 +114,21 @@ pub fn sort(
     }
 }
 
-/// From the output of `show -json`.
+/// Finds the drifted attributes in the output of `show -json`.
 pub fn edits(plan: &Value) -> Edits {
     let changes = |list: &str| {
-        let all = plan[list].as_array().into_iter().flatten();
-        let all = all.filter(|it| it["deposed"].is_null() && it["change"]["after"].is_object());
-        let address = |it: &Value| it["address"].as_str()?.parse::<InstanceAddress>().ok();
-        BTreeMap::from_iter(all.filter_map(|it| Some((address(it)?, &it["change"]))))
+        let mut changes = BTreeMap::new();
+        for entry in plan[list].as_array().into_iter().flatten() {
+            let change = &entry["change"];
+            if entry["deposed"].is_null()
+                && change["after"].is_object()
+                && let Some(address) = entry["address"].as_str()
+                && let Ok(address) = address.parse::<InstanceAddress>()
+            {
+                changes.insert(address, change);
+            }
+        }
+        changes
     };
     let paths = |change: &Value| {
         let mut all = Vec::new();
@@ -98,7 +141,7 @@ pub fn edits(plan: &Value) -> Edits {
     for (address, refreshed) in changes("resource_drift") {
         let undone = planned
             .get(&address)
-            .map(|it| paths(it))
+            .map(|change| paths(change))
             .unwrap_or_default();
         let mut found = paths(refreshed);
         found.retain(|path| {
@@ -112,9 +155,10 @@ pub fn edits(plan: &Value) -> Edits {
     edits
 }
 
+/// Adds to `all` the path of each value that differs between before and after.
 fn differences(path: &[String], sides: [&Value; 3], all: &mut Vec<Vec<String>>) {
     let [before, after, unknown] = sides;
-    // Providers turn one kind of nothing into another when they first refresh.
+    // On its first refresh, a provider may turn null into an empty value, or the other way round.
     let is_empty = |value: &Value| match value {
         Value::Array(items) => items.is_empty(),
         Value::Object(members) => members.is_empty(),
@@ -127,31 +171,37 @@ fn differences(path: &[String], sides: [&Value; 3], all: &mut Vec<Vec<String>>) 
         (Value::Null, other) | (other, Value::Null) if is_empty(other) => {}
         _ if is_map(before) && is_map(after) => {
             let maps = [before, after].into_iter().filter_map(Value::as_object);
-            for name in BTreeSet::from_iter(maps.flat_map(|it| it.keys())) {
-                differences(&below(name.clone()), sides.map(|it| &it[name]), all);
+            for name in BTreeSet::from_iter(maps.flat_map(|map| map.keys())) {
+                differences(&below(name.clone()), sides.map(|side| &side[name]), all);
             }
         }
-        // A longer list may be a set, whose items have no lasting places.
+        // A longer list may be a set, whose items have no stable index, so it is compared whole.
         (Value::Array(one), Value::Array(other)) if one.len() == 1 && other.len() == 1 => {
-            differences(&below("0".to_owned()), sides.map(|it| &it[0]), all);
+            differences(&below("0".to_owned()), sides.map(|side| &side[0]), all);
         }
         _ => all.push(path.to_vec()),
     }
 }
 
-/// The releases that the request covers, each with whether the survey is sure to leave it alone.
+pub struct CoveredRelease<'s> {
+    pub release: &'s Instance,
+    /// The survey changes the release, or cannot tell whether the run will.
+    pub may_change: bool,
+}
+
+/// Returns the state's releases that the request covers.
 pub fn covered_releases<'s>(
     project: &Project,
     request: &Request,
     state: &'s State,
     survey: &Survey,
-) -> Vec<(&'s Instance, bool)> {
+) -> Vec<CoveredRelease<'s>> {
     let positions = project.positions(state);
     let changed = survey.plan.named();
     let mut releases = Vec::new();
     for release in state
         .managed()
-        .filter(|instance| crate::engine::facts::plans::is_release(&instance.address))
+        .filter(|instance| is_release(&instance.address))
     {
         let address = &release.address;
         let block = address.block();
@@ -161,7 +211,10 @@ pub fn covered_releases<'s>(
             let may_change = changed.contains(address)
                 || survey.unplanned.contains(&block)
                 || survey.plan.vanished.contains(address);
-            releases.push((release, !may_change));
+            releases.push(CoveredRelease {
+                release,
+                may_change,
+            });
         }
     }
     releases

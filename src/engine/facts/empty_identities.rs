@@ -1,7 +1,8 @@
 //! Finds the objects that cannot be refreshed because their stored identity is empty.
 //!
-//! A provider on an older plugin SDK stores an identity of nulls when a creation fails half-way, and
-//! then takes the real one for a change. Without any stored identity it accepts the real one.
+//! When a creation fails half-way, a provider on an older plugin SDK stores an identity of nulls.
+//! The next refresh reads the real identity and fails with "Unexpected Identity Change". If the
+//! state has no identity at all, the provider accepts the real one.
 
 use std::collections::BTreeSet;
 
@@ -10,26 +11,38 @@ use super::step::Step;
 use crate::model::address::InstanceAddress;
 use crate::model::change::{Action, Change, Diagnostic};
 
-/// An identity that has any value is never among them: its change means another account or object.
+/// The objects that these errors blame for an empty identity.
 pub fn among(errors: &[Diagnostic]) -> BTreeSet<InstanceAddress> {
-    let is_empty = |error: &&Diagnostic| {
-        let text = error.text();
-        let stored = text.split_once("Current Identity:");
-        let stored = stored.and_then(|(_, rest)| rest.split_once("New Identity:"));
-        text.contains("Unexpected Identity Change")
-            && stored.is_some_and(|(stored, _)| {
-                let nulls = stored.matches("\":cty.NullVal(").count();
-                nulls > 0 && nulls == stored.matches("\":").count()
-            })
-    };
-    let errors = errors.iter().filter(is_empty);
+    let errors = errors.iter().filter(|error| is_about_empty_identity(error));
     errors.filter_map(|error| error.address.clone()).collect()
 }
 
-/// The replacements that such errors have kept out of a plan, and that are certain all the same.
+/// An identity with any value in it does not count. If such an identity changes, the provider has
+/// reached another account or another object.
+fn is_about_empty_identity(error: &Diagnostic) -> bool {
+    let text = error.text();
+    if !text.contains("Unexpected Identity Change") {
+        return false;
+    }
+    let Some((_, rest)) = text.split_once("Current Identity:") else {
+        return false;
+    };
+    let Some((stored, _)) = rest.split_once("New Identity:") else {
+        return false;
+    };
+    let nulls = stored.matches("\":cty.NullVal(").count();
+    let members = stored.matches("\":").count();
+    nulls > 0 && nulls == members
+}
+
+/// The replacements that are missing from a plan because of such errors. They are certain, because
+/// the object is tainted or named by `--replace`.
 pub fn replacements(facts: Facts<'_>, errors: &[Diagnostic]) -> Vec<Change> {
     let is_replaced = |address: &InstanceAddress| {
-        let is_tainted = facts.state.find(address).is_some_and(|it| it.tainted);
+        let is_tainted = facts
+            .state
+            .find(address)
+            .is_some_and(|instance| instance.tainted);
         facts.project.is_configured(&address.block())
             && (is_tainted || facts.request.replace.contains(address))
     };

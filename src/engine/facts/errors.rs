@@ -10,14 +10,14 @@ use crate::project::catalog::Class;
 
 const LONGEST_CAUSE: usize = 300;
 
-/// Marks the errors that a delete has met. Such an error can lack its address.
+/// Marks the errors that came from deleting a resource. Such an error can lack its address.
 pub fn mark_deletes(project: &Project, plan: &Plan, applied: &mut Applied) {
-    let creates_first = project.creates_first();
+    let creates_first = project.create_before_destroy_blocks();
     let has = |address, action| {
         applied
             .done
             .iter()
-            .any(|it| (&it.0, it.1) == (address, action))
+            .any(|(done, done_action)| done == address && *done_action == action)
     };
     let mut deleting = BTreeSet::new();
     for change in &plan.changes {
@@ -29,7 +29,9 @@ pub fn mark_deletes(project: &Project, plan: &Plan, applied: &mut Applied) {
             Action::Replace | Action::Delete => !has(address, Action::Delete),
             _ => false,
         };
-        deleting.extend(applied.begun.get(address).filter(|_| is_deleting));
+        if is_deleting && applied.begun.contains(address) {
+            deleting.insert(address);
+        }
     }
     let destroys = matches!(plan.request.mode, PlanMode::Destroy { .. });
     for error in &mut applied.errors {
@@ -41,9 +43,12 @@ pub fn mark_deletes(project: &Project, plan: &Plan, applied: &mut Applied) {
     }
 }
 
-/// One line, since the retry may make the error irrelevant.
+/// The error in one line, to announce a retry. The full text may not matter if the retry works.
 pub fn cause(error: &Diagnostic) -> String {
-    let place = String::from_iter(error.address.iter().map(|it| format!("{it}: ")));
+    let place = match &error.address {
+        Some(address) => format!("{address}: "),
+        None => String::new(),
+    };
     // Helm's first line can be as bare as "1 error occurred:".
     let text = format!("{place}{}: {}", error.summary, error.detail);
     let line = text.split_whitespace().collect::<Vec<_>>().join(" ");
@@ -62,14 +67,16 @@ pub fn lock_id(error: &Diagnostic) -> Option<&str> {
 
 pub fn says_not_found(error: &Diagnostic) -> bool {
     let text = error.text().to_lowercase();
-    // What is missing there is the webhook's own Service.
-    !text.contains("failed calling webhook")
-        && ["not found", "notfound", "404", "does not exist"]
-            .iter()
-            .any(|it| text.contains(it))
+    // In a webhook's error, "not found" is about the webhook's Service and not about the object.
+    if text.contains("failed calling webhook") {
+        return false;
+    }
+    ["not found", "notfound", "404", "does not exist"]
+        .iter()
+        .any(|phrase| text.contains(phrase))
 }
 
-/// Terraform's and OpenTofu's words for `prevent_destroy`.
+/// Whether Terraform or OpenTofu has refused a plan because of `prevent_destroy`.
 pub fn is_about_protection(error: &Diagnostic) -> bool {
     error
         .summary
@@ -98,7 +105,11 @@ pub fn explain(
         let known = project.catalog.classify(error);
         notes.extend(known.causes);
         hints.extend(known.advice);
-        hints.extend(unlock_advice(error, terraform).filter(|_| known.class == Class::Locked));
+        if known.class == Class::Locked
+            && let Some(advice) = unlock_advice(error, terraform)
+        {
+            hints.push(advice);
+        }
     }
     problem.notes.splice(..0, notes);
     problem.hints.splice(..0, hints);

@@ -1,4 +1,4 @@
-//! The files that a run reads, and what it means when one changes under it.
+//! The files that a run reads, and what happens if one changes during the run.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -11,7 +11,7 @@ use crate::model::some_of;
 use crate::model::state::Instance;
 use crate::project::is_local_file;
 
-/// In rising order of weight.
+/// A kind of input file. The later a variant, the more a change to such a file matters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Input {
     /// Any other file in a module's folder. The code may read it by a computed path.
@@ -23,7 +23,7 @@ pub enum Input {
     Code,
 }
 
-/// Each file with a text that changes when it does.
+/// For each file, its kind and a fingerprint that changes when the file does.
 pub type Inputs = BTreeMap<PathBuf, (Input, String)>;
 
 fn changed<'i>(before: &'i Inputs, now: &'i Inputs) -> BTreeSet<(&'i PathBuf, Input)> {
@@ -43,21 +43,23 @@ pub fn check(
     let mut changed = changed(before, now);
     // An earlier stage may make a values file that a later one reads.
     changed.retain(|(path, kind)| {
-        !written.contains(*path) && (*kind != Input::Values || before.contains_key(*path))
+        let is_new_values_file = *kind == Input::Values && !before.contains_key(*path);
+        !written.contains(*path) && !is_new_values_file
     });
     if changed.is_empty() {
         return Ok(());
     }
     let names = some_of(changed.iter().map(|(path, _)| path.display()));
     let title = format!("the code or a variable has changed during this run: {names}");
-    let problem = match is_approved {
-        true => outdated(title),
-        false => Problem::failed(title).hint("if the change is meant, run this command again"),
+    let problem = if is_approved {
+        outdated(title)
+    } else {
+        Problem::failed(title).hint("if the change is meant, run this command again")
     };
     Err(problem.note("nothing more was applied; within a run, only a hook may change its inputs"))
 }
 
-/// The weightiest kind of input that a hook has changed.
+/// The most important kind of input that a hook has changed, if it has changed any.
 pub fn changed_by_hook(before: &Inputs, now: &Inputs, is_approved: bool) -> Result<Option<Input>> {
     let changed = changed(before, now);
     let code = Vec::from_iter(changed.iter().filter(|(_, kind)| *kind == Input::Code));

@@ -1,4 +1,5 @@
-//! Follows `moved` blocks, so that decisions see each object under the address that a plan gives it.
+//! Follows `moved` blocks, so that decisions see each object under the address that a plan gives
+//! it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -8,12 +9,15 @@ use crate::model::change::{Change, Diagnostic};
 use crate::model::state::State;
 use crate::project::workspace::Moved;
 
-/// From an address in the state to the one that it is yet to get.
+/// Maps an object's address in the state to the address that a `moved` block gives it.
 pub type Moves = BTreeMap<InstanceAddress, InstanceAddress>;
 
 pub fn pending(blocks: &[Moved], state: &State) -> Moves {
     let mut moves = Moves::new();
-    for instance in state.managed().filter(|_| !blocks.is_empty()) {
+    if blocks.is_empty() {
+        return moves;
+    }
+    for instance in state.managed() {
         let mut address = instance.address.clone();
         let mut unused = Vec::from_iter(blocks);
         let follow = |unused: &[&Moved], address: &InstanceAddress| {
@@ -34,22 +38,27 @@ pub fn pending(blocks: &[Moved], state: &State) -> Moves {
     moves
 }
 
+/// The state as it will be once these moves are recorded.
 pub fn assume(mut state: State, moves: &Moves) -> State {
     let blocks = BTreeMap::from_iter(
         moves
             .iter()
             .map(|(old, new)| (old.block(), Arc::new(new.block()))),
     );
-    let staying = state
-        .managed()
-        .filter(|it| !moves.is_empty() && !moves.contains_key(&it.address));
-    let staying = Blocks::from_iter(staying.map(|it| it.address.block()));
+    let mut staying = Blocks::new();
+    if !moves.is_empty() {
+        for instance in state.managed() {
+            if !moves.contains_key(&instance.address) {
+                staying.insert(instance.address.block());
+            }
+        }
+    }
     let instances = std::mem::take(&mut state.instances).into_iter();
     let moved = instances.map(|mut instance| {
         if let Some(address) = moves.get(&instance.address) {
             instance.address = address.clone();
         }
-        // What depended on it still does.
+        // An instance that depended on a moved block now depends on the new block.
         let all = &mut instance.dependencies;
         let new = Vec::from_iter(all.iter().filter_map(|old| blocks.get(&**old)).cloned());
         all.retain(|old| !blocks.contains_key(&**old) || staying.contains(old));
@@ -60,11 +69,12 @@ pub fn assume(mut state: State, moves: &Moves) -> State {
     state
 }
 
-/// An object that gains or loses `count` is deleted under a new address, which only a plan knows.
-/// Gives the planned changes that stand for one of the `expected` deletes in that way.
+/// The planned deletes that match one of the `expected` deletes under a new address. When a
+/// resource gains or loses `count`, Terraform moves it without a `moved` block, and only a plan
+/// shows the new address.
 ///
-/// While moves are pending, the plan is one of the whole state. So it also deletes moved objects
-/// that the teardown spares, and those must not be taken for a part of it.
+/// Objects with a `moved` block are left out. While such moves are pending, the plan covers the
+/// whole state, so it also deletes moved objects that the teardown is meant to spare.
 pub fn implied_deletes<'e, 'p>(
     expected: impl IntoIterator<Item = &'e Change>,
     planned: impl IntoIterator<Item = &'p Change>,
@@ -79,9 +89,9 @@ pub fn implied_deletes<'e, 'p>(
         .collect()
 }
 
-/// A pending move fails every targeted plan that lacks one of its ends, and the error lists the
-/// missing ones. They must never be added to a destroy plan, which would destroy them.
-pub fn unsettled(errors: &[Diagnostic]) -> Vec<Target> {
+/// The targets that Terraform asks for when a targeted plan lacks one end of a pending move. They
+/// must never be added to a destroy plan, which would destroy them.
+pub fn missing_targets(errors: &[Diagnostic]) -> Vec<Target> {
     let is_meant = |error: &&Diagnostic| {
         error
             .summary

@@ -16,27 +16,32 @@ use crate::project::workspace::{Follow, Start};
 /// A plan holds the tokens that were read for it, and they must last through its apply.
 const LIFETIME: Duration = Duration::from_secs(300);
 
-/// A slow plan gets more time, since a new one would be no younger when it is ready.
+/// Whether a plan is too old to apply. A slow plan gets more time, since its replacement would be
+/// just as old by the time it is ready.
 pub fn is_old(plan: &Plan, age: Duration) -> bool {
     age > LIFETIME.max(plan.took * 2)
 }
 
-/// The providers through which this plan changes, drops or fails on objects. One whose server
-/// comes in the same apply, as under `single_step`, has nothing to be asked yet.
+/// The providers whose objects this plan changes, drops or fails on. A provider is left out if the
+/// same apply creates its server, as under `single_step`, because there is nothing to probe yet.
 pub fn providers_at_work(project: &Project, state: &State, plan: &Plan) -> Providers {
     let changed = plan.changes.iter().map(|change| &change.address);
     let failed = plan.errors.iter().flat_map(|error| &error.address);
-    let all = changed.chain(&plan.vanished).chain(failed);
-    let mut providers =
-        BTreeSet::from_iter(all.filter_map(|it| project.provider_behind(state, it)));
-    let refusing = plan.errors.iter().flat_map(|error| &error.provider);
-    providers.extend(refusing.filter(|it| project.gated_providers().any(|gated| gated == *it)));
-    let reachable = providers.into_iter();
-    let reachable = reachable.filter(|provider| !awaits_its_server(project, provider, plan));
-    reachable.cloned().collect()
+    let addresses = changed.chain(&plan.vanished).chain(failed);
+    let mut providers = BTreeSet::from_iter(
+        addresses.filter_map(|address| project.gated_provider_of_change(state, address)),
+    );
+    for provider in plan.errors.iter().flat_map(|error| &error.provider) {
+        if project.gated_providers().any(|gated| gated == provider) {
+            providers.insert(provider);
+        }
+    }
+    providers.retain(|provider| !awaits_its_server(project, provider, plan));
+    providers.into_iter().cloned().collect()
 }
 
-/// The providers whose gates a step passes: also those that an error without an address may be about.
+/// The providers whose gates a step must pass. If a transient error has no address, it could come
+/// from any provider of the step, so all of them are included.
 pub fn gates(project: &Project, state: &State, step: &Step, plan: &Plan) -> Providers {
     let mut providers = providers_at_work(project, state, plan);
     let is_vague = plan.errors.iter().any(|error| {
@@ -49,10 +54,14 @@ pub fn gates(project: &Project, state: &State, step: &Step, plan: &Plan) -> Prov
         } else {
             &step.blocks
         };
-        let all = BTreeSet::from_iter(blocks.iter().filter_map(|it| project.gated_provider(it)));
+        let all = BTreeSet::from_iter(
+            blocks
+                .iter()
+                .filter_map(|block| project.gated_provider(block)),
+        );
         let reachable = all
             .into_iter()
-            .filter(|it| !awaits_its_server(project, it, plan));
+            .filter(|provider| !awaits_its_server(project, provider, plan));
         providers.extend(reachable.cloned());
     }
     providers
@@ -67,30 +76,39 @@ pub fn awaits_its_server(project: &Project, provider: &ProviderAddress, plan: &P
     let created: Blocks = created.map(|change| change.address.block()).collect();
     let clusters = project.behind([provider]).into_iter();
     let mut clusters = clusters.filter(|block| project.catalog.is_cluster(block));
-    project
+    let creates_input = project
         .inputs(provider)
-        .any(|input| created.contains(input))
-        || !project.hosts(provider).is_disjoint(&created)
-        || clusters.any(|cluster| created.contains(&cluster))
+        .any(|input| created.contains(input));
+    let creates_host = !project.hosts(provider).is_disjoint(&created);
+    let creates_cluster = clusters.any(|cluster| created.contains(&cluster));
+    creates_input || creates_host || creates_cluster
 }
 
-/// A step of what the plan's unknown `count` and `for_each` expressions read.
+/// If the plan has failed on an unknown `count` or `for_each`, returns a step that first applies
+/// the resources that those expressions read.
 pub fn producers(project: &Project, step: &Step, plan: &Plan) -> Option<Step> {
     let workspace = &project.workspace;
     let unknown = plan
         .errors
         .iter()
-        .filter(|it| project.class_of(it) == Class::UnknownExpansion);
+        .filter(|error| project.class_of(error) == Class::UnknownExpansion);
     let blocked = unknown.flat_map(|error| survey::blocks_at(project, error));
-    let blocked: Blocks = blocked.filter(|it| step.allowed.contains(it)).collect();
-    let resources = blocked.iter().filter_map(|it| workspace.resources.get(it));
-    // Inside a module that cannot be expanded, a producer is itself still blocked.
+    let blocked: Blocks = blocked
+        .filter(|block| step.allowed.contains(block))
+        .collect();
+    let resources = blocked
+        .iter()
+        .filter_map(|block| workspace.resources.get(block));
+    // A producer inside a module that cannot be expanded is blocked too, so it is left out.
     let blocks: Blocks = resources
         .flat_map(|resource| &resource.expansion_parents)
         .filter(|producer| workspace.with_ancestors([*producer]).is_disjoint(&blocked))
         .cloned()
         .collect();
-    (!blocks.is_empty()).then(|| Step {
+    if blocks.is_empty() {
+        return None;
+    }
+    Some(Step {
         stage: step.stage,
         allowed: workspace.with_ancestors(&blocks),
         blocks,
@@ -98,13 +116,14 @@ pub fn producers(project: &Project, step: &Step, plan: &Plan) -> Option<Step> {
     })
 }
 
-/// Objects that have left the code and that a plan covers without a word: its refresh has dropped
-/// them.
-pub fn passed_over(project: &Project, state: &State, plan: &Plan) -> Vec<InstanceAddress> {
+/// The objects that are no longer in the code and that the plan covers but does not mention. The
+/// plan's refresh has dropped them from the state.
+pub fn silently_dropped(project: &Project, state: &State, plan: &Plan) -> Vec<InstanceAddress> {
     let named = plan.named();
     let addresses = state.managed().map(|instance| &instance.address);
     addresses
-        .filter(|it| !named.contains(it) && !project.is_configured(&it.block()) && plan.covers(it))
+        .filter(|address| plan.covers(address) && !named.contains(address))
+        .filter(|address| !project.is_configured(&address.block()))
         .cloned()
         .collect()
 }
@@ -115,18 +134,26 @@ pub fn is_release(address: &InstanceAddress) -> bool {
 
 /// The releases that this plan's refresh has dropped.
 pub fn dropped_releases<'s>(plan: &Plan, state: &'s State) -> Vec<&'s Instance> {
-    let created = plan.changes.iter().filter(|it| it.action == Action::Create);
-    let created =
-        BTreeSet::from_iter(created.flat_map(|it| it.moved_from.iter().chain([&it.address])));
+    let created = plan
+        .changes
+        .iter()
+        .filter(|change| change.action == Action::Create);
+    let created = BTreeSet::from_iter(
+        created.flat_map(|change| change.moved_from.iter().chain([&change.address])),
+    );
     let is_dropped = |address| plan.vanished.contains(address) || created.contains(address);
-    let releases = state.managed().filter(|it| is_release(&it.address));
-    releases.filter(|it| is_dropped(&it.address)).collect()
+    let releases = state
+        .managed()
+        .filter(|release| is_release(&release.address));
+    releases
+        .filter(|release| is_dropped(&release.address))
+        .collect()
 }
 
-/// Whether the code gives an object other dependencies, or another `create_before_destroy`, than
-/// the state. Later deletes go by the state's.
-pub fn has_stale_edges(project: &Project, state: &State) -> bool {
-    let creates_first = project.creates_first();
+/// Whether an object's dependencies or `create_before_destroy` differ between the code and the
+/// state. That matters because Terraform orders later deletes by the state.
+pub fn has_stale_dependencies(project: &Project, state: &State) -> bool {
+    let creates_first = project.create_before_destroy_blocks();
     let mut written = BTreeMap::new();
     state.managed().any(|instance| {
         let block = instance.address.block();
@@ -137,19 +164,20 @@ pub fn has_stale_edges(project: &Project, state: &State) -> bool {
         let ancestors = written
             .entry(block)
             .or_insert_with(|| project.workspace.with_ancestors(&resource.parents));
-        let stored = BTreeSet::from_iter(instance.dependencies.iter().map(|it| &**it));
-        let [ancestors, stored] = [BTreeSet::from_iter(&*ancestors), stored]
-            .map(|blocks| blocks.into_iter().filter(|block| block.is_managed()));
-        is_first != instance.create_before_destroy || !ancestors.eq(stored)
+        let stored = BTreeSet::from_iter(instance.dependencies.iter().map(|block| &**block));
+        let in_state = stored.into_iter().filter(|block| block.is_managed());
+        let in_code = ancestors.iter().filter(|block| block.is_managed());
+        is_first != instance.create_before_destroy || !in_code.eq(in_state)
     })
 }
 
-/// Whether Terraform's own view of the state, in a plan, differs in the same respects.
-pub fn differ_in_edges(stored: &State, planned: &State) -> bool {
-    let edges = |it: &Instance| {
+/// Whether the state inside a plan has other dependencies, or another `create_before_destroy`, than
+/// the stored state.
+pub fn differ_in_dependencies(stored: &State, planned: &State) -> bool {
+    let edges = |instance: &Instance| {
         (
-            BTreeSet::from_iter(it.dependencies.clone()),
-            it.create_before_destroy,
+            BTreeSet::from_iter(instance.dependencies.clone()),
+            instance.create_before_destroy,
         )
     };
     let differs = |new: &Instance| {
@@ -160,8 +188,8 @@ pub fn differ_in_edges(stored: &State, planned: &State) -> bool {
     planned.managed().any(differs)
 }
 
-/// The Services and Ingresses whose missing address may be behind these errors: those that the run
-/// has made, or looks up.
+/// The Services and Ingresses that may have caused these errors by having no load balancer address
+/// yet. Only those that this run has created, and data sources, are candidates.
 pub fn lacking_addresses(
     state: &State,
     created: &BTreeSet<InstanceAddress>,
@@ -172,20 +200,28 @@ pub fn lacking_addresses(
             && error
                 .code
                 .iter()
-                .any(|it| it.contains("ingress") || it.contains("load_balancer"))
+                .any(|code| code.contains("ingress") || code.contains("load_balancer"))
     };
     if errors.is_empty() || created.is_empty() || !errors.iter().all(reads_address) {
         return Vec::new();
     }
-    let mut all = Vec::from_iter(state.instances.iter().map(|it| it.address.clone()));
-    all.retain(|it| {
-        let r#type = it.resource.r#type.trim_end_matches("_v1");
+    let mut all = Vec::from_iter(
+        state
+            .instances
+            .iter()
+            .map(|instance| instance.address.clone()),
+    );
+    all.retain(|address| {
+        let r#type = address.resource.r#type.trim_end_matches("_v1");
         matches!(r#type, "kubernetes_service" | "kubernetes_ingress")
-            && (created.contains(it) || !it.is_managed())
+            && (created.contains(address) || !address.is_managed())
     });
     let code = String::from_iter(errors.iter().flat_map(|error| error.code.clone()));
-    if all.iter().any(|it| code.contains(&it.resource.to_string())) {
-        all.retain(|it| code.contains(&it.resource.to_string()));
+    if all
+        .iter()
+        .any(|address| code.contains(&address.resource.to_string()))
+    {
+        all.retain(|address| code.contains(&address.resource.to_string()));
     }
     all
 }

@@ -9,17 +9,18 @@ use crate::model::event::Command;
 pub struct Request {
     /// Such as `Terraform 1.15.5`.
     pub tool: String,
-    /// For advice: how the user would start Terraform on this state, and a refresh-only apply.
+    /// How the user would start Terraform on this state. Hints quote it.
     pub command: String,
+    /// The same for a refresh-only apply.
     pub refresh_command: String,
     pub environment: Option<String>,
     /// The Terraform workspace.
     pub workspace: String,
     /// Where the state is, in a few words.
     pub state: String,
-    /// Its name, if stagectl chose that for lack of one from the user.
+    /// The state's name, if the user gave none and stagectl chose the default.
     pub default_state_name: Option<String>,
-    /// That state does not exist, and the run must not create it.
+    /// The state does not exist, and the run must not create it.
     pub is_absent: bool,
     /// A whole teardown ends by removing the state itself.
     pub removes_state: bool,
@@ -42,7 +43,7 @@ pub struct Request {
     pub delete_volumes: bool,
     pub no_drain: bool,
     pub sweep: bool,
-    /// How long a cloud has to answer the checks before a build. None makes no checks.
+    /// How long a cloud has to answer the preflight checks. None turns the checks off.
     pub preflight: Option<std::time::Duration>,
 }
 
@@ -54,7 +55,8 @@ pub enum Consent {
     Approved(Box<Approval>),
 }
 
-/// A flag that may name what it is for, and must when there are several clusters.
+/// A flag such as `--allow-cluster-destroy`. It may name its cluster or provider, and must do so
+/// when there are several clusters.
 #[derive(Clone, Debug, Default)]
 pub struct Permission {
     pub unnamed: bool,
@@ -83,9 +85,12 @@ impl Request {
     }
 
     pub fn covers_stage(&self, stage: usize) -> bool {
-        let is_reached = |end| match self.destroys {
-            true => stage >= end,
-            false => stage <= end,
+        let is_reached = |end| {
+            if self.destroys {
+                stage >= end
+            } else {
+                stage <= end
+            }
         };
         self.through.is_none_or(is_reached) && self.selection.has_stage(stage)
     }

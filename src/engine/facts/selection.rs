@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::model::address::{InstanceAddress, Mode, ResourceAddress, ResourceName, Target};
 
-/// Holds stages or targets, never both. An empty one chooses everything.
+/// Holds stages or targets, never both. An empty selection selects everything.
 #[derive(Clone, Debug, Default)]
 pub struct Selection {
     pub stages: BTreeSet<usize>,
@@ -20,33 +20,39 @@ impl Selection {
         self.stages.is_empty() || self.stages.contains(&stage)
     }
 
-    /// Whether it has any instance of a block that is in this stage.
+    /// Whether any instance of the block is selected. `stage` is the block's stage.
     pub fn has_block(&self, stage: usize, block: &ResourceAddress) -> bool {
         self.has_stage(stage)
-            && (self.targets.is_empty() || self.targets.iter().any(|it| it.touches(block)))
+            && (self.targets.is_empty() || self.targets.iter().any(|target| target.touches(block)))
     }
 
-    /// For an instance of a block that it has.
+    /// Whether the instance is selected, given that `has_block` is true for its block.
     pub fn has_instance(&self, address: &InstanceAddress) -> bool {
-        self.targets.is_empty() || self.targets.iter().any(|it| it.covers(address))
+        self.targets.is_empty() || self.targets.iter().any(|target| target.covers(address))
     }
 
-    /// Cuts a step's targets down to the keys that were chosen.
+    /// Narrows a step's targets to the selected keys. With `--target a.b[0]`, `a.b` becomes
+    /// `a.b[0]`.
     pub fn narrow(&self, targets: Vec<Target>) -> Vec<Target> {
         let mut narrowed = Vec::new();
         for wide in targets {
-            let overlaps = |it: &&Target| {
-                let one = without_keys(it);
+            let overlaps = |target: &&Target| {
+                let one = without_keys(target);
                 let other = without_keys(&wide);
                 contains(&one, &other) || contains(&other, &one)
             };
             let chosen = Vec::from_iter(self.targets.iter().filter(overlaps));
-            if chosen.iter().all(|it| without_keys(it) == **it)
-                || chosen.iter().any(|it| contains(it, &wide))
-            {
+            let names_no_keys = chosen.iter().all(|target| without_keys(target) == **target);
+            let is_wholly_chosen = chosen.iter().any(|target| contains(target, &wide));
+            if names_no_keys || is_wholly_chosen {
                 narrowed.push(wide);
             } else {
-                narrowed.extend(chosen.into_iter().filter(|it| contains(&wide, it)).cloned());
+                narrowed.extend(
+                    chosen
+                        .into_iter()
+                        .filter(|target| contains(&wide, target))
+                        .cloned(),
+                );
             }
         }
         narrowed
@@ -67,7 +73,7 @@ fn without_keys(target: &Target) -> Target {
 fn contains(outer: &Target, inner: &Target) -> bool {
     match inner {
         Target::Resource(resource) => outer.covers(resource),
-        // No resource has an empty name, so only a module can cover this one.
+        // The made-up resource has an empty name, so only a module target can cover it.
         Target::Module(module) => outer.covers(&InstanceAddress {
             module: module.clone(),
             resource: ResourceName {
@@ -86,7 +92,8 @@ mod tests {
 
     #[test]
     fn a_step_s_targets_are_cut_down_to_the_chosen_keys() {
-        let parse = |text: &str| Vec::from_iter(text.split(' ').map(|it| it.parse().unwrap()));
+        let parse =
+            |text: &str| Vec::from_iter(text.split(' ').map(|target| target.parse().unwrap()));
         for (chosen, wide, narrow) in [
             ("a.b", "a.b c.d", "a.b c.d"),
             ("a.b[0] a.b[2]", "a.b c.d", "a.b[0] a.b[2] c.d"),

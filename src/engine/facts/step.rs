@@ -11,15 +11,16 @@ use crate::model::edits::{Edited, Edits};
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Step {
     pub stage: usize,
-    /// Its number in that stage, and how many the stage has.
+    /// The step's number within its stage, and the number of steps in that stage.
     pub number: (usize, usize),
     pub purpose: &'static str,
     pub kind: StepKind,
-    /// What it is aimed at.
+    /// The blocks that the step's plan targets.
     pub blocks: Blocks,
-    /// It needs no targets, and so also settles outputs and whatever no target reaches.
+    /// The plan has no `-target`, so it also updates the outputs and anything that no target
+    /// reaches.
     pub is_untargeted: bool,
-    /// What its plan may change.
+    /// The blocks that the step's plan may change.
     pub allowed: Blocks,
     /// The changes that are expected of it.
     pub changes: Vec<Change>,
@@ -33,7 +34,7 @@ pub struct Step {
 pub enum StepKind {
     #[default]
     Build,
-    /// Destroys while a cluster still holds objects, and so without a refresh.
+    /// Destroys objects while a cluster still holds some. Such a plan is made without a refresh.
     DestroyInCluster,
     /// Destroys cloud resources.
     Destroy,
@@ -43,9 +44,9 @@ pub enum StepKind {
 #[derive(Default)]
 pub struct PlannedWork<'p> {
     pub steps: Vec<&'p Step>,
-    /// Changes of the run's stages that `--through` keeps from their step.
+    /// Changes that belong to the run's stages, but whose step lies beyond `--through`.
     pub left_out: &'p [Change],
-    /// All that needs consent.
+    /// Everything that needs consent.
     pub proposal: Proposal,
     /// The blocks whose first step comes after a hook.
     pub behind_hook: Blocks,

@@ -8,10 +8,11 @@ use crate::model::state::State;
 use crate::project::Project;
 use crate::project::split::{self, Targets};
 
-/// What a command line is sure to hold beside the rest of a call, on Linux and on macOS.
+/// How many bytes of targets are sure to fit on a command line, on Linux and on macOS.
 const MOST_BYTES: usize = 96 << 10;
 
-/// `planned` are addresses from plans, which show the keys of modules that are not in the state yet.
+/// `planned` are addresses from plans, which show the keys of modules that are not in the state
+/// yet.
 pub fn to_build(
     project: &Project,
     state: &State,
@@ -25,24 +26,32 @@ pub fn to_build(
 }
 
 pub fn to_refresh(project: &Project, state: &State, blocks: &Blocks) -> Vec<Target> {
-    let known = BTreeSet::from_iter(state.instances.iter().map(|it| it.address.clone()));
+    let known = BTreeSet::from_iter(
+        state
+            .instances
+            .iter()
+            .map(|instance| instance.address.clone()),
+    );
     let targets = split::targets(
         &project.workspace,
         blocks,
-        &|it| blocks.contains(it),
+        &|block| blocks.contains(block),
         &known,
     )
     .list;
-    match targets.is_empty() {
-        // Their modules have no instances. A target without keys is valid and matches nothing.
-        true => Vec::from_iter(blocks.iter().flat_map(|it| it.to_string().parse())),
-        false => targets,
+    if targets.is_empty() {
+        // The blocks' modules have no instances. A target without keys is valid and matches
+        // nothing.
+        return Vec::from_iter(blocks.iter().flat_map(|block| block.to_string().parse()));
     }
+    targets
 }
 
-/// Exact addresses where they fit, since a module's would also have Terraform refresh its in-cluster
-/// members. If even modules do not fit, it gives some of them, and the rest is for another plan:
-/// a destroy target takes its dependents, so any part may go first.
+/// The targets of a destroy plan. They are resource addresses if those fit on a command line,
+/// because a module target would also make Terraform refresh the module's in-cluster objects.
+///
+/// If even module targets do not fit, only some are returned, and the rest is left for another
+/// plan. Any part may go first, since Terraform also destroys whatever depends on a target.
 pub fn to_destroy(state: &State, blocks: &Blocks) -> Vec<Target> {
     let size = |target: &Target| target.to_string().len() + "-target= ".len() + size_of::<usize>();
     let exact = |address: &InstanceAddress| {

@@ -1,11 +1,11 @@
 //! Deals with a first install that has failed, which version 3 of the Helm provider leaves out of
 //! the state.
 //!
-//! It is imported, so that `down` knows it and the next attempt, in this run or a later one, can
-//! install it anew (see `reinstall`). It is not tainted, since Terraform would then uninstall it.
+//! The release is imported, so that `down` knows it, and so that the next attempt can install it
+//! anew (see `reinstall`). It is not tainted, since Terraform would then uninstall it.
 //!
-//! An import puts all of a release's values into the state and the next diff, unmasked. So one with
-//! secret values stays out, and this run deletes its record.
+//! An import puts all of a release's values into the state and the next diff, unmasked. So a
+//! release with secret values stays out of the state, and this run deletes Helm's record of it.
 
 use std::collections::BTreeSet;
 
@@ -15,7 +15,7 @@ use super::reinstall;
 use super::rules::is_unfinished_install;
 use crate::engine::access::Access;
 use crate::engine::access::releases::{
-    Presence, ReleaseName, has_secret_values, is_held, planned_name, presence,
+    Presence, ReleaseName, has_secret_values, is_in_state, planned_name, presence,
 };
 use crate::engine::facts::plans::is_release;
 use crate::engine::writer::{StateEdit, Writer};
@@ -24,14 +24,15 @@ use crate::model::problem::{Problem, Result};
 use crate::ports::terraform::{Applied, Plan};
 use crate::project::catalog::Lookup;
 
-/// A failed install of this run's that has not been imported.
+/// A release whose install has failed in this run, and that has not been imported.
 pub struct LeftOut {
     address: InstanceAddress,
     name: ReleaseName,
     reason: String,
 }
 
-/// Takes only releases whose first install has failed in this very apply.
+/// Imports the releases whose first install has failed in this very apply. Returns those that it
+/// has left out of the state.
 pub async fn adopt(
     access: &mut Access<'_>,
     writer: &mut Writer<'_>,
@@ -43,8 +44,8 @@ pub async fn adopt(
     for error in &applied.errors {
         let lookup = access.project().catalog.classify(error).lookup;
         let is_about_older_release = lookup == Some(Lookup::ReleaseStatus);
-        if !is_about_older_release {
-            failed.extend(&error.address);
+        if !is_about_older_release && let Some(address) = &error.address {
+            failed.insert(address);
         }
     }
     failed.retain(|address| is_release(address) && applied.begun.contains(address));
@@ -62,22 +63,15 @@ pub async fn adopt(
         // The server keeps whole seconds. If its clock is behind ours, nothing is adopted.
         let created = release.created.map(Timestamp::as_second);
         let is_older = created.is_none_or(|created| created < began.as_second());
-        if is_held(access, &name) || release.revision != 1 || is_older {
+        if is_in_state(access, &name) || release.revision != 1 || is_older {
             continue;
         }
         let reason = if has_secret_values(access, plan, address).await {
             "an import would show its secret values".to_owned()
         } else {
-            let imported = writer
-                .perform(
-                    access,
-                    StateEdit::Import {
-                        address,
-                        id: &name.id(),
-                    },
-                    &[],
-                )
-                .await;
+            let id = name.id();
+            let import = StateEdit::Import { address, id: &id };
+            let imported = writer.perform(access, import, &[]).await;
             access.read_state().await?;
             match imported {
                 Ok(backup) => {
@@ -100,7 +94,8 @@ pub async fn adopt(
     Ok(left_out)
 }
 
-/// Clears the way for the next attempt. Where it cannot, that attempt meets the record and says so.
+/// Deletes Helm's records of these releases, so that the next attempt can install them. If a record
+/// cannot be deleted, that attempt fails on it and says so.
 pub async fn discard(
     access: &mut Access<'_>,
     writer: &mut Writer<'_>,
@@ -112,8 +107,8 @@ pub async fn discard(
     Ok(())
 }
 
-/// Clears the way for the next run, or says how to. The failure has been explained by now, for
-/// which the record was needed.
+/// Deletes Helm's records of these releases for the next run, or adds a hint on how to. Call this
+/// only after the failure has been explained, since the explanation reads those records.
 pub async fn give_up(
     access: &mut Access<'_>,
     writer: &mut Writer<'_>,
@@ -127,10 +122,10 @@ pub async fn give_up(
             release.name.id(),
             release.reason
         ));
-        if !delete_record(access, writer, release)
+        let is_gone = delete_record(access, writer, release)
             .await
-            .unwrap_or(false)
-        {
+            .unwrap_or(false);
+        if !is_gone {
             let advice = release.name.advice_to_install_anew(access);
             problem.hints.insert(0, advice);
         }
@@ -148,7 +143,7 @@ async fn delete_record(
     access.stop().check()?;
     Ok(match presence(access, name).await {
         Presence::Gone => true,
-        // Someone may have mended it during the back-off.
+        // The record is read again, since someone may have repaired the release meanwhile.
         Presence::Installed(record, cluster) if is_unfinished_install(&record) => {
             let deleted = reinstall::delete_record(access, writer, &*cluster, address, name);
             deleted.await.is_ok()

@@ -1,12 +1,13 @@
 //! Keeps a plan from uninstalling or upgrading a Helm release whose first install did not finish.
 //!
 //! Once Helm's record of that install is deleted, the provider finds the release gone, and the next
-//! plan installs it over its objects. The state needs no edit. `rules` has the rules.
+//! plan installs it over its objects. The state needs no edit.
 
-use super::rules::{self, Evidence, Planned, Verdict};
+use super::rules::{self, Evidence, Verdict};
 use crate::engine::access::Access;
 use crate::engine::access::releases::{Presence, ReleaseName, planned_name, presence, stored_name};
 use crate::engine::facts::Done;
+use crate::engine::facts::releases::{ReleaseChange, release_change};
 use crate::engine::writer::{ClusterChange, ClusterWrite, Writer};
 use crate::model::address::InstanceAddress;
 use crate::model::change::Change;
@@ -19,7 +20,7 @@ use crate::ports::terraform::Plan;
 struct Candidate {
     address: InstanceAddress,
     name: ReleaseName,
-    planned: Planned,
+    planned: ReleaseChange,
 }
 
 /// Says before the first change which releases will be installed anew, or stops the run. A release
@@ -66,10 +67,8 @@ pub async fn clear_records(
     let mut unfinished = Vec::new();
     for candidate in candidates(access, &plan.changes) {
         let found = presence(access, &candidate.name).await;
-        match (
-            judge(access, writer.done(), plan, &candidate, &found).await,
-            found,
-        ) {
+        let verdict = judge(access, writer.done(), plan, &candidate, &found).await;
+        match (verdict, found) {
             (Verdict::InstallAnew, Presence::Installed(_, cluster)) => {
                 unfinished.push((candidate, cluster));
             }
@@ -100,10 +99,8 @@ pub async fn delete_record(
         release: address,
         name,
     };
-    if let Err(fault) = writer
-        .perform(access, ClusterWrite { cluster, change }, &[])
-        .await?
-    {
+    let write = ClusterWrite { cluster, change };
+    if let Err(fault) = writer.perform(access, write, &[]).await? {
         let title = format!("cannot delete Helm's record of the unfinished install of {address}");
         return Err(Problem::failed(title)
             .note(fault.to_string())
@@ -122,7 +119,7 @@ fn candidates<'c>(
 ) -> Vec<Candidate> {
     let mut candidates = Vec::new();
     for change in changes {
-        if let Some(planned) = rules::planned(access.state(), access.to_replace(), change)
+        if let Some(planned) = release_change(access.state(), access.to_replace(), change)
             && let Some(stored) = access.state().find(&change.address)
         {
             candidates.push(Candidate {
@@ -144,7 +141,7 @@ async fn judge(
 ) -> Verdict {
     let Candidate { address, name, .. } = candidate;
     let mut is_renamed = false;
-    if candidate.planned == Planned::ReplaceTainted
+    if candidate.planned == ReleaseChange::ReplaceTainted
         && let Some(new) = planned_name(access, plan, address).await
     {
         is_renamed = new.name != name.name || new.namespace != name.namespace;

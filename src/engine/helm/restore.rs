@@ -9,7 +9,7 @@ use std::rc::Rc;
 
 use super::rules::is_unfinished_install;
 use crate::engine::access::Access;
-use crate::engine::access::releases::{Presence, is_held, presence, stored_name, unconfirmed};
+use crate::engine::access::releases::{Presence, is_in_state, presence, stored_name, unconfirmed};
 use crate::engine::facts::plans::is_release;
 use crate::engine::safety::ownership::own_clusters;
 use crate::engine::writer::{StateEdit, Writer};
@@ -31,14 +31,17 @@ pub async fn dropped(
 ) -> Result<Vec<Diagnostic>> {
     let mut findings = Vec::new();
     let mut lost = BTreeSet::new();
-    for release in before.managed().filter(|it| is_release(&it.address)) {
+    for release in before
+        .managed()
+        .filter(|instance| is_release(&instance.address))
+    {
         let address = &release.address;
         let name = stored_name(access, release);
         let is_planned = |action| {
             let mut changes = plan.changes.iter();
             changes.any(|change| change.address == *address && change.action == action)
         };
-        let lost_cluster = || {
+        let is_cluster_deleted = || {
             let own = own_clusters(access.project(), before, &name.provider);
             let was_deleted = |cluster: &&Instance| {
                 applied
@@ -47,9 +50,15 @@ pub async fn dropped(
             };
             own.is_from_address && own.instances.iter().any(was_deleted)
         };
-        // It may have been moved, or have handed its name to another resource.
-        let is_stored = access.state().managed().any(|it| it.address == *address);
-        if is_stored || is_held(access, &name) || is_planned(Action::Forget) || lost_cluster() {
+        let has_same_address = access
+            .state()
+            .managed()
+            .any(|instance| instance.address == *address);
+        // The release may have moved, or another resource may have taken over its name.
+        if has_same_address || is_in_state(access, &name) {
+            continue;
+        }
+        if is_planned(Action::Forget) || is_cluster_deleted() {
             continue;
         }
         let detail = match presence(access, &name).await {
@@ -74,20 +83,24 @@ pub async fn dropped(
         findings.push(unconfirmed(address, summary, &detail));
         lost.insert(address.clone());
     }
-    if lost.is_empty() {
-        return Ok(findings);
+    if !lost.is_empty() {
+        put_back(access, writer, plan, lost).await?;
     }
-    let cause = match writer
-        .perform(
-            access,
-            StateEdit::RestoreReleases {
-                plan,
-                releases: &lost,
-            },
-            &[],
-        )
-        .await
-    {
+    Ok(findings)
+}
+
+/// Copies these releases back into the state, from the state inside the plan.
+async fn put_back(
+    access: &mut Access<'_>,
+    writer: &mut Writer<'_>,
+    plan: &Plan,
+    lost: BTreeSet<InstanceAddress>,
+) -> Result<()> {
+    let restore = StateEdit::RestoreReleases {
+        plan,
+        releases: &lost,
+    };
+    let cause = match writer.perform(access, restore, &[]).await {
         Ok(backup) => {
             for address in &lost {
                 access.note(format!(
@@ -95,7 +108,7 @@ pub async fn dropped(
                 ));
             }
             access.note(format!("the state from before is in {}", backup.display()));
-            return access.read_state().await.map(|()| findings);
+            return access.read_state().await;
         }
         Err(cause) => cause,
     };
@@ -117,7 +130,8 @@ pub async fn dropped(
     Err(problem)
 }
 
-/// Without an answer from the cluster, only the apply's errors can cast doubt on an uninstall.
+/// If stagectl cannot ask the cluster, only the apply's errors can show that an uninstall may not
+/// have happened.
 fn may_have_been_cut_off(
     access: &Access<'_>,
     release: &InstanceAddress,
@@ -126,20 +140,22 @@ fn may_have_been_cut_off(
     let was_deleted = applied.done.contains(&(release.clone(), Action::Delete));
     applied.errors.iter().any(|error| {
         let class = access.project().class_of(error);
-        !was_deleted
-            || error.address.as_ref() == Some(release)
-            || matches!(class, Class::Transient | Class::TransientAfterGrant)
+        let is_own = error.address.as_ref() == Some(release);
+        let is_transient = matches!(class, Class::Transient | Class::TransientAfterGrant);
+        !was_deleted || is_own || is_transient
     })
 }
 
-/// Finds the releases that this apply has finished, but whose records still say otherwise. The
-/// next attempt installs a first one anew.
+/// Finds the releases that this apply has finished, but whose records are still pending. A first
+/// install is returned, and the next attempt installs it anew. An upgrade only gets a warning.
 pub async fn still_pending(access: &mut Access<'_>, applied: &Applied) -> Vec<Diagnostic> {
     let state = Rc::clone(access.state());
     let mut findings = Vec::new();
     for (address, action) in &applied.done {
-        let is_changed = is_release(address) && *action != Action::Delete;
-        let Some(stored) = state.find(address).filter(|_| is_changed) else {
+        if !is_release(address) || *action == Action::Delete {
+            continue;
+        }
+        let Some(stored) = state.find(address) else {
             continue;
         };
         let name = stored_name(access, stored);

@@ -1,24 +1,12 @@
 //! Decides how a Helm release whose first install did not finish is tried again.
 //!
-//! It is never uninstalled for that. Helm adopts any object that has a release's labels, such as a
-//! volume claim with data, and an uninstall deletes those too. Instead only Helm's record of the
+//! stagectl never uninstalls it to try again. Helm adopts any object that has a release's labels,
+//! such as a volume claim with data, and an uninstall deletes those too. Only Helm's record of the
 //! install is deleted. The next install then takes over the objects, and runs the chart's install
 //! hooks, which an upgrade would skip.
 
-use crate::engine::facts::plans::is_release;
-use crate::model::address::InstanceAddress;
-use crate::model::change::{Action, Change};
-use crate::model::state::State;
+use crate::engine::facts::releases::ReleaseChange;
 use crate::ports::cluster::Release;
-
-/// What a plan would do to a release in the state, where that may be a retry of its install.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Planned {
-    Upgrade,
-    /// Terraform would uninstall it, because it is tainted. Version 2 of the Helm provider leaves
-    /// a failed install like that.
-    ReplaceTainted,
-}
 
 pub struct Evidence<'a> {
     /// The newest revision in Helm's records. None if stagectl has not found one.
@@ -32,30 +20,17 @@ pub struct Evidence<'a> {
 pub enum Verdict {
     AsPlanned,
     InstallAnew,
-    /// Only the user can say whether it may be uninstalled, for this reason.
+    /// Only the user can decide whether the release may be uninstalled. The text says why.
     Stop(&'static str),
-}
-
-/// `requested` is what the user has asked to replace. Those are uninstalled.
-pub fn planned(state: &State, requested: &[InstanceAddress], change: &Change) -> Option<Planned> {
-    let address = &change.address;
-    if !is_release(address) || state.find(address).is_none() {
-        return None;
-    }
-    if change.action == Action::Update {
-        return Some(Planned::Upgrade);
-    }
-    let is_retry = state.is_retried_by(change) && !requested.contains(address);
-    is_retry.then_some(Planned::ReplaceTainted)
 }
 
 pub fn is_unfinished_install(record: &Release) -> bool {
     record.revision == 1 && matches!(record.status.as_str(), "failed" | "pending-install")
 }
 
-pub fn verdict(planned: Planned, evidence: &Evidence<'_>) -> Verdict {
+pub fn verdict(planned: ReleaseChange, evidence: &Evidence<'_>) -> Verdict {
     let is_unfinished = evidence.record.is_some_and(is_unfinished_install);
-    if planned == Planned::Upgrade {
+    if planned == ReleaseChange::Upgrade {
         return if is_unfinished {
             Verdict::InstallAnew
         } else {
@@ -78,7 +53,7 @@ pub fn verdict(planned: Planned, evidence: &Evidence<'_>) -> Verdict {
 
 #[cfg(test)]
 mod tests {
-    use super::Planned::{ReplaceTainted, Upgrade};
+    use super::ReleaseChange::{ReplaceTainted, Upgrade};
     use super::*;
 
     #[test]

@@ -1,4 +1,5 @@
-//! `status` and `exec`: they look at the state and the clusters, and change neither, nor any file.
+//! Reads the state and the clusters for `status` and `exec`. It changes neither, and writes no
+//! file.
 
 use secrecy::SecretString;
 
@@ -13,7 +14,10 @@ use crate::project::Project;
 
 async fn prepare(access: &mut Access<'_>) -> Result<()> {
     access.read_state().await?;
-    access.ports().network.use_files(kubeconfigs::amiss(access));
+    access
+        .ports()
+        .network
+        .use_files(kubeconfigs::missing_or_stale(access));
     Ok(())
 }
 
@@ -22,7 +26,11 @@ pub async fn status(access: &mut Access<'_>) -> Result<Vec<StageStatus>> {
     let project = access.project().clone();
     let state = access.state().clone();
     let gates = project.split.steps().flat_map(|(_, step)| &step.gates);
-    let built = Providers::from_iter(gates.filter(|it| project.has_server(&state, it)).cloned());
+    let built = Providers::from_iter(
+        gates
+            .filter(|provider| project.has_server(&state, provider))
+            .cloned(),
+    );
     let renewal = access.renew(&built).await;
     let mut stages = Vec::new();
     for stage in &project.split.stages {
@@ -30,7 +38,8 @@ pub async fn status(access: &mut Access<'_>) -> Result<Vec<StageStatus>> {
             name: stage.name.clone(),
             ..StageStatus::default()
         };
-        for provider in Providers::from_iter(stage.steps.iter().flat_map(|it| it.gates.clone())) {
+        for provider in Providers::from_iter(stage.steps.iter().flat_map(|step| step.gates.clone()))
+        {
             let is_cluster = project.catalog.is_cluster_provider(&provider);
             let kind = if is_cluster { "cluster" } else { "server" };
             let (state, reason) = match &renewal {
@@ -40,14 +49,16 @@ pub async fn status(access: &mut Access<'_>) -> Result<Vec<StageStatus>> {
                 ),
                 Ok(()) => gate_state(access, &provider).await?,
                 Err(problem) => {
-                    let first = problem.diagnostics.first();
-                    let cause = String::from_iter(first.map(|it| format!(": {}", it.summary)));
-                    (GateState::Unverified, Some(problem.title.clone() + &cause))
+                    let mut reason = problem.title.clone();
+                    if let Some(error) = problem.diagnostics.first() {
+                        reason += &format!(": {}", error.summary);
+                    }
+                    (GateState::Unverified, Some(reason))
                 }
             };
             let cluster = access.connections().cluster(&provider);
             status.gates.push(GateStatus {
-                endpoint: cluster.map(|it| it.endpoint().to_owned()),
+                endpoint: cluster.map(|cluster| cluster.endpoint().to_owned()),
                 provider,
                 state,
                 reason,
@@ -60,11 +71,12 @@ pub async fn status(access: &mut Access<'_>) -> Result<Vec<StageStatus>> {
         let stage = &mut stages[project.stage_of(&positions, &instance.address.block())];
         let address = access.stored_address(&instance.address);
         stage.resources.push(address.clone());
-        stage
-            .tainted
-            .extend(instance.tainted.then(|| address.clone()));
+        if instance.tainted {
+            stage.tainted.push(address.clone());
+        }
     }
-    access.stop().check().map(|()| stages)
+    access.stop().check()?;
+    Ok(stages)
 }
 
 async fn gate_state(
@@ -79,19 +91,15 @@ async fn gate_state(
         Ok(server) => server,
         Err(reason) => return Ok((GateState::Unverified, Some(reason.to_string()))),
     };
-    Ok(
-        match (
-            access.stop().unless_stopped(server.probe()).await?,
-            server.unverifiable(),
-        ) {
-            (Err(fault), _) if fault.layer == Layer::Forbidden => {
-                (GateState::Open, Some(fault.to_string()))
-            }
-            (Err(fault), _) => (GateState::Closed, Some(fault.to_string())),
-            (Ok(()), Some(reason)) => (GateState::Unverified, Some(reason.to_owned())),
-            (Ok(()), None) => (GateState::Open, None),
+    let probe = access.stop().unless_stopped(server.probe()).await?;
+    Ok(match probe {
+        Err(fault) if fault.layer == Layer::Forbidden => (GateState::Open, Some(fault.to_string())),
+        Err(fault) => (GateState::Closed, Some(fault.to_string())),
+        Ok(()) => match server.unverifiable() {
+            Some(reason) => (GateState::Unverified, Some(reason.to_owned())),
+            None => (GateState::Open, None),
         },
-    )
+    })
 }
 
 /// Fresh credentials of the named provider, or of the only cluster.
@@ -106,19 +114,21 @@ pub async fn kubeconfig(
         let title = format!("the cluster of provider {provider} is not in the state");
         return Err(Problem::failed(title).hint("build it with `stagectl up`"));
     }
-    let cluster = match opens_tunnel {
-        true => access.verified(&provider).await?,
-        false => access.credentials(&provider).await?,
+    let cluster = if opens_tunnel {
+        access.verified(&provider).await?
+    } else {
+        access.credentials(&provider).await?
     };
     evidence::check(access, &[provider].into()).await?;
     Ok(cluster.kubeconfig())
 }
 
-/// Adds the root module's outputs to the summary of `up`. Of a sensitive one it adds only the name.
+/// Adds the root module's outputs to the summary of `up`. For a sensitive output it adds only the
+/// name.
 pub(super) fn add_outputs(summary: &mut RunSummary, project: &Project, state: &State) {
     for (name, output) in &state.outputs {
         // After `--through`, the state may not yet know that an output has become sensitive.
-        if !output.sensitive && project.workspace.has_open_output(name) {
+        if !output.sensitive && project.workspace.has_nonsensitive_output(name) {
             summary.outputs.insert(name.clone(), output.value.clone());
         } else if project.workspace.outputs.contains_key(name) {
             summary.sensitive_outputs.push(name.clone());

@@ -1,4 +1,4 @@
-//! Asks the clouds, before the first change, whether they can create what the program is to.
+//! Asks the clouds, before the first change, whether they can create the planned resources.
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -15,7 +15,7 @@ use crate::model::event::Event;
 use crate::model::planned::Planned;
 use crate::model::problem::Result;
 use crate::model::some_of;
-use crate::ports::cloud::{Answer, Question, Unanswered};
+use crate::ports::cloud::{DataSourceAnswer, Question, Unanswered};
 use crate::ports::terraform::{Plan, PlanMode, Scope};
 use crate::project::catalog::Class;
 use crate::project::workspace::Wanted;
@@ -41,7 +41,11 @@ pub async fn check(
     };
     let access = &*access;
     let stored = access.state().blocks();
-    let is_planned = |block| plan.changes.iter().any(|it| it.address.block() == block);
+    let is_planned = |block| {
+        plan.changes
+            .iter()
+            .any(|change| change.address.block() == block)
+    };
     unplanned.retain(|block| !stored.contains(block) && !is_planned(block.clone()));
     if !plan.errors.is_empty() && !unplanned.is_empty() {
         let unplanned = some_of(unplanned);
@@ -65,22 +69,25 @@ pub async fn check(
     }
     let asking = by_provider
         .into_iter()
-        .map(|(it, all)| judge(access, &plan, it, all, limit));
+        .map(|(provider, checks)| judge(access, &plan, provider, checks, limit));
     let verdicts = join_all(asking).await.into_iter().flatten().collect();
     access.stop().check()?;
     let conclusion = rules::conclude(work, verdicts);
-    conclusion.note.into_iter().for_each(|it| access.note(it));
+    if let Some(note) = conclusion.note {
+        access.note(note);
+    }
     for message in conclusion.warnings {
         access.emit(Event::CheckWarned { message });
     }
     conclusion.refusal.map_or(Ok(()), Err)
 }
 
-/// A first build has no survey. This plan's errors are left to the steps, which meet or cure them.
+/// A first build has no survey, so the checks make a plan of their own. Its errors are ignored: the
+/// steps will either cure them or report them.
 async fn first_plan(access: &mut Access<'_>, blocks: &Blocks) -> Result<Option<Plan>> {
     let scope = Scope::Targets(rules::targets(access.project(), blocks));
     match access.plan(PlanMode::Normal, scope).await {
-        // The first step would wait for the lock as long again.
+        // If the run went on, its first step would wait just as long for the lock again.
         Ok(plan) if access.project().has_error(&plan.errors, Class::Locked) => {
             Err(access.failure("Terraform could not plan", &plan.errors))
         }
@@ -96,22 +103,24 @@ fn skip(access: &Access<'_>, why: &str) -> Result<()> {
     Ok(())
 }
 
-/// The plan's values, with what the code adds to them.
+/// Returns the plan's values. Those that it leaves unknown are evaluated from the code if possible.
 async fn values(access: &Access<'_>, plan: &Plan, created: &[&InstanceAddress]) -> Result<Planned> {
     let mut planned = access.terraform().planned(plan).await?;
     rules::name_subnets(&mut planned);
-    let open = rules::open_arguments(&planned, created);
-    let wanted = open
+    let unknown = rules::unknown_arguments(&planned, created);
+    let wanted = unknown
         .iter()
         .cloned()
         .map(|(address, name)| Wanted::Argument(address, name));
     let wanted = Vec::from_iter(wanted);
     let evaluated = access.evaluate(&wanted, &planned.after).await;
-    let found = open
-        .into_iter()
-        .zip(evaluated.unwrap_or_default())
-        .filter_map(|(argument, mut it)| Some((argument, it.values.remove("value")?)));
-    rules::fill_in(&mut planned, &Vec::from_iter(found));
+    let mut found = Vec::new();
+    for (argument, mut result) in unknown.into_iter().zip(evaluated.unwrap_or_default()) {
+        if let Some(value) = result.values.remove("value") {
+            found.push((argument, value));
+        }
+    }
+    rules::fill_in(&mut planned, &found);
     Ok(planned)
 }
 
@@ -124,22 +133,32 @@ async fn judge<'c>(
 ) -> Vec<(&'c Check<'c>, Verdict)> {
     let mut questions = Vec::new();
     for question in checks.iter().flat_map(|check| check.questions()) {
-        questions.extend((!questions.contains(&question)).then_some(question));
+        if !questions.contains(&question) {
+            questions.push(question);
+        }
     }
-    let answers = match questions.is_empty() {
-        true => Ok(Vec::new()),
-        false => ask(access, plan, provider, &questions, limit).await,
+    let answers = if questions.is_empty() {
+        Ok(Vec::new())
+    } else {
+        ask(access, plan, provider, &questions, limit).await
     };
     let verdict = |check: &Check<'_>| match &answers {
-        // Such a reason is no answer, whatever words it has.
+        // The whole query has failed. Its error is not given to the check, which could mistake some
+        // of its words for the cloud's "not found".
         Err(why) if !check.questions().is_empty() => Verdict::Skipped(why.to_string()),
         _ => check.verdict(&mut |question| {
             let mut all = questions.iter().zip(answers.iter().flatten());
             let found = all.find(|(asked, _)| **asked == question);
-            found.map_or_else(|| Err("it was not asked".to_owned()), |(_, it)| it.clone())
+            match found {
+                Some((_, answer)) => answer.clone(),
+                None => Err("it was not asked".to_owned()),
+            }
         }),
     };
-    checks.into_iter().map(|it| (it, verdict(it))).collect()
+    checks
+        .into_iter()
+        .map(|check| (check, verdict(check)))
+        .collect()
 }
 
 async fn ask(
@@ -148,9 +167,10 @@ async fn ask(
     provider: &ProviderAddress,
     questions: &[Question],
     limit: Duration,
-) -> Result<Vec<Answer>, Unanswered> {
+) -> Result<Vec<DataSourceAnswer>, Unanswered> {
     let terraform = access.terraform();
-    // It has the data sources that the provider reads, which a first build's state lacks.
+    // The state inside the plan has the data sources that configure the provider. A first build's
+    // own state does not.
     let state = terraform.refreshed(plan).await;
     let state = state.map_err(|problem| Unanswered::CannotAsk(problem.title))?;
     let provider = cloud::provider(access, provider, &state).await?;

@@ -14,8 +14,9 @@ use crate::model::problem::Result;
 use crate::ports::terraform::{Plan, PlanMode};
 use crate::project::catalog::Class;
 
-/// The survey or, since a failed plan has no diff, a plan of what the survey got to. Also gives the
-/// reason for deferring the rest.
+/// The plan whose diff shows `up`, and the reason why some resources are deferred. Usually that is
+/// the survey's plan. A failed plan has no diff, so after a failure this plans again, targeting
+/// only the changes that the survey reached.
 pub async fn of_build(
     access: &mut Access<'_>,
     request: &Request,
@@ -50,15 +51,15 @@ pub async fn of_build(
     let creates_cluster = planned.iter().any(|change| {
         change.action.creates() && project.catalog.is_cluster(&change.address.block())
     });
-    let reason = match errors.first().filter(|_| !creates_cluster) {
-        Some(error) if is_empty_identity(error) => {
+    let reason = match errors.first() {
+        Some(error) if !creates_cluster && is_empty_identity(error) => {
             "an empty identity must be cleared first".to_owned()
         }
-        Some(error) => format!(
+        Some(error) if !creates_cluster => format!(
             "they can be planned only after the changes before them ({})",
             error.summary
         ),
-        None => "their provider is configured from resources that are yet to be created".to_owned(),
+        _ => "their provider is configured from resources that are yet to be created".to_owned(),
     };
     if survey.plan.errors.is_empty() {
         return Ok((Some(survey.plan.clone()), reason));
@@ -81,8 +82,8 @@ fn is_empty_identity(error: &Diagnostic) -> bool {
     !empty_identities::among(std::slice::from_ref(error)).is_empty()
 }
 
-/// An error of a provider whose server is yet to be built is expected. One of a cloud's provider,
-/// or of a data source, may be the user's mistake.
+/// Warns of the errors that may be the user's mistake: those of a cloud's provider or a data
+/// source. An error of a provider whose server is yet to be built is expected.
 fn warn_of_unexpected(access: &Access<'_>, errors: &[Diagnostic]) {
     let project = access.project();
     for error in errors {
@@ -99,8 +100,8 @@ fn warn_of_unexpected(access: &Access<'_>, errors: &[Diagnostic]) {
     }
 }
 
-/// One plan of the whole teardown. None where only the run itself can make that possible, by
-/// storing fresh credentials, recording moves or forgetting objects.
+/// One plan of the whole teardown. It is None if such a plan is possible only after the run has
+/// stored fresh credentials, recorded moves or forgotten objects.
 pub async fn of_teardown(
     access: &mut Access<'_>,
     request: &Request,
@@ -116,9 +117,9 @@ pub async fn of_teardown(
     let all_steps = (!last.is_untargeted && findings.moves.is_empty()).then_some(&last.allowed);
     let first_step = (!first.blocks.is_empty()).then_some(&first.blocks);
     let is_protected = |error: &Diagnostic| {
-        errors::is_about_protection(error)
-            && (last.is_untargeted
-                || !survey::blocks_at(&project, error).is_disjoint(&last.allowed))
+        let is_in_teardown =
+            || last.is_untargeted || !survey::blocks_at(&project, error).is_disjoint(&last.allowed);
+        errors::is_about_protection(error) && is_in_teardown()
     };
 
     let mut first_errors = Vec::new();
@@ -140,7 +141,7 @@ pub async fn of_teardown(
             return Err(access.failure(title, &plan.errors));
         }
         is_possible |= !project.has_error(&plan.errors, Class::Permanent)
-            || !moves::unsettled(&plan.errors).is_empty();
+            || !moves::missing_targets(&plan.errors).is_empty();
         if first_errors.is_empty() {
             first_errors = plan.errors;
         }

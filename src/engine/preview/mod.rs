@@ -16,7 +16,7 @@ use super::facts::step::{Step, keep_shown};
 use super::program::{Action, Findings, Program};
 use super::stage::hooks;
 use super::step::{self, recover};
-use super::sweep::leftover_report::LeftoverLedger;
+use super::sweep::LeftoverLedger;
 use super::writer::journal::Journal;
 use super::{claims, drain, sweep};
 use crate::model::change::{Change, Counts};
@@ -29,7 +29,7 @@ use crate::project::config::Hook;
 
 #[derive(Default)]
 pub struct Preview {
-    /// All that needs consent. It grows by the leftovers that are shown.
+    /// Everything that needs consent. Leftovers are added as they are shown.
     proposal: Proposal,
     /// Empty unless an approval of `up` is to be saved.
     values: AgreedValues,
@@ -38,8 +38,8 @@ pub struct Preview {
     /// The plan whose diff shows the changes.
     plan: Option<Plan>,
     reason_for_deferring: String,
-    /// The stages that have had their chance of a veto.
-    vetted: BTreeSet<usize>,
+    /// The stages whose `check_plan` hook has already seen the plan.
+    checked_stages: BTreeSet<usize>,
 }
 
 /// What `plan` has found.
@@ -50,7 +50,7 @@ pub struct Planned {
 }
 
 impl Planned {
-    /// There is no preview of a state that does not exist.
+    /// `preview` is None if the state does not exist.
     pub(super) fn of(access: &Access<'_>, preview: Option<Preview>) -> Self {
         Self {
             preview: preview.unwrap_or_default(),
@@ -74,9 +74,10 @@ impl Planned {
     }
 }
 
-/// An unattended `down` plans its whole teardown first if a stage can veto it, or if only a plan
-/// can tell what `prevent_destroy` protects. Both must be known before any stage is gone.
-pub async fn vet_teardown(
+/// Plans the whole teardown before an unattended `down` starts, if a stage has a `check_plan` hook
+/// or if only a plan can tell what `prevent_destroy` protects. Either can stop the run, and must do
+/// so before anything is destroyed.
+pub async fn check_teardown_plan(
     access: &mut Access<'_>,
     request: &Request,
     findings: &Findings,
@@ -122,8 +123,9 @@ impl Preview {
                 preview.proposal.changes.extend(Item::all_of(renamed));
             }
         } else {
-            (preview.plan, preview.reason_for_deferring) =
-                diff_plan::of_build(access, request, findings, program).await?;
+            let (plan, reason) = diff_plan::of_build(access, request, findings, program).await?;
+            preview.plan = plan;
+            preview.reason_for_deferring = reason;
             if request.saves_approval
                 && let Some(plan) = &preview.plan
             {
@@ -195,11 +197,10 @@ impl Preview {
             stages.insert(journal.stage_of(project, &change.address.block()));
             blocks.insert(change.address.block());
         }
-        for provider in BTreeSet::from_iter(
-            blocks
-                .iter()
-                .filter_map(|block| project.gated_provider(block)),
-        ) {
+        let gated = blocks
+            .iter()
+            .filter_map(|block| project.gated_provider(block));
+        for provider in BTreeSet::from_iter(gated) {
             access.emit(Event::ActionPlanned {
                 action: "gate",
                 subject: provider.to_string(),
@@ -222,7 +223,7 @@ impl Preview {
                 Section::Prose => false,
             };
             access.terraform().show(plan, &is_own).await?;
-            stages.retain(|stage| self.vetted.insert(*stage));
+            stages.retain(|stage| self.checked_stages.insert(*stage));
             hooks::check_plan(access, stages, plan).await?;
         }
         if !step.deferred.is_empty() {
@@ -237,11 +238,13 @@ impl Preview {
         Ok(())
     }
 
-    /// A teardown's deletes come from the state. Only its plan knows the new address of a resource
-    /// that has gained or lost `count`.
+    /// The step's changes, under the addresses that the plan gives them. A teardown's deletes come
+    /// from the state, and only its plan knows the new address of a resource that has gained or
+    /// lost `count`.
     fn as_planned(&self, access: &Access<'_>, request: &Request, step: &Step) -> Vec<Change> {
-        let Some(plan) = self.plan.as_ref().filter(|_| request.destroys) else {
-            return step.changes.clone();
+        let plan = match &self.plan {
+            Some(plan) if request.destroys => plan,
+            _ => return step.changes.clone(),
         };
         let mut by_old_address = BTreeMap::new();
         for change in moves::implied_deletes(&step.changes, &plan.changes, access.pending_moves()) {
@@ -259,7 +262,7 @@ impl Preview {
     }
 }
 
-/// Binds what this plan shows of the program, and says what is not bound.
+/// Makes the digests of the values that the diff shows, and lists the values that are not bound.
 async fn bind_values(access: &Access<'_>, program: &Program, plan: &Plan) -> Result<AgreedValues> {
     let mut edits = access.terraform().edits(plan).await?;
     keep_shown(&mut edits, &Vec::from_iter(program.steps()));

@@ -4,13 +4,13 @@ use super::Preview;
 use crate::engine::access::Access;
 use crate::engine::facts::step::shown_resources;
 use crate::engine::program::{Findings, Program, question};
-use crate::engine::sweep::leftover_report::LeftoverLedger;
+use crate::engine::sweep::LeftoverLedger;
 use crate::engine::writer::Writer;
 use crate::engine::writer::journal::Journal;
 use crate::model::event::Event;
 use crate::model::problem::Result;
 
-/// Does nothing if the program changes nothing.
+/// Prints the program and asks for a yes. It does neither if the program changes nothing.
 pub async fn ask(
     access: &mut Access<'_>,
     writer: &mut Writer<'_>,
@@ -23,7 +23,7 @@ pub async fn ask(
     if !preview.is_pending {
         return Ok(());
     }
-    // What is counted here must not go into the run's report.
+    // The preview gets its own journal, so that its counts stay out of the run's report.
     let project = access.project();
     let mut journal = Journal::new(&project.split, access.ports().events);
     journal.expect(project, &program.positions, Vec::new());

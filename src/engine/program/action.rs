@@ -16,19 +16,20 @@ use crate::project::config::Hook;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Action {
+    /// Removes the objects of an unreachable cluster from the state.
     Forget(BTreeSet<InstanceAddress>),
-    /// Takes the empty identities that fail every refresh out of the state.
+    /// Removes from the state the empty identities that make every refresh fail.
     ClearIdentities(BTreeSet<InstanceAddress>),
     RecordMoves(Vec<Target>),
     /// Plans and checks a step without applying it, before something that cannot be undone.
     DryRunStep(Step),
     /// Shows what a cluster's drain will remove, and gets consent.
     ConfirmDrain(Drain),
-    /// Shows the volume claims that go along with deleted resources, and gets consent.
+    /// Shows the volume claims that are deleted along with resources, and gets consent.
     ConfirmClaims(ClaimLoss),
     /// Resumes and puts back what an earlier run has drained from a cluster that is still there.
     UndoDrain(InterruptedDrain),
-    /// After the steps, tries that again, and names what is still missing.
+    /// After the steps, tries the undo again and names what is still missing.
     ConcludeUndo(InterruptedDrain),
     /// Opens a stage, which may have nothing else to do.
     Begin(usize),
@@ -44,6 +45,7 @@ pub enum Action {
 }
 
 impl Action {
+    /// What the action needs consent for.
     pub fn items(&self) -> Vec<Item> {
         match self {
             Self::Forget(addresses) => Item::for_each(addresses, change::Action::Forget),
@@ -64,7 +66,8 @@ impl Action {
         }
     }
 
-    /// Its name and what it is about. None for what only prepares another action.
+    /// The action's name and subject in the report. It is None for an action that the report omits,
+    /// such as a confirmation.
     pub fn describe(&self, project: &Project) -> Option<(&'static str, String)> {
         let name = |stage: &usize| &project.split.stages[*stage].name;
         Some(match self {

@@ -22,37 +22,58 @@ pub fn program(facts: Facts<'_>, findings: &Findings) -> Result<Program> {
         ..Program::default()
     };
     let steps = steps(facts, findings, &program)?;
-    let mut first = Vec::new();
     if !findings.forgotten.is_empty() {
-        first.push(Action::Forget(findings.forgotten.clone()));
+        program
+            .actions
+            .push((None, Action::Forget(findings.forgotten.clone())));
     }
     if !findings.moves.is_empty() {
-        first.push(Action::RecordMoves(findings.moves.clone()));
+        program
+            .actions
+            .push((None, Action::RecordMoves(findings.moves.clone())));
     }
-    let busy = Vec::from_iter(findings.drains.iter().filter(|it| !it.objects.is_empty()));
-    if let (Some((_, step)), false) = (steps.first(), busy.is_empty()) {
-        first.push(Action::DryRunStep(step.clone()));
+    let busy = Vec::from_iter(
+        findings
+            .drains
+            .iter()
+            .filter(|drain| !drain.objects.is_empty()),
+    );
+    if !busy.is_empty()
+        && let Some((_, step)) = steps.first()
+    {
+        program
+            .actions
+            .push((None, Action::DryRunStep(step.clone())));
     }
-    first.extend(busy.into_iter().cloned().map(Action::ConfirmDrain));
-    program
-        .actions
-        .extend(first.into_iter().map(|action| (None, action)));
+    for drain in busy {
+        program
+            .actions
+            .push((None, Action::ConfirmDrain(drain.clone())));
+    }
 
-    let is_idle = |stage: &usize| steps.iter().all(|(_, step)| step.stage != *stage);
-    let covered = (0..project.split.stages.len()).filter(|stage| request.covers_stage(*stage));
-    let idle = covered.rev().filter(is_idle);
-    program
-        .actions
-        .extend(idle.map(|stage| (Some(stage), Action::Begin(stage))));
-    let needs_nodes = steps.iter().any(|(part, _)| *part == Part::OnNodes);
-    let rounds = [Round::First, Round::SparingNodes, Round::Second].into_iter();
-    let mut rounds = rounds
-        .filter(|it| needs_nodes || *it != Round::SparingNodes)
-        .peekable();
+    for stage in (0..project.split.stages.len()).rev() {
+        let has_no_step = steps.iter().all(|(_, step)| step.stage != stage);
+        if request.covers_stage(stage) && has_no_step {
+            program.actions.push((Some(stage), Action::Begin(stage)));
+        }
+    }
+
+    let mut rounds = vec![Round::First];
+    if steps.iter().any(|(part, _)| *part == Part::OnNodes) {
+        rounds.push(Round::SparingNodes);
+    }
+    rounds.push(Round::Second);
+    let mut rounds = rounds.into_iter().peekable();
     for (index, (_, step)) in steps.iter().enumerate() {
+        // A stage's `before_down` runs before its first step, and its `after_down` after its last.
         let only_here = |others: &[(Part, Step)]| {
-            let is_elsewhere = |stage| others.iter().any(|(_, it)| it.stages.contains(stage));
-            Vec::from_iter(step.stages.iter().rev().filter(|it| !is_elsewhere(it)))
+            let is_elsewhere = |stage| others.iter().any(|(_, other)| other.stages.contains(stage));
+            Vec::from_iter(
+                step.stages
+                    .iter()
+                    .rev()
+                    .filter(|stage| !is_elsewhere(stage)),
+            )
         };
         for stage in only_here(&steps[..index]) {
             program.hook(project, step.stage, *stage, Hook::BeforeDown);
@@ -63,10 +84,11 @@ pub fn program(facts: Facts<'_>, findings: &Findings) -> Result<Program> {
                 .all(|(part, _)| !part.precedes(*round))
         };
         while let Some(round) = rounds.next_if(is_due) {
-            let drains = findings.drains.iter().cloned();
-            program
-                .actions
-                .extend(drains.map(|it| (Some(step.stage), Action::Drain(it, round))));
+            for drain in &findings.drains {
+                program
+                    .actions
+                    .push((Some(step.stage), Action::Drain(drain.clone(), round)));
+            }
         }
         program
             .actions
@@ -95,9 +117,12 @@ fn steps(facts: Facts<'_>, findings: &Findings, program: &Program) -> Result<Vec
         let doomed = state.in_blocks(&blocks).map(|instance| &instance.address);
         let doomed = doomed.filter(|address| !findings.forgotten.contains(address));
         let doomed = doomed.filter(|address| request.selection.has_instance(address));
-        let changes =
-            Vec::from_iter(doomed.map(|it| Change::new(it.clone(), change::Action::Delete)));
-        let stages = changes.iter().map(|it| stage_of(&it.address.block()));
+        let changes = Vec::from_iter(
+            doomed.map(|address| Change::new(address.clone(), change::Action::Delete)),
+        );
+        let stages = changes
+            .iter()
+            .map(|change| stage_of(&change.address.block()));
         let kind = match part {
             Part::Cloud => StepKind::Destroy,
             _ => StepKind::DestroyInCluster,
@@ -112,13 +137,15 @@ fn steps(facts: Facts<'_>, findings: &Findings, program: &Program) -> Result<Vec
             changes,
             ..Step::default()
         };
-        steps.extend((!step.changes.is_empty()).then_some((part, step)));
+        if !step.changes.is_empty() {
+            steps.push((part, step));
+        }
     }
     selection::down::check(facts, &program.positions, &allowed)?;
     let kept = Vec::from_iter(
         allowed
             .iter()
-            .filter(|it| !request.covers_stage(stage_of(it))),
+            .filter(|block| !request.covers_stage(stage_of(block))),
     );
     if !kept.is_empty() {
         let title = format!(
@@ -132,7 +159,7 @@ fn steps(facts: Facts<'_>, findings: &Findings, program: &Program) -> Result<Vec
             .hint("run `stagectl up` first, which stores the dependencies that the code has now"));
     }
     let doomed = state.in_blocks(&allowed);
-    let doomed = doomed.filter(|it| request.selection.has_instance(&it.address));
+    let doomed = doomed.filter(|instance| request.selection.has_instance(&instance.address));
     protection::check(project, doomed, &request.refresh_command)?;
     if request.covers_everything() {
         if steps.is_empty() && !state.outputs.is_empty() {
@@ -143,10 +170,9 @@ fn steps(facts: Facts<'_>, findings: &Findings, program: &Program) -> Result<Vec
             };
             steps.push((Part::Cloud, step));
         }
-        steps
-            .last_mut()
-            .into_iter()
-            .for_each(|(_, last)| last.is_untargeted = true);
+        if let Some((_, last)) = steps.last_mut() {
+            last.is_untargeted = true;
+        }
     }
     Ok(steps)
 }

@@ -12,10 +12,10 @@ use crate::engine::facts::survey::Survey;
 use crate::model::address::{InstanceAddress, Target};
 use crate::model::state::State;
 
-/// What a run finds out before its first action.
+/// Everything that a program is made from, besides the facts.
 #[derive(Default)]
 pub struct Findings {
-    /// As it was then.
+    /// The state at the time of the survey.
     pub state: Rc<State>,
     /// The objects that are yet to be moved in the state.
     pub moves: Vec<Target>,
@@ -25,18 +25,19 @@ pub struct Findings {
     pub forgotten: BTreeSet<InstanceAddress>,
     pub drains: Vec<Drain>,
     pub repairs: Vec<Repair>,
-    /// All that the first program deletes or replaces, and the volume claims that go along.
+    /// Everything that the first program deletes or replaces.
     pub deleted: BTreeSet<InstanceAddress>,
+    /// The volume claims that are deleted along with those resources.
     pub lost_claims: ClaimLoss,
     pub interrupted_drains: Vec<InterruptedDrain>,
 
     /// Addresses from plans, which show the keys of modules that are not in the state yet.
     pub planned: BTreeSet<InstanceAddress>,
-    /// The actions that are over, but for steps.
+    /// The actions that are over, except for steps.
     pub taken: Vec<Action>,
     /// The clusters that `up` has drained.
     pub drained: BTreeSet<InstanceAddress>,
-    /// For each cluster that goes undrained, a line on what is therefore not checked.
+    /// For each cluster that is deleted without a drain, a line that says what was not checked.
     pub undrained: BTreeSet<String>,
 }
 

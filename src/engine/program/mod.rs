@@ -1,5 +1,5 @@
 //! The program: the ordered actions of a run, as data. `plan` prints them, an approval is made from
-//! them, and the run takes them. It is a plain function of the facts and the survey's findings.
+//! them, and the run performs them. It is a pure function of the facts and the survey's findings.
 
 pub mod action;
 pub mod down;
@@ -31,11 +31,12 @@ pub use self::findings::Findings;
 
 #[derive(Clone, Debug, Default)]
 pub struct Program {
-    /// Each with the stage in which it is taken. Those without one come before or after all stages.
+    /// Each action with the stage in which it runs. An action without a stage comes before or after
+    /// all stages.
     pub actions: Vec<(Option<usize>, Action)>,
     /// Where each block belongs, whichever step changes it.
     pub positions: Positions,
-    /// Changes of the run's stages that `--through` keeps from their step.
+    /// Changes that belong to the run's stages, but whose step lies beyond `--through`.
     pub left_out: Vec<Change>,
     /// Terraform's `action` blocks that its changes invoke.
     pub invocations: Vec<String>,
@@ -60,8 +61,8 @@ impl Program {
         })
     }
 
-    /// Whether a step has more to plan than these blocks, which have had theirs. The last step
-    /// stays in a program even when it has been taken.
+    /// Whether any step covers more than the `taken` blocks, whose steps are over. Counting the
+    /// steps would not tell, because the last step stays in a program even after it was taken.
     pub fn has_steps_beyond(&self, taken: &Blocks) -> bool {
         self.steps()
             .any(|step| taken.is_empty() || !step.allowed.is_subset(taken))
@@ -88,7 +89,7 @@ impl Program {
         }
     }
 
-    /// All that needs consent.
+    /// Everything that needs consent.
     pub fn proposal(&self) -> Proposal {
         let mut proposal = Proposal::default();
         for (_, action) in &self.actions {
@@ -101,7 +102,8 @@ impl Program {
         proposal
     }
 
-    /// Adds a stage's hook, if it has that one and it is not there yet.
+    /// Adds a hook of `stage`, to run during the stage `within`. It does nothing if the stage has
+    /// no such hook, or if the program has it already.
     fn hook(&mut self, project: &Project, within: usize, stage: usize, hook: Hook) {
         let action = Action::Hook(stage, hook);
         let is_new = self.actions.iter().all(|(_, other)| *other != action);
@@ -111,15 +113,16 @@ impl Program {
     }
 
     fn number_steps(&mut self) {
-        let mut counts = BTreeMap::<usize, (usize, usize)>::new();
+        let mut totals = BTreeMap::<usize, usize>::new();
         for step in self.steps() {
-            counts.entry(step.stage).or_default().1 += 1;
+            *totals.entry(step.stage).or_default() += 1;
         }
+        let mut numbers = BTreeMap::<usize, usize>::new();
         for (_, action) in &mut self.actions {
             if let Action::Step(step) = action {
-                let count = counts.entry(step.stage).or_default();
-                count.0 += 1;
-                step.number = *count;
+                let number = numbers.entry(step.stage).or_default();
+                *number += 1;
+                step.number = (*number, totals[&step.stage]);
             }
         }
     }
@@ -131,9 +134,10 @@ pub fn make(facts: Facts<'_>, findings: &Findings) -> Result<Program> {
         state: &findings.state,
         ..facts
     };
-    let mut program = match facts.request.destroys {
-        true => down::program(facts, findings)?,
-        false => up::program(facts, findings)?,
+    let mut program = if facts.request.destroys {
+        down::program(facts, findings)?
+    } else {
+        up::program(facts, findings)?
     };
     for drain in &findings.interrupted_drains {
         let undo = Action::UndoDrain(drain.clone());
@@ -153,7 +157,7 @@ pub fn make(facts: Facts<'_>, findings: &Findings) -> Result<Program> {
     let owed = BTreeSet::from_iter(due.flat_map(|step| step.stages.clone()));
     program.actions.retain(|(_, action)| match action {
         Action::Step(step) => is_due(step),
-        // A hook can give more to do to a stage that has been waited for.
+        // A hook can cause new changes in a stage whose waits have passed, so they run again.
         Action::Wait(stage) if owed.contains(stage) => true,
         other => !findings.taken.contains(other),
     });

@@ -1,8 +1,9 @@
 //! Finds the changes that Terraform must order together.
 //!
-//! Step by step, Terraform would delete a role before the chart that uses it, break
-//! `create_before_destroy`, and lose `replace_triggered_by`. So a change that another must precede
-//! or accompany is *tied* to it, and put off to that one's step with all that depends on it.
+//! Applied step by step, Terraform would delete a role before the chart that uses it, break
+//! `create_before_destroy`, and miss `replace_triggered_by`. So if a change must come after or
+//! together with a later step's change, it is postponed to that step, along with everything that
+//! depends on it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -13,31 +14,40 @@ use crate::model::state::{Instance, State};
 use crate::project::order::{self, Edges, Positions, link};
 use crate::project::{Project, split};
 
-/// What is known of each block's coming changes.
-pub struct Outlook<'a> {
+/// The changes that the survey expects for each block.
+pub struct ExpectedChanges<'a> {
     project: &'a Project,
     survey: &'a Survey,
     state: &'a State,
     actions: BTreeMap<ResourceAddress, BTreeSet<Action>>,
     creates_first: Blocks,
-    /// All that a provider with a gate, or its server, depends on.
+    /// Everything that a gated provider, or its server, depends on.
     behind_providers: Blocks,
 }
 
-impl<'a> Outlook<'a> {
+impl<'a> ExpectedChanges<'a> {
     pub fn new(project: &'a Project, state: &'a State, survey: &'a Survey) -> Self {
         let mut actions = BTreeMap::<_, BTreeSet<_>>::new();
-        for change in survey.changes().filter(|it| it.action != Action::Move) {
+        for change in survey
+            .changes()
+            .filter(|change| change.action != Action::Move)
+        {
             actions
                 .entry(change.address.block())
                 .or_default()
                 .insert(change.action);
         }
-        let mut creates_first = project.creates_first();
-        let stored = state.managed().filter(|it| it.create_before_destroy);
+        let mut creates_first = project.create_before_destroy_blocks();
+        let stored = state
+            .managed()
+            .filter(|instance| instance.create_before_destroy);
         creates_first.extend(stored.map(|instance| instance.address.block()));
         let mut behind_providers = project.behind(project.gated_providers());
-        let hosts = project.split.servers.values().flat_map(|it| &it.hosts);
+        let hosts = project
+            .split
+            .servers
+            .values()
+            .flat_map(|server| &server.hosts);
         behind_providers.extend(project.workspace.with_ancestors(hosts));
         Self {
             project,
@@ -63,26 +73,30 @@ impl<'a> Outlook<'a> {
         block.is_managed() && (self.actions.contains_key(block) || self.is_unplanned(block))
     }
 
-    /// Whether it needs a server, or could not be planned.
+    /// Whether the block needs a server, or could not be planned.
     pub fn is_behind_gate(&self, block: &ResourceAddress) -> bool {
         let project = self.project;
         let mut stored = self
             .state
             .managed()
-            .filter(|it| it.address.block() == *block);
-        self.is_unplanned(block)
-            || project.gated_provider(block).is_some()
-            || !project.is_configured(block)
-                && stored.any(|it| project.is_in_cluster(it) || project.is_in_server(it))
+            .filter(|instance| instance.address.block() == *block);
+        if self.is_unplanned(block) || project.gated_provider(block).is_some() {
+            return true;
+        }
+        // If the block has left the code, only the state knows its provider.
+        !project.is_configured(block)
+            && stored
+                .any(|instance| project.is_in_cluster(instance) || project.is_in_server(instance))
     }
 
     fn deletes(&self, block: &ResourceAddress) -> bool {
         let is_forgotten = self.has(block, |action| action == Action::Forget);
-        self.has(block, Action::deletes) || !self.project.is_configured(block) && !is_forgotten
+        let has_left_the_code = !self.project.is_configured(block);
+        self.has(block, Action::deletes) || (has_left_the_code && !is_forgotten)
     }
 
     /// Whether the survey deletes every instance of a cluster, and makes no new one.
-    fn is_given_up(&self, block: &ResourceAddress) -> bool {
+    fn is_deleted_for_good(&self, block: &ResourceAddress) -> bool {
         let is_deleted = |instance: &Instance| {
             let mut changes = self.survey.changes();
             changes.any(|change| change.address == instance.address && change.action.deletes())
@@ -90,30 +104,31 @@ impl<'a> Outlook<'a> {
         let mut instances = self
             .state
             .managed()
-            .filter(|it| it.address.block() == *block);
+            .filter(|instance| instance.address.block() == *block);
         self.project.catalog.is_cluster(block)
             && !self.has(block, Action::creates)
             && instances.all(is_deleted)
     }
 
     /// Whether an unplanned block can be planned only once this dependency has changed.
-    fn is_opened_by(&self, block: &ResourceAddress, dependency: &ResourceAddress) -> bool {
+    fn is_unblocked_by(&self, block: &ResourceAddress, dependency: &ResourceAddress) -> bool {
         let catalog = &self.project.catalog;
-        let resource = &dependency.resource;
-        self.is_unplanned(block)
-            && (self.behind_providers.contains(dependency) && !self.is_given_up(dependency)
-                || catalog.is_grant(resource) && self.has(dependency, Action::creates))
+        let serves_provider =
+            || self.behind_providers.contains(dependency) && !self.is_deleted_for_good(dependency);
+        let is_new_grant =
+            || catalog.is_grant(&dependency.resource) && self.has(dependency, Action::creates);
+        self.is_unplanned(block) && (serves_provider() || is_new_grant())
     }
 
-    /// Whether the change to one of a block's dependencies must not come before its own.
+    /// Whether the change to `dependency` must wait for the change to `block`, which depends on it.
     ///
     /// A delete or replacement waits for a dependent's delete. A delete, or a replacement under
-    /// `create_before_destroy`, also waits for its update. An update waits for a dependent's delete,
-    /// unless it is slow or a provider depends on it.
+    /// `create_before_destroy`, also waits for its update. An update waits for a dependent's
+    /// delete, unless it is slow or a provider depends on it.
     fn holds_back(&self, block: &ResourceAddress, dependency: &ResourceAddress) -> bool {
         let catalog = &self.project.catalog;
-        let builds = |it| {
-            self.has(it, |action| {
+        let builds = |address| {
+            self.has(address, |action| {
                 matches!(action, Action::Update | Action::Create)
             })
         };
@@ -129,127 +144,139 @@ impl<'a> Outlook<'a> {
         let brings_crd = catalog.needs_crd(&block.resource)
             && catalog.can_install_crd(&dependency.resource)
             && self.has(dependency, Action::creates);
+        let waits_for_update = builds(block) && outlasts_updates;
         // An unplanned block may turn out to be deleted too.
-        !self.is_opened_by(block, dependency)
-            && (self.deletes(block)
-                || builds(block) && outlasts_updates
-                || self.is_unplanned(block) && !brings_crd)
+        let may_be_deleted = self.is_unplanned(block) && !brings_crd;
+        let must_wait = self.deletes(block) || waits_for_update || may_be_deleted;
+        must_wait && !self.is_unblocked_by(block, dependency)
     }
 
-    /// From each block to those that must not go before it.
-    fn ties(&self) -> Edges {
+    /// The edges from each block to the blocks that must not be changed before it.
+    fn constraints(&self) -> Edges {
         let project = self.project;
-        let mut ties = Edges::new();
-        // An object goes with a server that is replaced, in no order that matters.
-        let is_lost = |it: &Instance| {
-            let hosts = || project.hosts(project.provider_of(it));
-            (project.is_in_cluster(it) || project.is_in_server(it))
-                && hosts().iter().any(|it| self.has(it, Action::creates))
+        let mut constraints = Edges::new();
+        // If a server is replaced, its objects disappear with it, and their order does not matter.
+        let is_lost = |instance: &Instance| {
+            let hosts = || project.hosts(project.provider_of(instance));
+            let needs_server = project.is_in_cluster(instance) || project.is_in_server(instance);
+            needs_server && hosts().iter().any(|host| self.has(host, Action::creates))
         };
         let changing = self
             .state
             .managed()
-            .filter(|it| self.may_change(&it.address.block()));
-        let changing = Vec::from_iter(changing.filter(|it| !is_lost(it)));
+            .filter(|instance| self.may_change(&instance.address.block()));
+        let changing = Vec::from_iter(changing.filter(|instance| !is_lost(instance)));
         let mut stored = order::reversed(&order::stored_dependents(changing.iter().copied()));
-        for block in Blocks::from_iter(changing.iter().map(|it| it.address.block())) {
+        for block in Blocks::from_iter(changing.iter().map(|instance| instance.address.block())) {
             // A plan's refresh adds the code's dependencies to the stored ones.
             let resource = project.workspace.resources.get(&block);
             let mut all = project
                 .workspace
-                .with_ancestors(resource.iter().flat_map(|it| &it.parents));
+                .with_ancestors(resource.iter().flat_map(|resource| &resource.parents));
             all.extend(stored.remove(&block).unwrap_or_default());
-            for dependency in all.iter().filter(|it| it.is_managed()) {
+            for dependency in all.iter().filter(|dependency| dependency.is_managed()) {
                 if self.holds_back(&block, dependency) {
-                    link(&mut ties, &block, dependency);
+                    link(&mut constraints, &block, dependency);
                 }
-                // What has stopped depending on it is still changed after its delete.
+                // Terraform creates or updates a block only after the delete of its old dependency.
                 let builds = self.has(&block, |action| {
                     action.creates() || action == Action::Update
                 });
                 if builds && self.has(dependency, Action::deletes) {
-                    link(&mut ties, dependency, &block);
+                    link(&mut constraints, dependency, &block);
                 }
             }
-            let triggers = resource.iter().flat_map(|it| &it.replace_triggered_by);
+            let triggers = resource
+                .iter()
+                .flat_map(|resource| &resource.replace_triggered_by);
             for trigger in triggers.filter(|trigger| self.may_change(trigger)) {
-                link(&mut ties, &block, trigger);
+                link(&mut constraints, &block, trigger);
             }
         }
-        // The old object of a `create_before_destroy` outlasts the creation of a new dependent too.
+        // Under `create_before_destroy`, the old object is deleted only after new dependents are
+        // created.
         let replaced = self
             .creates_first
             .iter()
-            .filter(|it| self.has(it, Action::deletes));
+            .filter(|block| self.has(block, Action::deletes));
         let stored = self.state.blocks();
         for block in replaced {
             let dependents = order::transitive_closure([block.clone()], &[&project.children]);
             let new = (&dependents - &stored).into_iter();
-            for dependent in new.filter(|it| self.has(it, Action::creates)) {
-                link(&mut ties, &dependent, block);
+            for dependent in new.filter(|dependent| self.has(dependent, Action::creates)) {
+                link(&mut constraints, &dependent, block);
             }
         }
-        ties
+        constraints
     }
 
-    /// A replacement inherits `create_before_destroy` only from a dependent in the same plan. One
-    /// with nothing of its own to wait for joins the replacement's step; any other is tied to it.
-    fn keep_inheritance(&self, positions: &mut Positions, ties: &mut Edges) {
+    /// Keeps an inherited `create_before_destroy` in effect. A replacement inherits it only from a
+    /// dependent in the same plan. If that dependent has no changes to wait for, it moves into the
+    /// replacement's step. Otherwise the replacement is postponed to the dependent's step.
+    fn keep_inheritance(&self, positions: &mut Positions, constraints: &mut Edges) {
         let project = self.project;
         let resources = &self.project.workspace.resources;
-        let is_written = |it: &&_| {
+        let is_written = |block: &&_| {
             resources
-                .get(*it)
-                .is_some_and(|it| it.create_before_destroy)
+                .get(*block)
+                .is_some_and(|resource| resource.create_before_destroy)
         };
-        let replaced = self
-            .actions
-            .keys()
-            .filter(|it| self.has(it, |it| it == Action::Replace));
-        for block in replaced.filter(|it| self.creates_first.contains(it) && !is_written(it)) {
+        for block in self.actions.keys() {
+            let is_replaced = self.has(block, |action| action == Action::Replace);
+            let inherits = self.creates_first.contains(block) && !is_written(&block);
+            if !is_replaced || !inherits {
+                continue;
+            }
             let dependents = order::transitive_closure([block.clone()], &[&project.children]);
             let givers = dependents.iter().filter(is_written);
-            let givers = givers.filter(|giver| !self.is_opened_by(giver, block));
+            let givers = givers.filter(|giver| !self.is_unblocked_by(giver, block));
             let Some(giver) = givers.min_by_key(|giver| positions.get(giver)) else {
                 continue;
             };
             let own = positions[block];
             let mut lineage = project.workspace.with_ancestors([giver]);
-            lineage.retain(|it| positions.get(it).is_some_and(|at| *at > own));
-            if !lineage.iter().any(|it| self.may_change(it)) {
-                positions.extend(lineage.into_iter().map(|it| (it, own)));
+            lineage.retain(|ancestor| positions.get(ancestor).is_some_and(|at| *at > own));
+            if !lineage.iter().any(|ancestor| self.may_change(ancestor)) {
+                positions.extend(lineage.into_iter().map(|ancestor| (ancestor, own)));
             }
-            link(ties, giver, block);
+            link(constraints, giver, block);
         }
     }
 
-    /// Puts changes off as far as their ties demand, and gives the edges from each block to those
-    /// that cannot come after it.
-    pub fn put_off(&self, positions: &mut Positions) -> Edges {
-        let mut ties = self.ties();
-        self.keep_inheritance(positions, &mut ties);
+    /// Postpones changes as far as the constraints demand. Returns the edges from each block to the
+    /// blocks that must not come after it.
+    pub fn postpone(&self, positions: &mut Positions) -> Edges {
+        let mut constraints = self.constraints();
+        self.keep_inheritance(positions, &mut constraints);
         for (parent, children) in &self.project.children {
-            children
-                .iter()
-                .for_each(|child| link(&mut ties, parent, child));
+            for child in children {
+                link(&mut constraints, parent, child);
+            }
         }
-        order::raise(positions, &[&ties]);
-        order::reversed(&ties)
+        order::raise(positions, &[&constraints]);
+        order::reversed(&constraints)
     }
 
-    /// Ties can bring a new server into the step of its own objects, which must be cut again.
-    pub fn recut(&self, blocks: Blocks) -> Vec<Blocks> {
+    /// Splits a step again if postponing has put a new server into the same step as its objects.
+    pub fn split_again(&self, blocks: Blocks) -> Vec<Blocks> {
         let project = self.project;
-        let providers =
-            BTreeSet::from_iter(blocks.iter().filter_map(|it| project.gated_provider(it)));
-        let mut inputs = providers
-            .into_iter()
-            .flat_map(|it| project.inputs(it).cloned().chain(project.hosts(it)));
+        let providers = BTreeSet::from_iter(
+            blocks
+                .iter()
+                .filter_map(|block| project.gated_provider(block)),
+        );
+        let mut inputs = providers.into_iter().flat_map(|provider| {
+            project
+                .inputs(provider)
+                .cloned()
+                .chain(project.hosts(provider))
+        });
         if !inputs.any(|input| blocks.contains(&input) && self.has(&input, Action::creates)) {
             return vec![blocks];
         }
-        let (configured, orphans): (Blocks, Blocks) =
-            blocks.into_iter().partition(|it| project.is_configured(it));
+        let (configured, orphans): (Blocks, Blocks) = blocks
+            .into_iter()
+            .partition(|block| project.is_configured(block));
         let steps = split::cut(&project.workspace, &project.catalog, &configured);
         let mut pieces: Vec<_> = steps.into_iter().map(|step| step.resources).collect();
         if let Some(last) = pieces.last_mut() {

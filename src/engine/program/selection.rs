@@ -1,14 +1,15 @@
-//! Cuts the steps of `up` down to a choice, or says what else it would have to change.
+//! Narrows the steps of `up` to `--only` or `--target`, or says what else the run would have to
+//! change.
 
 use std::collections::BTreeSet;
 
-use super::ordering_constraints::Outlook;
+use super::ordering_constraints::ExpectedChanges;
 use super::{Action, Findings, Program};
 use crate::engine::approval::Item;
 use crate::engine::facts::Facts;
 use crate::engine::facts::step::Step;
 use crate::engine::facts::survey::{self, Survey};
-use crate::engine::safety::selection::advice::Lacking;
+use crate::engine::safety::selection::advice::SelectionGap;
 use crate::engine::safety::selection::{self, has, has_block, is_work, matches_nothing};
 use crate::model::address::{Blocks, ResourceAddress};
 use crate::model::change::Change;
@@ -17,7 +18,7 @@ use crate::model::{quoted, some_of};
 use crate::project::config::Hook;
 use crate::project::order::{self, Positions};
 
-/// Leaves each step aimed at its chosen changes, and at the unchanged blocks that they need.
+/// Narrows each step to its selected changes and the unchanged blocks that they need.
 pub fn narrow(
     facts: Facts<'_>,
     survey: &Survey,
@@ -37,19 +38,26 @@ pub fn narrow(
     for step in steps.iter_mut() {
         let others = step
             .changes
-            .extract_if(.., |it| !has(facts, homes, &it.address));
+            .extract_if(.., |change| !has(facts, homes, &change.address));
         other_changes.extend(others.filter(is_work));
-        other_blocks.extend(step.deferred.iter().filter(|it| !is_chosen(it)).cloned());
+        other_blocks.extend(
+            step.deferred
+                .iter()
+                .filter(|block| !is_chosen(block))
+                .cloned(),
+        );
         step.deferred.retain(is_chosen);
-        let work = step.changes.iter().filter(|it| is_work(it));
-        let own = work.map(|it| it.address.block());
+        let work = step.changes.iter().filter(|change| is_work(change));
+        let own = work.map(|change| change.address.block());
         let own = Blocks::from_iter(own.chain(step.deferred.iter().cloned()));
-        step.stages
-            .retain(|stage| own.iter().any(|it| project.stage_of(homes, it) == *stage));
+        step.stages.retain(|stage| {
+            own.iter()
+                .any(|block| project.stage_of(homes, block) == *stage)
+        });
         busy.extend(own);
     }
     let needed = needs(facts, survey, homes, busy);
-    // The other instances of a chosen block stay out of the plan, since the targets have keys.
+    // The other instances of a selected block stay out of the plan, since the targets have keys.
     let is_in_the_way = |block: &ResourceAddress| needed.contains(block) && !is_chosen(block);
     other_changes.retain(|change| is_in_the_way(&change.address.block()));
     other_blocks.retain(is_in_the_way);
@@ -65,9 +73,10 @@ pub fn narrow(
         let named = step
             .allowed
             .iter()
-            .filter(|it| selection.targets.iter().any(|t| t.touches(it)));
+            .filter(|block| selection.targets.iter().any(|target| target.touches(block)));
         step.blocks.extend(named.cloned());
-        // A tie to an unchanged block can have put the step off to a stage that is not chosen.
+        // An ordering constraint on an unchanged block can have postponed the step to a stage that
+        // is not selected.
         if let Some(stage) = selection.stages.range(..=step.stage).next_back() {
             step.stage = *stage;
         }
@@ -76,19 +85,20 @@ pub fn narrow(
 }
 
 fn check_targets(facts: Facts<'_>, survey: &Survey) -> Result<()> {
-    let stored = facts.state.instances.iter().map(|it| &it.address);
-    let known = Vec::from_iter(stored.chain(survey.changes().map(|it| &it.address)));
-    // By then, a target may have been deleted.
-    for target in facts
-        .request
-        .selection
-        .targets
+    // Once the run has changed something, a target may be missing because the run deleted it.
+    if facts.done.has_acted {
+        return Ok(());
+    }
+    let stored = facts
+        .state
+        .instances
         .iter()
-        .filter(|_| !facts.done.has_acted)
-    {
-        if !known.iter().any(|address| target.covers(address))
-            && !survey.unplanned.iter().any(|block| target.touches(block))
-        {
+        .map(|instance| &instance.address);
+    let known = Vec::from_iter(stored.chain(survey.changes().map(|change| &change.address)));
+    for target in &facts.request.selection.targets {
+        let is_known = known.iter().any(|address| target.covers(address));
+        let is_unplanned = survey.unplanned.iter().any(|block| target.touches(block));
+        if !is_known && !is_unplanned {
             return Err(matches_nothing(facts, target));
         }
     }
@@ -98,17 +108,23 @@ fn check_targets(facts: Facts<'_>, survey: &Survey) -> Result<()> {
 /// These blocks, all that they depend on, and all that must change together with those.
 fn needs(facts: Facts<'_>, survey: &Survey, homes: &Positions, mut blocks: Blocks) -> Blocks {
     let Facts { project, state, .. } = facts;
-    // What has left the code has no parents there, but its provider has.
-    let providers = state.in_blocks(&blocks).map(|it| project.provider_of(it));
+    // A block that has left the code has no dependencies there, but its provider still has.
+    let providers = state
+        .in_blocks(&blocks)
+        .map(|instance| project.provider_of(instance));
     let behind = project.behind(BTreeSet::from_iter(providers));
-    // No dependency need lead to the server that a provider finds by its name.
-    let gated = BTreeSet::from_iter(blocks.iter().filter_map(|it| project.gated_provider(it)));
+    // A provider that finds its server by name may have no dependency on it.
+    let gated = BTreeSet::from_iter(
+        blocks
+            .iter()
+            .filter_map(|block| project.gated_provider(block)),
+    );
     let unbuilt = gated
         .into_iter()
-        .filter(|it| !project.has_server(state, it));
-    let hosts = Blocks::from_iter(unbuilt.flat_map(|it| project.hosts(it)));
+        .filter(|provider| !project.has_server(state, provider));
+    let hosts = Blocks::from_iter(unbuilt.flat_map(|provider| project.hosts(provider)));
     blocks.extend(behind.into_iter().chain(hosts));
-    let edges = Outlook::new(project, state, survey).put_off(&mut homes.clone());
+    let edges = ExpectedChanges::new(project, state, survey).postpone(&mut homes.clone());
     order::transitive_closure(blocks, &[&edges])
 }
 
@@ -122,14 +138,15 @@ fn refusal(
     let project = facts.project;
     let changed = changes.iter().map(|change| change.address.block());
     let blocks = Vec::from_iter(changed.chain(deferred.iter().cloned()));
-    let is_unbuilt = |it: &&Change| {
-        project.catalog.is_cluster(&it.address.block()) && facts.state.find(&it.address).is_none()
+    let is_unbuilt = |change: &&Change| {
+        project.catalog.is_cluster(&change.address.block())
+            && facts.state.find(&change.address).is_none()
     };
     let unbuilt = changes.iter().find(is_unbuilt);
     let title = match unbuilt {
-        Some(it) => format!(
+        Some(change) => format!(
             "what was chosen needs the cluster {}, which is not built",
-            it.address
+            change.address
         ),
         None => "what was chosen cannot be applied alone".to_owned(),
     };
@@ -142,33 +159,35 @@ fn refusal(
         let blocks = some_of(deferred);
         problem = problem.note(format!("it needs {blocks}, which cannot be planned yet"));
         let errors = survey.plan.errors.iter();
-        let own = errors.filter(|it| !survey::blocks_at(project, it).is_disjoint(deferred));
+        let own = errors.filter(|error| !survey::blocks_at(project, error).is_disjoint(deferred));
         problem.diagnostics.extend(own.cloned());
     }
     let stage_of = |block: &ResourceAddress| project.stage_of(homes, block);
-    let own = homes.keys().filter(|it| has_block(facts, homes, it));
+    let own = homes.keys().filter(|block| has_block(facts, homes, block));
     let first = own.map(stage_of).min();
     let before = blocks
         .iter()
         .map(stage_of)
         .max()
-        .filter(|it| Some(*it) < first);
-    let stage = unbuilt.map(|it| stage_of(&it.address.block())).or(before);
+        .filter(|stage| Some(*stage) < first);
+    let stage = unbuilt
+        .map(|change| stage_of(&change.address.block()))
+        .or(before);
     let instances = Vec::from_iter(changes.iter().map(|change| &change.address));
     let deletes = survey.changes().filter(|change| change.action.deletes());
     let mut bystanders = Vec::from_iter(deletes.map(|change| &change.address));
     bystanders.retain(|address| !instances.contains(address) && !has(facts, homes, address));
-    let lacking = Lacking {
+    let gap = SelectionGap {
         instances,
         blocks: deferred.iter().collect(),
         bystanders,
     };
     if let Some(last) = stage
-        && lacking.fits(facts, homes, |stage| stage <= last)
+        && gap.fits(facts, homes, |stage| stage <= last)
     {
         problem = problem.hint(format!("first run: {}", up_through(facts, last)));
     }
-    problem.hint(lacking.hint(facts, homes))
+    problem.hint(gap.hint(facts, homes))
 }
 
 /// How to run `up` through a stage, in this run's environment.
@@ -180,20 +199,30 @@ fn up_through(facts: Facts<'_>, stage: usize) -> String {
     }
 }
 
-/// A warning of the stages before the chosen ones that have changes of their own.
+/// Warns if stages before the selected ones have pending changes.
 pub fn pending_before(facts: Facts<'_>, findings: &Findings, homes: &Positions) -> Option<String> {
     let project = facts.project;
     let selection = &facts.request.selection;
-    let survey = findings.survey.as_ref().filter(|_| selection.is_made())?;
-    let chosen = homes.keys().filter(|it| has_block(facts, homes, it));
+    if !selection.is_made() {
+        return None;
+    }
+    let survey = findings.survey.as_ref()?;
+    let chosen = homes.keys().filter(|block| has_block(facts, homes, block));
     let last = chosen.map(|block| project.stage_of(homes, block)).max()?;
     let others = survey
         .changes()
-        .filter(|it| is_work(it) && !has(facts, homes, &it.address));
+        .filter(|change| is_work(change) && !has(facts, homes, &change.address));
     let stages = others.map(|change| project.stage_of(homes, &change.address.block()));
     let stages = BTreeSet::from_iter(stages.filter(|stage| *stage < last));
-    let names = some_of(stages.iter().map(|it| &project.split.stages[*it].name));
-    (!stages.is_empty()).then(|| format!("changes stay pending in earlier stages: {names}"))
+    if stages.is_empty() {
+        return None;
+    }
+    let names = some_of(
+        stages
+            .iter()
+            .map(|stage| &project.split.stages[*stage].name),
+    );
+    Some(format!("changes stay pending in earlier stages: {names}"))
 }
 
 /// Hooks and waits are written for a whole stage, so a run with targets leaves them out. It opens
@@ -216,26 +245,31 @@ pub fn trim(facts: Facts<'_>, program: &mut Program) {
 pub fn warnings(facts: Facts<'_>, findings: &Findings, program: &Program) -> Vec<String> {
     let project = facts.project;
     let request = facts.request;
-    let mut warnings = match request.destroys {
-        true => selection::down::warnings(facts),
-        false => Vec::from_iter(pending_before(facts, findings, &program.positions)),
-    };
+    let mut warnings = Vec::new();
+    if request.destroys {
+        warnings = selection::down::warnings(facts);
+    } else if let Some(warning) = pending_before(facts, findings, &program.positions) {
+        warnings.push(warning);
+    }
     if request.selection.targets.is_empty() {
         return warnings;
     }
-    let hooks = match request.destroys {
-        true => [Hook::BeforeDown, Hook::AfterDown],
-        false => [Hook::BeforeUp, Hook::AfterUp],
+    let hooks = if request.destroys {
+        [Hook::BeforeDown, Hook::AfterDown]
+    } else {
+        [Hook::BeforeUp, Hook::AfterUp]
     };
     for stage in BTreeSet::from_iter(program.steps().flat_map(|step| &step.stages)) {
         let own = hooks
             .iter()
-            .filter(|it| !project.commands(*stage, **it).is_empty());
+            .filter(|hook| !project.commands(*stage, **hook).is_empty());
         let mut skipped = Vec::from_iter(own.map(|hook| hook.name()));
         let has_waits = project
             .declared(*stage)
-            .is_some_and(|it| !it.waits.is_empty());
-        skipped.extend((has_waits && !request.destroys).then_some("the waits"));
+            .is_some_and(|declared| !declared.waits.is_empty());
+        if has_waits && !request.destroys {
+            skipped.push("the waits");
+        }
         if !skipped.is_empty() {
             let skipped = some_of(skipped);
             let name = &project.split.stages[*stage].name;

@@ -11,22 +11,26 @@ use crate::model::state::{Instance, State};
 use crate::project::Project;
 use crate::project::order::{self, Edges, raise, transitive_closure};
 
-/// The parts of a workspace, in the order of their destruction. Each goes through the stages in
-/// reverse; the first two do so together, and so do the last two.
+/// The parts of a workspace, in the order of their destruction. Each part goes through the stages
+/// in reverse before the next part begins. The exceptions are `Settings` with `Objects`, and
+/// `Contents` with `Cloud`: each pair goes through the stages together.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Part {
-    /// What a provider has set up in an application, which it may reach through a load balancer.
+    /// What a provider such as Vault's has set up in an in-cluster application. It goes first,
+    /// since the provider may reach the application through a load balancer.
     Settings,
     Objects,
     /// Held-back controllers that cannot be uninstalled once Karpenter's nodes are gone.
     OnNodes,
-    /// Controllers and what they need: they must see the others' cloud resources released.
+    /// Controllers and what they need. They stay until they have released the cloud resources of
+    /// the other objects.
     HeldBack,
-    /// In-cluster objects that nodes or another cluster depend on, and so take with them.
+    /// In-cluster objects that nodes or another cluster depend on. Destroying one destroys those
+    /// too.
     Foundations,
     /// `aws-auth`, after which the providers may be locked out.
     Access,
-    /// What is in a server outside the clusters. It goes in its stage's turn, before the rest.
+    /// Objects in a server outside the clusters. They go just before their stage's cloud resources.
     Contents,
     Cloud,
 }
@@ -45,7 +49,7 @@ impl Part {
         }
     }
 
-    /// Whether it must be gone before this round of the drain begins.
+    /// Whether this part must be gone before this round of the drain begins.
     pub fn precedes(self, round: Round) -> bool {
         match round {
             Round::First => self == Self::Settings,
@@ -62,9 +66,9 @@ pub fn order(facts: Facts<'_>, has_pools: bool) -> Vec<(Part, usize, Blocks)> {
     // The state's dependencies and the configuration's differ after an edit, and both count.
     let mut dependents = order::stored_dependents(state.managed());
     for (parent, children) in &project.children {
-        children
-            .iter()
-            .for_each(|child| order::link(&mut dependents, parent, child));
+        for child in children {
+            order::link(&mut dependents, parent, child);
+        }
     }
     let dependencies = order::reversed(&dependents);
     let homes = project.positions(state);
@@ -73,13 +77,18 @@ pub fn order(facts: Facts<'_>, has_pools: bool) -> Vec<(Part, usize, Blocks)> {
 
     let with_ancestors = |test: &dyn Fn(&Instance) -> bool| {
         let found = state.managed().filter(|instance| test(instance));
-        transitive_closure(found.map(|it| it.address.block()), &[&dependencies])
+        transitive_closure(
+            found.map(|instance| instance.address.block()),
+            &[&dependencies],
+        )
     };
     let catalog = &project.catalog;
-    let needs_nodes = |it: &Instance| has_pools && catalog.uninstalls_on_nodes(it);
+    let needs_nodes = |instance: &Instance| has_pools && catalog.uninstalls_on_nodes(instance);
     let on_nodes = with_ancestors(&needs_nodes);
-    let held_back = with_ancestors(&|it| {
-        catalog.is_held_back(it) && !needs_nodes(it) || !on_nodes.is_empty() && makes_nodes(it)
+    let held_back = with_ancestors(&|instance| {
+        let can_go_without_nodes = catalog.is_held_back(instance) && !needs_nodes(instance);
+        let keeps_nodes_running = !on_nodes.is_empty() && makes_nodes(instance);
+        can_go_without_nodes || keeps_nodes_running
     });
     let access = with_ancestors(&|instance| catalog.holds_access(instance));
     let foundations = with_ancestors(&|instance| {
@@ -90,27 +99,45 @@ pub fn order(facts: Facts<'_>, has_pools: bool) -> Vec<(Part, usize, Blocks)> {
     });
     let stage_of = |block: &ResourceAddress| project.stage_of(&positions, block);
     let clients = clients(project, state, &dependents, &foundations, &stage_of);
+    let part_of_object = |block: &ResourceAddress| {
+        if access.contains(block) {
+            Part::Access
+        } else if foundations.contains(block) {
+            Part::Foundations
+        } else if held_back.contains(block) {
+            Part::HeldBack
+        } else if on_nodes.contains(block) {
+            Part::OnNodes
+        } else {
+            Part::Objects
+        }
+    };
+    let part_outside_clusters = |instance: &Instance, block: &ResourceAddress| {
+        if held_back.contains(block) || on_nodes.contains(block) {
+            return Part::Cloud;
+        }
+        let is_free = !foundations.contains(block) && !access.contains(block);
+        match project.split.servers.get(project.provider_of(instance)) {
+            Some(server) if is_free && server.in_cluster => Part::Settings,
+            Some(_) if is_free => Part::Contents,
+            _ if clients.contains(&*instance.provider.source) => Part::Settings,
+            _ => Part::Cloud,
+        }
+    };
+
     let mut groups = BTreeMap::<_, Blocks>::new();
     for instance in state.managed() {
         let block = instance.address.block();
-        let server = project.split.servers.get(project.provider_of(instance));
-        let is_free = !foundations.contains(&block) && !access.contains(&block);
-        let part = match project.is_in_cluster(instance) {
-            false if held_back.contains(&block) || on_nodes.contains(&block) => Part::Cloud,
-            false if is_free && server.is_some_and(|it| it.in_cluster) => Part::Settings,
-            false if is_free && server.is_some() => Part::Contents,
-            false if clients.contains(&*instance.provider.source) => Part::Settings,
-            false => Part::Cloud,
-            true if access.contains(&block) => Part::Access,
-            true if foundations.contains(&block) => Part::Foundations,
-            true if held_back.contains(&block) => Part::HeldBack,
-            true if on_nodes.contains(&block) => Part::OnNodes,
-            true => Part::Objects,
+        let part = if project.is_in_cluster(instance) {
+            part_of_object(&block)
+        } else {
+            part_outside_clusters(instance, &block)
         };
         let stage = stage_of(&block);
-        let is_covered = match facts.request.selection.is_made() {
-            true => selection::has_block(facts, &homes, &block),
-            false => facts.request.covers_stage(stage),
+        let is_covered = if facts.request.selection.is_made() {
+            selection::has_block(facts, &homes, &block)
+        } else {
+            facts.request.covers_stage(stage)
         };
         if is_covered {
             let group = match part {
@@ -128,7 +155,9 @@ pub fn order(facts: Facts<'_>, has_pools: bool) -> Vec<(Part, usize, Blocks)> {
     for ((_, Reverse(stage), part), blocks) in groups {
         let mut blocks = transitive_closure(blocks, &[&dependents]);
         blocks.retain(|block| left.remove(block));
-        steps.extend((!blocks.is_empty()).then_some((part, stage, blocks)));
+        if !blocks.is_empty() {
+            steps.push((part, stage, blocks));
+        }
     }
     steps
 }
@@ -157,8 +186,8 @@ fn clients<'s>(
         let block = instance.address.block();
         let is_later = downstream.contains(&block) || stage_of(&block) > first_stage;
         let is_needed = foundations.contains(&block) || catalog.is_network_block(&block);
-        *verdicts.entry(&*instance.provider.source).or_insert(true) &=
-            is_later && !is_needed && !catalog.is_serverless(&instance.provider);
+        let may_be_client = is_later && !is_needed && !catalog.is_serverless(&instance.provider);
+        *verdicts.entry(&*instance.provider.source).or_insert(true) &= may_be_client;
     }
     verdicts.retain(|_, is_client| *is_client);
     verdicts.into_keys().collect()

@@ -1,64 +1,71 @@
-//! The program of `up`.
+//! The program of `up`: the steps of each stage in order, with their hooks and waits.
 
 use std::collections::BTreeSet;
 
-use super::ordering_constraints::Outlook;
+use super::ordering_constraints::ExpectedChanges;
 use super::{Action, Findings, Program, selection};
+use crate::engine::drain::rules::before_replace;
 use crate::engine::facts::Facts;
+use crate::engine::facts::empty_identities;
 use crate::engine::facts::step::Step;
 use crate::engine::facts::survey::Survey;
+use crate::engine::safety::selection::is_work;
 use crate::model::address::{Blocks, ResourceAddress};
-use crate::project::Project;
-use crate::project::order::{self, Positions};
-
-use crate::engine::drain::rules::before_replace;
 use crate::model::change::Action::{Create, Move, Read};
 use crate::model::change::Change;
 use crate::model::problem::Result;
+use crate::project::Project;
 use crate::project::config::Hook;
+use crate::project::order::{self, Positions};
 
 pub fn program(facts: Facts<'_>, findings: &Findings) -> Result<Program> {
     let project = facts.project;
     let request = facts.request;
     let state = facts.state;
     let positions = project.positions(state);
-    // A first build is walked whatever a survey says, since only `plan` makes one for it.
+    // Only some runs, such as `plan`, survey a first build. All must get the same steps, so the
+    // survey does not shape them.
     let survey = findings.survey.as_ref();
     let guide = survey.filter(|_| state.managed().next().is_some());
-    let mut steps = walk(facts, guide, &positions);
+    let mut steps = make_steps(facts, guide, &positions);
     if let Some(survey) = survey {
-        expect(project, survey, &positions, &mut steps);
+        assign_changes(project, survey, &positions, &mut steps);
         selection::narrow(facts, survey, &positions, &mut steps)?;
     }
-    let is_covered =
-        |it: &Change| request.covers_stage(project.stage_of(&positions, &it.address.block()));
+    let is_covered = |change: &Change| {
+        request.covers_stage(project.stage_of(&positions, &change.address.block()))
+    };
     let left_out = steps.extract_if(.., |step| !request.covers_stage(step.stage));
     let left_out = left_out.flat_map(|step| step.changes).filter(is_covered);
     let left_out = left_out
-        .filter(|it| !matches!(it.action, Move | Read))
+        .filter(|change| !matches!(change.action, Move | Read))
         .collect();
-    if let (true, Some(last)) = (request.covers_everything(), steps.last_mut()) {
+    if request.covers_everything()
+        && let Some(last) = steps.last_mut()
+    {
         last.is_untargeted = true;
     }
     if let Some(survey) = guide.filter(|survey| survey.is_complete()) {
         steps = shorten(facts, survey, steps);
     }
 
-    let invocations = survey.iter().flat_map(|it| it.plan.invocations.clone());
+    let invocations = survey
+        .iter()
+        .flat_map(|survey| survey.plan.invocations.clone());
     let mut program = Program {
         invocations: invocations.collect(),
         left_out,
         positions,
         ..Program::default()
     };
-    let empty = survey.map(|survey| {
-        let addresses =
-            crate::engine::facts::empty_identities::in_steps(&survey.plan.errors, &steps);
-        (!addresses.is_empty()).then_some(Action::ClearIdentities(addresses))
-    });
-    program
-        .actions
-        .extend(empty.flatten().map(|action| (None, action)));
+    if let Some(survey) = survey {
+        let addresses = empty_identities::in_steps(&survey.plan.errors, &steps);
+        if !addresses.is_empty() {
+            program
+                .actions
+                .push((None, Action::ClearIdentities(addresses)));
+        }
+    }
     if steps.iter().any(|step| !step.is_untargeted) && !findings.moves.is_empty() {
         let moves = Action::RecordMoves(findings.moves.clone());
         program.actions.push((None, moves));
@@ -67,7 +74,7 @@ pub fn program(facts: Facts<'_>, findings: &Findings) -> Result<Program> {
     for stage in (0..project.split.stages.len()).filter(|stage| request.covers_stage(*stage)) {
         program.actions.push((Some(stage), Action::Begin(stage)));
         program.hook(project, stage, stage, Hook::BeforeUp);
-        // Before the steps, which may need a webhook or a controller that has drifted.
+        // Repairs come before the steps, which may need a webhook or a controller that has drifted.
         for repair in &findings.repairs {
             if project.stage_of(&program.positions, &repair.release.block()) == stage {
                 let repair = Action::Repair(repair.clone());
@@ -94,7 +101,8 @@ pub fn program(facts: Facts<'_>, findings: &Findings) -> Result<Program> {
     Ok(program)
 }
 
-/// Adds, in order, the waits and `after_up` hooks of the stages to which no later step owes a change.
+/// Adds the waits and `after_up` hooks of `stages`, in order, and removes those stages from the
+/// list. It stops at the first stage that still has a change in a later step.
 fn conclude(
     project: &Project,
     program: &mut Program,
@@ -115,14 +123,14 @@ fn conclude(
     }
 }
 
-/// The split's steps, with the tied changes put off.
-fn walk(facts: Facts<'_>, survey: Option<&Survey>, homes: &Positions) -> Vec<Step> {
+/// The steps of the split, with changes postponed as the ordering constraints demand.
+fn make_steps(facts: Facts<'_>, survey: Option<&Survey>, homes: &Positions) -> Vec<Step> {
     let project = facts.project;
-    let outlook = survey.map(|survey| Outlook::new(project, facts.state, survey));
+    let expected = survey.map(|survey| ExpectedChanges::new(project, facts.state, survey));
     let mut positions = homes.clone();
-    let needs = outlook
+    let needs = expected
         .as_ref()
-        .map(|outlook| outlook.put_off(&mut positions));
+        .map(|expected| expected.postpone(&mut positions));
     let mut shares = vec![Blocks::new(); project.step_stages.len()];
     for (block, position) in positions {
         shares[position].insert(block);
@@ -134,34 +142,36 @@ fn walk(facts: Facts<'_>, survey: Option<&Survey>, homes: &Positions) -> Vec<Ste
         let stage = project.step_stages[position];
         let blocks = &share - &allowed;
         let mut pieces = vec![blocks.clone()];
-        if let (Some(outlook), Some(needs)) = (&outlook, &needs) {
-            // Declared stages are a promise of order, so what must cross them goes by itself.
-            let is_owed = |it: &&ResourceAddress| {
-                let is_promised = !project.config.stages.is_empty() && project.is_configured(it);
-                is_promised && outlook.may_change(it) && project.stage_of(homes, it) < stage
+        if let (Some(expected), Some(needs)) = (&expected, &needs) {
+            // Declared stages promise an order. So changes that were postponed out of an earlier
+            // stage get a step of their own, before this stage's changes.
+            let is_owed = |block: &&ResourceAddress| {
+                let is_promised = !project.config.stages.is_empty() && project.is_configured(block);
+                is_promised && expected.may_change(block) && project.stage_of(homes, block) < stage
             };
             let with_needs = |owed: Blocks| &order::transitive_closure(owed, &[needs]) - &allowed;
             let owed = homes
                 .keys()
                 .filter(is_owed)
-                .filter(|it| !allowed.contains(it));
+                .filter(|block| !allowed.contains(block));
             let mut joint = with_needs(owed.cloned().collect());
-            joint.retain(|it| homes.contains_key(it));
-            // It goes at once, unless a part of it must wait for a gate or lies beyond the run.
-            let must_wait = |it: &ResourceAddress| {
-                let is_covered = facts.request.covers_stage(project.stage_of(homes, it));
-                outlook.may_change(it) && (!is_covered || outlook.is_behind_gate(it))
+            joint.retain(|block| homes.contains_key(block));
+            // All postponed changes go in that step, unless one of them must wait for a gate or
+            // lies beyond the run. Then only those that were postponed to this position go.
+            let must_wait = |block: &ResourceAddress| {
+                let is_covered = facts.request.covers_stage(project.stage_of(homes, block));
+                expected.may_change(block) && (!is_covered || expected.is_behind_gate(block))
             };
             if joint.iter().any(must_wait) {
                 joint = &with_needs(blocks.iter().filter(is_owed).cloned().collect()) & &blocks;
             }
             if !joint.is_empty() || blocks.iter().any(|block| homes[block] < position) {
                 let rest = &blocks - &joint;
-                let parts = (!joint.is_empty())
-                    .then_some(joint)
-                    .into_iter()
-                    .chain([rest]);
-                pieces = parts.flat_map(|part| outlook.recut(part)).collect();
+                pieces.clear();
+                if !joint.is_empty() {
+                    pieces.extend(expected.split_again(joint));
+                }
+                pieces.extend(expected.split_again(rest));
             }
         }
         for blocks in pieces {
@@ -170,7 +180,7 @@ fn walk(facts: Facts<'_>, survey: Option<&Survey>, homes: &Positions) -> Vec<Ste
             if is_last || blocks.iter().any(ResourceAddress::is_managed) {
                 let is_inside = blocks
                     .iter()
-                    .any(|it| project.cluster_provider(it).is_some());
+                    .any(|block| project.cluster_provider(block).is_some());
                 steps.push(Step {
                     stage,
                     purpose: if is_inside {
@@ -188,52 +198,44 @@ fn walk(facts: Facts<'_>, survey: Option<&Survey>, homes: &Positions) -> Vec<Ste
     steps
 }
 
-/// Gives each surveyed change, and each block that could not be surveyed, to its step.
-fn expect(project: &Project, survey: &Survey, homes: &Positions, steps: &mut [Step]) {
+/// Adds each surveyed change, and each block that could not be surveyed, to its step.
+fn assign_changes(project: &Project, survey: &Survey, homes: &Positions, steps: &mut [Step]) {
     let last = steps.len().saturating_sub(1);
     let mut give = |block: ResourceAddress, change: Option<&Change>| {
         let own = steps.iter().position(|step| step.allowed.contains(&block));
         let step = &mut steps[own.unwrap_or(last)];
-        // What has left the code belongs to no stage that could wait for it.
+        // A block that has left the code belongs to no stage, so no stage waits for it.
         if project.is_configured(&block) && change.is_none_or(is_work) {
             step.stages.insert(project.stage_of(homes, &block));
         }
-        match change {
-            Some(change) => step.changes.push(change.clone()),
-            None => drop(step.deferred.insert(block)),
+        if let Some(change) = change {
+            step.changes.push(change.clone());
+        } else {
+            step.deferred.insert(block);
         }
     };
     for change in survey.changes() {
         give(change.address.block(), Some(change));
     }
-    let is_disabled = |it| {
-        project
-            .workspace
-            .resources
-            .get(it)
-            .is_some_and(|it| it.disabled)
-    };
-    for block in survey
-        .unplanned
-        .iter()
-        .filter(|it| it.is_managed() && !is_disabled(it))
-    {
-        give(block.clone(), None);
+    for block in &survey.unplanned {
+        let resource = project.workspace.resources.get(block);
+        let is_disabled = resource.is_some_and(|resource| resource.disabled);
+        if block.is_managed() && !is_disabled {
+            give(block.clone(), None);
+        }
     }
 }
 
-fn is_work(change: &Change) -> bool {
-    change.address.is_managed() && change.action != Move
-}
-
-/// Drops the steps in which a complete survey finds nothing to do, and makes one step of the survey
-/// itself where that is safe.
+/// Drops the steps in which a complete survey finds nothing to do. If it is safe, the survey's own
+/// plan becomes the only step.
 fn shorten(facts: Facts<'_>, survey: &Survey, mut steps: Vec<Step>) -> Vec<Step> {
-    if !survey.plan.has_changes && !survey.stores_edges {
+    if !survey.plan.has_changes && !survey.stores_dependencies {
         return Vec::new();
     }
     let busy = Vec::from_iter(steps.iter().filter(|step| step.changes.iter().any(is_work)));
-    if let (Some(last), true) = (steps.last(), can_go_at_once(facts, survey, &busy)) {
+    if let Some(last) = steps.last()
+        && can_go_at_once(facts, survey, &busy)
+    {
         return vec![Step {
             stage: busy.first().map_or(last.stage, |first| first.stage),
             purpose: "all changes",
@@ -252,36 +254,45 @@ fn shorten(facts: Facts<'_>, survey: &Survey, mut steps: Vec<Step>) -> Vec<Step>
     steps
 }
 
+/// Whether one untargeted apply can safely replace the `busy` steps, which are those with changes.
 fn can_go_at_once(facts: Facts<'_>, survey: &Survey, busy: &[&Step]) -> bool {
     let Facts { project, state, .. } = facts;
     let changed = survey.changes().filter(|change| change.action != Move);
     let changed = Blocks::from_iter(changed.map(|change| change.address.block()));
-    let mut inputs = project.gated_providers().flat_map(|it| project.inputs(it));
+    let mut inputs = project
+        .gated_providers()
+        .flat_map(|provider| project.inputs(provider));
     let changes_inputs = inputs.any(|input| changed.contains(input));
     let changes_objects = changed
         .iter()
-        .any(|it| project.gated_provider(it).is_some());
-    let changes_cluster = changed.iter().any(|it| project.catalog.is_cluster(it));
-    // What a failed build has left tainted is replaced, but the build goes on step by step.
-    let has = |step: &&&Step, test: &dyn Fn(&Change) -> bool| step.changes.iter().any(test);
-    let after_retry = busy
+        .any(|block| project.gated_provider(block).is_some());
+    let changes_cluster = changed
         .iter()
-        .skip_while(|step| !has(step, &|it| state.is_retried_by(it)));
-    let resumes_build = after_retry
-        .skip(1)
-        .any(|step| has(&step, &|it| it.action == Create));
+        .any(|block| project.catalog.is_cluster(block));
+    // If an earlier build has failed, its tainted resource is replaced and the build then goes on
+    // step by step.
+    let retries = |step: &Step| {
+        step.changes
+            .iter()
+            .any(|change| state.is_retried_by(change))
+    };
+    let creates = |step: &Step| step.changes.iter().any(|change| change.action == Create);
+    let mut after_retry = busy.iter().skip_while(|step| !retries(step)).skip(1);
+    let resumes_build = after_retry.any(|step| creates(step));
     let stages = BTreeSet::from_iter(
         busy.iter()
-            .flat_map(|it| it.stages.iter().chain([&it.stage])),
+            .flat_map(|step| step.stages.iter().chain([&step.stage])),
     );
-    if !facts.request.covers_everything() || survey.is_shut_out {
+    if !facts.request.covers_everything() || survey.has_closed_gate {
         return false;
     }
     if busy.len() <= 1 {
         return !(changes_inputs && changes_objects);
     }
-    // Only Terraform knows the order of deletes, and nothing here needs a gate in between.
-    (project.config.stages.is_empty() || stages.len() == 1)
-        && survey.changes().any(|change| change.action.deletes())
-        && !(changes_cluster || changes_inputs || resumes_build)
+    // Only Terraform knows the right order of deletes, so they go in one apply if nothing needs a
+    // gate in between.
+    let keeps_declared_order = project.config.stages.is_empty() || stages.len() == 1;
+    let has_deletes = survey.changes().any(|change| change.action.deletes());
+    let needs_gate = changes_cluster || changes_inputs || resumes_build;
+    keeps_declared_order && has_deletes && !needs_gate
 }

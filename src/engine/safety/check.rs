@@ -10,10 +10,10 @@ use crate::engine::facts::{Done, Facts};
 use crate::model::change::{Action, Change};
 use crate::model::problem::{Problem, Result};
 use crate::model::some_of;
-use crate::ports::cloud::Doomed;
+use crate::ports::cloud::SweepTarget;
 use crate::ports::terraform::Plan;
 
-/// A plan that has passed. Nothing else can be applied.
+/// A plan that has passed its checks. No other plan can be applied.
 pub struct CheckedPlan<'p>(&'p Plan);
 
 impl<'p> CheckedPlan<'p> {
@@ -22,22 +22,21 @@ impl<'p> CheckedPlan<'p> {
     }
 }
 
-/// Holds the whole program against the cluster guard and the approval.
+/// Checks the whole program against the cluster guard and the approval.
 pub fn program(facts: Facts<'_>, work: &PlannedWork<'_>) -> Result<()> {
     let Facts { project, state, .. } = facts;
     let approval = facts.request.approval();
-    // An approval from before the first state fits any, so that a first run can be resumed.
-    if approval.is_some_and(|it| !it.lineage.is_empty() && it.lineage != state.version.lineage) {
+    // An approval made before any state existed fits every state, so that a first run can be
+    // resumed.
+    if let Some(approval) = approval
+        && !approval.lineage.is_empty()
+        && approval.lineage != state.version.lineage
+    {
         return Err(outdated("the approval was made for another state"));
     }
     if !facts.request.destroys {
-        guard::check(
-            facts,
-            work.steps
-                .iter()
-                .flat_map(|step| &step.changes)
-                .chain(work.left_out),
-        )?;
+        let changes = work.steps.iter().flat_map(|step| &step.changes);
+        guard::check(facts, changes.chain(work.left_out))?;
     }
     let Some(approval) = approval else {
         return Ok(());
@@ -45,9 +44,13 @@ pub fn program(facts: Facts<'_>, work: &PlannedWork<'_>) -> Result<()> {
     let proposal = &work.proposal;
     approved(facts, &proposal.changes)?;
     let mut removed = proposal.objects(state, &[Action::Delete, Action::Forget]);
-    // Of an unfinished `create_before_destroy`, `up` deletes the old object and keeps the new.
-    let has_old = BTreeSet::from_iter(removed.iter().filter(|it| it.deposed).map(|it| &it.address));
-    removed.retain(|it| facts.request.destroys || it.deposed || !has_old.contains(&it.address));
+    if !facts.request.destroys {
+        // After an unfinished `create_before_destroy`, `up` deletes the deposed object and keeps
+        // the new one at the same address.
+        let deposed = removed.iter().filter(|instance| instance.deposed);
+        let with_deposed = BTreeSet::from_iter(deposed.map(|instance| &instance.address));
+        removed.retain(|instance| instance.deposed || !with_deposed.contains(&instance.address));
+    }
     removed.retain(|instance| !approval.ids.contains(&id_digest(project, state, instance)));
     if removed.is_empty() {
         return Ok(());
@@ -60,8 +63,11 @@ pub fn program(facts: Facts<'_>, work: &PlannedWork<'_>) -> Result<()> {
     )
 }
 
-/// `step` is None for a refresh. `seen` has each provider that the plan has work for. That the
-/// plan's list of changes is whole is certain, since no `Plan` is made of a log that ends early.
+/// Checks a saved plan before its apply. `step` is None for a refresh. `seen` has the evidence for
+/// each provider that the plan has work for.
+///
+/// The plan's list of changes is known to be complete, since a log that ends early yields no
+/// `Plan`.
 pub fn plan<'p>(
     facts: Facts<'_>,
     plan: &'p Plan,
@@ -90,7 +96,8 @@ pub fn plan<'p>(
     }
     match step {
         Some(step) if step.kind == StepKind::Build => guard::check(facts, plan.changes.iter())?,
-        // A refresh finds cloud resources that are already gone. Nothing is refreshed in a cluster.
+        // A `Destroy` plan may omit resources that its refresh finds gone. A `DestroyInCluster`
+        // plan has no refresh, so it must delete every object.
         Some(step) if step.kind == StepKind::DestroyInCluster => deletes_all(facts, plan, step)?,
         _ => {}
     }
@@ -111,8 +118,12 @@ fn is_within(step: Option<&Step>, change: &Change) -> bool {
 
 fn deletes_all(facts: Facts<'_>, plan: &Plan, step: &Step) -> Result<()> {
     let planned = plan.named();
-    let doomed = facts.state.in_blocks(&step.blocks).map(|it| &it.address);
-    let missing = Vec::from_iter(doomed.filter(|it| !planned.contains(it) && plan.covers(it)));
+    let doomed = facts
+        .state
+        .in_blocks(&step.blocks)
+        .map(|instance| &instance.address);
+    let missing =
+        Vec::from_iter(doomed.filter(|address| !planned.contains(address) && plan.covers(address)));
     if missing.is_empty() {
         return Ok(());
     }
@@ -128,25 +139,28 @@ pub fn approved<'i>(facts: Facts<'_>, items: impl IntoIterator<Item = &'i Item>)
     };
     let is_beyond = |item: &&Item| !approval.proposal.covers(item) && !is_own(facts.done, item);
     let beyond = Vec::from_iter(items.into_iter().filter(is_beyond));
-    match beyond.is_empty() {
-        true => Ok(()),
-        false => Err(outdated("the plan goes beyond the approval").notes(beyond)),
+    if beyond.is_empty() {
+        return Ok(());
     }
+    Err(outdated("the plan goes beyond the approval").notes(beyond))
 }
 
-/// Consent to create something covers this run's further tries at it: the replacement of a tainted
-/// first try, and the update of a resource that shows a change in every plan.
+/// Whether the item changes a resource that this run has created. Consent to create a resource also
+/// covers replacing it after a tainted first attempt, and updating it if it shows a change in every
+/// plan.
 pub fn is_own(done: &Done, item: &Item) -> bool {
-    matches!(
+    let sets_values = matches!(
         item.action,
         Action::Create | Action::Update | Action::Replace
-    ) && item
-        .address
-        .parse()
-        .is_ok_and(|address| done.created.contains(&address))
+    );
+    sets_values
+        && item
+            .address
+            .parse()
+            .is_ok_and(|address| done.created.contains(&address))
 }
 
-/// A sweep's plan that has passed.
+/// A sweep's plan that has passed its check.
 pub struct CheckedSweep<'p>(&'p Plan);
 
 impl CheckedSweep<'_> {
@@ -155,21 +169,22 @@ impl CheckedSweep<'_> {
     }
 }
 
-/// What the plan leaves out, its refresh has found gone.
-pub fn sweep<'p>(plan: &'p Plan, agreed: &[Doomed]) -> Result<CheckedSweep<'p>> {
-    let agreed = BTreeSet::from_iter(agreed.iter().map(Doomed::address));
-    let beyond = plan.changes.iter().filter(|it| {
-        let is_plain = it.moved_from.is_none() && !it.importing;
-        !(it.action == Action::Delete && is_plain && agreed.contains(&it.address))
-    });
-    let beyond = Vec::from_iter(beyond.map(|it| Item::new(&it.address, it.action).to_string()));
-    let beyond = [beyond, plan.invocations.clone()].concat();
-    match beyond.is_empty() {
-        true => Ok(CheckedSweep(plan)),
-        false => Err(Problem::failed(format!(
-            "the sweep's plan goes beyond its list: {}",
-            some_of(beyond)
-        ))
-        .hint("it was not applied; please report this as a fault")),
+/// Refuses a sweep's plan that does anything but delete the agreed leftovers. The plan may omit
+/// some of them, which its refresh has found gone.
+pub fn sweep<'p>(plan: &'p Plan, agreed: &[SweepTarget]) -> Result<CheckedSweep<'p>> {
+    let agreed = BTreeSet::from_iter(agreed.iter().map(SweepTarget::address));
+    let mut beyond = Vec::new();
+    for change in &plan.changes {
+        let is_plain_delete =
+            change.action == Action::Delete && change.moved_from.is_none() && !change.importing;
+        if !is_plain_delete || !agreed.contains(&change.address) {
+            beyond.push(Item::new(&change.address, change.action).to_string());
+        }
     }
+    beyond.extend_from_slice(&plan.invocations);
+    if beyond.is_empty() {
+        return Ok(CheckedSweep(plan));
+    }
+    let title = format!("the sweep's plan goes beyond its list: {}", some_of(beyond));
+    Err(Problem::failed(title).hint("it was not applied; please report this as a fault"))
 }

@@ -6,7 +6,8 @@
 use crate::model::problem::{Problem, Result};
 use crate::model::state::Version;
 
-/// A state that is deleted and built again counts its serial anew, but has another lineage.
+/// The value includes part of the lineage, because a state that is deleted and built again counts
+/// its serial from the start.
 const LINEAGE_CHARACTERS: usize = 8;
 
 /// `typed` is what `--confirm-state` said, if it was given.

@@ -57,7 +57,8 @@ pub fn warnings_without_state(project: &Project) -> Vec<String> {
     warnings
 }
 
-/// What the program deletes, or has yet to plan, that could be a cluster.
+/// The resources outside any cluster that the program deletes or has yet to plan. Any of them could
+/// be the cluster.
 fn unguarded_deletes(project: &Project, state: &State, steps: &[&Step]) -> Vec<String> {
     let mut instances = Vec::new();
     for change in steps
@@ -66,7 +67,9 @@ fn unguarded_deletes(project: &Project, state: &State, steps: &[&Step]) -> Vec<S
         .filter(|change| change.action.deletes())
     {
         let before_move = change.moved_from.as_ref().and_then(|old| state.find(old));
-        instances.extend(state.find(&change.address).or(before_move));
+        if let Some(instance) = state.find(&change.address).or(before_move) {
+            instances.push(instance);
+        }
     }
     for step in steps {
         instances.extend(state.in_blocks(&step.deferred));

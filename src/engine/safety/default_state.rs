@@ -1,7 +1,8 @@
-//! Notices that a state whose name nobody chose belongs to another workspace.
+//! Detects that a state with the default name belongs to another workspace.
 //!
 //! GitLab's states are named within a project, and the default name says nothing of the folder. So
-//! two workspaces of one repository get the same state, and each would destroy the other's resources.
+//! two workspaces of one repository get the same state, and each would destroy the other's
+//! resources.
 
 use crate::engine::facts::Facts;
 use crate::engine::facts::moves::Moves;
@@ -9,7 +10,8 @@ use crate::model::problem::{Problem, Result};
 use crate::model::some_of;
 use crate::model::state::Instance;
 
-/// For a default name that the root module in `folder` gets too. Nothing tells whose the state is.
+/// The error for a default state name that the root module in `folder` gets too. stagectl cannot
+/// tell which of the two owns the state.
 pub fn contested(name: &str, environment: Option<&str>, folder: &str) -> Problem {
     Problem::usage(format!(
         "this root module and the one in `{folder}` would share the state `{name}`"
@@ -35,10 +37,11 @@ fn naming(name: &str, environment: Option<&str>) -> String {
     }
 }
 
-/// Finds a workspace that is not in this checkout, such as one on another branch, by the state.
+/// Refuses a state with the default name if none of its resources is in this code. That finds
+/// another workspace that is not in this checkout, such as one on another branch.
 ///
-/// One resource that the code declares, moves or removes makes the state its own. Data sources do
-/// not, since unrelated workspaces read the same ones.
+/// One resource that the code declares, moves or removes is enough to accept the state. Data
+/// sources do not count, since unrelated workspaces read the same ones.
 pub fn check(facts: Facts<'_>, moves: &Moves) -> Result<()> {
     let Facts { project, state, .. } = facts;
     let Some(name) = &facts.request.default_state_name else {
@@ -47,7 +50,8 @@ pub fn check(facts: Facts<'_>, moves: &Moves) -> Result<()> {
     let is_known = |instance: &Instance| {
         let block = instance.address.block();
         let mut removed = project.workspace.removed.iter();
-        project.is_configured(&block) || removed.any(|it| it.from.touches(&block))
+        project.is_configured(&block)
+            || removed.any(|removed_block| removed_block.from.touches(&block))
     };
     if state.managed().next().is_none() || !moves.is_empty() || state.managed().any(is_known) {
         return Ok(());

@@ -1,4 +1,4 @@
-//! Keeps `up` from destroying a cluster unasked.
+//! Keeps `up` from destroying or replacing a cluster without `--allow-cluster-destroy`.
 
 use crate::engine::facts::Facts;
 use crate::model::address::{Blocks, InstanceAddress, Target};
@@ -11,36 +11,36 @@ use crate::project::catalog::Basis;
 
 /// The state's clusters, without the old objects of an unfinished `create_before_destroy`.
 pub fn clusters<'s>(project: &Project, state: &'s State) -> Vec<&'s Instance> {
-    let is_cluster = |it: &&Instance| !it.deposed && project.catalog.is_cluster_instance(it);
+    let is_cluster =
+        |instance: &&Instance| !instance.deposed && project.catalog.is_cluster_instance(instance);
     state.managed().filter(is_cluster).collect()
 }
 
-/// A cluster that only its address marks as one loses that mark when it is renamed without `moved`.
-/// Then a cluster of the code is missing from the state, and the old one has left the code: it has
-/// the same type, or the objects that the new one is to hold depend on it.
+/// The blocks in the state that look like clusters that were renamed without a `moved` block.
+///
+/// A cluster that is declared only by its address is no longer recognised after such a rename. The
+/// signs are that a cluster in the code is missing from the state, and that a block has left the
+/// code which either has the same type or is a dependency of the missing cluster's objects.
 fn renamed_clusters(project: &Project, state: &State, changes: &[&Change]) -> Blocks {
     let mut stored = state.blocks();
     let configured = project.workspace.resources.keys();
-    let missing = configured.filter(|it| project.catalog.is_cluster(it) && !stored.contains(it));
+    let missing =
+        configured.filter(|block| project.catalog.is_cluster(block) && !stored.contains(block));
     let mut missing: Blocks = missing.cloned().collect();
-    // A variable can switch a cloud's cluster off for good, in favour of one that is brought along.
+    // A variable can switch a managed cluster off for good, in favour of an existing one. So a
+    // catalogued cluster counts as missing only if the plan has a change for it.
     missing.retain(|new| {
         project.catalog.basis(new) != Some(Basis::Catalogued)
-            || changes.iter().any(|it| it.address.block() == *new)
+            || changes.iter().any(|change| change.address.block() == *new)
     });
-    let providers = project.providers_of(state.managed());
-    let stranded = providers
-        .iter()
-        .filter(|it| !project.owners(it).is_disjoint(&missing));
-    let stranded = Vec::from_iter(stranded);
-    let objects = state
-        .managed()
-        .filter(|it| stranded.contains(&project.provider_of(it)));
-    let needed = Blocks::from_iter(
-        objects
-            .flat_map(|it| &it.dependencies)
-            .map(|it| (**it).clone()),
-    );
+    let mut stranded = project.providers_of(state.managed());
+    stranded.retain(|provider| !project.owners(provider).is_disjoint(&missing));
+    let mut needed = Blocks::new();
+    for object in state.managed() {
+        if stranded.contains(project.provider_of(object)) {
+            needed.extend(object.dependencies.iter().map(|block| (**block).clone()));
+        }
+    }
     stored.retain(|old| {
         let is_alike = missing
             .iter()
@@ -48,35 +48,42 @@ fn renamed_clusters(project: &Project, state: &State, changes: &[&Change]) -> Bl
         let is_inside = || {
             state
                 .in_blocks(&[old.clone()].into())
-                .any(|it| project.is_in_cluster(it))
+                .any(|instance| project.is_in_cluster(instance))
         };
         !project.is_configured(old) && (is_alike || needed.contains(old)) && !is_inside()
     });
     stored
 }
 
+/// Refuses changes that delete or replace a cluster, unless the user has allowed that.
 pub fn check<'c>(facts: Facts<'_>, changes: impl Iterator<Item = &'c Change>) -> Result<()> {
     let Facts { project, state, .. } = facts;
     let permission = &facts.request.allow_cluster_destroy;
-    let targets: Vec<Target> = permission.names.iter().flat_map(|it| it.parse()).collect();
-    let is_allowed = |address| permission.unnamed || targets.iter().any(|it| it.covers(address));
+    let targets: Vec<Target> = permission
+        .names
+        .iter()
+        .flat_map(|name| name.parse())
+        .collect();
+    let is_allowed =
+        |address| permission.unnamed || targets.iter().any(|target| target.covers(address));
     let changes = Vec::from_iter(changes);
     let mut deletes = changes
         .iter()
-        .filter(|it| it.action.deletes() && !is_allowed(&it.address))
+        .filter(|change| change.action.deletes() && !is_allowed(&change.address))
         .peekable();
     if deletes.peek().is_none() {
         return Ok(());
     }
     let renamed = renamed_clusters(project, state, &changes);
-    let Some(change) = deletes.find(|change| {
+    let is_guarded = |change: &&&Change| {
         let block = change.address.block();
         let stored = state.find(&change.address);
-        (project.catalog.is_cluster(&block)
+        let is_cluster = project.catalog.is_cluster(&block)
             || renamed.contains(&block)
-            || stored.is_some_and(|it| project.catalog.is_cluster_instance(it)))
-            && !is_remains(project, state, &change.address)
-    }) else {
+            || stored.is_some_and(|instance| project.catalog.is_cluster_instance(instance));
+        is_cluster && !is_failed_creation(project, state, &change.address)
+    };
+    let Some(change) = deletes.find(is_guarded) else {
         return Ok(());
     };
     let address = &change.address;
@@ -84,26 +91,32 @@ pub fn check<'c>(facts: Facts<'_>, changes: impl Iterator<Item = &'c Change>) ->
     let verb = if is_replaced { "replace" } else { "destroy" };
     let problem = Problem::refused(format!("the plan would {verb} the cluster {address}"))
         .note("everything that runs in it would be lost");
-    let problem = problem.hint(match renamed.contains(&address.block()) {
-        true => "if it has only been renamed, say so in a `moved` block",
-        false => "see what forces this: stagectl plan",
-    });
+    let problem = if renamed.contains(&address.block()) {
+        problem.hint("if it has only been renamed, say so in a `moved` block")
+    } else {
+        problem.hint("see what forces this: stagectl plan")
+    };
     Err(problem.hint(format!(
         "if it is meant: --allow-cluster-destroy={}",
         quoted(address)
     )))
 }
 
-/// A tainted cluster that holds nothing of ours is what a failed run has left.
-pub fn is_remains(project: &Project, state: &State, address: &InstanceAddress) -> bool {
+/// Whether the cluster is tainted and the state has no objects in it. Its creation has then failed
+/// half-way, and `up` replaces it without `--allow-cluster-destroy`.
+pub fn is_failed_creation(project: &Project, state: &State, address: &InstanceAddress) -> bool {
     let live = project.providers_of(state.managed());
     let is_elsewhere = |provider| {
         let owners = project.owners(provider);
         let is_built = !owners.is_disjoint(&state.blocks());
         is_built && !owners.contains(&address.block())
     };
-    let own = Vec::from_iter(state.managed().filter(|it| it.address == *address));
-    // Beside a tainted new cluster, the working one can be waiting as a deposed object.
+    let own = Vec::from_iter(
+        state
+            .managed()
+            .filter(|instance| instance.address == *address),
+    );
+    // A tainted new cluster can share its address with the working one, which is then deposed.
     matches!(own[..], [cluster] if cluster.tainted && !cluster.deposed)
         && live.iter().all(is_elsewhere)
 }
@@ -111,5 +124,5 @@ pub fn is_remains(project: &Project, state: &State, address: &InstanceAddress) -
 /// Whether the cluster may go on running when Terraform has deleted it.
 pub fn survives(project: &Project, cluster: &Instance) -> bool {
     let resource = project.workspace.resources.get(&cluster.address.block());
-    project.catalog.is_abandoned(cluster) || resource.is_some_and(|it| it.may_survive)
+    project.catalog.is_abandoned(cluster) || resource.is_some_and(|resource| resource.may_survive)
 }

@@ -1,5 +1,6 @@
-//! The rules that stop a run: whether a plan may be applied, whether a provider leads to the state's
-//! cluster, and what must not be destroyed. They are plain functions of what the run has found.
+//! The rules that stop a run: whether a plan may be applied, whether a provider leads to the
+//! state's cluster, and what must not be destroyed. They are plain functions of what the run has
+//! found.
 
 pub mod check;
 pub mod confirmation;

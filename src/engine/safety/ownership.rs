@@ -44,7 +44,8 @@ impl OwnClusters<'_> {
     }
 }
 
-/// The clusters that the provider's address comes from or, failing that, that its objects depend on.
+/// The clusters that the provider's address comes from or, failing that, that its objects depend
+/// on.
 pub fn own_clusters<'a>(
     project: &Project,
     state: &'a State,
@@ -142,7 +143,8 @@ fn clusters_in<'a>(project: &Project, state: &'a State, blocks: &Blocks) -> Vec<
     clusters
 }
 
-/// Drops the instances that the keys in the code rule out. A value says more than a dependency.
+/// Drops the cluster instances that the keys in the code rule out. A reference to a cluster's value
+/// takes precedence over a mere dependency.
 fn narrow(project: &Project, start: Start<'_>, clusters: &mut Vec<&Instance>) {
     if !clusters.iter().any(|cluster| has_key(&cluster.address)) {
         return;
@@ -166,7 +168,7 @@ fn has_key(address: &InstanceAddress) -> bool {
     address.key.is_some() || address.module.0.iter().any(|(_, key)| key.is_some())
 }
 
-/// The state records dependencies between blocks, so the keys must agree too.
+/// The state records dependencies between blocks and not instances, so the keys must agree too.
 fn depends_on(dependent: &Instance, cluster: &Instance) -> bool {
     let block = cluster.address.block();
     let is_stored = dependent
@@ -176,7 +178,7 @@ fn depends_on(dependent: &Instance, cluster: &Instance) -> bool {
     is_stored && keys_agree(&dependent.address, &cluster.address)
 }
 
-/// False for two instances of one module, and for two resources with different keys.
+/// False if the addresses are in different instances of one module, or have different keys.
 fn keys_agree(one: &InstanceAddress, other: &InstanceAddress) -> bool {
     let calls = one.module.0.iter().zip(&other.module.0);
     let mut shared = calls.take_while(|((one, _), (other, _))| one == other);

@@ -8,7 +8,8 @@ use crate::model::state::Instance;
 use crate::project::Project;
 use crate::project::workspace::Removed;
 
-/// `refresh` is the command for a refresh-only apply.
+/// Refuses a teardown that includes a protected resource. `refresh` is the command for a
+/// refresh-only apply, which a hint quotes.
 pub fn check<'s>(
     project: &Project,
     doomed: impl Iterator<Item = &'s Instance>,
@@ -38,9 +39,12 @@ pub fn check<'s>(
                      apply that",
             );
         }
-        // A destroy plan disregards such a block, and deletes what it was meant to spare.
+        // A destroy plan ignores a `removed` block with `destroy = false`, and deletes the
+        // resource.
         let spares = |removed: &&Removed| !removed.destroy && removed.from.touches(&block);
-        if let (Some(removed), None) = (workspace.removed.iter().find(spares), resource) {
+        if resource.is_none()
+            && let Some(removed) = workspace.removed.iter().find(spares)
+        {
             notes.insert(format!(
                 "{address} is to be kept, by the `removed` block at {}",
                 removed.location

@@ -17,7 +17,7 @@ pub fn check_up(facts: Facts<'_>) -> Result<()> {
     let Facts { project, state, .. } = facts;
     let positions = project.positions(state);
     for address in &facts.request.replace {
-        // Adding `count` is a move that only a plan shows.
+        // When a resource gains `count`, the state has it without a key until a plan moves it.
         let unkeyed = InstanceAddress {
             key: None,
             ..address.clone()
@@ -42,8 +42,9 @@ pub fn check_up(facts: Facts<'_>) -> Result<()> {
     }
     let permission = &facts.request.allow_cluster_destroy;
     let mut clusters = guard::clusters(project, state);
-    // Several machines may be presumed to be what is one cluster.
-    clusters.retain(|it| project.catalog.basis(&it.address.block()) != Some(Basis::Presumed));
+    // Several machines that are each presumed to be a cluster may form a single one.
+    clusters
+        .retain(|cluster| project.catalog.basis(&cluster.address.block()) != Some(Basis::Presumed));
     if permission.unnamed && clusters.len() > 1 {
         let title = "with several clusters, --allow-cluster-destroy needs an address";
         return Err(Problem::usage(title).hint(format!(
@@ -81,7 +82,12 @@ pub fn check_replacements(facts: Facts<'_>, survey: &Survey) -> Result<()> {
 }
 
 fn not_in_state(facts: Facts<'_>, address: &InstanceAddress) -> Problem {
-    let known = Vec::from_iter(facts.state.managed().map(|it| it.address.to_string()));
+    let known = Vec::from_iter(
+        facts
+            .state
+            .managed()
+            .map(|instance| instance.address.to_string()),
+    );
     let hint = did_you_mean(
         &address.to_string(),
         known.iter().map(String::as_str),
@@ -123,7 +129,11 @@ pub fn check_waits(project: &Project) -> Result<()> {
     let outputs = &project.workspace.outputs;
     for wait in project.config.stages.iter().flat_map(|stage| &stage.waits) {
         wait_provider(project, wait)?;
-        if let Some(unknown) = wait.outputs().iter().find(|it| !outputs.contains_key(*it)) {
+        if let Some(unknown) = wait
+            .outputs()
+            .iter()
+            .find(|name| !outputs.contains_key(*name))
+        {
             let hint = did_you_mean(
                 unknown,
                 outputs.keys().map(String::as_str),

@@ -1,4 +1,4 @@
-//! Tells the values that a hook changes, which an approval lets pass, from all others.
+//! Finds out which planned values a hook has changed. An approved run accepts those, and no others.
 //!
 //! A hook can change anything that a data source reads, so only a plan just before it and another
 //! just after it can show what it has done. A value that differed before the hook is still refused.
@@ -18,7 +18,7 @@ pub struct HookWatch {
 }
 
 impl HookWatch {
-    /// None if the plan before the hook tells nothing.
+    /// Call this before the hook. Returns None if the values cannot be read from the plan.
     pub async fn start(
         access: &mut Access<'_>,
         writer: &Writer<'_>,
@@ -38,7 +38,8 @@ impl HookWatch {
         }))
     }
 
-    /// Takes the hook's values into the approval. `survey` is the new one, if the hook has led to one.
+    /// Adds the values that the hook has changed to the approval. If the hook has led to a new
+    /// survey, `survey` is its plan.
     pub async fn finish(
         self,
         access: &mut Access<'_>,

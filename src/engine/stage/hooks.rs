@@ -1,4 +1,4 @@
-//! Runs a stage's hooks, and takes in what they have changed.
+//! Runs a stage's hooks, and finds out which input files they have changed.
 
 use std::path::PathBuf;
 
@@ -10,7 +10,7 @@ use crate::ports::host::{CommandFailure, UserCommand};
 use crate::ports::terraform::Plan;
 use crate::project::config::Hook;
 
-/// Runs a stage's hook, and gives the kind of input that it has changed, if any.
+/// Runs a stage's hook, and returns the kind of input file that it has changed, if any.
 pub async fn run(
     access: &mut Access<'_>,
     stage: usize,
@@ -19,7 +19,7 @@ pub async fn run(
     is_approved: bool,
 ) -> Result<Option<Input>> {
     let source = access.ports().source;
-    // While a survey stands for stages that are yet to come, a change to any file outdates it.
+    // If later stages still rely on the survey, a change to any file makes it out of date.
     let is_last = hook == Hook::AfterUp && stage + 1 == access.project().split.stages.len();
     let watches_all_files = has_survey && !is_last;
     let before = source.inputs(access.project(), watches_all_files);
@@ -37,7 +37,7 @@ pub async fn run(
     Ok(changed)
 }
 
-/// Lets each of these stages veto the plan. Says whether any had a hook for that.
+/// Lets each of these stages veto the plan. Returns whether any of them has a `check_plan` hook.
 pub async fn check_plan(
     access: &Access<'_>,
     stages: impl IntoIterator<Item = usize>,
@@ -80,11 +80,13 @@ async fn execute(
             ("STAGECTL_STAGE", stage.clone()),
             ("STAGECTL_HOOK", name.to_owned()),
         ];
-        command.variables.extend(
-            plan.iter()
-                .map(|it| ("STAGECTL_PLAN_JSON", it.display().to_string())),
-        );
-        (command.stdin, command.shown_as) = (plan.clone(), Some(name));
+        if let Some(file) = &plan {
+            command
+                .variables
+                .push(("STAGECTL_PLAN_JSON", file.display().to_string()));
+        }
+        command.stdin.clone_from(&plan);
+        command.shown_as = Some(name);
         let Err(failure) = access.ports().host.run(&command).await else {
             continue;
         };

@@ -1,5 +1,5 @@
-//! What a stage does besides its steps: its hooks and its waits. After the last stage of a
-//! teardown, the emptied state itself may go.
+//! Runs what a stage has besides its steps: its hooks and its waits. After the last stage of a
+//! teardown, this can also remove the empty state.
 
 pub mod hook_values;
 pub mod hooks;
@@ -9,8 +9,8 @@ use super::access::Access;
 use super::writer::{RemoveState, Writer};
 use crate::model::problem::Result;
 
-/// Removes the workspace or managed state of an environment that comes from a pattern. All else is
-/// gone by now, so a state that stays is a warning and no failure.
+/// Removes the workspace or managed state of an environment that comes from a pattern. Every
+/// resource is gone by now, so if the state cannot be removed, that is only a warning.
 pub async fn remove_empty_state(access: &mut Access<'_>, writer: &mut Writer<'_>) -> Result<()> {
     access.read_state().await?;
     let name = &writer.request().state;

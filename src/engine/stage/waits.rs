@@ -10,14 +10,13 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 use crate::engine::access::poll::{Ending, PAUSE, Poll};
-use crate::ports::cluster::{Cluster, Readiness};
-use crate::project::config::{Wait, WaitCondition};
-
 use crate::engine::access::{Access, Ports};
 use crate::engine::safety::request;
 use crate::model::address::ProviderAddress;
 use crate::model::problem::{Problem, Result};
+use crate::ports::cluster::{Cluster, Readiness};
 use crate::ports::host::{CommandFailure, UserCommand};
+use crate::project::config::{Wait, WaitCondition};
 use crate::project::workspace::Wanted;
 
 /// A wait with its outputs filled in.
@@ -33,12 +32,10 @@ pub async fn run(access: &mut Access<'_>, stage: usize) -> Result<()> {
     let project = Rc::clone(access.project());
     let ports = access.ports();
     let mut waits = Vec::new();
-    for wait in project
-        .declared(stage)
-        .into_iter()
-        .flat_map(|declared| &declared.waits)
-    {
-        waits.push(prepare(access, wait).await?);
+    if let Some(declared) = project.declared(stage) {
+        for wait in &declared.waits {
+            waits.push(prepare(access, wait).await?);
+        }
     }
     let started = Instant::now();
     let poll_of = |wait: &Wait| Poll::new(wait.name(), started, wait.timeout);
@@ -47,27 +44,28 @@ pub async fn run(access: &mut Access<'_>, stage: usize) -> Result<()> {
             .iter()
             .map(|prepared| (prepared, poll_of(prepared.wait))),
     );
-    let mut looks = FuturesUnordered::new();
+    let mut checks = FuturesUnordered::new();
     let mut pause = Duration::ZERO;
     let mut result = Ok(());
-    // After a failure the other waits finish their look, which may be a command of the user's.
+    // After one wait fails, the others still finish their current check, since that may be a
+    // command of the user's.
     loop {
         for (prepared, poll) in std::mem::take(&mut due) {
             let cluster = match &prepared.provider {
                 Some(provider) => Some(access.verified(provider).await?),
                 None => None,
             };
-            looks.push(async move {
-                let look = async {
+            checks.push(async move {
+                let next_check = async {
                     tokio::time::sleep(pause).await;
-                    look(ports, prepared, cluster, poll.time_left()).await
+                    check(ports, prepared, cluster, poll.time_left()).await
                 };
-                let readiness = ports.stop.unless_stopped(look).await;
+                let readiness = ports.stop.unless_stopped(next_check).await;
                 (prepared, poll, readiness)
             });
         }
         pause = PAUSE;
-        let Some((prepared, mut poll, readiness)) = looks.next().await else {
+        let Some((prepared, mut poll, readiness)) = checks.next().await else {
             return result;
         };
         if result.is_ok() {
@@ -88,9 +86,10 @@ async fn prepare<'w>(access: &Access<'_>, wait: &'w Wait) -> Result<Prepared<'w>
     let evaluated = access.evaluate(&wanted, access.state()).await;
     let mut values = BTreeMap::new();
     for (index, name) in names.into_iter().enumerate() {
-        let fresh = evaluated
-            .iter()
-            .find_map(|all| all[index].values.get("value"));
+        let fresh = match &evaluated {
+            Ok(outputs) => outputs[index].values.get("value"),
+            Err(_) => None,
+        };
         let text = match fresh.or(stored.get(&name).map(|output| &output.value)) {
             Some(Value::String(text)) => text.clone(),
             Some(value @ (Value::Number(_) | Value::Bool(_))) => value.to_string(),
@@ -105,10 +104,13 @@ async fn prepare<'w>(access: &Access<'_>, wait: &'w Wait) -> Result<Prepared<'w>
         values.insert(name, text);
     }
     let condition = wait.filled(&values);
-    // The code may have marked it as sensitive since the state last heard of it.
+    // A value may be shown only if neither the state nor the code marks its output as sensitive.
+    // The code may have done so since the last apply.
     values.retain(|name, value| {
-        let is_open = stored.get(name).is_some_and(|output| !output.sensitive);
-        !(value.is_empty() || is_open && access.project().workspace.has_open_output(name))
+        let is_public_in_state = stored.get(name).is_some_and(|output| !output.sensitive);
+        let is_public =
+            is_public_in_state && access.project().workspace.has_nonsensitive_output(name);
+        !is_public && !value.is_empty()
     });
     let provider = request::wait_provider(access.project(), wait)?;
     Ok(Prepared {
@@ -119,7 +121,7 @@ async fn prepare<'w>(access: &Access<'_>, wait: &'w Wait) -> Result<Prepared<'w>
     })
 }
 
-/// Says whether the wait has passed.
+/// Returns whether the wait has passed.
 async fn judge(
     access: &mut Access<'_>,
     prepared: &Prepared<'_>,
@@ -128,10 +130,10 @@ async fn judge(
 ) -> Result<bool> {
     let name = prepared.wait.name();
     let hide = |text| hide(text, &prepared.hidden);
-    let problem = match poll
+    let ending = poll
         .judge(access, prepared.provider.as_ref(), readiness, hide)
-        .await?
-    {
+        .await?;
+    let problem = match ending {
         None => return Ok(false),
         Some(Ending::Ready) => return Ok(true),
         Some(Ending::Failed(reason)) => {
@@ -147,7 +149,8 @@ async fn judge(
     Err(problem.at(prepared.wait.at.clone()))
 }
 
-/// Puts the names of outputs in the place of their values. A fault may quote only the host of a URL.
+/// Replaces each output's value with its name. An error may quote only the host of a URL, so the
+/// host is replaced too.
 fn hide(mut text: String, outputs: &BTreeMap<String, String>) -> String {
     for (name, value) in outputs {
         let mark = format!("${{output.{name}}}");
@@ -161,7 +164,7 @@ fn hide(mut text: String, outputs: &BTreeMap<String, String>) -> String {
     text
 }
 
-async fn look(
+async fn check(
     ports: Ports<'_>,
     prepared: &Prepared<'_>,
     cluster: Option<Rc<dyn Cluster>>,
@@ -181,7 +184,9 @@ async fn look(
                 .object_ready(object, namespace.as_deref(), condition.as_deref())
                 .await
         }
-        (Nodes { count, selector }, Some(it)) => it.nodes_ready(*count, selector.as_deref()).await,
+        (Nodes { count, selector }, Some(cluster)) => {
+            cluster.nodes_ready(*count, selector.as_deref()).await
+        }
         (
             Http {
                 url,
@@ -195,8 +200,8 @@ async fn look(
             let command = UserCommand::new(arguments, time_left.max(PAUSE));
             match ports.host.run(&command).await {
                 Ok(_) => Readiness::Ready,
-                Err(it @ (CommandFailure::NotStarted(_) | CommandFailure::Lost(_))) => {
-                    Readiness::Failed(format!("it {it}"))
+                Err(failure @ (CommandFailure::NotStarted(_) | CommandFailure::Lost(_))) => {
+                    Readiness::Failed(format!("it {failure}"))
                 }
                 Err(failure) => Readiness::Pending(format!("it {failure}")),
             }

@@ -1,5 +1,5 @@
-//! The one way from a saved plan to its apply: the check, the stages' vetoes, consent, and what
-//! must be mended afterwards.
+//! Takes a saved plan to its apply: through the plan check, the `check_plan` hooks and consent.
+//! Afterwards it corrects the state where the Helm provider has left it wrong.
 
 use std::collections::BTreeSet;
 use std::rc::Rc;
@@ -28,16 +28,17 @@ use crate::model::state::State;
 use crate::ports::terraform::{Applied, Plan};
 use crate::project::catalog::Class;
 
-/// Why one attempt at a plan and its apply did not get through.
+/// Why one attempt at a plan and its apply has failed.
 #[derive(Default)]
 pub struct Failure {
     /// Terraform's errors.
     pub errors: Vec<Diagnostic>,
-    /// The Helm releases of which the provider says one thing and the cluster another. Fresh
-    /// credentials can cure that.
+    /// The Helm releases on which the provider and the cluster disagree. Fresh credentials can cure
+    /// that.
     pub unconfirmed_releases: Vec<Diagnostic>,
-    /// A step's plan, if it came to its apply.
+    /// The step's plan, if its apply was started.
     pub plan: Option<Plan>,
+    /// The failed Helm installs that could not be imported into the state.
     pub left_out: Vec<LeftOut>,
 }
 
@@ -72,20 +73,19 @@ pub enum RefreshPurpose {
     RecordMoves,
 }
 
-/// Applies a step's plan. With `may_age`, a plan that has got old is given back instead.
+/// Applies a step's plan. With `may_expire`, a plan that has got too old is not applied.
 pub async fn step(
     access: &mut Access<'_>,
     writer: &mut Writer<'_>,
     findings: &mut Findings,
     plan: Plan,
     step: &Step,
-    may_age: bool,
+    may_expire: bool,
 ) -> Result<ApplyOutcome> {
     let mut checked = check(access, writer, &plan, Some(step)).await?;
     if let Some(unconfirmed) = unconfirmed_release(access, &plan).await {
-        return Ok(ApplyOutcome::Failed(Box::new(Failure::of_release(
-            unconfirmed,
-        ))));
+        let failure = Failure::of_release(unconfirmed);
+        return Ok(ApplyOutcome::Failed(Box::new(failure)));
     }
 
     // A hook or a question can take any time, so the plan is checked again after either.
@@ -107,14 +107,9 @@ pub async fn step(
     }
     let items = Item::of_plan(&plan);
     writer.agree(access, &items, None).await?;
-    has_paused |= Box::pin(claims::confirm_for(
-        access,
-        writer,
-        &plan,
-        &findings.deleted,
-    ))
-    .await?;
-    if may_age && plans::is_old(&plan, plan.made.elapsed()) {
+    let confirm_claims = claims::confirm_for(access, writer, &plan, &findings.deleted);
+    has_paused |= Box::pin(confirm_claims).await?;
+    if may_expire && plans::is_old(&plan, plan.made.elapsed()) {
         access.note("the plan is more than five minutes old, so it is made anew");
         return Ok(ApplyOutcome::TooOld);
     }
@@ -125,7 +120,7 @@ pub async fn step(
     if Box::pin(reinstall::clear_records(access, writer, &plan)).await? {
         return Ok(ApplyOutcome::Outdated);
     }
-    // A drain can take many minutes, so the plan's age and its check count from the drain's end.
+    // A drain can take many minutes, so the plan's age and the plan check are repeated after it.
     let drain = drain::before_replace::run(
         access,
         writer,
@@ -168,7 +163,7 @@ pub async fn step(
     Ok(ApplyOutcome::Failed(Box::new(failure)))
 }
 
-/// Takes a step's plan through its check and the stages' vetoes, and does not apply it.
+/// Takes a step's plan through the plan check and the `check_plan` hooks, without applying it.
 pub async fn check_only(
     access: &mut Access<'_>,
     writer: &Writer<'_>,
@@ -197,10 +192,10 @@ pub async fn refresh(
     let failure = if let Some(unconfirmed) = unconfirmed_release(access, &plan).await {
         Failure::of_release(unconfirmed)
     } else {
-        if purpose == RefreshPurpose::RecordMoves
+        let must_ask = purpose == RefreshPurpose::RecordMoves
             && writer.request().prompts()
-            && !writer.has_answer()
-        {
+            && !writer.has_answer();
+        if must_ask {
             access.terraform().show(&plan, &|_| true).await?;
             writer
                 .ask(access, "Record these moves in the state?")
@@ -244,7 +239,7 @@ async fn check<'p>(
     Ok(checked)
 }
 
-/// Runs the `check_plan` hooks of the stages that the plan concerns, and says whether there were any.
+/// Runs the `check_plan` hooks of the stages that the plan touches. Returns whether any ran.
 async fn let_stages_veto(
     access: &Access<'_>,
     writer: &Writer<'_>,
@@ -253,17 +248,14 @@ async fn let_stages_veto(
 ) -> Result<bool> {
     let mut stages = BTreeSet::from([step.stage]);
     for change in &plan.changes {
-        stages.insert(
-            writer
-                .journal()
-                .stage_of(access.project(), &change.address.block()),
-        );
+        let block = change.address.block();
+        stages.insert(writer.journal().stage_of(access.project(), &block));
     }
     hooks::check_plan(access, stages, plan).await
 }
 
-/// Applies the plan, and says meanwhile what it waits for. Nobody waits for the diff of an
-/// unattended run, so that is rendered beside the apply.
+/// Applies the plan, and reports meanwhile which workloads it waits for. In an unattended run
+/// nobody reads the diff first, so it is rendered while the apply runs.
 async fn apply_and_watch(
     access: &mut Access<'_>,
     writer: &mut Writer<'_>,
@@ -290,17 +282,19 @@ async fn apply_and_watch(
     };
     let awaited = workloads::awaited_by_plan(access, plan);
     let apply = writer.perform(access, PlanWrite::Step(checked), items);
-    tokio::join!(show_diff, workloads::watch_beside(ports, &awaited, apply)).1
+    let (_, applied) = tokio::join!(show_diff, workloads::watch_beside(ports, &awaited, apply));
+    applied
 }
 
-/// Otherwise the backend's state is someone else's doing, or lacks what the apply did.
+/// Whether the backend now holds this apply's result. If Terraform refused the plan, the state is
+/// someone else's work. If it could not save the state, the state lacks what the apply did.
 fn has_saved_state(access: &Access<'_>, applied: &Applied) -> bool {
     let project = access.project();
     !errors::is_plan_refused(project, &applied.errors)
         && !project.has_error(&applied.errors, Class::StateNotSaved)
 }
 
-/// Reads the new state, and makes it true to Helm's own records.
+/// Reads the new state, and corrects it where it disagrees with Helm's own records.
 async fn mend_releases(
     access: &mut Access<'_>,
     writer: &mut Writer<'_>,

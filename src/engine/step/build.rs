@@ -19,7 +19,7 @@ use crate::model::problem::Result;
 use crate::ports::terraform::{Plan, PlanMode, Scope};
 use crate::project::catalog::Class;
 
-/// None when the step has no instance to plan.
+/// Returns None if the step has no instance to plan.
 pub async fn plan(
     access: &mut Access<'_>,
     request: &Request,
@@ -37,7 +37,7 @@ pub async fn plan(
         .is_some_and(|survey| survey.plan.errors.is_empty());
     if !targets.unkeyed.is_empty() && !knows_keys {
         // A target inside a module with `count` or `for_each` needs its key. A plan of the whole
-        // module lists the keys even when it fails. It is read, and never applied.
+        // module lists the keys even when it fails. That plan is only read, and never applied.
         let mut modules = Vec::new();
         for path in &targets.unkeyed {
             let is_nested = targets
@@ -54,12 +54,13 @@ pub async fn plan(
         findings
             .planned
             .extend(listing.changes.iter().map(|change| change.address.clone()));
-        // An error before or within the step may have hidden keys, so it counts as the step's own.
+        // An error in this step's blocks or their ancestors may have hidden keys, so it fails the
+        // step. Errors elsewhere in the module are left to later steps.
         let is_own = |error: &Diagnostic| {
             !survey::blocks_at(&project, error).is_disjoint(&step.allowed)
                 || project.class_of(error) == Class::Locked
         };
-        if moves::unsettled(&listing.errors).is_empty() {
+        if moves::missing_targets(&listing.errors).is_empty() {
             listing.errors.retain(is_own);
         }
         if !listing.errors.is_empty() {
@@ -77,6 +78,7 @@ pub async fn plan(
         .map(Some)
 }
 
+/// Passes the gates that the plan needs, and decides whether the plan can still be used.
 pub async fn pass_gates(
     access: &mut Access<'_>,
     done: &Done,
@@ -88,23 +90,23 @@ pub async fn pass_gates(
     access.connect_from(&providers, plan).await?;
     let mut has_waited = gate::pass(access, &providers).await?;
     let catalog = &access.project().catalog;
-    if done
+    let has_created_grant = done
         .created
         .iter()
-        .any(|created| catalog.is_grant(&created.resource))
-    {
-        has_waited |= gate::late::writing(access, plan).await?;
+        .any(|created| catalog.is_grant(&created.resource));
+    if has_created_grant {
+        has_waited |= gate::late::await_write_access(access, plan).await?;
     }
     let is_sound = plan.errors.is_empty() && unconfirmed_release(access, plan).await.is_none();
     let may_have_met_closed_gate = (has_waited || !is_sound) && !providers.is_empty();
-    if may_have_met_closed_gate && !history.is_gated {
-        history.is_gated = true;
+    if may_have_met_closed_gate && !history.has_replanned_after_gates {
+        history.has_replanned_after_gates = true;
         return Ok(Review::PlanAgain);
     }
-    if !is_sound
-        || plan.has_changes
-        || step.is_untargeted && access.would_store_dependencies(plan).await
-    {
+    if !is_sound || plan.has_changes {
+        return Ok(Review::Apply);
+    }
+    if step.is_untargeted && access.would_store_dependencies(plan).await {
         return Ok(Review::Apply);
     }
     Ok(Review::End(StepOutcome::Done))

@@ -1,7 +1,8 @@
-//! Plans a step of `down`, after bringing up to date what a plan without a refresh relies on.
+//! Plans a step of `down`.
 //!
-//! A refresh plans the configuration too, and so loses a cluster that is tainted or to be replaced.
-//! Without a refresh, the providers take their credentials from the state.
+//! A refresh also plans the configuration, in which a tainted or replaced cluster has no endpoint
+//! yet. So objects in a cluster are destroyed without a refresh. The providers then take their
+//! credentials from the state, which is why fresh ones are stored there first.
 
 use std::collections::BTreeSet;
 use std::rc::Rc;
@@ -22,10 +23,10 @@ use crate::model::state::{Instance, State};
 use crate::ports::terraform::{Plan, PlanMode, Scope};
 use crate::project::catalog::Class;
 
-/// Credentials that were read longer ago are read again before a step.
+/// Credentials older than this are read again before a step.
 const CREDENTIALS_LIFETIME: Duration = Duration::from_secs(60);
 
-/// Plans to destroy these blocks or, without any, the whole workspace.
+/// Plans to destroy these blocks or, with None, the whole workspace.
 pub async fn plan_for(
     access: &mut Access<'_>,
     request: &Request,
@@ -43,15 +44,14 @@ pub async fn plan_for(
     access.plan(PlanMode::Destroy { refresh }, scope).await
 }
 
-/// What is left for a step to destroy.
-pub fn doomed<'s>(request: &Request, state: &'s State, step: &Step) -> Vec<&'s Instance> {
+pub fn left_to_destroy<'s>(request: &Request, state: &'s State, step: &Step) -> Vec<&'s Instance> {
     let instances = state.in_blocks(&step.blocks);
     instances
         .filter(|instance| request.selection.has_instance(&instance.address))
         .collect()
 }
 
-/// None once nothing is left of the step.
+/// Returns None once the step has nothing left to destroy.
 pub(super) async fn plan(
     access: &mut Access<'_>,
     writer: &mut Writer<'_>,
@@ -61,7 +61,7 @@ pub(super) async fn plan(
     let request = writer.request();
     let project = Rc::clone(access.project());
     let state = Rc::clone(access.state());
-    let doomed = doomed(request, &state, step);
+    let doomed = left_to_destroy(request, &state, step);
     if doomed.is_empty() {
         let has_outputs =
             step.is_untargeted && !state.outputs.is_empty() && history.instances_left != Some(0);
@@ -70,7 +70,8 @@ pub(super) async fn plan(
         }
         return Ok(None);
     }
-    if history.instances_left.take() == Some(doomed.len()) {
+    let has_made_no_progress = history.instances_left.take() == Some(doomed.len());
+    if has_made_no_progress {
         let left = some_of(doomed.iter().map(|instance| &instance.address));
         return Err(
             Problem::failed(format!("the state still holds {left}")).hint("run this command again")
@@ -100,7 +101,7 @@ pub(super) async fn plan(
     plan_for(access, request, refresh, blocks).await.map(Some)
 }
 
-/// No target reaches the outputs that outlive the last resource.
+/// Outputs can outlive the last resource, and only an untargeted plan removes them.
 async fn plan_for_outputs(access: &mut Access<'_>, request: &Request) -> Result<Option<Plan>> {
     let plan = plan_for(access, request, false, None).await?;
     let Some(error) = plan.errors.first() else {
@@ -110,7 +111,8 @@ async fn plan_for_outputs(access: &mut Access<'_>, request: &Request) -> Result<
     Ok(None)
 }
 
-/// After a failed `up`, the configuration may not be plannable at all, and a refresh then fails.
+/// If a plan with a refresh has failed, the step tries one without. After a failed `up`, the
+/// configuration may not be plannable at all, and a refresh needs to plan it.
 pub(super) fn review(access: &Access<'_>, plan: &Plan, history: &mut StepHistory) -> Review {
     let Some(error) = plan.errors.first() else {
         return Review::Apply;
@@ -127,7 +129,7 @@ pub(super) fn review(access: &Access<'_>, plan: &Plan, history: &mut StepHistory
     Review::PlanAgain
 }
 
-/// Looks for what was deleted outside Terraform, and says whether another plan may now succeed.
+/// Looks for what was deleted outside Terraform, and returns whether another plan may now succeed.
 pub(super) async fn refresh_deleted(
     access: &mut Access<'_>,
     writer: &mut Writer<'_>,
@@ -145,17 +147,16 @@ pub(super) async fn refresh_deleted(
             .map(|instance| &instance.address),
     );
     left.retain(|address| !plans::is_release(address));
-    let targets = targets::to_destroy(
-        &state,
-        &left.iter().map(|address| address.block()).collect(),
-    );
+    let blocks = Blocks::from_iter(left.iter().map(|address| address.block()));
+    let targets = targets::to_destroy(&state, &blocks);
     if targets.is_empty() {
         return Ok(false);
     }
     let plan = access
         .plan_with_moves(PlanMode::RefreshOnly, targets)
         .await?;
-    // The objects of a lost cluster are forgotten only by the survey's rules for that.
+    // If a cluster has vanished, this refresh is not stored. Only the survey may decide to forget
+    // the objects of a lost cluster.
     let catalog = &access.project().catalog;
     let loses_cluster = plan
         .vanished
@@ -182,7 +183,7 @@ async fn open_cluster_gates(
     if providers.is_empty() {
         return Ok(());
     }
-    let are_young = providers.iter().all(|provider| {
+    let are_recent = providers.iter().all(|provider| {
         access
             .connections()
             .age(provider)
@@ -190,7 +191,7 @@ async fn open_cluster_gates(
     });
     // Without data sources a renewal costs nothing, and it shows a kubeconfig that has changed.
     let is_renewal_free = access.project().data_sources(&providers).is_empty();
-    if has_failed || is_renewal_free || !are_young {
+    if has_failed || is_renewal_free || !are_recent {
         access.renew(&providers).await?;
     }
     gate::pass(access, &providers).await?;
@@ -206,8 +207,8 @@ async fn open_cluster_gates(
     check_unreadable_releases(access, doomed).await
 }
 
-/// Where stagectl cannot read Helm's records, the gate proves nothing. A refresh does, since a
-/// provider that is cut off finds no release.
+/// If stagectl cannot read Helm's records, an open gate does not prove that the provider can. A
+/// refresh does prove it, since a provider that is cut off finds no release.
 async fn check_unreadable_releases(access: &mut Access<'_>, doomed: &[&Instance]) -> Result<()> {
     let mut unchecked = Blocks::new();
     for release in doomed
@@ -256,7 +257,8 @@ async fn open_server_gates(access: &mut Access<'_>, doomed: &[&Instance]) -> Res
     }
 }
 
-/// A cloud provider's token from a data source is as old as the last apply, too.
+/// Stores fresh values for the data sources that configure the other providers. For example, a
+/// cloud provider's token in the state is as old as the last apply.
 async fn renew_other_providers(
     access: &mut Access<'_>,
     writer: &mut Writer<'_>,
@@ -267,8 +269,8 @@ async fn renew_other_providers(
         .iter()
         .filter(|instance| !project.is_in_cluster(instance));
     let mut sources = project.data_sources(others.map(|instance| project.provider_of(instance)));
-    // What comes from within a cluster may have been drained or destroyed by now.
-    sources.retain(|source| !project.rests_on_objects([source]));
+    // A data source that depends on in-cluster objects is left out: those may be gone by now.
+    sources.retain(|source| !project.depends_on_in_cluster_block([source]));
     if sources.is_empty() {
         return Ok(());
     }

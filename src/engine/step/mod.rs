@@ -1,5 +1,5 @@
-//! Takes one step, of `up` or of `down`: it plans, passes the gates, checks the plan and applies it.
-//! After a failure it does what `recovery` decides, and plans again.
+//! Takes one step of `up` or `down`: it plans, passes the gates, checks the plan and applies it.
+//! After a failure, `recovery` decides what to try, `recover` does it, and the step plans again.
 
 mod apply;
 mod build;
@@ -22,7 +22,7 @@ use crate::model::problem::Result;
 use crate::ports::terraform::Plan;
 
 /// How often one step applies what an unknown `count` or `for_each` needs, and plans again.
-const MOST_EXPANSIONS: u32 = 8;
+const MAX_EXPANSIONS: u32 = 8;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum StepOutcome {
@@ -33,6 +33,7 @@ pub enum StepOutcome {
 
 /// What to do with a step's plan.
 enum Review {
+    /// The plan goes on to its apply or, if it has errors, to the handling of failures.
     Apply,
     PlanAgain,
     End(StepOutcome),
@@ -120,21 +121,25 @@ async fn repeat(
             return Ok(StepOutcome::Done);
         } else {
             history.has_applied = true;
-            let instances_left = destroy::doomed(request, access.state(), step).len();
-            let may_age = !history.has_aged;
-            match Box::pin(apply::step(access, writer, findings, plan, step, may_age)).await? {
+            let instances_left = destroy::left_to_destroy(request, access.state(), step).len();
+            let may_expire = !history.has_plan_expired;
+            match Box::pin(apply::step(
+                access, writer, findings, plan, step, may_expire,
+            ))
+            .await?
+            {
                 ApplyOutcome::Applied if builds => return Ok(StepOutcome::Done),
                 ApplyOutcome::Applied => {
                     history.instances_left = Some(instances_left);
                     continue;
                 }
                 ApplyOutcome::TooOld => {
-                    history.has_aged = true;
+                    history.has_plan_expired = true;
                     continue;
                 }
                 ApplyOutcome::Outdated => continue,
                 ApplyOutcome::Failed(failure) => {
-                    history.has_aged = false;
+                    history.has_plan_expired = false;
                     *failure
                 }
             }
@@ -158,7 +163,7 @@ async fn repeat(
     }
 }
 
-/// Returns when the step is to be planned again, and otherwise fails with the explanation.
+/// Returns Ok if the step is to be planned again. Otherwise it fails with an explanation.
 async fn back_off(
     access: &mut Access<'_>,
     writer: &mut Writer<'_>,
@@ -190,7 +195,7 @@ async fn review_build(
     history: &mut StepHistory,
 ) -> Result<Review> {
     if let Some(producers) = plans::producers(access.project(), step, plan)
-        && history.expansions < MOST_EXPANSIONS
+        && history.expansions < MAX_EXPANSIONS
     {
         history.expansions += 1;
         access
@@ -219,8 +224,8 @@ async fn review_build(
         && let Some(survey) = &mut findings.survey
         && survey.revise(&plan.changes)
     {
-        // The plan has a delete that the survey could not see, of something that a later step may
-        // still use. If none does, the next program asks for this plan again.
+        // The plan has a delete that the survey could not see, and a later step may still use that
+        // object. So the program is made again. If nothing changes, it reuses this cached plan.
         access.cache_plan(plan.clone());
         return Ok(Review::End(StepOutcome::DecideAgain));
     }

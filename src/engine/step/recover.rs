@@ -43,7 +43,7 @@ pub(super) async fn try_all(
         has_helped |= perform(access, writer, drains, step, history, recovery).await?;
     }
     history.has_failed = true;
-    history.is_gated = false;
+    history.has_replanned_after_gates = false;
     Ok(has_helped)
 }
 
@@ -81,7 +81,7 @@ pub(super) async fn perform(
         }
         Recovery::AwaitAddresses(objects) => {
             history.has_awaited_addresses = true;
-            let has_helped = gate::late::addresses(access, objects).await?;
+            let has_helped = gate::late::await_addresses(access, objects).await?;
             if has_helped {
                 access.note("a load balancer's address came late, so this step is planned again");
             }
@@ -129,7 +129,7 @@ pub async fn clear_identities(
     addresses: &BTreeSet<InstanceAddress>,
 ) -> Result<()> {
     let names = some_of(addresses);
-    // The consent to create something covers this run's further tries at it.
+    // If this run has tried to create these resources, the consent to that covers the repair.
     if !addresses.is_subset(&writer.done().created) {
         let question = format!("Clear the empty identity of {names} in the state?");
         writer.agree(access, &[], Some(&question)).await?;
@@ -177,7 +177,7 @@ async fn forget(
     access.read_state().await
 }
 
-/// Looks only into the clusters that this run drains.
+/// Deletes the webhooks whose Services are gone, but only in the clusters that this run drains.
 async fn delete_webhooks(
     access: &mut Access<'_>,
     writer: &mut Writer<'_>,
@@ -211,7 +211,8 @@ async fn delete_webhooks(
     Ok(has_deleted)
 }
 
-/// A custom resource goes with its CRD, and the providers can then neither read nor delete it.
+/// Deleting a CRD deletes its custom resources, and a provider can then neither read nor delete
+/// them. This removes them from the state, and returns whether there were any.
 async fn forget_custom_resources(
     access: &mut Access<'_>,
     writer: &mut Writer<'_>,
@@ -225,7 +226,7 @@ async fn forget_custom_resources(
         "these have gone with their CRD, and so leave the state",
         &gone,
     );
-    // This comes to the same as their delete, and so needs the same consent.
+    // Forgetting them has the same result as their planned delete, so it needs the same consent.
     let items = Item::for_each(&gone, Action::Delete);
     let question = (!writer.is_agreed(&items)).then_some("Go ahead with this list?");
     writer.agree(access, &items, question).await?;
@@ -257,7 +258,7 @@ async fn gone_with_their_crd(
     let providers = by_provider.keys().cloned().collect();
     let mut gone = BTreeSet::new();
     for (provider, evidence) in evidence::gather(access, &providers).await? {
-        // Any other cluster would lack the kind too.
+        // The wrong cluster would lack the kind too, so the cluster's identity must be proved.
         if ExpectedCluster::of(&project, &state, &provider).identity(&evidence) != Identity::Same {
             continue;
         }
@@ -265,12 +266,11 @@ async fn gone_with_their_crd(
             continue;
         };
         for ((version, kind), addresses) in &by_provider[&provider] {
-            if access
+            let lacks_kind = access
                 .stop()
                 .unless_stopped(cluster.lacks_kind(version, kind))
-                .await?
-                == Ok(true)
-            {
+                .await?;
+            if lacks_kind == Ok(true) {
                 gone.extend(addresses.iter().cloned());
             }
         }

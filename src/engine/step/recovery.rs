@@ -1,5 +1,5 @@
 //! Decides what follows a failed plan or apply: a recovery, another attempt after a delay, or the
-//! end of the run. Which errors count as passing is catalogue data, in `errors.toml`.
+//! end of the run. Which errors count as transient is catalogue data, in `errors.toml`.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -17,8 +17,9 @@ const LONGEST_DELAY: Duration = Duration::from_secs(60);
 /// Something that may let the step's next plan succeed. It does not count as an attempt.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Recovery {
-    /// A targeted plan fails while a `moved` block with these ends is pending.
+    /// Records the `moved` blocks with these addresses. A targeted plan fails while one is pending.
     RecordMoves(Vec<Target>),
+    /// Removes the empty resource identities that a failed create has left in the state.
     ClearIdentities(BTreeSet<InstanceAddress>),
     /// Deletes the webhooks that have outlived their Services, and refuse every delete.
     DeleteWebhooks,
@@ -34,17 +35,16 @@ pub enum Recovery {
 #[derive(Default)]
 pub struct StepHistory {
     pub is_dry_run: bool,
-    /// How often it has first applied what an unknown `count` or `for_each` reads.
+    /// How often the step has first applied what an unknown `count` or `for_each` reads.
     pub expansions: u32,
     pub has_applied: bool,
     pub has_failed: bool,
-    /// Its last plan got old before the apply. The next is applied whatever its age.
-    pub has_aged: bool,
-    /// It has been planned again after its gates.
-    pub is_gated: bool,
-    /// Whether to refresh, where a failure has shown that the usual choice will not do.
+    /// The last plan got too old before its apply, so the next is applied whatever its age.
+    pub has_plan_expired: bool,
+    pub has_replanned_after_gates: bool,
+    /// Overrides whether a destroy plan refreshes, after the usual choice has failed.
     pub refreshes: Option<bool>,
-    /// How many instances were left to destroy at its last apply that succeeded.
+    /// How many instances were left to destroy before the last apply that succeeded.
     pub instances_left: Option<usize>,
     pub has_recorded_moves: bool,
     pub has_awaited_addresses: bool,
@@ -62,13 +62,13 @@ pub struct Circumstances {
     pub is_stopped: bool,
 }
 
-/// The recovery for a plan that cannot succeed until the state has been mended.
+/// Returns the recovery for a plan that cannot succeed until the state has been repaired.
 pub fn after_plan(errors: &[Diagnostic], history: &StepHistory) -> Option<Recovery> {
-    let ends = moves::unsettled(errors);
+    let ends = moves::missing_targets(errors);
     if !ends.is_empty() && !history.has_recorded_moves {
         return Some(Recovery::RecordMoves(ends));
     }
-    // An earlier attempt of this step may have left them, so no survey has seen them.
+    // An earlier attempt of this step may have left empty identities that no survey has seen.
     let empty = empty_identities::among(errors);
     (!empty.is_empty()).then_some(Recovery::ClearIdentities(empty))
 }
@@ -89,10 +89,8 @@ pub fn after_failure(
     } = facts;
     let may_go_on = !circumstances.is_stopped && !project.has_error(errors, Class::StateNotSaved);
     let mut recoveries = Vec::new();
-    if may_go_on
-        && step.kind == StepKind::DestroyInCluster
-        && !errors::is_plan_refused(project, errors)
-    {
+    let destroys_in_cluster = step.kind == StepKind::DestroyInCluster;
+    if may_go_on && destroys_in_cluster && !errors::is_plan_refused(project, errors) {
         if circumstances.was_applied {
             recoveries.push(Recovery::DeleteWebhooks);
         }
@@ -115,12 +113,12 @@ pub fn may_await_grant(done: &Done, errors: &[Diagnostic]) -> bool {
     done.created.iter().any(|created| !failed.contains(created))
 }
 
-/// The failures of one survey, step or refresh.
+/// Counts the failures of one survey, step or refresh.
 pub struct Attempts {
     pub failed: u32,
     pub limit: u32,
     destroying: bool,
-    /// An error that is worth only one more try has had it.
+    /// An error that is worth only one retry has had that retry.
     tried_once: bool,
 }
 
@@ -134,8 +132,8 @@ impl Attempts {
         }
     }
 
-    /// Counts a failure with errors of these classes. Gives the delay before the next attempt, or
-    /// None if there is to be none.
+    /// Counts a failure with errors of these classes. Returns the delay before the next attempt, or
+    /// None if the run should give up.
     pub fn after(&mut self, classes: &[Class], may_await_grant: bool) -> Option<Duration> {
         let may_heal = classes.iter().all(|class| match class {
             Class::Transient | Class::StalePlan => true,

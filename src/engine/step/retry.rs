@@ -12,7 +12,7 @@ use crate::project::catalog::Class;
 
 pub use super::apply::Failure;
 
-/// Returns after the delay if another attempt can help.
+/// If another attempt can help, this returns Ok after the delay. Otherwise it explains the failure.
 pub async fn wait_or_explain(
     access: &mut Access<'_>,
     writer: &mut Writer<'_>,
@@ -34,11 +34,11 @@ pub async fn wait_or_explain(
         return Err(stopped);
     }
     if failure.plan.is_some() && access.has_a_tunnel_ended() {
-        // Whatever error its provider gave, the next attempt starts the tunnel again.
+        // The tunnel explains whatever error its provider gave, and the next attempt restarts it.
         classes = vec![Class::Transient];
     }
-    if let Some(delay) = attempts.after(&classes, recovery::may_await_grant(writer.done(), &errors))
-    {
+    let may_await_grant = recovery::may_await_grant(writer.done(), &errors);
+    if let Some(delay) = attempts.after(&classes, may_await_grant) {
         writer.journal_mut().count_retry();
         access.emit(Event::RetryScheduled {
             attempt: attempts.failed + 1,

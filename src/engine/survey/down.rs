@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::reachability::{self, Reachability, Signs, offer_forgetting};
+use super::reachability::{self, Observations, Reachability, offer_forgetting};
 use crate::engine::access::{Access, evidence, exec_plugins, gate, tunnels};
 use crate::engine::drain;
 use crate::engine::facts::request::Request;
@@ -19,7 +19,8 @@ use crate::model::problem::{Problem, Result};
 use crate::ports::terraform::Plan;
 use crate::project::catalog::Class;
 
-/// Someone who allows forgetting does not expect the gate to open, but a hiccup must not decide it.
+/// How long a gate is waited for under `--forget-unreachable`. The user does not expect it to open,
+/// but one failed probe must not be enough to forget objects.
 const WAIT_BEFORE_FORGETTING: Duration = Duration::from_secs(15);
 
 /// Why the survey has ended early.
@@ -37,10 +38,11 @@ impl From<Problem> for Halt {
 
 /// A refresh of the clusters, which tells whether the cloud still has them.
 enum ClusterRefresh {
-    /// The stored credentials are all that there is and work, and nothing may be forgotten.
+    /// The providers read no data sources, their stored credentials work, and nothing may be
+    /// forgotten.
     NotNeeded,
     OfClusters(Plan),
-    /// It has read the providers' data sources too.
+    /// The refresh has read the providers' data sources too.
     WithCredentials(Plan),
 }
 
@@ -50,11 +52,13 @@ pub async fn take(
     findings: &mut Findings,
 ) -> Result<()> {
     let mut cloud_errors = Vec::new();
-    let (would_forget, result) = match look(access, writer, findings, &mut cloud_errors).await {
-        Ok(()) => (!findings.forgotten.is_empty(), Ok(())),
-        Err(Halt::Unreachable(problem)) => (true, Err(problem)),
-        Err(Halt::Other(problem)) => (false, Err(problem)),
+    let examined = examine_clusters(access, writer, findings, &mut cloud_errors).await;
+    let would_forget = match &examined {
+        Ok(()) => !findings.forgotten.is_empty(),
+        Err(Halt::Unreachable(_)) => true,
+        Err(Halt::Other(_)) => false,
     };
+    let result = examined.map_err(|(Halt::Unreachable(problem) | Halt::Other(problem))| problem);
     if cloud_errors.is_empty() || !would_forget {
         return result;
     }
@@ -67,7 +71,8 @@ pub async fn take(
         .note("objects are forgotten only once the cloud has answered"))
 }
 
-async fn look(
+/// Fills in the findings. If the refresh of the clusters fails, its errors go into `cloud_errors`.
+async fn examine_clusters(
     access: &mut Access<'_>,
     writer: &Writer<'_>,
     findings: &mut Findings,
@@ -76,7 +81,7 @@ async fn look(
     let request = writer.request();
     let project = Rc::clone(access.project());
     let state = Rc::clone(access.state());
-    // What the state and the code alone refuse is refused before any server is asked.
+    // The checks that need only the state and the code come before any request to a server.
     let program = program::make(writer.facts(access), findings)?;
     let doomed = Blocks::from_iter(program.changes().map(|change| change.address.block()));
     let with_objects = project.providers_of(state.in_blocks(&doomed));
@@ -96,12 +101,11 @@ async fn look(
     let mut deleted = BTreeSet::new();
     if let ClusterRefresh::OfClusters(plan) | ClusterRefresh::WithCredentials(plan) = &refresh {
         if plan.errors.is_empty() {
-            deleted.extend(
-                plan.vanished
-                    .iter()
-                    .filter(|address| clusters.contains(&address.block()))
-                    .cloned(),
-            );
+            for address in &plan.vanished {
+                if clusters.contains(&address.block()) {
+                    deleted.insert(address.clone());
+                }
+            }
         } else {
             cloud_errors.clone_from(&plan.errors);
         }
@@ -121,7 +125,7 @@ async fn look(
             open.insert(idle.clone());
         }
     }
-    // With credentials that work, a server may tell what it did not before.
+    // The credentials work now, so a server may give evidence that it refused before.
     let seen = evidence::check(access, &open).await?;
     access.pin(&open);
 
@@ -146,8 +150,8 @@ fn required(request: &Request, providers: &Providers) -> Providers {
         .collect()
 }
 
-/// Connects to the providers that have objects to destroy, and to those that lead to a doomed
-/// cluster. The latter are not waited for, but a drain can go through them.
+/// Connects to the providers that have objects to destroy, and to those that lead to a cluster that
+/// is to be destroyed. The latter are not waited for, but a drain can use their credentials.
 async fn find_providers(
     access: &mut Access<'_>,
     with_objects: &Providers,
@@ -209,17 +213,17 @@ async fn find_lost(
 ) -> Result<Providers, Halt> {
     let mut lost = Providers::new();
     for provider in providers {
-        let mut signs = Signs {
+        let mut observed = Observations {
             seen: &seen[provider],
             unresolved: access.connections().unresolved(provider),
             deleted,
             failing: None,
         };
         if !deleted.is_empty() {
-            signs.failing = access.probe_once(provider).await?;
+            observed.failing = access.probe_once(provider).await?;
         }
         let expected = ExpectedCluster::of(access.project(), access.state(), provider);
-        match reachability::decide(expected, &signs, request.may_forget(provider))
+        match reachability::decide(expected, &observed, request.may_forget(provider))
             .map_err(Halt::Unreachable)?
         {
             Reachability::Awaited => continue,
@@ -243,13 +247,17 @@ async fn renew_credentials(
     if let ClusterRefresh::WithCredentials(plan) = refresh {
         access.connect_from(reachable, &plan).await?;
         // Only providers with objects to destroy need their credentials in the state.
-        access.keep_renewal(has_data_sources.then(|| (awaited.clone(), plan)));
+        if has_data_sources {
+            access.keep_renewal(Some((awaited.clone(), plan)));
+        } else {
+            access.keep_renewal(None);
+        }
     } else if has_data_sources && let Err(problem) = access.renew(awaited).await {
         let required = required(request, awaited);
         if !required.is_empty() {
             return Err(Halt::Unreachable(offer_forgetting(problem, &required)));
         }
-        // The stored credentials decide, and no wait could renew them.
+        // Only the stored credentials are left to try, and waiting would not renew them.
         return Ok(Duration::ZERO);
     }
     Ok(access.project().config.gate_timeout)

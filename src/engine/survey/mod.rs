@@ -1,4 +1,4 @@
-//! Finds out, while nothing has changed yet, all that the program is made from.
+//! The survey: before anything has changed, it collects the findings that the program is made from.
 
 mod down;
 pub mod reachability;

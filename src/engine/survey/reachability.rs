@@ -8,9 +8,10 @@ use crate::model::problem::{Problem, Result};
 use crate::model::some_of;
 use crate::ports::cluster::{Layer, Unresolved};
 
-pub struct Signs<'a> {
+/// What the survey has observed of one provider and its cluster.
+pub struct Observations<'a> {
     pub seen: &'a ClusterEvidence,
-    /// Why the provider leads nowhere, if so.
+    /// Why the provider has no usable endpoint, if it has none.
     pub unresolved: Option<Unresolved>,
     /// The state's clusters that the cloud says it does not have.
     pub deleted: &'a BTreeSet<InstanceAddress>,
@@ -20,51 +21,55 @@ pub struct Signs<'a> {
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Reachability {
-    /// Its gate decides.
+    /// The run waits at the provider's gate.
     Awaited,
-    /// Its cluster is proved to be gone.
+    /// The provider's cluster is proved to be gone. The text is a note for the user.
     Gone(String),
-    /// It cannot be used, and the user allows forgetting.
+    /// The provider cannot be used, and the user allows forgetting. The text is a warning.
     GivenUp(String),
 }
 
-const OFFER: &str = "if the cluster is gone for good, drop its objects from the state:";
-
+/// Adds a hint that suggests `--forget-unreachable` for these providers.
 pub fn offer_forgetting(problem: Problem, providers: &Providers) -> Problem {
-    let flags = providers
-        .iter()
-        .map(|it| format!(" --forget-unreachable={it}"));
-    problem.hint(format!("{OFFER}{}", String::from_iter(flags)))
+    let mut hint = "if the cluster is gone for good, drop its objects from the state:".to_owned();
+    for provider in providers {
+        hint += &format!(" --forget-unreachable={provider}");
+    }
+    problem.hint(hint)
 }
 
-/// Settles the cases in which waiting at the gate would be of no use.
+/// Finds the cases in which waiting at the gate would be of no use. Its error always suggests
+/// `--forget-unreachable`.
 pub fn decide(
-    claim: ExpectedCluster<'_>,
-    signs: &Signs<'_>,
+    expected: ExpectedCluster<'_>,
+    observed: &Observations<'_>,
     may_forget: bool,
 ) -> Result<Reachability> {
-    let project = claim.project;
-    let state = claim.state;
-    let provider = claim.provider;
+    let ExpectedCluster {
+        project,
+        state,
+        provider,
+    } = expected;
     let owners = project.owners(provider);
-    let mut clusters = claim.clusters(signs.seen);
-    let own = claim.own_clusters();
-    if signs.unresolved.is_some() && own.is_from_address {
+    let mut clusters = expected.clusters(observed.seen);
+    let own = expected.own_clusters();
+    if observed.unresolved.is_some() && own.is_from_address {
         clusters.clone_from(&own.instances);
     }
     let is_deleted = !clusters.is_empty()
         && clusters
             .iter()
-            .all(|it| signs.deleted.contains(&it.address));
+            .all(|cluster| observed.deleted.contains(&cluster.address));
     let names = some_of(clusters.iter().map(|cluster| &cluster.address));
-    // A time-out may be a firewall's doing, and a refusal a proxy's.
-    if is_deleted && matches!(signs.failing, Some(Layer::Dns | Layer::Tcp)) && !signs.seen.has_proxy
-    {
+    // A time-out proves nothing, since a firewall can cause it. Nor does a refusal through a proxy.
+    let is_endpoint_dead =
+        matches!(observed.failing, Some(Layer::Dns | Layer::Tcp)) && !observed.seen.has_proxy;
+    if is_deleted && is_endpoint_dead {
         return Ok(Reachability::Gone(format!(
             "{names} has been deleted, and provider {provider} gets no answer"
         )));
     }
-    let obstacle = match &signs.unresolved {
+    let obstacle = match &observed.unresolved {
         _ if is_deleted => Some(format!(
             "Terraform finds {names} deleted, but its endpoint is not known to be dead; is this the right cloud account?"
         )),
@@ -78,32 +83,31 @@ pub fn decide(
         }
         _ => None,
     };
-    let title = format!("provider {provider} cannot reach its objects");
-    let problem = claim
-        .check(signs.seen)
-        .err()
-        .or(obstacle.map(|it| Problem::failed(title).note(it)));
-    match problem {
-        None => Ok(Reachability::Awaited),
-        Some(problem) if may_forget => Ok(Reachability::GivenUp(format!(
-            "{}: {}",
-            problem.title, problem.notes[0]
-        ))),
-        Some(problem) => {
-            let mut alike = project.providers_of(state.managed());
-            alike.retain(|other| {
-                let theirs = ExpectedCluster::of(project, state, other).own_clusters();
-                let is_same_cluster = if own.instances.is_empty() {
-                    // The cluster has left the state, so only the code can tell.
-                    !owners.is_empty() && project.count_clusters([provider, other]) == 1
-                } else {
-                    own.is_from_address
-                        && theirs.is_from_address
-                        && own.is_same_as(project, &theirs)
-                };
-                other == provider || is_same_cluster
-            });
-            Err(offer_forgetting(problem, &alike))
+    let problem = match (expected.check(observed.seen), obstacle) {
+        (Err(problem), _) => problem,
+        (Ok(()), Some(obstacle)) => {
+            Problem::failed(format!("provider {provider} cannot reach its objects")).note(obstacle)
         }
+        (Ok(()), None) => return Ok(Reachability::Awaited),
+    };
+    if may_forget {
+        let warning = match problem.notes.first() {
+            Some(cause) => format!("{}: {cause}", problem.title),
+            None => problem.title,
+        };
+        return Ok(Reachability::GivenUp(warning));
     }
+
+    let mut of_same_cluster = project.providers_of(state.managed());
+    of_same_cluster.retain(|other| {
+        let theirs = ExpectedCluster::of(project, state, other).own_clusters();
+        let is_same_cluster = if own.instances.is_empty() {
+            // The cluster has left the state, so only the code can tell.
+            !owners.is_empty() && project.count_clusters([provider, other]) == 1
+        } else {
+            own.is_from_address && theirs.is_from_address && own.is_same_as(project, &theirs)
+        };
+        other == provider || is_same_cluster
+    });
+    Err(offer_forgetting(problem, &of_same_cluster))
 }

@@ -51,7 +51,7 @@ pub async fn take(
     Ok(())
 }
 
-/// Also follows a hook that has changed an input.
+/// The part of the survey that is repeated after a hook has changed an input.
 pub async fn take_again(
     access: &mut Access<'_>,
     writer: &mut Writer<'_>,
@@ -72,14 +72,10 @@ pub async fn take_again(
 
     let plan = plan(access, writer).await?;
     let survey = examine(access, writer, plan).await?;
-    findings.planned.extend(
-        survey
-            .plan
-            .changes
-            .iter()
-            .map(|change| change.address.clone()),
-    );
-    // Gaining or losing `count` is a move that no `moved` block tells of.
+    for change in &survey.plan.changes {
+        findings.planned.insert(change.address.clone());
+    }
+    // When a resource gains or loses `count`, Terraform moves it without a `moved` block.
     for old_address in survey
         .changes()
         .filter_map(|change| change.moved_from.as_ref())
@@ -109,7 +105,7 @@ pub async fn take_again(
     Ok(())
 }
 
-/// The plan's errors, if it has any, are ones that the steps may cure.
+/// Makes the untargeted plan. Any errors that it still has are ones that the steps may cure.
 async fn plan(access: &mut Access<'_>, writer: &mut Writer<'_>) -> Result<Plan> {
     let request = writer.request();
     let project = Rc::clone(access.project());
@@ -141,7 +137,8 @@ async fn plan(access: &mut Access<'_>, writer: &mut Writer<'_>) -> Result<Plan> 
     }
 }
 
-/// Checks that the plan was made against the state's clusters, and finds out how far it can be trusted.
+/// Checks that the plan was made against the state's clusters, and finds out how far it can be
+/// trusted.
 async fn examine(access: &mut Access<'_>, writer: &Writer<'_>, plan: Plan) -> Result<Survey> {
     let project = Rc::clone(access.project());
     let state = Rc::clone(access.state());
@@ -156,7 +153,7 @@ async fn examine(access: &mut Access<'_>, writer: &Writer<'_>, plan: Plan) -> Re
         }
         access.cache_plan(plan.clone());
     } else {
-        // A failed plan may not have read its credentials, so the stored ones do for this check.
+        // A failed plan may not have read its credentials, so this check uses the stored ones.
         let with_objects = &providers & &project.providers_of(state.managed());
         evidence::check(access, &with_objects).await?;
         access.forget_credentials();
@@ -166,13 +163,13 @@ async fn examine(access: &mut Access<'_>, writer: &Writer<'_>, plan: Plan) -> Re
     if survey.is_complete() && survey.spans_steps(&project, &state) {
         for provider in &providers {
             let failing = access.probe_once(provider).await?;
-            survey.is_shut_out |= failing.is_some() && access.server(provider).is_ok();
+            survey.has_closed_gate |= failing.is_some() && access.server(provider).is_ok();
         }
     }
     let hidden = empty_identities::replacements(writer.facts(access), &survey.plan.errors);
     survey.plan.changes.extend(hidden);
     let is_idle =
         survey.is_complete() && !survey.plan.has_changes && writer.request().covers_everything();
-    survey.stores_edges = is_idle && access.would_store_dependencies(&survey.plan).await;
+    survey.stores_dependencies = is_idle && access.would_store_dependencies(&survey.plan).await;
     Ok(survey)
 }

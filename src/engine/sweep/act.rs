@@ -1,8 +1,8 @@
 //! Shows the leftovers that a look has found, and deletes them if the run is to.
 
-use super::leftover_report::LeftoverLedger;
+use super::ledger::LeftoverLedger;
 use super::observe::{Finding, find};
-use super::rules::{self, Sweep};
+use super::rules::Sweep;
 use crate::engine::access::Access;
 use crate::engine::approval::Item;
 use crate::engine::facts::request::Request;
@@ -80,34 +80,37 @@ async fn delete(
     writer
         .agree(access, &items, Some("Go ahead with this list?"))
         .await?;
-    let doomed = rules::doomed(&list);
+    let doomed = sweep.doomed(&list);
     let ports = access.ports();
-    let activity = Activity::Planning;
-    access.emit(Event::ActivityStarted { activity });
+    access.emit(Event::ActivityStarted {
+        activity: Activity::Planning,
+    });
     let plan = ports.terraform.plan_sweep(provider, &doomed).await?;
     ports.stop.check()?;
     if !plan.errors.is_empty() {
         return Err(failure(plan.errors));
     }
     let checked = check::sweep(&plan, &doomed)?;
-    let activity = Activity::Applying;
-    access.emit(Event::ActivityStarted { activity });
+    access.emit(Event::ActivityStarted {
+        activity: Activity::Applying,
+    });
     let applied = writer
         .perform(access, PlanWrite::Sweep(checked), &items)
         .await?;
     let planned = plan.named();
-    for (leftover, address) in list.into_iter().zip(doomed.iter().map(|it| it.address())) {
-        let is_deleted = applied.done.iter().any(|(it, _)| *it == address);
-        if is_deleted || !planned.contains(&address) {
-            ledger.strike(&leftover.id);
-            ledger.left.swept.extend(is_deleted.then_some(leftover));
+    for (leftover, doomed) in list.into_iter().zip(&doomed) {
+        let address = doomed.address();
+        if applied.done.iter().any(|(done, _)| *done == address) {
+            ledger.record_swept(leftover);
+        } else if !planned.contains(&address) {
+            ledger.record_gone(&leftover.id);
         }
     }
     ports.stop.check()?;
-    match applied.errors.is_empty() {
-        true => Ok(()),
-        false => Err(failure(applied.errors)),
+    if !applied.errors.is_empty() {
+        return Err(failure(applied.errors));
     }
+    Ok(())
 }
 
 fn failure(diagnostics: Vec<Diagnostic>) -> Problem {

@@ -1,18 +1,19 @@
-//! Puts a look's questions to the cloud.
+//! Puts a look's questions to the cloud, round by round.
 
 use std::time::Duration;
 
 use super::rules::Sweep;
-use super::rules::leftovers::Inquiry;
+use super::rules::leftovers::{Queries, fill_arguments};
 use crate::engine::access::{Access, cloud};
 use crate::model::state::State;
 use crate::ports::cloud::{CloudProvider, Unanswered};
 
-/// Each that has questions is a call that starts the provider.
-const ROUNDS: usize = 4;
+/// Each round is one Terraform call that starts the provider.
+const MOST_ROUNDS: usize = 4;
 const TIME_FOR_A_ROUND: Duration = Duration::from_secs(90);
 
-/// `before` is the state as the run found it, for what the block reads and a step has destroyed.
+/// The workspace's provider block, set to the sweep's region. If the block reads something that a
+/// step has destroyed, the value comes from `before`, the state as the run found it.
 pub async fn provider(
     access: &Access<'_>,
     sweep: &Sweep,
@@ -22,38 +23,41 @@ pub async fn provider(
         Ok(provider) => provider,
         Err(_) => cloud::provider(access, &sweep.provider, before).await?,
     };
+    let changes = &sweep.cloud.provider;
+    let words = [("region", sweep.region.as_str().into())];
     provider
         .arguments
-        .insert("region".to_owned(), sweep.region.clone().into());
-    // It commonly hides the very tags that tell whose a resource is.
-    provider.arguments.remove("ignore_tags");
+        .extend(fill_arguments(&changes.set, &words));
+    for name in &changes.unset {
+        provider.arguments.remove(name);
+    }
     Ok(provider)
 }
 
-/// Asks what `decide` wants to know, and gives its verdict with what could not be listed.
+/// Asks what `decide` wants to know. Gives its verdict, and the queries with their failures.
 pub async fn look<T>(
     access: &Access<'_>,
+    sweep: &Sweep,
     provider: &CloudProvider,
-    decide: impl Fn(&mut Inquiry) -> T,
-) -> Result<(T, Inquiry), Unanswered> {
+    decide: impl Fn(&mut Queries) -> T,
+) -> Result<(T, Queries), Unanswered> {
     let mut provider = provider.clone();
-    let mut inquiry = Inquiry::default();
-    // By default one service that is out of reach would use up the time of all.
     provider
         .arguments
-        .insert("max_retries".to_owned(), 4.into());
-    let mut verdict = decide(&mut inquiry);
-    for _ in 0..ROUNDS {
-        let questions = inquiry.take_open();
+        .extend(sweep.cloud.provider.set_for_lookups.clone());
+    let mut queries = Queries::new(sweep.cloud);
+    let mut verdict = decide(&mut queries);
+    for _ in 0..MOST_ROUNDS {
+        let questions = queries.take_open();
         if questions.is_empty() {
             break;
         }
         let answers = access
             .terraform()
-            .ask(&provider, &questions, TIME_FOR_A_ROUND);
-        let answers = answers.await?;
-        inquiry.learn(questions, answers);
-        verdict = decide(&mut inquiry);
+            .ask(&provider, &questions, TIME_FOR_A_ROUND)
+            .await?;
+        queries.learn(questions, answers);
+        verdict = decide(&mut queries);
     }
-    Ok((verdict, inquiry))
+    Ok((verdict, queries))
 }

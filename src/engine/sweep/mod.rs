@@ -3,10 +3,10 @@
 
 mod act;
 mod cloud;
-pub mod leftover_report;
+mod ledger;
 mod observe;
 pub mod rules;
 
 pub use self::act::{preview, run};
-pub use self::leftover_report::read_volumes;
-pub use self::observe::name_holders;
+pub use self::ledger::LeftoverLedger;
+pub use self::observe::{name_holders, read_volumes};

@@ -1,19 +1,19 @@
-//! Looks for leftovers in the cloud.
+//! Looks for leftovers in the cloud, and for the disks of a cluster's volumes.
 
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use super::cloud::{look, provider};
-use super::leftover_report::LeftoverLedger;
-use super::rules::Sweep;
-use super::rules::leftovers::{self, DISK, Found};
+use super::ledger::LeftoverLedger;
+use super::rules::leftovers::{self, Queries};
+use super::rules::{Sweep, disks};
 use crate::engine::access::Access;
 use crate::engine::facts::request::Request;
+use crate::model::address::{InstanceAddress, ProviderAddress};
 use crate::model::event::{Activity, Event};
 use crate::model::leftovers::Leftover;
-use crate::model::problem::{Problem, Result};
+use crate::model::problem::Problem;
 use crate::ports::cloud::{CloudProvider, Unanswered};
-use crate::project::catalog::leftovers::kinds;
 
 pub struct Finding {
     pub provider: CloudProvider,
@@ -31,101 +31,45 @@ pub async fn find(
     sweep: &Sweep,
     is_preview: bool,
 ) -> Option<Finding> {
-    let before = Rc::clone(&ledger.before);
-    let activity = Activity::Looking;
-    access.emit(Event::ActivityStarted { activity });
-    let own = sweep
-        .clusters
-        .iter()
-        .flat_map(|it| ledger.volumes_of(&it.address));
-    let disks = own
-        .map(|it| it.disk.clone())
-        .filter(|it| it.starts_with("vol-"));
-    let disks = BTreeSet::from_iter(disks);
-    let foresees = is_preview;
+    let before = Rc::clone(ledger.state_before());
+    access.emit(Event::ActivityStarted {
+        activity: Activity::Looking,
+    });
+    let asked_disks = disks::to_ask_about(sweep, ledger.volumes());
     let looked: Result<_, Unanswered> = async {
         let provider = provider(access, sweep, &before).await?;
-        let decide = |it: &mut _| leftovers::find(sweep, &before, &disks, foresees, it);
-        Ok((look(access, &provider, decide).await?, provider))
+        let decide = |queries: &mut Queries| {
+            leftovers::find(sweep, &before, &asked_disks, is_preview, queries)
+        };
+        let (found, queries) = look(access, sweep, &provider, decide).await?;
+        Ok((provider, found, queries.failures))
     }
     .await;
-    let region = &sweep.region;
-    ledger.tried.push(sweep.clone());
-    let ((found, inquiry), provider) = match looked {
+    let (provider, found, failures) = match looked {
         Ok(looked) => looked,
         Err(reason) => {
-            ledger
-                .left
-                .not_checked
-                .insert(format!("{}: {reason}", sweep.subject()));
+            ledger.record_failed_look(sweep, &reason);
             return None;
         }
     };
-    let Found {
-        leftovers: mut list,
-        unproved,
-        spared,
-        gone,
-        disks: existing,
-    } = found;
-    let listed = kinds()
-        .iter()
-        .filter(|it| !inquiry.failures.contains_key(&it.plural));
-    ledger
-        .left
-        .looked_for
-        .extend(listed.map(|it| it.plural.clone()));
-    let failures = inquiry.failures.iter();
-    ledger
-        .left
-        .not_checked
-        .extend(failures.map(|(what, why)| format!("{what} in {region}: {why}")));
-    if inquiry.failures.is_empty() {
-        ledger.checked.push(sweep.clone());
-    }
-    let kept = spared.iter().map(|(leftover, _)| leftover);
-    for leftover in list.iter().chain(kept).cloned().chain(unproved) {
-        if !ledger.left.leftovers.contains(&leftover) {
-            ledger.left.leftovers.push(leftover);
-        }
-    }
-    let spared = name_spared(access, sweep, spared, is_preview);
-    let Some(existing) = existing else {
-        return Some(Finding {
-            provider,
-            leftovers: list,
-            spared,
-        });
-    };
-    ledger.confirm(&disks, &existing);
-    let held = leftovers::held_by(&before);
-    let deletes_disks = sweep.deletes && request.delete_volumes;
-    // Two volumes can name one disk.
-    let retained = ledger.volumes.iter().filter(|it| it.volume.retained);
-    let mut free = &existing - &retained.map(|it| it.volume.disk.clone()).collect();
-    for cluster in sweep
-        .clusters
-        .iter()
-        .filter(|it| deletes_disks && gone.contains(&it.name))
-    {
-        let disks = ledger.volumes_of(&cluster.address).map(|it| &it.disk);
-        let disks = disks.filter(|it| !held.contains(it.as_str()) && free.remove(*it));
-        list.extend(disks.map(|disk| Leftover {
-            r#type: DISK,
-            id: disk.clone(),
-            cluster: cluster.name.clone(),
-        }));
-    }
+    ledger.record_look(sweep, &found, &failures, &asked_disks);
+    let disks = disks::to_delete(
+        sweep,
+        request.delete_volumes,
+        ledger.volumes(),
+        &found,
+        &before,
+    );
     Some(Finding {
         provider,
-        leftovers: list,
-        spared,
+        leftovers: [found.leftovers, disks].concat(),
+        spared: list_spared(access, sweep, found.spared, is_preview),
     })
 }
 
 /// Under `plan` the cluster still runs, and so its own load balancers still have targets. An
 /// approval covers them all, and `down` looks again once the cluster is gone.
-fn name_spared(
+fn list_spared(
     access: &Access<'_>,
     sweep: &Sweep,
     spared: Vec<(Leftover, String)>,
@@ -135,59 +79,86 @@ fn name_spared(
         return Vec::new();
     }
     let subject = sweep.subject();
-    let title = match (is_preview, sweep.deletes) {
-        (true, true) => {
-            format!("{subject}, to be deleted only if out of use once their cluster is gone")
-        }
-        _ => format!("{subject} that no sweep deletes, since a live cluster may be using them"),
+    let title = if is_preview && sweep.deletes {
+        format!("{subject}, to be deleted only if out of use once their cluster is gone")
+    } else {
+        format!("{subject} that no sweep deletes, since a live cluster may be using them")
     };
-    let mut objects = Vec::new();
-    let mut leftovers = Vec::new();
-    for (leftover, reason) in spared {
-        objects.push(format!("{leftover}: {reason}"));
-        leftovers.push(leftover);
-    }
-    access.emit(Event::ObjectsListed { title, objects });
-    leftovers
+    access.list(
+        title,
+        spared
+            .iter()
+            .map(|(leftover, reason)| format!("{leftover}: {reason}")),
+    );
+    spared.into_iter().map(|(leftover, _)| leftover).collect()
 }
 
-/// Adds what holds a network to a problem that says only that something does.
+/// Prints each disk when it is first seen, since no later run can know it once its cluster is gone.
+pub async fn read_volumes(
+    access: &Access<'_>,
+    ledger: &mut LeftoverLedger,
+    cluster: &InstanceAddress,
+    provider: &ProviderAddress,
+) {
+    let Some(api) = access.connections().verified(provider) else {
+        return;
+    };
+    let Ok(answer) = access.stop().unless_stopped(api.volumes()).await else {
+        return;
+    };
+    let new = ledger.record_volumes(cluster, answer);
+    if !new.is_empty() {
+        access.list(format!("disks of the volumes in {cluster}"), new);
+    }
+}
+
+/// If the problem says only that something holds a network, this adds what that is.
 pub async fn name_holders(
     access: &Access<'_>,
     request: &Request,
     ledger: &mut LeftoverLedger,
     problem: &mut Problem,
 ) {
-    if !problem
-        .diagnostics
-        .iter()
-        .any(|it| it.text().contains("DependencyViolation"))
-    {
+    let is_held = |sweep: &Sweep| {
+        let words = sweep.cloud.held_network_error.as_ref();
+        words.is_some_and(|words| {
+            problem
+                .diagnostics
+                .iter()
+                .any(|error| error.text().contains(words))
+        })
+    };
+    let mut sweeps = ledger.sweeps().to_vec();
+    sweeps.retain(is_held);
+    if sweeps.is_empty() {
         return;
     }
     let mut holders = Vec::new();
-    for sweep in ledger.sweeps.clone() {
-        if !ledger.tried.contains(&sweep) {
-            find(access, request, ledger, &sweep, request.only_plans).await;
+    for sweep in &sweeps {
+        if !ledger.has_tried(sweep) {
+            find(access, request, ledger, sweep, request.only_plans).await;
         }
         let mut networks = sweep.networks.clone();
         networks.retain(|address, _| access.state().find(address).is_some());
         let networks = BTreeSet::from_iter(networks.into_values());
-        let decide = |it: &mut _| leftovers::holders(&networks, access.state(), it);
-        if let Ok(provider) = provider(access, &sweep, &ledger.before).await
-            && let Ok((found, _)) = look(access, &provider, decide).await
+        let decide = |queries: &mut Queries| leftovers::holders(&networks, access.state(), queries);
+        if let Ok(provider) = provider(access, sweep, ledger.state_before()).await
+            && let Ok((found, _)) = look(access, sweep, &provider, decide).await
         {
             holders.extend(found);
         }
     }
-    let known = &ledger.left.leftovers;
-    holders.retain(|(_, id)| known.iter().all(|it| it.id != *id));
-    let others = holders.iter().map(|(r#type, id)| format!("{type} {id}"));
-    let all = BTreeSet::from_iter(known.iter().map(Leftover::to_string).chain(others));
-    problem
-        .notes
-        .extend(all.iter().map(|it| format!("not in the state: {it}")));
-    if !known.is_empty() && ledger.sweeps.iter().any(|it| !it.deletes) {
+    let known = ledger.leftovers();
+    let mut names = BTreeSet::from_iter(known.iter().map(Leftover::to_string));
+    for (r#type, id) in holders {
+        if known.iter().all(|leftover| leftover.id != id) {
+            names.insert(format!("{type} {id}"));
+        }
+    }
+    for name in names {
+        problem.notes.push(format!("not in the state: {name}"));
+    }
+    if !known.is_empty() && sweeps.iter().any(|sweep| !sweep.deletes) {
         let hint = "to delete those that a cluster has left, run this command again with --sweep";
         problem.hints.insert(0, hint.to_owned());
     }

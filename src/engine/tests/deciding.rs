@@ -1,4 +1,5 @@
-//! When a run decides anew, starts afresh, or stops because its ground has moved.
+//! When a run makes its program again, starts over, or stops because its files or state have
+//! changed.
 
 use super::*;
 use crate::engine::facts::inputs::Input;
@@ -12,9 +13,9 @@ async fn what_a_hook_has_changed_is_applied_though_the_survey_was_empty() {
     for kind in [Input::Variables, Input::Values, Input::Other] {
         let toml = stages("before_up = [[\"tag\"]]", "after_up = [[\"test\"]]");
         let world = World::built(PLAIN, &toml, "");
-        world.on_each("run tag", move |it| {
-            it.write_file("tag", kind);
-            it.change("~web");
+        world.on_each("run tag", move |world| {
+            world.write_file("tag", kind);
+            world.change("~web");
         });
         assert_eq!(verdict(&world.run(up()).await), "ok");
         assert_eq!(
@@ -25,11 +26,11 @@ async fn what_a_hook_has_changed_is_applied_though_the_survey_was_empty() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn code_that_a_hook_writes_is_read_and_asked_for() {
+async fn code_that_a_hook_writes_is_read_and_needs_consent() {
     let toml = stages("after_up = [[\"generate\"]]", "");
     let world = World::built(PLAIN, &toml, "~db");
     let code = format!("{PLAIN}resource \"aws_instance\" \"new\" {{}}");
-    world.on_each("run generate", move |it| it.write_code(&code, &toml));
+    world.on_each("run generate", move |world| world.write_code(&code, &toml));
     let summary = world.run(asking(up())).await;
     assert_eq!(
         world.calls("run ask apply"),
@@ -41,7 +42,7 @@ async fn code_that_a_hook_writes_is_read_and_asked_for() {
 #[tokio::test(start_paused = true)]
 async fn a_teardown_repeats_nothing_after_a_hook_has_changed_a_file() {
     let world = World::built(PLAIN, &stages("", "after_down = [[\"note\"]]"), "");
-    world.on_each("run", |it| it.write_file("tag", Input::Variables));
+    world.on_each("run", |world| world.write_file("tag", Input::Variables));
     let summary = world.run(down()).await;
     assert_eq!(
         world.calls("run apply"),
@@ -58,7 +59,7 @@ async fn code_that_changes_without_a_hook_stops_the_run() {
         (down(), "apply", "apply -web"),
     ] {
         let world = World::built(PLAIN, &stages("", ""), "~db ~web");
-        world.on(call, 1, |it| it.write_file("db.tf", Input::Code));
+        world.on(call, 1, |world| world.write_file("db.tf", Input::Code));
         let title = "the code or a variable has changed during this run: db.tf";
         assert_eq!(verdict(&world.run(asking(request)).await), title);
         assert_eq!(world.writes(), writes);
@@ -74,14 +75,14 @@ async fn a_delete_that_the_survey_could_not_see_waits_for_what_still_uses_it() {
     let toml = "[[stage]]\nname = \"base\"\ntargets = [\"kubernetes_config_map.app\"]\n\
                 [[stage]]\nname = \"apps\"";
     let world = World::built(&code, toml, "");
-    world.on("plan", 1, |it| it.fail("Unauthorized"));
-    world.on("plan", 2, |it| it.change("±app ±user"));
+    world.on("plan", 1, |world| world.fail("Unauthorized"));
+    world.on("plan", 2, |world| world.change("±app ±user"));
     assert_eq!(verdict(&world.run(up()).await), "ok");
     assert_eq!(world.writes(), "apply ±app ±user");
 }
 
 #[tokio::test(start_paused = true)]
-async fn another_s_write_gives_a_fresh_start_only_while_nothing_has_been_applied() {
+async fn a_state_changed_elsewhere_restarts_the_run_only_while_nothing_has_been_applied() {
     let overtaken = "someone else has changed the state during this run";
     for (call, nth, title, writes) in [
         ("plan", 1, "ok", "apply ~db | apply ~web"),
@@ -110,9 +111,9 @@ async fn a_stage_that_a_hook_gives_more_to_do_is_waited_for_again() {
     ] {
         let toml = stages("[[stage.wait]]\ntcp = \"db:1\"", "before_up = [[\"tag\"]]");
         let world = World::built(PLAIN, &toml, "");
-        world.on_each("run tag", move |it| {
-            it.write_file("tag", Input::Variables);
-            it.change(more);
+        world.on_each("run tag", move |world| {
+            world.write_file("tag", Input::Variables);
+            world.change(more);
         });
         assert_eq!(verdict(&world.run(up()).await), "ok");
         assert_eq!(world.calls("wait run apply"), calls);

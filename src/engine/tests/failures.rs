@@ -8,12 +8,12 @@ use crate::ports::cluster::Release;
 const TRANSIENT: &str = "Kubernetes cluster unreachable: dial tcp 10.0.0.1:443: i/o timeout";
 
 #[tokio::test(start_paused = true)]
-async fn a_look_at_workloads_that_fails_or_hangs_leaves_the_apply_alone() {
+async fn a_workload_check_that_fails_or_hangs_leaves_the_apply_alone() {
     let code = format!("{EKS}resource \"helm_release\" \"app\" {{}}");
     let world = World::built(&code, "", "~app");
-    world.on("apply", 1, |it| it.last(30));
-    world.on("look", 1, |it| it.fail("no"));
-    world.on("look", 2, |it| it.last(3600));
+    world.on("apply", 1, |world| world.last(30));
+    world.on("look", 1, |world| world.fail("no"));
+    world.on("look", 2, |world| world.last(3600));
     let began = tokio::time::Instant::now();
     assert_eq!(verdict(&world.run(up()).await), "ok");
     assert_eq!(world.times("look"), [4, 8]);
@@ -39,7 +39,9 @@ async fn only_an_error_that_can_heal_is_tried_again_after_a_back_off() {
         ),
     ] {
         let world = World::built(PLAIN, &stages("", ""), "~db");
-        (1..=failures).for_each(|nth| world.on("apply", nth, move |it| it.fail(error)));
+        for nth in 1..=failures {
+            world.on("apply", nth, move |world| world.fail(error));
+        }
         let summary = world.run(up()).await;
         assert_eq!(verdict(&summary), title);
         assert_eq!(summary.stages[0].retries as usize, seconds.len() - 1);
@@ -49,9 +51,9 @@ async fn only_an_error_that_can_heal_is_tried_again_after_a_back_off() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_retry_asks_no_second_time() {
+async fn a_retry_does_not_ask_for_consent_again() {
     let world = World::new(PLAIN, "");
-    world.on("apply", 1, |it| it.fail(TRANSIENT));
+    world.on("apply", 1, |world| world.fail(TRANSIENT));
     assert_eq!(verdict(&world.run(asking(up())).await), "ok");
     assert_eq!(
         world.calls("ask apply"),
@@ -84,7 +86,9 @@ async fn the_summary_has_what_succeeded_what_failed_and_what_was_not_run() {
         ),
     ] {
         let world = World::built(PLAIN, &toml, "~db ~web");
-        world.on(call, 1, |it| it.fail("Error acquiring the state lock"));
+        world.on(call, 1, |world| {
+            world.fail("Error acquiring the state lock");
+        });
         let summary = world.run(up()).await;
         assert_eq!(results(&summary), (stages.to_vec(), actions), "{call}");
         assert_eq!((summary.result, summary.counts.update), (Failed, updates));
@@ -92,17 +96,17 @@ async fn the_summary_has_what_succeeded_what_failed_and_what_was_not_run() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_stage_whose_change_was_put_off_fails_with_the_step_that_has_it() {
+async fn a_stage_whose_change_was_postponed_fails_with_the_step_that_has_it() {
     let code = PLAIN.replace("\"web\" {}", "\"web\" { db = aws_db_instance.db.id }");
     let world = World::built(&code, &stages("", ""), "±db ±web");
-    world.on("apply", 1, |it| it.fail("Unsupported argument"));
+    world.on("apply", 1, |world| world.fail("Unsupported argument"));
     assert_eq!(results(&world.run(up()).await).0, [Failed, Failed]);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_stop_during_an_apply_counts_its_changes_and_begins_no_more() {
     let world = World::built(PLAIN, &stages("", ""), "~db ~web");
-    world.on("apply", 1, |it| it.stop.request(StopReason::Signal));
+    world.on("apply", 1, |world| world.stop.request(StopReason::Signal));
     let summary = world.run(up()).await;
     assert_eq!(results(&summary).0, [Interrupted, NotRun]);
     assert_eq!((summary.counts.update, &*world.writes()), (1, "apply ~db"));
@@ -129,7 +133,9 @@ async fn a_release_whose_uninstall_did_not_happen_is_put_back_and_keeps_its_clus
 async fn an_object_that_was_deleted_by_hand_is_refreshed_out_of_the_state() {
     let world = on_eks("");
     world.gone.replace(vec!["app"]);
-    world.on_each("apply -app", |it| it.fail("configmaps \"app\" not found"));
+    world.on_each("apply -app", |world| {
+        world.fail("configmaps \"app\" not found");
+    });
     assert_eq!(verdict(&world.run(down()).await), "ok");
     assert_eq!(
         world.writes(),
@@ -151,7 +157,7 @@ async fn a_finalizer_that_stays_ends_the_teardown_before_its_first_step() {
 #[tokio::test(start_paused = true)]
 async fn a_busy_api_does_not_end_a_drain_before_it_has_begun() {
     let world = World::built(super::decisions::EKS, "", "");
-    world.on("list", 1, |it| it.fail("429 Too Many Requests"));
+    world.on("list", 1, |world| world.fail("429 Too Many Requests"));
     assert_eq!(verdict(&world.run(down()).await), "ok");
     assert_eq!(world.times("list")[..2], [0, 2]);
 }

@@ -22,7 +22,7 @@ fn with_token(pending: &str) -> Rc<World> {
 async fn a_gate_probes_each_second_and_its_step_is_planned_again() {
     let world = on_eks("~app");
     world.api("eks").failing.set(Some(Layer::Tcp));
-    world.on("probe", 4, |it| it.api("eks").failing.set(None));
+    world.on("probe", 4, |world| world.api("eks").failing.set(None));
     assert_eq!(verdict(&world.run(up()).await), "ok");
     assert_eq!(world.times("probe")[..4], [0, 1, 2, 3]);
     assert_eq!(world.times("plan"), [0, 3]);
@@ -45,12 +45,12 @@ async fn only_a_401_renews_the_credentials_and_ever_more_rarely() {
     for (layer, planning, renewals) in [
         (Layer::Tcp, 0, vec![]),
         (Layer::Unauthorized, 0, vec![5, 15, 35, 75, 155, 315]),
-        // A renewal that is dear waits for ten times the length of a plan.
+        // When plans are slow, a renewal waits for ten times the length of a plan.
         (Layer::Unauthorized, 20, vec![220, 520]),
     ] {
         let world = with_token("~app");
         world.api("eks").failing.set(Some(layer));
-        world.on("plan", 1, move |it| it.last(planning));
+        world.on("plan", 1, move |world| world.last(planning));
         let title = "the gate of provider kubernetes stayed closed for 600 s";
         assert_eq!(verdict(&world.run(up()).await), title);
         assert_eq!((world.times("refresh"), &*world.writes()), (renewals, ""));
@@ -62,7 +62,7 @@ async fn a_teardown_stores_fresh_credentials_and_reads_them_again_once_they_are_
     for (answering, calls) in [(0, ""), (61, "refresh token | ")] {
         let world = with_token("");
         world.api("eks").objects.replace(vec![load_balancer("web")]);
-        world.on("ask", 1, move |it| it.last(answering));
+        world.on("ask", 1, move |world| world.last(answering));
         assert_eq!(verdict(&world.run(asking(down())).await), "ok");
         let found = world.calls("refresh apply remove");
         let end = format!("token | {calls}apply | remove web from eks | apply -app | apply -eks");
@@ -88,7 +88,7 @@ async fn only_a_deleted_cluster_that_refuses_is_dead_and_a_time_out_proves_nothi
         let mut request = down();
         world
             .gone
-            .replace(Vec::from_iter(is_deleted.then_some("eks")));
+            .replace(if is_deleted { vec!["eks"] } else { Vec::new() });
         world.api("eks").failing.set(failing);
         request.forget_unreachable.unnamed = may_forget;
         let summary = world.run(request).await;
@@ -102,11 +102,11 @@ async fn only_a_deleted_cluster_that_refuses_is_dead_and_a_time_out_proves_nothi
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_hiccup_does_not_make_a_teardown_forget() {
+async fn a_brief_outage_does_not_make_a_teardown_forget_objects() {
     let world = on_eks("");
     let mut request = down();
     world.api("eks").failing.set(Some(Layer::Tcp));
-    world.on("probe", 10, |it| it.api("eks").failing.set(None));
+    world.on("probe", 10, |world| world.api("eks").failing.set(None));
     request.forget_unreachable.unnamed = true;
     assert_eq!(verdict(&world.run(request).await), "ok");
     assert_eq!(world.writes(), "apply -app | apply -eks | apply -vpc");

@@ -1,4 +1,4 @@
-//! The loop, through fakes of all its ports and with time paused.
+//! Tests of the engine's loop, with fakes of all its ports and with time paused.
 
 mod deciding;
 pub mod decisions;
@@ -25,7 +25,7 @@ resource "aws_db_instance" "db" {}
 resource "aws_instance" "web" {}
 "#;
 
-/// For `PLAIN`, with more keys for each stage.
+/// A `stages.toml` for `PLAIN`. The arguments are further keys for each of its two stages.
 fn stages(data: &str, apps: &str) -> String {
     let first = "[[stage]]\nname = \"data\"\ntargets = [\"aws_db_instance.db\"]";
     format!("{first}\n{data}\n[[stage]]\nname = \"apps\"\n{apps}")
@@ -67,7 +67,7 @@ fn verdict(summary: &RunSummary) -> &str {
 /// The results of the stages, and those of the program's actions.
 fn results(summary: &RunSummary) -> (Vec<Outcome>, Vec<Outcome>) {
     (
-        summary.stages.iter().map(|it| it.result).collect(),
-        summary.program.iter().map(|it| it.result).collect(),
+        summary.stages.iter().map(|stage| stage.result).collect(),
+        summary.program.iter().map(|entry| entry.result).collect(),
     )
 }

@@ -1,4 +1,4 @@
-//! From a plan to its apply.
+//! What happens between a plan and its apply.
 
 use super::*;
 use crate::model::event::Event;
@@ -49,8 +49,13 @@ async fn plan_lists_the_run_s_program_and_neither_writes_nor_asks_nor_runs_a_hoo
         assert_eq!(world.writes() + &world.calls("ask run"), "");
 
         let done = world.run(request).await;
-        let actions = |it: &RunSummary| {
-            Vec::from_iter(it.program.iter().map(|it| (it.action, it.subject.clone())))
+        let actions = |summary: &RunSummary| {
+            Vec::from_iter(
+                summary
+                    .program
+                    .iter()
+                    .map(|entry| (entry.action, entry.subject.clone())),
+            )
         };
         assert_eq!(verdict(&done), "ok");
         assert_eq!(actions(&shown), actions(&done));
@@ -60,17 +65,17 @@ async fn plan_lists_the_run_s_program_and_neither_writes_nor_asks_nor_runs_a_hoo
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_plan_that_ages_behind_a_slow_veto_is_made_anew_once() {
+async fn a_plan_that_gets_old_during_a_slow_check_plan_hook_is_made_again_once() {
     let once = "plan * | run vet";
     for (planning, vetting, calls) in [
         (0, 299, format!("{once} | apply ~db")),
         (0, 301, format!("{once} | {once} | apply ~db")),
-        // A new plan would be no younger.
+        // Planning takes so long that a new plan would be just as old, so none is made.
         (400, 301, format!("{once} | apply ~db")),
     ] {
         let world = World::built(PLAIN, &stages("check_plan = [[\"vet\"]]", ""), "~db");
-        world.on_each("plan", move |it| it.last(planning));
-        world.on_each("run vet", move |it| it.last(vetting));
+        world.on_each("plan", move |world| world.last(planning));
+        world.on_each("run vet", move |world| world.last(vetting));
         assert_eq!(verdict(&world.run(up()).await), "ok");
         assert_eq!(world.calls("plan run ask apply"), calls);
     }
@@ -80,9 +85,9 @@ async fn a_plan_that_ages_behind_a_slow_veto_is_made_anew_once() {
 async fn a_plan_that_ages_at_the_prompt_is_asked_for_again_only_if_it_has_grown() {
     for (more, rest) in [("", "apply ~db"), ("-web", "ask | apply ~db -web")] {
         let world = World::built(PLAIN, "", "~db");
-        world.on("ask", 1, move |it| {
-            it.last(600);
-            it.change(more);
+        world.on("ask", 1, move |world| {
+            world.last(600);
+            world.change(more);
         });
         assert_eq!(verdict(&world.run(asking(up())).await), "ok");
         let calls = format!("plan * | ask | plan * | {rest}");
@@ -97,7 +102,7 @@ async fn a_kubeconfig_that_is_switched_during_the_prompt_stops_the_run() {
         (down(), "has switched to another cluster during this run"),
     ] {
         let world = on_eks("~app");
-        world.on("ask", 1, |it| it.context.set("prod"));
+        world.on("ask", 1, |world| world.context.set("prod"));
         let summary = world.run(asking(request)).await;
         assert_eq!(verdict(&summary), format!("provider kubernetes {title}"));
         assert_eq!(world.writes(), "");
@@ -115,7 +120,7 @@ async fn a_no_or_a_veto_leaves_everything_as_it_is() {
     ] {
         let world = World::built(&format!("{EKS}{APP}"), stages, "~app");
         world.api("eks").objects.replace(vec![load_balancer("web")]);
-        world.on(call, 1, |it| it.fail("no"));
+        world.on(call, 1, |world| world.fail("no"));
         assert_eq!(world.run(asking(request)).await.result, Outcome::Refused);
         assert_eq!(world.writes(), "");
     }
@@ -124,7 +129,7 @@ async fn a_no_or_a_veto_leaves_everything_as_it_is() {
 #[tokio::test(start_paused = true)]
 async fn a_veto_of_the_first_stage_comes_before_the_last_is_destroyed() {
     let world = World::built(PLAIN, &stages("check_plan = [[\"vet\"]]", ""), "");
-    world.on_each("run vet", |it| it.fail("exit code 1"));
+    world.on_each("run vet", |world| world.fail("exit code 1"));
     assert_eq!(world.run(down()).await.result, Outcome::Refused);
     assert_eq!(world.writes(), "");
 }
@@ -132,7 +137,7 @@ async fn a_veto_of_the_first_stage_comes_before_the_last_is_destroyed() {
 #[tokio::test(start_paused = true)]
 async fn a_cluster_s_replacement_that_only_its_step_shows_is_refused_too() {
     let world = on_eks("~vpc ~eks");
-    world.on("apply", 1, |it| it.change("±eks"));
+    world.on("apply", 1, |world| world.change("±eks"));
     let summary = world.run(up()).await;
     let title = "the plan would replace the cluster aws_eks_cluster.eks";
     assert_eq!((verdict(&summary), &*world.writes()), (title, "apply ~vpc"));
@@ -142,9 +147,9 @@ async fn a_cluster_s_replacement_that_only_its_step_shows_is_refused_too() {
 async fn a_diff_that_cannot_be_shown_stops_only_a_run_that_asks() {
     for (request, writes) in [(up(), "apply ~db"), (asking(up()), "")] {
         let world = World::built(PLAIN, "", "~db");
-        world.on_each("show", |it| it.fail("no diff"));
+        world.on_each("show", |world| world.fail("no diff"));
         let summary = world.run(request).await;
-        let is_warning = |it: &Event| matches!(it, Event::Warned { .. });
+        let is_warning = |event: &Event| matches!(event, Event::Warned { .. });
         let has_warned = world.events.borrow().iter().any(is_warning);
         assert_eq!(world.writes(), writes);
         assert_eq!(has_warned, summary.problem.is_none());
@@ -152,12 +157,12 @@ async fn a_diff_that_cannot_be_shown_stops_only_a_run_that_asks() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_switch_after_the_plan_stops_up_also_where_the_state_has_no_cluster() {
+async fn a_kubeconfig_switched_after_the_plan_stops_up_even_if_the_state_has_no_cluster() {
     let switched = "provider kubernetes has switched to another cluster during this run";
     for (holds, title, writes) in [(false, switched, ""), (true, "ok", "apply ~app")] {
         let world = World::built(APP, "", "~app");
         world.api("other").holds.set(Some(holds));
-        world.on("ask", 1, |it| it.context.set("other"));
+        world.on("ask", 1, |world| world.context.set("other"));
         assert_eq!(verdict(&world.run(asking(up())).await), title);
         assert_eq!(world.writes(), writes);
     }

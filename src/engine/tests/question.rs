@@ -1,4 +1,4 @@
-//! The one question, and a run that is cut down to a choice.
+//! A run asks for consent once, and stays within `--only` and `--target`.
 
 use super::*;
 use crate::engine::facts::selection::Selection;
@@ -37,32 +37,32 @@ async fn a_run_with_nothing_to_do_asks_nothing() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn time_at_a_prompt_is_no_stage_s_and_what_was_shown_is_not_counted() {
+async fn a_stage_s_totals_exclude_time_at_a_prompt_and_changes_that_were_only_shown() {
     let world = World::built(PLAIN, &stages("", ""), "~db ~web");
-    world.on("apply", 1, |it| it.change("±web"));
-    world.on_each("ask", |it| it.last(100));
-    world.on_each("apply", |it| it.last(7));
+    world.on("apply", 1, |world| world.change("±web"));
+    world.on_each("ask", |world| world.last(100));
+    world.on_each("apply", |world| world.last(7));
     let summary = world.run(asking(up())).await;
     assert_eq!(world.times("ask").len(), 2);
-    let seconds = Vec::from_iter(summary.stages.iter().map(|it| it.seconds));
+    let seconds = Vec::from_iter(summary.stages.iter().map(|stage| stage.seconds));
     assert_eq!(seconds, [7.0, 7.0]);
     assert_eq!(summary.stages[0].counts.update, 1);
 }
 
 #[tokio::test(start_paused = true)]
-async fn values_that_cannot_be_compared_are_asked_for() {
+async fn values_that_cannot_be_compared_need_consent_again() {
     let world = World::built(PLAIN, &stages("", ""), "~db ~web");
-    world.on_each("edits", |it| it.fail("no JSON"));
-    world.on("ask", 2, |it| it.fail("no"));
+    world.on_each("edits", |world| world.fail("no JSON"));
+    world.on("ask", 2, |world| world.fail("no"));
     assert_eq!(world.run(asking(up())).await.result, Outcome::Refused);
     assert_eq!((world.times("ask").len(), &*world.writes()), (2, ""));
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_check_refuses_a_change_outside_the_choice_that_the_survey_did_not_see() {
+async fn the_plan_check_refuses_a_change_outside_the_selection_that_the_survey_did_not_see() {
     let code = PLAIN.replace("\"web\" {}", "\"web\" { db = aws_db_instance.db.id }");
     let world = World::built(&code, &stages("", ""), "~web");
-    world.on("plan", 2, |it| it.change("~db"));
+    world.on("plan", 2, |world| world.change("~db"));
     let selection = Selection {
         stages: [1].into(),
         ..Selection::default()

@@ -13,7 +13,7 @@ fn removing() -> Request {
 async fn only_a_teardown_that_has_ended_removes_the_state() {
     let built = || World::built(PLAIN, &stages("", ""), "");
     let world = built();
-    world.on("remove", 1, |it| it.fail("403"));
+    world.on("remove", 1, |world| world.fail("403"));
     assert_eq!(verdict(&world.run(removing()).await), "ok");
     assert_eq!(world.writes(), "apply -web | apply -db | remove the state");
 
@@ -27,7 +27,7 @@ async fn only_a_teardown_that_has_ended_removes_the_state() {
             ..removing()
         })
         .await;
-    failed.on("apply", 2, |it| it.fail("no"));
+    failed.on("apply", 2, |world| world.fail("no"));
     failed.run(removing()).await;
     planned.preview(removing()).await;
     for world in [partial, failed, planned] {

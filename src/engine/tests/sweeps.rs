@@ -1,4 +1,4 @@
-//! Looks and sweeps.
+//! Searching for leftovers, and sweeping them.
 
 use serde_json::json;
 
@@ -6,7 +6,7 @@ use super::decisions::edit;
 use super::*;
 use crate::model::leftovers::Volume;
 
-/// With the ARNs that a look goes by, and a disk for each of three volumes.
+/// A world with the ARNs that a search for leftovers needs, and a disk for each of three volumes.
 fn on_aws(more: &str, stages_toml: &str) -> Rc<World> {
     let world = World::built(&format!("{EKS}{APP}\n{more}"), stages_toml, "");
     edit(&mut world.state.borrow_mut(), |all| {
@@ -40,7 +40,7 @@ fn sweeping(sweep: bool, delete_volumes: bool) -> Request {
 
 fn disks_left(summary: &RunSummary) -> String {
     let volumes = summary.left.iter().flat_map(|left| &left.volumes);
-    Vec::from_iter(volumes.map(|it| &*it.disk)).join(" ")
+    Vec::from_iter(volumes.map(|volume| &*volume.disk)).join(" ")
 }
 
 #[tokio::test(start_paused = true)]
@@ -78,7 +78,7 @@ async fn a_sweep_comes_between_the_cluster_and_the_rest_of_its_step() {
 async fn a_failed_sweep_keeps_the_network_and_names_the_disk() {
     for call in ["sweep", "plan the sweep"] {
         let world = on_aws(OURS, "");
-        world.on_each(call, |it| it.fail("VolumeInUse"));
+        world.on_each(call, |world| world.fail("VolumeInUse"));
         let summary = world.run(sweeping(true, true)).await;
         assert_eq!(verdict(&summary), "the sweep failed");
         assert_eq!(disks_left(&summary), "vol-data vol-kept");
@@ -87,14 +87,14 @@ async fn a_failed_sweep_keeps_the_network_and_names_the_disk() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_look_that_fails_or_lacks_an_argument_is_a_note() {
+async fn a_search_for_leftovers_that_fails_or_lacks_an_argument_only_gives_a_note() {
     let unknown = r#"provider "aws" { profile = file("profile") }"#;
     for (block, reason, calls) in [
         ("", "no answer came within 90 seconds", "look"),
         (unknown, "provider aws has no known value for profile", ""),
     ] {
         let world = on_aws(block, "");
-        world.on_each("look", |it| it.fail("slow"));
+        world.on_each("look", |world| world.fail("slow"));
         let summary = world.run(sweeping(true, true)).await;
         assert_eq!(
             (verdict(&summary), &*world.calls("look sweep")),
@@ -105,7 +105,11 @@ async fn a_look_that_fails_or_lacks_an_argument_is_a_note() {
             Vec::from_iter(left.not_checked),
             [format!("leftovers in here of provider aws: {reason}")]
         );
-        assert!(left.commands.iter().any(|it| it.ends_with("Values=vpc")));
+        assert!(
+            left.commands
+                .iter()
+                .any(|command| command.ends_with("Values=vpc"))
+        );
     }
 }
 

@@ -1,4 +1,4 @@
-//! Holds the plans of `up` against the values that its approval binds.
+//! Compares the plans of `up` with the values that its approval binds.
 
 use std::collections::BTreeSet;
 

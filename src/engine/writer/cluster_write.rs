@@ -16,7 +16,8 @@ use crate::model::some_of;
 use crate::ports::cluster::{Cluster, Fault, Object};
 use crate::ports::drain::NotedObject;
 
-/// Its output is the cluster's answer: whether anything has changed, or the fault.
+/// A write to a cluster. Its output says whether anything has changed, or holds the cluster's
+/// fault.
 pub struct ClusterWrite<'w> {
     pub cluster: &'w dyn Cluster,
     pub change: ClusterChange<'w>,
@@ -98,7 +99,7 @@ impl Write for ClusterWrite<'_> {
         match self.change {
             ClusterChange::Resume(_) => journal.count_in_last_stage(Counts::of([Action::Update])),
             ClusterChange::Recreate { .. } => {
-                journal.count_in_last_stage(Counts::of([Action::Create]))
+                journal.count_in_last_stage(Counts::of([Action::Create]));
             }
             ClusterChange::Repair {
                 release, drifted, ..
@@ -119,13 +120,13 @@ impl ClusterWrite<'_> {
         let cluster = self.cluster;
         match self.change {
             ClusterChange::Drain(object) | ClusterChange::DeleteWebhook(object) => {
-                cluster.remove(permit, object).await?
+                cluster.remove(permit, object).await?;
             }
             ClusterChange::AddToDrainNote(objects) => {
-                cluster.add_to_drain_note(permit, objects).await?
+                cluster.add_to_drain_note(permit, objects).await?;
             }
             ClusterChange::RemoveFromDrainNote(objects) => {
-                cluster.remove_from_drain_note(permit, objects).await?
+                cluster.remove_from_drain_note(permit, objects).await?;
             }
             ClusterChange::Resume(noted) => cluster.resume(permit, noted).await?,
             ClusterChange::Recreate { manifest, .. } => {

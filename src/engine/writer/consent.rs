@@ -14,7 +14,7 @@ use crate::model::problem::{Problem, Result};
 use crate::model::some_of;
 use crate::ports::terraform::Plan;
 
-/// What the person who has answered the one question has seen.
+/// What the user was shown before saying yes to the whole program.
 #[derive(Default)]
 pub struct Answer {
     pub seen: SeenValues,
@@ -33,13 +33,13 @@ impl Writer<'_> {
         self.answer.is_some()
     }
 
-    /// The question is asked again before the next action.
+    /// Makes the run ask its question again before the next action.
     pub fn withdraw_answer(&mut self) {
         self.answer = None;
     }
 
-    /// Notes that the one question was answered with yes. `shown` is the plan whose diff was
-    /// printed, with the resources whose part of it was.
+    /// Records that the user has said yes to the whole program. `shown` holds the plan whose diff
+    /// was printed, and the resources that were printed from it.
     pub fn take_answer(
         &mut self,
         proposal: Proposal,
@@ -81,8 +81,9 @@ impl Writer<'_> {
         }
     }
 
-    /// Gets consent for these items. An approval must cover them. At a terminal, the question is
-    /// asked, unless the answer to the one question covers them already.
+    /// Gets consent for these items. Under an approval, the approval must cover them. At a
+    /// terminal, the user is asked `question`, unless the yes to the whole program already covers
+    /// the items.
     pub async fn agree(
         &mut self,
         access: &Access<'_>,
@@ -101,8 +102,8 @@ impl Writer<'_> {
         access.stop().check()
     }
 
-    /// Prints a list of objects and gets consent for its items, unless that has been given.
-    /// Returns whether the list was printed.
+    /// Gets consent for the items of a list. The list is printed and the question is asked only if
+    /// the items are not agreed yet. Returns whether the list was printed.
     pub async fn agree_to_list(
         &mut self,
         access: &Access<'_>,

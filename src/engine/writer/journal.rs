@@ -23,7 +23,7 @@ pub struct Entry {
     pub stage: Option<usize>,
     pub action: &'static str,
     pub subject: String,
-    /// The stages whose changes it makes.
+    /// The stages to which the action's changes belong.
     pub changed_stages: BTreeSet<usize>,
 }
 
@@ -37,7 +37,8 @@ pub struct Journal<'a> {
     stages: Vec<StageSummary>,
     /// Where each block belongs in the current program.
     positions: Positions,
-    /// The stages that have changed anything. Their counts miss moves, imports and forgetting.
+    /// The stages that have changed anything. The counts cannot tell, since they leave out moves,
+    /// imports and forgotten objects.
     touched: BTreeSet<usize>,
     deferred: BTreeSet<usize>,
     /// The stage that the run is in, and since when.
@@ -45,7 +46,7 @@ pub struct Journal<'a> {
     actions: Vec<ListedAction>,
     /// How many of the actions are over.
     ended: usize,
-    /// The next of the actions has begun.
+    /// The action at the index `ended` has begun.
     is_acting: bool,
     writes: Vec<WriteSummary>,
     /// Terraform's `action` blocks that have run or, for `plan`, would.
@@ -73,7 +74,7 @@ impl<'a> Journal<'a> {
         journal
     }
 
-    /// A hook that changes the code can add stages.
+    /// Adds the stages that are not listed yet. A hook that changes the code can add stages.
     fn add_stages(&mut self, split: &Split) {
         for stage in split.stages.iter().skip(self.stages.len()) {
             self.stages.push(StageSummary {
@@ -86,7 +87,7 @@ impl<'a> Journal<'a> {
         }
     }
 
-    /// Puts a new program's actions in the place of those that are not over.
+    /// Replaces the actions that are not over with those of a new program.
     pub fn expect(&mut self, project: &Project, positions: &Positions, entries: Vec<Entry>) {
         self.add_stages(&project.split);
         self.positions.clone_from(positions);
@@ -110,7 +111,7 @@ impl<'a> Journal<'a> {
         stage.map(|stage| self.stages[stage].name.clone())
     }
 
-    /// In the order in which the run takes them.
+    /// The names of the stages, in the order in which the run takes them.
     pub fn stage_names(&self, request: &Request) -> Vec<String> {
         let stages = self.summary(request, None).stages;
         stages.into_iter().map(|stage| stage.name).collect()
@@ -168,7 +169,8 @@ impl<'a> Journal<'a> {
         self.count_in(self.stage_of(project, &address.block()), counts);
     }
 
-    /// For objects that belong to no stage. The last stage is where applications are.
+    /// Counts changes to objects that belong to no stage. They go to the last stage, which usually
+    /// holds the applications.
     pub fn count_in_last_stage(&mut self, counts: Counts) {
         self.count_in(self.stages.len().saturating_sub(1), counts);
     }
@@ -199,7 +201,7 @@ impl<'a> Journal<'a> {
         self.deferred.insert(self.stage_of(project, block));
     }
 
-    /// Takes a wait for the person at the terminal out of the open stage's time.
+    /// Subtracts the time spent waiting for the user's answer from the open stage's time.
     pub(super) fn discount(&mut self, wait: Duration) {
         if let Some((_, since)) = &mut self.open {
             *since += wait;
@@ -214,8 +216,9 @@ impl<'a> Journal<'a> {
         });
     }
 
-    /// Fails the open stage and the current action. An earlier stage fails too if the run still owes
-    /// it a change, and so does a later one that a step has changed already.
+    /// Marks the open stage and the current action as failed. An earlier stage fails too if one of
+    /// its changes was postponed and is not applied yet. A later stage fails if a step has already
+    /// changed it.
     pub fn fail(&mut self, kind: ProblemKind) {
         let result = outcome_of(kind);
         self.close_stage(result);

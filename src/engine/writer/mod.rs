@@ -39,9 +39,9 @@ pub struct Writer<'a> {
     journal: Journal<'a>,
     /// What the user has agreed to so far.
     agreed: Proposal,
-    /// None until the person at the terminal has answered the one question.
+    /// None until the user has said yes to the whole program at a terminal.
     answer: Option<Answer>,
-    /// What a run that asks before each apply has shown.
+    /// The values that the user has been shown under `--ask-each-step`.
     seen_in_steps: SeenValues,
     /// The values of the approval, with those that this run's hooks have changed since.
     bound_values: AgreedValues,
@@ -61,8 +61,8 @@ impl<'a> Writer<'a> {
         }
     }
 
-    /// Carries out a write. `items` are what the user must have agreed to for it, through `agree`.
-    /// They are empty for a write that only completes what was agreed, such as storing a refresh.
+    /// Carries out a write. The user must already have agreed to `items`, through `agree`. A write
+    /// that only completes what was agreed, such as storing a refresh, has no items.
     pub async fn perform<W: Write>(
         &mut self,
         access: &mut Access<'_>,

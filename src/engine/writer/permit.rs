@@ -1,7 +1,7 @@
 //! The token that keeps all code but the `Writer` from writing.
 //!
-//! The ports name this type, although they know nothing else of the engine. It cannot live among
-//! them, because Rust limits a constructor only to the modules around its type.
+//! The ports name this type, although they know nothing else of the engine. It cannot be defined in
+//! `ports`, because Rust can restrict a constructor only to a module that contains the type.
 
 /// Each method of a port that changes a state, a cluster or a cloud asks for one.
 pub struct Permit(());

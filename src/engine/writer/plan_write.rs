@@ -109,16 +109,14 @@ fn count_changes(
         }
     }
     if applied.errors.is_empty() {
-        for change in plan
-            .changes
-            .iter()
-            .filter(|change| is_silent(change.action))
-        {
-            journal.count(
-                access.project(),
-                &change.address,
-                Counts::of([change.action]),
-            );
+        for change in &plan.changes {
+            if is_silent(change.action) {
+                journal.count(
+                    access.project(),
+                    &change.address,
+                    Counts::of([change.action]),
+                );
+            }
         }
     }
 }
@@ -137,7 +135,7 @@ fn note_new_resources(plan: &Plan, applied: &Applied, access: &mut Access<'_>, d
             done.created.insert(change.address.clone());
         }
         let project = access.project();
-        let provider = project.provider_behind(access.state(), &change.address);
+        let provider = project.gated_provider_of_change(access.state(), &change.address);
         let is_in_cluster =
             provider.is_some_and(|provider| project.catalog.is_cluster_provider(provider));
         if !is_in_cluster {

@@ -11,7 +11,8 @@ use crate::model::some_of;
 use crate::ports::terraform::{Plan, Section};
 
 impl Writer<'_> {
-    /// Prints what has not been seen of a step's plan, and gives the question to ask about it, if any.
+    /// Prints what has not been seen of a step's plan, and gives the question to ask about it, if
+    /// any.
     pub async fn review_plan(
         &mut self,
         access: &Access<'_>,
@@ -98,15 +99,16 @@ impl Writer<'_> {
             .await
     }
 
-    /// Under `--ask-each-step`, a plan whose changes were agreed to is asked for again only if its
-    /// values differ. That happens when it replaces a plan that has failed or got old at the prompt.
+    /// Under `--ask-each-step`, the user is asked again about agreed changes only if their values
+    /// differ. That can happen when a plan has failed, or has expired at the prompt, and is made
+    /// again.
     async fn review_each_step(
         &mut self,
         access: &Access<'_>,
         plan: &Plan,
     ) -> Result<Option<String>> {
-        // Other workspaces may read the outputs. So a plan that changes only outputs is asked for
-        // too, unless it rounds off what this run has applied.
+        // Other workspaces may read the outputs, so a plan that changes only outputs needs a yes
+        // too. The exception is a run that has already changed objects, whose outputs just follow.
         let items = Item::of_plan(plan);
         let changes_only_outputs = items.is_empty() && !self.done.has_changed_objects;
         if self.is_agreed(&items) && !changes_only_outputs {

@@ -1,4 +1,5 @@
-//! Remembers the plans whose values a person at a terminal has seen, and compares later ones with them.
+//! Remembers the plans whose values a person at a terminal has seen, and compares later ones with
+//! them.
 //!
 //! Rendering a plan as JSON is slow, so that waits until there is another plan to compare it with.
 
@@ -37,7 +38,8 @@ impl SeenValues {
         }
     }
 
-    /// A targeted plan has only some outputs, so it does not take the place of an earlier plan.
+    /// Remembers the plan's outputs. A targeted plan has only some outputs, so it never replaces an
+    /// earlier plan here.
     pub fn remember_outputs(&mut self, plan: &Plan) {
         if self.outputs.is_none() || plan.request.scope == Scope::Whole {
             self.outputs = Some(self.index_of(plan));
@@ -51,7 +53,8 @@ impl SeenValues {
         self.plans.len() - 1
     }
 
-    /// Why this plan must be asked for although its changes were agreed to, if it must.
+    /// If the user must be asked about this plan although its changes were agreed, returns the
+    /// reason.
     pub async fn reason_to_ask(
         &self,
         facts: Facts<'_>,

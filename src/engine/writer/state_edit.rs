@@ -12,13 +12,13 @@ use crate::model::address::InstanceAddress;
 use crate::model::problem::Result;
 use crate::ports::terraform::Plan;
 
-/// Each saves a backup of the state first, and gives its path.
+/// Each edit first saves a backup of the state. Its output is the backup's path.
 pub enum StateEdit<'e> {
     /// Takes objects out of the state without deleting them.
     Forget(&'e BTreeSet<InstanceAddress>),
     /// Removes the empty identities with which these objects fail every refresh.
     ClearIdentities(&'e BTreeSet<InstanceAddress>),
-    /// Takes in a Helm release that its failed install has left out of the state.
+    /// Imports a Helm release that a failed install has left out of the state.
     Import {
         address: &'e InstanceAddress,
         id: &'e str,

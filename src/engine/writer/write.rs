@@ -17,7 +17,8 @@ pub trait Write {
 
     fn reach(&self) -> Reach;
 
-    /// A write that keeps the state true to an apply is made even after Ctrl-C or the deadline.
+    /// Whether the write is made even after Ctrl-C or the deadline. That is so for a write that
+    /// corrects the state after an apply.
     fn is_due_after_stop(&self) -> bool {
         false
     }
@@ -28,24 +29,24 @@ pub trait Write {
         Effect::Succeeded
     }
 
-    /// Counts what it has changed.
+    /// Records what the write has changed, in the journal and in `Done`.
     fn record(&self, _: &Self::Output, _: &mut Access<'_>, _: &mut Done, _: &mut Journal<'_>) {}
 }
 
 /// What a write can change.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Reach {
-    /// What the state says of its resources, but not which resources there are.
+    /// The state's record of its resources changes, but no resource is added or removed.
     StateAlone,
     StateAndObjects,
-    /// Objects in a cluster or a cloud, behind Terraform's back.
+    /// Objects in a cluster or a cloud change, and the state does not.
     ObjectsAlone,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Effect {
     Succeeded,
-    /// A part of it may have been carried out.
+    /// The write has failed, but a part of it may have been carried out.
     Failed,
     /// Terraform has turned the plan down before it began.
     Refused,

@@ -1,14 +1,14 @@
-//! Resolves the cilium provider, which has only a kubeconfig, and without one looks where kubectl
-//! does.
+//! Resolves the cilium provider, which can only be configured with a kubeconfig. If its block names
+//! none, it looks for one where kubectl does.
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 
-use super::block::Block;
 use super::kubeconfig::{Kubeconfig, Selection};
 use super::providers::{expand, not_evaluated, service_account};
 use super::{Settings, invalid};
 use crate::kubernetes::Connector;
+use crate::net::block::Block;
 use crate::ports::cluster::Unresolved;
 
 pub fn resolve(block: &Block, connector: &Connector) -> Result<Settings, Unresolved> {
@@ -21,14 +21,14 @@ pub fn resolve(block: &Block, connector: &Connector) -> Result<Settings, Unresol
     };
     let mut merged = Kubeconfig::default();
     if let Some(encoded) = block.text("config_content") {
-        connector.secrets.add(&encoded);
+        connector.secrets().add(&encoded);
         let decoded = BASE64_STANDARD.decode(encoded.replace(['\r', '\n'], ""));
         let decoded = decoded
             .map_err(|_| invalid("`config_content` is not base64; it needs base64encode()"))?;
         let text = String::from_utf8_lossy(&decoded);
-        merged = Kubeconfig::parse(&text, "`config_content`", &connector.directory)?;
+        merged = Kubeconfig::parse(&text, "`config_content`", connector.context.directory())?;
     } else if let Some(path) = block.text("config_path") {
-        merged = Kubeconfig::load(&connector.directory.join(path), &connector.files)?;
+        merged = Kubeconfig::load(&connector.context.directory().join(path), &connector.files)?;
     } else {
         let paths = connector
             .variable("KUBECONFIG")
@@ -40,7 +40,7 @@ pub fn resolve(block: &Block, connector: &Connector) -> Result<Settings, Unresol
             }
         }
     }
-    let settings = merged.select(&selection, &connector.secrets)?;
+    let settings = merged.select(&selection, connector.secrets())?;
     Ok(match settings.host {
         Some(_) => settings,
         None => service_account(connector).unwrap_or(settings),

@@ -4,11 +4,12 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::{Value, json};
 
-use super::{Url, User};
-use crate::net::transport::Link;
+use super::User;
+use crate::net::transport::Endpoint;
+use crate::net::url::Url;
 
 /// A kubeconfig that names no other file. It is JSON, which every reader takes as YAML.
-pub fn kubeconfig(link: &Link, user: &User) -> String {
+pub fn kubeconfig(endpoint: &Endpoint, user: &User) -> String {
     let exec = user.exec.as_ref().map(|plugin| {
         let mut exec = json!(plugin);
         exec["interactiveMode"] = json!("IfAvailable");
@@ -29,20 +30,20 @@ pub fn kubeconfig(link: &Link, user: &User) -> String {
         "kind": "Config",
         "current-context": "stagectl",
         "contexts": [{"name": "stagectl", "context": {"cluster": "stagectl", "user": "stagectl"}}],
-        "clusters": [{"name": "stagectl", "cluster": cluster_entry(link)}],
+        "clusters": [{"name": "stagectl", "cluster": cluster_entry(endpoint)}],
         "users": [{"name": "stagectl", "user": user}],
     });
     format!("{kubeconfig:#}\n")
 }
 
 /// The `cluster` of a kubeconfig, which is also what an exec plugin may ask to be told.
-pub fn cluster_entry(link: &Link) -> Value {
+pub fn cluster_entry(endpoint: &Endpoint) -> Value {
     without_nulls(json!({
-        "server": link.url,
-        "certificate-authority-data": encode(&link.authority),
-        "insecure-skip-tls-verify": link.insecure.then_some(true),
-        "tls-server-name": link.server_name,
-        "proxy-url": link.proxy.as_ref().map(Url::with_password),
+        "server": endpoint.url,
+        "certificate-authority-data": encode(&endpoint.ca_certificate),
+        "insecure-skip-tls-verify": endpoint.insecure.then_some(true),
+        "tls-server-name": endpoint.server_name,
+        "proxy-url": endpoint.proxy.as_ref().map(Url::with_password),
     }))
 }
 

@@ -1,7 +1,8 @@
 //! Reads kubeconfigs, and selects a cluster and a user from them.
 //!
-//! kube's own reader is not used: its errors quote the file, credentials included. Nor are its
-//! types, which refuse a whole file for the `config: null` that kubectl writes into any one user.
+//! The kube crate's reader is not used, because its errors quote the file, credentials included.
+//! Its types are not used either, because they refuse a whole file if one user has the `config:
+//! null` that kubectl writes.
 
 use std::path::{Path, PathBuf};
 
@@ -13,15 +14,15 @@ use serde_saphyr::DuplicateKeyPolicy;
 
 use super::{Settings, User, invalid};
 use crate::kubernetes::exec_plugin::ExecPlugin;
-use crate::kubernetes::files::Files;
+use crate::kubernetes::files::KubeconfigOverrides;
 use crate::model::secrets::Secrets;
 use crate::ports::cluster::Unresolved;
 
-/// One file or several. The first that defines a name, or a current context, wins.
+/// One or more merged files. The first file that defines a name or a current context wins.
 #[derive(Default)]
 pub struct Kubeconfig(Vec<File>);
 
-/// Overrides for the current context and its two halves.
+/// Overrides for the current context, and for that context's cluster and user.
 #[derive(Default)]
 pub struct Selection {
     pub context: Option<String>,
@@ -36,7 +37,7 @@ struct File {
     contexts: Option<Vec<Named<Context>>>,
     clusters: Option<Vec<Named<Cluster>>>,
     users: Option<Vec<Named<AuthInfo>>>,
-    /// Where its relative paths start.
+    /// The folder from which the file's relative paths start.
     #[serde(skip)]
     folder: PathBuf,
 }
@@ -84,7 +85,7 @@ struct AuthInfo {
 }
 
 impl Kubeconfig {
-    pub fn load(path: &Path, files: &Files) -> Result<Self, Unresolved> {
+    pub fn load(path: &Path, files: &KubeconfigOverrides) -> Result<Self, Unresolved> {
         let text = text_at(path, files)?;
         let folder = path.parent().unwrap_or(path);
         Self::parse(&text, &path.display().to_string(), folder)
@@ -103,14 +104,19 @@ impl Kubeconfig {
     }
 
     pub fn select(&self, selection: &Selection, secrets: &Secrets) -> Result<Settings, Unresolved> {
-        let current = self.0.iter().find_map(|file| set(&file.current_context));
-        let context = self.find("context", &selection.context, current, |f| &f.contexts)?;
-        let named_cluster = context.and_then(|(context, _)| set(&context.cluster));
-        let named_user = context.and_then(|(context, _)| set(&context.user));
+        let current = self
+            .0
+            .iter()
+            .find_map(|file| non_empty(&file.current_context));
+        let context = self.find("context", &selection.context, current, |file| {
+            &file.contexts
+        })?;
+        let named_cluster = context.and_then(|(context, _)| non_empty(&context.cluster));
+        let named_user = context.and_then(|(context, _)| non_empty(&context.user));
 
         let mut settings = Settings::default();
         if let Some((user, folder)) =
-            self.find("user", &selection.user, named_user, |f| &f.users)?
+            self.find("user", &selection.user, named_user, |file| &file.users)?
         {
             secrets.add(user.client_key_data.as_deref().unwrap_or_default());
             settings.user = user.resolve(folder)?;
@@ -120,25 +126,26 @@ impl Kubeconfig {
                 settings.unverifiable = Some(reason.to_owned());
             }
         }
-        let cluster = self.find("cluster", &selection.cluster, named_cluster, |f| {
-            &f.clusters
+        let cluster = self.find("cluster", &selection.cluster, named_cluster, |file| {
+            &file.clusters
         })?;
         if let Some((cluster, folder)) = cluster {
-            settings.host = set(&cluster.server);
-            settings.authority = data_or_file(
+            settings.host = non_empty(&cluster.server);
+            settings.ca_certificate = data_or_file(
                 "certificate-authority",
                 &cluster.certificate_authority_data,
                 &cluster.certificate_authority,
                 folder,
             )?;
             settings.insecure = cluster.insecure_skip_tls_verify == Some(true);
-            settings.server_name = set(&cluster.tls_server_name);
-            settings.proxy = set(&cluster.proxy_url);
+            settings.server_name = non_empty(&cluster.tls_server_name);
+            settings.proxy = non_empty(&cluster.proxy_url);
         }
         Ok(settings)
     }
 
-    /// An entry and its file's folder. Only a name that was `required` has to exist.
+    /// Returns the entry named `required`, or else `otherwise`, with the folder of its file. A
+    /// missing entry is an error only if it was `required`.
     fn find<T>(
         &self,
         what: &str,
@@ -149,7 +156,7 @@ impl Kubeconfig {
         let name = required.clone().or(otherwise);
         let found = self.0.iter().find_map(|file| {
             let mut entries = entries(file).iter().flatten();
-            let named = entries.rfind(|named| set(&named.name) == name)?;
+            let named = entries.rfind(|named| non_empty(&named.name) == name)?;
             Some((named.entry.as_ref(), file.folder.as_path()))
         });
         match (found, required) {
@@ -161,14 +168,14 @@ impl Kubeconfig {
 
 impl AuthInfo {
     fn resolve(&self, folder: &Path) -> Result<User, Unresolved> {
-        let token = match (set(&self.token), set(&self.token_file)) {
+        let token = match (non_empty(&self.token), non_empty(&self.token_file)) {
             (None, Some(file)) => Some(read(&folder.join(file), "the tokenFile")?),
             (token, _) => token,
         };
         Ok(User {
             token,
-            username: set(&self.username),
-            password: set(&self.password),
+            username: non_empty(&self.username),
+            password: non_empty(&self.password),
             certificate: data_or_file(
                 "client-certificate",
                 &self.client_certificate_data,
@@ -182,15 +189,15 @@ impl AuthInfo {
                 folder,
             )?,
             exec: self.exec.clone().map(|exec| exec.relative_to(folder)),
-            acts_as: set(&self.r#as),
+            acts_as: non_empty(&self.r#as),
             acts_as_groups: self.as_groups.clone().unwrap_or_default(),
         })
     }
 }
 
-/// Only the first document counts, the last of a repeated key wins, and an anchor may be used any
-/// number of times. A file with nothing but comments gives None. The error completes a sentence
-/// about the file, and quotes nothing of it.
+/// Parses YAML as kubectl does: only the first document counts, the last of a repeated key wins,
+/// and an anchor may be used any number of times. A file with nothing but comments gives `None`.
+/// The error is meant to follow the file's name, and never quotes the content.
 pub fn parse_like_kubectl<T: DeserializeOwned>(mut content: &[u8]) -> Result<Option<T>, String> {
     let options = serde_saphyr::options! {
         duplicate_keys: DuplicateKeyPolicy::LastWins,
@@ -203,7 +210,7 @@ pub fn parse_like_kubectl<T: DeserializeOwned>(mut content: &[u8]) -> Result<Opt
     })
 }
 
-pub fn text_at(path: &Path, files: &Files) -> Result<String, Unresolved> {
+pub fn text_at(path: &Path, files: &KubeconfigOverrides) -> Result<String, Unresolved> {
     let given = files.get(path);
     given.map_or_else(|| read(path, "the kubeconfig"), Ok)
 }
@@ -213,7 +220,7 @@ pub fn read(path: &Path, what: &str) -> Result<String, Unresolved> {
         .map_err(|error| invalid(format!("cannot read {what} {}: {error}", path.display())))
 }
 
-fn set(text: &Option<String>) -> Option<String> {
+fn non_empty(text: &Option<String>) -> Option<String> {
     text.clone().filter(|text| !text.is_empty())
 }
 
@@ -223,8 +230,8 @@ fn data_or_file(
     file: &Option<String>,
     folder: &Path,
 ) -> Result<Option<String>, Unresolved> {
-    let Some(data) = set(data) else {
-        let path = set(file).map(|file| folder.join(file));
+    let Some(data) = non_empty(data) else {
+        let path = non_empty(file).map(|file| folder.join(file));
         return path.map(|path| read(&path, key)).transpose();
     };
     let data: String = data.split_whitespace().collect();

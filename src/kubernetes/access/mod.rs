@@ -1,6 +1,5 @@
 //! Resolves a provider block to a server and a user, as the provider and client-go would.
 
-mod block;
 mod cilium;
 mod export;
 mod kubeconfig;
@@ -10,25 +9,24 @@ mod tests;
 
 use secrecy::SecretString;
 
-pub use self::block::Block;
 pub use self::export::cluster_entry;
 pub use self::kubeconfig::parse_like_kubectl;
 use super::Connector;
 use super::exec_plugin::ExecPlugin;
 use crate::model::secrets::Secrets;
 use crate::net::proxy;
-pub use crate::net::proxy::from_environment as proxy_from_environment;
-use crate::net::transport::{KeyPair, Link};
-pub use crate::net::url::Url;
+use crate::net::transport::{Endpoint, KeyPair};
+use crate::net::url::Url;
 use crate::ports::cluster::{ProviderArguments, Unresolved};
 
-/// No `Debug`, since it holds credentials.
+/// A cluster's API server and the user who calls it. It has no `Debug`, since it holds credentials.
 pub struct Access {
-    pub link: Link,
-    /// Empty whenever `unverifiable` is set, so that no credential can be sent.
+    pub endpoint: Endpoint,
+    /// This is empty whenever `unverifiable` is set, so that no credential can be sent.
     pub user: User,
     pub unverifiable: Option<String>,
-    /// How to verify the server cannot be evaluated, so its answers prove nothing.
+    /// stagectl cannot evaluate or use the provider's TLS settings, so it does not verify the
+    /// server, and the server's responses prove nothing.
     pub trust_unknown: bool,
 }
 
@@ -44,11 +42,11 @@ pub struct User {
     pub acts_as_groups: Vec<String>,
 }
 
-/// What a block or a kubeconfig says, not yet checked.
+/// The settings from a provider block or a kubeconfig, before they are validated.
 #[derive(Default)]
 struct Settings {
     host: Option<String>,
-    authority: Option<String>,
+    ca_certificate: Option<String>,
     insecure: bool,
     server_name: Option<String>,
     proxy: Option<String>,
@@ -67,13 +65,13 @@ impl Access {
     }
 
     pub fn of_kubeconfig(text: &str, connector: &Connector) -> Result<Self, Unresolved> {
-        kubeconfig::Kubeconfig::parse(text, "the kubeconfig", &connector.directory)?
-            .select(&kubeconfig::Selection::default(), &connector.secrets)?
+        kubeconfig::Kubeconfig::parse(text, "the kubeconfig", connector.context.directory())?
+            .select(&kubeconfig::Selection::default(), connector.secrets())?
             .check(connector)
     }
 
     pub fn kubeconfig(&self) -> SecretString {
-        export::kubeconfig(&self.link, &self.user).into()
+        export::kubeconfig(&self.endpoint, &self.user).into()
     }
 }
 
@@ -93,7 +91,9 @@ impl User {
         let exec = self.exec.iter().flat_map(ExecPlugin::secrets);
         let own = [&self.token, &self.password, &self.key];
         let own = own.into_iter().filter_map(Option::as_deref);
-        own.chain(exec).for_each(|secret| secrets.add(secret));
+        for secret in own.chain(exec) {
+            secrets.add(secret);
+        }
     }
 
     fn check(&self) -> Result<(), Unresolved> {
@@ -115,8 +115,8 @@ impl User {
 
 impl Settings {
     fn check(mut self, connector: &Connector) -> Result<Access, Unresolved> {
-        let link = self.link(connector)?;
-        if !link.is_https() {
+        let endpoint = self.endpoint(connector)?;
+        if !endpoint.is_https() {
             self.trust_unknown = false;
             self.unverifiable =
                 Some("the host is plain HTTP, over which no credentials are sent".to_owned());
@@ -125,12 +125,12 @@ impl Settings {
             self.user.check()?;
         }
         // Go accepts more than rustls does, such as X.509 v1 and P-521. The provider may well work.
-        if link.authority.is_some() && !link.supports(None) {
+        if endpoint.ca_certificate.is_some() && !endpoint.supports(None) {
             self.trust_unknown = true;
             self.unverifiable = Some("stagectl cannot use this CA certificate".to_owned());
         }
         if let (None, Some(pair)) = (&self.unverifiable, self.user.key_pair())
-            && !link.unverified().supports(Some(&pair))
+            && !endpoint.unverified().supports(Some(&pair))
         {
             let reason = "the client certificate and key do not match, or are of a kind that \
                           stagectl cannot use";
@@ -144,45 +144,49 @@ impl Settings {
             self.user.exec = None;
         }
         Ok(Access {
-            link,
+            endpoint,
             user: self.user,
             unverifiable: self.unverifiable,
             trust_unknown: self.trust_unknown,
         })
     }
 
-    fn link(&self, connector: &Connector) -> Result<Link, Unresolved> {
+    fn endpoint(&self, connector: &Connector) -> Result<Endpoint, Unresolved> {
         let host = self.host.as_ref().ok_or_else(|| {
             invalid(
                 "no host is set and no kubeconfig names one, so the provider would dial localhost",
             )
         })?;
-        let url = Url::parse(host, "http", &connector.secrets)
+        let url = Url::parse(host, "http", connector.secrets())
             .filter(Url::is_web)
             .ok_or_else(|| invalid("the host is neither a URL nor a host:port pair"))?;
         let proxy = match &self.proxy {
-            Some(proxy) => Some(proxy::parse(proxy, "the proxy URL", &connector.secrets)?),
-            None => proxy::from_environment(&url, connector)?,
+            Some(proxy) => Some(proxy::parse(proxy, "the proxy URL", connector.secrets())?),
+            None => proxy::from_environment(&url, &connector.context)?,
         };
-        let mut link = Link {
+        let mut endpoint = Endpoint {
             url: url.without_user().trim_end_matches('/').to_owned(),
             proxy,
-            ..Link::default()
+            ..Endpoint::default()
         };
         if url.is_https() {
-            if let Some(authority) = &self.authority {
-                require_pem(authority, "CERTIFICATE", "the cluster's CA certificate")?;
+            if let Some(ca_certificate) = &self.ca_certificate {
+                require_pem(
+                    ca_certificate,
+                    "CERTIFICATE",
+                    "the cluster's CA certificate",
+                )?;
                 if self.insecure {
                     return Err(invalid(
                         "both a CA certificate and `insecure` are set; keep one",
                     ));
                 }
             }
-            link.authority.clone_from(&self.authority);
-            link.insecure = self.insecure;
-            link.server_name.clone_from(&self.server_name);
+            endpoint.ca_certificate.clone_from(&self.ca_certificate);
+            endpoint.insecure = self.insecure;
+            endpoint.server_name.clone_from(&self.server_name);
         }
-        Ok(link)
+        Ok(endpoint)
     }
 }
 

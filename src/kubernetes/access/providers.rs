@@ -3,11 +3,11 @@
 
 use std::path::{Path, PathBuf};
 
-use super::block::{Block, Variables};
 use super::kubeconfig::{self, Kubeconfig, Selection};
 use super::{Settings, User, invalid};
 use crate::kubernetes::Connector;
 use crate::kubernetes::exec_plugin::{ExecPlugin, Variable};
+use crate::net::block::{Block, Variables};
 use crate::ports::cluster::{ProviderArguments, Unresolved};
 
 const KUBE_VARIABLES: Variables = &[
@@ -57,7 +57,7 @@ const USER_ARGUMENTS: &[&str] = &[
 
 const SERVICE_ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 
-/// What `insecure = true` makes of a host without a scheme.
+/// The scheme that a provider assumes for a host without one, if `insecure = true`.
 #[derive(Clone, Copy, PartialEq)]
 enum InsecureMeans {
     Http,
@@ -69,10 +69,14 @@ pub fn resolve(
     arguments: &ProviderArguments,
     connector: &Connector,
 ) -> Result<Settings, Unresolved> {
-    let block = Block::new(arguments, connector);
+    let block = Block::new(arguments, &connector.context);
     match r#type {
         "kubernetes" => kubernetes(block, connector),
-        "helm" if block.value("kubernetes").is_some_and(|v| v.is_array()) => {
+        "helm"
+            if block
+                .value("kubernetes")
+                .is_some_and(|value| value.is_array()) =>
+        {
             helm_2(block, connector)
         }
         "helm" => helm_3(block, connector),
@@ -81,20 +85,21 @@ pub fn resolve(
         "kustomization" => kustomization(block, connector),
         "cilium" => super::cilium::resolve(&block, connector),
         _ if block.value("kubernetes").is_some() || block.is_unknown("kubernetes") => {
-            added(block.nested("kubernetes"), connector)
+            user_declared(block.nested("kubernetes"), connector)
         }
-        _ => added(block, connector),
+        _ => user_declared(block, connector),
     }
 }
 
 fn kubernetes(block: Block, connector: &Connector) -> Result<Settings, Unresolved> {
     let block = block.with(KUBE_VARIABLES);
-    let paths = first_paths(&block, connector);
+    let paths = kubeconfig_paths(&block, connector);
     overlay(&block, &paths, InsecureMeans::Http, connector)
 }
 
-/// Its schema is not known, so what cannot be resolved here may still work for the provider.
-fn added(block: Block, connector: &Connector) -> Result<Settings, Unresolved> {
+/// Resolves a provider that has no resolver of its own as if it were the Kubernetes provider. Its
+/// schema is not known, so it may work even if stagectl finds no host.
+fn user_declared(block: Block, connector: &Connector) -> Result<Settings, Unresolved> {
     let settings = kubernetes(block, connector)?;
     if settings.host.is_none() {
         return Err(Unresolved::Unknown(
@@ -106,7 +111,7 @@ fn added(block: Block, connector: &Connector) -> Result<Settings, Unresolved> {
 
 fn helm_2(block: Block, connector: &Connector) -> Result<Settings, Unresolved> {
     let block = block.nested("kubernetes").with(KUBE_VARIABLES);
-    let paths = first_paths(&block, connector);
+    let paths = kubeconfig_paths(&block, connector);
     overlay(&block, &paths, InsecureMeans::Https, connector)
 }
 
@@ -114,7 +119,9 @@ fn helm_3(block: Block, connector: &Connector) -> Result<Settings, Unresolved> {
     let block = block.nested("kubernetes").with(KUBE_VARIABLES);
     let mut paths = paths_variable(connector);
     if paths.is_empty() {
-        paths.extend(block.text("config_path"));
+        if let Some(path) = block.text("config_path") {
+            paths.push(path);
+        }
         paths.extend(block.list("config_paths"));
     }
     overlay(&block, &paths, InsecureMeans::Https, connector)
@@ -127,10 +134,11 @@ fn kubectl(block: Block, connector: &Connector) -> Result<Settings, Unresolved> 
         return overlay(&block, &[], InsecureMeans::Https, connector);
     }
     if block.value("config_path").is_some() || block.text("config_path").is_some() {
-        let paths = first_paths(&block, connector);
+        let paths = kubeconfig_paths(&block, connector);
         return overlay(&block, &paths, InsecureMeans::Https, connector);
     }
-    // The default hides `config_paths`, and when the file is missing `host` is dropped as well.
+    // The provider's default `config_path` takes precedence over `config_paths`. If that file is
+    // missing, the provider ignores `host` as well.
     let paths = ["~/.kube/config".to_owned()];
     overlay(&block, &paths, InsecureMeans::Https, connector).map_err(|error| match error {
         Unresolved::Invalid(reason) => invalid(format!(
@@ -142,7 +150,7 @@ fn kubectl(block: Block, connector: &Connector) -> Result<Settings, Unresolved> 
 
 fn flux(block: Block, connector: &Connector) -> Result<Settings, Unresolved> {
     let block = block.nested("kubernetes").with(FLUX_VARIABLES);
-    let paths = first_paths(&block, connector);
+    let paths = kubeconfig_paths(&block, connector);
     overlay(&block, &paths, InsecureMeans::Https, connector)
 }
 
@@ -175,11 +183,12 @@ fn kustomization(block: Block, connector: &Connector) -> Result<Settings, Unreso
         ..Selection::default()
     };
     // This provider hands client-go the text, so paths in it do not start from the file's folder.
-    Kubeconfig::parse(&text, &name, &connector.directory)?.select(&selection, &connector.secrets)
+    Kubeconfig::parse(&text, &name, connector.context.directory())?
+        .select(&selection, connector.secrets())
 }
 
-/// `config_path`, else `config_paths`, else `KUBE_CONFIG_PATHS`.
-fn first_paths(block: &Block, connector: &Connector) -> Vec<String> {
+/// Returns `config_path` if it is set, else `config_paths`, else `KUBE_CONFIG_PATHS`.
+fn kubeconfig_paths(block: &Block, connector: &Connector) -> Vec<String> {
     match (block.text("config_path"), block.list("config_paths")) {
         (Some(path), _) => vec![path],
         (None, paths) if paths.is_empty() => paths_variable(connector),
@@ -193,7 +202,7 @@ fn paths_variable(connector: &Connector) -> Vec<String> {
     paths.map(str::to_owned).collect()
 }
 
-/// What client-go makes of kubeconfig files with a block's arguments laid over them.
+/// Loads the kubeconfig files and overrides them with the block's arguments, as client-go does.
 fn overlay(
     block: &Block,
     paths: &[String],
@@ -201,13 +210,18 @@ fn overlay(
     connector: &Connector,
 ) -> Result<Settings, Unresolved> {
     let user = user(block, connector);
-    user.register(&connector.secrets);
+    user.register(connector.secrets());
 
     let host = block.text("host");
     let unknown_file = block.first_unknown(KUBECONFIG_ARGUMENTS);
     let unknown_address = block.first_unknown(&["host", "proxy_url"]);
-    if let Some(argument) = unknown_address.or(unknown_file.clone().filter(|_| host.is_none())) {
+    if let Some(argument) = unknown_address {
         return Err(Unresolved::Unknown(not_evaluated(&argument)));
+    }
+    if host.is_none()
+        && let Some(argument) = &unknown_file
+    {
+        return Err(Unresolved::Unknown(not_evaluated(argument)));
     }
     let mut settings = if paths.is_empty() || unknown_file.is_some() {
         Settings::default()
@@ -226,11 +240,11 @@ fn overlay(
         return Ok(pod);
     }
 
-    let authority = block.text("cluster_ca_certificate");
+    let ca_certificate = block.text("cluster_ca_certificate");
     let insecure = block.flag("insecure") == Some(true);
     let unknown_trust = block.first_unknown(TRUST_ARGUMENTS);
     settings.trust_unknown =
-        unknown_trust.is_some() || (unknown_file.is_some() && authority.is_none());
+        unknown_trust.is_some() || (unknown_file.is_some() && ca_certificate.is_none());
     let unknown = block.first_unknown(USER_ARGUMENTS);
     if let Some(argument) = unknown.or(unknown_trust).or(unknown_file) {
         settings.unverifiable = Some(not_evaluated(&argument));
@@ -245,7 +259,7 @@ fn overlay(
         let is_https = if insecure {
             insecure_means == InsecureMeans::Https
         } else {
-            authority.is_some()
+            ca_certificate.is_some()
                 || user.certificate.is_some()
                 || block.first_unknown(&certificates).is_some()
         };
@@ -256,18 +270,18 @@ fn overlay(
             host
         });
     }
-    if insecure || authority.is_some() {
+    if insecure || ca_certificate.is_some() {
         settings.insecure = insecure;
-        settings.authority = authority;
+        settings.ca_certificate = ca_certificate;
     }
     // The providers pass `proxy_url` as a default, so a kubeconfig's own proxy wins.
     settings.proxy = settings.proxy.or(block.text("proxy_url"));
-    settings.user = laid_over(user, settings.user);
+    settings.user = merge_users(user, settings.user);
     Ok(settings)
 }
 
-/// Only a kubeconfig can ask for impersonation.
-fn laid_over(from_block: User, from_file: User) -> User {
+/// The block's credentials override the file's. Only a kubeconfig can ask for impersonation.
+fn merge_users(from_block: User, from_file: User) -> User {
     User {
         token: from_block.token.or(from_file.token),
         username: from_block.username.or(from_file.username),
@@ -294,7 +308,7 @@ fn user(block: &Block, connector: &Connector) -> User {
             ),
             provide_cluster_info: false,
         };
-        plugin.relative_to(&connector.directory)
+        plugin.relative_to(connector.context.directory())
     });
     User {
         token: block.text("token"),
@@ -307,7 +321,7 @@ fn user(block: &Block, connector: &Connector) -> User {
     }
 }
 
-/// A single file must exist. Of several, the missing ones are skipped.
+/// Loads and merges the files. A single file must exist, but of several, missing ones are skipped.
 fn load(block: &Block, paths: &[String], connector: &Connector) -> Result<Settings, Unresolved> {
     let mut merged = Kubeconfig::default();
     for path in paths.iter().filter(|path| !path.is_empty()) {
@@ -321,21 +335,22 @@ fn load(block: &Block, paths: &[String], connector: &Connector) -> Result<Settin
         cluster: block.text("config_context_cluster"),
         user: block.text("config_context_auth_info"),
     };
-    merged.select(&selection, &connector.secrets)
+    merged.select(&selection, connector.secrets())
 }
 
 pub fn expand(path: &str, connector: &Connector) -> Result<PathBuf, Unresolved> {
     let Ok(rest) = Path::new(path).strip_prefix("~") else {
-        return Ok(connector.directory.join(path));
+        return Ok(connector.context.directory().join(path));
     };
-    // The providers would ask the system's user database.
+    // Without `HOME`, a provider asks the system's user database, which stagectl does not.
     let home = connector.variable("HOME").ok_or_else(|| {
         Unresolved::Unknown(format!("{path} cannot be found, since HOME is not set"))
     })?;
-    Ok(connector.directory.join(home).join(rest))
+    Ok(connector.context.directory().join(home).join(rest))
 }
 
-/// The pod's own account, which client-go falls back to when nothing names a server.
+/// Returns the service account of the pod in which stagectl runs, if it runs in one. client-go
+/// falls back to that when nothing names a server.
 pub fn service_account(connector: &Connector) -> Option<Settings> {
     let host = connector.variable("KUBERNETES_SERVICE_HOST")?;
     let port = connector.variable("KUBERNETES_SERVICE_PORT")?;
@@ -344,14 +359,14 @@ pub fn service_account(connector: &Connector) -> Option<Settings> {
         token: Some(read("token")?),
         ..User::default()
     };
-    user.register(&connector.secrets);
+    user.register(connector.secrets());
     Some(Settings {
         host: Some(if host.contains(':') {
             format!("https://[{host}]:{port}")
         } else {
             format!("https://{host}:{port}")
         }),
-        authority: read("ca.crt"),
+        ca_certificate: read("ca.crt"),
         user,
         ..Settings::default()
     })

@@ -1,17 +1,16 @@
-//! What each provider makes of its block, as tables in `cases.toml`.
+//! Tests how each provider's block is resolved. Most cases are in `cases.toml`.
 
 use std::fs;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use proptest::prelude::*;
 use secrecy::ExposeSecret;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 use tempfile::TempDir;
 
 use super::*;
-use crate::model::{Environment, seeded};
+use crate::model::Environment;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -77,7 +76,7 @@ fn arguments<'a>(provider: &'a str, case: &Case) -> (&'a str, ProviderArguments)
     (r#type, arguments)
 }
 
-fn describe(Access { link, user, .. }: &Access) -> String {
+fn describe(Access { endpoint, user, .. }: &Access) -> String {
     let exec = user.exec.as_ref().map(|exec| {
         let arguments = exec.args.clone().unwrap_or_default();
         format!("exec={}({})", exec.command, arguments.join(","))
@@ -85,11 +84,11 @@ fn describe(Access { link, user, .. }: &Access) -> String {
     let named =
         |name: &str, value: &Option<String>| Some(format!("{name}={}", value.as_ref()?.trim()));
     let parts = [
-        Some(link.url.clone()),
-        link.authority.as_ref().map(|_| "ca".to_owned()),
-        link.insecure.then(|| "insecure".to_owned()),
-        named("name", &link.server_name),
-        named("proxy", &link.proxy.as_ref().map(Url::origin)),
+        Some(endpoint.url.clone()),
+        endpoint.ca_certificate.as_ref().map(|_| "ca".to_owned()),
+        endpoint.insecure.then(|| "insecure".to_owned()),
+        named("name", &endpoint.server_name),
+        named("proxy", &endpoint.proxy.as_ref().map(Url::origin)),
         named("token", &user.token),
         named("user", &user.username),
         user.key_pair().map(|_| "certificate".to_owned()),
@@ -164,38 +163,9 @@ fn credentials_are_masked_even_when_they_go_unused() {
     assert!(Access::of_provider("kubernetes", &arguments, &connector).is_ok());
     let secrets = "token-of-a,the-password,the-client-key,proxy password,flag-secret,joined-secret";
     for secret in secrets.split(',') {
-        assert_eq!(connector.secrets.mask(secret), "(masked)");
+        assert_eq!(connector.secrets().mask(secret), "(masked)");
     }
-    assert_eq!(connector.secrets.mask("production"), "production");
-}
-
-#[test]
-fn no_proxy_is_read_as_go_reads_it() {
-    for (no_proxy, host, is_direct) in [
-        ("", "localhost", true),
-        ("", "127.0.0.2", true),
-        ("", "[::1]:6443", true),
-        ("", "api.example", false),
-        ("*", "10.1.2.3", true),
-        ("a, EXAMPLE", "api.example", true),
-        ("ample", "api.example", false),
-        (".api.example", "api.example", false),
-        ("*.example", "api.example", true),
-        ("api.example:443", "api.example", true),
-        ("api.example:443", "api.example:6443", false),
-        ("10.0.0.0/8", "10.1.2.3", true),
-        ("10.0.0.0/16", "10.1.2.3", false),
-        ("2.3", "10.1.2.3", false),
-        ("fd00::1", "[fd00::1]", true),
-        ("[fd00::1]:443", "[fd00::1]", true),
-    ] {
-        let variables = [("HTTPS_PROXY", "proxy:3128"), ("no_proxy", no_proxy)];
-        let environment = variables.map(|(name, value)| (name.into(), value.into()));
-        let connector = Connector::new(environment.into(), "/".into(), Secrets::default());
-        let url = Url::parse(host, "https", &connector.secrets).unwrap();
-        let proxy = proxy_from_environment(&url, &connector).unwrap();
-        assert_eq!(proxy.is_none(), is_direct, "{no_proxy} {host}");
-    }
+    assert_eq!(connector.secrets().mask("production"), "production");
 }
 
 #[test]
@@ -225,21 +195,9 @@ users:
 ";
     let connector = Connector::new(Environment::new(), "/".into(), Secrets::default());
     let access = Access::of_kubeconfig(text, &connector).unwrap();
-    assert_eq!(access.link.url, "https://h");
+    assert_eq!(access.endpoint.url, "https://h");
     let plugin = access.user.exec.unwrap();
     assert_eq!(plugin.args.unwrap(), ["--port", "8000"]);
     assert_eq!(plugin.env.unwrap()[0].value, "b");
     assert!(plugin.provide_cluster_info);
-}
-
-proptest! {
-    #![proptest_config(seeded())]
-
-    #[test]
-    fn what_is_shown_of_a_url_holds_no_password(rest in r"[a-c0-9:/@\[\].%?#é ]{0,12}") {
-        let text = format!("me:hidden@{rest}");
-        if let Some(url) = Url::parse(&text, "https", &Secrets::default()) {
-            prop_assert!(!url.without_user().contains("hidden"));
-        }
-    }
 }

@@ -1,7 +1,7 @@
-//! Decides from an object alone whether it is ready, in the manner of kstatus. No I/O.
+//! Decides from an object alone whether it is ready, much as kstatus does. It does no I/O.
 //!
-//! Unlike kstatus, it calls neither a running Job nor a load balancer without an address ready,
-//! nor a custom resource whose controller has yet to report.
+//! Unlike in kstatus, these are not ready: a running Job, a load balancer without an address, and a
+//! custom resource whose controller has not reported yet.
 
 #[cfg(test)]
 mod tests;
@@ -12,7 +12,7 @@ use super::discovery::group_of;
 use super::json::{Fields, explanation};
 use crate::ports::cluster::Readiness::{self, Failed, Pending, Ready};
 
-/// The conditions by which a kind says that it works. The first that an object has decides.
+/// The conditions that commonly report an object's health. The first one that it has decides.
 const SUMMARY_CONDITIONS: &[&str] = &[
     "Ready",
     "Available",
@@ -50,7 +50,7 @@ fn by_kind(object: &Value, has_status: bool) -> Readiness {
         ("apps", "DaemonSet") => daemon_set(object),
         ("apps", "ReplicaSet") => counts(object, replicas(object), &[READY, AVAILABLE]),
         ("batch", "Job") => job(object),
-        ("apiextensions.k8s.io", "CustomResourceDefinition") => definition(object),
+        ("apiextensions.k8s.io", "CustomResourceDefinition") => custom_resource_definition(object),
         ("", "Node") => by_condition(object, "Ready", "True"),
         ("", "Pod") => pod(object),
         ("", "Service") if object.text("/spec/type") != "LoadBalancer" => Ready,
@@ -78,7 +78,7 @@ pub fn nodes(nodes: &[Value], count: u32) -> Readiness {
     }
 }
 
-/// A field of the status that counts pods, and the word for them.
+/// A field of the status that counts pods, and the word for those pods in a message.
 type Count = (&'static str, &'static str);
 const UPDATED: Count = ("/status/updatedReplicas", "updated");
 const READY: Count = ("/status/readyReplicas", "ready");
@@ -102,13 +102,12 @@ fn counts(workload: &Value, wanted: i64, counts: &[Count]) -> Readiness {
 }
 
 fn without_old_pods(workload: &Value, verdict: Readiness) -> Readiness {
-    let surplus = workload.number("/status/replicas").unwrap_or(0);
-    match surplus.saturating_sub(replicas(workload)) {
-        surplus if surplus > 0 && verdict == Ready => {
-            Pending(format!("old pods still running: {surplus}"))
-        }
-        _ => verdict,
+    let running = workload.number("/status/replicas").unwrap_or(0);
+    let old_pods = running.saturating_sub(replicas(workload));
+    if old_pods > 0 && verdict == Ready {
+        return Pending(format!("old pods still running: {old_pods}"));
     }
+    verdict
 }
 
 fn deployment(object: &Value) -> Readiness {
@@ -120,7 +119,7 @@ fn deployment(object: &Value) -> Readiness {
         (Pending(_), Some(progress)) if progress.text("/reason") == "ProgressDeadlineExceeded" => {
             Failed(explanation(progress))
         }
-        (Pending(lack), _) => Pending(explained(&lack, when_true(object, "ReplicaFailure"))),
+        (Pending(reason), _) => Pending(explained(&reason, when_true(object, "ReplicaFailure"))),
         (verdict, _) => verdict,
     }
 }
@@ -164,7 +163,7 @@ fn job(object: &Value) -> Readiness {
     }
 }
 
-fn definition(object: &Value) -> Readiness {
+fn custom_resource_definition(object: &Value) -> Readiness {
     match object.condition("NamesAccepted") {
         Some(names) if names.text("/status") == "False" => {
             Failed(explained("its names are not accepted", Some(names)))
@@ -251,7 +250,7 @@ fn is_behind(object: &Value, observed: Option<i64>) -> bool {
     generations.is_some_and(|(observed, current)| observed < current)
 }
 
-/// The condition, if it holds for the current generation.
+/// Returns the condition if it is true and is not from an older generation of the object.
 fn when_true<'a>(object: &'a Value, r#type: &str) -> Option<&'a Value> {
     object.condition(r#type).filter(|condition| {
         condition.text("/status") == "True"
@@ -274,6 +273,6 @@ fn not_observed() -> Readiness {
     pending("its controller has not seen the latest change yet")
 }
 
-fn pending(lack: &str) -> Readiness {
-    Pending(lack.to_owned())
+fn pending(reason: &str) -> Readiness {
+    Pending(reason.to_owned())
 }

@@ -1,4 +1,4 @@
-//! Manifests and their verdicts.
+//! Tests the readiness verdict for manifests of each kind.
 
 use super::*;
 
@@ -82,7 +82,7 @@ fn an_argo_cd_application_is_ready_when_synced_and_healthy() {
 }
 
 #[test]
-fn sets_follow_their_update_strategy() {
+fn stateful_and_daemon_sets_are_judged_by_their_update_strategy() {
     let cases = [
         (
             "spec: {replicas: 3}, status: {observedGeneration: 1, readyReplicas: 3,
@@ -122,7 +122,7 @@ fn sets_follow_their_update_strategy() {
 }
 
 #[test]
-fn a_job_must_complete() {
+fn a_job_is_ready_only_when_complete() {
     let failed =
         "status: {conditions: [{type: Failed, status: 'True', reason: BackoffLimitExceeded}]}";
     let cases = [
@@ -168,7 +168,7 @@ fn a_pod_says_what_holds_it_up() {
 }
 
 #[test]
-fn other_built_in_kinds_have_their_own_signs() {
+fn services_crds_claims_and_nodes_have_their_own_readiness_rules() {
     let cases = [
         ("spec: {type: ClusterIP}", "Ready"),
         (

@@ -1,4 +1,4 @@
-//! What tells one cluster from another.
+//! Tests the evidence that tells one cluster from another: objects, CAs and kubeconfigs.
 
 use std::io::Write;
 
@@ -6,6 +6,8 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use flate2::write::GzEncoder;
 
 use super::*;
+use crate::model::state::Instance;
+use crate::ports::cluster::Match;
 
 fn instance(address: &str, attributes: Value) -> Instance {
     Instance {
@@ -19,8 +21,8 @@ fn instance(address: &str, attributes: Value) -> Instance {
     }
 }
 
-/// Has the ConfigMap and the release `web/app`, and the namespace `web`.
-fn filled(head: &str) -> (u16, Value) {
+/// Answers as a cluster that has the namespace `web`, with a ConfigMap and a release named `app`.
+fn cluster_with_objects(head: &str) -> (u16, Value) {
     let object = |uid| (200, json!({"metadata": {"uid": uid}}));
     let path = head.split([' ', '?']).nth(1).unwrap();
     match path.trim_start_matches("/api/v1/namespaces/") {
@@ -52,7 +54,7 @@ fn filled(head: &str) -> (u16, Value) {
 
 #[tokio::test]
 async fn a_cluster_holds_an_object_only_if_it_is_the_very_same() {
-    let cluster = cluster(&Server::tls(filled), json!({}));
+    let cluster = cluster(&TestServer::tls(cluster_with_objects), json!({}));
     let typed = |address, name, uid| {
         let metadata = json!({"name": name, "namespace": "web", "uid": uid});
         instance(address, json!({"metadata": [metadata]}))
@@ -96,25 +98,25 @@ async fn a_cluster_holds_an_object_only_if_it_is_the_very_same() {
 }
 
 #[test]
-fn only_a_configured_and_known_authority_is_named() {
-    let server = Server::tls(api_server);
+fn a_cluster_reports_its_ca_only_if_that_is_configured_and_known() {
+    let server = TestServer::tls(api_server);
     let own = pem::parse(&server.certificate).unwrap().into_contents();
     let direct = cluster(&server, json!({}));
-    assert_eq!(direct.authorities(), [own]);
+    assert_eq!(direct.ca_certificates(), [own]);
     assert!(!direct.has_proxy());
 
     let changes = json!({"cluster_ca_certificate": null, "proxy_url": server.address});
     let proxied = cluster(&server, changes);
-    assert!(proxied.authorities().is_empty() && proxied.has_proxy());
+    assert!(proxied.ca_certificates().is_empty() && proxied.has_proxy());
 
     let mut arguments = arguments(&server, json!({}));
     arguments.unknown.insert("insecure".to_owned());
     let doubtful = connector(&[]).cluster("kubernetes", &arguments).unwrap();
-    assert!(doubtful.authorities().is_empty());
+    assert!(doubtful.ca_certificates().is_empty());
 }
 
 #[test]
-fn a_given_kubeconfig_counts_whatever_is_on_the_disk() {
+fn a_kubeconfig_override_wins_over_the_file_on_disk() {
     let kubeconfig = |name: &str| {
         let clusters =
             json!([{"name": "c", "cluster": {"server": format!("https://{name}.test")}}]);

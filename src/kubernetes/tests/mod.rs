@@ -1,28 +1,27 @@
-//! The layers between stagectl and a server, each made to fail by itself.
+//! Tests connections to servers on loopback, and makes each layer fail in turn.
 
 mod identity;
 mod permission;
 mod plugins;
-pub mod server;
 
 use serde_json::{Value, json};
 
-use self::server::{NAME, Server};
 use super::*;
-use crate::ports::cluster::Layer;
+use crate::net::test_server::{self, NAME, TestServer};
+use crate::ports::cluster::{Layer, ObjectClass};
 
 /// No resolver sends a query for a name with an empty label.
 const UNRESOLVABLE: &str = "no..name";
 
-pub fn connector(variables: &[(&str, &str)]) -> Connector {
+fn connector(variables: &[(&str, &str)]) -> Connector {
     let variables = variables
         .iter()
-        .map(|(k, v)| (k.to_string(), v.to_string()));
+        .map(|(name, value)| (name.to_string(), value.to_string()));
     Connector::new(variables.collect(), "/".into(), Secrets::default())
 }
 
 /// Arguments that reach `server`, with `changes` laid over them.
-fn arguments(server: &Server, changes: Value) -> ProviderArguments {
+fn arguments(server: &TestServer, changes: Value) -> ProviderArguments {
     let base = json!({
         "host": format!("https://{}", server.address),
         "cluster_ca_certificate": server.certificate,
@@ -36,7 +35,7 @@ fn arguments(server: &Server, changes: Value) -> ProviderArguments {
     arguments
 }
 
-fn cluster(server: &Server, changes: Value) -> Rc<dyn Cluster> {
+fn cluster(server: &TestServer, changes: Value) -> Rc<dyn Cluster> {
     let cluster = connector(&[]).cluster("kubernetes", &arguments(server, changes));
     cluster.unwrap()
 }
@@ -48,7 +47,7 @@ fn status(code: u16, message: &str) -> (u16, Value) {
 fn api_server(head: &str) -> (u16, Value) {
     let token = head
         .lines()
-        .find_map(|l| l.strip_prefix("authorization: Bearer "));
+        .find_map(|line| line.strip_prefix("authorization: Bearer "));
     match token {
         Some("the-right-token") => (200, json!({"kind": "NamespaceList", "items": []})),
         Some("without-rights") => status(403, "User \"eve\" cannot list namespaces"),
@@ -63,11 +62,11 @@ fn api_server(head: &str) -> (u16, Value) {
 #[tokio::test]
 async fn the_probe_names_the_layer_that_fails() {
     use Layer::*;
-    let server = Server::tls(api_server);
-    let stranger = Server::tls(api_server);
-    let not_tls = Server::not_tls();
-    let denying_proxy = Server::plain(|_| (407, Value::Null));
-    let (_socket, refusing) = server::refusing();
+    let server = TestServer::tls(api_server);
+    let stranger = TestServer::tls(api_server);
+    let not_tls = TestServer::not_tls();
+    let denying_proxy = TestServer::plain(|_| (407, Value::Null));
+    let (_socket, refusing) = test_server::refusing();
     for (changes, expected) in [
         (json!({}), None),
         (
@@ -99,7 +98,7 @@ async fn the_probe_names_the_layer_that_fails() {
     ] {
         let fault = cluster(&server, changes.clone()).probe().await.err();
         assert_eq!(
-            fault.as_ref().map(|f| f.layer),
+            fault.as_ref().map(|fault| fault.layer),
             expected,
             "{changes}: {fault:?}"
         );
@@ -107,7 +106,7 @@ async fn the_probe_names_the_layer_that_fails() {
             assert!(!fault.detail.contains(token), "{fault}");
         }
     }
-    assert!(stranger.heard().is_empty());
+    assert!(stranger.requests().is_empty());
 }
 
 #[tokio::test(start_paused = true)]
@@ -125,48 +124,51 @@ async fn a_server_that_says_nothing_is_a_time_out() {
 }
 
 #[tokio::test]
-async fn an_anonymous_success_is_no_success() {
-    let server = Server::tls(|head| match head.starts_with("POST") {
-        true => (
-            201,
-            json!({"status": {"userInfo": {"username": "system:anonymous"}}}),
-        ),
-        false => (200, json!({"kind": "NamespaceList"})),
+async fn the_probe_fails_if_the_server_takes_the_caller_for_anonymous() {
+    let server = TestServer::tls(|head| {
+        if head.starts_with("POST") {
+            (
+                201,
+                json!({"status": {"userInfo": {"username": "system:anonymous"}}}),
+            )
+        } else {
+            (200, json!({"kind": "NamespaceList"}))
+        }
     });
     let ignored = json!({"token": null, "username": "admin", "password": "open sesame"});
     let fault = cluster(&server, ignored).probe().await.unwrap_err();
     assert_eq!(fault.layer, Layer::Unauthorized);
-    assert!(server.heard()[0].contains("Basic YWRtaW46b3BlbiBzZXNhbWU="));
+    assert!(server.requests()[0].contains("Basic YWRtaW46b3BlbiBzZXNhbWU="));
 }
 
 #[tokio::test]
 async fn a_proxy_resolves_the_name_and_never_sees_the_token() {
-    let server = Server::tls(api_server);
-    let proxy = Server::proxy(&server);
+    let server = TestServer::tls(api_server);
+    let proxy = TestServer::proxy(&server);
     let connector = connector(&[("https_proxy", &format!("http://me:pass@{}", proxy.address))]);
     let arguments = arguments(&server, json!({"host": format!("{UNRESOLVABLE}/prefix/")}));
     let cluster = connector.cluster("kubernetes", &arguments).unwrap();
     assert_eq!(cluster.probe().await, Ok(()));
-    let asked = &proxy.heard()[0];
+    let asked = &proxy.requests()[0];
     assert!(asked.starts_with("CONNECT no..name:443 ") && asked.contains("bWU6cGFzcw=="));
     assert!(!asked.contains("the-right-token"));
-    assert!(server.heard()[0].starts_with("GET /prefix/api/v1/namespaces?"));
+    assert!(server.requests()[0].starts_with("GET /prefix/api/v1/namespaces?"));
 }
 
 #[tokio::test]
 async fn no_credential_crosses_plain_http() {
-    let server = Server::plain(api_server);
+    let server = TestServer::plain(api_server);
     let cluster = cluster(&server, json!({"host": server.address}));
     assert!(cluster.unverifiable().unwrap().contains("plain HTTP"));
     assert_eq!(cluster.probe().await, Ok(()));
     assert!(cluster.helm_release("web", "web").await.is_err());
-    assert_eq!(server.heard().len(), 2);
-    assert!(!server.heard().concat().contains("the-right-token"));
+    assert_eq!(server.requests().len(), 2);
+    assert!(!server.requests().concat().contains("the-right-token"));
 }
 
 #[tokio::test]
 async fn with_unknown_arguments_the_probe_stops_at_tls() {
-    let server = Server::tls(api_server);
+    let server = TestServer::tls(api_server);
     for (unknown, name, expected) in [
         ("client_key", NAME, None),
         ("client_key", "other.test", Some(Layer::Tls)),
@@ -176,54 +178,65 @@ async fn with_unknown_arguments_the_probe_stops_at_tls() {
         arguments.unknown.insert(unknown.to_owned());
         let cluster = connector(&[]).cluster("kubernetes", &arguments).unwrap();
         assert!(cluster.unverifiable().unwrap().contains(unknown));
-        assert_eq!(cluster.probe().await.err().map(|f| f.layer), expected);
+        assert_eq!(
+            cluster.probe().await.err().map(|fault| fault.layer),
+            expected
+        );
         assert!(cluster.helm_release("web", "web").await.is_err());
     }
-    assert_eq!(server.heard().len(), 2);
-    assert!(!server.heard().concat().contains("the-right-token"));
+    assert_eq!(server.requests().len(), 2);
+    assert!(!server.requests().concat().contains("the-right-token"));
 }
 
 #[tokio::test]
 async fn a_list_is_read_to_its_last_page() {
-    let server = Server::tls(|head| {
+    let server = TestServer::tls(|head| {
         let page = |name, next| {
             let item = json!({"metadata": {"name": name}});
             json!({"items": [item], "metadata": {"continue": next}})
         };
-        match head.contains("&continue=a%2Bb ") {
-            false => (200, page("first", "a+b")),
-            true => (200, page("second", "")),
+        if head.contains("&continue=a%2Bb ") {
+            (200, page("second", ""))
+        } else {
+            (200, page("first", "a+b"))
         }
     });
     let claims = cluster(&server, json!({}))
         .list(ObjectClass::VolumeClaim)
         .await;
-    let names: Vec<_> = claims.unwrap().into_iter().map(|c| c.name).collect();
+    let names: Vec<_> = claims
+        .unwrap()
+        .into_iter()
+        .map(|claim| claim.name)
+        .collect();
     assert_eq!(names, ["first", "second"]);
 }
 
 #[tokio::test]
-async fn only_a_list_can_say_that_a_release_is_gone() {
-    let scripts: [server::Script; 3] = [
+async fn a_response_that_is_not_a_list_does_not_mean_that_a_release_is_gone() {
+    let scripts: [test_server::Script; 3] = [
         |_| status(404, "no such path"),
         |_| status(401, "Unauthorized"),
         |_| (200, json!({"welcome": true})),
     ];
     for script in scripts {
-        let cluster = cluster(&Server::tls(script), json!({}));
+        let cluster = cluster(&TestServer::tls(script), json!({}));
         assert!(cluster.helm_release("web", "web").await.is_err());
     }
 }
 
 #[tokio::test]
-async fn an_http_wait_wants_its_status() {
-    let script = |head: &str| match head.starts_with("GET /health?full=1 ") {
-        true => (200, Value::Null),
-        false => (503, Value::Null),
+async fn an_http_wait_is_ready_only_on_the_expected_status() {
+    let script = |head: &str| {
+        if head.starts_with("GET /health?full=1 ") {
+            (200, Value::Null)
+        } else {
+            (503, Value::Null)
+        }
     };
-    let plain = Server::plain(script).address;
-    let tls = Server::tls(script).address;
-    let (_socket, refusing) = server::refusing();
+    let plain = TestServer::plain(script).address;
+    let tls = TestServer::tls(script).address;
+    let (_socket, refusing) = test_server::refusing();
     for (url, status, insecure, expected) in [
         (
             format!("http://{plain}/health?full=1"),
@@ -265,10 +278,10 @@ async fn an_http_wait_wants_its_status() {
 }
 
 #[tokio::test]
-async fn a_tcp_wait_wants_a_listener() {
-    let (_socket, refusing) = server::refusing();
+async fn a_tcp_wait_is_ready_only_when_the_port_accepts_connections() {
+    let (_socket, refusing) = test_server::refusing();
     for (address, expected) in [
-        (Server::plain(api_server).address, "Ready"),
+        (TestServer::plain(api_server).address, "Ready"),
         (refusing, "Pending(\"TCP"),
         (format!("{UNRESOLVABLE}:5432"), "Pending(\"DNS"),
         (UNRESOLVABLE.to_owned(), "Failed"),

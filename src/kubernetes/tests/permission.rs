@@ -1,4 +1,4 @@
-//! What each answer to an access review means.
+//! Tests what each response to an access review means.
 
 use super::*;
 
@@ -14,8 +14,8 @@ fn reviewer(head: &str) -> (u16, Value) {
 }
 
 #[tokio::test]
-async fn only_a_clear_no_refuses_a_write() {
-    let server = Server::tls(reviewer);
+async fn may_write_fails_only_on_an_explicit_denial_or_a_401() {
+    let server = TestServer::tls(reviewer);
     for (token, resource_type, expected) in [
         ("may-write", "helm_release", None),
         ("may-only-read", "helm_release", Some(Layer::Forbidden)),

@@ -1,4 +1,4 @@
-//! Exec plugins, as real processes.
+//! Tests exec plugins by running real processes.
 
 use std::fs;
 
@@ -19,10 +19,11 @@ struct Plugin {
 impl Plugin {
     fn new(script: &str) -> Self {
         let folder = tempfile::tempdir().unwrap();
-        let connector = Connector {
-            directory: folder.path().to_owned(),
-            ..connector(&[("PATH", "/usr/bin:/bin"), ("OUTER", "outer")])
-        };
+        let environment = Environment::from([
+            ("PATH".into(), "/usr/bin:/bin".into()),
+            ("OUTER".into(), "outer".into()),
+        ]);
+        let connector = Connector::new(environment, folder.path().to_owned(), Secrets::default());
         let exec = json!([{
             "api_version": VERSION,
             "command": "sh",
@@ -30,12 +31,12 @@ impl Plugin {
             "env": {"INNER": "inner", "CLIENT_SECRET": "a-client-secret"},
         }]);
         let arguments = arguments(
-            &Server::tls(api_server),
+            &TestServer::tls(api_server),
             json!({"token": null, "exec": exec}),
         );
         Self {
             cluster: connector.cluster("kubernetes", &arguments).unwrap(),
-            secrets: connector.secrets,
+            secrets: connector.secrets().clone(),
             folder,
         }
     }
@@ -75,7 +76,7 @@ async fn a_credential_is_kept_until_it_expires_or_is_refused() {
 }
 
 #[tokio::test]
-async fn a_plugin_gets_terraforms_surroundings_and_no_others() {
+async fn a_plugin_gets_terraforms_environment_and_not_stagectls() {
     let report = r#"echo "$0|$OUTER|$INNER|$CARGO" > seen; echo "$KUBERNETES_EXEC_INFO" > info"#;
     let plugin = Plugin::new(&format!("{report}; {}", printing("the-right-token", 2999)));
 

@@ -2,8 +2,8 @@
 //!
 //! Most of a large state can be sensitive. An Aho-Corasick automaton has a node for each byte of
 //! its patterns, so it would be several times the state's size, and would have to be built again
-//! for each new token. Here a text takes a few words of memory however long it is. Two texts with
-//! one digest can only mask too much.
+//! for each new token. Here a text takes a few words of memory however long it is. A digest
+//! collision can only mask too much, never too little.
 
 use std::collections::{BTreeSet, HashSet};
 use std::fmt;
@@ -12,17 +12,17 @@ use std::ops::Range;
 
 use super::SHORTEST;
 
-/// A text of this length or more is looked up by its first so many bytes.
+/// A text of at least this many bytes is looked up by its first `HEAD` bytes.
 const HEAD: usize = SHORTEST + u64::BITS as usize - 1;
 
-/// The table takes 8 MiB at most, since only the pages that are written take memory.
+/// The table takes 8 MiB at most, and usually less, since only written pages take memory.
 const SLOT_BITS: u32 = 20;
 
 #[derive(Default)]
 pub struct Fingerprints {
     digests: HashSet<u64>,
-    /// For the slot of a text's first eight bytes, a bit for each length from `SHORTEST` to `HEAD`
-    /// that is worth trying.
+    /// The index is the hash of a text's first eight bytes. Each entry has one bit for each length
+    /// from `SHORTEST` to `HEAD`, which is set if a known text starts that way and has that length.
     lengths: Vec<u64>,
     /// The digest of a long text's head, and the text's length.
     long: BTreeSet<(u64, usize)>,
@@ -99,7 +99,7 @@ impl Fingerprints {
     }
 }
 
-/// A short secret could be guessed from its digest.
+/// Prints no digests, because a short secret could be guessed from its digest.
 impl fmt::Debug for Fingerprints {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "{} fingerprints", self.digests.len())

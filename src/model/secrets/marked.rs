@@ -2,7 +2,8 @@
 //!
 //! One password makes a whole YAML document or map sensitive, and after a rotation that is the only
 //! record of the old password. So every text inside is masked. But the same value holds hosts and
-//! namespaces, which messages and outputs need. A member's name says which it is likely to be.
+//! namespaces, which messages and outputs need. A member's name decides whether it is treated as a
+//! secret or only as a part of one.
 
 use serde_json::Value;
 
@@ -74,7 +75,7 @@ impl Secrets {
         self.add_member("", value, Container::Variable);
     }
 
-    /// Takes an attribute or an output, or the part of one that has the mark.
+    /// Adds an attribute or an output, or the part of one that Terraform marks as sensitive.
     pub fn add_marked(&self, value: &Value) {
         self.add_member("", value, Container::Collection);
     }
@@ -130,13 +131,13 @@ fn documents_in(text: &str) -> Vec<Value> {
         Err(_) if may_be_yaml => yaml_documents(text),
         Err(_) => Vec::new(),
     };
-    // Any text is a YAML scalar, which would be taken apart for ever.
+    // Any text parses as a YAML scalar, so keeping scalars would recurse for ever.
     documents.retain(|document: &Value| document.is_object() || document.is_array());
     documents
 }
 
-/// Helm takes YAML that a strict parser refuses, such as a repeated key. Then each line is read by
-/// itself.
+/// Helm accepts YAML that a strict parser refuses, such as a repeated key. If the text does not
+/// parse, each line is parsed separately.
 fn yaml_documents(text: &str) -> Vec<Value> {
     if let Ok(documents) = serde_saphyr::from_multiple(text) {
         return documents;

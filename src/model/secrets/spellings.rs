@@ -11,15 +11,17 @@ const ESCAPED_IN_URL: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'_')
     .remove(b'~');
 
-/// They are made line by line, since a secret can be as large as a file. Some come twice.
+/// Every spelling of a secret, possibly with duplicates. The spellings are made line by line, since
+/// a secret can be as large as a file.
 pub fn of(secret: &str) -> impl Iterator<Item = String> {
     let trimmed = secret.trim();
     let is_one_line = !trimmed.contains('\n');
     let mut whole = Vec::new();
     if !trimmed.is_empty() {
-        // As in a Kubernetes Secret.
+        // A Kubernetes Secret holds its values in Base64.
         whole.push(BASE64_STANDARD.encode(secret));
-        // Between quotes, short lines and white space are no longer by themselves.
+        // In a quoted string, the short lines and the white space are joined to the rest by
+        // escapes, so the secret is also matched as a whole.
         if !is_one_line || trimmed != secret {
             whole.push(json_escaped(secret));
         }
@@ -34,7 +36,7 @@ pub fn of(secret: &str) -> impl Iterator<Item = String> {
     whole.into_iter().chain(lines.flat_map(of_line))
 }
 
-/// As in `resources:`, which would be masked in ordinary messages.
+/// Whether the line is a bare key such as `resources:`. Masking it would hit ordinary messages.
 fn is_yaml_key(line: &str) -> bool {
     let name = line.strip_suffix(':');
     name.is_some_and(|name| name.chars().all(|letter| letter.is_ascii_alphabetic()))
@@ -48,10 +50,10 @@ fn of_line(line: &str) -> Vec<String> {
     if line.chars().all(is_plain) {
         return spellings;
     }
-    // YAML, between single quotes.
+    // YAML doubles a single quote inside single quotes.
     spellings.push(line.replace('\'', "''"));
     let json = json_escaped(line);
-    // Go's encoder, and so `jsonencode` and Helm.
+    // Go's JSON encoder, which `jsonencode` and Helm use, also escapes these characters.
     let go_json = json
         .replace('<', r"\u003c")
         .replace('>', r"\u003e")
@@ -64,7 +66,7 @@ fn of_line(line: &str) -> Vec<String> {
     spellings
 }
 
-/// Without the quotes around it.
+/// The text as JSON escapes it, without the surrounding quotes.
 fn json_escaped(text: &str) -> String {
     let quoted = serde_json::Value::from(text).to_string();
     quoted[1..quoted.len() - 1].to_owned()

@@ -59,7 +59,7 @@ fn an_escaped_or_encoded_copy_is_masked() {
 }
 
 #[test]
-fn overlapping_secrets_leave_no_end() {
+fn overlapping_secrets_are_both_masked_completely() {
     let secrets = knowing(&["first-and-", "-and-second"]);
     assert_eq!(secrets.mask("<first-and-second>"), "<(masked)>");
 }

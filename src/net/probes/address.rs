@@ -1,13 +1,14 @@
-//! Turns what a provider takes for an address into a host and a port.
+//! Parses a provider's address argument into a host and a port.
 
 use std::net::Ipv6Addr;
 
 use super::settings::Settings;
-use crate::kubernetes::{Connector, Url};
+use crate::net::context::ClientContext;
+use crate::net::url::Url;
 use crate::ports::cluster::Unresolved;
 use crate::project::catalog::servers::Server;
 
-/// Schemes with which a provider does not simply dial the host that follows.
+/// With these schemes, a provider does not open a TCP connection to the host in the URL.
 const INDIRECT: [&str; 5] = ["cloudsql", "file", "npipe", "ssh", "unix"];
 
 pub struct Address {
@@ -17,12 +18,13 @@ pub struct Address {
     pub shown: String,
 }
 
-/// A known provider's address. Its default, a port on this machine, is no server of the workspace.
-pub fn written(server: &Server, settings: &Settings<'_>) -> Result<String, Unresolved> {
+/// Returns the address that is configured for a provider in the catalogue. The provider's default,
+/// a port on this machine, is ignored because the workspace does not build that server.
+pub fn configured(server: &Server, settings: &Settings<'_>) -> Result<String, Unresolved> {
     let names = [&server.address[..], &server.address_variables].concat();
     let text = settings.text(&names)?.ok_or_else(none_is_set)?;
-    // Parsing registers its password, which is needed even if nothing is probed.
-    Url::parse(&text, "tcp", settings.connector.secrets());
+    // Parsing registers the address's password as a secret, which must happen even without a probe.
+    Url::parse(&text, "tcp", settings.context.secrets());
     Ok(text)
 }
 
@@ -30,21 +32,21 @@ pub fn none_is_set() -> Unresolved {
     Unresolved::Unknown("the provider's block names no address".to_owned())
 }
 
-/// The text is not repeated, since a password in it would not have been recognised.
+/// The message does not quote the address, since a password in it would not have been masked.
 pub fn unreadable() -> Unresolved {
     Unresolved::Unknown("the provider's address is not a host that stagectl can dial".to_owned())
 }
 
 impl Address {
-    /// `port` counts if the text has none.
+    /// `port` is used if the text has no port of its own.
     pub fn parse(
         text: &str,
         port: Option<&str>,
-        connector: &Connector,
+        context: &ClientContext,
     ) -> Result<Self, Unresolved> {
         let bracketed = text.parse::<Ipv6Addr>().map(|bare| format!("[{bare}]"));
         let text = bracketed.as_deref().unwrap_or(text);
-        let url = Url::parse(text, "tcp", connector.secrets());
+        let url = Url::parse(text, "tcp", context.secrets());
         let url = url.filter(|url| !INDIRECT.contains(&url.scheme()) && !url.host().contains(','));
         let url = url.ok_or_else(unreadable)?;
         let has_own = url.origin().ends_with(&format!(":{}", url.port()));
@@ -57,9 +59,10 @@ impl Address {
     }
 
     pub fn new(host: &str, port: u16) -> Self {
-        let shown = match host.contains(':') {
-            true => format!("[{host}]:{port}"),
-            false => format!("{host}:{port}"),
+        let shown = if host.contains(':') {
+            format!("[{host}]:{port}")
+        } else {
+            format!("{host}:{port}")
         };
         let host = host.to_owned();
         Self { host, port, shown }

@@ -1,34 +1,34 @@
-//! A server that is ready when a path of its HTTP API says so.
+//! Probes a server that has a health check in its HTTP API.
 
 use async_trait::async_trait;
 
-use super::web::Site;
+use super::web::HttpServer;
 use crate::ports::cluster::Fault;
 use crate::ports::server::Probe;
 
 pub struct HealthPath {
-    pub site: Site,
-    /// A body that means "not yet".
+    pub server: HttpServer,
+    /// A response body which means that the server is not ready yet.
     pub not_ready: Option<&'static str>,
 }
 
 #[async_trait(?Send)]
 impl Probe for HealthPath {
     fn endpoint(&self) -> &str {
-        self.site.endpoint()
+        self.server.endpoint()
     }
 
     fn unverifiable(&self) -> Option<&str> {
-        self.site.unverifiable()
+        self.server.unverifiable()
     }
 
     async fn probe(&self) -> Result<(), Fault> {
-        let Some(answer) = self.site.get("").await? else {
+        let Some(answer) = self.server.get("").await? else {
             return Ok(());
         };
         if self.not_ready.map(str::as_bytes) == Some(answer.body.trim_ascii()) {
-            return Err(self.site.not_ready("answers that it is not ready"));
+            return Err(self.server.not_ready("answers that it is not ready"));
         }
-        self.site.judge(answer.status)
+        self.server.check_status(answer.status)
     }
 }

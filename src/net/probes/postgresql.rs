@@ -12,37 +12,40 @@ use tokio::time::timeout;
 
 use super::address::Address;
 use super::settings::Settings;
-use crate::net::transport::{connect, fault, late};
+use crate::net::transport::{connect, fault, timed_out};
 use crate::ports::cluster::{Fault, Layer};
 use crate::ports::server::Probe;
 
 const PROTOCOL_3: u32 = 3 << 16;
 const TLS_REQUEST: u32 = 80_877_103;
 const CANNOT_CONNECT_NOW: &str = "57P03";
-const DROPPED: &str = "closes the connection without an answer";
+
 const ANSWER_LIMIT: Duration = Duration::from_secs(10);
 const LONGEST_ERROR: u32 = 4096;
 
 pub struct Postgresql {
     address: Address,
-    /// The provider's user and database, so that the server's log shows no stranger.
+    /// The provider's user and database, so that the server logs no attempt by an unknown user.
     parameters: String,
 }
 
 impl Postgresql {
     pub fn new(address: Address, settings: &Settings<'_>) -> Self {
-        let [user, database] = [["username", "PGUSER"], ["database", "PGDATABASE"]].map(|names| {
+        let setting = |names: [&str; 2]| {
             let text = settings.text(&names).ok().flatten();
             text.unwrap_or_else(|| "postgres".to_owned())
-        });
+        };
+        let user = setting(["username", "PGUSER"]);
+        let database = setting(["database", "PGDATABASE"]);
         Self {
             address,
             parameters: format!("user\0{user}\0database\0{database}\0\0"),
         }
     }
 
-    /// The type of the server's first message and, for an error, its fields.
-    async fn ask(&self, code: u32, content: &str) -> Result<(u8, String), Fault> {
+    /// Sends one message. Returns the type of the server's reply and, for an error, its fields.
+    /// Returns None if the server closes the connection without a reply.
+    async fn ask(&self, code: u32, content: &str) -> Result<Option<(u8, String)>, Fault> {
         let mut stream = connect(&self.address.host, self.address.port).await?;
         let exchange = async {
             let length = u32::try_from(8 + content.len()).map_err(io::Error::other)?;
@@ -60,9 +63,8 @@ impl Postgresql {
             io::Result::Ok((kind, String::from_utf8_lossy(&fields).into_owned()))
         };
         match timeout(ANSWER_LIMIT, exchange).await {
-            Ok(Ok(answer)) => Ok(answer),
-            Ok(Err(_)) => Err(self.fault(Layer::Tcp, DROPPED)),
-            Err(_) => Err(late(Layer::Api, &self.address.shown, ANSWER_LIMIT)),
+            Ok(answer) => Ok(answer.ok()),
+            Err(_) => Err(timed_out(Layer::Api, &self.address.shown, ANSWER_LIMIT)),
         }
     }
 
@@ -82,17 +84,14 @@ impl Probe for Postgresql {
     }
 
     async fn probe(&self) -> Result<(), Fault> {
-        // A gateway that chooses the server by the name in TLS drops a plain session.
-        let (kind, fields) = match self.ask(PROTOCOL_3, &self.parameters).await {
-            Err(dropped) if dropped.detail.ends_with(DROPPED) => {
-                return match self.ask(TLS_REQUEST, "").await {
-                    Ok((b'S', _)) => Ok(()),
-                    _ => Err(dropped),
-                };
-            }
-            answer => answer?,
+        // A gateway that routes by the TLS server name drops a plain session, so try TLS next.
+        let Some((kind, fields)) = self.ask(PROTOCOL_3, &self.parameters).await? else {
+            return match self.ask(TLS_REQUEST, "").await {
+                Ok(Some((b'S', _))) => Ok(()),
+                _ => Err(self.fault(Layer::Tcp, "closes the connection without an answer")),
+            };
         };
-        let field = |tag: char| fields.split('\0').find_map(|it| it.strip_prefix(tag));
+        let field = |tag: char| fields.split('\0').find_map(|field| field.strip_prefix(tag));
         match kind {
             b'E' if field('C') == Some(CANNOT_CONNECT_NOW) => {
                 let reason = field('M')

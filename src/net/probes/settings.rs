@@ -2,23 +2,22 @@
 
 use serde_json::Value;
 
-use crate::kubernetes::{Block, Connector};
+use crate::net::block::Block;
+use crate::net::context::ClientContext;
 use crate::ports::cluster::{ProviderArguments, Unresolved};
 
 pub struct Settings<'a> {
     pub arguments: &'a ProviderArguments,
-    pub connector: &'a Connector,
+    pub context: &'a ClientContext,
 }
 
 impl<'a> Settings<'a> {
-    pub fn new(arguments: &'a ProviderArguments, connector: &'a Connector) -> Self {
-        Self {
-            arguments,
-            connector,
-        }
+    pub fn new(arguments: &'a ProviderArguments, context: &'a ClientContext) -> Self {
+        Self { arguments, context }
     }
 
-    /// The value of the first that is set. Fails if one before it cannot be evaluated.
+    /// Returns the value of the first of these arguments or environment variables that is set.
+    /// Fails if an earlier one cannot be evaluated.
     pub fn text(&self, names: &[impl AsRef<str>]) -> Result<Option<String>, Unresolved> {
         for name in names.iter().map(AsRef::as_ref) {
             if is_variable(name) {
@@ -38,13 +37,15 @@ impl<'a> Settings<'a> {
         Ok(None)
     }
 
-    /// Takes the spellings of Go's `ParseBool`, and a scheme for a switch that turns TLS on.
+    /// Accepts the same spellings of true as Go's `ParseBool`. It also accepts `https`, because
+    /// some providers turn TLS on with a `scheme` argument.
     pub fn flag(&self, names: &[String]) -> Result<Option<bool>, Unresolved> {
         let is_on = |text: String| matches!(&*text.to_lowercase(), "true" | "t" | "1" | "https");
         Ok(self.text(names)?.map(is_on))
     }
 
-    /// The first that is, or may be, neither empty nor off; or that has its value, for `NAME=VALUE`.
+    /// Returns the name of the first entry that is in use. `NAME` is in use if it is neither empty
+    /// nor false, and `NAME=VALUE` if it has that value. An unknown argument counts as in use.
     pub fn first_in_use<'n>(&self, entries: &'n [String]) -> Option<&'n str> {
         entries.iter().find_map(|entry| {
             let (name, wanted) = entry.split_once('=').unwrap_or((entry, ""));
@@ -61,15 +62,15 @@ impl<'a> Settings<'a> {
         })
     }
 
-    /// The variables that name a proxy count in lower case too.
+    /// Reads an environment variable. One such as `HTTPS_PROXY` may also be set in lower case.
     pub fn variable(&self, name: &str) -> Option<&'a str> {
         let lower = name.ends_with("_PROXY").then(|| name.to_lowercase());
-        let written = self.connector.variable(name);
-        written.or_else(|| self.connector.variable(&lower?))
+        let written = self.context.variable(name);
+        written.or_else(|| self.context.variable(&lower?))
     }
 
     fn block_of<'n>(&self, name: &'n str) -> (Block<'a>, &'n str) {
-        let top = Block::new(self.arguments, self.connector);
+        let top = Block::new(self.arguments, self.context);
         match name.split_once('.') {
             Some((outer, inner)) => (top.nested(outer), inner),
             None => (top, name),

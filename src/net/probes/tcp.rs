@@ -1,4 +1,4 @@
-//! A server about which no more is known than where it listens.
+//! Probes a server by opening a TCP connection, for when only its address is known.
 
 use async_trait::async_trait;
 use futures::future::select_ok;
@@ -7,18 +7,19 @@ use serde_json::{Map, Value};
 use super::address::{self, Address};
 use super::detour;
 use super::settings::{Settings, unknown};
-use crate::kubernetes::{Url, proxy_from_environment};
+use crate::net::proxy;
 use crate::net::transport::reach;
+use crate::net::url::Url;
 use crate::ports::cluster::{Fault, Unresolved};
 use crate::ports::server::Probe;
 use crate::project::catalog::is_address_name;
 
-/// Words in the name of an argument that sends a provider another way than straight to its server.
+/// If an argument's name has one of these words, the provider may not connect directly.
 const DETOURS: [&str; 7] = [
     "bastion", "forward", "jump", "proxy", "socks", "ssh", "tunnel",
 ];
 
-/// Open when any of its addresses takes a connection. There is at least one.
+/// One or more addresses. The probe succeeds if any of them accepts a connection.
 pub struct Port(Vec<Address>);
 
 /// An argument with a plain value, or one item of a list of those.
@@ -37,9 +38,12 @@ impl Port {
     pub fn of_unknown_provider(settings: &Settings<'_>) -> Result<Self, Unresolved> {
         let mut all = Vec::new();
         flatten(&settings.arguments.values, "", &mut all);
-        let mut named: Vec<_> = all.iter().filter(|it| is_address_name(&it.path)).collect();
+        let mut named: Vec<_> = all
+            .iter()
+            .filter(|argument| is_address_name(&argument.path))
+            .collect();
         for argument in &named {
-            Url::parse(&argument.text, "tcp", settings.connector.secrets());
+            Url::parse(&argument.text, "tcp", settings.context.secrets());
         }
         let mut unknowns = settings.arguments.unknown.iter();
         let matters = |path: &&String| {
@@ -48,11 +52,11 @@ impl Port {
         if let Some(path) = unknowns.find(matters) {
             return Err(unknown(path));
         }
-        if let Some(argument) = all.iter().find(|it| is_detour(&it.path)) {
+        if let Some(argument) = all.iter().find(|argument| is_detour(&argument.path)) {
             return Err(detour(&argument.path));
         }
-        // Beside a plain `url`, an `auth_url` belongs to another server.
-        let is_plain = |it: &&Argument<'_>| words(&it.path).count() == 1;
+        // If the block has both `url` and `auth_url`, the second belongs to another server.
+        let is_plain = |argument: &&Argument<'_>| words(&argument.path).count() == 1;
         if named.iter().any(is_plain) {
             named.retain(is_plain);
         }
@@ -60,15 +64,15 @@ impl Port {
         for argument in named {
             let port = argument.port();
             for text in argument.text.split(',') {
-                let address = Address::parse(text, port.as_deref(), settings.connector)?;
+                let address = Address::parse(text, port.as_deref(), settings.context)?;
                 refuse_proxies(&address, settings)?;
                 addresses.push(address);
             }
         }
-        match addresses.is_empty() {
-            true => Err(address::none_is_set()),
-            false => Ok(Self(addresses)),
+        if addresses.is_empty() {
+            return Err(address::none_is_set());
         }
+        Ok(Self(addresses))
     }
 }
 
@@ -83,13 +87,16 @@ impl Probe for Port {
     }
 
     async fn probe(&self) -> Result<(), Fault> {
-        let attempts = self.0.iter().map(|it| Box::pin(reach(&it.host, it.port)));
+        let attempts = self
+            .0
+            .iter()
+            .map(|address| Box::pin(reach(&address.host, address.port)));
         select_ok(attempts).await.map(drop)
     }
 }
 
 impl Argument<'_> {
-    /// From `db_port` beside `db_host`, or else from `port`.
+    /// Finds the port for this host. For `db_host` that is `db_port`, or else `port`.
     fn port(&self) -> Option<String> {
         let name = self.path.rsplit('.').next()?;
         let own = name
@@ -100,14 +107,15 @@ impl Argument<'_> {
     }
 }
 
-/// Nothing tells whether an unknown provider follows the environment's proxy.
+/// Fails if a proxy variable applies to this address, because stagectl cannot tell whether an
+/// unknown provider would use the proxy.
 fn refuse_proxies(address: &Address, settings: &Settings<'_>) -> Result<(), Unresolved> {
     if settings.variable("ALL_PROXY").is_some() {
         return Err(detour("ALL_PROXY"));
     }
     for (scheme, variable) in [("https", "HTTPS_PROXY"), ("http", "HTTP_PROXY")] {
-        let url = Url::parse(&address.shown, scheme, settings.connector.secrets());
-        let proxy = url.map(|url| proxy_from_environment(&url, settings.connector));
+        let url = Url::parse(&address.shown, scheme, settings.context.secrets());
+        let proxy = url.map(|url| proxy::from_environment(&url, settings.context));
         if !matches!(proxy, None | Some(Ok(None))) {
             return Err(detour(variable));
         }
@@ -115,7 +123,7 @@ fn refuse_proxies(address: &Address, settings: &Settings<'_>) -> Result<(), Unre
     Ok(())
 }
 
-/// Leaves out what is empty or off.
+/// Collects the arguments of a block and its nested blocks, except those that are empty or false.
 fn flatten<'a>(block: &'a Map<String, Value>, prefix: &str, found: &mut Vec<Argument<'a>>) {
     for (name, value) in block {
         let path = format!("{prefix}{name}");

@@ -1,4 +1,4 @@
-//! Each probe against small servers on loopback, and the blocks for which there is no probe.
+//! Tests each probe against small servers on loopback, and the blocks that get no probe.
 
 use std::io::{Read, Write};
 use std::net::TcpListener;
@@ -6,10 +6,18 @@ use std::net::TcpListener;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::kubernetes::tests::connector;
-use crate::kubernetes::tests::server::{NAME, Server, refusing};
+use crate::model::secrets::Secrets;
+use crate::net::test_server::{NAME, TestServer, refusing};
 use crate::ports::cluster::Layer;
 
+fn context(variables: &[(&str, &str)]) -> ClientContext {
+    let environment = variables
+        .iter()
+        .map(|(name, value)| (name.to_string(), value.to_string()));
+    ClientContext::new(environment.collect(), "/".into(), Secrets::default())
+}
+
+/// Builds a provider's arguments, in which the value `"?"` stands for one that is unknown.
 fn block(values: Value) -> ProviderArguments {
     let mut values = values.as_object().unwrap().clone();
     let unknown = values.iter().filter(|(_, value)| *value == "?");
@@ -19,10 +27,10 @@ fn block(values: Value) -> ProviderArguments {
 }
 
 fn probe(r#type: &str, values: Value) -> Rc<dyn Probe> {
-    of_provider(r#type, &block(values), &connector(&[])).unwrap()
+    of_provider(r#type, &block(values), &context(&[])).unwrap()
 }
 
-/// `ready`, or the fault.
+/// Runs the probe, and returns `ready` or the text of its fault.
 async fn verdict(r#type: &str, values: Value) -> String {
     match probe(r#type, values).probe().await {
         Ok(()) => "ready".to_owned(),
@@ -38,7 +46,7 @@ fn echo(head: &str) -> (u16, Value) {
 
 #[test]
 fn the_address_is_found_as_the_provider_finds_it() {
-    let connector = connector(&[("VAULT_ADDR", "https://env.test"), ("PGPORT", "6000")]);
+    let context = context(&[("VAULT_ADDR", "https://env.test"), ("PGPORT", "6000")]);
     let cases = json!([
         ["vault", {}, "https://env.test:443"],
         ["vault", {"address": "http://a.test:8200/"}, "http://a.test:8200"],
@@ -55,17 +63,13 @@ fn the_address_is_found_as_the_provider_finds_it() {
         ["other", {"login": [{"host": "a.test", "port": "8"}], "token": "?"}, "a.test:8"],
     ]);
     for case in cases.as_array().unwrap() {
-        let found = of_provider(
-            case[0].as_str().unwrap(),
-            &block(case[1].clone()),
-            &connector,
-        );
+        let found = of_provider(case[0].as_str().unwrap(), &block(case[1].clone()), &context);
         assert_eq!(found.unwrap().endpoint(), case[2], "{case}");
     }
 }
 
 #[test]
-fn there_is_no_probe_where_stagectl_cannot_go_the_providers_way() {
+fn there_is_no_probe_if_stagectl_cannot_connect_as_the_provider_does() {
     let cases = json!([
         ["vault", {"address": "?"}, "`address` cannot be evaluated"],
         ["consul", {}, "names no address"],
@@ -85,13 +89,9 @@ fn there_is_no_probe_where_stagectl_cannot_go_the_providers_way() {
         ["other", {"host": "localhost", "port": "?"}, "`port`"],
         ["other", {"region": "north"}, "names no address"],
     ]);
-    let connector = connector(&[("https_proxy", "http://proxy.test")]);
+    let context = context(&[("https_proxy", "http://proxy.test")]);
     for case in cases.as_array().unwrap() {
-        let found = of_provider(
-            case[0].as_str().unwrap(),
-            &block(case[1].clone()),
-            &connector,
-        );
+        let found = of_provider(case[0].as_str().unwrap(), &block(case[1].clone()), &context);
         let Err(Unresolved::Unknown(reason)) = found else {
             panic!("{case} is not unknown");
         };
@@ -104,23 +104,23 @@ fn there_is_no_probe_where_stagectl_cannot_go_the_providers_way() {
 
 #[tokio::test]
 async fn a_password_in_an_address_is_masked_and_no_credential_is_sent() {
-    let server = Server::plain(echo);
+    let server = TestServer::plain(echo);
     let url = format!("http://admin:long-password@{}", server.address);
     for r#type in ["grafana", "other"] {
-        let connector = connector(&[]);
+        let context = context(&[]);
         let arguments = block(json!({"url": url, "auth": "a-long-token"}));
-        let probe = of_provider(r#type, &arguments, &connector).unwrap();
+        let probe = of_provider(r#type, &arguments, &context).unwrap();
         assert_eq!(probe.probe().await, Ok(()));
         assert!(!probe.endpoint().contains("long-password"));
-        assert_eq!(connector.secrets().mask("long-password"), "(masked)");
+        assert_eq!(context.secrets().mask("long-password"), "(masked)");
     }
-    let [head] = server.heard().try_into().unwrap();
+    let [head] = server.requests().try_into().unwrap();
     assert!(head.starts_with("GET /api/health ") && !head.contains("authorization"));
 }
 
 #[tokio::test]
-async fn a_health_path_waits_only_for_what_can_pass() {
-    let server = Server::plain(echo);
+async fn a_health_check_fails_only_on_responses_that_may_clear_up() {
+    let server = TestServer::plain(echo);
     let at = |path: &str| format!("http://{}/{path}", server.address);
     for (status, expected) in [
         ("200", "ready"),
@@ -140,26 +140,30 @@ async fn a_health_path_waits_only_for_what_can_pass() {
     assert!(leaderless.ends_with("is not ready"), "{leaderless}");
 
     verdict("keycloak", json!({"url": at(""), "base_path": "/auth"})).await;
-    let head = server.heard().pop().unwrap();
+    let head = server.requests().pop().unwrap();
     assert!(head.starts_with("GET /auth/realms/master "), "{head}");
 }
 
 #[tokio::test]
 async fn a_provider_that_follows_the_proxy_is_probed_through_it() {
-    let server = Server::tls(echo);
-    let proxy = Server::proxy(&server);
-    let connector = connector(&[("HTTPS_PROXY", &format!("http://{}", proxy.address))]);
+    let server = TestServer::tls(echo);
+    let proxy = TestServer::proxy(&server);
+    let context = context(&[("HTTPS_PROXY", &format!("http://{}", proxy.address))]);
     let arguments = block(json!({"address": "https://a.test", "skip_tls_verify": true}));
-    let probe = of_provider("vault", &arguments, &connector).unwrap();
+    let probe = of_provider("vault", &arguments, &context).unwrap();
     assert_eq!(probe.probe().await, Ok(()));
-    assert!(proxy.heard()[0].starts_with("CONNECT a.test:443 "));
+    assert!(proxy.requests()[0].starts_with("CONNECT a.test:443 "));
     // An ingress may match the header exactly, so a default port must not be in it.
-    assert!(server.heard()[0].lines().any(|line| line == "host: a.test"));
+    assert!(
+        server.requests()[0]
+            .lines()
+            .any(|line| line == "host: a.test")
+    );
 }
 
 #[tokio::test]
-async fn vault_is_named_as_sealed() {
-    let server = Server::plain(|head| {
+async fn the_vault_probe_says_why_vault_is_not_ready() {
+    let server = TestServer::plain(|head| {
         let health = |initialized, sealed| json!({"initialized": initialized, "sealed": sealed, "standby": true});
         let leader = |address| (200, json!({"ha_enabled": true, "leader_address": address}));
         match head.split(' ').nth(1).unwrap() {
@@ -186,8 +190,8 @@ async fn vault_is_named_as_sealed() {
 
 #[tokio::test]
 async fn the_certificate_is_checked_as_the_provider_checks_it() {
-    let server = Server::tls(echo);
-    let other = Server::tls(echo);
+    let server = TestServer::tls(echo);
+    let other = TestServer::tls(echo);
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, &server.certificate).unwrap();
     let wrong = &other.certificate;
@@ -236,13 +240,14 @@ async fn each_probe_names_the_layer_that_fails() {
 
 #[tokio::test]
 async fn one_of_several_addresses_is_enough_and_only_tcp_is_claimed() {
-    let ((_socket, closed), open) = (refusing(), Server::plain(echo));
+    let (_socket, closed) = refusing();
+    let open = TestServer::plain(echo);
     let probe = probe("other", json!({"servers": [closed, open.address]}));
     assert_eq!(probe.probe().await, Ok(()));
     assert_eq!(probe.unverifiable(), Some("only TCP was tried"));
 }
 
-/// Gives each connection the next answer.
+/// Starts a server that sends the next of these answers on each connection.
 fn postgresql(answers: Vec<Vec<u8>>) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = listener.local_addr().unwrap().to_string();
@@ -256,7 +261,7 @@ fn postgresql(answers: Vec<Vec<u8>>) -> String {
 }
 
 #[tokio::test]
-async fn postgresql_is_ready_once_it_no_longer_puts_connections_off() {
+async fn postgresql_is_ready_once_it_accepts_connections() {
     let error = |code: &str, message: &str| {
         let fields = format!("SFATAL\0C{code}\0M{message}\0\0");
         let length = u32::try_from(fields.len() + 4).unwrap().to_be_bytes();

@@ -3,11 +3,11 @@
 use async_trait::async_trait;
 use serde_json::Value;
 
-use super::web::{Answer, Site};
+use super::web::{HttpServer, ProbeResponse};
 use crate::ports::cluster::Fault;
 use crate::ports::server::Probe;
 
-pub struct Vault(pub Site);
+pub struct Vault(pub HttpServer);
 
 #[async_trait(?Send)]
 impl Probe for Vault {
@@ -30,7 +30,7 @@ impl Probe for Vault {
         if health["sealed"] == true {
             return Err(self.0.not_ready("is sealed"));
         }
-        // A standby forwards requests, but just after an unseal there is no node to take them.
+        // A standby forwards requests to the active node, but just after an unseal there is none.
         if health["standby"] == true
             && let Some(answer) = self.0.get("/leader").await?
         {
@@ -40,10 +40,10 @@ impl Probe for Vault {
                 return Err(self.0.not_ready("has no active node yet"));
             }
         }
-        self.0.judge(answer.status)
+        self.0.check_status(answer.status)
     }
 }
 
-fn json(answer: &Answer) -> Value {
+fn json(answer: &ProbeResponse) -> Value {
     serde_json::from_slice(&answer.body).unwrap_or_default()
 }

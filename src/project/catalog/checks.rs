@@ -3,12 +3,11 @@
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
-use regex::Regex;
-use serde::de::Error;
-use serde::{Deserialize, Deserializer};
+use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::embedded;
+use super::pattern::Pattern;
 use crate::model::address::{Mode, ResourceName};
 
 pub static CHECKS: LazyLock<Checks> = LazyLock::new(|| embedded(include_str!("checks.toml")));
@@ -52,13 +51,12 @@ pub struct Rule {
     pub value: String,
     #[serde(default)]
     pub only_warns: bool,
-    #[serde(default, deserialize_with = "pattern")]
-    pub unlisted: Option<Regex>,
+    pub unlisted: Option<Pattern>,
     pub unless: Option<String>,
     pub test: Test,
 }
 
-/// Those with a text name their lookup.
+/// How a value is checked. The string in `Exists`, `Free` and `Version` is the name of a lookup.
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Test {
@@ -73,18 +71,12 @@ pub enum Test {
 #[serde(default, deny_unknown_fields)]
 pub struct Sold {
     pub lookup: String,
-    /// Their kind, and the place of their IDs.
+    /// The subnets' key in `Checks::subnets`, and the JSON pointer to their IDs.
     pub subnets: Option<(String, String)>,
     pub zones: Vec<String>,
-    #[serde(deserialize_with = "pattern")]
-    pub zone_like: Option<Regex>,
+    pub zone_like: Option<Pattern>,
     pub falls_back: bool,
     pub sizes: Vec<String>,
-}
-
-fn pattern<'de, D: Deserializer<'de>>(text: D) -> Result<Option<Regex>, D::Error> {
-    let pattern = Regex::new(&String::deserialize(text)?);
-    pattern.map(Some).map_err(D::Error::custom)
 }
 
 pub fn rules_for(resource: &ResourceName) -> impl Iterator<Item = &'static Rule> {
@@ -92,7 +84,7 @@ pub fn rules_for(resource: &ResourceName) -> impl Iterator<Item = &'static Rule>
     all.filter(|rule| resource.mode == Mode::Managed && rule.types.contains(&resource.r#type))
 }
 
-/// What stands between the braces of an argument that is to be filled in.
+/// If the argument is a placeholder such as `{zone}`, returns the text between its braces.
 pub fn blank(argument: &Value) -> Option<&str> {
     argument.as_str()?.strip_prefix('{')?.strip_suffix('}')
 }
@@ -108,9 +100,13 @@ impl Rule {
         }
     }
 
-    /// All that it reads of a resource.
+    /// Returns the JSON pointers to all values that this rule reads in a resource.
     pub fn places(&self) -> Vec<&str> {
-        let mut places = Vec::from_iter(self.unless.iter().chain([&self.value]));
+        let mut places = Vec::new();
+        if let Some(unless) = &self.unless {
+            places.push(unless);
+        }
+        places.push(&self.value);
         match &self.test {
             Test::Sold(sold) => {
                 let subnets = sold.subnets.iter().map(|(_, place)| place);
@@ -119,9 +115,12 @@ impl Rule {
             Test::AnyOf(all) => places.extend(all),
             Test::Exists(_) | Test::Free(_) | Test::Version(_) => {}
         }
-        let arguments = self.lookup().into_iter().flat_map(|it| &it.arguments);
+        let arguments = self
+            .lookup()
+            .into_iter()
+            .flat_map(|lookup| &lookup.arguments);
         let blanks = arguments.filter_map(|(_, argument)| blank(argument));
         let places = places.into_iter().map(String::as_str);
-        Vec::from_iter(places.chain(blanks.filter(|it| it.starts_with('/'))))
+        Vec::from_iter(places.chain(blanks.filter(|blank| blank.starts_with('/'))))
     }
 }

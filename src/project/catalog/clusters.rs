@@ -1,4 +1,4 @@
-//! Which blocks of a workspace are clusters, and which ones an address comes from.
+//! Finds a workspace's clusters, and the resources that a provider's address comes from.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -9,7 +9,7 @@ use crate::model::address::{InstanceAddress, ProviderAddress, ResourceAddress, T
 use crate::model::state::Instance;
 use crate::project::workspace::{Provider, Workspace};
 
-/// The type that stands for any of Azure's, and the argument that says which.
+/// The generic type for any Azure resource. Its argument `type` says which one it is.
 pub const AZAPI: &str = "azapi_resource";
 const AZAPI_TYPE: &str = "type";
 
@@ -19,9 +19,9 @@ type Blocks = BTreeSet<ResourceAddress>;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Basis {
-    /// By its type.
+    /// The catalogue lists its type.
     Catalogued,
-    /// By `[catalog] clusters`.
+    /// `[catalog] clusters` names it.
     Declared,
     /// A Kubernetes provider's address comes from it, and no other cluster is behind that provider.
     Presumed,
@@ -30,9 +30,9 @@ pub enum Basis {
 /// Where a value comes from.
 #[derive(Debug, Default)]
 pub struct Origin {
-    /// The managed resources that make it.
+    /// The managed resources that produce the value.
     pub hosts: Blocks,
-    /// The blocks that only pass it on.
+    /// The blocks that only pass the value on, such as a data source or a DNS record.
     pub through: Blocks,
 }
 
@@ -49,8 +49,8 @@ impl Catalog {
         self
     }
 
-    /// None for what is no cluster. A data source that looks one up is none: the workspace does
-    /// not own what it finds.
+    /// Returns how the block is known to be a cluster, or `None` if it is not one. A data source
+    /// never counts, since the workspace does not own the cluster that it looks up.
     pub fn basis(&self, block: &ResourceAddress) -> Option<Basis> {
         let mut added = self.additions.clusters.iter();
         if !block.is_managed() {
@@ -68,8 +68,7 @@ impl Catalog {
         self.basis(block).is_some()
     }
 
-    /// Whether one entry of `[catalog] clusters` names a module, and both are in the same instance
-    /// of it.
+    /// Whether both addresses lie in the same instance of a module that `[catalog] clusters` names.
     pub fn share_declared_module(&self, one: &InstanceAddress, other: &InstanceAddress) -> bool {
         self.additions.clusters.iter().any(|entry| {
             let Target::Module(module) = &entry.value else {
@@ -81,7 +80,7 @@ impl Catalog {
         })
     }
 
-    /// Also knows an `azapi_resource` by the type that the state has for it.
+    /// Like `is_cluster`, but this also recognises an `azapi_resource` by its `type` in the state.
     pub fn is_cluster_instance(&self, instance: &Instance) -> bool {
         let is_azapi = instance.address.is_managed() && instance.address.resource.r#type == AZAPI;
         match instance.text(AZAPI_TYPE).and_then(azure_equivalent) {
@@ -90,13 +89,14 @@ impl Catalog {
         }
     }
 
-    /// Whether it is a cluster that comes with its machines, as a cloud's own does.
+    /// Whether the block is a cluster that provides its own machines, as EKS does and Talos does
+    /// not.
     pub fn brings_machines(&self, block: &ResourceAddress) -> bool {
         self.basis(block) == Some(Basis::Catalogued)
             && !TYPES.on_machines.contains(self.type_of(block))
     }
 
-    /// A cluster's API addresses as its state has them: some lack a scheme or a port.
+    /// Returns a cluster's API addresses as the state has them. Some lack a scheme or a port.
     pub fn endpoints(&self, instance: &Instance) -> Vec<String> {
         if !self.is_cluster_instance(instance) {
             return Vec::new();
@@ -109,19 +109,19 @@ impl Catalog {
         distinct.into_iter().map(str::to_owned).collect()
     }
 
-    /// Whether it makes no server, and at most hands on the address of one.
+    /// Whether the block builds no server itself, and at most passes on the address of one.
     pub fn passes_on(&self, workspace: &Workspace, block: &ResourceAddress) -> bool {
         let Some(resource) = workspace.resources.get(block) else {
             return false;
         };
-        let is_plain_value = self.is_serverless(&resource.provider)
-            && (!TYPES.scripts.contains(&block.resource.r#type)
-                || !workspace.has_provisioner(block));
-        !self.is_cluster(block)
-            && (!block.is_managed()
-                || is_plain_value
-                || TYPES.pass_on.contains(&block.resource.r#type)
-                || TYPES.surroundings.contains(&block.resource.r#type))
+        if self.is_cluster(block) {
+            return false;
+        }
+        let r#type = &block.resource.r#type;
+        let runs_script = TYPES.scripts.contains(r#type) && workspace.has_provisioner(block);
+        let is_plain_value = self.is_serverless(&resource.provider) && !runs_script;
+        let is_listed = TYPES.pass_on.contains(r#type) || TYPES.surroundings.contains(r#type);
+        !block.is_managed() || is_plain_value || is_listed
     }
 
     /// Follows the values of these blocks back to the resources that make them.
@@ -164,7 +164,7 @@ impl Catalog {
                 .collect()
         };
         let Origin { mut hosts, through } = self.origin(workspace, &provider.address_sources);
-        // One that the code has switched off may still be in the state.
+        // `origin` skips disabled blocks, but a disabled cluster may still be in the state.
         hosts.extend(provider.address_sources.iter().cloned());
         let mut found = clusters(hosts);
         if found.is_empty() {
@@ -174,7 +174,7 @@ impl Catalog {
             });
         }
         if found.is_empty() {
-            // The address is a machine's, but the certificates are this cluster's alone.
+            // With Talos, the address names only a machine. The certificates identify the cluster.
             let inputs = provider.inputs.iter();
             let logins =
                 inputs.filter(|input| TYPES.of_earlier_cluster.contains(&input.resource.r#type));
@@ -183,7 +183,8 @@ impl Catalog {
         found
     }
 
-    /// The type whose entries hold for this block.
+    /// Returns the type under which the catalogue lists this block. For an `azapi_resource`, that
+    /// is the equivalent `azurerm` type, if there is one.
     pub fn type_of<'a>(&self, block: &'a ResourceAddress) -> &'a str {
         let counted = self.counts_as.get(block).copied();
         counted.unwrap_or(&block.resource.r#type)
@@ -216,14 +217,17 @@ impl Catalog {
         hosts
     }
 
-    /// A script hands over no value. It writes a file, which is read after a `depends_on`.
+    /// Returns the resources with a provisioner that these blocks depend on. A script passes on no
+    /// value: it writes a file, which another block reads after a `depends_on`.
     fn scripts_before(&self, workspace: &Workspace, mut seen: Blocks) -> Blocks {
         let mut scripts = Blocks::new();
         let mut open = Vec::from_iter(seen.iter().cloned());
         while let Some(block) = open.pop() {
             for parent in &workspace.resources[&block].parents {
                 if !self.passes_on(workspace, parent) {
-                    scripts.extend(workspace.has_provisioner(parent).then(|| parent.clone()));
+                    if workspace.has_provisioner(parent) {
+                        scripts.insert(parent.clone());
+                    }
                 } else if !TYPES.surroundings.contains(&parent.resource.r#type)
                     && seen.insert(parent.clone())
                 {
@@ -246,7 +250,8 @@ fn counted_as(workspace: &Workspace) -> BTreeMap<ResourceAddress, &'static str> 
         .collect()
 }
 
-/// Azure ignores case, and the API's version follows an `@`.
+/// Returns the catalogued type for the `type` of an `azapi_resource`. Azure ignores case in it, and
+/// the API's version follows an `@`.
 fn azure_equivalent(written: &str) -> Option<&'static str> {
     let (name, _version) = written.split_once('@')?;
     let found = TYPES.azapi.types.get(&name.to_lowercase());

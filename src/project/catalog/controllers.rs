@@ -1,4 +1,4 @@
-//! Recognises, in state, the in-cluster objects that a teardown holds back.
+//! Recognises the in-cluster objects that `down` deletes last: controllers and `aws-auth`.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::LazyLock;
@@ -22,7 +22,7 @@ struct Controllers {
     aws_auth: BTreeMap<String, Vec<String>>,
 }
 
-/// Where the functions below look in a resource of this type.
+/// Returns the JSON pointers that this module reads in a resource of this type.
 pub fn places(r#type: &str) -> &'static [String] {
     match r#type {
         "helm_release" => &CONTROLLERS.chart_places,
@@ -31,11 +31,10 @@ pub fn places(r#type: &str) -> &'static [String] {
 }
 
 pub fn is_built_in(instance: &Instance) -> bool {
-    instance.address.resource.r#type == "helm_release"
-        && texts_at(instance, &CONTROLLERS.chart_places)
-            .map(chart_name)
-            .any(is_controller)
-        || is_aws_auth(instance)
+    let is_release = instance.address.resource.r#type == "helm_release";
+    let mut charts = texts_at(instance, &CONTROLLERS.chart_places).map(chart_name);
+    let is_controller_release = is_release && charts.any(is_controller);
+    is_controller_release || is_aws_auth(instance)
 }
 
 pub fn uninstalls_on_nodes(instance: &Instance) -> bool {

@@ -3,9 +3,10 @@
 use std::sync::LazyLock;
 
 use regex::Regex;
-use serde::{Deserialize, Deserializer};
+use serde::Deserialize;
 
 use super::embedded;
+use super::pattern::Pattern;
 use crate::model::change::Diagnostic;
 
 static RULES: LazyLock<Rules> = LazyLock::new(|| embedded(include_str!("errors.toml")));
@@ -13,7 +14,7 @@ static RULES: LazyLock<Rules> = LazyLock::new(|| embedded(include_str!("errors.t
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 pub struct Known {
     pub class: Class,
-    /// Whole sentences, as is the advice. Both are empty for an unknown error.
+    /// The causes and the advice are whole sentences. Both are empty for an unknown error.
     pub causes: Vec<String>,
     pub advice: Vec<String>,
     pub lookup: Option<Lookup>,
@@ -22,14 +23,14 @@ pub struct Known {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Class {
-    /// Outranks every other error of the run.
+    /// Terraform could not save the state. This outranks every other error of the run.
     StateNotSaved,
     Locked,
     StalePlan,
     Transient,
-    /// A second time shows a fault in the workspace.
+    /// One retry may help. If the error comes again, the workspace is at fault.
     TransientOnce,
-    /// Passes only if access was granted a moment ago.
+    /// A retry helps only if access was granted a moment ago.
     TransientAfterGrant,
     TransientOnDown,
     /// A `count` or `for_each` is unknown until something else is applied.
@@ -49,7 +50,7 @@ pub enum Lookup {
     StuckNamespaces,
     /// The Jobs of a release's delete hooks, and the webhooks that may have refused its deletes.
     Uninstall,
-    /// Those whose Service is gone.
+    /// The webhooks whose Service is gone.
     Webhooks,
 }
 
@@ -75,20 +76,11 @@ enum Work {
     Delete,
 }
 
-struct Pattern(Regex);
-
-impl<'de> Deserialize<'de> for Pattern {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let pattern = Regex::new(&String::deserialize(deserializer)?);
-        pattern.map(Self).map_err(serde::de::Error::custom)
-    }
-}
-
 impl Rule {
     fn fits(&self, text: &str, resource_type: &str) -> bool {
-        let fits_type = |Pattern(pattern): &Pattern| pattern.is_match(resource_type);
+        let fits_type = |pattern: &Pattern| pattern.is_match(resource_type);
         self.resource.as_ref().is_none_or(fits_type)
-            && self.when.iter().all(|pattern| pattern.0.is_match(text))
+            && self.when.iter().all(|pattern| pattern.is_match(text))
     }
 }
 
@@ -97,20 +89,20 @@ pub fn classify(diagnostic: &Diagnostic, also_transient: &[Regex]) -> Known {
     let text = written.split_whitespace().collect::<Vec<_>>().join(" ");
     let address = diagnostic.address.as_ref();
     let resource_type = address.map_or("", |address| &address.resource.r#type);
-    let is_for_it = |only| (only == Work::Delete) == diagnostic.is_of_delete;
+    let fits_work = |only| (only == Work::Delete) == diagnostic.is_of_delete;
     let rule = RULES
         .error
         .iter()
-        .find(|rule| rule.only.is_none_or(is_for_it) && rule.fits(&text, resource_type));
+        .find(|rule| rule.only.is_none_or(fits_work) && rule.fits(&text, resource_type));
     let mut known = rule.map_or_else(unknown, |rule| rule.known.clone());
 
-    // However broad the user's pattern is, these need their own handling, not a retry.
-    let is_fixed = matches!(
+    // These classes need their own handling, so no pattern of the user's turns them into a retry.
+    let has_own_handling = matches!(
         known.class,
         Class::StateNotSaved | Class::Locked | Class::StalePlan | Class::UnknownExpansion
     );
     let fits = |pattern: &Regex| pattern.is_match(&text) || pattern.is_match(&written);
-    if !is_fixed && also_transient.iter().any(fits) {
+    if !has_own_handling && also_transient.iter().any(fits) {
         known.class = Class::Transient;
         let cause = "The message matches `[catalog] transient_errors`.";
         known.causes.push(cause.to_owned());

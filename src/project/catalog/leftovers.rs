@@ -1,91 +1,274 @@
-//! What controllers make in a cloud, and how it is known. `leftovers.toml` explains each field.
+//! The fields of `leftovers.toml`: what controllers make in a cloud, and how stagectl finds it.
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use serde::Deserialize;
+use serde_json::{Map, Value};
 
 use super::embedded;
+use super::pattern::Pattern;
 use crate::model::quoted;
 use crate::model::state::Instance;
 
-static KNOWN: LazyLock<Known> = LazyLock::new(|| embedded(include_str!("leftovers.toml")));
+static CATALOG: LazyLock<Leftovers> = LazyLock::new(|| embedded(include_str!("leftovers.toml")));
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Known {
-    controllers: BTreeMap<String, Controller>,
-    kinds: Vec<Kind>,
+struct Leftovers {
+    clouds: BTreeMap<String, Cloud>,
     commands: BTreeMap<String, Vec<String>>,
 }
 
-#[derive(Deserialize)]
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Cloud {
+    /// Where a cluster or a network has its region, which may differ from its provider's.
+    region: RegionPlace,
+    /// The attributes by which a resource in the state may be one that a lookup lists.
+    pub id_attributes: Vec<String>,
+    /// A tag with this prefix and the value `owned` names the cluster that a resource belongs to.
+    pub owner_tag_prefix: Option<String>,
+    /// Words with which the provider says that what it was to read is not there.
+    #[serde(default)]
+    pub absent_errors: Vec<String>,
+    /// A word in the error for a network that cannot be deleted, since something is still in it.
+    pub held_network_error: Option<String>,
+    #[serde(default)]
+    pub provider: ProviderChanges,
+    pub cluster: ClusterType,
+    pub machines: Option<Machines>,
+    pub network: NetworkType,
+    pub listing: Listing,
+    pub disks: Option<Disks>,
+    pub load_balancing: Option<LoadBalancing>,
+    pub controllers: BTreeMap<String, Controller>,
+    pub kinds: Vec<LeftoverKind>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct RegionPlace {
+    at: String,
+    /// Its first group is the region. Without one, the whole value is.
+    pattern: Option<Pattern>,
+}
+
+/// How the sweep's copy of the provider block differs from the workspace's. Takes `{region}`.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ProviderChanges {
+    pub set: Map<String, Value>,
+    pub set_for_lookups: Map<String, Value>,
+    pub unset: Vec<String>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ClusterType {
+    pub r#type: String,
+    /// Where the state has the name that tags and `all` use.
+    pub name_attribute: String,
+    /// Where the code has that name.
+    pub name_argument: String,
+    pub network_at: String,
+    /// Finds the names of the region's live clusters.
+    pub all: Lookup,
+    /// Finds the network of `{cluster}`.
+    pub read: Lookup,
+}
+
+/// A cloud does not list a cluster that runs on plain machines, but those machines carry its name.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Machines {
+    /// Their `{tagged}` in the listing.
+    pub tagged: String,
+    /// Finds the IDs of the machines of `{cluster}`.
+    pub of_cluster: Lookup,
+    /// Finds the IDs of the machines in `{network}`.
+    pub in_network: Lookup,
+}
+
+/// Each lookup takes `{network}`, and finds IDs.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct NetworkType {
+    pub r#type: String,
+    pub subnets: Option<Lookup>,
+    /// By resource type, what keeps a network from being deleted.
+    #[serde(default)]
+    pub holders: BTreeMap<String, Lookup>,
+    /// What `holders` finds, but goes with the network.
+    pub built_in: Option<Lookup>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Listing {
+    /// Finds the resources of the kind `{tagged}` that have the tag `{tag}`. The words may also
+    /// stand in `data_source` and `found_at`.
+    pub lookup: Lookup,
+    /// Where each of those has its name and its tags.
+    pub name_at: String,
+    pub tags_at: String,
+    /// Its first group is the provider's ID in that name. Without one, the name is the ID.
+    pub id_pattern: Option<Pattern>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Disks {
+    pub r#type: String,
+    /// A volume's disk is this cloud's if its ID starts like this.
+    pub id_prefix: String,
+    /// Finds which of `{ids}` exist.
+    pub existing: Lookup,
+    pub most_per_lookup: usize,
+}
+
+/// How to tell whether a load balancer is in use. Each lookup takes `{id}`.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct LoadBalancing {
+    pub balancer: TaggedType,
+    pub target_group: TaggedType,
+    pub security_group_type: String,
+    /// Finds a load balancer's security groups.
+    pub security_groups: Lookup,
+    /// Finds a target group's load balancers.
+    pub balancers: Lookup,
+    /// Finds a target group as JSON text, which has its targets at `targets_at`.
+    pub target_group_document: Lookup,
+    pub targets_at: String,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct TaggedType {
+    pub r#type: String,
+    pub tagged: String,
+}
+
+#[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Controller {
+    /// The tag that has the cluster's name as its value. Without one, the owner tag names it.
     pub cluster_tag: Option<String>,
+    /// That name is whatever the controller was told, so a live cluster may use it too.
     #[serde(default)]
     pub tag_may_be_shared: bool,
+    /// Users set a cluster's tags too, so a leftover must also have one of these.
     pub marks: Vec<String>,
 }
 
-#[derive(Deserialize)]
+#[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Kind {
+pub struct LeftoverKind {
     pub r#type: String,
+    /// What messages call it.
     pub plural: String,
+    /// Its `{tagged}` in the listing.
     pub tagged: String,
-    #[serde(default)]
-    pub id_is_arn: bool,
+    /// Takes the place of the listing's.
+    pub id_pattern: Option<Pattern>,
     made_by: Vec<String>,
-    pub list: Option<List>,
-    pub read: Option<Read>,
+    /// Finds the IDs of those in `{network}`.
+    pub in_network: Option<Lookup>,
+    /// Reads the one with `{id}`, and finds its network or a subnet. Without `found_at`, the kind
+    /// has no network.
+    pub read: Option<Lookup>,
+    /// Controllers make and delete these all the time, so an approval covers them whatever their IDs.
     #[serde(default)]
     pub comes_and_goes: bool,
+    /// It is a machine that a controller starts, and so no sign that its cluster lives.
+    #[serde(default)]
+    pub is_node: bool,
     /// Arguments that are true when it is deleted.
     #[serde(default)]
     pub switches: Vec<String>,
 }
 
-#[derive(Deserialize)]
+#[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct List {
+pub struct Lookup {
     pub data_source: String,
-    pub filter: Option<(String, String)>,
+    #[serde(default)]
+    pub arguments: Map<String, Value>,
+    #[serde(default)]
+    pub found_at: String,
 }
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Read {
-    pub data_source: String,
-    pub argument: String,
-    /// The place of its network's ID, or of a subnet's. None for a kind that has no network.
-    pub network: Option<String>,
+pub fn clouds() -> impl Iterator<Item = &'static Cloud> {
+    CATALOG.clouds.values()
 }
 
-pub fn kinds() -> &'static [Kind] {
-    &KNOWN.kinds
-}
-
-impl Kind {
-    pub fn controllers(&self) -> impl Iterator<Item = &'static Controller> {
-        self.made_by.iter().map(|name| &KNOWN.controllers[name])
+impl PartialEq for Cloud {
+    fn eq(&self, other: &Self) -> bool {
+        self.cluster.r#type == other.cluster.r#type
     }
+}
+
+impl Cloud {
+    pub fn region_of<'i>(&self, instance: &'i Instance) -> Option<&'i str> {
+        let text = instance.attributes.pointer(&self.region.at)?.as_str()?;
+        match &self.region.pattern {
+            Some(pattern) => pattern.first_group(text),
+            None => Some(text),
+        }
+    }
+
+    pub fn makers(&self, kind: &LeftoverKind) -> Vec<&Controller> {
+        let names = kind.made_by.iter();
+        names.map(|name| &self.controllers[name]).collect()
+    }
+
+    pub fn kind(&self, r#type: &str) -> Option<&LeftoverKind> {
+        self.kinds.iter().find(|kind| kind.r#type == r#type)
+    }
+
+    /// The provider's ID in a name from the listing. None if the name is that of another kind.
+    pub fn id_in<'n>(&self, kind: Option<&LeftoverKind>, name: &'n str) -> Option<&'n str> {
+        let own = kind.and_then(|kind| kind.id_pattern.as_ref());
+        match own.or(self.listing.id_pattern.as_ref()) {
+            Some(pattern) => pattern.first_group(name),
+            None => Some(name),
+        }
+    }
+}
+
+impl Controller {
+    /// A tag that all its resources have, by which they are listed.
+    pub fn listed_tag(&self) -> Option<&str> {
+        let tag = self.cluster_tag.as_ref().or(self.marks.first());
+        tag.map(String::as_str)
+    }
+}
+
+/// The places that a sweep reads in a resource of this type, unless it is a cluster.
+pub(super) fn places(r#type: &str) -> impl Iterator<Item = &'static String> {
+    let clouds = clouds().filter(move |cloud| cloud.network.r#type == r#type);
+    clouds.map(|cloud| &cloud.region.at)
 }
 
 /// The cloud's own commands that show what this cluster or network may have left.
 pub fn commands(instance: &Instance) -> Vec<String> {
-    let fill = |part: &str| match part.split_once('}') {
-        Some((place, rest)) => match instance
-            .attributes
-            .pointer(place)
-            .and_then(|it| it.as_str())
-        {
-            Some(value) => quoted(value) + rest,
-            None => place.trim_start_matches('/').to_uppercase() + rest,
-        },
-        None => part.to_owned(),
-    };
-    let all = KNOWN.commands.get(&instance.address.resource.r#type);
-    let all = all.into_iter().flatten();
-    all.map(|it| it.split('{').map(fill).collect()).collect()
+    let templates = CATALOG.commands.get(&instance.address.resource.r#type);
+    let mut commands = Vec::new();
+    for template in templates.into_iter().flatten() {
+        let mut command = String::new();
+        for part in template.split('{') {
+            let Some((place, rest)) = part.split_once('}') else {
+                command += part;
+                continue;
+            };
+            match instance.attributes.pointer(place).and_then(Value::as_str) {
+                Some(value) => command += &quoted(value),
+                None => command += &place.trim_start_matches('/').to_uppercase(),
+            }
+            command += rest;
+        }
+        commands.push(command);
+    }
+    commands
 }

@@ -7,6 +7,7 @@ mod controllers;
 mod errors;
 pub mod leftovers;
 mod objects;
+mod pattern;
 pub mod servers;
 #[cfg(test)]
 mod tests;
@@ -114,17 +115,17 @@ impl Catalog {
         TYPES.serverless_providers.contains(provider.r#type())
     }
 
-    /// Whether its resources are values that exist only in the state.
+    /// Whether the provider's resources are values that exist only in the state.
     pub fn is_inert(&self, provider: &ProviderAddress) -> bool {
         TYPES.inert_providers.contains(provider.r#type())
     }
 
-    /// Whether it talks to a service that is there before any workspace.
+    /// Whether the provider talks to a service that no workspace builds, such as AWS.
     pub fn is_cloud(&self, provider: &ProviderAddress) -> bool {
         TYPES.cloud_providers.contains(provider.r#type())
     }
 
-    /// Whether it is a data source that never calls its provider's server.
+    /// Whether this is a data source that never calls its provider's server.
     pub fn is_offline(&self, resource: &ResourceName) -> bool {
         resource.mode == Mode::Data && TYPES.offline.contains(&resource.r#type)
     }
@@ -133,7 +134,7 @@ impl Catalog {
         self.is_cluster_provider(provider) && !self.is_offline(resource)
     }
 
-    /// Whether it is a plain machine, or a group of them.
+    /// Whether the resource is a plain machine, or a group of them.
     pub fn is_machine(&self, resource: &ResourceName) -> bool {
         is_one_of(&TYPES.machines, resource) || self.is_machine_group(resource)
     }
@@ -142,27 +143,28 @@ impl Catalog {
         is_one_of(&TYPES.machine_groups, resource)
     }
 
-    /// An `azapi_resource` counts by its type, here and below.
+    /// Whether the block is part of a network. An `azapi_resource` counts by its `type`.
     pub fn is_network_block(&self, block: &ResourceAddress) -> bool {
         block.is_managed() && TYPES.network.contains(self.type_of(block))
     }
 
-    /// Whether it is a node pool or an add-on.
+    /// Whether the block is a node pool or an add-on. An `azapi_resource` counts by its `type`.
     pub fn is_slow_block(&self, block: &ResourceAddress) -> bool {
         block.is_managed() && TYPES.slow.contains(self.type_of(block))
     }
 
-    /// Whether it can let an identity into a cluster.
+    /// Whether the resource can give an identity access to a cluster, as an access entry does.
     pub fn is_grant(&self, resource: &ResourceName) -> bool {
         is_one_of(&TYPES.grants, resource)
     }
 
-    /// Whether it puts objects into a cluster, though its provider is no cluster's.
+    /// Whether the resource puts objects into a cluster through a provider that is not a cluster
+    /// provider, as `argocd_application` does.
     pub fn deploys(&self, resource: &ResourceName) -> bool {
         is_one_of(&TYPES.deploy, resource)
     }
 
-    /// Whether it cannot even be planned before the CRD of its kind exists.
+    /// Whether the resource cannot even be planned before the CRD of its kind exists.
     pub fn needs_crd(&self, resource: &ResourceName) -> bool {
         is_one_of(&TYPES.need_crd, resource)
     }
@@ -171,8 +173,9 @@ impl Catalog {
         is_one_of(&TYPES.install_crd, resource)
     }
 
-    /// Differs between an object and its replacement, as far as the state tells them apart.
-    /// Not to be shown: some IDs, such as a `random_string`'s, are the value itself.
+    /// Returns an ID that differs between an object and its replacement, as far as the state tells
+    /// them apart. Never show it: some IDs, such as a `random_string`'s, are the secret value
+    /// itself.
     pub fn id_of(&self, instance: &Instance) -> String {
         let places = TYPES.incarnation.iter();
         let parts = places.filter_map(|place| match instance.attributes.pointer(place)? {
@@ -192,7 +195,7 @@ impl Catalog {
                 || added.any(|target| target.value.touches(&block)))
     }
 
-    /// Whether the providers' own access may end with this in-cluster object.
+    /// Whether deleting this in-cluster object may lock the providers out of the cluster.
     pub fn holds_access(&self, instance: &Instance) -> bool {
         controllers::is_aws_auth(instance)
     }
@@ -200,12 +203,12 @@ impl Catalog {
     /// The name of the attribute that would make the cloud refuse to delete this.
     pub fn deletion_protection(&self, instance: &Instance) -> Option<&'static str> {
         let protection = &TYPES.protection;
-        if !instance.address.is_managed()
-            || protection.lifted_by.contains(instance.provider.r#type())
-            || is_one_of(&protection.templates, &instance.address.resource)
-            || is_one_of(&protection.forced, &instance.address.resource)
-                && instance.attributes["force_destroy"] == true
-        {
+        let resource = &instance.address.resource;
+        let is_lifted_by_provider = protection.lifted_by.contains(instance.provider.r#type());
+        let is_template = is_one_of(&protection.templates, resource);
+        let is_forced =
+            is_one_of(&protection.forced, resource) && instance.attributes["force_destroy"] == true;
+        if !instance.address.is_managed() || is_lifted_by_provider || is_template || is_forced {
             return None;
         }
         let mut names = protection.attributes.iter().map(String::as_str);
@@ -218,18 +221,20 @@ impl Catalog {
         )
     }
 
-    /// Whether a delete only takes it out of the state.
+    /// Whether a delete only removes the resource from the state, and leaves the real object.
     pub fn is_abandoned(&self, instance: &Instance) -> bool {
         let policy = instance.text("deletion_policy");
-        policy.is_some_and(|it| it.eq_ignore_ascii_case("abandon"))
+        policy.is_some_and(|policy| policy.eq_ignore_ascii_case("abandon"))
             || instance.attributes["skip_destroy"] == true
     }
 
-    /// Whether it is a held-back controller whose uninstall needs pods, and that nodes do without.
+    /// Whether this controller must be uninstalled while nodes still run. Its uninstall needs pods,
+    /// and the nodes can be removed without it.
     pub fn uninstalls_on_nodes(&self, instance: &Instance) -> bool {
         let block = instance.address.block();
         let mut added = self.additions.controllers.iter();
-        controllers::uninstalls_on_nodes(instance) && !added.any(|it| it.value.touches(&block))
+        controllers::uninstalls_on_nodes(instance)
+            && !added.any(|target| target.value.touches(&block))
     }
 
     pub fn classify(&self, diagnostic: &Diagnostic) -> Known {
@@ -242,9 +247,9 @@ impl Catalog {
     }
 }
 
-/// The JSON pointers to all that a run looks at in a resource of this type, unless it reads the
-/// resource whole. The rest is dropped when the state is read.
-pub fn consulted_places(r#type: &str) -> Vec<&'static str> {
+/// Returns the JSON pointers to the attributes that a run needs of a resource of this type. The
+/// other attributes are dropped when the state is read, unless the run needs the whole resource.
+pub fn attributes_to_keep(r#type: &str) -> Vec<&'static str> {
     static PROTECTION: LazyLock<Vec<String>> = LazyLock::new(|| {
         let names = TYPES.protection.attributes.iter();
         let names = names
@@ -261,7 +266,8 @@ pub fn consulted_places(r#type: &str) -> Vec<&'static str> {
         .iter()
         .chain(&TYPES.incarnation)
         .chain(identity)
-        .chain(controllers::places(r#type));
+        .chain(controllers::places(r#type))
+        .chain(leftovers::places(r#type));
     let mut places: Vec<_> = places.map(String::as_str).collect();
     if r#type == clusters::AZAPI {
         places.push("/type");
@@ -278,7 +284,7 @@ fn is_one_of(types: &BTreeSet<String>, resource: &ResourceName) -> bool {
     resource.mode == Mode::Managed && types.contains(&resource.r#type)
 }
 
-/// The strings at these JSON pointers, or in lists there, but for empty ones.
+/// Returns the non-empty strings at these JSON pointers, including those in a list there.
 fn texts_at<'a>(instance: &'a Instance, places: &'a [String]) -> impl Iterator<Item = &'a str> {
     places
         .iter()

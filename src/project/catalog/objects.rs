@@ -1,11 +1,11 @@
-//! What the code of an in-cluster object or an add-on shows it to be.
+//! Classifies in-cluster objects and add-ons by their code, before any plan is made.
 
 use super::{Catalog, TYPES};
 use crate::model::address::ResourceAddress;
 use crate::project::workspace::Workspace;
 
 impl Catalog {
-    /// Whether it is a manifest of a kind that every cluster has, and that adds none.
+    /// Whether the block is a manifest of a built-in kind, which neither needs nor adds a CRD.
     pub fn is_plain_manifest(&self, workspace: &Workspace, block: &ResourceAddress) -> bool {
         let Some(argument) = TYPES.manifests.get(&block.resource.r#type) else {
             return false;
@@ -20,7 +20,7 @@ impl Catalog {
         field("apiVersion").is_some_and(is_built_in) && field("kind").is_some_and(is_single)
     }
 
-    /// Whether it writes the ConfigMap that lets self-managed nodes join an EKS cluster.
+    /// Whether the block writes the ConfigMap that lets self-managed nodes join an EKS cluster.
     pub fn writes_aws_auth(&self, workspace: &Workspace, block: &ResourceAddress) -> bool {
         let r#type = &block.resource.r#type;
         let name = match TYPES.manifests.get(r#type) {
@@ -33,7 +33,7 @@ impl Catalog {
         block.is_managed() && name.is_some_and(|name| name == "aws-auth")
     }
 
-    /// Whether it is an EKS add-on that may not finish while its cluster has no nodes.
+    /// Whether the block is an EKS add-on that may not finish while its cluster has no nodes.
     pub fn waits_for_nodes(&self, workspace: &Workspace, block: &ResourceAddress) -> bool {
         let eks = &TYPES.eks;
         let needs_none = |name: &String| eks.need_no_nodes.contains(name);

@@ -10,7 +10,7 @@ use crate::model::address::ProviderAddress;
 
 static SERVERS: LazyLock<Servers> = LazyLock::new(|| embedded(include_str!("servers.toml")));
 
-/// The last word of an argument that holds an address.
+/// An argument whose name ends in one of these words holds an address.
 const ADDRESS_WORDS: [&str; 14] = [
     "addr",
     "address",
@@ -28,7 +28,7 @@ const ADDRESS_WORDS: [&str; 14] = [
     "urls",
 ];
 
-/// Words that make it the address of something on the way, or of something else.
+/// With one of these words in its name, an argument is not the server's address, as in `proxy_url`.
 const OTHER_WORDS: [&str; 14] = [
     "audience", "bastion", "callback", "email", "issuer", "mac", "metadata", "msi", "oauth",
     "oauth2", "oidc", "proxy", "redirect", "token",

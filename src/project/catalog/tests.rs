@@ -202,7 +202,7 @@ fn a_stored_azapi_resource_is_known_by_its_type() {
         );
         assert_eq!(catalog.endpoints(&instance) == ["h"], is_cluster);
     }
-    assert!(consulted_places("azapi_resource").contains(&"/type"));
+    assert!(attributes_to_keep("azapi_resource").contains(&"/type"));
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! Reads `may_differ` under `[approval]`: the attributes that an approval is not to bind.
+//! Reads `may_differ` under `[approval]`: the values that may differ from the reviewed plan.
 
 use super::Source;
 use super::checks::{Checked, each, text};
@@ -10,7 +10,7 @@ use crate::model::edits::{Edited, OUTPUT_VALUE};
 #[derive(Clone, Debug, PartialEq)]
 pub struct MayDiffer {
     holder: Edited,
-    /// The attribute, and perhaps members of it.
+    /// The path to the attribute, such as `["tags", "Build"]`.
     pub path: Vec<String>,
 }
 
@@ -49,7 +49,8 @@ impl MayDiffer {
         })
     }
 
-    /// A key that the entry leaves out, of a resource or of a module, stands for every key.
+    /// Whether this entry names that resource or output. If the entry leaves out the instance key
+    /// of a resource or a module, it covers every instance.
     pub fn is_about(&self, edited: &Edited) -> bool {
         match (&self.holder, edited) {
             (Edited::Resource(entry), Edited::Resource(address)) => covers(entry, address),
@@ -66,7 +67,7 @@ fn covers(entry: &InstanceAddress, address: &InstanceAddress) -> bool {
     entry.block() == address.block() && keys.all(|(wanted, key)| wanted.is_none() || wanted == key)
 }
 
-/// There are neither indexes nor wildcards: a list is freed as a whole.
+/// Splits an attribute's path. It has no indexes or wildcards, so a list can only be named whole.
 fn names(text: &str) -> Option<Vec<String>> {
     let is_name = |name: &str| !name.is_empty() && !name.contains(['[', ']', '"', '*', ' ', ',']);
     let names = text.split('.');

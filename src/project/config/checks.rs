@@ -30,7 +30,8 @@ pub fn targets(source: &Source, texts: &Texts) -> Checked<Vec<Written<Target>>> 
     })
 }
 
-/// The address in what was pasted from a script, such as `-target='module.a["b"]'`.
+/// Extracts the address from a flag that was pasted from a script, such as
+/// `-target='module.a["b"]'`.
 fn without_flag(text: &str) -> String {
     let flag = text
         .strip_prefix("--target")
@@ -65,7 +66,7 @@ pub fn path(source: &Source, at: &At<String>) -> Checked<PathBuf> {
         .collect())
 }
 
-/// One line that is not empty.
+/// Checks that the value is one line and not empty, and trims it.
 pub fn text(source: &Source, at: &At<String>) -> Checked<String> {
     let text = at.value.trim();
     if text.is_empty() {

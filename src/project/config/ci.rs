@@ -64,17 +64,19 @@ pub enum ArtifactAccess {
 
 #[derive(Clone, Debug, Default)]
 pub struct CiSettings {
-    /// It may be empty, to keep the plain names among several workspaces.
+    /// The workspace's name in the pipeline. With an empty one, a workspace keeps its plain job
+    /// names although the pipeline has several workspaces.
     pub name: Option<String>,
     pub image: Option<String>,
     pub runner: Vec<String>,
     pub setup: Vec<String>,
-    /// Between declared environments, and without a cycle.
+    /// For each environment, those that are deployed before it. All are declared, and there is no
+    /// cycle.
     pub needs: BTreeMap<String, Vec<String>>,
     pub changes: Option<Vec<Written<PathBuf>>>,
     pub oidc_audience: Option<String>,
     pub url_output: Option<Written<String>>,
-    /// One of the patterns, and not a protected one.
+    /// The pattern for review environments. It is declared, and not protected.
     pub review: Option<String>,
     pub local_state: bool,
     pub include: Vec<Written<PathBuf>>,
@@ -96,9 +98,12 @@ pub fn read(
     let lines = |texts| each(texts, |at| text(source, at));
     let paths = |texts| each(texts, |at| Ok(written(source, at, path(source, at)?)));
     let word = |at: &At<String>, marks| word(source, at, marks);
-    let name = file.name.map(|at| match at.value.is_empty() {
-        true => Ok(String::new()),
-        false => word(&at, "_-"),
+    let name = file.name.map(|at| {
+        if at.value.is_empty() {
+            Ok(String::new())
+        } else {
+            word(&at, "_-")
+        }
     });
     let url_output = file
         .url_output
@@ -133,7 +138,8 @@ fn written<T>(source: &Source, at: &At<String>, value: T) -> Written<T> {
     Written { value, at }
 }
 
-/// It goes into names and expressions, where nothing can be quoted.
+/// Checks that the value has only letters, digits and `marks`. The pipeline uses it in names and
+/// expressions, where nothing can be quoted.
 fn word(source: &Source, at: &At<String>, marks: &str) -> Checked<String> {
     let word = text(source, at)?;
     let is_plain = |c: char| c.is_ascii_alphanumeric() || marks.contains(c);
@@ -165,7 +171,8 @@ fn review(
 ) -> Checked<String> {
     let name = &at.value;
     let (start, end) = name.split_once('*').unwrap_or((name, ""));
-    // An exact name wins over the pattern.
+    // An exact name wins over the pattern. So with `eu-*`, merge request 2 would get a declared
+    // `eu-2`.
     let taken = environments.keys().find_map(|other| {
         let number = other.strip_prefix(start)?.strip_suffix(end)?;
         Some((other, number.parse::<u64>().ok()?))
@@ -200,10 +207,12 @@ fn needs(
             return Ok(name.clone());
         }
         let error = source.error(span, format!("environment `{name}` is not declared"));
-        Err(error.hint(match environments.is_empty() {
-            true => format!("add [env.{name}]"),
-            false => choices(name, environments.keys().map(String::as_str)),
-        }))
+        let hint = if environments.is_empty() {
+            format!("add [env.{name}]")
+        } else {
+            choices(name, environments.keys().map(String::as_str))
+        };
+        Err(error.hint(hint))
     };
     let mut needs = BTreeMap::new();
     for (name, at) in written {

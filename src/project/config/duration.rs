@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::SignedDuration;
 
-/// Far beyond any run, and far below what overflows an `Instant`.
+/// This limit is far longer than any run, and far too short to overflow an `Instant`.
 const LONGEST_HOURS: u64 = 720;
 
 pub fn parse_duration(text: &str) -> Result<Duration, String> {

@@ -30,16 +30,22 @@ impl Config {
             return Ok(Some(settings.clone()));
         }
         let mut declared = self.environments.keys();
-        // On macOS it would get that one's data directory.
+        // A name that differs from a declared one only in case matches no pattern. On macOS the two
+        // would share a data directory.
         let is_miscased = declared.any(|other| other.eq_ignore_ascii_case(name));
-        let Some((_, pattern)) = self.pattern_of(name).filter(|_| !is_miscased) else {
+        let pattern = if is_miscased {
+            None
+        } else {
+            self.pattern_of(name)
+        };
+        let Some((_, pattern)) = pattern else {
             let error = ConfigError::new(format!("environment `{name}` is not declared"));
-            return Err(error.hint(match has_none {
-                true => {
-                    format!("add [env.{name}] to {FILE_NAME}, or leave out --env and STAGECTL_ENV")
-                }
-                false => choices(name, all),
-            }));
+            let hint = if has_none {
+                format!("add [env.{name}] to {FILE_NAME}, or leave out --env and STAGECTL_ENV")
+            } else {
+                choices(name, all)
+            };
+            return Err(error.hint(hint));
         };
         if !is_name(name) {
             let error = ConfigError::new(format!("`{name}` cannot name an environment"));
@@ -48,31 +54,39 @@ impl Config {
         Ok(Some(pattern.named(name)))
     }
 
-    /// The pattern from which this environment comes. An exact name wins.
+    /// Returns the pattern that matches this name, unless an environment is declared with exactly
+    /// that name.
     pub fn pattern_of(&self, name: &str) -> Option<(&String, &EnvironmentSettings)> {
         let fits = |pattern: &str| {
             let (start, end) = ends(pattern);
-            let middle = name.strip_prefix(start).and_then(|it| it.strip_suffix(end));
+            let middle = name
+                .strip_prefix(start)
+                .and_then(|rest| rest.strip_suffix(end));
             middle.is_some_and(|middle| !middle.is_empty())
         };
-        let found = self.patterns.iter().find(|(pattern, _)| fits(pattern));
-        found.filter(|_| !self.environments.contains_key(name))
+        if self.environments.contains_key(name) {
+            return None;
+        }
+        self.patterns.iter().find(|(pattern, _)| fits(pattern))
     }
 }
 
 impl EnvironmentSettings {
-    /// With this name in the place of each `${env}`.
+    /// Returns these settings with `name` in the place of each `${env}`.
     pub fn named(&self, name: &str) -> Self {
         let fill = |text: &String| text.replace(PLACEHOLDER, name);
         // Within a list or a table, a value's `$` has been doubled for Terraform.
         let value = |text: &String| fill(&text.replace("$${env}", PLACEHOLDER));
         let inputs = &self.inputs;
-        let files = inputs.var_files.iter().map(|it| it.display().to_string());
+        let files = inputs
+            .var_files
+            .iter()
+            .map(|file| file.display().to_string());
         let vars = inputs.vars.iter();
         Self {
             inputs: Inputs {
                 var_files: files.map(|file| fill(&file).into()).collect(),
-                vars: vars.map(|(key, it)| (key.clone(), value(it))).collect(),
+                vars: vars.map(|(key, text)| (key.clone(), value(text))).collect(),
                 backend_config: inputs.backend_config.iter().map(fill).collect(),
             },
             workspace: self.workspace.as_ref().map(fill),
@@ -82,7 +96,8 @@ impl EnvironmentSettings {
     }
 }
 
-/// The name that, in the place of `${env}`, turns `template` into `text`.
+/// Finds the environment's name in `text`. For example, the template `app-${env}` and the text
+/// `app-prod` give `prod`.
 pub fn name_in<'t>(template: &str, text: &'t str) -> Option<&'t str> {
     let count = template.matches(PLACEHOLDER).count();
     let fixed = template.len() - count * PLACEHOLDER.len();
@@ -91,7 +106,7 @@ pub fn name_in<'t>(template: &str, text: &'t str) -> Option<&'t str> {
     (is_name(name) && template.replace(PLACEHOLDER, name) == text).then_some(name)
 }
 
-/// The name becomes that of a folder, of CI jobs and of a state.
+/// The rule is strict because the name is used for a folder, for CI jobs and for a state.
 fn is_name(name: &str) -> bool {
     let allowed = |c: char| c.is_ascii_alphanumeric() || matches!(c, '_' | '-');
     name.starts_with(|c: char| c.is_ascii_alphanumeric())
@@ -104,12 +119,14 @@ fn ends(pattern: &str) -> (&str, &str) {
 }
 
 fn overlap(one: &str, other: &str) -> bool {
-    let ((start, end), (other_start, other_end)) = (ends(one), ends(other));
-    (start.starts_with(other_start) || other_start.starts_with(start))
-        && (end.ends_with(other_end) || other_end.ends_with(end))
+    let (start, end) = ends(one);
+    let (other_start, other_end) = ends(other);
+    let starts_agree = start.starts_with(other_start) || other_start.starts_with(start);
+    let ends_agree = end.ends_with(other_end) || other_end.ends_with(end);
+    starts_agree && ends_agree
 }
 
-/// The declared environments, and the patterns.
+/// Validates the tables. Returns the declared environments first, and the patterns second.
 pub fn read(
     source: &Source,
     written: BTreeMap<String, At<file::Environment>>,
@@ -120,23 +137,21 @@ pub fn read(
         let fail =
             |message: String, hint: &str| Err(source.error(span.clone(), message).hint(hint));
         if !is_name(&name.replacen('*', "x", 1)) {
-            let hint = match name.contains('*') {
-                true => "a pattern is a name with one `*`, as in \"review-*\"",
-                false => NAME_RULE,
+            let hint = if name.contains('*') {
+                "a pattern is a name with one `*`, as in \"review-*\""
+            } else {
+                NAME_RULE
             };
             return fail(format!("`{name}` cannot name an environment"), hint);
         }
-        if let Some(twin) = declared.keys().find(|it| it.eq_ignore_ascii_case(&name)) {
+        if let Some(twin) = declared
+            .keys()
+            .find(|other| other.eq_ignore_ascii_case(&name))
+        {
             let message = format!("environments `{twin}` and `{name}` differ only in case");
             return fail(message, "rename one: on macOS they share a folder");
         }
-        let mut place = file
-            .backend_config
-            .0
-            .iter()
-            .chain(&file.workspace)
-            .chain(&file.state_name);
-        let holds_name = place.any(|at| at.value.contains(PLACEHOLDER));
+        let holds_name = state_settings(&file).any(|at| at.value.contains(PLACEHOLDER));
         let settings = settings(source, file)?;
         if !name.contains('*') {
             if settings.lifetime.is_some() {
@@ -164,6 +179,14 @@ pub fn read(
     Ok((declared, patterns))
 }
 
+/// The settings that choose an environment's state.
+fn state_settings(file: &file::Environment) -> impl Iterator<Item = &At<String>> {
+    let backend_config = file.backend_config.0.iter();
+    backend_config
+        .chain(&file.workspace)
+        .chain(&file.state_name)
+}
+
 fn settings(source: &Source, file: file::Environment) -> Checked<EnvironmentSettings> {
     if let Some(at) = &file.state_name
         && (at.value.contains('/') || at.value.chars().count() > 255)
@@ -171,13 +194,7 @@ fn settings(source: &Source, file: file::Environment) -> Checked<EnvironmentSett
         let message = "a state's name has no `/` and at most 255 characters";
         return Err(source.error(at.span.clone(), message));
     }
-    for at in file
-        .backend_config
-        .0
-        .iter()
-        .chain(&file.workspace)
-        .chain(&file.state_name)
-    {
+    for at in state_settings(&file) {
         refuse_placeholder(source, at, &at.value.replace(PLACEHOLDER, ""))?;
     }
     let lifetime = file.lifetime.as_ref().map(|at| lifetime(source, at));
@@ -193,13 +210,14 @@ fn settings(source: &Source, file: file::Environment) -> Checked<EnvironmentSett
 
 /// The settings of `[terraform]` are the same for all environments, so they have no `${env}`.
 pub fn check_shared(source: &Source, backend_config: &Texts) -> Checked<()> {
-    backend_config
-        .0
-        .iter()
-        .try_for_each(|at| refuse_placeholder(source, at, &at.value))
+    for at in &backend_config.0 {
+        refuse_placeholder(source, at, &at.value)?;
+    }
+    Ok(())
 }
 
-/// Taken literally, it would give all runs the one state of that name.
+/// Refuses a `${...}` that stagectl does not expand. Terraform would take it literally, and all
+/// runs would share the one state of that name.
 fn refuse_placeholder(source: &Source, at: &At<String>, text: &str) -> Checked<()> {
     let Some((_, rest)) = text.split_once("${") else {
         return Ok(());
@@ -223,10 +241,12 @@ fn lifetime(source: &Source, at: &At<String>) -> Checked<Duration> {
         .ok()
         .and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()).ok())
         .and_then(|signed| Duration::try_from(signed).ok());
-    length.filter(|it| it.as_secs() >= 60).ok_or_else(|| {
-        let message = format!("`{written}` is not a lifetime such as \"8h\", \"3d\" or \"2w\"");
-        source.error(at.span.clone(), message)
-    })
+    length
+        .filter(|length| length.as_secs() >= 60)
+        .ok_or_else(|| {
+            let message = format!("`{written}` is not a lifetime such as \"8h\", \"3d\" or \"2w\"");
+            source.error(at.span.clone(), message)
+        })
 }
 
 #[cfg(test)]
@@ -280,7 +300,7 @@ mod tests {
     }
 
     #[test]
-    fn a_name_is_read_back_from_what_it_was_put_into() {
+    fn an_environments_name_is_recovered_from_a_filled_template() {
         for (template, text, name) in [
             ("${env}", "r-1", Some("r-1")),
             ("a-${env}-${env}.x", "a-r1-r1.x", Some("r1")),

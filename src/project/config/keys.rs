@@ -17,7 +17,7 @@ pub fn check(source: &Source, document: &DeTable<'_>) -> Result<(), ConfigError>
     checker.table(document, &schema, "")
 }
 
-/// A key, with the dotted name of its table; that of the top level is empty.
+/// A key, with the dotted name of its table. At the top level, `table` is empty.
 pub struct Key {
     pub table: String,
     pub name: String,

@@ -43,7 +43,8 @@ pub fn load(directory: &Path, file: Option<&Path>) -> Result<Config, ConfigError
     let usual = directory.join(FILE_NAME);
     let source = match file {
         Some(file) => Source::read(file)?,
-        // A dangling link must not pass for "no file": that would drop `protected` silently.
+        // A dangling link is an error. If it counted as no file, `protected` would silently be
+        // lost.
         None if usual.symlink_metadata().is_ok() => Source::read(&usual)?,
         None => Source::decode(&usual, b"")?,
     };
@@ -55,7 +56,7 @@ pub fn schema() -> String {
     format!("{:#}\n", file::schema())
 }
 
-/// Defaults are filled in, and paths are absolute.
+/// The validated `stages.toml`. Defaults are filled in, and paths are absolute.
 #[derive(Clone, Debug)]
 pub struct Config {
     /// The folder of the file, or the working directory when there is none.
@@ -64,16 +65,16 @@ pub struct Config {
     pub gate_timeout: Duration,
     /// Prints a kubeconfig, for providers whose own credentials cannot be evaluated.
     pub kubeconfig_command: Option<Vec<String>>,
-    /// Per step, the first included.
+    /// The number of attempts for each step, including the first.
     pub max_attempts: u32,
     pub drain_timeout: Duration,
     pub sweep: bool,
     pub may_differ: Vec<MayDiffer>,
     pub catalog: CatalogAdditions,
     pub environments: BTreeMap<String, EnvironmentSettings>,
-    /// By a name with one `*`. Their settings still hold `${env}`.
+    /// The patterns, such as `review-*`. Their settings still hold `${env}`.
     pub patterns: BTreeMap<String, EnvironmentSettings>,
-    /// Empty for automatic stages.
+    /// The declared stages. If there are none, stages are found automatically.
     pub stages: Vec<DeclaredStage>,
     pub tunnels: Vec<Tunnel>,
     pub ci: CiSettings,
@@ -82,7 +83,8 @@ pub struct Config {
 /// A command that must run for some providers to reach their server.
 #[derive(Clone, Debug)]
 pub struct Tunnel {
-    /// As in `vault` or `kubernetes.blue`. Not empty, and none is in another tunnel.
+    /// Names such as `vault` or `kubernetes.blue`. There is at least one, and no other tunnel has
+    /// any of them.
     pub providers: Vec<String>,
     pub command: Vec<String>,
     /// Where `providers` is written.
@@ -99,7 +101,7 @@ pub struct TerraformSettings {
     pub relay: bool,
 }
 
-/// What is handed to Terraform as it stands. Later entries win.
+/// The variables and backend settings that are passed to Terraform unchanged. Later entries win.
 #[derive(Clone, Debug, Default)]
 pub struct Inputs {
     pub var_files: Vec<PathBuf>,
@@ -138,7 +140,7 @@ pub struct Written<T> {
 #[derive(Clone, Debug, Default)]
 pub struct DeclaredStage {
     pub name: String,
-    /// Empty only in a last stage, which takes all the rest.
+    /// Only the last stage can have no targets. It then takes all remaining resources.
     pub targets: Vec<Written<Target>>,
     pub single_step: bool,
     pub hooks: Hooks,
@@ -153,7 +155,7 @@ pub struct Hooks {
     pub before_down: Vec<Vec<String>>,
     pub after_down: Vec<Vec<String>>,
     pub check_plan: Vec<Vec<String>>,
-    /// For each command.
+    /// The time limit of each command.
     pub timeout: Duration,
 }
 
@@ -190,7 +192,8 @@ impl Hooks {
     }
 }
 
-/// Its text may hold `${output.NAME}`, which stands for an output of the root module.
+/// A readiness condition of a stage. Its text may hold `${output.NAME}`, which stands for an output
+/// of the root module.
 #[derive(Clone, Debug)]
 pub struct Wait {
     pub condition: WaitCondition,

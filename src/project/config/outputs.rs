@@ -1,4 +1,4 @@
-//! The `${output.NAME}` in the text of a wait.
+//! Finds and fills in each `${output.NAME}` in the text of a wait.
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
@@ -28,7 +28,7 @@ fn texts(condition: &mut WaitCondition) -> Vec<&mut String> {
 }
 
 impl Wait {
-    /// The names of the outputs that it uses.
+    /// Returns the names of the outputs that this wait uses.
     pub fn outputs(&self) -> Vec<String> {
         let mut condition = self.condition.clone();
         let texts = texts(&mut condition);
@@ -36,7 +36,8 @@ impl Wait {
         found.map(|found| found[1].to_owned()).collect()
     }
 
-    /// `values` has each of those outputs.
+    /// Returns the condition with its outputs filled in. `values` must have all of
+    /// [`Self::outputs`].
     pub fn filled(&self, values: &BTreeMap<String, String>) -> WaitCondition {
         let mut condition = self.condition.clone();
         for text in texts(&mut condition) {
@@ -47,7 +48,7 @@ impl Wait {
         condition
     }
 
-    /// As written, since an output can be sensitive.
+    /// Names the wait for messages. Outputs are not filled in, since one can be sensitive.
     pub fn name(&self) -> String {
         match &self.condition {
             WaitCondition::Nodes { count, .. } => format!("{count} nodes"),

@@ -1,4 +1,4 @@
-//! Parses the text into the file as written, and words TOML's errors for the file's author.
+//! Parses the text into a `File`, and rewords the parser's errors for the file's author.
 
 use serde::Deserialize;
 use toml::de::{DeTable, Deserializer};
@@ -34,11 +34,13 @@ fn syntax_error(source: &Source, error: &toml::de::Error) -> ConfigError {
     let line = source.text[start..].lines().next().unwrap_or_default();
     let invisible =
         |c: char| matches!(c, '\u{200b}' | '\u{feff}') || (c.is_whitespace() && !c.is_ascii());
+    let has_key_in_double_quotes =
+        (line.contains("[\"") && line.contains("\"]\"")) || line.contains("\"].");
     let hint = if line.contains(['“', '”', '‘', '’']) {
         Some("the line has typographic quotes; use straight ones")
     } else if line.contains(invisible) {
         Some("the line has a no-break or zero-width space; type it again")
-    } else if line.contains("[\"") && line.contains("\"]\"") || line.contains("\"].") {
+    } else if has_key_in_double_quotes {
         Some("put an address with a key in single quotes: 'module.app[\"blue\"]'")
     } else if line.contains('\\') {
         Some("write paths with `/`, and put other text with backslashes in single quotes")

@@ -1,4 +1,4 @@
-//! The text of the file, whatever encoding and line ends it was saved with.
+//! Reads the text of `stages.toml`, whatever encoding and line ends it was saved with.
 
 use std::fs::File;
 use std::io::Read;
@@ -36,9 +36,10 @@ impl Source {
     pub fn decode(file: &Path, bytes: &[u8]) -> Result<Self, ConfigError> {
         // A byte order mark overrides the encoding that is named here.
         let (text, _, is_damaged) = encoding_rs::UTF_8.decode(bytes);
-        // TOML allows no zero byte, and UTF-16 without a mark is full of them.
-        let is_foreign = |c| c == '\0' || is_damaged && c == char::REPLACEMENT_CHARACTER;
-        if let Some((before, _)) = text.split_once(is_foreign) {
+        // A zero byte suggests UTF-16 without a byte order mark. Valid TOML never has one.
+        let shows_wrong_encoding =
+            |c| c == '\0' || (is_damaged && c == char::REPLACEMENT_CHARACTER);
+        if let Some((before, _)) = text.split_once(shows_wrong_encoding) {
             let line = before.split('\n').count();
             let message = format!("{}:{line}: the encoding is not UTF-8", file.display());
             return Err(ConfigError::new(message).hint("save the file as UTF-8"));

@@ -1,4 +1,4 @@
-//! Checks the `[[tunnel]]` tables. Whether their providers exist, only the workspace can tell.
+//! Checks the `[[tunnel]]` tables. `project::tunnelled` checks later that their providers exist.
 
 use std::collections::BTreeSet;
 

@@ -107,7 +107,8 @@ fn pattern(source: &Source, at: &At<String>) -> Checked<regex::Regex> {
         )),
         Ok(pattern) => Ok(pattern),
         Err(error) => {
-            // The lines before the last draw the pattern, which the snippet shows already.
+            // Only the error's last line is used. The others repeat the pattern, which the snippet
+            // shows already.
             let error = error.to_string();
             let cause = error
                 .lines()

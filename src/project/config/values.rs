@@ -70,7 +70,7 @@ impl<'de> Visitor<'de> for OneOrManyVisitor {
     }
 }
 
-// Not `untagged`, which loses the spans of the items.
+// This is written out because `#[serde(untagged)]` loses the spans of the items.
 impl<'de> Deserialize<'de> for OneOrMany {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         deserializer.deserialize_any(OneOrManyVisitor)
@@ -140,7 +140,7 @@ impl TryFrom<Value> for Commands {
                 .map(|command| Ok(Arguments::try_from(command)?.0))
                 .collect::<Result<_, _>>()
                 .map(Self),
-            // ["a", "b"] could be one command or two.
+            // A flat list is refused, since ["a", "b"] could be one command or two.
             _ => Err("a hook is a list of commands, each a list: [[\"./check.sh\", \"--all\"]]"),
         }
     }

@@ -18,7 +18,8 @@ pub fn as_arguments(source: &Source, vars: Vars) -> Result<BTreeMap<String, Stri
         let written = source.text.get(at.span.clone()).unwrap_or_default();
         let text = match &at.value {
             Value::String(text) => Some(text.clone()),
-            // As written, or the Kubernetes version 1.30 would reach a string variable as 1.3.
+            // A float is passed as it was written. Otherwise the Kubernetes version 1.30 would
+            // reach a string variable as 1.3.
             Value::Float(number) if number.is_finite() => {
                 Some(written.trim_start_matches('+').replace('_', ""))
             }
@@ -32,7 +33,7 @@ pub fn as_arguments(source: &Source, vars: Vars) -> Result<BTreeMap<String, Stri
     Ok(arguments)
 }
 
-/// The value in HCL, which has no infinity and no NaN.
+/// Writes the value in HCL. Returns `None` for infinity and NaN, which HCL lacks.
 fn expression(value: &Value) -> Option<String> {
     Some(match value {
         Value::String(text) => string(text),
@@ -54,7 +55,8 @@ fn expression(value: &Value) -> Option<String> {
     })
 }
 
-/// An instance key is an HCL string in brackets.
+/// Quotes the text for HCL. An instance key is an HCL string in brackets, so this reuses its
+/// quoting.
 fn string(text: &str) -> String {
     let key = Key::Name(text.to_owned()).to_string();
     key[1..key.len() - 1].to_owned()

@@ -1,4 +1,5 @@
-//! `required_version`, which is checked before all else: a later release may know more keys.
+//! Checks `required_version`. This check comes first, because a file for a later release may have
+//! keys that this release does not know.
 
 use semver::{Version, VersionReq};
 use toml::de::DeTable;

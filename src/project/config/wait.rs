@@ -28,7 +28,7 @@ pub fn wait(
         ),
     ];
     for (key, span, applies, kind) in companions {
-        if let (Some(span), false) = (span, applies) {
+        if !applies && let Some(span) = span {
             return Err(source.error(span, format!("`{key}` goes only with {kind}")));
         }
     }
@@ -97,7 +97,8 @@ fn condition(
     )
 }
 
-/// Text with an output in it can be judged only once the output is known.
+/// Checks that the text has the form that `shape` describes. Text with `${output.NAME}` in it
+/// passes, since the output is not known yet.
 fn shaped(
     source: &Source,
     at: &At<String>,

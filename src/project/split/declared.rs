@@ -1,13 +1,13 @@
-//! Finds what the addresses in `stages.toml` stand for. Terraform itself accepts a target that
-//! matches nothing, and does nothing.
+//! Finds the blocks that the addresses in `stages.toml` name.
+//!
+//! An address that matches nothing is an error here, because Terraform would accept it as a target
+//! and silently do nothing.
 
 use crate::model::address::{Mode, ResourceAddress, ResourceName, Target};
 use crate::model::problem::{Problem, Snippet};
+use crate::model::spelling::{closest_address, suggest};
 use crate::project::config::{CatalogAdditions, Written};
 use crate::project::workspace::Workspace;
-
-/// Below this likeness, from 0 to 1, a suggestion would only mislead.
-const LEAST_LIKENESS: f64 = 0.5;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("`{target}` matches nothing in the workspace")]
@@ -19,24 +19,27 @@ pub struct SplitError {
 
 impl From<SplitError> for Problem {
     fn from(error: SplitError) -> Self {
-        let hint = match &error.nearest {
-            Some(nearest) => format!("did you mean `{nearest}`?"),
-            None => "write the address of a module or a resource, from the root module".to_owned(),
-        };
+        let hint = suggest(
+            error.nearest.as_deref(),
+            "write the address of a module or a resource, from the root module",
+        );
         Self::usage(error.to_string()).at(error.at).hint(hint)
     }
 }
 
-/// An entry of `clusters` may name what only the state still has, so it is not checked here.
+/// Checks that each entry of `[catalog] controllers` names something. An entry of `clusters` may
+/// name a resource that is only in the state, so those entries are not checked here.
 pub fn check_additions(
     workspace: &Workspace,
     additions: &CatalogAdditions,
 ) -> Result<(), SplitError> {
-    let mut targets = additions.controllers.iter();
-    targets.try_for_each(|target| matches(workspace, target).map(drop))
+    for target in &additions.controllers {
+        matches(workspace, target)?;
+    }
+    Ok(())
 }
 
-/// The entries of `[catalog] clusters` that name nothing in the code, not even in a `removed` block.
+/// The entries of `[catalog] clusters` that match nothing in the code, not even a `removed` block.
 pub fn unmatched_clusters<'a>(
     workspace: &Workspace,
     additions: &'a CatalogAdditions,
@@ -56,12 +59,14 @@ pub fn unmatched_clusters<'a>(
     unmatched
 }
 
-/// The blocks that the target names, keys aside. Empty only for a module without resources.
+/// The blocks that the target names, ignoring instance keys. The list is empty only if the target
+/// is a module without resources.
 pub fn matches<'a>(
     workspace: &'a Workspace,
     target: &Written<Target>,
 ) -> Result<Vec<&'a ResourceAddress>, SplitError> {
-    // The blocks of a module, nested ones included, are neighbours in the order of addresses.
+    // In address order, the blocks of a module and of its nested modules are adjacent. So the
+    // search starts at the lowest address that the target could match.
     let first = match &target.value {
         Target::Resource(instance) => instance.block(),
         Target::Module(module) => ResourceAddress {
@@ -98,21 +103,6 @@ fn nearest(workspace: &Workspace, target: &Target) -> Option<String> {
     };
     let modules = workspace.modules.keys().map(ToString::to_string);
     let resources = workspace.resources.keys().map(ToString::to_string);
-    let suffix = format!(".{written}");
-    // Every module's address starts alike, which says nothing about a likeness.
-    let bare = |address: &str| address.replace("module.", "");
-    modules
-        .chain(resources)
-        .map(|address| {
-            // A common slip is to leave out the modules around the right name.
-            let likeness = if address.ends_with(&suffix) {
-                1.0
-            } else {
-                strsim::normalized_damerau_levenshtein(&bare(&written), &bare(&address))
-            };
-            (likeness, address)
-        })
-        .filter(|(likeness, _)| *likeness >= LEAST_LIKENESS)
-        .min_by(|(one, _), (other, _)| other.total_cmp(one))
-        .map(|(_, address)| address)
+    let addresses: Vec<String> = modules.chain(resources).collect();
+    closest_address(&written, &addresses)
 }

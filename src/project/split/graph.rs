@@ -1,26 +1,28 @@
-//! The workspace's resources as a numbered graph, each with what the catalogue knows of it.
+//! The workspace's resources as a dependency graph with numbered nodes. Each node also holds what
+//! the catalogue says about its resource.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use petgraph::algo::kosaraju_scc;
 use petgraph::graph::{DiGraph, NodeIndex};
 
-use super::{joining, servers};
+use super::{aws_auth, servers};
 use crate::model::address::{ProviderAddress, ResourceAddress};
 use crate::project::catalog::Catalog;
 use crate::project::workspace::{Resource, Workspace};
 
-/// For each node, whether it is in the set.
-pub type Selection = Vec<bool>;
+/// A set of nodes, as one flag for each node's number.
+pub type NodeSet = Vec<bool>;
 
 pub struct Graph<'a> {
-    /// In the order of their addresses.
+    /// The nodes are sorted by address. A node's number is its position here.
     pub nodes: Vec<Node<'a>>,
-    /// All nodes, parents first. A group is one node, or the nodes of a cycle: whether a cycle is
-    /// real is for Terraform to say, so it is only kept together.
+    /// All nodes, with parents before their children. A group is a single node, or all the nodes of
+    /// a cycle. Only Terraform can say whether a cycle is real, so the split just keeps it
+    /// together.
     pub groups: Vec<Vec<usize>>,
     pub provider_parents: BTreeMap<&'a ProviderAddress, Vec<usize>>,
-    pub servers: BTreeMap<&'a ProviderAddress, servers::Found>,
+    pub servers: BTreeMap<&'a ProviderAddress, servers::FoundServer>,
     pub catalog: &'a Catalog,
 }
 
@@ -29,22 +31,22 @@ pub struct Node<'a> {
     pub provider: &'a ProviderAddress,
     pub parents: Vec<usize>,
     pub disabled: bool,
-    /// It is managed and not disabled, so applying it can change something.
+    /// The block is a managed resource and is not disabled, so applying it can change something.
     pub builds: bool,
-    /// It is not disabled, and calls a cluster's API.
+    /// The block calls a cluster's API and is not disabled.
     pub in_cluster: bool,
-    /// It is neither disabled nor a data source that works offline.
+    /// The block is neither disabled nor a data source that works offline.
     pub calls_provider: bool,
-    /// It calls a server that the workspace builds, and that is no cluster.
+    /// The block calls a server that the workspace builds, other than a cluster: a Vault, say.
     pub in_server: bool,
     pub is_cluster: bool,
     pub is_network: bool,
     pub is_slow: bool,
-    /// It exists only in the state, as a random value does.
+    /// The resource exists only in the state, as a `random_password` does.
     pub is_inert: bool,
     pub needs_crd: bool,
     pub installs_crd: bool,
-    /// It is an add-on that has been given `aws-auth` as a parent.
+    /// The block is an add-on to which the split has added `aws-auth` as a parent.
     pub awaits_nodes: bool,
 }
 
@@ -80,16 +82,18 @@ impl<'a> Node<'a> {
         }
     }
 
+    /// Whether the block must wait for its provider's gate.
     pub fn is_gated(&self) -> bool {
         self.in_cluster || self.in_server
     }
 
-    /// Whether it changes something, or reads behind a gate.
+    /// Whether the block changes something, or reads from a cluster or another server.
     pub fn is_active(&self) -> bool {
         self.builds || self.is_gated()
     }
 
-    pub fn earns_step(&self) -> bool {
+    /// Whether the block does enough to be given a step or a stage of its own.
+    pub fn justifies_step(&self) -> bool {
         self.is_active() && !self.is_inert
     }
 }
@@ -124,62 +128,64 @@ impl<'a> Graph<'a> {
         for node in &mut graph.nodes {
             node.in_server = node.calls_provider && graph.servers.contains_key(node.provider);
         }
-        let unwritten = joining::dependencies(workspace, &graph);
-        for &(add_on, aws_auth) in &unwritten {
-            graph.nodes[add_on].parents.push(aws_auth);
+        let implied = aws_auth::dependencies(workspace, &graph);
+        for &(add_on, config_map) in &implied {
+            graph.nodes[add_on].parents.push(config_map);
             graph.nodes[add_on].awaits_nodes = true;
         }
-        if !unwritten.is_empty() {
+        if !implied.is_empty() {
             graph.groups = parents_first(&graph.nodes);
         }
         graph
     }
 
-    pub fn selection(&self, nodes: impl IntoIterator<Item = usize>) -> Selection {
-        let mut selection = vec![false; self.nodes.len()];
-        nodes.into_iter().for_each(|node| selection[node] = true);
-        selection
+    pub fn set_of(&self, nodes: impl IntoIterator<Item = usize>) -> NodeSet {
+        let mut set = vec![false; self.nodes.len()];
+        for node in nodes {
+            set[node] = true;
+        }
+        set
     }
 
-    pub fn numbers(&self, selection: &[bool]) -> impl Iterator<Item = usize> {
-        (0..self.nodes.len()).filter(|&node| selection[node])
+    pub fn numbers(&self, set: &[bool]) -> impl Iterator<Item = usize> {
+        (0..self.nodes.len()).filter(|&node| set[node])
     }
 
-    /// Without the node itself.
-    pub fn ancestors(&self, node: usize) -> Selection {
-        self.with_ancestors(self.selection(self.parents_of(&[node])))
+    /// All that the node depends on. The node itself is included only if it is part of a cycle.
+    pub fn ancestors(&self, node: usize) -> NodeSet {
+        self.with_ancestors(self.set_of(self.parents_of(&[node])))
     }
 
-    pub fn select(&self, test: impl Fn(&Node) -> bool) -> Selection {
+    pub fn select(&self, test: impl Fn(&Node) -> bool) -> NodeSet {
         self.nodes.iter().map(test).collect()
     }
 
-    pub fn members(&self, selection: &[bool]) -> impl Iterator<Item = &Node<'a>> {
-        let nodes = self.nodes.iter().zip(selection);
+    pub fn members(&self, set: &[bool]) -> impl Iterator<Item = &Node<'a>> {
+        let nodes = self.nodes.iter().zip(set);
         nodes.filter_map(|(node, selected)| selected.then_some(node))
     }
 
-    pub fn with_ancestors(&self, mut selection: Selection) -> Selection {
+    pub fn with_ancestors(&self, mut set: NodeSet) -> NodeSet {
         for group in self.groups.iter().rev() {
-            if group.iter().any(|&node| selection[node]) {
+            if group.iter().any(|&node| set[node]) {
                 // In a cycle, every node is the parent of another.
                 for parent in self.parents_of(group) {
-                    selection[parent] = true;
+                    set[parent] = true;
                 }
             }
         }
-        selection
+        set
     }
 
-    pub fn with_descendants(&self, mut selection: Selection) -> Selection {
+    pub fn with_descendants(&self, mut set: NodeSet) -> NodeSet {
         for group in &self.groups {
-            if self.parents_of(group).any(|parent| selection[parent]) {
+            if self.parents_of(group).any(|parent| set[parent]) {
                 for &node in group {
-                    selection[node] = true;
+                    set[node] = true;
                 }
             }
         }
-        selection
+        set
     }
 
     pub fn parents_of(&self, group: &[usize]) -> impl Iterator<Item = usize> {
@@ -196,7 +202,7 @@ fn parents_first(nodes: &[Node]) -> Vec<Vec<usize>> {
             graph.add_edge(index, indices[parent], ());
         }
     }
-    // Unlike petgraph's Tarjan, this one does not recurse, so a long chain is safe.
+    // petgraph's `tarjan_scc` recurses, so a long chain could overflow the stack. This does not.
     kosaraju_scc(&graph)
         .into_iter()
         .map(|group| group.into_iter().map(NodeIndex::index).collect())

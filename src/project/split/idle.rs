@@ -1,21 +1,26 @@
-//! Puts off the blocks that build nothing. Public modules have hundreds, and in an early step each
-//! would need a target of its own, and the keys of the modules around it.
+//! Postpones the idle blocks, which are those that build nothing.
+//!
+//! Public modules have hundreds of disabled resources and data sources. In an early step, each
+//! would need a `-target` of its own, with the instance keys of the modules around it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::graph::{Graph, Node, Selection};
+use super::graph::{Graph, Node, NodeSet};
 use super::targets::enclosing;
 use crate::model::address::Mode;
 
-/// The root module's data sources are few, and stay where their author looks for them.
+/// A data source of the root module does not count as idle. There are few of them, and their author
+/// expects to find them in the earliest step.
 fn is_idle(node: &Node) -> bool {
     let is_root_data = node.address.resource.mode == Mode::Data && node.address.module.0.is_empty();
-    node.disabled || !(node.is_active() || is_root_data)
+    node.disabled || (!node.is_active() && !is_root_data)
 }
 
-/// Leaves idle blocks to a later stage, unless they come along with a whole module or as ancestors.
-pub fn left_out(graph: &Graph, candidates: &[bool]) -> Selection {
-    let others: Selection = candidates.iter().map(|candidate| !candidate).collect();
+/// The candidates for a stage, without the idle blocks, which are left to a later stage. An idle
+/// block stays if its whole module is targeted anyway, or if a block that stays depends on it.
+pub fn without_idle(graph: &Graph, candidates: &[bool]) -> NodeSet {
+    let others: NodeSet = candidates.iter().map(|candidate| !candidate).collect();
+    // These modules also hold blocks of other stages, so they cannot be targeted as a whole.
     let mixed: BTreeSet<&[String]> = graph
         .members(&others)
         .flat_map(|node| enclosing(&node.address.module))
@@ -35,11 +40,11 @@ pub fn left_out(graph: &Graph, candidates: &[bool]) -> Selection {
     graph.with_ancestors(kept.collect())
 }
 
-/// Moves each idle member of a stage to the step that completes its module, or to the first that
-/// needs it if that is sooner. `steps` has a number for every node.
-pub fn delay(graph: &Graph, members: &[bool], steps: &mut [usize]) {
+/// Moves each idle member of a stage to the step that completes its module. If an earlier step
+/// needs the block, it goes there instead. `steps` holds the step number of every node.
+pub fn postpone(graph: &Graph, members: &[bool], steps: &mut [usize]) {
     let stays = |node: usize| members[node] && !is_idle(&graph.nodes[node]);
-    // With the root module, whose path is empty.
+    // The modules around a node, innermost first. The last is the root module, with an empty path.
     let around = |node: usize| {
         let path = graph.nodes[node].address.module.0.as_slice();
         (0..=path.len()).rev().map(move |depth| &path[..depth])
@@ -59,7 +64,8 @@ pub fn delay(graph: &Graph, members: &[bool], steps: &mut [usize]) {
                 steps[node]
             } else if members[node] {
                 let completion = around(node).find_map(|module| completed.get(module));
-                needed_in[node].min(steps[node].max(completion.copied().unwrap_or_default()))
+                let postponed = steps[node].max(completion.copied().unwrap_or_default());
+                postponed.min(needed_in[node])
             } else {
                 needed_in[node]
             }

@@ -1,9 +1,9 @@
-//! Cuts a workspace into ordered stages and steps. No I/O.
+//! Cuts a workspace into ordered stages and steps. This module does no I/O.
 
+mod aws_auth;
 mod declared;
 mod graph;
 mod idle;
-mod joining;
 mod servers;
 mod stages;
 mod steps;
@@ -25,38 +25,39 @@ pub use self::targets::{Targets, outline, targets};
 /// Every resource of the workspace is in exactly one step, and no step depends on a later one.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Split {
-    /// Never empty.
+    /// There is at least one stage.
     pub stages: Vec<Stage>,
-    /// The providers that have a server, as far as the configuration shows. None is Kubernetes'.
+    /// The providers that have a server, as far as the configuration shows. Providers that talk to
+    /// a cluster, such as `kubernetes` and `helm`, are not listed.
     pub servers: BTreeMap<ProviderAddress, Server>,
 }
 
 /// What a provider talks to, when the workspace builds it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Server {
-    /// The managed resources that its address comes from or, if there are none, the last that all
-    /// of the provider's blocks come after. It may be empty.
+    /// The managed resources that the server's address comes from. If there are none, these are the
+    /// last resources on which all of the provider's blocks depend. The set may be empty.
     pub hosts: BTreeSet<ResourceAddress>,
-    /// It rests on an in-cluster object.
+    /// The server depends on an in-cluster object, as a Vault that Helm installs does.
     pub in_cluster: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Stage {
     pub name: String,
-    /// Empty for a declared stage that earlier ones left nothing to.
+    /// A declared stage has no steps if earlier stages have taken all of its resources.
     pub steps: Vec<Step>,
-    /// It was declared so, and is therefore not cut.
+    /// The stage has `single_step = true` in `stages.toml`, so it is not cut into steps.
     pub single_step: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Step {
-    /// The providers of its resources that have a cluster or another server, which can be reached
-    /// before it starts.
+    /// The providers whose cluster or other server must answer before the step starts. A provider
+    /// is left out if its server cannot be ready by then, which happens in a `single_step` stage.
     pub gates: BTreeSet<ProviderAddress>,
     pub resources: BTreeSet<ResourceAddress>,
-    /// Why this step is cut from the one before it in its stage. None for a stage's first.
+    /// Why this step is separate from the one before it. The first step of a stage has no reason.
     pub reason: Option<String>,
 }
 
@@ -68,27 +69,27 @@ impl Split {
     }
 }
 
-/// The stages are automatic when none is declared.
+/// Splits the workspace into the declared stages, or into automatic ones if none is declared.
 pub fn split(
     workspace: &Workspace,
     catalog: &Catalog,
     declared: &[DeclaredStage],
 ) -> Result<Split, SplitError> {
     let graph = Graph::new(workspace, catalog);
-    let shares = if declared.is_empty() {
+    let uncut = if declared.is_empty() {
         stages::automatic(&graph)
     } else {
         stages::declared(workspace, &graph, declared)?
     };
-    let mut stages: Vec<Stage> = shares
+    let mut stages: Vec<Stage> = uncut
         .into_iter()
-        .map(|share| Stage {
-            steps: steps::cut(&graph, &share.members, share.single_step),
-            name: share.name,
-            single_step: share.single_step,
+        .map(|stage| Stage {
+            steps: steps::cut(&graph, &stage.members, stage.single_step),
+            name: stage.name,
+            single_step: stage.single_step,
         })
         .collect();
-    // A run still needs its final step, to remove what is only in state.
+    // Even without resources, a run needs a final step, which removes what is only in the state.
     if workspace.resources.is_empty()
         && let Some(last) = stages.last_mut()
     {
@@ -102,8 +103,8 @@ pub fn split(
     Ok(Split { stages, servers })
 }
 
-/// The steps of a stage that holds just these resources. Those that the configuration lacks are
-/// left out.
+/// Cuts these resources into steps, as if they were one stage. A resource that is not in the
+/// configuration is left out.
 pub fn cut(
     workspace: &Workspace,
     catalog: &Catalog,
@@ -115,7 +116,7 @@ pub fn cut(
 }
 
 /// The clusters that the provider's address is computed from.
-pub fn owner(
+pub fn provider_clusters(
     workspace: &Workspace,
     catalog: &Catalog,
     provider: &ProviderAddress,
@@ -126,7 +127,7 @@ pub fn owner(
     })
 }
 
-/// A step of `down`, as far as the code alone tells.
+/// A step of `down`, as far as it can be worked out from the code without a state.
 #[derive(serde::Serialize)]
 pub struct TeardownStep {
     pub stage: String,

@@ -1,24 +1,25 @@
-//! Finds the providers, other than Kubernetes', whose server the workspace builds.
+//! Finds the providers whose server the workspace builds, such as a Vault or a database. Providers
+//! that talk to a cluster are not handled here.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::Server;
-use super::graph::{Graph, Node, Selection};
+use super::graph::{Graph, Node, NodeSet};
 use crate::model::address::{ProviderAddress, ResourceAddress};
 use crate::project::catalog::{self, Origin};
 use crate::project::workspace::Workspace;
 
-pub struct Found {
+pub struct FoundServer {
     pub server: Server,
-    /// All that every block of the provider comes after. Any of it may be what opens the server,
-    /// as a script that unseals a Vault does, so the gate cannot come sooner.
+    /// The nodes on which every block of the provider depends. Any of them may be what makes the
+    /// server usable, such as a script that unseals a Vault, so the gate comes after them all.
     pub needs: Vec<usize>,
 }
 
 pub fn find<'a>(
     workspace: &'a Workspace,
     graph: &Graph<'a>,
-) -> BTreeMap<&'a ProviderAddress, Found> {
+) -> BTreeMap<&'a ProviderAddress, FoundServer> {
     let catalog = graph.catalog;
     let providers = workspace.providers.keys();
     providers
@@ -29,18 +30,23 @@ pub fn find<'a>(
         .collect()
 }
 
-fn of_provider(workspace: &Workspace, graph: &Graph, provider: &ProviderAddress) -> Option<Found> {
+fn of_provider(
+    workspace: &Workspace,
+    graph: &Graph,
+    provider: &ProviderAddress,
+) -> Option<FoundServer> {
     let catalog = graph.catalog;
-    let known = catalog.address_arguments(provider);
-    let addresses: Vec<_> = workspace.providers[provider]
-        .arguments
-        .iter()
-        .filter(|name| {
-            known.map_or_else(|| catalog::is_address_name(name), |all| all.contains(name))
-        })
-        .collect();
+    let catalogued_arguments = catalog.address_arguments(provider);
+    let is_address_argument = |name: &&String| match catalogued_arguments {
+        Some(names) => names.contains(name),
+        None => catalog::is_address_name(name),
+    };
+    let arguments = workspace.providers[provider].arguments.iter();
+    let addresses: Vec<_> = arguments.filter(is_address_argument).collect();
     let users = graph.select(|node| node.provider == provider && node.calls_provider);
-    if known.is_none() && addresses.is_empty() || !users.contains(&true) {
+    let may_have_server = catalogued_arguments.is_some() || !addresses.is_empty();
+    let is_used = users.contains(&true);
+    if !may_have_server || !is_used {
         return None;
     }
     let read: BTreeSet<_> = addresses
@@ -64,7 +70,8 @@ fn of_provider(workspace: &Workspace, graph: &Graph, provider: &ProviderAddress)
     let is_object =
         |node: &Node| node.builds && (node.in_cluster || catalog.deploys(&node.address.resource));
     if in_cluster {
-        // A lookup in a cluster is often told only a namespace, and comes after what it finds.
+        // A data source in a cluster often refers only to a namespace. The object that it looks up
+        // is then found among its dependencies.
         let among = if hosts.is_empty() {
             &common
         } else {
@@ -76,7 +83,7 @@ fn of_provider(workspace: &Workspace, graph: &Graph, provider: &ProviderAddress)
         in_cluster = graph.numbers(&users).all(|user| inside[user]);
         if in_cluster {
             hosts.extend(last_of(graph, &common, is_object));
-        } else if hosts.is_empty() && (is_computed || known.is_some()) {
+        } else if hosts.is_empty() && (is_computed || catalogued_arguments.is_some()) {
             hosts = last_of(graph, &common, |node| {
                 node.builds && !node.is_network && !catalog.passes_on(workspace, node.address)
             });
@@ -86,17 +93,19 @@ fn of_provider(workspace: &Workspace, graph: &Graph, provider: &ProviderAddress)
         return None;
     }
     let needs = graph.numbers(&common);
-    Some(Found {
+    Some(FoundServer {
         server: Server { hosts, in_cluster },
         needs: needs
-            .filter(|&node| graph.nodes[node].earns_step())
+            .filter(|&node| graph.nodes[node].justifies_step())
             .collect(),
     })
 }
 
-fn common_ancestors(graph: &Graph, users: &[bool]) -> Selection {
+/// The nodes on which every one of `users` depends.
+fn common_ancestors(graph: &Graph, users: &[bool]) -> NodeSet {
     let mut common = graph.select(|_| true);
-    // One that follows another has all of that one's ancestors.
+    // A block that depends on another block of the provider has all of that block's ancestors. So
+    // only the blocks without such a parent can narrow the set.
     let is_first = |&user: &usize| {
         !graph.nodes[user]
             .parents
@@ -111,7 +120,8 @@ fn common_ancestors(graph: &Graph, users: &[bool]) -> Selection {
     common
 }
 
-/// Of the selected nodes that pass the test, those that no other such node depends on.
+/// Takes the nodes in `among` that pass the test, and returns those on which none of the others
+/// depends.
 fn last_of(
     graph: &Graph,
     among: &[bool],
@@ -121,7 +131,7 @@ fn last_of(
         .numbers(among)
         .filter(|&node| test(&graph.nodes[node]));
     let passing: Vec<usize> = passing.collect();
-    let earlier = graph.with_ancestors(graph.selection(graph.parents_of(&passing)));
+    let earlier = graph.with_ancestors(graph.set_of(graph.parents_of(&passing)));
     let last = passing.iter().filter(|&&node| !earlier[node]);
     last.map(|&node| graph.nodes[node].address.clone())
         .collect()

@@ -1,59 +1,60 @@
-//! Shares the resources out among the stages.
+//! Assigns each resource to a stage.
 
 use std::collections::BTreeSet;
 
 use super::declared::{SplitError, matches};
-use super::graph::{Graph, Node, Selection};
+use super::graph::{Graph, Node, NodeSet};
 use super::idle;
 use crate::model::address::ResourceName;
 use crate::project::config::{DeclaredStage, IMPLICIT_STAGE};
 use crate::project::workspace::Workspace;
 
 /// A stage before it is cut into steps.
-pub struct Share {
+pub struct UncutStage {
     pub name: String,
-    pub members: Selection,
+    pub members: NodeSet,
     pub single_step: bool,
 }
 
 /// Hands each resource to the first stage that claims it.
-struct Shares {
-    list: Vec<Share>,
-    left: Selection,
+struct StageAssignment {
+    stages: Vec<UncutStage>,
+    unassigned: NodeSet,
 }
 
-impl Shares {
+impl StageAssignment {
     fn new(graph: &Graph) -> Self {
         Self {
-            list: Vec::new(),
-            left: graph.select(|_| true),
+            stages: Vec::new(),
+            unassigned: graph.select(|_| true),
         }
     }
 
-    fn claim(&mut self, name: &str, mut members: Selection, single_step: bool) {
-        for (member, left) in members.iter_mut().zip(&mut self.left) {
+    fn claim(&mut self, name: &str, mut members: NodeSet, single_step: bool) {
+        for (member, left) in members.iter_mut().zip(&mut self.unassigned) {
             *member &= *left;
             *left &= !*member;
         }
-        self.list.push(Share {
+        self.stages.push(UncutStage {
             name: name.to_owned(),
             members,
             single_step,
         });
     }
 
-    /// Opens a stage for the rest, unless that has nothing to do and the last stage can take it.
-    fn finish(mut self, graph: &Graph, name: &str) -> Vec<Share> {
-        let is_worth_a_stage = graph.members(&self.left).any(Node::earns_step);
-        match self.list.last_mut() {
+    /// Puts the unassigned resources into a final stage called `name`. If they have nothing to do,
+    /// they join the last stage instead, provided that there is one.
+    fn finish(mut self, graph: &Graph, name: &str) -> Vec<UncutStage> {
+        let is_worth_a_stage = graph.members(&self.unassigned).any(Node::justifies_step);
+        match self.stages.last_mut() {
             Some(last) if !is_worth_a_stage => {
-                for (member, left) in last.members.iter_mut().zip(&self.left) {
+                for (member, left) in last.members.iter_mut().zip(&self.unassigned) {
                     *member |= left;
                 }
             }
-            _ => self.claim(name, self.left.clone(), false),
+            _ => self.claim(name, self.unassigned.clone(), false),
         }
-        self.list
+        self.stages
     }
 }
 
@@ -61,8 +62,8 @@ pub fn declared(
     workspace: &Workspace,
     graph: &Graph,
     stages: &[DeclaredStage],
-) -> Result<Vec<Share>, SplitError> {
-    let mut shares = Shares::new(graph);
+) -> Result<Vec<UncutStage>, SplitError> {
+    let mut assignment = StageAssignment::new(graph);
     for stage in stages {
         let mut covered = BTreeSet::new();
         for target in &stage.targets {
@@ -70,31 +71,31 @@ pub fn declared(
         }
         let covered =
             graph.select(|node| stage.targets.is_empty() || covered.contains(node.address));
-        shares.claim(
+        assignment.claim(
             &stage.name,
             graph.with_ancestors(covered),
             stage.single_step,
         );
     }
-    Ok(shares.finish(graph, IMPLICIT_STAGE))
+    Ok(assignment.finish(graph, IMPLICIT_STAGE))
 }
 
-pub fn automatic(graph: &Graph) -> Vec<Share> {
+pub fn automatic(graph: &Graph) -> Vec<UncutStage> {
     let inside = graph.with_descendants(graph.select(|node| node.in_cluster));
-    let outside: Selection = inside.iter().map(|inside| !inside).collect();
+    let outside: NodeSet = inside.iter().map(|inside| !inside).collect();
 
-    let mut shares = Shares::new(graph);
+    let mut assignment = StageAssignment::new(graph);
     for (name, members) in [("network", network(graph)), ("cluster", outside)] {
-        let members = idle::left_out(graph, &members);
-        let claims = members.iter().zip(&shares.left);
-        let new: Selection = claims.map(|(member, left)| *member && *left).collect();
-        // Data sources and random values alone are no reason for a stage: they go with the next one.
-        if graph.members(&new).any(Node::earns_step) {
-            shares.claim(name, new, false);
+        let members = idle::without_idle(graph, &members);
+        let claims = members.iter().zip(&assignment.unassigned);
+        let new: NodeSet = claims.map(|(member, left)| *member && *left).collect();
+        // Data sources and random values alone do not justify a stage, so they join the next one.
+        if graph.members(&new).any(Node::justifies_step) {
+            assignment.claim(name, new, false);
         }
     }
     let has_objects = inside.contains(&true);
-    shares.finish(graph, if has_objects { "in-cluster" } else { "cluster" })
+    assignment.finish(graph, if has_objects { "in-cluster" } else { "cluster" })
 }
 
 /// A top-level module, or a resource of the root module.
@@ -111,7 +112,9 @@ fn unit<'a>(node: &Node<'a>) -> Unit<'a> {
     }
 }
 
-fn network(graph: &Graph) -> Selection {
+/// The members of the `network` stage: each top-level module or root resource that holds a network
+/// and does not depend on a cluster, with all that it depends on.
+fn network(graph: &Graph) -> NodeSet {
     let too_late = graph.with_descendants(graph.select(|node| node.is_cluster || node.in_cluster));
     let too_late: BTreeSet<Unit> = graph.members(&too_late).map(unit).collect();
     let units: BTreeSet<Unit> = graph
@@ -130,14 +133,15 @@ fn network(graph: &Graph) -> Selection {
     graph.with_ancestors(members.collect())
 }
 
-/// The machines that a cluster may be installed on, and what follows them. Beside a cluster that
-/// brings its own, a machine is a bastion or a NAT, and stays with its module.
-fn on_machines(graph: &Graph) -> Selection {
+/// The machines that a cluster may be installed on, and all that depends on them. If a cluster
+/// brings its own machines, as EKS does, the set is empty: any other machine is then a bastion or a
+/// NAT, and stays with its module.
+fn on_machines(graph: &Graph) -> NodeSet {
     let catalog = graph.catalog;
     let mut clusters = graph.nodes.iter().filter(|node| node.is_cluster);
-    let are_needed = !clusters.any(|node| catalog.brings_machines(node.address));
-    graph.with_descendants(
-        graph
-            .select(|node| are_needed && node.builds && catalog.is_machine(&node.address.resource)),
-    )
+    if clusters.any(|node| catalog.brings_machines(node.address)) {
+        return graph.set_of([]);
+    }
+    let machines = graph.select(|node| node.builds && catalog.is_machine(&node.address.resource));
+    graph.with_descendants(machines)
 }

@@ -3,31 +3,34 @@
 
 use std::collections::BTreeMap;
 
-use super::graph::{Graph, Node, Selection};
+use super::graph::{Graph, Node, NodeSet};
 use super::{Step, idle};
 use crate::model::address::Mode;
 
-/// A member of the stage that later ones may have to wait for. The greatest is the one to wait
-/// for and to name: the latest, and within a step a cluster.
+/// A member of the stage that other members may have to wait for.
+///
+/// The order of the fields matters. Of several prerequisites, the greatest is waited for and named
+/// in the reason: the one in the latest step, and within a step a cluster.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Mark {
+struct Prerequisite {
     step: usize,
     is_cluster: bool,
     node: usize,
 }
 
-/// What a node and its ancestors hold, as far as they are in the stage.
+/// The latest step, and the latest prerequisite of each kind, among a node and its ancestors. Only
+/// members of the stage count.
 #[derive(Clone, Copy, Default)]
-struct Lineage {
+struct Ancestry {
     step: usize,
-    /// Anything that a provider's arguments cannot be known without.
-    source: Option<Mark>,
-    crd_installer: Option<Mark>,
-    slow: Option<Mark>,
-    in_cluster: Option<Mark>,
+    /// A block that must be applied before a provider that depends on it can be configured.
+    source: Option<Prerequisite>,
+    crd_installer: Option<Prerequisite>,
+    slow: Option<Prerequisite>,
+    in_cluster: Option<Prerequisite>,
 }
 
-impl Lineage {
+impl Ancestry {
     fn join(self, other: Self) -> Self {
         Self {
             step: self.step.max(other.step),
@@ -39,7 +42,7 @@ impl Lineage {
     }
 }
 
-/// Of several causes for one cut, the greatest is given as its reason.
+/// Why a cut is needed. If one cut has several causes, the one listed last is given as its reason.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Cause {
     CloudFirst,
@@ -55,30 +58,31 @@ enum Cause {
 struct Cut {
     cause: Cause,
     node: usize,
-    after: Mark,
+    after: Prerequisite,
 }
 
 struct Cutter<'a> {
     graph: &'a Graph<'a>,
-    members: &'a Selection,
-    cloud_first: Option<Mark>,
-    /// The last of the add-ons that wait for `aws-auth`, once they are all placed.
-    add_on: Option<Mark>,
-    lineages: Vec<Lineage>,
-    /// By the step that each one opens.
+    members: &'a NodeSet,
+    cloud_first: Option<Prerequisite>,
+    /// The last of the add-ons that wait for `aws-auth`. It is set once they have all been placed.
+    add_on: Option<Prerequisite>,
+    ancestries: Vec<Ancestry>,
+    /// The cut that starts each step, by the step's number.
     reasons: BTreeMap<usize, Cut>,
 }
 
-pub fn cut(graph: &Graph, members: &Selection, single_step: bool) -> Vec<Step> {
+pub fn cut(graph: &Graph, members: &NodeSet, single_step: bool) -> Vec<Step> {
     let mut cutter = Cutter {
         graph,
         members,
         cloud_first: cloud_first(graph, members),
         add_on: None,
-        lineages: vec![Lineage::default(); graph.nodes.len()],
+        ancestries: vec![Ancestry::default(); graph.nodes.len()],
         reasons: BTreeMap::new(),
     };
-    // Like other add-ons, these go before all in-cluster objects that they do not need.
+    // The add-ons that wait for `aws-auth` are placed first. Like other add-ons, they must come
+    // before every in-cluster object that they do not depend on.
     let add_ons = graph.select(|node| node.awaits_nodes);
     let early = graph.with_ancestors(add_ons.clone());
     let (early, late): (Vec<_>, Vec<_>) = graph.groups.iter().partition(|group| early[group[0]]);
@@ -88,7 +92,7 @@ pub fn cut(graph: &Graph, members: &Selection, single_step: bool) -> Vec<Step> {
     cutter.add_on = graph
         .numbers(&add_ons)
         .filter(|&node| members[node])
-        .map(|node| cutter.mark(node, cutter.lineages[node].step))
+        .map(|node| cutter.prerequisite(node, cutter.ancestries[node].step))
         .max();
     for group in late {
         cutter.place(group, single_step);
@@ -96,8 +100,9 @@ pub fn cut(graph: &Graph, members: &Selection, single_step: bool) -> Vec<Step> {
     cutter.into_steps()
 }
 
-/// The most telling of the cloud resources that go before all that has a gate, if any must.
-fn cloud_first(graph: &Graph, members: &Selection) -> Option<Mark> {
+/// Cloud resources go before all blocks that have a gate. This returns one of them to name in the
+/// reason, preferably one that affects access. It returns None if no such cut is needed.
+fn cloud_first(graph: &Graph, members: &NodeSet) -> Option<Prerequisite> {
     let inside = graph.with_descendants(graph.select(|node| node.is_gated()));
     let is_builder = |&node: &usize| graph.nodes[node].builds && !graph.nodes[node].is_inert;
     let builders = || graph.numbers(members).filter(is_builder);
@@ -110,8 +115,11 @@ fn cloud_first(graph: &Graph, members: &Selection) -> Option<Mark> {
     let node = builders()
         .filter(|&node| !inside[node])
         .min_by_key(|&node| !affects_access(node))?;
-    // Data sources alone get a step of their own only if they might not be readable before.
-    (affects_access(node) || builders().any(|node| inside[node])).then_some(Mark {
+    // If only data sources are behind the gate, they get a step of their own only when a cloud
+    // resource may decide whether they can be read.
+    let builds_behind_gate = builders().any(|node| inside[node]);
+    let needs_cut = affects_access(node) || builds_behind_gate;
+    needs_cut.then_some(Prerequisite {
         step: 0,
         is_cluster: false,
         node,
@@ -120,17 +128,17 @@ fn cloud_first(graph: &Graph, members: &Selection) -> Option<Mark> {
 
 impl Cutter<'_> {
     fn place(&mut self, group: &[usize], single_step: bool) {
-        let mut lineage = self.joined(self.graph.parents_of(group));
-        // Other nodes only pass on what their ancestors hold.
+        let mut ancestry = self.joined(self.graph.parents_of(group));
+        // A node outside the stage causes no cut. It only passes on its ancestors' prerequisites.
         let members = self.members;
         let members = || group.iter().copied().filter(|&node| members[node]);
         if !single_step {
             let cuts: Vec<Cut> = members()
-                .flat_map(|node| self.cuts(node, lineage))
+                .flat_map(|node| self.cuts(node, ancestry))
                 .collect();
             for cut in cuts {
                 let step = cut.after.step + 1;
-                lineage.step = lineage.step.max(step);
+                ancestry.step = ancestry.step.max(step);
                 let reason = self.reasons.entry(step).or_insert(cut);
                 if cut.cause > reason.cause {
                     *reason = cut;
@@ -138,91 +146,105 @@ impl Cutter<'_> {
             }
         }
         for node in members() {
-            lineage = lineage.join(self.own_marks(node, lineage.step));
+            ancestry = ancestry.join(self.own_prerequisites(node, ancestry.step));
         }
         for &node in group {
-            self.lineages[node] = lineage;
+            self.ancestries[node] = ancestry;
         }
     }
 
-    fn joined(&self, nodes: impl Iterator<Item = usize>) -> Lineage {
-        let lineages = nodes.map(|node| self.lineages[node]);
-        lineages.fold(Lineage::default(), Lineage::join)
+    fn joined(&self, nodes: impl Iterator<Item = usize>) -> Ancestry {
+        let ancestries = nodes.map(|node| self.ancestries[node]);
+        ancestries.fold(Ancestry::default(), Ancestry::join)
     }
 
-    /// A provider without a gate waits only if it is configured from within a cluster. Plain
-    /// Terraform copes with the others.
-    fn provider_source(&self, node: &Node) -> Option<Mark> {
+    /// The last block that must be applied before the node's provider can be configured.
+    ///
+    /// A provider without a gate waits only if its arguments come from inside a cluster. Terraform
+    /// handles the other cases in one apply.
+    fn provider_source(&self, node: &Node) -> Option<Prerequisite> {
         let parents = self.graph.provider_parents.get(node.provider)?;
-        let lineage = self.joined(parents.iter().copied());
+        let ancestry = self.joined(parents.iter().copied());
         let is_planned = !node.disabled && node.address.resource.mode != Mode::Ephemeral;
-        let waits = node.is_gated() || is_planned && lineage.in_cluster.is_some();
-        lineage.source.filter(|_| waits)
+        let is_configured_from_cluster = is_planned && ancestry.in_cluster.is_some();
+        if node.is_gated() || is_configured_from_cluster {
+            ancestry.source
+        } else {
+            None
+        }
     }
 
-    /// The last of what must be applied before the node's server can answer.
-    fn server_source(&self, node: &Node) -> Option<Mark> {
-        let found = self
-            .graph
-            .servers
-            .get(node.provider)
-            .filter(|_| node.in_server)?;
+    /// The last block that must be applied before the node's server can answer.
+    fn server_source(&self, node: &Node) -> Option<Prerequisite> {
+        if !node.in_server {
+            return None;
+        }
+        let found = self.graph.servers.get(node.provider)?;
         let needed = self.joined(found.needs.iter().copied()).source;
-        // With no host to go by, any in-cluster object before it may be the server.
-        let object = || self.joined(node.parents.iter().copied()).in_cluster;
-        needed.max(found.server.hosts.is_empty().then(object).flatten())
+        if !found.server.hosts.is_empty() {
+            return needed;
+        }
+        // Without a known host, any in-cluster object that the node depends on may be the server.
+        let last_object = self.joined(node.parents.iter().copied()).in_cluster;
+        needed.max(last_object)
     }
 
-    fn cuts(&self, index: usize, ancestors: Lineage) -> Vec<Cut> {
+    fn cuts(&self, index: usize, ancestors: Ancestry) -> Vec<Cut> {
         let node = &self.graph.nodes[index];
-        [
-            (Cause::Provider, true, self.provider_source(node)),
-            (Cause::Server, true, self.server_source(node)),
-            (
-                Cause::Crd,
-                node.in_cluster && node.needs_crd,
-                ancestors.crd_installer,
-            ),
-            (Cause::Slow, node.in_cluster, ancestors.slow),
-            (Cause::AddOn, node.in_cluster, self.add_on),
-            (Cause::CloudFirst, node.is_gated(), self.cloud_first),
-        ]
-        .into_iter()
-        .filter_map(|(cause, applies, after)| {
-            Some(Cut {
-                cause,
-                node: index,
-                after: after.filter(|_| applies)?,
-            })
-        })
-        .collect()
+        let mut cuts = Vec::new();
+        let mut wait_for = |prerequisite: Option<Prerequisite>, cause: Cause| {
+            if let Some(after) = prerequisite {
+                cuts.push(Cut {
+                    cause,
+                    node: index,
+                    after,
+                });
+            }
+        };
+        wait_for(self.provider_source(node), Cause::Provider);
+        wait_for(self.server_source(node), Cause::Server);
+        if node.in_cluster {
+            if node.needs_crd {
+                wait_for(ancestors.crd_installer, Cause::Crd);
+            }
+            wait_for(ancestors.slow, Cause::Slow);
+            wait_for(self.add_on, Cause::AddOn);
+        }
+        if node.is_gated() {
+            wait_for(self.cloud_first, Cause::CloudFirst);
+        }
+        cuts
     }
 
-    fn mark(&self, node: usize, step: usize) -> Mark {
-        Mark {
+    fn prerequisite(&self, node: usize, step: usize) -> Prerequisite {
+        Prerequisite {
             step,
             is_cluster: self.graph.nodes[node].is_cluster,
             node,
         }
     }
 
-    fn own_marks(&self, index: usize, step: usize) -> Lineage {
+    fn own_prerequisites(&self, index: usize, step: usize) -> Ancestry {
         let node = &self.graph.nodes[index];
-        let mark = |applies: bool| applies.then(|| self.mark(index, step));
-        Lineage {
+        let itself_if = |applies: bool| applies.then(|| self.prerequisite(index, step));
+        Ancestry {
             step,
-            // A data source with a gate counts: it can be read only behind that. An ephemeral
-            // resource does not, since no plan can be aimed at it alone.
-            source: mark(node.is_active() && node.address.resource.mode != Mode::Ephemeral),
-            crd_installer: mark(node.installs_crd),
-            slow: mark(node.is_slow),
-            in_cluster: mark(node.in_cluster),
+            // A data source with a gate counts, because it can be read only after that gate. An
+            // ephemeral resource does not count, because a plan cannot target it alone.
+            source: itself_if(node.is_active() && node.address.resource.mode != Mode::Ephemeral),
+            crd_installer: itself_if(node.installs_crd),
+            slow: itself_if(node.is_slow),
+            in_cluster: itself_if(node.in_cluster),
         }
     }
 
     fn into_steps(self) -> Vec<Step> {
-        let mut numbers: Vec<_> = self.lineages.iter().map(|lineage| lineage.step).collect();
-        idle::delay(self.graph, self.members, &mut numbers);
+        let mut numbers: Vec<_> = self
+            .ancestries
+            .iter()
+            .map(|ancestry| ancestry.step)
+            .collect();
+        idle::postpone(self.graph, self.members, &mut numbers);
 
         let mut steps: BTreeMap<usize, Step> = BTreeMap::new();
         for (index, node) in self.graph.nodes.iter().enumerate() {

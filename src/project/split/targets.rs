@@ -9,17 +9,19 @@ use crate::project::workspace::Workspace;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Targets {
-    /// Can be empty, and must then not become a command: that would be an untargeted one.
+    /// The list can be empty. It must then not be passed to Terraform, because a command without
+    /// any `-target` acts on the whole workspace.
     pub list: Vec<Target>,
-    /// The calls with `count` or `for_each` that had to be entered. The list holds only the
-    /// instances of them that were known.
+    /// The module calls with `count` or `for_each` that some target lies inside. The list covers
+    /// only those of their instances whose keys were known.
     pub unkeyed: BTreeSet<ModulePath>,
 }
 
 /// A module call within one instance of its parent.
 type Call<'a> = (&'a [(String, Option<Key>)], &'a str);
 
-/// Addresses that select all that is `wanted`, and name nothing else that is not `allowed`.
+/// Addresses that cover every `wanted` block, and no other block unless it is `allowed`. The
+/// instance keys of modules are taken from `known`.
 pub fn targets(
     workspace: &Workspace,
     wanted: &BTreeSet<ResourceAddress>,
@@ -56,7 +58,9 @@ pub fn targets(
                 .collect();
         }
         for mut calls in instances {
-            calls.extend(last_call.cloned());
+            if let Some(call) = last_call {
+                calls.push(call.clone());
+            }
             targets.list.push(match &target {
                 Target::Module(_) => Target::Module(ModuleInstance(calls)),
                 Target::Resource(resource) => Target::Resource(InstanceAddress {
@@ -69,8 +73,11 @@ pub fn targets(
     targets
 }
 
-/// The instances of a call. `is_keyed` is None when the configuration no longer has it. The state
-/// can hold keys that the call has lost, or none where it has gained some.
+/// The instances of a module call. `is_keyed` is None if the call is no longer in the
+/// configuration.
+///
+/// The state may disagree with the code: it can hold keys after `count` was removed, or an instance
+/// without a key after `count` was added.
 fn enter(
     outer: &[(String, Option<Key>)],
     name: &str,
@@ -83,7 +90,11 @@ fn enter(
         .flatten()
         .map(|&key| key.clone())
         .collect();
-    if is_keyed == Some(false) || (is_keyed.is_none() && found.is_empty()) {
+    let has_unkeyed_instance = match is_keyed {
+        Some(is_keyed) => !is_keyed,
+        None => found.is_empty(),
+    };
+    if has_unkeyed_instance {
         found.insert(None);
     }
     found
@@ -123,7 +134,7 @@ pub fn outline(
         .collect()
 }
 
-/// From the top-level module down to this one.
+/// The paths of the modules from the top-level one down to this one.
 pub fn enclosing(ModulePath(names): &ModulePath) -> impl Iterator<Item = &[String]> {
     (1..=names.len()).map(|depth| &names[..depth])
 }

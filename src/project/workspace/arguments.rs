@@ -3,14 +3,14 @@
 use std::collections::BTreeSet;
 
 use super::Provider;
-use super::flow::{Flow, MemberPath, Reach, Site, output_read};
+use super::flow::{Flow, FlowKind, MemberPath, Site, output_read};
 use super::providers::META_ARGUMENTS;
 use super::reference::{self, Referent};
 use super::syntax::{Block, Body, Expression, MAX_NESTING};
 use super::tree::{ScopeId, Tree};
 use crate::model::address::ResourceAddress;
 
-/// What says where a provider connects when `host` does not.
+/// The arguments that say where a provider connects if it has no `host`.
 const KUBECONFIG: [&str; 8] = [
     "config_content",
     "config_path",
@@ -23,11 +23,11 @@ const KUBECONFIG: [&str; 8] = [
 ];
 
 struct Argument<'a> {
-    /// Dotted, as `kubernetes.host`.
+    /// A nested name has dots, as in `kubernetes.host`.
     name: String,
-    /// None for a nested block.
+    /// A nested block has no value.
     value: Option<&'a Expression>,
-    /// What the `dynamic` blocks around it repeat over.
+    /// The `for_each` of each `dynamic` block around the argument.
     collections: Vec<&'a Expression>,
 }
 
@@ -52,9 +52,9 @@ impl<'a> Arguments<'a> {
     }
 
     pub fn describe(&self, parents: BTreeSet<ResourceAddress>) -> Provider {
-        let mut inputs = Flow::new(self.tree, Reach::Members);
+        let mut inputs = Flow::new(self.tree, FlowKind::Members);
         self.follow_all(&mut inputs);
-        let mut address_sources = Flow::new(self.tree, Reach::Sources);
+        let mut address_sources = Flow::new(self.tree, FlowKind::Sources);
         self.follow_address(&mut address_sources);
         Provider {
             location: Some(self.block.place.location()),
@@ -65,11 +65,13 @@ impl<'a> Arguments<'a> {
         }
     }
 
-    /// Follows the arguments that say where the provider connects, at the top or within `kubernetes`.
+    /// Follows the arguments that say where the provider connects. They may be at the top of the
+    /// block or inside `kubernetes`.
     pub fn follow_address(&self, flow: &mut Flow<'a>) {
         let written = self.names();
         let has_host = written.contains("host") || written.contains("kubernetes.host");
-        // An object that a function builds may hold a host too, and is then followed whole.
+        // If a function builds the `kubernetes` object, its `host` is not among the names. The
+        // object is then followed as a whole, which covers the host too.
         let names: &[&str] = if has_host { &["host"] } else { &KUBECONFIG };
         for argument in &self.arguments {
             let name = argument.name.as_str();
@@ -87,9 +89,10 @@ impl<'a> Arguments<'a> {
         }
     }
 
-    /// The nearest resources behind one of the dotted names that `describe` lists.
+    /// The nearest resources that one argument reads. `name` is a dotted name that `describe`
+    /// lists.
     pub fn read_by(&self, name: &'a str) -> BTreeSet<ResourceAddress> {
-        let mut flow = Flow::new(self.tree, Reach::Members);
+        let mut flow = Flow::new(self.tree, FlowKind::Members);
         for argument in &self.arguments {
             let rest = name.strip_prefix(&argument.name);
             if let Some(rest) = rest.filter(|rest| rest.is_empty() || rest.starts_with('.')) {
@@ -134,7 +137,9 @@ impl<'a> Arguments<'a> {
             let mut collections = collections.to_vec();
             let mut content = Some(block);
             if block.kind == "dynamic" {
-                collections.extend(block.body.get("for_each"));
+                if let Some(collection) = block.body.get("for_each") {
+                    collections.push(collection);
+                }
                 content = block.body.blocks("content").next();
             }
             if let Some(content) = content {
@@ -170,11 +175,14 @@ impl<'a> Arguments<'a> {
         if outer.matches('.').count() >= 3 {
             return;
         }
-        let chain =
-            std::iter::successors(Some((scope, value)), |(s, v)| definition(self.tree, *s, v));
+        let chain = std::iter::successors(Some((scope, value)), |&(scope, value)| {
+            definition(self.tree, scope, value)
+        });
         if let Some((scope, Expression::Object(members))) = chain.take(MAX_NESTING).last() {
             for (key, value) in members {
-                if let Some(key) = key.key().filter(|_| *value != Expression::Null) {
+                if let Some(key) = key.key()
+                    && *value != Expression::Null
+                {
                     let name = format!("{outer}.{key}");
                     self.member_names(&name, scope, value, names);
                     names.insert(name);
@@ -184,7 +192,8 @@ impl<'a> Arguments<'a> {
     }
 }
 
-/// The expression that a plain reference stands for.
+/// If `value` is a plain reference to a local, a module input or a module output, this returns the
+/// expression that defines it.
 pub fn definition<'a>(
     tree: &'a Tree,
     scope: ScopeId,
@@ -193,7 +202,7 @@ pub fn definition<'a>(
     let scopes = &tree.scopes;
     let (root, steps) = match value {
         Expression::Name(root, steps) => (root, steps),
-        // How JSON may write a nested block.
+        // JSON may write a nested block as a list of one object.
         Expression::Tuple(items) if items.len() == 1 => return Some((scope, &items[0])),
         _ => return None,
     };

@@ -1,4 +1,5 @@
-//! The code that a configuration keeps in other files: templates, YAML and local charts.
+//! Finds the attachments of a configuration: the code that it keeps in other files, which are
+//! templates, YAML files and local charts.
 //!
 //! Other files are left out. They are often credentials or build products, which differ between the
 //! job that saves an approval and the job that uses it.
@@ -29,18 +30,20 @@ impl Workspace {
             .collect()
     }
 
-    /// SHA-256, in hex, of the attachments of the root module in `dir`. The same on any machine.
+    /// The SHA-256, in hex, of the attachments of the root module in `dir`. It is the same on every
+    /// machine.
     pub fn attachments_digest(&self, dir: &Path) -> String {
         let mut digest = Sha256::new();
         let mut seen = HashSet::new();
         let paths = self.tree.scopes.iter().flat_map(Finder::search);
         for path in paths.filter(|path| seen.insert(path.clone())) {
-            // Not the path itself, which for an installed module lies in the data directory.
+            // The path is not hashed. For an installed module it lies in the data directory, which
+            // can differ between machines.
             let path = dir.join(path);
             for file in files_of(&path) {
                 let name = file.strip_prefix(&path).unwrap_or(&file);
                 digest.update(Sha256::digest(name.as_os_str().as_encoded_bytes()));
-                // One that cannot be read is for Terraform to report.
+                // If a file cannot be read, Terraform will report that.
                 let mut content = fs::read(&file).unwrap_or_default();
                 content.retain(|byte| *byte != b'\r');
                 digest.update(Sha256::digest(content));
@@ -69,14 +72,15 @@ fn files_of(path: &Path) -> Vec<PathBuf> {
         .collect()
 }
 
-/// Whether `file()` of YAML counts. In a local or a data source it may be a kubeconfig.
+/// Whether a YAML file that `file()` reads is an attachment. In a local or a data source it is not,
+/// because it may be a kubeconfig.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Yaml {
     Counts,
     Ignored,
 }
 
-/// Collects the paths, from the root module, that one module spells out.
+/// Collects the literal paths in one module, relative to the root module.
 struct Finder<'a> {
     folder: &'a Path,
     paths: Vec<PathBuf>,
@@ -127,14 +131,19 @@ impl<'a> Finder<'a> {
                     _ => false,
                 };
                 let path = arguments.first().and_then(|first| self.path(first));
-                self.paths.extend(path.filter(counts));
+                if let Some(path) = path
+                    && counts(&path)
+                {
+                    self.paths.push(path);
+                }
             }
-            // Modules of add-ons take their releases as objects.
+            // Modules that install add-ons take each Helm release as an object.
             Expression::Object(members) => {
-                let get = |name| members.iter().find(|(key, _)| key.text() == Some(name));
-                let [repository, chart] =
-                    ["repository", "chart"].map(|name| get(name).map(|(_, value)| value));
-                self.chart(repository, chart);
+                let get = |name| {
+                    let member = members.iter().find(|(key, _)| key.text() == Some(name));
+                    member.map(|(_, value)| value)
+                };
+                self.chart(get("repository"), get("chart"));
             }
             _ => {}
         }
@@ -149,13 +158,15 @@ impl<'a> Finder<'a> {
         };
         let repository = repository.and_then(|repository| self.path(repository));
         let within = repository.map(|repository| repository.join(&chart));
-        // Packaging the same chart twice gives two different archives.
+        // A packaged chart is left out, because packaging the same chart twice gives two different
+        // archives.
         let places = within.into_iter().chain([chart]);
         self.paths
             .extend(places.filter(|place| !ends_in(place, &["tgz"])));
     }
 
-    /// A relative path that is a plain string, alone or after `path.module` or `path.root`.
+    /// The relative path that the expression gives, if it is a plain string, alone or after
+    /// `path.module` or `path.root`.
     fn path(&self, expression: &Expression) -> Option<PathBuf> {
         match expression {
             Expression::String(text) if !text.starts_with(['/', '~']) => Some(text.into()),

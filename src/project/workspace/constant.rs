@@ -6,7 +6,8 @@ use super::reference::{self, Referent};
 use super::syntax::{Body, Expression};
 use super::tree::{ScopeId, Tree};
 
-/// Giving up is always safe: the block then counts as enabled.
+/// Evaluation gives up at this depth. That is always safe, because the block then counts as
+/// enabled.
 const MAX_DEPTH: usize = 100;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -21,7 +22,8 @@ enum Constant {
 
 pub struct Constants<'a> {
     tree: &'a Tree,
-    /// By the address of an expression that a name leads to.
+    /// The values of the locals and module inputs seen so far, by their expression's address in
+    /// memory.
     known: HashMap<(ScopeId, *const Expression), Option<Constant>>,
     depth: usize,
 }
@@ -35,7 +37,7 @@ impl<'a> Constants<'a> {
         }
     }
 
-    /// For the body of a resource or a module call.
+    /// Whether a resource or a module call with this body certainly has no instance.
     pub fn is_disabled(&mut self, scope: ScopeId, body: &Body) -> bool {
         let repetition = body.repetition().or(body.enabled());
         matches!(
@@ -44,7 +46,8 @@ impl<'a> Constants<'a> {
         )
     }
 
-    /// An argument of a resource's `lifecycle`, which may be an expression. None if it is unknown.
+    /// The value of a flag in a resource's `lifecycle`, which may be an expression. Returns None if
+    /// the value is not constant.
     pub fn lifecycle_flag(
         &mut self,
         scope: ScopeId,
@@ -52,7 +55,7 @@ impl<'a> Constants<'a> {
         name: &str,
         default: bool,
     ) -> Option<bool> {
-        let Some(expression) = body.lifecycle().and_then(|it| it.get(name)) else {
+        let Some(expression) = body.lifecycle().and_then(|lifecycle| lifecycle.get(name)) else {
             return Some(default);
         };
         match self.fold(scope, expression)? {
@@ -72,6 +75,7 @@ impl<'a> Constants<'a> {
         constant
     }
 
+    /// Like `fold`, but remembers the result. An expression that refers to itself is unknown.
     fn fold_once(&mut self, scope: ScopeId, expression: &Expression) -> Option<Constant> {
         let key = (scope, std::ptr::from_ref(expression));
         if let Some(known) = self.known.get(&key) {
@@ -111,10 +115,15 @@ impl<'a> Constants<'a> {
                 }
             }
             Expression::For(each) => {
-                let condition = each.condition.as_ref();
-                (self.fold(scope, &each.collection) == Some(Constant::Empty)
-                    || condition.and_then(|condition| self.truth(scope, condition)) == Some(false))
-                .then_some(Constant::Empty)
+                if self.fold(scope, &each.collection) == Some(Constant::Empty) {
+                    return Some(Constant::Empty);
+                }
+                let keeps_items = self.truth(scope, each.condition.as_ref()?)?;
+                if keeps_items {
+                    None
+                } else {
+                    Some(Constant::Empty)
+                }
             }
             Expression::Call {
                 function,
@@ -143,7 +152,8 @@ impl<'a> Constants<'a> {
         operands: &[Expression],
         operators: &[&str],
     ) -> Option<Constant> {
-        // The two loosest operators, each with the value that decides it alone.
+        // `||` and `&&` have the lowest precedence. One `true` operand decides an `||`, and one
+        // `false` operand decides an `&&`, even if the other operands are unknown.
         for (operator, decisive) in [("||", true), ("&&", false)] {
             if !operators.contains(&operator) {
                 continue;
@@ -188,8 +198,8 @@ impl<'a> Constants<'a> {
             Some(Expression::Name(name, _) | Expression::Call { function: name, .. }) => name,
             _ => "any".into(),
         };
-        // Any other pair means a conversion, which may change the value.
-        matches!(
+        // With any other type, Terraform converts the value, which may change it.
+        let keeps_value = matches!(
             (&value, r#type.as_str()),
             (Constant::Null, _)
                 | (_, "any")
@@ -197,8 +207,8 @@ impl<'a> Constants<'a> {
                 | (Constant::Number(_), "number")
                 | (Constant::String(_), "string")
                 | (Constant::Empty, "list" | "set" | "map")
-        )
-        .then_some(value)
+        );
+        keeps_value.then_some(value)
     }
 }
 

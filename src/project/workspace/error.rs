@@ -39,7 +39,7 @@ pub enum WorkspaceError {
 }
 
 impl WorkspaceError {
-    /// Whether `init` would cure it.
+    /// Whether running `init` would fix the error.
     pub fn needs_init(&self) -> bool {
         matches!(self, Self::NotInstalled { .. })
     }

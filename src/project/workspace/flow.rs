@@ -1,7 +1,7 @@
 //! Follows values back to the resources that they are read from.
 //!
-//! This is finer than the graph: `depends_on` carries no value, and `local.clusters.blue` reads
-//! only that member.
+//! This is more precise than the dependency graph: `depends_on` carries no value, and
+//! `local.clusters.blue` reads only that member of the local.
 
 use std::collections::{BTreeSet, HashSet};
 
@@ -11,23 +11,24 @@ use super::trace::{Follow, KeyPattern, Traced};
 use super::tree::{ScopeId, Tree};
 use crate::model::address::{Mode, ResourceAddress, ResourceName};
 
-/// Members that lie deeper are not told apart, which keeps the search small.
+/// Members that are nested deeper than this are treated as one value, which keeps the search small.
 const MAX_PATH: usize = 4;
 
-/// The instances of modules that lie deeper are not told apart.
+/// Instance keys are tracked through this many levels of modules, and no deeper.
 const MAX_KEYED_DEPTH: usize = 6;
 
 /// A key is followed through at most this many locals and module inputs.
 const MAX_KEY_HOPS: usize = 8;
 
+/// How far a flow follows values.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Reach {
-    /// The nearest resources behind the members that are read.
+pub enum FlowKind {
+    /// Finds the nearest resources behind the members that are read.
     Members,
-    /// The same, and on through data sources and local files.
+    /// Like `Members`, but continues through data sources and local files.
     Sources,
-    /// The nearest resources behind the whole of each local, input and output that is read,
-    /// and behind the `count` or `for_each` of each resource and module that is.
+    /// Finds the nearest resources behind the whole of each local, input and output that is read.
+    /// It also follows the `count` or `for_each` of each resource and module that is read.
     Whole,
     /// Like `Members`, but it keeps the keys with which resources and modules are read.
     Instances(Follow),
@@ -36,7 +37,7 @@ pub enum Reach {
 /// The members that are read of a value, outermost first. None stands for any.
 pub type MemberPath<'a> = Vec<Option<&'a str>>;
 
-/// Where an expression stands.
+/// The module and the block instance in which an expression is evaluated.
 #[derive(Clone, Copy)]
 pub struct Site<'a> {
     pub scope: ScopeId,
@@ -45,7 +46,7 @@ pub struct Site<'a> {
     keys: Keys<'a>,
 }
 
-/// The instance in which an expression stands, as far as that is known.
+/// The keys of the instance in which an expression is evaluated, as far as they are known.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 struct Keys<'a> {
     /// The key of each module call around it, outermost first.
@@ -55,7 +56,7 @@ struct Keys<'a> {
 }
 
 impl Keys<'_> {
-    /// For a resource within this many modules.
+    /// The key pattern of a resource that is `depth` modules deep.
     fn pattern(&self, depth: usize) -> KeyPattern {
         let of_calls = (0..depth).map(|level| self.calls.get(level).copied().flatten());
         let all = of_calls.chain([self.each]);
@@ -72,7 +73,7 @@ impl<'a> Site<'a> {
         }
     }
 
-    /// Within the arguments of the resource instance that has these keys.
+    /// The site of the arguments of the resource instance that has these keys.
     pub fn of_instance(scope: ScopeId, keys: &'a [Option<String>]) -> Self {
         let mut site = Self::of(scope);
         if let Some((own, of_calls)) = keys.split_last() {
@@ -84,24 +85,25 @@ impl<'a> Site<'a> {
         site
     }
 
-    /// Within a block that has this `for_each`.
+    /// The same site, inside a block that has this `for_each`.
     pub fn repeating(self, for_each: Option<&'a Expression>) -> Self {
         Self { for_each, ..self }
     }
 
-    /// In the same module instance, but outside any block.
+    /// The site in the same module instance, but outside any block.
     fn in_module(mut self) -> Self {
         self.keys.each = None;
         self.repeating(None)
     }
 }
 
+/// A search from some expressions back to the resources that they read.
 pub struct Flow<'a> {
     tree: &'a Tree,
-    reach: Reach,
-    open: Vec<(Site<'a>, &'a Expression, MemberPath<'a>)>,
+    kind: FlowKind,
+    pending: Vec<(Site<'a>, &'a Expression, MemberPath<'a>)>,
     seen: HashSet<(ScopeId, Keys<'a>, *const Expression, MemberPath<'a>)>,
-    /// Each resource with the site of its own arguments.
+    /// The resources found so far, each with the site of its own arguments.
     found: Vec<(Site<'a>, ResourceName)>,
 }
 
@@ -111,21 +113,22 @@ pub fn output_read(keyed: bool, steps: &[Step]) -> Option<&str> {
 }
 
 impl<'a> Flow<'a> {
-    pub fn new(tree: &'a Tree, reach: Reach) -> Self {
+    pub fn new(tree: &'a Tree, kind: FlowKind) -> Self {
         Self {
             tree,
-            reach,
-            open: Vec::new(),
+            kind,
+            pending: Vec::new(),
             seen: HashSet::new(),
             found: Vec::new(),
         }
     }
 
     pub fn add(&mut self, site: Site<'a>, expression: &'a Expression, mut path: MemberPath<'a>) {
-        path.truncate(match self.reach {
-            Reach::Whole => 0,
-            _ => MAX_PATH,
-        });
+        if self.kind == FlowKind::Whole {
+            path.clear();
+        } else {
+            path.truncate(MAX_PATH);
+        }
         let key = (
             site.scope,
             site.keys,
@@ -133,46 +136,43 @@ impl<'a> Flow<'a> {
             path.clone(),
         );
         if self.seen.insert(key) {
-            self.open.push((site, expression, path));
+            self.pending.push((site, expression, path));
         }
     }
 
     /// Adds all arguments and nested blocks, except those of the names in `skip`.
     pub fn add_body(&mut self, site: Site<'a>, body: &'a Body, skip: &[&str]) {
         body_names(body, skip, &mut |root, steps| {
-            self.name(site, root, steps, &[])
+            self.name(site, root, steps, &[]);
         });
     }
 
     pub fn resources(mut self) -> BTreeSet<ResourceAddress> {
         let tree = self.tree;
         let mut resources = BTreeSet::new();
-        loop {
-            let Some((Site { scope, .. }, name)) = self.next_resource() else {
-                return resources;
-            };
+        while let Some((Site { scope, .. }, name)) = self.next_resource() {
             let Some(block) = tree.scopes[scope].module.resources.get(&name) else {
                 continue;
             };
             self.add_repetition(scope, &block.body);
             let passes_on = name.mode != Mode::Managed
                 || matches!(name.r#type.as_str(), "local_file" | "local_sensitive_file");
-            if resources.insert(tree.scopes[scope].address(&name))
-                && self.reach == Reach::Sources
-                && passes_on
-            {
+            let is_new = resources.insert(tree.scopes[scope].address(&name));
+            if is_new && passes_on && self.kind == FlowKind::Sources {
                 let skip = ["depends_on", "provider", "lifecycle", "count"];
                 self.add_body(Site::of(scope), &block.body, &skip);
             }
         }
+        resources
     }
 
-    /// For `Reach::Instances`.
+    /// Runs a search that was made with `FlowKind::Instances`. It does not continue past a block
+    /// for which `stops_at` is true.
     pub fn instances(mut self, stops_at: &dyn Fn(&ResourceAddress) -> bool) -> Traced {
         let mut traced = Traced::default();
         while let Some((site, name)) = self.next_resource() {
             let block = self.tree.scopes[site.scope].address(&name);
-            let goes_on = self.reach != Reach::Instances(Follow::Nothing) && !stops_at(&block);
+            let goes_on = self.kind != FlowKind::Instances(Follow::Nothing) && !stops_at(&block);
             let pattern = site.keys.pattern(block.module.0.len());
             let patterns = traced.0.entry(block).or_default();
             if let Err(position) = patterns.binary_search(&pattern) {
@@ -194,7 +194,7 @@ impl<'a> Flow<'a> {
         let meta = ["depends_on", "provider", "lifecycle", "count", "for_each"];
         let site = site.repeating(block.body.get("for_each"));
         self.add_body(site, &block.body, &[&meta, skip].concat());
-        if self.reach != Reach::Instances(Follow::Dependencies) {
+        if self.kind != FlowKind::Instances(Follow::Dependencies) {
             return;
         }
         // A resource also depends on all that the module calls around it depend on.
@@ -211,7 +211,7 @@ impl<'a> Flow<'a> {
     }
 
     fn next_resource(&mut self) -> Option<(Site<'a>, ResourceName)> {
-        while let Some((site, expression, path)) = self.open.pop() {
+        while let Some((site, expression, path)) = self.pending.pop() {
             self.visit(site, expression, &path);
         }
         self.found.pop()
@@ -234,15 +234,16 @@ impl<'a> Flow<'a> {
         ))
     }
 
-    /// The key that a path starts with, where instances are told apart.
+    /// The instance key that a path starts with. Only `FlowKind::Instances` tracks keys.
     fn first_key(&self, path: &[Option<&'a str>]) -> Option<&'a str> {
-        match self.reach {
-            Reach::Instances(_) => *path.first()?,
+        match self.kind {
+            FlowKind::Instances(_) => *path.first()?,
             _ => None,
         }
     }
 
-    /// A splat changes the shape of a value, so the path ends there.
+    /// The members that `steps` read, followed by those in `then`. A splat changes the shape of a
+    /// value, so the path ends there.
     fn member_path(
         &self,
         site: Site<'a>,
@@ -251,9 +252,9 @@ impl<'a> Flow<'a> {
     ) -> MemberPath<'a> {
         let mut path = MemberPath::new();
         for step in steps {
-            match (step, self.reach) {
+            match (step, self.kind) {
                 (Step::Splat | Step::AttributeSplat, _) => return path,
-                (Step::Index(index), Reach::Instances(_)) => {
+                (Step::Index(index), FlowKind::Instances(_)) => {
                     path.push(self.computed_key(site, index, MAX_KEY_HOPS));
                 }
                 _ => path.push(step.key()),
@@ -290,7 +291,7 @@ impl<'a> Flow<'a> {
     }
 
     fn add_repetition(&mut self, scope: ScopeId, block: &'a Body) {
-        if let (Reach::Whole, Some(repetition)) = (self.reach, block.repetition()) {
+        if let (FlowKind::Whole, Some(repetition)) = (self.kind, block.repetition()) {
             self.add(Site::of(scope), repetition, Vec::new());
         }
     }
@@ -397,7 +398,7 @@ impl<'a> Flow<'a> {
                 self.add(inside, value, path.clone());
             }
         }
-        if wanted.is_none() && self.reach == Reach::Instances(Follow::Dependencies) {
+        if wanted.is_none() && self.kind == FlowKind::Instances(Follow::Dependencies) {
             self.add_module(inside);
         }
     }

@@ -12,7 +12,7 @@ use super::{WorkspaceError, syntax};
 
 pub const MAX_FILE_MIB: u64 = 16;
 
-/// `folder` is relative to `root`, and so are the paths in locations and errors.
+/// Reads one module. `folder` is relative to `root`, and so are the paths in locations and errors.
 pub fn read(root: &Path, folder: &Path, opentofu: bool) -> Result<Module, WorkspaceError> {
     let path = root.join(folder);
     let names = file_names(&path).map_err(|source| WorkspaceError::Unreadable { path, source })?;
@@ -65,14 +65,20 @@ fn stem<'a>(name: &'a str, names: &BTreeSet<String>, opentofu: bool) -> Option<&
     }
     let native = name.strip_suffix(".json").unwrap_or(name);
     let json = &name[native.len()..];
-    match native.rsplit_once('.')? {
-        (stem, "tofu") if opentofu => Some(stem),
-        (stem, "tf") if !(opentofu && names.contains(&format!("{stem}.tofu{json}"))) => Some(stem),
-        _ => None,
-    }
+    let (stem, ending) = native.rsplit_once('.')?;
+    let is_read = match ending {
+        "tofu" => opentofu,
+        "tf" => {
+            let is_replaced = opentofu && names.contains(&format!("{stem}.tofu{json}"));
+            !is_replaced
+        }
+        _ => false,
+    };
+    is_read.then_some(stem)
 }
 
-/// Without a byte order mark and with plain line feeds, so any checkout has the same digest.
+/// Reads a file, drops its byte order mark and turns CRLF into LF, so that every checkout has the
+/// same digest.
 pub fn text(root: &Path, path: &Path) -> Result<String, WorkspaceError> {
     let limit = MAX_FILE_MIB << 20;
     let read = |path: &Path| {

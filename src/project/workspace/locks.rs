@@ -9,13 +9,14 @@ pub const LOCK_FILE: &str = ".terraform.lock.hcl";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct LockedProvider {
-    /// With the registry's host, as in `registry.terraform.io/hashicorp/aws`.
+    /// The source includes the registry's host, as in `registry.terraform.io/hashicorp/aws`.
     pub source: String,
     pub version: String,
     pub hashes: Vec<String>,
 }
 
-/// None from a file that is missing, or that Terraform will refuse in its own words.
+/// The providers in the lock file. The list is empty if the file is missing or invalid. Terraform
+/// reports an invalid one itself.
 pub fn locked_providers(dir: &Path) -> Vec<LockedProvider> {
     let body = folder::text(dir, LOCK_FILE.as_ref())
         .and_then(|text| syntax::parse(LOCK_FILE.into(), &text));
@@ -41,7 +42,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn what_is_commented_out_is_not_locked() {
+    fn a_provider_or_hash_in_a_comment_of_the_lock_file_is_ignored() {
         let folder = tempfile::tempdir().unwrap();
         let text = "\u{feff}/*\r\nprovider \"r/a/old\" {\r\n  version = \"1\"\r\n}\r\n*/\r\n\
                     provider \"r/a/b\" {\r\n  version = \"2.0.0\"\r\n  hashes = [\r\n    \

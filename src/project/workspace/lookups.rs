@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::Workspace;
-use super::flow::{Flow, Reach, Site};
+use super::flow::{Flow, FlowKind, Site};
 use super::module::Module;
 use super::syntax::{Block, Body, Expression, Place};
 use crate::model::address::{Mode, ResourceAddress, ResourceName};
@@ -11,32 +11,35 @@ use crate::model::problem::Location;
 
 const META_ARGUMENTS: [&str; 4] = ["count", "depends_on", "for_each", "provider"];
 
-/// An argument or a block's header.
-struct Start<'a> {
+/// An argument or a block's header, either of which an error may point at.
+struct ErrorSite<'a> {
     place: &'a Place,
-    /// An argument's value, after what the blocks around it repeat over. Empty for a header, and for
-    /// an argument whose errors may come from a server.
+    /// The `for_each` of the blocks around an argument, and then the argument's value. The list is
+    /// empty for a header, and for an argument whose errors may come from a server.
     expressions: Vec<&'a Expression>,
     owner: Option<&'a ResourceName>,
 }
 
 impl Workspace {
-    /// The data sources behind the argument at this place whose answers an apply could change. None
-    /// if that is no argument of a resource, module call, variable, output or local.
+    /// The data sources that the argument at this location reads, and whose results an apply could
+    /// change. Returns None unless the location is in a local or in an argument of a resource,
+    /// module call, variable or output.
     pub fn lookups_at(&self, at: &Location) -> Option<BTreeSet<ResourceAddress>> {
         let tree = &*self.tree;
-        let mut flow = Flow::new(tree, Reach::Sources);
+        let mut flow = Flow::new(tree, FlowKind::Sources);
         let mut read = BTreeSet::new();
         let mut is_argument = false;
         let scopes = tree.scopes.iter().enumerate();
         for (id, scope) in scopes.filter(|(_, scope)| Some(&*scope.folder) == at.file.parent()) {
-            for start in nearest(&scope.module, at) {
-                is_argument |= !start.expressions.is_empty();
-                for expression in start.expressions {
+            for site in nearest(&scope.module, at) {
+                is_argument |= !site.expressions.is_empty();
+                for expression in site.expressions {
                     flow.add(Site::of(id), expression, Vec::new());
                 }
-                // A postcondition reads `self`.
-                read.extend(start.owner.map(|name| scope.address(name)));
+                // The block itself counts too, because a postcondition reads `self`.
+                if let Some(owner) = site.owner {
+                    read.insert(scope.address(owner));
+                }
             }
         }
         read.extend(flow.resources());
@@ -44,30 +47,30 @@ impl Workspace {
         is_argument.then_some(read)
     }
 
-    /// One that is given nothing, such as `aws_caller_identity`, only describes the caller.
+    /// Whether the block is a data source or an ephemeral resource that looks something up. One
+    /// without arguments or dependencies, such as `aws_caller_identity`, only describes the caller.
     fn is_lookup(&self, address: &ResourceAddress) -> bool {
-        let scope = self.tree.descend(super::tree::ROOT, &address.module);
-        let resources = scope.map(|scope| &self.tree.scopes[scope].module.resources);
-        let Some(Block { body, .. }) = resources.and_then(|all| all.get(&address.resource)) else {
+        let Some((_, Block { body, .. })) = self.resource_block(address) else {
             return false;
         };
         let mut arguments = body.attributes.iter().map(|argument| &*argument.name);
-        address.resource.mode != Mode::Managed
-            && (arguments.any(|name| !META_ARGUMENTS.contains(&name))
-                || body.blocks.iter().any(|block| block.kind != "lifecycle")
-                || !self.resources[address].parents.is_empty())
+        let has_argument = arguments.any(|name| !META_ARGUMENTS.contains(&name));
+        let has_nested_block = body.blocks.iter().any(|block| block.kind != "lifecycle");
+        let has_parents = !self.resources[address].parents.is_empty();
+        address.resource.mode != Mode::Managed && (has_argument || has_nested_block || has_parents)
     }
 }
 
-/// What starts on the line of `at`, or else on the last line before it on which anything does.
-fn nearest<'a>(module: &'a Module, at: &Location) -> Vec<Start<'a>> {
-    let mut starts = Vec::new();
+/// The arguments and headers that start on the line of `at`. If there are none, those on the
+/// nearest line above it that has any.
+fn nearest<'a>(module: &'a Module, at: &Location) -> Vec<ErrorSite<'a>> {
+    let mut sites = Vec::new();
     for (name, block) in &module.resources {
-        collect(block, Some(Vec::new()), Some(name), &mut starts);
+        collect(block, Some(Vec::new()), Some(name), &mut sites);
     }
     let evaluated = [&module.calls, &module.variables, &module.outputs];
     for block in evaluated.into_iter().flat_map(|blocks| blocks.values()) {
-        collect(block, Some(Vec::new()), None, &mut starts);
+        collect(block, Some(Vec::new()), None, &mut sites);
     }
     let others = [
         &module.checks,
@@ -77,47 +80,53 @@ fn nearest<'a>(module: &'a Module, at: &Location) -> Vec<Start<'a>> {
     ];
     let named = module.providers.values().chain(module.actions.values());
     for block in others.into_iter().flatten().chain(named) {
-        collect(block, None, None, &mut starts);
+        collect(block, None, None, &mut sites);
     }
-    starts.extend(module.locals.values().map(|local| Start {
+    sites.extend(module.locals.values().map(|local| ErrorSite {
         place: &local.place,
         expressions: vec![&local.value],
         owner: None,
     }));
 
-    let line = |start: &Start<'_>| {
-        let Location { file, line } = start.place.location();
+    let line = |site: &ErrorSite<'_>| {
+        let Location { file, line } = site.place.location();
         (file == at.file && line <= at.line).then_some(line)
     };
-    let last = starts.iter().filter_map(line).max();
-    starts.retain(|start| last.is_some() && line(start) == last);
-    starts
+    let last = sites.iter().filter_map(line).max();
+    sites.retain(|site| last.is_some() && line(site) == last);
+    sites
 }
 
-/// With `around` as None, the block's arguments are recorded like headers.
+/// Records the block's header and all its arguments. `around` holds the `for_each` of the enclosing
+/// blocks. If it is None, the arguments are recorded without expressions, as headers are.
 fn collect<'a>(
     block: &'a Block,
     mut around: Option<Vec<&'a Expression>>,
     owner: Option<&'a ResourceName>,
-    starts: &mut Vec<Start<'a>>,
+    sites: &mut Vec<ErrorSite<'a>>,
 ) {
     let Body { attributes, blocks } = &block.body;
-    let start = |place, expressions| Start {
+    let site = |place, expressions| ErrorSite {
         place,
         expressions,
         owner,
     };
-    starts.push(start(&block.place, Vec::new()));
-    if let Some(around) = &mut around {
-        around.extend(block.body.get("for_each"));
+    sites.push(site(&block.place, Vec::new()));
+    if let Some(around) = &mut around
+        && let Some(for_each) = block.body.get("for_each")
+    {
+        around.push(for_each);
     }
     for attribute in attributes {
-        let with_value = |around: &Vec<_>| [around, &[&attribute.value][..]].concat();
-        let expressions = around.as_ref().map(with_value).unwrap_or_default();
-        starts.push(start(&attribute.place, expressions));
+        let mut expressions = Vec::new();
+        if let Some(around) = &around {
+            expressions.extend(around);
+            expressions.push(&attribute.value);
+        }
+        sites.push(site(&attribute.place, expressions));
     }
     for inner in blocks {
-        collect(inner, around.clone(), owner, starts);
+        collect(inner, around.clone(), owner, sites);
     }
 }
 
@@ -175,7 +184,7 @@ output "o" { value = [][0] } # none
                 let found = match workspace.lookups_at(&Location { file, line }) {
                     None => "unknown".to_owned(),
                     Some(found) if found.is_empty() => "none".to_owned(),
-                    Some(found) => found.into_iter().map(|it| it.resource.name).collect(),
+                    Some(found) => found.into_iter().map(|block| block.resource.name).collect(),
                 };
                 assert_eq!(found, expected, "{text}");
             }

@@ -24,14 +24,20 @@ struct Record {
 }
 
 impl Manifest {
-    /// A missing or broken file records nothing, which asks for `init`.
+    /// A missing or broken file gives an empty manifest, so every remote module then needs `init`.
     pub fn read(data_dir: &Path) -> Self {
         let bytes = std::fs::read(data_dir.join("modules/modules.json")).unwrap_or_default();
         let records = serde_json::from_slice(&bytes).map_or(Vec::new(), |file: File| file.modules);
-        Self(records.into_iter().map(|r| (r.key.clone(), r)).collect())
+        Self(
+            records
+                .into_iter()
+                .map(|record| (record.key.clone(), record))
+                .collect(),
+        )
     }
 
-    /// The folder of a call, or why it needs `init`. A computed source or version is not compared.
+    /// The folder in which a call's module is installed, or the reason why it needs `init`. A
+    /// source or version that is computed is passed as None, and is not compared.
     pub fn folder(
         &self,
         key: &str,
@@ -53,8 +59,8 @@ impl Manifest {
     }
 }
 
-/// `init` records a source in full: with its registry, its scheme and its query sorted. So sources
-/// are compared by the words that this leaves alone.
+/// `init` normalizes a source before it records it: it adds the registry and the scheme, and sorts
+/// the query. So two sources are compared by the words that this does not change.
 fn same_source(written: &str, recorded: &str) -> bool {
     fn words(source: &str) -> Vec<String> {
         let source = percent_encoding::percent_decode_str(source).decode_utf8_lossy();
@@ -72,13 +78,17 @@ fn same_source(written: &str, recorded: &str) -> bool {
             .map(str::to_owned)
             .collect()
     }
-    // The short forms of bucket addresses are rewritten beyond recognition.
-    let is_bucket = |source: &str| source.starts_with("s3::") || source.starts_with("gcs::");
-    (is_bucket(recorded) && !written.contains("::") && written.contains(".com/"))
-        || words(written) == words(recorded)
+    // `init` rewrites the short form of a bucket's address so much that it cannot be compared.
+    let is_bucket = recorded.starts_with("s3::") || recorded.starts_with("gcs::");
+    let is_short_form = !written.contains("::") && written.contains(".com/");
+    if is_bucket && is_short_form {
+        return true;
+    }
+    words(written) == words(recorded)
 }
 
-/// None for what only Terraform can judge, such as a pre-release.
+/// Whether the version meets the constraint. Returns None if only Terraform can tell, as for a
+/// pre-release.
 fn satisfies(version: &str, constraint: &str) -> Option<bool> {
     fn numbers(text: &str) -> Option<([u64; 3], usize)> {
         let parts: Vec<&str> = text.trim().trim_start_matches('v').split('.').collect();
@@ -89,7 +99,8 @@ fn satisfies(version: &str, constraint: &str) -> Option<bool> {
         Some((numbers, parts.len()))
     }
     let (operator, bound) = constraint.split_at(constraint.find(char::is_alphanumeric)?);
-    let ((version, _), (bound, written)) = (numbers(version)?, numbers(bound)?);
+    let (version, _) = numbers(version)?;
+    let (bound, bound_parts) = numbers(bound)?;
     Some(match operator.trim() {
         "" | "=" => version == bound,
         "!=" => version != bound,
@@ -97,7 +108,7 @@ fn satisfies(version: &str, constraint: &str) -> Option<bool> {
         ">=" => version >= bound,
         "<" => version < bound,
         "<=" => version <= bound,
-        "~>" => version >= bound && version[..written - 1] == bound[..written - 1],
+        "~>" => version >= bound && version[..bound_parts - 1] == bound[..bound_parts - 1],
         _ => return None,
     })
 }

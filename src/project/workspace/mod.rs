@@ -3,6 +3,7 @@
 mod arguments;
 mod attachments;
 mod backend_settings;
+mod before_init;
 mod constant;
 mod error;
 mod flow;
@@ -14,7 +15,6 @@ mod manifest;
 mod module;
 mod moved;
 mod origins;
-mod outline;
 mod projection;
 mod providers;
 mod reference;
@@ -32,11 +32,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub use self::backend_settings::{BackendCode, BackendSettings, Setting, VariableSource};
+pub use self::before_init::{local_folders, nonsensitive_outputs};
 pub use self::error::WorkspaceError;
 pub use self::folder::files as code_files;
 pub use self::locks::{LOCK_FILE, LockedProvider, locked_providers};
 pub use self::origins::{Origin, OriginTracer, is_ci_variable};
-pub use self::outline::{local_folders, open_outputs};
 pub use self::projection::{Evaluated, Projection, ProjectionContext, Wanted};
 use self::requirements::Requirements;
 pub use self::trace::{Follow, Start, Traced};
@@ -81,16 +81,17 @@ pub struct Workspace {
     pub variables: BTreeMap<String, Variable>,
     /// The root module's outputs, each with the nearest resources behind it.
     pub outputs: BTreeMap<String, BTreeSet<ResourceAddress>>,
-    /// With addresses from the root module, as are those of `removed`.
+    /// The addresses in `moved` and `removed` start at the root module.
     pub moved: Vec<Moved>,
     pub removed: Vec<Removed>,
     pub backend: Option<Backend>,
-    /// By OpenTofu's `encryption` block.
+    /// OpenTofu's `encryption` block encrypts the state.
     pub encrypts_state: bool,
-    /// SHA-256, in hex, of all configuration files. The same on any machine.
+    /// The SHA-256, in hex, of all configuration files. It is the same on every machine.
     pub digest: String,
     pub requirements: Requirements,
-    /// The parsed modules. Not private, so that `..Default::default()` works in other modules.
+    /// The parsed modules. The field is public only so that other modules can write
+    /// `..Default::default()`.
     pub tree: Arc<Tree>,
 }
 
@@ -98,24 +99,25 @@ pub struct Workspace {
 pub struct Resource {
     pub provider: ProviderAddress,
     pub location: Location,
-    /// The nearest resources that this one depends on in any way, its provider's included.
+    /// The nearest resources that this one depends on in any way, including through its provider.
     pub parents: BTreeSet<ResourceAddress>,
     /// The nearest resources behind its `count` or `for_each`, and those of the calls around it.
     pub expansion_parents: BTreeSet<ResourceAddress>,
     pub replace_triggered_by: BTreeSet<ResourceAddress>,
     pub create_before_destroy: bool,
     pub prevent_destroy: bool,
-    /// Its `prevent_destroy` is an expression that only a plan can settle.
+    /// The block's `prevent_destroy` is an expression that only a plan can evaluate.
     pub may_prevent_destroy: bool,
-    /// It has OpenTofu's `lifecycle { destroy = ... }`, with anything but a certain `true`.
+    /// The block has OpenTofu's `lifecycle { destroy = ... }` with a value that may be false, so
+    /// the object may outlive a destroy.
     pub may_survive: bool,
-    /// It, or a call around it, provably has no instance, whatever the variables are.
+    /// The block, or a module call around it, has no instance whatever the variables are.
     pub disabled: bool,
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct Provider {
-    /// None when no block configures it.
+    /// The location is None if no `provider` block configures the provider.
     pub location: Option<Location>,
     /// Names of the arguments that are set, nested ones as `kubernetes.host`.
     pub arguments: BTreeSet<String>,
@@ -132,7 +134,7 @@ pub struct Provider {
 #[derive(Clone, Debug)]
 pub struct ModuleCall {
     pub location: Location,
-    /// It has `count` or `for_each`, so a target can enter it only by key.
+    /// The call has `count` or `for_each`, so a target inside the module needs an instance key.
     pub keyed: bool,
 }
 
@@ -156,7 +158,7 @@ pub struct Removed {
 
 #[derive(Clone, Debug)]
 pub struct Backend {
-    /// `cloud` for a `cloud` block.
+    /// The backend's type, or `cloud` for a `cloud` block.
     pub kind: String,
     /// The arguments that are set, each with its value if that is a plain string.
     pub arguments: BTreeMap<String, Option<String>>,
@@ -169,8 +171,8 @@ impl Workspace {
         scopes.map(|scope| dir.join(&scope.folder)).collect()
     }
 
-    /// Whether the root module declares this output, and not as sensitive.
-    pub fn has_open_output(&self, name: &str) -> bool {
+    /// Whether the root module declares this output and does not mark it as sensitive.
+    pub fn has_nonsensitive_output(&self, name: &str) -> bool {
         let output = self.tree.scopes[tree::ROOT].module.outputs.get(name);
         output.is_some_and(|output| output.body.flag("sensitive") != Some(true))
     }
@@ -181,12 +183,12 @@ impl Workspace {
         resources: impl IntoIterator<Item = &'a ResourceAddress>,
     ) -> BTreeSet<ResourceAddress> {
         let mut found = BTreeSet::new();
-        let mut open: Vec<ResourceAddress> = resources.into_iter().cloned().collect();
-        while let Some(address) = open.pop() {
+        let mut pending: Vec<ResourceAddress> = resources.into_iter().cloned().collect();
+        while let Some(address) = pending.pop() {
             let resource = self.resources.get(&address);
             if found.insert(address) {
                 let parents = resource.into_iter().flat_map(|resource| &resource.parents);
-                open.extend(parents.filter(|parent| !found.contains(*parent)).cloned());
+                pending.extend(parents.filter(|parent| !found.contains(*parent)).cloned());
             }
         }
         found

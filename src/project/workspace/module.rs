@@ -18,7 +18,7 @@ pub struct Module {
     pub locals: BTreeMap<String, Attribute>,
     pub providers: BTreeMap<ProviderName, Block>,
     pub actions: BTreeMap<(String, String), Block>,
-    /// Without their data sources, which are among the resources.
+    /// The `check` blocks. Their data sources have been moved to `resources`.
     pub checks: Vec<Block>,
     pub imports: Vec<Block>,
     pub moved: Vec<Block>,
@@ -28,12 +28,13 @@ pub struct Module {
     pub backend: Option<Backend>,
     pub file_count: usize,
     pub digest: Vec<u8>,
-    /// By local name, from `required_providers`.
+    /// The source of each provider in `required_providers`, by its local name.
     sources: BTreeMap<String, String>,
 }
 
 impl Module {
-    /// Override files come last. Unknown kinds of block are left for Terraform to judge.
+    /// Adds a file's blocks. Override files must be added last. A block of an unknown kind is
+    /// ignored, since Terraform will report it if it is wrong.
     pub fn add_file(&mut self, file: Body, is_override: bool) -> Result<(), WorkspaceError> {
         self.file_count += 1;
         if let Some(Attribute { name, place, .. }) = file.attributes.first() {
@@ -42,8 +43,10 @@ impl Module {
                 "move it into a block; values of variables belong in a .tfvars file",
             ));
         }
-        let mut blocks = file.blocks.into_iter();
-        blocks.try_for_each(|block| self.add(block, is_override))
+        for block in file.blocks {
+            self.add(block, is_override)?;
+        }
+        Ok(())
     }
 
     fn add(&mut self, mut block: Block, is_override: bool) -> Result<(), WorkspaceError> {
@@ -87,7 +90,11 @@ impl Module {
                 }
             }
             "check" => {
-                for data in block.body.blocks.extract_if(.., |b| b.kind == "data") {
+                for data in block
+                    .body
+                    .blocks
+                    .extract_if(.., |nested| nested.kind == "data")
+                {
                     self.add(data, is_override)?;
                 }
                 self.checks.push(block);
@@ -143,7 +150,9 @@ fn required_source(requirement: &Expression) -> Option<String> {
     let Expression::Object(members) = requirement else {
         return None;
     };
-    let (_, source) = members.iter().find(|(k, _)| k.text() == Some("source"))?;
+    let (_, source) = members
+        .iter()
+        .find(|(key, _)| key.text() == Some("source"))?;
     let source = source.text()?.to_lowercase();
     let mut parts = source.rsplit('/');
     let r#type = parts.next()?;
@@ -155,7 +164,11 @@ fn backend(kind: String, block: &Block) -> Backend {
     let attributes = attributes
         .filter(|attribute| attribute.value != Expression::Null)
         .map(|Attribute { name, value, .. }| (name.clone(), value.text().map(str::to_owned)));
-    let blocks = block.body.blocks.iter().map(|b| (b.kind.clone(), None));
+    let blocks = block
+        .body
+        .blocks
+        .iter()
+        .map(|nested| (nested.kind.clone(), None));
     Backend {
         kind,
         arguments: attributes.chain(blocks).collect(),
@@ -164,7 +177,11 @@ fn backend(kind: String, block: &Block) -> Backend {
 
 fn labels<const COUNT: usize>(block: &Block) -> Result<[String; COUNT], WorkspaceError> {
     block.labels.clone().try_into().map_err(|_| {
-        let wanted = ["a name", "a type and a name"][COUNT - 1];
+        let wanted = if COUNT == 1 {
+            "a name"
+        } else {
+            "a type and a name"
+        };
         block.place.invalid(
             format!("a `{}` block takes {wanted}", block.kind),
             "correct the labels before its opening brace",
@@ -198,16 +215,28 @@ fn declare<Name: Ord>(
     Ok(())
 }
 
-/// Arguments replace their namesakes, and blocks all blocks of their kind, except `lifecycle`.
+/// Merges a block of an override file into its base. An argument replaces the one of the same name,
+/// and a nested block replaces all blocks of its kind. Only `lifecycle` is merged.
 fn merge(base: &mut Body, mut over: Body) {
-    if let Some(lifecycle) = base.blocks.iter_mut().find(|b| b.kind == "lifecycle") {
-        for block in over.blocks.extract_if(.., |b| b.kind == "lifecycle") {
+    if let Some(lifecycle) = base
+        .blocks
+        .iter_mut()
+        .find(|nested| nested.kind == "lifecycle")
+    {
+        for block in over
+            .blocks
+            .extract_if(.., |nested| nested.kind == "lifecycle")
+        {
             merge(&mut lifecycle.body, block.body);
         }
     }
     // A JSON file's nested blocks were read as arguments, so either can replace the other.
     let kept = |name: &str| {
-        over.get(name).is_none() && over.blocks.iter().all(|b| b.effective_kind() != name)
+        over.get(name).is_none()
+            && over
+                .blocks
+                .iter()
+                .all(|nested| nested.effective_kind() != name)
     };
     base.attributes.retain(|attribute| kept(&attribute.name));
     base.blocks.retain(|block| kept(block.effective_kind()));

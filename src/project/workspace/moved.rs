@@ -1,4 +1,4 @@
-//! Where a `moved` block takes an object.
+//! Works out the new address that a `moved` block gives to an object.
 
 use std::iter::zip;
 
@@ -6,7 +6,7 @@ use super::Moved;
 use crate::model::address::{InstanceAddress, Key, ModuleInstance, Target};
 
 impl Moved {
-    /// None if it is not about this address.
+    /// The address that this block moves `address` to. Returns None if the block does not apply.
     pub fn destination(&self, address: &InstanceAddress) -> Option<InstanceAddress> {
         fn calls(target: &Target) -> &[(String, Option<Key>)] {
             match target {
@@ -17,36 +17,43 @@ impl Moved {
         let mut from = calls(&self.from).to_vec();
         let mut to = calls(&self.to).to_vec();
         let own = &address.module.0;
-        // A block within a module stands for one in each instance of that module.
+        // A `moved` block inside a module applies to each instance of that module. So the calls
+        // that both ends share take their keys from the address.
         for ((from, to), own) in zip(zip(&mut from, &mut to), own) {
             if from != to || from.1.is_some() {
                 break;
             }
-            (from.1, to.1) = (own.1.clone(), own.1.clone());
+            from.1 = own.1.clone();
+            to.1 = own.1.clone();
         }
         let mut next = address.clone();
         match (&self.from, &self.to) {
             (Target::Resource(old), Target::Resource(new)) => {
                 // Where neither end has a key, each instance keeps its own.
                 let keeps_key = old.key.is_none() && new.key.is_none();
-                if *own != from
-                    || old.resource != address.resource
-                    || !keeps_key && old.key != address.key
-                {
+                let is_same_block = *own == from && old.resource == address.resource;
+                let is_same_instance = keeps_key || old.key == address.key;
+                if !is_same_block || !is_same_instance {
                     return None;
                 }
-                (next.module, next.resource) = (ModuleInstance(to), new.resource.clone());
-                next.key = if keeps_key { next.key } else { new.key.clone() };
+                next.module = ModuleInstance(to);
+                next.resource = new.resource.clone();
+                if !keeps_key {
+                    next.key = new.key.clone();
+                }
             }
             _ => {
                 let key = own.get(from.len().checked_sub(1)?)?.1.clone();
-                if let (Some((_, old @ None)), Some((_, new @ None))) =
-                    (from.last_mut(), to.last_mut())
+                if let Some((_, old_key @ None)) = from.last_mut()
+                    && let Some((_, new_key @ None)) = to.last_mut()
                 {
-                    (*old, *new) = (key.clone(), key);
+                    *old_key = key.clone();
+                    *new_key = key;
                 }
                 let rest = own.strip_prefix(&from[..])?;
-                if to.len() > from.len() && own.starts_with(&to) {
+                // A module may be moved into a child of itself. What is there already stays.
+                let is_moved_already = to.len() > from.len() && own.starts_with(&to);
+                if is_moved_already {
                     return None;
                 }
                 next.module = ModuleInstance([&to, rest].concat());

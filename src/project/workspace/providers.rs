@@ -7,16 +7,17 @@ use super::tree::{ScopeId, Tree};
 use crate::model::address::ProviderAddress;
 use crate::model::problem::Location;
 
-/// Arguments of a provider block that Terraform keeps for itself.
+/// The arguments of a provider block that Terraform handles itself.
 pub const META_ARGUMENTS: [&str; 3] = ["alias", "version", "for_each"];
 
 fn provider_name(expression: &Expression) -> Option<ProviderName> {
-    let mut words = expression.words()?.into_iter();
+    let mut words = expression.leading_names()?.into_iter();
     Some((words.next()?, words.next()))
 }
 
 impl Workspace {
-    /// The provider whose block holds this line. Of a module that is called twice, the first.
+    /// The provider whose block holds this line. If the block's module is called twice, this
+    /// returns the provider of the first call.
     pub fn provider_at(&self, location: &Location) -> Option<&ProviderAddress> {
         self.providers.keys().find(|address| {
             let found = self.provider_block(address);
@@ -30,13 +31,11 @@ fn covers(block: &Block, location: &Location) -> bool {
     let first = block.place.location();
     let last = block.end.as_ref().unwrap_or(&block.place).location();
     let mut attributes = block.body.attributes.iter();
-    first.file == location.file && (first.line..=last.line).contains(&location.line)
-        || attributes.any(|attribute| attribute.place.location() == *location)
-        || block
-            .body
-            .blocks
-            .iter()
-            .any(|inner| covers(inner, location))
+    let is_between_braces =
+        first.file == location.file && (first.line..=last.line).contains(&location.line);
+    let is_at_argument = attributes.any(|attribute| attribute.place.location() == *location);
+    let mut nested = block.body.blocks.iter();
+    is_between_braces || is_at_argument || nested.any(|inner| covers(inner, location))
 }
 
 impl Tree {
@@ -49,7 +48,8 @@ impl Tree {
         }
     }
 
-    /// For a resource or an action, whose first label is its type.
+    /// The provider configuration that a resource or an action uses. The block's first label is its
+    /// type.
     pub fn provider_of(&self, mut scope: ScopeId, user: &Block) -> ProviderAddress {
         let written = user.body.get("provider").and_then(provider_name);
         let name = written.unwrap_or_else(|| {
@@ -63,7 +63,7 @@ impl Tree {
             {
                 break;
             }
-            match self.passed(scope, call, &address) {
+            match self.passed_as(scope, call, &address) {
                 Some(name) => address = self.provider_address(parent, &name),
                 None => address.module = self.scopes[parent].path.clone(),
             }
@@ -74,24 +74,30 @@ impl Tree {
 
     pub fn provider_block(&self, scope: ScopeId, address: &ProviderAddress) -> Option<&Block> {
         let mut blocks = self.scopes.get(scope)?.module.providers.iter();
-        let found = blocks.find(|(name, _)| self.means(scope, name, address));
+        let found = blocks.find(|(name, _)| self.names_provider(scope, name, address));
         found.map(|(_, block)| block)
     }
 
-    /// An empty block only makes room for a configuration that the call passes.
+    /// Whether the provider's block is empty, and only stands for a configuration that the module
+    /// call passes in.
     pub fn is_placeholder(&self, scope: ScopeId, address: &ProviderAddress) -> bool {
         let call = self.call(scope);
         self.provider_block(scope, address).is_some_and(is_empty)
-            && call.is_some_and(|(_, call)| self.passed(scope, call, address).is_some())
+            && call.is_some_and(|(_, call)| self.passed_as(scope, call, address).is_some())
     }
 
-    fn means(&self, scope: ScopeId, name: &ProviderName, address: &ProviderAddress) -> bool {
+    fn names_provider(
+        &self,
+        scope: ScopeId,
+        name: &ProviderName,
+        address: &ProviderAddress,
+    ) -> bool {
         name.1 == address.alias
             && self.scopes[scope].module.provider_source(&name.0) == address.source
     }
 
     /// The caller's name for what its `providers` map passes as `address`.
-    fn passed(
+    fn passed_as(
         &self,
         scope: ScopeId,
         call: &Block,
@@ -101,7 +107,7 @@ impl Tree {
             return None;
         };
         let (_, outer) = pairs.iter().find(|(inner, _)| {
-            provider_name(inner).is_some_and(|name| self.means(scope, &name, address))
+            provider_name(inner).is_some_and(|name| self.names_provider(scope, &name, address))
         })?;
         provider_name(outer)
     }

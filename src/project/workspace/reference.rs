@@ -9,7 +9,7 @@ pub enum Referent<'a> {
     Local(&'a str),
     Module(&'a str),
     Resource(ResourceName),
-    /// What the surroundings provide: `each.key`, `path.module` and the like.
+    /// A value that Terraform provides, such as `each.key` or `path.module`.
     Context(&'a str, &'a str),
 }
 
@@ -19,8 +19,11 @@ pub fn resolve<'a>(root: &'a str, steps: &'a [Step]) -> Option<(Referent<'a>, &'
         return None;
     };
     let resource = |mode, r#type: &str, name: &str| {
-        let (r#type, name) = (r#type.to_owned(), name.to_owned());
-        Referent::Resource(ResourceName { mode, r#type, name })
+        Referent::Resource(ResourceName {
+            mode,
+            r#type: r#type.to_owned(),
+            name: name.to_owned(),
+        })
     };
     Some(match (root, rest) {
         ("var", _) => (Referent::Variable(first), rest),
@@ -40,7 +43,7 @@ pub fn resolve<'a>(root: &'a str, steps: &'a [Step]) -> Option<(Referent<'a>, &'
     })
 }
 
-/// The instance key that a step spells out.
+/// The instance key in a step, if it is a literal.
 pub fn instance_key(step: &Step) -> Option<Key> {
     match step {
         Step::Index(Expression::String(name)) => Some(Key::Name(name.clone())),

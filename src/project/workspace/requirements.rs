@@ -1,4 +1,4 @@
-//! Picks out what `init` reads from a configuration, so that other edits cost no `init`.
+//! Extracts what `init` reads from a configuration, so that other edits do not cause an `init`.
 
 use std::collections::BTreeSet;
 
@@ -8,9 +8,9 @@ use super::tree::Tree;
 /// The `terraform` blocks, the modules' sources and the providers in use.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Requirements {
-    /// Only good for comparing.
+    /// The text has no fixed format. It is only compared with an earlier one.
     pub text: String,
-    /// Something among them reads a variable or a local, so any edit or value may change it.
+    /// One of the requirements reads a variable or a local, so any edit or value may change it.
     pub is_computed: bool,
 }
 
@@ -35,7 +35,7 @@ impl Requirements {
             let users = module.resources.values().chain(module.actions.values());
             providers.extend(users.map(|user| tree.provider_of(id, user).source));
         }
-        // It is built in.
+        // `init` does not install the built-in provider.
         providers.remove("builtin/terraform");
         found.text += &format!("{providers:?}");
         found
@@ -81,7 +81,7 @@ resource "local_file" "note" { content = "hello" }
     }
 
     #[test]
-    fn only_what_init_reads_counts() {
+    fn requirements_change_only_with_what_init_reads() {
         let before = after_edit("", "");
         for (old, new, counts) in [
             ("hello", "goodbye", false),
@@ -102,7 +102,7 @@ resource "local_file" "note" { content = "hello" }
     }
 
     #[test]
-    fn a_variable_in_a_setting_is_noticed() {
+    fn a_variable_in_a_backend_setting_makes_the_requirements_computed() {
         assert!(after_edit("\"one\"", "\"${var.state}.tfstate\"").is_computed);
         assert!(!after_edit("\"hello\"", "var.state").is_computed);
     }

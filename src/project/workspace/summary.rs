@@ -21,8 +21,8 @@ pub fn summarize(tree: Arc<Tree>, opentofu: bool) -> Result<Workspace, Workspace
         encrypts_state: root
             .settings
             .iter()
-            .flat_map(|it| it.blocks("encryption"))
-            .any(|it| it.body.blocks("state").next().is_some()),
+            .flat_map(|settings| settings.blocks("encryption"))
+            .any(|encryption| encryption.body.blocks("state").next().is_some()),
         digest: tree.digest(),
         requirements: Requirements::of(&tree),
         tree: Arc::clone(&tree),
@@ -128,7 +128,7 @@ fn add_refactorings(
         let destroy = block.body.lifecycle().and_then(|body| body.flag("destroy"));
         workspace.removed.push(Removed {
             from: endpoint(scope, block, "from")?,
-            // Unless told, Terraform destroys the object and OpenTofu forgets it.
+            // By default, Terraform destroys the object and OpenTofu forgets it.
             destroy: destroy.unwrap_or(!opentofu),
             location: block.place.location(),
         });

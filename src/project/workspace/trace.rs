@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use super::Workspace;
 use super::arguments::Arguments;
-use super::flow::{Flow, Reach, Site};
+use super::flow::{Flow, FlowKind, Site};
 use super::tree::ROOT;
 use crate::model::address::{InstanceAddress, Key, ProviderAddress, ResourceAddress};
 
@@ -18,13 +18,13 @@ pub enum Start<'a> {
     ProviderAddress(&'a ProviderAddress),
     /// All arguments of a provider.
     Provider(&'a ProviderAddress),
-    /// The arguments of one instance. A file's name is left out, since it is no part of its content.
+    /// The arguments of one instance, except `filename`, which does not affect a file's content.
     Instance(&'a InstanceAddress),
     /// The arguments of all instances of these blocks.
     Blocks(&'a [&'a ResourceAddress]),
 }
 
-/// How a trace goes on from a resource that it has found.
+/// How a trace continues from a resource that it has found.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Follow {
     Nothing,
@@ -54,7 +54,7 @@ impl Traced {
         };
         let keys = keys_of(instance);
         patterns.iter().any(|pattern| {
-            // An instance without a key is one that a new `count` has yet to move.
+            // If `count` was just added to a block, its instance in the state has no key yet.
             let mut pairs = pattern.iter().zip(&keys);
             pairs.all(|(wanted, key)| wanted.is_none() || key.is_none() || wanted == key)
         })
@@ -65,7 +65,7 @@ impl Traced {
         self.has_block(&instance.block()) && !self.has(instance)
     }
 
-    /// Keeps only the blocks that pass the test and of which it names particular instances.
+    /// Keeps only the blocks that pass the test and for which the trace found particular keys.
     pub fn keyed_among(mut self, is_wanted: impl Fn(&ResourceAddress) -> bool) -> Self {
         self.0.retain(|block, patterns| {
             is_wanted(block) && patterns.iter().flatten().any(Option::is_some)
@@ -75,7 +75,8 @@ impl Traced {
 }
 
 impl Workspace {
-    /// The trace does not go on from the blocks that `stops_at` names.
+    /// Finds the instances that `start` reads. The trace does not continue past a block for which
+    /// `stops_at` is true.
     pub fn trace(
         &self,
         start: Start<'_>,
@@ -87,7 +88,7 @@ impl Workspace {
             _ => Vec::new(),
         };
         let tree = &*self.tree;
-        let mut flow = Flow::new(tree, Reach::Instances(follow));
+        let mut flow = Flow::new(tree, FlowKind::Instances(follow));
         match start {
             Start::ProviderAddress(provider) => {
                 if let Some((scope, block)) = self.provider_block(provider) {

@@ -14,7 +14,7 @@ use crate::model::address::{ModulePath, ResourceAddress, ResourceName};
 use crate::model::hex;
 
 const MAX_MODULE_DEPTH: usize = 64;
-/// Modules that each call the next one twice grow exponentially without being deep.
+/// If each module calls the next one twice, the tree grows exponentially without being deep.
 const MAX_CALLS: usize = 50_000;
 const MAX_DECLARATIONS: usize = 2_000_000;
 
@@ -28,11 +28,11 @@ pub struct Tree {
     pub scopes: Vec<Scope>,
 }
 
-/// A module as one call sees it.
+/// One call of a module, or the root module.
 #[derive(Debug)]
 pub struct Scope {
     pub path: ModulePath,
-    /// Relative to the root module, unless `init` recorded an absolute one.
+    /// The folder is relative to the root module, unless `init` recorded an absolute path.
     pub folder: PathBuf,
     pub module: Arc<Module>,
     pub parent: Option<ScopeId>,
@@ -99,8 +99,9 @@ impl Tree {
     /// The scope that calls this one, and its `module` block.
     pub fn call(&self, scope: ScopeId) -> Option<(ScopeId, &Block)> {
         let Scope { parent, path, .. } = &self.scopes[scope];
-        let calls = &self.scopes[(*parent)?].module.calls;
-        Some(((*parent)?, calls.get(path.0.last()?)?))
+        let parent = (*parent)?;
+        let calls = &self.scopes[parent].module.calls;
+        Some((parent, calls.get(path.0.last()?)?))
     }
 
     pub fn is_keyed(&self, scope: ScopeId) -> bool {
@@ -198,7 +199,7 @@ impl Loader {
     }
 }
 
-/// The way from one canonical path to another.
+/// The relative path from one canonical path to another.
 fn relative(from: &Path, to: &Path) -> PathBuf {
     let pairs = from.components().zip(to.components());
     let shared = pairs.take_while(|(one, other)| one == other).count();

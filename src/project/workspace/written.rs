@@ -1,4 +1,5 @@
-//! What single blocks spell out, and which resources their arguments read.
+//! Answers questions about the code of a single block: which literal values it has, and which
+//! resources its arguments read.
 
 use std::collections::BTreeSet;
 
@@ -6,16 +7,16 @@ use serde_json::Value;
 
 use super::Workspace;
 use super::arguments::{Arguments, definition};
-use super::flow::{Flow, Reach, Site};
+use super::flow::{Flow, FlowKind, Site};
 use super::syntax::{Block, Body, Expression, MAX_NESTING};
 use super::tree::{ROOT, ScopeId};
 use crate::model::address::{ProviderAddress, ResourceAddress};
 
-/// Stands in a text for each part that is computed.
+/// This replaces each computed part of a text.
 const COMPUTED: &str = "\u{2026}";
 
-/// They say when and how a block is applied, and nothing of its value.
-const META: [&str; 6] = [
+/// These arguments and blocks say when and how a resource is applied. They do not affect its value.
+const META_ARGUMENTS: [&str; 6] = [
     "connection",
     "count",
     "depends_on",
@@ -25,7 +26,8 @@ const META: [&str; 6] = [
 ];
 
 impl Workspace {
-    /// The nearest resources that an argument of a provider reads. A nested one is dotted.
+    /// The nearest resources that an argument of a provider reads. A nested argument has a dotted
+    /// name, such as `kubernetes.host`.
     pub fn read_by_argument(
         &self,
         provider: &ProviderAddress,
@@ -41,26 +43,27 @@ impl Workspace {
 
     /// The nearest resources whose values the block's arguments read.
     pub fn read_by(&self, address: &ResourceAddress) -> BTreeSet<ResourceAddress> {
-        let mut flow = Flow::new(&self.tree, Reach::Members);
-        if let Some((scope, block)) = self.written(address) {
-            flow.add_body(Site::of(scope), &block.body, &META);
+        let mut flow = Flow::new(&self.tree, FlowKind::Members);
+        if let Some((scope, block)) = self.resource_block(address) {
+            flow.add_body(Site::of(scope), &block.body, &META_ARGUMENTS);
         }
         flow.resources()
     }
 
     pub fn has_provisioner(&self, address: &ResourceAddress) -> bool {
-        let written = self.written(address);
+        let written = self.resource_block(address);
         written.is_some_and(|(_, block)| block.body.blocks("provisioner").next().is_some())
     }
 
-    /// The text that a block has at this path of nested blocks, objects and YAML, whatever the
-    /// root module's variables are. A part that is computed comes as an ellipsis.
+    /// The text at this path in a block, as far as it is known without the root module's variables.
+    /// The path may lead through nested blocks, objects and YAML. Each computed part of the text is
+    /// replaced with an ellipsis.
     pub fn text_at(&self, address: &ResourceAddress, path: &[&str]) -> Option<String> {
-        let (scope, block) = self.written(address)?;
+        let (scope, block) = self.resource_block(address)?;
         self.text_in_body(scope, &block.body, path)
     }
 
-    pub fn written(&self, address: &ResourceAddress) -> Option<(ScopeId, &Block)> {
+    pub fn resource_block(&self, address: &ResourceAddress) -> Option<(ScopeId, &Block)> {
         let scope = self.tree.descend(ROOT, &address.module)?;
         let resources = &self.tree.scopes.get(scope)?.module.resources;
         Some((scope, resources.get(&address.resource)?))

@@ -1,28 +1,30 @@
-//! Fits sections into a number of bytes: all headings first, then the lists, then the details.
+//! Fits sections into a number of bytes. The headings get room first, then the lists, and then the
+//! details.
 
 use crate::report::markdown::{fenced, fenced_line};
 use crate::report::text::{clip, counted};
 
 const CUT: &str = "Cut to fit. The jobs' logs have more.\n\n";
-/// For a line that says how much is left out.
+/// The room that is kept for a line that says how much is left out.
 const REMARK_BYTES: usize = 48;
-/// In a block that must be cut, so that one long value leaves room for the lines after it.
+/// When a block must be cut, each line is cut to this length. One long value then leaves room for
+/// the lines after it.
 const LINE_BYTES: usize = 500;
 
 pub struct Section {
-    /// Markdown.
+    /// The heading, as Markdown.
     pub head: String,
     pub blocks: Vec<Block>,
 }
 
 pub struct Block {
     pub title: &'static str,
-    /// Cleaned.
+    /// The cleaned text.
     pub text: String,
-    /// How many were left out before the text came here.
+    /// How many lines had already been left out of `text`.
     pub more_lines: usize,
     pub is_folded: bool,
-    /// Gets only the room that the other blocks leave.
+    /// Whether this block gets only the room that the other blocks leave.
     pub is_detail: bool,
 }
 
@@ -40,17 +42,23 @@ pub fn render(sections: &[Section], footer: &str, room: usize) -> String {
     }
 
     let blocks = Vec::from_iter(shown.iter().flat_map(|section| &section.blocks));
-    let mut texts = Vec::from_iter(blocks.iter().map(|it| it.frame(&it.text, it.more_lines)));
+    let mut texts = Vec::from_iter(
+        blocks
+            .iter()
+            .map(|block| block.frame(&block.text, block.more_lines)),
+    );
     let mut is_cut = blocks.iter().any(|block| block.more_lines > 0);
     for is_detail in [false, true] {
-        // The shortest first, so that each passes on what it does not need of an equal share.
-        let mut turns = Vec::from_iter(0..blocks.len());
-        turns.retain(|index| blocks[*index].is_detail == is_detail);
-        turns.sort_by_key(|index| texts[*index].len());
-        for (done, &index) in turns.iter().enumerate() {
-            let share = left / (turns.len() - done);
+        // Each block gets an equal share of the room that is left. The shortest goes first, so that
+        // the longer ones get what it does not need.
+        let mut indexes = Vec::from_iter(0..blocks.len());
+        indexes.retain(|index| blocks[*index].is_detail == is_detail);
+        indexes.sort_by_key(|index| texts[*index].len());
+        for (done, &index) in indexes.iter().enumerate() {
+            let share = left / (indexes.len() - done);
             if texts[index].len() > share {
-                (texts[index], is_cut) = (blocks[index].cut(share), true);
+                texts[index] = blocks[index].cut(share);
+                is_cut = true;
             }
             left -= texts[index].len();
         }
@@ -62,15 +70,20 @@ pub fn render(sections: &[Section], footer: &str, room: usize) -> String {
         markdown += &section.head;
         markdown.extend(texts.by_ref().take(section.blocks.len()));
     }
-    if let more @ 1.. = sections.len() - shown.len() {
+    let more = sections.len() - shown.len();
+    if more > 0 {
         markdown += &format!("And {}.\n\n", counted(more, "more plan"));
         is_cut = true;
     }
-    markdown + if is_cut { CUT } else { "" } + footer
+    if is_cut {
+        markdown += CUT;
+    }
+    markdown + footer
 }
 
 impl Block {
-    /// The blank lines around the code end the HTML, within which a fence would not count.
+    /// Wraps the text in `<details>`. Markdown ignores a fence within HTML, so blank lines around
+    /// the code end the HTML block.
     fn frame(&self, text: &str, more_lines: usize) -> String {
         let code = match more_lines {
             0 => fenced(text),
@@ -81,7 +94,7 @@ impl Block {
         format!("<details{open}><summary>{title}</summary>\n{code}\n</details>\n\n")
     }
 
-    /// Empty if not even the frame fits.
+    /// Renders the lines that fit into `room` bytes, or nothing if not even the frame fits.
     fn cut(&self, room: usize) -> String {
         let Some(mut left) = room.checked_sub(self.frame("", 1).len() + REMARK_BYTES) else {
             return String::new();
@@ -93,7 +106,8 @@ impl Block {
             let Some(rest) = left.checked_sub(fenced_line(&line).len()) else {
                 break;
             };
-            (left, more_lines) = (rest, more_lines - 1);
+            left = rest;
+            more_lines -= 1;
             kept.extend([&line, "\n"]);
         }
         self.frame(&kept, more_lines.saturating_add(self.more_lines))

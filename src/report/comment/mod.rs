@@ -1,7 +1,7 @@
 //! The comment on a merge request: each plan's part, and the Markdown that joins them.
 //!
-//! A part holds plain text and no Markdown. The job that wrote it ran a branch's code, so it is
-//! cleaned again and shown only as code.
+//! A part holds plain text and no Markdown. The job that wrote a part ran a branch's code, so the
+//! part is not trusted: it is cleaned again, and shown only as code.
 
 mod fit;
 mod record;
@@ -26,10 +26,10 @@ use crate::model::problem::{Problem, Result};
 use crate::model::secrets::Secrets;
 
 const FORMAT_VERSION: u32 = 1;
-/// Several times what a `Recorder` keeps.
+/// The most that is read of a part's file. It is several times what a `Recorder` keeps.
 const MOST_FILE_BYTES: u64 = 32 << 20;
 const NAME_BYTES: usize = 200;
-/// A longer list is folded.
+/// A list with more lines than this is folded.
 const OPEN_LINES: usize = 30;
 
 /// What `plan --comment` writes.
@@ -53,7 +53,7 @@ struct Excerpt {
     more_lines: usize,
 }
 
-/// The parts, each under its file's stem. A plan that never ran has left none.
+/// The parts, each with the stem of its file's name. A part is `None` if its plan never ran.
 pub struct Parts(Vec<(String, Option<Part>)>);
 
 impl Parts {
@@ -69,7 +69,7 @@ impl Parts {
         parts.collect::<Result<_>>().map(Self)
     }
 
-    /// Markdown of at most `room` bytes.
+    /// Joins the parts into Markdown of at most `room` bytes.
     pub fn join(
         &self,
         origin: &Origin,
@@ -85,8 +85,8 @@ impl Parts {
         };
         let sections = self.0.iter().map(|(stem, part)| match part {
             Some(part) => {
-                // Two workspaces can each have an environment of one name.
-                let is_unique = |name: &&String| names().filter(|it| it == name).count() == 1;
+                // If two workspaces have an environment of the same name, the file's stem is shown.
+                let is_unique = |name: &&String| names().filter(|other| other == name).count() == 1;
                 let name = part.environment.as_ref().filter(is_unique).unwrap_or(stem);
                 part.section(Some(name), &cleaner)
             }
@@ -118,7 +118,7 @@ impl Part {
         format!("{:#}\n", serde_json::json!(self))
     }
 
-    /// This part by itself, in at most `room` bytes.
+    /// Renders this part alone, in at most `room` bytes.
     pub fn markdown(&self, room: usize, cleaner: &Cleaner) -> String {
         fit::render(
             &[self.section(self.environment.as_ref(), cleaner)],
@@ -128,10 +128,13 @@ impl Part {
     }
 
     fn section(&self, place: Option<&String>, cleaner: &Cleaner) -> Section {
-        let place = String::from_iter(place.map(|it| format!(" in {}", name(it, cleaner))));
+        let place = match place {
+            Some(place) => format!(" in {}", name(place, cleaner)),
+            None => String::new(),
+        };
         let result = summary::result(self.result, None).0;
         let mut head = format!("### stagectl plan{place}: {result}\n\n");
-        // A plan that failed has counted only what it got to.
+        // The totals of a failed plan are incomplete, so they are not shown.
         if self.result == Outcome::Succeeded {
             head += &format!("{}\n\n", name(&self.totals, cleaner));
         }
@@ -161,17 +164,17 @@ fn name(text: &str, cleaner: &Cleaner) -> String {
     code(&clip(cleaner.line(text), NAME_BYTES))
 }
 
-/// Lets a reader tell whether the comment is of the latest push.
+/// Names the branch and the commit, so that a reader can tell whether the comment is up to date.
 fn footer(origin: &Origin, cleaner: &Cleaner) -> String {
     let shown = |label, text: &Option<String>| {
         text.as_ref()
             .map(|text| format!("{label} {}", name(text, cleaner)))
     };
-    // A parsed web address has neither `>` nor white space.
+    // A parsed URL has neither `>` nor white space, so it cannot break out of the link.
     let address = origin
         .pipeline
         .as_ref()
-        .and_then(|it| url::Url::parse(&cleaner.line(it)).ok());
+        .and_then(|address| url::Url::parse(&cleaner.line(address)).ok());
     let link = address
         .filter(|url| matches!(url.scheme(), "http" | "https"))
         .map(|url| format!("[Logs](<{url}>)"));
@@ -180,8 +183,6 @@ fn footer(origin: &Origin, cleaner: &Cleaner) -> String {
         shown("Commit", &origin.commit),
         link,
     ];
-    match Vec::from_iter(facts.into_iter().flatten()).join(" · ") {
-        facts if facts.is_empty() => facts,
-        facts => facts + "\n",
-    }
+    let line = Vec::from_iter(facts.into_iter().flatten()).join(" · ");
+    if line.is_empty() { line } else { line + "\n" }
 }

@@ -1,4 +1,4 @@
-//! Gathers a plan's part of the comment from its events, in the words of the log.
+//! Builds one plan's part of the comment from the run's events, worded as in the log.
 
 use std::time::Duration;
 
@@ -10,7 +10,7 @@ use crate::report::progress::Progress;
 use crate::report::text::{Cleaner, Palette, verb};
 use crate::report::{problem, summary};
 
-/// No vendor shows more, and a diff can be as large as the state.
+/// The limit of each excerpt. No vendor shows more, and a diff can be as large as the state.
 const MOST_BYTES: usize = 1_000_000;
 
 pub struct Recorder {
@@ -50,7 +50,7 @@ impl Recorder {
                 self.environment.clone_from(environment);
                 &mut self.program
             }
-            // Apart from the program, so that cutting a long one hides none of them.
+            // Deletes get a list of their own, so that none is hidden when a long program is cut.
             Event::PlanMade { changes } => {
                 let is_loss = |action: Action| action.deletes() || action == Action::Forget;
                 for change in changes.iter().filter(|change| is_loss(change.action)) {
@@ -82,7 +82,7 @@ impl Recorder {
     }
 
     pub fn part(&self, run: &RunSummary) -> Part {
-        // Again, for the secrets that the run has learnt of since.
+        // The excerpts are cleaned again, since the run may have learnt of more secrets by now.
         let cleaned = |excerpt: &Excerpt| Excerpt {
             text: self.cleaner.block(&excerpt.text),
             more_lines: excerpt.more_lines,
@@ -109,12 +109,15 @@ impl Recorder {
 }
 
 impl Excerpt {
-    /// Only whole lines, since half a secret could no longer be masked.
+    /// Appends lines up to the limit. A line is never cut, since half a secret could not be masked.
     fn push(&mut self, text: &str) {
         for line in text.lines() {
-            if self.more_lines > 0 || self.text.len() + line.len() >= MOST_BYTES {
+            let is_full = self.more_lines > 0 || self.text.len() + line.len() >= MOST_BYTES;
+            let is_needless_blank =
+                line.is_empty() && (self.text.is_empty() || self.text.ends_with("\n\n"));
+            if is_full {
                 self.more_lines += 1;
-            } else if !(line.is_empty() && (self.text.is_empty() || self.text.ends_with("\n\n"))) {
+            } else if !is_needless_blank {
                 self.text.extend([line, "\n"]);
             }
         }

@@ -1,4 +1,4 @@
-//! What a part holds, and how it is cut.
+//! Tests what a plan's part of the comment holds, and how it is cut to fit.
 
 use proptest::prelude::*;
 
@@ -65,7 +65,7 @@ fn a_long_line_leaves_room_for_the_next() {
 }
 
 #[test]
-fn plans_beyond_the_room_are_counted() {
+fn plans_that_do_not_fit_in_the_comment_are_counted() {
     let sections = Vec::from_iter((0..500).map(|_| section("name", "a", "b")));
     let markdown = fit::render(&sections, "", 1000);
     let more = 500 - markdown.matches("### name").count();
@@ -74,16 +74,16 @@ fn plans_beyond_the_room_are_counted() {
 
 proptest! {
     #[test]
-    fn nothing_outgrows_its_room_or_leaves_a_block_open(
+    fn a_comment_never_exceeds_its_limit_or_leaves_a_code_block_open(
         texts in prop::collection::vec("(```|/|é|\n|\n| |long line){0,200}", 1..5),
         room in 0..4000usize,
     ) {
         let sections = Vec::from_iter(texts.iter().map(|text| section("a", text, text)));
         let fitted = fit::render(&sections, "footer\n", room);
-        let whole = String::from_iter(texts.iter().map(|it| crate::report::markdown::fenced(it)));
+        let whole = String::from_iter(texts.iter().map(|text| crate::report::markdown::fenced(text)));
         for markdown in [fitted, crate::report::markdown::cut(&whole, room)] {
             prop_assert!(markdown.len() <= room);
-            let fences = Vec::from_iter(markdown.lines().filter(|it| it.starts_with("```")));
+            let fences = Vec::from_iter(markdown.lines().filter(|line| line.starts_with("```")));
             prop_assert!(fences.chunks(2).all(|pair| pair == ["```text", "```"]));
             prop_assert!(!markdown.contains("\n/"));
         }

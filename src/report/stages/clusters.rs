@@ -1,4 +1,4 @@
-//! A workspace's clusters, and what follows where one is only presumed or there is none.
+//! Lists a workspace's clusters, with a note if one is only presumed or if none was found.
 
 use std::collections::BTreeMap;
 
@@ -7,7 +7,7 @@ use crate::project::catalog::{Basis, Catalog};
 use crate::project::workspace::Workspace;
 
 pub struct Clusters<'a> {
-    /// Without disabled blocks.
+    /// The clusters, except those whose block is disabled.
     pub found: BTreeMap<&'a ResourceAddress, Basis>,
     pub notes: Vec<String>,
 }

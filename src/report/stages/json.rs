@@ -100,7 +100,8 @@ pub fn render(workspace: &Workspace, clusters: &Clusters, split: &Split, verbose
     serde_json::to_string_pretty(&document).expect("it holds only strings and lists") + "\n"
 }
 
-/// Marks each keyed module that the target enters, since its keys are known only at run time.
+/// Writes the target with `[*]` after each enclosing module that has `count` or `for_each`, since
+/// the keys are known only at run time. An example is `module.app[*].helm_release.this`.
 fn with_wildcards(workspace: &Workspace, target: &Target) -> String {
     let (ModulePath(mut entered), last) = match target {
         Target::Module(module) => (module.path(), None),

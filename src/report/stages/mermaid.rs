@@ -31,7 +31,7 @@ pub fn render(split: &Split) -> String {
     lines.join("\n") + "\n"
 }
 
-/// Mermaid reads HTML and Markdown in labels, so all but plain characters go as entity codes.
+/// Mermaid reads HTML and Markdown in labels, so special characters are written as entity codes.
 fn label(text: &str) -> String {
     let escaped: String = text
         .chars()

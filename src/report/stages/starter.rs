@@ -40,7 +40,8 @@ pub fn render(workspace: &Workspace, split: &Split) -> String {
     file
 }
 
-/// Leaves out the resources that come along as another's ancestors.
+/// Returns targets that cover the members. `-target` includes a resource's dependencies, so those
+/// are left out.
 fn fewest_targets(
     workspace: &Workspace,
     members: &BTreeSet<ResourceAddress>,
@@ -54,13 +55,13 @@ fn fewest_targets(
         .filter_map(|member| workspace.resources.get(member))
         .flat_map(|resource| &resource.parents);
     let implied = workspace.with_ancestors(parents);
-    let mut ends: BTreeSet<_> = members.difference(&implied).cloned().collect();
-    // The members of a cycle imply each other, so no end may lead to them.
-    let reached = workspace.with_ancestors(&ends);
-    ends.extend(members.difference(&reached).cloned());
+    let mut leaves: BTreeSet<_> = members.difference(&implied).cloned().collect();
+    // The members of a cycle depend on each other, so all of them may have been left out.
+    let reached = workspace.with_ancestors(&leaves);
+    leaves.extend(members.difference(&reached).cloned());
 
-    let mut targets = outline(&ends);
-    // Top-level modules are named all the same: they are what a reader looks for.
+    let mut targets = outline(&leaves);
+    // Top-level modules are named even if they are implied, because a reader looks for them.
     let is_top_level =
         |target: &Target| matches!(target, Target::Module(module) if module.0.len() == 1);
     targets.extend(outline(members).into_iter().filter(is_top_level));

@@ -11,9 +11,9 @@ use crate::project::workspace::Workspace;
 use crate::report::text::counted;
 
 const WIDTH: usize = 80;
-/// More resources than this in one group are counted instead of named, as is a whole module.
+/// A group with more resources than this is shown as a count. A whole module always is.
 const MOST_NAMED: usize = 3;
-/// Lines of contents in one step.
+/// The most lines that list the resources of one step.
 const MOST_LINES: usize = 30;
 
 pub fn render(workspace: &Workspace, clusters: &Clusters, split: &Split) -> String {
@@ -53,13 +53,14 @@ pub fn render(workspace: &Workspace, clusters: &Clusters, split: &Split) -> Stri
         .resources
         .values()
         .filter(|resource| resource.disabled);
-    if let count @ 1.. = disabled.count() {
+    let count = disabled.count();
+    if count > 0 {
         summary += &format!(" Not shown: {}.", counted(count, "disabled block"));
     }
     text + &wrapped("", 0, &(summary + " For every address, use --format json."))
 }
 
-/// The clusters and the other servers, and then the notes, each as a paragraph.
+/// Returns one paragraph about the clusters and other servers, and then one for each note.
 fn findings(clusters: &Clusters, split: &Split) -> String {
     let found = clusters.found.iter().map(|(block, basis)| {
         let how = match basis {
@@ -73,16 +74,19 @@ fn findings(clusters: &Clusters, split: &Split) -> String {
         wrapped("Server:  ", 9, &format!("{provider}, {}", place(server)))
     });
     let notes = clusters.notes.iter().map(|note| wrapped("", 0, note));
-    std::iter::once(found.chain(servers).collect::<String>())
-        .chain(notes)
-        .filter(|paragraph| !paragraph.is_empty())
-        .map(|paragraph| paragraph + "\n")
+    let mut paragraphs = vec![found.chain(servers).collect::<String>()];
+    paragraphs.extend(notes);
+    paragraphs.retain(|paragraph| !paragraph.is_empty());
+    paragraphs
+        .iter()
+        .map(|paragraph| format!("{paragraph}\n"))
         .collect()
 }
 
 fn place(server: &Server) -> String {
     let mut hosts = listed(server.hosts.iter().take(MOST_NAMED));
-    if let more @ 1.. = server.hosts.len().saturating_sub(MOST_NAMED) {
+    let more = server.hosts.len().saturating_sub(MOST_NAMED);
+    if more > 0 {
         hosts += &format!(" and {more} more");
     }
     match (server.in_cluster, hosts.is_empty()) {
@@ -94,19 +98,23 @@ fn place(server: &Server) -> String {
 }
 
 fn conditions(step: &Step) -> String {
-    let gates = (!step.gates.is_empty()).then(|| listed(&step.gates));
-    [("    Why:  ", step.reason.clone()), ("    Gate: ", gates)]
-        .into_iter()
-        .filter_map(|(label, text)| Some(wrapped(label, label.len(), &text?)))
-        .collect()
+    let labelled = |label: &str, text: &str| wrapped(label, label.len(), text);
+    let mut text = String::new();
+    if let Some(reason) = &step.reason {
+        text += &labelled("    Why:  ", reason);
+    }
+    if !step.gates.is_empty() {
+        text += &labelled("    Gate: ", &listed(&step.gates));
+    }
+    text
 }
 
-/// What a line can stand for.
+/// A group of resources that one line can summarize.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub enum Group<'a> {
-    /// A top-level one.
+    /// A module that the root module calls.
     Module(&'a str),
-    /// Managed resources of the root module.
+    /// The root module's managed resources of one type.
     Type(&'a str),
     /// Data sources and ephemeral resources of the root module.
     Lookups,
@@ -149,28 +157,30 @@ pub fn contents(step: &Groups, workspace: &Groups) -> Vec<String> {
     lines
 }
 
-/// Breaks at spaces, and after a dot in an address that no line could hold.
+/// Wraps the text at spaces. An address that is too long for a line is broken after a dot.
 pub fn wrapped(prefix: &str, indent: usize, text: &str) -> String {
     let width = console::measure_text_width;
     let mut result = String::new();
     let mut line = prefix.to_owned();
-    let mut is_bare = true;
+    let mut has_only_prefix = true;
     for word in text.split(' ') {
         let pieces: Vec<&str> = if indent + width(word) > WIDTH {
             word.split_inclusive('.').collect()
         } else {
             vec![word]
         };
-        let mut gap = if is_bare { "" } else { " " };
+        let mut gap = if has_only_prefix { "" } else { " " };
         for piece in pieces {
-            if !is_bare && width(&line) + gap.len() + width(piece) > WIDTH {
+            if !has_only_prefix && width(&line) + gap.len() + width(piece) > WIDTH {
                 result += &line;
                 result.push('\n');
-                (line, gap) = (" ".repeat(indent), "");
+                line = " ".repeat(indent);
+                gap = "";
             }
             line += gap;
             line += piece;
-            (is_bare, gap) = (false, "");
+            has_only_prefix = false;
+            gap = "";
         }
     }
     result + &line + "\n"

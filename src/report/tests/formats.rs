@@ -1,4 +1,4 @@
-//! The output for programs, and what no format may let through.
+//! Tests the output for programs, and that no format shows a secret or a control code.
 
 use insta::assert_snapshot;
 use serde_json::Value;

@@ -1,7 +1,7 @@
 //! The files that the relay keeps between runs.
 //!
-//! Each is named for the digest of its key, and starts with the digest of its key and content. It
-//! is put in place whole, so runs need no lock.
+//! A file's name is the digest of its key. The file starts with the digest of its key and content,
+//! which reveals damage. It is renamed into place when it is complete, so runs need no lock.
 
 use std::fs::{self, DirBuilder};
 use std::io::{self, ErrorKind, Write};
@@ -15,7 +15,8 @@ use tempfile::NamedTempFile;
 
 use crate::model::{Environment, hex};
 
-/// Older files go when another is written. One that is still needed is made again.
+/// Files older than this are removed whenever another is written. A file that is still needed is
+/// then made again.
 const LIFETIME: Duration = Duration::from_hours(30 * 24);
 
 #[derive(Clone)]
@@ -23,7 +24,7 @@ pub struct Cache {
     folder: PathBuf,
 }
 
-/// A file that has its place, and no content yet.
+/// A temporary file in the cache's folder, which becomes an entry once its content is known.
 pub struct Draft {
     file: NamedTempFile,
     cache: Cache,
@@ -33,7 +34,7 @@ pub struct Draft {
 impl Cache {
     pub fn of(environment: &Environment) -> Option<Self> {
         let below = |name: &str, rest: &str| {
-            let folder = environment.get(name).filter(|it| !it.is_empty())?;
+            let folder = environment.get(name).filter(|folder| !folder.is_empty())?;
             Some(Path::new(folder).join(rest))
         };
         let root = below("STAGECTL_CACHE_DIR", "")
@@ -55,20 +56,23 @@ impl Cache {
             read => Bytes::from(read?),
         };
         let stored = content.split_to(content.len().min(Sha256::output_size()));
-        if stored != seal(key, &content) {
+        if stored != integrity_digest(key, &content) {
             fs::remove_file(&path)?;
             return Err(io::Error::other("a file was damaged, and will be rebuilt"));
         }
         Ok(Some(content))
     }
 
-    /// Whether the key has a file with nothing in it. No larger one is read.
+    /// Whether the key has an entry with empty content. The size is checked first, so that no large
+    /// file is read.
     pub fn is_empty(&self, key: &str) -> bool {
-        fs::metadata(self.path(key)).is_ok_and(|it| it.len() == Sha256::output_size() as u64)
+        fs::metadata(self.path(key))
+            .is_ok_and(|metadata| metadata.len() == Sha256::output_size() as u64)
             && self.read(key).is_ok()
     }
 
-    /// Fails in a cache that cannot be written, before anything is spent on the content.
+    /// Starts an entry. If the cache cannot be written, this fails before any time is spent on the
+    /// content.
     pub fn draft(&self, key: &str) -> io::Result<Draft> {
         DirBuilder::new()
             .recursive(true)
@@ -87,8 +91,8 @@ impl Cache {
 
     fn remove_old_files(&self) {
         for entry in fs::read_dir(&self.folder).into_iter().flatten().flatten() {
-            let written = entry.metadata().and_then(|it| it.modified());
-            if written.is_ok_and(|at| at.elapsed().is_ok_and(|age| age > LIFETIME)) {
+            let written = entry.metadata().and_then(|metadata| metadata.modified());
+            if written.is_ok_and(|time| time.elapsed().is_ok_and(|age| age > LIFETIME)) {
                 let _ = fs::remove_file(entry.path());
             }
         }
@@ -97,7 +101,7 @@ impl Cache {
 
 impl Draft {
     pub fn finish(mut self, content: &[u8]) -> io::Result<()> {
-        self.file.write_all(&seal(&self.key, content))?;
+        self.file.write_all(&integrity_digest(&self.key, content))?;
         self.file.write_all(content)?;
         self.file.persist(self.cache.path(&self.key))?;
         self.cache.remove_old_files();
@@ -105,7 +109,7 @@ impl Draft {
     }
 }
 
-fn seal(key: &str, content: &[u8]) -> Vec<u8> {
+fn integrity_digest(key: &str, content: &[u8]) -> Vec<u8> {
     let digest = Sha256::new_with_prefix(key).chain_update(content);
     digest.finalize().to_vec()
 }
@@ -127,7 +131,7 @@ mod tests {
     }
 
     #[test]
-    fn a_file_that_is_cut_changed_or_another_s_is_refused_once() {
+    fn a_truncated_changed_or_swapped_cache_file_is_refused_once() {
         let (_home, cache) = filled();
         let sound = fs::read(cache.path("one")).unwrap();
         let other = fs::read(cache.path("two")).unwrap();
@@ -152,7 +156,7 @@ mod tests {
     }
 
     #[test]
-    fn old_files_go_when_another_is_written() {
+    fn old_cache_files_are_removed_when_another_is_written() {
         let (_home, cache) = filled();
         let old = fs::File::open(cache.path("one")).unwrap();
         old.set_modified(SystemTime::now() - 2 * LIFETIME).unwrap();

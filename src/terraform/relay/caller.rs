@@ -1,4 +1,5 @@
-//! What Terraform runs with, and whether that rules the relay out.
+//! Finds the environment and folder that Terraform runs with, and checks whether they rule the
+//! relay out.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -9,21 +10,22 @@ use nix::unistd::{getegid, geteuid};
 use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, System, UpdateKind};
 use tokio::net::unix::UCred;
 
-use super::provider::Surroundings;
+use super::provider::ProcessContext;
 use crate::model::Environment;
 
 pub const REATTACH: &str = "TF_REATTACH_PROVIDERS";
 
-/// They are read from the process itself, since a wrapper may have given it other credentials than
-/// stagectl has. `attachments` is unique to the call, and shows that this is the right process.
-pub fn surroundings_of(
+/// Reads the environment and folder from the Terraform process itself, since a wrapper may have
+/// given it other credentials than stagectl has. `attachments` is unique to the call, and so proves
+/// that this is the right process.
+pub fn context_of(
     caller: UCred,
     attachments: &str,
     directory: &Path,
-) -> io::Result<Surroundings> {
+) -> io::Result<ProcessContext> {
     let pid = caller.pid().ok_or(io::ErrorKind::Unsupported)?;
-    let is_like_us = has_our_view(pid)
-        && (caller.uid(), caller.gid()) == (geteuid().as_raw(), getegid().as_raw());
+    let is_same_user = caller.uid() == geteuid().as_raw() && caller.gid() == getegid().as_raw();
+    let is_like_us = is_same_user && shares_our_namespaces(pid);
     let mut system = System::new().map_err(io::Error::other)?;
     let pid = Pid::from_u32(pid.cast_unsigned());
     let wanted = ProcessRefreshKind::nothing()
@@ -43,36 +45,42 @@ pub fn surroundings_of(
             .map(|(name, value)| (name.display().to_string(), value.display().to_string())),
     );
     let directory = directory.canonicalize()?;
-    let is_this_call = texts.get(REATTACH).is_some_and(|it| it == attachments);
-    if !(is_like_us && is_this_call && process.cwd() == Some(&directory)) {
+    let is_this_call = texts
+        .get(REATTACH)
+        .is_some_and(|value| value == attachments);
+    let is_in_directory = process.cwd() == Some(&directory);
+    if !is_like_us || !is_this_call || !is_in_directory {
         return Err(io::Error::other(
             "Terraform runs in a sandbox, in another folder or as another user",
         ));
     }
-    match objection(&texts, &directory) {
-        Some(objection) => Err(io::Error::other(objection)),
-        None => Ok(Surroundings {
+    match reason_not_to_relay(&texts, &directory) {
+        Some(reason) => Err(io::Error::other(reason)),
+        None => Ok(ProcessContext {
             directory,
             variables,
         }),
     }
 }
 
-/// Whether it has the network and the files that a provider of ours would. Only Linux has others.
-fn has_our_view(pid: i32) -> bool {
+/// Whether the process sees the same network and files as a provider that stagectl starts. Only
+/// Linux has namespaces, so this is always true elsewhere.
+fn shares_our_namespaces(pid: i32) -> bool {
     let link = |process: &str, name| fs::read_link(format!("/proc/{process}/{name}")).ok();
     let mut names = ["ns/net", "ns/mnt", "ns/user", "root"].into_iter();
     names.all(|name| link(&pid.to_string(), name) == link("self", name))
 }
 
-/// Why providers must be left to Terraform, if they must.
-pub fn objection(environment: &Environment, directory: &Path) -> Option<String> {
+/// The reason why Terraform must start the providers itself, if there is one.
+pub fn reason_not_to_relay(environment: &Environment, directory: &Path) -> Option<String> {
     let set = environment.iter().filter(|(_, value)| !value.is_empty());
     let mut names = set.map(|(name, _)| name.as_str());
-    // Their logs pass through Terraform. And a beta switch changes the schema of Azure's.
+    // Providers' logs are written only if Terraform starts them. A beta switch changes the schema
+    // of the Azure provider, so a cached schema would be wrong.
     let switch = names.find(|name| {
-        ["TF_LOG", "TF_LOG_PROVIDER"].contains(name)
-            || name.starts_with("ARM_") && name.contains("_BETA")
+        let logs_providers = ["TF_LOG", "TF_LOG_PROVIDER"].contains(name);
+        let is_azure_beta = name.starts_with("ARM_") && name.contains("_BETA");
+        logs_providers || is_azure_beta
     });
     if let Some(name) = switch {
         return Some(format!("{name} is set"));
@@ -85,17 +93,17 @@ pub fn objection(environment: &Environment, directory: &Path) -> Option<String> 
     overriding.map(|file| format!("{} has dev_overrides", file.display()))
 }
 
-/// All that Terraform or OpenTofu may read.
+/// Every CLI configuration file that Terraform or OpenTofu may read.
 fn configuration_files(environment: &Environment) -> Vec<PathBuf> {
     let path = |name: &str| {
-        let value = environment.get(name).filter(|it| !it.is_empty());
+        let value = environment.get(name).filter(|value| !value.is_empty());
         value.map(PathBuf::from)
     };
     if let Some(only) = path("TF_CLI_CONFIG_FILE").or_else(|| path("TERRAFORM_CONFIG")) {
         return vec![only];
     }
     let home = path("HOME").or_else(std::env::home_dir).unwrap_or_default();
-    let opentofu = path("XDG_CONFIG_HOME").map(|it| it.join("opentofu"));
+    let opentofu = path("XDG_CONFIG_HOME").map(|folder| folder.join("opentofu"));
     let folders = opentofu.into_iter().chain([home.join(".terraform.d")]);
     let entries = folders.flat_map(fs::read_dir).flatten().flatten();
     let in_folders = entries.filter(|entry| {
@@ -103,7 +111,10 @@ fn configuration_files(environment: &Environment) -> Vec<PathBuf> {
         name == "tofurc" || name.contains(".tfrc")
     });
     let in_home = [".terraformrc", ".tofurc"].map(|name| home.join(name));
-    in_folders.map(|it| it.path()).chain(in_home).collect()
+    in_folders
+        .map(|entry| entry.path())
+        .chain(in_home)
+        .collect()
 }
 
 #[cfg(test)]
@@ -111,7 +122,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn overrides_are_found_wherever_they_may_be_written() {
+    fn dev_overrides_are_found_in_every_cli_configuration_file() {
         for (variable, value, file) in [
             ("HOME", "", ".terraformrc"),
             ("HOME", "", ".tofurc"),
@@ -122,22 +133,26 @@ mod tests {
             ("TERRAFORM_CONFIG", "rc", "rc"),
         ] {
             let home = tempfile::tempdir().unwrap();
-            let (home, file) = (home.path(), home.path().join(file));
+            let home = home.path();
+            let file = home.join(file);
             let environment = Environment::from([
                 ("HOME".into(), home.display().to_string()),
                 (variable.into(), home.join(value).display().to_string()),
             ]);
             fs::create_dir_all(file.parent().unwrap()).unwrap();
             fs::write(&file, "provider_installation {}").unwrap();
-            assert_eq!(objection(&environment, home), None);
+            assert_eq!(reason_not_to_relay(&environment, home), None);
             fs::write(&file, "provider_installation { dev_overrides {} }").unwrap();
-            assert!(objection(&environment, home).is_some(), "{file:?}");
+            assert!(
+                reason_not_to_relay(&environment, home).is_some(),
+                "{file:?}"
+            );
         }
     }
 
     #[test]
-    fn a_provider_s_log_and_a_beta_schema_rule_the_relay_out() {
-        for (name, value, objects) in [
+    fn provider_logging_and_azure_beta_switches_rule_the_relay_out() {
+        for (name, value, is_ruled_out) in [
             ("TF_LOG", "debug", true),
             ("TF_LOG", "", false),
             ("TF_LOG_PROVIDER", "debug", true),
@@ -147,8 +162,8 @@ mod tests {
         ] {
             let variables = [(name, value), ("TF_CLI_CONFIG_FILE", "/dev/null")];
             let environment = variables.map(|(name, value)| (name.into(), value.into()));
-            let objection = objection(&environment.into(), Path::new("/"));
-            assert_eq!(objection.is_some(), objects, "{name}={value}");
+            let reason = reason_not_to_relay(&environment.into(), Path::new("/"));
+            assert_eq!(reason.is_some(), is_ruled_out, "{name}={value}");
         }
     }
 }

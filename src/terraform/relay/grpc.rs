@@ -1,6 +1,7 @@
-//! gRPC calls with one request and one answer, which are all that a plan makes of a provider.
+//! Unary gRPC calls, with one request and one reply. A plan makes no other kind of call to a
+//! provider.
 //!
-//! Their messages hold credentials, so nothing here can be printed or logged.
+//! The messages hold credentials, so no type here implements `Debug` or is logged.
 
 use std::io;
 
@@ -10,19 +11,19 @@ use h2::client::SendRequest;
 use h2::server::SendResponse;
 use http::{HeaderMap, Request, Response};
 
-/// HTTP/2's default would make a large message wait for many round trips.
+/// The flow-control window. With HTTP/2's default, a large message would wait for many round trips.
 pub const WINDOW_BYTES: u32 = 16 << 20;
 
-/// A message comes after a flag for compression and its length.
+/// Each message is preceded by one byte that flags compression, and four that give its length.
 const PREFIX_BYTES: usize = 5;
 const STATUS: &str = "grpc-status";
 const OK: &str = "0";
 const UNIMPLEMENTED: &str = "12";
 
-pub struct Answer {
+pub struct Reply {
     head: Response<()>,
     body: Bytes,
-    /// None if the status is in the head.
+    /// This is None if the status is in the headers.
     trailers: Option<HeaderMap>,
 }
 
@@ -45,9 +46,9 @@ pub async fn open(
 pub async fn call(
     client: &SendRequest<Bytes>,
     request: (Request<()>, Bytes),
-) -> Result<Answer, h2::Error> {
+) -> Result<Reply, h2::Error> {
     let (head, mut stream) = open(client, request).await?.into_parts();
-    Ok(Answer {
+    Ok(Reply {
         head: Response::from_parts(head, ()),
         body: read_to_end(&mut stream).await?,
         trailers: stream.trailers().await?,
@@ -77,8 +78,9 @@ fn framed(message: &[u8]) -> Bytes {
     body.into()
 }
 
-impl Answer {
-    /// Without a message, it says that there is no such method.
+impl Reply {
+    /// Builds a successful reply. If `message` is None, the reply says that the method is
+    /// unimplemented.
     pub fn with(message: Option<&Bytes>) -> Self {
         let header = |name, value| {
             let name = http::HeaderName::from_static(name);
@@ -88,12 +90,12 @@ impl Answer {
         *head.headers_mut() = header("content-type", "application/grpc");
         Self {
             head,
-            body: message.map(|it| framed(it)).unwrap_or_default(),
+            body: message.map(|message| framed(message)).unwrap_or_default(),
             trailers: Some(header(STATUS, message.map_or(UNIMPLEMENTED, |_| OK))),
         }
     }
 
-    /// None if there is no such method.
+    /// Returns None if the provider does not implement the method.
     pub fn message(&self) -> io::Result<Option<Bytes>> {
         let ending = self.trailers.as_ref().unwrap_or(self.head.headers());
         match (ending.get(STATUS), self.body.get(..PREFIX_BYTES)) {

@@ -1,4 +1,5 @@
-//! Finds the workspace's providers that are worth relaying, each checked and with its schema.
+//! Finds the providers that are worth relaying, checks each against the lock file, and loads its
+//! schema.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -10,50 +11,56 @@ use tokio::time::timeout;
 
 use super::cache::Cache;
 use super::package::Package;
-use super::provider::{Providers, Surroundings, TIME_TO_START};
+use super::provider::{ProcessContext, Providers, TIME_TO_START};
 use super::schema::Schema;
 use crate::project::workspace::LockedProvider;
 
-/// No provider with a large schema is smaller, so others are not even asked for theirs.
+/// Every provider with a large schema has a package of at least this size, so smaller ones are not
+/// even asked for their schema.
 const LARGE_PACKAGE_BYTES: u64 = 45_000_000;
 
 /// A provider that matches the lock file.
-pub struct Large {
+pub struct LargeProvider {
     pub source: String,
     package: Package,
     pub schema: Schema,
 }
 
-/// As in `aws`.
+/// The last part of a provider's source, such as `aws`.
 pub fn short_name(source: &str) -> &str {
     source.rsplit('/').next().unwrap_or(source)
 }
 
-fn key(checksum: &str) -> String {
+fn schema_key(checksum: &str) -> String {
     format!("schema of {checksum}")
 }
 
-/// Whether to look closer, which may take a checksum.
+/// A cheap first test, before `examine` computes a checksum. An empty cache entry means that an
+/// earlier run found the provider not worth relaying.
 pub fn may_be_large(locked: &LockedProvider, package: &Package, cache: &Cache) -> bool {
-    let is_small = |checksum: &String| cache.is_empty(&key(checksum));
+    let is_small = |checksum: &String| cache.is_empty(&schema_key(checksum));
     package.size() >= LARGE_PACKAGE_BYTES && !locked.hashes.iter().any(is_small)
 }
 
-impl Large {
-    /// None also for a package that does not match the lock file: Terraform refuses that itself.
+impl LargeProvider {
+    /// Returns None if the provider is not worth relaying. It does so too if the package does not
+    /// match the lock file, since Terraform then refuses the package itself.
     pub async fn examine(
-        (locked, package): (LockedProvider, Package),
+        locked: LockedProvider,
+        package: Package,
         cache: &Cache,
         folder: &Path,
-        around: &Surroundings,
+        context: &ProcessContext,
     ) -> io::Result<Option<Self>> {
         let in_cache = |error: io::Error| {
             io::Error::other(format!("the cache {}: {error}", cache.folder().display()))
         };
-        let owned = (package.clone(), cache.clone());
-        let checksum =
-            tokio::task::spawn_blocking(move || owned.0.checksum(&owned.1, Timestamp::now()));
-        let checksum = checksum.await?.map_err(in_cache)?;
+        let hashing = {
+            let package = package.clone();
+            let cache = cache.clone();
+            tokio::task::spawn_blocking(move || package.checksum(&cache, Timestamp::now()))
+        };
+        let checksum = hashing.await?.map_err(in_cache)?;
         if !locked.hashes.contains(&checksum) {
             return Ok(None);
         }
@@ -62,11 +69,11 @@ impl Large {
             package,
             schema: Schema::default(),
         };
-        let content = match cache.read(&key(&checksum)).map_err(in_cache)? {
+        let content = match cache.read(&schema_key(&checksum)).map_err(in_cache)? {
             Some(content) => content,
             None => {
-                let draft = cache.draft(&key(&checksum)).map_err(in_cache)?;
-                let content = large.ask(folder, around).await.map_err(|error| {
+                let draft = cache.draft(&schema_key(&checksum)).map_err(in_cache)?;
+                let content = large.fetch_schema(folder, context).await.map_err(|error| {
                     io::Error::other(format!("provider {}: {error}", large.name()))
                 })?;
                 draft.finish(&content).map_err(in_cache)?;
@@ -77,19 +84,17 @@ impl Large {
         Ok((!large.schema.types.is_empty()).then_some(large))
     }
 
-    /// Empty if the provider is not to be relayed.
-    async fn ask(&self, folder: &Path, around: &Surroundings) -> io::Result<Bytes> {
+    /// Starts the provider and returns its encoded schema, which is empty if the provider is not to
+    /// be relayed.
+    async fn fetch_schema(&self, folder: &Path, context: &ProcessContext) -> io::Result<Bytes> {
         let providers = Providers::new(folder)?;
-        let ask = async {
-            providers
-                .start(&self.program()?, around)
-                .await?
-                .schema()
-                .await
+        let fetch = async {
+            let provider = providers.start(&self.program()?, context).await?;
+            provider.schema().await
         };
-        let answer = timeout(TIME_TO_START, ask).await;
+        let fetched = timeout(TIME_TO_START, fetch).await;
         providers.end().await;
-        let schema = match answer? {
+        let schema = match fetched? {
             Err(error) if error.kind() == io::ErrorKind::Unsupported => None,
             schema => Some(schema?).filter(Schema::is_worth_relaying),
         };

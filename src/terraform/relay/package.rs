@@ -1,4 +1,5 @@
-//! An installed provider, and its check against the lock file, which Terraform leaves to the relay.
+//! Checks an installed provider against the lock file. Terraform skips that check for a provider
+//! that the relay starts.
 
 use std::env::consts::{ARCH, OS};
 use std::fs::{self, File};
@@ -15,23 +16,25 @@ use super::cache::Cache;
 use crate::model::hex;
 use crate::project::workspace::LockedProvider;
 
-/// A file that changed this lately could change again within the same tick of its clock.
+/// A checksum is not cached if a file changed within this many seconds, since the file could change
+/// again without getting a new timestamp.
 const SETTLED_SECONDS: i64 = 2;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Package {
     folder: PathBuf,
-    /// In the order in which they are hashed.
+    /// The files are in the order in which they are hashed.
     files: Vec<Member>,
 }
 
-/// Any write to the file, and any replacement of it, changes this.
+/// One file of a package. Any write to the file, and any replacement of it, changes one of these
+/// fields.
 #[derive(Clone, Debug, PartialEq, Eq)]
 struct Member {
     name: String,
     size: u64,
     device_and_inode: (u64, u64),
-    /// The inode's time, which the kernel sets and no program can.
+    /// The inode's change time, in seconds and nanoseconds. Only the kernel can set it.
     changed: (i64, i64),
 }
 
@@ -55,7 +58,10 @@ impl Package {
             }
             let name = entry.path().strip_prefix(&folder).ok();
             let file = fs::metadata(entry.path())?;
-            let name = name.and_then(Path::to_str).filter(|_| file.is_file());
+            if !file.is_file() {
+                return Err(io::ErrorKind::InvalidData.into());
+            }
+            let name = name.and_then(Path::to_str);
             files.push(Member {
                 name: name.ok_or(io::ErrorKind::InvalidData)?.to_owned(),
                 size: file.len(),
@@ -76,15 +82,18 @@ impl Package {
         self.check_unchanged()?;
         let prefix = format!("terraform-provider-{name}");
         let is_program = |file: &&Member| {
-            let rest = file.name.strip_prefix(&prefix);
-            rest.is_some_and(|it| it.is_empty() || it.starts_with(['_', '.']) && !it.contains('/'))
+            let Some(rest) = file.name.strip_prefix(&prefix) else {
+                return false;
+            };
+            let is_version_or_extension = rest.starts_with(['_', '.']) && !rest.contains('/');
+            rest.is_empty() || is_version_or_extension
         };
         let file = self.files.iter().find(is_program);
         Ok(self.folder.join(&file.ok_or(io::ErrorKind::NotFound)?.name))
     }
 
-    /// In the lock file's `h1:` form. That takes a second for the AWS provider, so the result is
-    /// kept for as long as these very files stay untouched.
+    /// The package's checksum, in the lock file's `h1:` form. Hashing takes a second for the AWS
+    /// provider, so the result is cached for as long as the files stay untouched.
     pub fn checksum(&self, cache: &Cache, now: Timestamp) -> io::Result<String> {
         let key = format!("checksum of {:?}", self.files);
         if let Some(known) = cache.read(&key)? {
@@ -117,10 +126,10 @@ impl Package {
     }
 
     fn check_unchanged(&self) -> io::Result<()> {
-        match Self::list(self.folder.clone())? == *self {
-            true => Ok(()),
-            false => Err(io::Error::other("its files have changed")),
+        if Self::list(self.folder.clone())? != *self {
+            return Err(io::Error::other("its files have changed"));
         }
+        Ok(())
     }
 }
 

@@ -1,7 +1,7 @@
-//! A provider's answers about its schema, and how they are cut down to the types in use.
+//! Holds a provider's schema, and cuts it down to the types in use.
 //!
 //! Each type is one entry of a protobuf map, so whole fields are dropped and none is rewritten.
-//! Protocols 5 and 6 number these fields alike.
+//! Protocols 5 and 6 use the same numbers for these fields.
 
 use std::collections::BTreeSet;
 
@@ -9,27 +9,28 @@ use bytes::Bytes;
 use prost::encoding::{DecodeContext, decode_key, skip_field};
 use prost::{DecodeError, Message};
 
-/// Resources, data sources, ephemeral resources and list resources.
+/// The field numbers of the maps of resources, data sources, ephemeral resources and list
+/// resources.
 const MAPS_OF_TYPES: [u32; 4] = [2, 3, 8, 9];
 const MAP_OF_IDENTITIES: [u32; 1] = [1];
 
-/// Below this, a relay costs about as much as it saves.
+/// For a smaller schema, the relay costs about as much as it saves.
 const LARGE_BYTES: usize = 500_000;
 
-/// Empty for a provider that is not relayed.
+/// A provider's encoded replies about its schema. It is empty for a provider that is not relayed.
 #[derive(Clone, PartialEq, Message)]
 pub struct Schema {
     #[prost(uint32, tag = "1")]
     pub protocol: u32,
     #[prost(bytes = "bytes", tag = "2")]
     pub types: Bytes,
-    /// None if the provider lacks the method.
+    /// This is None if the provider does not implement `GetResourceIdentitySchemas`.
     #[prost(bytes = "bytes", optional, tag = "3")]
     pub identities: Option<Bytes>,
 }
 
 #[derive(Message)]
-struct Announcement {
+struct SchemaResponse {
     #[prost(bytes = "bytes", repeated, tag = "4")]
     diagnostics: Vec<Bytes>,
     #[prost(message, optional, tag = "6")]
@@ -38,7 +39,7 @@ struct Announcement {
 
 #[derive(Message)]
 struct Capabilities {
-    /// Without it, each process must be asked for its schema before it works.
+    /// If this is false, each provider process must be asked for its schema before it works.
     #[prost(bool, tag = "2")]
     get_provider_schema_optional: bool,
 }
@@ -60,14 +61,20 @@ pub const IDENTITIES_METHOD: &str = "GetResourceIdentitySchemas";
 
 impl Schema {
     pub fn is_worth_relaying(&self) -> bool {
-        self.types.len() >= LARGE_BYTES
-            && Announcement::decode(self.types.clone()).is_ok_and(|it| {
-                let is_optional = |it: Capabilities| it.get_provider_schema_optional;
-                it.diagnostics.is_empty() && it.capabilities.is_some_and(is_optional)
-            })
+        if self.types.len() < LARGE_BYTES {
+            return false;
+        }
+        let Ok(response) = SchemaResponse::decode(self.types.clone()) else {
+            return false;
+        };
+        let is_optional = response
+            .capabilities
+            .is_some_and(|capabilities| capabilities.get_provider_schema_optional);
+        is_optional && response.diagnostics.is_empty()
     }
 
-    /// Also returns the names of the types that it has left out.
+    /// Returns the schema with only the types in use, and the names of the types that were left
+    /// out.
     pub fn cut_down(
         &self,
         in_use: &BTreeSet<String>,
@@ -75,7 +82,9 @@ impl Schema {
         let mut left_out = BTreeSet::new();
         let mut keeps = |name: String| {
             let is_kept = in_use.contains(&name);
-            left_out.extend((!is_kept).then_some(name));
+            if !is_kept {
+                left_out.insert(name);
+            }
             is_kept
         };
         let types = filter(&self.types, &MAPS_OF_TYPES, &mut keeps)?;
@@ -168,17 +177,18 @@ mod tests {
     }
 
     #[test]
-    fn a_schema_must_be_large_optional_and_without_remarks() {
+    fn only_a_large_optional_schema_without_diagnostics_is_worth_relaying() {
         let is_worth = |edit: fn(&mut Response)| {
             let mut response = large();
             edit(&mut response);
             schema(&response).is_worth_relaying()
         };
         assert!(is_worth(|_| {}));
-        assert!(!is_worth(|it| it.capabilities = vec![1 << 3, 1]));
-        assert!(!is_worth(|it| it.diagnostics.push(Vec::new())));
-        assert!(!is_worth(
-            |it| (it.resources, it.functions) = Default::default()
-        ));
+        assert!(!is_worth(|response| response.capabilities = vec![1 << 3, 1]));
+        assert!(!is_worth(|response| response.diagnostics.push(Vec::new())));
+        assert!(!is_worth(|response| {
+            response.resources.clear();
+            response.functions.clear();
+        }));
     }
 }

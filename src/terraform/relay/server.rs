@@ -1,4 +1,5 @@
-//! Stands where Terraform expects a provider: answers for its schema, and passes all else on.
+//! Listens where Terraform expects a provider. It answers requests for the schema itself, and
+//! passes all others on to the real provider.
 
 use std::cell::OnceCell;
 use std::io;
@@ -14,51 +15,57 @@ use tokio::net::unix::UCred;
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::Mutex;
 
-use super::grpc::{self, Answer};
-use super::provider::{Provider, Providers, Surroundings};
+use super::grpc::{self, Reply};
+use super::provider::{ProcessContext, Provider, Providers};
 use super::schema::{self, Schema};
-use super::{Large, caller};
+use super::{LargeProvider, caller};
 
-/// No plan and no `show` needs these. A state that is stored through a provider would be locked
-/// through the relay, and stay locked if stagectl were killed.
+/// These methods are refused, and neither `plan` nor `show` needs them. With `ConfigureStateStore`,
+/// a state would be locked through the relay, and would stay locked if stagectl were killed.
 const CHANGING_METHODS: [&str; 3] = ["ApplyResourceChange", "InvokeAction", "ConfigureStateStore"];
 
-/// How the methods begin that reach a cloud or a cluster. After half an hour's silence gRPC
-/// connects anew, and would get a process that nothing has configured.
+/// The prefixes of the methods that reach a cloud or a cluster, and so need a configured provider.
+/// After half an hour of silence gRPC reconnects, and the new connection would get a process that
+/// nothing has configured.
 const CONFIGURED_METHODS: [&str; 6] = ["Read", "Plan", "Import", "Open", "Renew", "Close"];
 
 /// What the servers of one call share.
 pub struct Call<'a> {
     pub providers: &'a Providers,
     pub directory: &'a Path,
-    /// A `show` needs nothing but schemas.
+    /// A plan needs real providers, while `show` needs only their schemas.
     pub is_plan: bool,
-    /// What Terraform has in `TF_REATTACH_PROVIDERS`, and what it would have without the relay.
-    pub attachments: (&'a str, Option<&'a str>),
-    /// The first process to connect. It reads all schemas before it starts anything else.
-    pub terraform: OnceCell<(UCred, Surroundings)>,
+    /// The value of `TF_REATTACH_PROVIDERS` that Terraform gets.
+    pub attachments: &'a str,
+    /// The value that the variable would have without the relay.
+    pub user_attachments: Option<&'a str>,
+    /// The first process to connect. That is Terraform, since it reads all schemas before it starts
+    /// any other program.
+    pub terraform: OnceCell<(UCred, ProcessContext)>,
 }
 
-pub struct Server<'a> {
-    pub large: &'a Large,
+pub struct RelayServer<'a> {
+    pub large: &'a LargeProvider,
     pub schema: Schema,
     pub listener: UnixListener,
-    /// Validates and calls functions for every connection that is not configured. Terraform closes
-    /// no connection, so a process for each would double a plan's memory.
+    /// One process that serves validation and functions for all connections that are not
+    /// configured. Terraform closes no connection, so a process for each would double a plan's
+    /// memory.
     pub spare: Mutex<Option<Rc<Provider>>>,
 }
 
-/// Each configured connection has its own, since aliases are configured apart.
+/// Each configured connection has a provider process of its own, since each alias has its own
+/// configuration.
 type OwnProvider = OnceCell<Rc<Provider>>;
 
-impl Server<'_> {
-    /// Ends only with a fault.
+impl RelayServer<'_> {
+    /// Serves connections until a fault occurs, and returns that fault.
     pub async fn serve(&self, call: &Call<'_>) -> io::Error {
         let mut connections = FuturesUnordered::new();
         let fault = loop {
             tokio::select! {
                 accepted = self.listener.accept() => match accepted {
-                    Ok((stream, _)) => connections.push(self.converse(stream, call)),
+                    Ok((stream, _)) => connections.push(self.serve_connection(stream, call)),
                     Err(fault) => break fault,
                 },
                 Some(ended) = connections.next() => if let Err(fault) = ended {
@@ -69,8 +76,9 @@ impl Server<'_> {
         io::Error::other(format!("provider {}: {fault}", self.large.name()))
     }
 
-    /// Terraform keeps a connection until it exits, and tries the socket before each.
-    async fn converse(&self, stream: UnixStream, call: &Call<'_>) -> io::Result<()> {
+    /// Terraform keeps a connection until it exits. Before each one it probes the socket, so a
+    /// failed handshake is not a fault.
+    async fn serve_connection(&self, stream: UnixStream, call: &Call<'_>) -> io::Result<()> {
         let caller = stream.peer_cred();
         let handshake = h2::server::Builder::new()
             .initial_window_size(grpc::WINDOW_BYTES)
@@ -79,13 +87,13 @@ impl Server<'_> {
         let Ok(mut connection) = handshake.await else {
             return Ok(());
         };
-        let around = call.surroundings_of(caller?)?;
+        let context = call.context_of(caller?)?;
         let own = OwnProvider::new();
         let mut answers = FuturesUnordered::new();
         loop {
             tokio::select! {
                 accepted = connection.accept() => match accepted {
-                    Some(Ok(asked)) => answers.push(self.answer(asked, &own, call, around)),
+                    Some(Ok(request)) => answers.push(self.answer(request, &own, call, context)),
                     Some(Err(fault)) if !fault.is_io() => return Err(io::Error::other(fault)),
                     _ => return Ok(()),
                 },
@@ -94,25 +102,26 @@ impl Server<'_> {
         }
     }
 
-    /// A request that Terraform gives up is no fault of the relay's.
+    /// Answers one request. If Terraform cancels the request, that is not a fault of the relay.
     async fn answer(
         &self,
         (request, responder): (Request<RecvStream>, SendResponse<Bytes>),
         own: &OwnProvider,
         call: &Call<'_>,
-        around: &Surroundings,
+        context: &ProcessContext,
     ) -> io::Result<()> {
         let (head, mut body) = request.into_parts();
         let service = format!("/tfplugin{}.Provider/", self.schema.protocol);
         let answer = match head.uri.path().strip_prefix(&service) {
-            // The plugin system's streams, which Terraform can do without.
-            None => Answer::with(None),
-            Some(schema::IDENTITIES_METHOD) => Answer::with(self.schema.identities.as_ref()),
+            // Other paths are go-plugin's own streams, which Terraform can do without.
+            None => Reply::with(None),
+            Some(schema::IDENTITIES_METHOD) => Reply::with(self.schema.identities.as_ref()),
             Some(method) if method == schema::method(self.schema.protocol) => {
-                let _ = Answer::with(Some(&self.schema.types)).send(responder);
-                // It then starts while Terraform reads the other schemas.
+                let _ = Reply::with(Some(&self.schema.types)).send(responder);
+                // The provider is started now, so that it loads while Terraform reads the other
+                // schemas.
                 if call.is_plan {
-                    self.provider_for(method, own, call, around).await?;
+                    self.provider_for(method, own, call, context).await?;
                 }
                 return Ok(());
             }
@@ -123,7 +132,7 @@ impl Server<'_> {
                 let Ok(body) = grpc::read_to_end(&mut body).await else {
                     return Ok(());
                 };
-                let provider = self.provider_for(method, own, call, around).await?;
+                let provider = self.provider_for(method, own, call, context).await?;
                 let request = (Request::from_parts(head, ()), body);
                 let answer = grpc::call(&provider.client, request).await;
                 answer.map_err(|_| io::Error::other("it ended without an answer"))?
@@ -138,17 +147,20 @@ impl Server<'_> {
         method: &str,
         own: &OwnProvider,
         call: &Call<'_>,
-        around: &Surroundings,
+        context: &ProcessContext,
     ) -> io::Result<Rc<Provider>> {
         if let Some(provider) = own.get() {
             return Ok(Rc::clone(provider));
         }
-        if CONFIGURED_METHODS.iter().any(|it| method.starts_with(it)) {
+        if CONFIGURED_METHODS
+            .iter()
+            .any(|prefix| method.starts_with(prefix))
+        {
             return Err(io::Error::other("Terraform has lost its connection"));
         }
         let start = async || {
             let program = self.large.program()?;
-            call.providers.start(&program, around).await.map(Rc::new)
+            call.providers.start(&program, context).await.map(Rc::new)
         };
         let mut spare = self.spare.lock().await;
         if !method.starts_with("Configure") {
@@ -158,8 +170,8 @@ impl Server<'_> {
             };
             return Ok(Rc::clone(spare.insert(provider)));
         }
-        // Only while no other request is using it.
-        let idle = spare.take_if(|it| Rc::strong_count(it) == 1);
+        // The connection takes over the spare process, but only if no other request is using it.
+        let idle = spare.take_if(|provider| Rc::strong_count(provider) == 1);
         drop(spare);
         let provider = match idle {
             Some(provider) => provider,
@@ -170,21 +182,20 @@ impl Server<'_> {
 }
 
 impl Call<'_> {
-    /// A Terraform that a data source starts inherits the attachments, but not the lock file.
-    fn surroundings_of(&self, process: UCred) -> io::Result<&Surroundings> {
+    /// Refuses every process but the first. If a data source starts another Terraform, that one
+    /// inherits the attachments, but has a lock file of its own.
+    fn context_of(&self, process: UCred) -> io::Result<&ProcessContext> {
         if self.terraform.get().is_none() {
-            let (relayed, plain) = self.attachments;
-            let mut around = caller::surroundings_of(process, relayed, self.directory)?;
-            around
-                .variables
-                .retain(|(name, _)| name != caller::REATTACH);
-            around
-                .variables
-                .extend(plain.map(|it| (caller::REATTACH.into(), it.into())));
-            self.terraform.get_or_init(|| (process, around));
+            let mut context = caller::context_of(process, self.attachments, self.directory)?;
+            let variables = &mut context.variables;
+            variables.retain(|(name, _)| name != caller::REATTACH);
+            if let Some(value) = self.user_attachments {
+                variables.push((caller::REATTACH.into(), value.into()));
+            }
+            self.terraform.get_or_init(|| (process, context));
         }
         match self.terraform.get() {
-            Some((first, around)) if *first == process => Ok(around),
+            Some((first, context)) if *first == process => Ok(context),
             _ => Err(io::Error::other("another program has asked for it")),
         }
     }

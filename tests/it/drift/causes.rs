@@ -1,4 +1,4 @@
-//! What an apply waits for is named while it waits, and again when it fails.
+//! stagectl names the workloads that an apply waits for, while it waits and again when it fails.
 
 use super::add_provider;
 use crate::rig::with_cloud;
@@ -30,10 +30,14 @@ fn pods_that_cannot_run_are_named_while_the_apply_waits() {
              readinessProbe: {{exec: {{command: ['false']}} }}, \
              command: [sh, -c, 'printf \"\\033[31mno database for $WORD\\nword-of-terraform\\n\"; exit 7']"
         );
-        // A registry that hangs up.
+        // This registry closes every connection at once.
         let registry = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
         let missing = format!("{}/missing:1", registry.local_addr().unwrap());
-        std::thread::spawn(move || registry.incoming().for_each(drop));
+        std::thread::spawn(move || {
+            for connection in registry.incoming() {
+                drop(connection);
+            }
+        });
         let templates = [
             deployment(
                 "far",

@@ -102,7 +102,7 @@ fn drift_in_a_release_is_named_and_repaired_without_a_new_revision() {
         let left = workspace.stagectl("drift --format json").exits(2);
         let left: serde_json::Value = serde_json::from_str(&left.stdout).unwrap();
         let left = left["drifted"].as_array().unwrap().iter();
-        let left = Vec::from_iter(left.map(|it| it["object"].as_str().unwrap()));
+        let left = Vec::from_iter(left.map(|entry| entry["object"].as_str().unwrap()));
         assert_eq!(left, ["Secret default/login", "Job default/kept"]);
     });
 }
@@ -147,7 +147,8 @@ fn a_repair_needs_consent_and_leaves_a_changed_release_to_terraform() {
             .never_says("differs from the installed");
         assert_eq!(cluster.get(SETTINGS).unwrap()["data"]["colour"], "green");
 
-        // To the state of now, the next revision is one that Helm has made by itself.
+        // An upgrade followed by restoring the old state looks like a revision that was made with
+        // Helm, outside Terraform.
         let state = workspace.read("terraform.tfstate");
         workspace.edit("main.tf", "hidden:1", "hidden:2");
         workspace.stagectl("up --auto-approve").exits(0);

@@ -1,4 +1,4 @@
-//! An approval covers no delete that its plan did not show, and none whose ID it lacks.
+//! An approval covers a delete only if its plan showed that delete and recorded the resource's ID.
 
 use serde_json::json;
 

@@ -1,4 +1,4 @@
-//! A run applies only the values that were agreed, and a sound set-up is not refused for that.
+//! A run applies only the values that were approved, and this check does not refuse a valid set-up.
 
 use super::*;
 use crate::rig::{Program, isolated, with_cloud};
@@ -18,7 +18,8 @@ resource "terraform_data" "app" {
 }
 "#;
 
-/// `keys` go into the first of two stages. The image lies outside the workspace, as in a registry.
+/// A workspace of two stages, with `keys` added to the first. The image's name is kept outside the
+/// workspace, as it would be in a registry.
 fn two_stages(code: &[&str], keys: &str) -> Workspace {
     let stages = format!(
         "[[stage]]\nname = 'base'\ntargets = ['terraform_data.base']\n{keys}\n\
@@ -100,7 +101,7 @@ fn an_output_that_changes_after_the_review_is_refused() {
 }
 
 #[test]
-fn an_output_that_changes_while_the_question_waits_is_asked_for() {
+fn an_output_that_changes_during_the_prompt_needs_consent_again() {
     isolated(|| {
         let code = r#"
             resource "terraform_data" "app" {}
@@ -228,7 +229,7 @@ fn resources_that_change_in_every_plan_pass_an_approval() {
             }
             resource "terraform_data" "app" { input = { run = uuid(), at = plantimestamp() } }
             output "planned_at" { value = timeadd(plantimestamp(), "1h") }"#;
-        // The wait gives the second step's plan another time than the first one's.
+        // The wait makes the second step's plan have a later time than the first step's.
         let workspace = two_stages(&[code], "[[stage.wait]]\ncommand = ['sleep', '1']");
         let mut runs = Vec::new();
         for _ in ["a first build", "a later run"] {

@@ -37,7 +37,7 @@ fn workspace_that_runs(command: &str) -> Workspace {
     ])
 }
 
-/// The same, with `command` as the second stage's `before_up` hook.
+/// Like `workspace_that_runs`, but `command` is the second stage's `before_up` hook.
 fn workspace_with_hook(command: &str) -> Workspace {
     let workspace = workspace_that_runs("true");
     add_hook(&workspace, command);

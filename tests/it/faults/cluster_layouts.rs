@@ -97,7 +97,8 @@ fn try_layout(workspace: &Workspace, cloud: &Cloud, seed: u64) {
         );
         finished
     };
-    // A kubeconfig that is in the state is put back, so only the user's own stays switched.
+    // Terraform restores a kubeconfig that is in the state, so only the user's own file stays
+    // switched.
     let stays_switched =
         layout.switched_to.is_some() && layout.wirings[layout.chosen] != Wiring::StoredFile;
     let code = i32::from(stays_switched);

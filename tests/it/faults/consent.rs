@@ -156,7 +156,8 @@ fn an_approval_is_read_only_up_to_a_limit() {
         let up = workspace.stagectl("up --approval approval.json");
         up.exits(3).says("larger than");
 
-        // A pipe has no size to ask for. This one ends, so that a failure cannot fill the memory.
+        // A pipe's size cannot be checked in advance. This pipe is finite, so that a failure of the
+        // test cannot fill the memory.
         let script =
             r#"(head -c 67108864 /dev/zero && touch emptied) | "$0" up --approval /dev/stdin"#;
         let piped = shlex::try_join(["sh", "-c", script, STAGECTL]).unwrap();

@@ -1,4 +1,5 @@
-//! Only evidence that a cluster is dead lets `down` forget its objects unasked.
+//! `down` forgets a cluster's objects without a flag only if there is evidence that the cluster is
+//! dead.
 
 use std::io::ErrorKind;
 use std::net::{SocketAddr, TcpListener, TcpStream};
@@ -7,8 +8,7 @@ use std::time::Duration;
 use super::*;
 use crate::rig::with_cloud;
 
-/// Listens with a full backlog, so that a further connection is neither taken nor refused for as
-/// long as the result is kept.
+/// Listens with a full backlog, so that further connections hang until the result is dropped.
 fn stay_silent_at(address: SocketAddr) -> (TcpListener, Vec<TcpStream>) {
     let mut runtime = tokio::runtime::Builder::new_current_thread();
     let runtime = runtime.enable_io().build().unwrap();
@@ -35,7 +35,7 @@ fn a_time_out_is_no_proof_that_a_cluster_is_dead() {
         workspace.stagectl(UP).exits(0);
         workspace.write("stages.toml", "[gate]\ntimeout = \"1s\"");
 
-        // So looks a live cluster from the wrong cloud account and from outside its network.
+        // A live cluster looks like this from the wrong cloud account and from outside its network.
         let address = cloud.cluster("main").address;
         cloud.delete("azurerm_kubernetes_cluster.main");
         let silence = stay_silent_at(address);

@@ -58,7 +58,8 @@ fn prepare(workspace: &Workspace, cloud: &Cloud, helm: &str) {
     workspace.write("helm.tf", helm);
 }
 
-/// Nothing here removes a claim's finalizer, so one that was deleted would be terminating.
+/// Whether the claim was never deleted. Nothing here removes a claim's finalizer, so a deleted
+/// claim would still be terminating.
 fn is_claim_intact(cloud: &Cloud) -> bool {
     let path = "/api/v1/namespaces/default/persistentvolumeclaims/data";
     let claim = cloud.cluster("main").get(path);
@@ -97,7 +98,7 @@ fn the_run_after_a_failed_install_keeps_the_claim_and_runs_the_install_hooks() {
         let status = workspace.state().instance(RELEASE)["status"].clone();
         assert!(status.is_null(), "plain Terraform would uninstall it");
 
-        // Release 0.2.0 left it like this.
+        // stagectl 0.2.0 left a failed install tainted, like this.
         workspace.terraform("init").exits(0);
         workspace.terraform(&format!("taint {RELEASE}")).exits(0);
         workspace.stagectl(UP).exits(1).says("Not_Valid");
@@ -128,7 +129,7 @@ fn a_release_that_the_provider_has_tainted_is_uninstalled_only_on_request() {
         workspace.stagectl(UP).exits(0);
         assert_installed_around_the_claim(workspace, cloud);
 
-        // Now it has been installed, and nothing tells why it is tainted.
+        // The release is now installed, so stagectl cannot tell why it is tainted.
         workspace.terraform(&format!("taint {RELEASE}")).exits(0);
         let refused = stops(workspace, UP, 4).says(&format!("untaint {RELEASE}"));
         refused.says(&format!("--replace {RELEASE}"));

@@ -75,7 +75,7 @@ fn up_resumes_flux_puts_a_release_s_service_back_and_names_the_rest() {
             .says("create Service default/shop from its release");
         assert_eq!(flux()["suspend"], true);
 
-        // The Services are still held, so they stay in the note for the next run.
+        // Finalizers still hold the Services, so they stay in the drain's note for the next run.
         workspace
             .stagectl(UP)
             .exits(0)

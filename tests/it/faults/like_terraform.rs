@@ -1,4 +1,5 @@
-//! What one plain `apply` or `destroy` handles, a run handles: in the same order, to the same state.
+//! A run handles whatever one plain `apply` or `destroy` handles, in the same order and with the
+//! same final state.
 
 use serde_json::json;
 
@@ -12,7 +13,7 @@ variable "v" { default = 1 }
 resource "terraform_data" "cluster" { input = var.v }
 "#;
 
-/// Three stages: `first`, the cluster, and the rest.
+/// A `stages.toml` with three stages: `first`, the cluster, and the rest.
 fn stages(first: &str) -> String {
     format!(
         r#"
@@ -122,7 +123,8 @@ fn a_new_depends_on_is_stored_with_one_apply_and_then_up_is_one_call_again() {
 #[test]
 fn down_copes_with_more_addresses_than_fit_on_a_command_line() {
     isolated(|| {
-        // The addresses come to 640 kB. A command line may take a quarter of the stack's limit.
+        // The addresses come to 640 kB, which is too much for the command line: it may take only a
+        // quarter of the stack's limit.
         let code = r#"
             resource "terraform_data" "base" {}
             module "tenant" {

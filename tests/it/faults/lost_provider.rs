@@ -1,4 +1,5 @@
-//! A provider that no longer says where its objects are must not look for them somewhere else.
+//! If a provider's block no longer says where its objects are, the provider must not look for them
+//! in another cluster.
 
 use super::*;
 use crate::rig::Action::Delete;
@@ -122,7 +123,8 @@ fn a_release_that_leaves_with_its_provider_block_stays_in_the_state_until_it_is_
         workspace.remove("app.tf");
         let reason = "has lost its block";
         assert_all_stop(workspace, [UP, DOWN, "plan"], "helm", reason);
-        // With something to apply, Terraform would store that the release is gone.
+        // With another change to apply, Terraform would record in the state that the release is
+        // gone.
         workspace.write("next.tf", r#"resource "terraform_data" "next" {}"#);
         stops(workspace, UP, 1).says(reason);
         assert_eq!(cloud.cluster("main").objects(), RELEASED);

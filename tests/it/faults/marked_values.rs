@@ -196,7 +196,7 @@ fn an_output_that_copies_a_secret_is_withheld_and_a_host_beside_a_secret_is_not(
         output "host" { value = "app.example.test" }"#;
     let mut workspace = workspace_of(&[("main.tf", code)]);
     in_github_job(&mut workspace);
-    // The second run has no change, and so only the state to go by.
+    // The second run has no change, so only the state tells it what is sensitive.
     for _ in 0..2 {
         let up = workspace.stagectl(&format!("{UP} --dotenv outputs.env"));
         let up = up.exits(0).says(r#"host = "app.example.test""#);

@@ -32,7 +32,7 @@ const UP: &str = "up --auto-approve";
 const DOWN: &str = "down --auto-approve";
 const STATE: &str = "terraform.tfstate";
 
-/// The ConfigMap that the tests' workspaces make, and that other clusters have a namesake of.
+/// The ConfigMap that these tests' workspaces make. Other clusters have one of the same name.
 const APP: &str = "/api/v1/namespaces/default/configmaps/app";
 
 /// For the `gate-certificate` fixture.
@@ -60,7 +60,7 @@ fn workspace_of(files: &[(&str, &str)]) -> Workspace {
     workspace
 }
 
-/// Runs stagectl, and asserts its exit code and that the state keeps every byte.
+/// Runs stagectl, and asserts its exit code and that the state file is unchanged.
 #[track_caller]
 fn stops(workspace: &Workspace, command: &str, code: i32) -> Finished {
     let before = workspace.read(STATE);

@@ -50,7 +50,7 @@ fn check_plan_can_veto_the_plan_of_a_teardown_even_with_a_move_pending() {
         let moved = "moved {\n  from = terraform_data.old\n  to = terraform_data.new\n}";
         workspace.write("moved.tf", moved);
 
-        // The move fails any targeted plan that leaves it out.
+        // While the move is pending, Terraform fails any targeted plan that leaves it out.
         for flags in ["", "--through apps"] {
             stops(&workspace, &format!("plan --destroy {SAVE} {flags}"), 4).says("check_plan");
             assert!(!workspace.path("approval.json").exists());

@@ -11,7 +11,8 @@ const HOST: &str = "127.0.0.1";
 /// `PORT` in the output's value and in the wait's address stands for a closed port.
 #[track_caller]
 fn assert_hidden(value: &str, address: &str, sensitive_in_state: bool) {
-    // Bound and not listening, so that the port refuses and stays ours.
+    // The socket is bound but does not listen, so the port refuses connections and nobody else can
+    // take it.
     let closed = TcpSocket::new_v4().unwrap();
     closed.bind(format!("{HOST}:0").parse().unwrap()).unwrap();
     let port = closed.local_addr().unwrap().port().to_string();

@@ -1,4 +1,5 @@
-//! A blue and a green cluster in one network, whose load balancer controllers share the name `blue`.
+//! A blue and a green cluster in one network, whose load balancer controllers both use the
+//! cluster name `blue`.
 
 use serde_json::{Value, json};
 
@@ -13,7 +14,7 @@ resource "aws_eks_cluster" "blue" {
   vpc_config = [{ vpc_id = "vpc-1" }]
 }"#;
 
-/// Blue is in the state. Green is someone else's, and in this network.
+/// Two clusters: blue is in the state, and green is someone else's cluster in `network`.
 fn blue_beside_green(network: &str) -> (Workspace, Region) {
     let mut workspace = workspace_of(&[("main.tf", BLUE)]);
     let region = Region::attach(&mut workspace);
@@ -23,7 +24,7 @@ fn blue_beside_green(network: &str) -> (Workspace, Region) {
     (workspace, region)
 }
 
-/// Makes what a controller does for an Ingress, and returns the IDs.
+/// Makes the cloud resources that a controller would make for an Ingress, and returns their IDs.
 fn add_ingress(region: &Region, name: &str, targets: &[&str]) -> Vec<String> {
     let balancer = format!("arn:aws:elasticloadbalancing:here:1:loadbalancer/app/{name}/1");
     let target_group = format!("arn:aws:elasticloadbalancing:here:1:targetgroup/{name}/1");
@@ -56,7 +57,7 @@ fn a_sweep_keeps_and_names_all_that_a_live_cluster_with_the_same_tag_uses() {
     let plan = "plan --destroy --sweep --save-approval approval.json";
     workspace.stagectl(plan).exits(0);
 
-    // Blue's targets go with its nodes.
+    // Blue's load balancer has no targets, since they disappear with its nodes.
     add_ingress(&region, "of-blue", &[]);
     let down = "down --sweep --approval approval.json --report report.json";
     let down = workspace.stagectl(down).exits(0);

@@ -1,4 +1,5 @@
-//! A pipeline's jobs: a stop that runs again destroys nothing, and a state is not for every reader.
+//! In a pipeline, a stop job that runs again destroys nothing, and not every user may download a
+//! state.
 
 use std::fs;
 
@@ -55,7 +56,7 @@ fn run_job(workspace: &mut Workspace, job: &Value, typed: &str) -> Finished {
     workspace.run("sh -e ../job.sh")
 }
 
-/// What a refusal says to type: a value that it prints, or else the environment's name.
+/// The value that a refusal tells the user to type, or else the environment's name.
 fn value_to_type(refusal: &Finished) -> String {
     let output = refusal.output();
     let printed = output

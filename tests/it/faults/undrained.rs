@@ -1,4 +1,4 @@
-//! A cluster in use is deleted undrained only with `--no-drain`. One that is not in use needs no flag.
+//! A cluster in use is deleted undrained only with `--no-drain`. An unused one needs no flag.
 
 use super::*;
 use crate::rig::Action::{Create, Delete};
@@ -87,7 +87,7 @@ fn down_after_a_failed_first_build_needs_no_new_flag() {
               token                  = local.token
             }"#;
         workspace.write("app.tf", [provider, CONFIG_MAP].concat());
-        // The cluster answers, but the build ends before anyone is let in.
+        // The cluster answers, but the build fails before any access is granted.
         cloud.set_access(Access::Revoked);
         cloud
             .on(Create, "aws_eks_cluster.main")

@@ -1,4 +1,5 @@
-//! A volume claim that goes along with its namespace or its release is listed, and needs consent.
+//! If deleting a namespace or a release would delete a volume claim, the claim is listed and needs
+//! consent.
 
 use super::*;
 use crate::rig::with_cloud;
@@ -97,7 +98,7 @@ fn a_claim_in_a_deleted_namespace_is_listed_and_needs_the_flag_if_the_cluster_st
             .never_says("may outlive")
             .never_says("needs --delete-volumes");
 
-        // An approval lists the claim, but does not stand in for the flag.
+        // An approval lists the claim, but `--delete-volumes` is still needed.
         let plan =
             workspace.stagectl("plan --destroy --through apps --save-approval approval.json");
         plan.exits(0).says("needs --delete-volumes");

@@ -85,7 +85,7 @@ fn tear_staging_down(workspace: &Workspace, cloud: &Cloud) {
         ledger.resources(Delete),
         ["alicloud_cs_managed_kubernetes.staging"]
     );
-    // Staging was emptied before it went.
+    // Staging's cluster was emptied before it was deleted.
     for entry in ledger.entries(Delete) {
         assert_eq!(entry.objects_left, prod_s_objects);
     }

@@ -178,7 +178,8 @@ fn two_root_modules_with_an_address_in_common_do_not_get_one_default_state() {
             .says("the one in `data` would share the state `default`")
             .says("keep its state: set TF_STATE_NAME=default");
 
-        // The first keeps its state by name, which does not free that name for the second.
+        // The first module names the state `default` explicitly. The second still may not use that
+        // name.
         workspace.write("data/stages.toml", "[env.prod]\nstate_name = 'default'");
         workspace.stagectl(&format!("-C apps {UP}")).exits(3);
         workspace.write("apps/stages.toml", "[env.prod]");

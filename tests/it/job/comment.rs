@@ -108,12 +108,16 @@ fn the_comment_is_found_on_any_page_and_no_other_is_touched() {
         let quote = format!("> {}", ours.replace('\n', "\n> "));
         server.add(false, &ours);
         server.add(true, &quote);
-        (0..220).for_each(|index| server.add(false, &format!("remark {index}")));
+        for index in 0..220 {
+            server.add(false, &format!("remark {index}"));
+        }
         workspace
             .stagectl("ci comment first.json")
             .exits(0)
             .says("created");
-        (0..120).for_each(|_| server.add(false, &ours));
+        for _ in 0..120 {
+            server.add(false, &ours);
+        }
         let others = server.others();
 
         workspace
@@ -136,7 +140,7 @@ fn the_comment_is_found_on_any_page_and_no_other_is_touched() {
 }
 
 #[test]
-fn it_is_skipped_with_a_note_where_it_cannot_be_written() {
+fn the_comment_is_skipped_with_a_note_where_it_cannot_be_written() {
     let outside = Workspace::empty().stagectl("ci comment dev.json");
     outside.exits(0).says("skipped: this is not a CI job");
     for_each_vendor(|vendor, workspace, server| {
@@ -173,7 +177,7 @@ fn it_is_skipped_with_a_note_where_it_cannot_be_written() {
 }
 
 #[test]
-fn passing_errors_are_tried_again_and_leave_one_comment() {
+fn transient_errors_are_retried_and_leave_one_comment() {
     for_each_vendor(|vendor, workspace, server| {
         let limited = if vendor == Vendor::Github { 403 } else { 429 };
         server.fail("GET", limited, AT_ONCE, "rate limit exceeded");
@@ -186,7 +190,9 @@ fn passing_errors_are_tried_again_and_leave_one_comment() {
 
         server.take_requests();
         let echo = format!("down for {}\n::error::x", CommentServer::TOKEN);
-        (0..3).for_each(|_| server.fail("GET", 503, AT_ONCE, &echo));
+        for _ in 0..3 {
+            server.fail("GET", 503, AT_ONCE, &echo);
+        }
         workspace
             .stagectl("ci comment dev.json")
             .exits(1)
@@ -194,7 +200,7 @@ fn passing_errors_are_tried_again_and_leave_one_comment() {
             .never_says(CommentServer::TOKEN);
         assert_eq!(server.take_requests().len(), 3);
 
-        // A limit is no refusal, even for a fork.
+        // A rate limit must not be mistaken for a lack of permission, even in a fork.
         vendor.enter_job(workspace, "feature", true);
         server.fail(
             "GET",
@@ -243,7 +249,9 @@ fn the_token_follows_no_redirect_and_no_link() {
                     .says("follows no redirect");
             }
             server.link_pages_to(&elsewhere);
-            (0..150).for_each(|_| server.add(false, "remark"));
+            for _ in 0..150 {
+                server.add(false, "remark");
+            }
             workspace
                 .stagectl("ci comment dev.json")
                 .exits(0)
@@ -285,7 +293,7 @@ fn hostile_keys_branches_and_parts_stay_text_and_are_cut_to_fit() {
     workspace
         .stagectl("plan --env dev --comment dev.json")
         .exits(0);
-    // A branch's code can write any part that it likes.
+    // A branch's code can forge the file that holds its part of the comment.
     let mut forged = workspace.read_json("dev.json");
     let text = format!("{} {HOSTILE} {}\n", CommentServer::TOKEN, "`".repeat(300));
     for field in ["environment", "totals"] {

@@ -10,7 +10,8 @@ use regex::Regex;
 use super::{BRANCH, HOSTILE, assert_stays_text, hostile_workspace};
 use crate::rig::{Finished, STAGECTL, Vendor, Workspace, isolated, wait_until};
 
-/// The commands that GitHub's runner obeys in a log, but for its pauses, which must all end.
+/// The commands that GitHub's runner would obey in a log, except for `stop-commands`. Asserts that
+/// each `stop-commands` is ended.
 #[track_caller]
 fn obeyed(log: &str) -> Vec<String> {
     let mut commands = Vec::new();
@@ -19,10 +20,10 @@ fn obeyed(log: &str) -> Vec<String> {
         let new = line
             .trim_start()
             .strip_prefix("::")
-            .and_then(|it| it.split_once("::"));
+            .and_then(|rest| rest.split_once("::"));
         let old = line
             .split_once("##[")
-            .and_then(|(_, it)| it.split_once(']'));
+            .and_then(|(_, rest)| rest.split_once(']'));
         match (new.or(old), pause) {
             (Some((name, _)), Some(token)) if name == token => pause = None,
             (Some(("stop-commands", token)), None) => pause = Some(token),
@@ -34,7 +35,7 @@ fn obeyed(log: &str) -> Vec<String> {
     commands
 }
 
-/// As a script with `2>&1` runs it.
+/// Runs stagectl with both streams joined, as `2>&1` does in a script.
 fn joined(workspace: &Workspace, arguments: &str) -> Finished {
     workspace.run(&format!("sh -c 'exec {STAGECTL} {arguments} 2>&1'"))
 }
@@ -52,7 +53,7 @@ fn github_s_runner_obeys_only_the_groups() {
     let plan = workspace.stagectl("plan --env dev").exits(0);
     assert!(plan.stdout.contains("error]evil"));
     assert!(plan.stderr.starts_with("::stop-commands::"));
-    // The runner may read either stream at any point of the other.
+    // The runner may interleave the two streams in any way, so each must be safe by itself.
     assert_eq!(obeyed(&plan.stdout), [""; 0]);
     assert_eq!(obeyed(&plan.stderr), group);
 
@@ -77,7 +78,7 @@ fn github_s_runner_obeys_only_the_groups() {
         [""; 0]
     );
 
-    // What a program reads keeps its value.
+    // Output that is meant for another program is not escaped.
     assert_eq!(
         workspace.stagectl("output --env dev --raw text").stdout,
         HOSTILE
@@ -163,7 +164,7 @@ fn the_step_s_summary_stays_within_its_limit() {
 }
 
 #[test]
-fn terraform_within_a_pause_gets_one_interrupt_and_saves_its_state() {
+fn terraform_under_stop_commands_gets_one_interrupt_and_saves_its_state() {
     isolated(|| {
         let workspace = github_job(Workspace::empty());
         workspace.write(
@@ -202,7 +203,7 @@ fn gitlab_sees_only_the_stages_sections() {
             .exits(0)
             .says("section_end:1:evil");
         let marks = mark.captures_iter(&run.stdout);
-        let marks = Vec::from_iter(marks.map(|it| format!("{} {}", &it[1], &it[2])));
+        let marks = Vec::from_iter(marks.map(|mark| format!("{} {}", &mark[1], &mark[2])));
         assert_eq!(marks, ["start stage_1", "end stage_1"].repeat(sections));
         assert!(!run.stdout.contains("::stop-commands::"));
     }

@@ -7,7 +7,7 @@ use pulldown_cmark::{Event, Options, Parser, Tag, TagEnd};
 
 use crate::rig::Workspace;
 
-/// Each piece that would take effect holds the word `evil`.
+/// Text that tries to inject markup and runner commands. Each attempt holds the word `evil`.
 const HOSTILE: &str = "a`b``` </details><img src=evil> @evil #1 [evil](//evil.test) | ##[error]evil\n\
                        ```\n````\n/close evil\n</details>\n>>>\n@evil\n::error::evil\n \
                        ::add-mask::evil\r\x1b[0Ksection_end:1:evil\r\x1b[0K\r::warning::evil";
@@ -15,7 +15,8 @@ const HOSTILE: &str = "a`b``` </details><img src=evil> @evil #1 [evil](//evil.te
 /// All of this is allowed in the name of a git branch.
 const BRANCH: &str = "`@evil`</summary><b>evil</b>$(evil)#1!2|**evil**";
 
-/// The text is a resource's key, a value, an output, and what a provisioner and a hook print.
+/// A workspace that has the hostile text as a resource's key, a value and an output, and in what a
+/// provisioner and a hook print.
 fn hostile_workspace() -> Workspace {
     let workspace = Workspace::empty();
     workspace.write("hostile.txt", HOSTILE);
@@ -37,7 +38,8 @@ fn hostile_workspace() -> Workspace {
     workspace
 }
 
-/// Has a CommonMark parser find `evil` only in code, where no mention or reference counts.
+/// Asserts that a CommonMark parser finds `evil` only in code, where mentions and references have
+/// no effect.
 #[track_caller]
 fn assert_stays_text(markdown: &str) {
     let mut is_code = false;
@@ -61,7 +63,8 @@ fn assert_stays_text(markdown: &str) {
     }
     assert!(code.contains("evil"), "{markdown}");
     assert_eq!(depth, 0, "{markdown}");
-    // Whatever a GitLab takes for code, its quick actions start with a line's first character.
+    // GitLab's quick actions start with a slash at the start of a line, so no line may, even in
+    // code.
     let markdown = markdown.replace('\r', "");
     assert!(!markdown.lines().any(|line| line.starts_with('/')));
 }

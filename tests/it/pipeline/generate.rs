@@ -105,7 +105,7 @@ fn githubs_drift_job_reads_the_branch_that_deploys() {
     assert_eq!(checkout["with"]["ref"], "refs/heads/trunk");
 }
 
-/// `a` and `b`, each with this backend and an environment `dev`.
+/// Two workspaces, `a` and `b`, each with this backend and an environment `dev`.
 fn twins(backend: &str) -> Workspace {
     let workspace = Workspace::empty();
     for folder in ["a", "b"] {
@@ -170,10 +170,11 @@ fn a_shared_state_is_found_in_patterns_and_in_other_backends() {
         workspace.write("a/stages.toml", a);
         workspace.write("b/stages.toml", b);
         let run = workspace.stagectl("ci gitlab a b");
-        match is_shared {
-            true => run.exits(3).says("would share one state"),
-            false => run.exits(0).never_says("warning"),
-        };
+        if is_shared {
+            run.exits(3).says("would share one state");
+        } else {
+            run.exits(0).never_says("warning");
+        }
     }
 }
 

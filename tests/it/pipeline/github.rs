@@ -31,7 +31,7 @@ fn the_workflow_passes_actionlint() {
         .says("job-needs");
 }
 
-/// What stands in for GitHub's own actions, which `act` would fetch. Each has its inputs as
+/// Stand-ins for GitHub's own actions, which `act` would otherwise fetch. Each gets its inputs as
 /// variables. The artifacts are folders in `$STORE`.
 const ACTIONS: [(&str, &str); 4] = [
     ("checkout@v6", "cp -R \"$SOURCE/.\" ."),
@@ -80,7 +80,7 @@ fn project() -> Workspace {
     workspace
 }
 
-/// Runs the workflow on this machine. `more` is for a shell.
+/// Runs the workflow on this machine. `more` holds further arguments, as shell text.
 fn act(workspace: &Workspace, event: &str, payload: &Value, more: &str) -> Finished {
     let file = workspace.beside("payload.json");
     fs::write(&file, payload.to_string()).unwrap();

@@ -27,7 +27,7 @@ fn the_pipeline_and_the_components_inputs_pass_gitlabs_schema() {
     let component = fs::read_to_string(repository(COMPONENT)).unwrap();
     workspace.write("inputs.yml", component.split_once("\n---\n").unwrap().0);
 
-    // This copy of GitLab's schema is from before 18.4, which added that role.
+    // This copy of GitLab's schema predates 18.4, which added the `maintainer` role for artifacts.
     for file in ["plain.yml", "both.yml"] {
         let text = workspace.read(file);
         workspace.write(file, text.replace("access: maintainer", "access: none"));
@@ -74,7 +74,7 @@ fn the_component_starts_its_jobs_as_the_generated_pipeline_does() {
                 environment manual_confirmation";
     for job in ["plan:prod", "deploy:prod", "stop:prod"] {
         for key in keys.split(' ') {
-            let [ours, theirs] = [&pipeline, &component].map(|it| inherited(it, job, key));
+            let [ours, theirs] = [&pipeline, &component].map(|file| inherited(file, job, key));
             assert_eq!(ours, theirs, "{key} of {job}");
         }
     }
@@ -84,7 +84,7 @@ fn the_component_starts_its_jobs_as_the_generated_pipeline_does() {
         ["deploy", ".post"]
     );
     assert_eq!(pipeline["deploy:staging"]["when"], "on_success");
-    // Closing a merge request would otherwise stop prod.
+    // Without the prefix, closing a merge request would stop prod.
     let rule = &inherited(&pipeline, "plan:prod", "rules")[0];
     assert_eq!(rule["variables"]["STAGECTL_PLAN_PREFIX"], "plan/");
     let name = &pipeline["plan:prod"]["environment"]["name"];
@@ -94,7 +94,7 @@ fn the_component_starts_its_jobs_as_the_generated_pipeline_does() {
 #[test]
 fn a_review_environment_ends_by_its_lifetime_with_a_sweep() {
     let pipeline = generated(&two_workspaces(), "gitlab app");
-    let [deploy, stop] = ["deploy", "stop"].map(|it| &pipeline[format!("review:{it}:shop")]);
+    let [deploy, stop] = ["deploy", "stop"].map(|verb| &pipeline[format!("review:{verb}:shop")]);
     assert_eq!(deploy["environment"]["auto_stop_in"], "4320 minutes");
     assert_eq!(deploy["environment"]["on_stop"], "review:stop:shop");
     assert_eq!(deploy["environment"]["name"], stop["environment"]["name"]);
@@ -110,7 +110,9 @@ fn the_comment_has_no_more_needs_than_gitlab_allows() {
     let workspace = Workspace::empty();
     workspace.write("main.tf", super::HTTP_BACKEND);
     for (count, needs, stage) in [(50, Some(50), "test"), (51, None, "deploy")] {
-        let tables: String = (0..count).map(|it| format!("[env.{it:03}]\n")).collect();
+        let tables: String = (0..count)
+            .map(|number| format!("[env.{number:03}]\n"))
+            .collect();
         workspace.write("stages.toml", tables);
         let pipeline = generated(&workspace, "gitlab");
         assert_eq!(pipeline["comment"]["needs"].as_array().map(Vec::len), needs);
@@ -128,9 +130,9 @@ fn make_local_project(workspace: &Workspace, file: &str) {
     make_project(workspace);
 }
 
-/// Its own values for the job's variables give way to those of the test's servers.
+/// Runs `gitlab-ci-local`, with the job's variables pointing at the test's servers.
 fn local(workspace: &Workspace, arguments: &str, variables: &[&str]) -> Finished {
-    let quoted = |it: &&str| format!(" --variable {}", shlex::try_quote(it).unwrap());
+    let quoted = |variable: &&str| format!(" --variable {}", shlex::try_quote(variable).unwrap());
     let given: String = variables.iter().map(quoted).collect();
     let own = [
         "GITLAB_CI",
@@ -208,7 +210,7 @@ fn the_default_branch_promotes_a_schedule_only_looks_and_a_stop_needs_its_value(
         let is_up = |name| {
             states
                 .state_named(name)
-                .is_some_and(|it| !it.addresses().is_empty())
+                .is_some_and(|state| !state.addresses().is_empty())
         };
         let schedule = ["CI_PIPELINE_SOURCE=schedule"];
         commit_a_change(&workspace, "README");

@@ -13,7 +13,7 @@ use crate::rig::{STAGECTL, Workspace, repository, tool};
 
 const ENVIRONMENTS: &str = "\n[env.staging]\n\n[env.prod]\nprotected = true\n";
 const HTTP_BACKEND: &str = "terraform {\n  backend \"http\" {}\n}\n";
-/// Git allows it. A shell that evaluates it leaves a file in the home folder.
+/// Git allows this branch name. A shell that evaluates it leaves a file in the home folder.
 const HOSTILE_BRANCH: &str = "x\";touch${IFS}$HOME/escaped;'$(touch${IFS}$HOME/escaped)";
 
 const CODE: &str = r#"
@@ -46,7 +46,7 @@ branch = "trunk"
 drift_schedule = "17 3 * * *"
 "#;
 
-/// A repository with the workspace `app`, which uses every key, and `net` and its root, which use none.
+/// A repository with three workspaces: `app` uses every key, and `net` and the root use none.
 fn two_workspaces() -> Workspace {
     let workspace = Workspace::empty();
     for file in [".git/HEAD", "charts/Chart.yaml", "own.yml"] {

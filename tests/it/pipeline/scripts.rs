@@ -41,7 +41,8 @@ fn hostile_paths_and_branches_stay_text() {
         [ENVIRONMENTS, review].concat(),
     );
     workspace.write(&format!("{folder}/main.tf"), super::HTTP_BACKEND);
-    // Even where a number belongs, since an API call can put any text there.
+    // Even variables that should hold a number get hostile text, since an API call can put any text
+    // there.
     for name in ["CI_MERGE_REQUEST_IID", "STAGECTL_REVIEW"] {
         workspace.set_env(name, HOSTILE_BRANCH);
     }
@@ -115,8 +116,9 @@ fn each_clouds_recipe_leads_its_provider_to_the_token() {
     let page = fs::read_to_string(repository("docs/pipelines.md")).unwrap();
     let samples = page
         .split("```toml\n")
-        .filter_map(|it| it.split("```").next());
-    let recipes = Vec::from_iter(samples.filter(|it| it.starts_with("[ci]\noidc_audience")));
+        .filter_map(|rest| rest.split("```").next());
+    let recipes =
+        Vec::from_iter(samples.filter(|sample| sample.starts_with("[ci]\noidc_audience")));
     let google = "$(python3 -c 'import json, os
 print(json.load(open(os.environ[\"GOOGLE_APPLICATION_CREDENTIALS\"]))[\"credential_source\"][\"file\"])')";
     let files = [
@@ -146,17 +148,16 @@ fn githubs_token_is_fetched_again_and_a_refusal_fails_the_step() {
         let address = serve(move |request| {
             let is_ours = request.headers["authorization"] == "Bearer ticket"
                 && request.query.to_lowercase() == "v=2&audience=%24%28id%29%27%26";
-            match is_ours {
-                true => {
-                    let number = count.fetch_add(1, Ordering::SeqCst);
-                    (200, format!(r#"{{"count":5,"value":"jwt.{number}"}}"#))
-                }
-                false => (403, String::new()),
+            if is_ours {
+                let number = count.fetch_add(1, Ordering::SeqCst);
+                (200, format!(r#"{{"count":5,"value":"jwt.{number}"}}"#))
+            } else {
+                (403, String::new())
             }
         });
         let mut workspace = runner();
         workspace.write("stages.toml", "[ci]\noidc_audience = \"$(id)'&\"");
-        // It lets one round pass.
+        // This `sleep` succeeds only once, so the script's loop ends after one more round.
         workspace.install("sleep", "mkdir \"$HOME/slept\"");
         workspace.set_env("RUNNER_TEMP", workspace.beside("tmp"));
         workspace.set_env("GITHUB_ENV", workspace.path("variables"));

@@ -38,7 +38,7 @@ fn a_pool_whose_disk_is_not_sold_in_its_zone_stops_up_before_anything_is_built()
 }
 
 #[test]
-fn plan_refuses_too_and_its_summary_has_what_only_warns() {
+fn a_failed_check_stops_plan_too_and_warnings_are_in_its_summary() {
     with_cloud("preflight/ack", |workspace, _| {
         workspace.use_program(Program::Tofu);
         let plan = format!("plan {BAD_DISK} --markdown plan.md");
@@ -89,12 +89,12 @@ fn a_first_build_waits_for_the_lock_only_once() {
 
 #[test]
 #[ignore = "slow: variants of a first build"]
-fn what_the_run_itself_may_cure_does_not_stop_it() {
+fn a_failed_check_that_the_run_itself_may_cure_does_not_stop_it() {
     with_cloud("preflight/ack", |workspace, _| {
-        // Nothing ties it to the pool but its name.
+        // The pool refers to this new key pair only by its name, so no dependency links them.
         let key = "resource \"alicloud_ecs_key_pair\" \"new\" {\n  name = \"new\"\n  key_pair_name = \"new\"\n}";
         workspace.write("key.tf", key);
-        // It gets as far as asking for consent.
+        // The run gets as far as asking for consent.
         let mut up = workspace.start_on_terminal("up --var key=new");
         up.wait_for("3 of 3 checks before the build ran");
         up.wait_for("yes");
@@ -107,7 +107,8 @@ fn what_the_run_itself_may_cure_does_not_stop_it() {
         let up = format!("up --auto-approve {BAD_DISK}");
         workspace.stagectl(&up).exits(1).says("is not sold");
 
-        // Neither that plan's error nor the "no" stops a run whose hook comes first.
+        // If a hook runs before the pool's stage, neither the plan's error nor the failed check
+        // stops the run.
         let stages = "[[stage]]\nname = \"network\"\ntargets = [\"alicloud_vswitch.nodes\"]\n\
                       after_up = [[\"touch\", \"late\"]]\n[[stage]]\nname = \"rest\"\n";
         workspace.write("stages.toml", stages);

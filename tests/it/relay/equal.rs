@@ -32,7 +32,7 @@ pub fn compare_latest(workspace: &Workspace) -> BTreeSet<String> {
     }
     let mut kinds = BTreeSet::new();
     let files = Vec::from_iter(workspace.beside("both").read_dir().unwrap());
-    for file in files.into_iter().map(|it| it.unwrap().path()) {
+    for file in files.into_iter().map(|entry| entry.unwrap().path()) {
         if file.extension().unwrap() == "relayed" {
             let [relayed, plain] = [file.clone(), file.with_extension("plain")].map(|file| {
                 let text = fs::read_to_string(&file).unwrap();
@@ -48,15 +48,24 @@ pub fn compare_latest(workspace: &Workspace) -> BTreeSet<String> {
     kinds
 }
 
-/// Without the time stamp and fresh tokens. Terraform lists relevant attributes in no fixed order.
+/// The plan without its time stamp and fresh tokens. Its relevant attributes are sorted, since
+/// Terraform lists them in no fixed order.
 fn comparable(mut plan: Value) -> Value {
     fn blank_tokens(value: &mut Value) {
         match value {
             Value::String(text) if text.starts_with("k8s-") && text.contains("-v1.") => {
-                text.clear()
+                text.clear();
             }
-            Value::Array(items) => items.iter_mut().for_each(blank_tokens),
-            Value::Object(members) => members.values_mut().for_each(blank_tokens),
+            Value::Array(items) => {
+                for item in items {
+                    blank_tokens(item);
+                }
+            }
+            Value::Object(members) => {
+                for member in members.values_mut() {
+                    blank_tokens(member);
+                }
+            }
             _ => {}
         }
     }
@@ -130,8 +139,8 @@ fn the_eks_example(program: Program) {
     assert_eq!(cloud.resources(), [""; 0]);
 }
 
-/// Aliases in two regions, a type that is only in the state, an import and a function; and where
-/// the program has them, an ephemeral resource.
+/// Compares plans that have aliases in two regions, a type that is only in the state, an import and
+/// a function. They also have an ephemeral resource, if the program supports those.
 fn the_language(program: Program) {
     let mut workspace = Workspace::fixture("relay/features");
     let _cloud = Cloud::with_moto(&mut workspace);

@@ -11,12 +11,12 @@ use crate::rig::Workspace;
 /// The latest run's plans and applies, as in `relayed plan`.
 fn calls(workspace: &Workspace) -> Vec<String> {
     let calls = workspace.calls().into_iter();
-    let calls = calls.filter(|it| ["plan", "apply"].contains(&&*it.subcommand));
+    let calls = calls.filter(|call| ["plan", "apply"].contains(&&*call.subcommand));
     let how = |is_relayed| if is_relayed { "relayed " } else { "" };
-    Vec::from_iter(calls.map(|it| format!("{}{}", how(it.is_relayed), it.subcommand)))
+    Vec::from_iter(calls.map(|call| format!("{}{}", how(call.is_relayed), call.subcommand)))
 }
 
-/// Has the Kubernetes provider run this shell text as it starts. It must come before `init`.
+/// Makes the Kubernetes provider run this shell text as it starts. Call this before `init`.
 fn edit_mirrored_provider(workspace: &Workspace, first: &str) {
     let version = workspace.beside("providers/registry.terraform.io/hashicorp/kubernetes/3.1.0");
     let platform = version.read_dir().unwrap().next().unwrap().unwrap();

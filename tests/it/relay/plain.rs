@@ -27,8 +27,8 @@ fn cache(workspace: &Workspace) -> PathBuf {
 /// The cache's files that hold a schema.
 fn schemas(workspace: &Workspace) -> Vec<PathBuf> {
     let files = cache(workspace).read_dir().unwrap().map(Result::unwrap);
-    let large = files.filter(|it| it.metadata().unwrap().len() > 100_000);
-    large.map(|it| it.path()).collect()
+    let large = files.filter(|file| file.metadata().unwrap().len() > 100_000);
+    large.map(|file| file.path()).collect()
 }
 
 /// The script that stands for the installed provider.
@@ -60,7 +60,7 @@ fn a_damaged_cache_is_passed_over_and_then_rebuilt() {
 #[test]
 fn a_cache_that_cannot_be_written_is_named_once() {
     with_workspace(|workspace| {
-        // Permissions would not stop root.
+        // Nobody can write to this path. Mere permissions would not stop root.
         let beyond_root = "/proc/sys/stagectl";
         workspace.set_env("STAGECTL_CACHE_DIR", beyond_root);
         let up = workspace.stagectl("up --auto-approve").exits(0);
@@ -74,7 +74,7 @@ fn two_runs_fill_one_cache_at_once() {
     with_workspace(|workspace| {
         let mut other = Workspace::fixture("relay/decode");
         other.set_env("XDG_CACHE_HOME", workspace.beside("home/.cache"));
-        for run in [&*workspace, &other].map(|it| it.start("plan")) {
+        for run in [&*workspace, &other].map(|workspace| workspace.start("plan")) {
             run.finish().exits(0).never_says(NOTE);
         }
         assert_eq!([calls(workspace), calls(&other)], [["relayed plan"]; 2]);
@@ -88,7 +88,8 @@ fn an_upgraded_provider_never_gets_the_old_schema() {
         workspace.edit("main.tf", "3.1.0", "2.38.0");
         plans(workspace, &["relayed plan"]);
 
-        // Terraform would not hold an attached provider against the code's constraint.
+        // Terraform does not check an attached provider against the code's version constraint, so
+        // stagectl must.
         workspace.edit("main.tf", "2.38.0", "3.1.0");
         workspace.stagectl("plan").exits(1).says("init -upgrade");
         assert_eq!(calls(workspace), [""; 0]);
@@ -117,12 +118,13 @@ fn a_provider_that_is_replaced_under_a_call_is_left_to_terraform() {
 #[test]
 fn a_provider_that_does_not_match_the_lock_file_is_refused_and_never_started() {
     with_workspace(|workspace| {
-        // Until its checksum is in the cache, beside the schema.
+        // Plan until the provider's checksum is in the cache, beside its schema.
         wait_until("the checksum is kept", || {
             plans(workspace, &["relayed plan"]);
             cache(workspace).read_dir().unwrap().count() == 2
         });
-        // Of the same size and time, so that only the inode's own time tells.
+        // The altered file keeps its size and modification time, so only the inode's change time
+        // differs.
         let file = provider(workspace);
         let mark = workspace.path("started");
         let before = fs::metadata(&file).unwrap();
@@ -143,7 +145,7 @@ fn a_provider_that_does_not_match_the_lock_file_is_refused_and_never_started() {
 }
 
 #[test]
-fn the_setting_overrides_and_small_providers_leave_all_to_terraform() {
+fn the_relay_is_not_used_when_switched_off_with_overrides_or_for_small_providers() {
     with_workspace(|workspace| {
         workspace.write("stages.toml", "[terraform]\nrelay = false\n");
         plans(workspace, &["plan"]);
@@ -163,7 +165,7 @@ fn the_setting_overrides_and_small_providers_leave_all_to_terraform() {
     });
 }
 
-/// With the real packages, whose checksums Terraform has put into the lock file.
+/// This test uses the real packages, whose checksums Terraform has put into the lock file.
 #[test]
 fn a_large_package_with_a_small_schema_is_asked_only_once() {
     isolated(|| {
@@ -220,7 +222,7 @@ fn a_provider_that_cannot_listen_privately_is_remembered_as_not_to_be_relayed() 
         assert!(
             sizes
                 .into_iter()
-                .any(|it| it.metadata().unwrap().len() == 32)
+                .any(|file| file.metadata().unwrap().len() == 32)
         );
     });
 }

@@ -10,7 +10,7 @@ use crate::rig::{Running, Workspace, isolated, wait_until};
 
 const HOLD: &str = "touch held; until [ -e go ]; do sleep 0.05; done";
 
-/// Those that run in the test's namespace, each with its environment.
+/// The relayed providers that run in the test's namespace, each with its environment.
 fn relayed_providers() -> Vec<(Pid, String)> {
     assert_eq!(
         fs::read_link("/proc/self").unwrap().to_str().unwrap(),
@@ -20,8 +20,9 @@ fn relayed_providers() -> Vec<(Pid, String)> {
         let pid = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?);
         let environment = fs::read_to_string(entry.path().join("environ")).ok()?;
         let mut variables = environment.split('\0');
-        let is_relayed =
-            |it: &str| it.starts_with("PLUGIN_UNIX_SOCKET_DIR=") && it.contains("/relay-");
+        let is_relayed = |variable: &str| {
+            variable.starts_with("PLUGIN_UNIX_SOCKET_DIR=") && variable.contains("/relay-")
+        };
         variables.any(is_relayed).then_some((pid, environment))
     };
     let entries = fs::read_dir("/proc").unwrap().flatten();
@@ -70,13 +71,13 @@ fn no_provider_is_left_by_an_interrupt_or_a_kill() {
                 assert_eq!(relayed_providers(), []);
             } else {
                 up.finish();
-                // Though the plan is still held.
+                // The providers end even though the plan is still waiting.
                 wait_until("they end", || relayed_providers().is_empty());
                 workspace.write("go", "");
             }
             assert_eq!(calls(&workspace), ["relayed plan"]);
 
-            // The lock comes free.
+            // The state's lock has been released.
             workspace.stagectl("up --auto-approve").exits(0);
             assert_eq!(relayed_providers(), []);
         }
@@ -96,14 +97,15 @@ fn the_apply_of_a_relayed_plan_outlives_a_killed_stagectl() {
         assert_eq!(calls(&workspace), ["relayed plan", "apply"]);
         workspace.write("go", "");
         let mut calls = workspace.calls().into_iter();
-        let apply = calls.find(|it| it.subcommand == "apply").unwrap();
+        let apply = calls.find(|call| call.subcommand == "apply").unwrap();
         wait_until("the apply ends", || kill(apply.pid, None).is_err());
         assert_eq!(relayed_providers(), []);
         workspace.terraform("plan -detailed-exitcode").exits(0);
     });
 }
 
-/// As `aws-vault exec` would. With stagectl's own, the plan would be of another account.
+/// The wrapper sets variables as `aws-vault exec` would. If the provider got stagectl's own
+/// environment, it would plan against another account.
 #[test]
 fn a_provider_gets_the_environment_that_a_wrapper_gives_terraform() {
     isolated(|| {

@@ -5,7 +5,7 @@ use super::{Finished, Workspace};
 const PROGRAMS: [&str; 6] = ["terraform ", "tofu ", "TF_", "export ", "cp ", "state="];
 
 impl Finished {
-    /// The commands that its hints end in, in order.
+    /// The commands at the end of the run's hints, in order.
     pub fn advice(&self) -> Vec<String> {
         let output = self.output();
         let output = console::strip_ansi_codes(&output);

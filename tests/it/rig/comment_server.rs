@@ -1,5 +1,5 @@
-//! A stand-in for the comments of one merge request, as GitLab's Notes API or GitHub's API for issue
-//! comments serves them. Like a maintainer's, its token may edit anyone's comment.
+//! A stand-in for the comments of one merge request, as GitLab's Notes API or GitHub's API for
+//! issue comments serves them. Its token may edit anyone's comment, as a maintainer's may.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -21,7 +21,7 @@ pub struct CommentServer(Arc<Mutex<Thread>>);
 
 struct Thread {
     vendor: Vendor,
-    /// The author and the body, oldest first. A comment's ID is its place plus 1000.
+    /// Each comment's author and body, oldest first. A comment's ID is its index plus 1000.
     comments: Vec<(u64, String)>,
     requests: Vec<String>,
     /// The origin in the links to further pages.
@@ -162,7 +162,7 @@ impl CommentServer {
         self.thread().may_write = false;
     }
 
-    /// Answers the next request of this method so, and does nothing.
+    /// Gives this response to the next request with this method, without carrying the request out.
     pub fn fail(
         &self,
         method: &'static str,
@@ -178,7 +178,7 @@ impl CommentServer {
         });
     }
 
-    /// Stores the next new comment, and answers as a proxy that has given up.
+    /// Stores the next new comment, but answers with the error of a proxy that has given up.
     pub fn lose_an_answer(&self) {
         self.thread().faults.push_back(Fault {
             method: "POST",
@@ -268,7 +268,7 @@ impl Thread {
 
     fn list(&self, request: &Request) -> Reply {
         let query = BTreeMap::from_iter(url::form_urlencoded::parse(request.query.as_bytes()));
-        let number = |name, or: usize| query.get(name).map_or(or, |it| it.parse().unwrap());
+        let number = |name, or: usize| query.get(name).map_or(or, |text| text.parse().unwrap());
         let is_gitlab = self.vendor == Vendor::Gitlab;
         let size = number("per_page", if is_gitlab { 20 } else { 30 }).min(100);
         let page = number("page", 1);
@@ -282,15 +282,16 @@ impl Thread {
             format!("<{origin}{path}?per_page={size}&page={page}>; rel=\"{relation}\"")
         };
         let next = (page * size < all.len()).then_some(page + 1);
-        let links = next.map(|next| link(next, "next")).into_iter();
-        let mut headers = vec![(
-            "link",
-            Vec::from_iter(links.chain([link(1, "first")])).join(", "),
-        )];
+        let mut links = Vec::new();
+        if let Some(next) = next {
+            links.push(link(next, "next"));
+        }
+        links.push(link(1, "first"));
+        let mut headers = vec![("link", links.join(", "))];
         if is_gitlab {
             headers.push((
                 "x-next-page",
-                String::from_iter(next.map(|it| it.to_string())),
+                next.map(|page| page.to_string()).unwrap_or_default(),
             ));
         }
         let listed = Value::from_iter(all.into_iter().skip((page - 1) * size).take(size));
@@ -303,8 +304,10 @@ impl Thread {
         } else {
             422
         };
+        if !self.may_write {
+            return error(403, "Resource not accessible by integration");
+        }
         let body = match sent["body"].as_str() {
-            _ if !self.may_write => return error(403, "Resource not accessible by integration"),
             None => return error(invalid, "body is missing"),
             Some(body) if body.chars().count() > self.vendor.most_characters() => {
                 return error(invalid, "body is too long");
@@ -324,7 +327,8 @@ impl Thread {
     }
 
     fn shown(&self, place: usize) -> Value {
-        let (id, (author, body)) = (place + 1000, &self.comments[place]);
+        let id = place + 1000;
+        let (author, body) = &self.comments[place];
         let login = match *author {
             OWN_USER => "github-actions[bot]",
             _ => "github-actions",

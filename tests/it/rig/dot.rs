@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-/// Pairs of a resource and an ancestor. Each resource is its own.
+/// Pairs of a resource and one of its ancestors. Each resource counts as its own ancestor.
 pub type Ancestry = BTreeSet<(String, String)>;
 
 pub fn real_ancestry(dot: &str) -> Ancestry {
@@ -11,11 +11,14 @@ pub fn real_ancestry(dot: &str) -> Ancestry {
     for line in dot.lines().map(str::trim) {
         if let Some((from, to)) = line.split_once(" -> ") {
             edges.entry(from).or_default().push(to);
-        } else if let Some(line) = line.strip_suffix("\", shape = \"box\"]") {
-            resources.extend(line.split_once(" [label = \""));
+        } else if let Some(line) = line.strip_suffix("\", shape = \"box\"]")
+            && let Some((node, resource)) = line.split_once(" [label = \"")
+        {
+            resources.insert(node, resource);
         }
     }
-    // A trigger's node follows its resource, but a plan that targets the resource includes it.
+    // In the graph, an action trigger's node comes after its resource. But a plan that targets the
+    // resource includes the trigger, so it counts as an ancestor.
     let nodes: Vec<&str> = edges.keys().copied().collect();
     for (node, resource) in &resources {
         let ending = format!(" triggered by {resource} (plan)\"");

@@ -17,10 +17,10 @@ use hyper_util::rt::TokioIo;
 #[derive(Clone)]
 pub struct Request {
     pub method: String,
-    /// Without the query.
+    /// The path, without the query.
     pub path: String,
     pub query: String,
-    /// By name in lower case.
+    /// The headers, by their names in lower case.
     pub headers: BTreeMap<String, String>,
     pub body: Vec<u8>,
 }
@@ -84,7 +84,7 @@ async fn respond(
         headers: headers.collect(),
         body: body.collect().await?.to_bytes().into(),
     };
-    // A test may hold an answer back.
+    // The answer gets a thread of its own, since a test may block in it.
     let (status, headers, body) = tokio::task::spawn_blocking(move || answer(request)).await?;
     let mut response = Response::builder().status(status);
     for (name, value) in headers {

@@ -1,8 +1,8 @@
-//! Runs a test in a process, a network and a process table of its own.
+//! Runs a test in its own process, network and process table.
 //!
-//! A Kubernetes provider whose arguments are unknown dials `localhost:80`, and a detached
-//! Terraform outlives its parent. In a test's own namespaces, the first reaches nothing and the
-//! second ends with the test.
+//! A Kubernetes provider whose arguments are unknown dials `localhost:80`, and a detached Terraform
+//! outlives its parent. In a test's own namespaces, the provider reaches nothing, and Terraform
+//! ends with the test.
 
 use std::env;
 use std::path::PathBuf;
@@ -11,7 +11,7 @@ use std::thread;
 
 use super::repository;
 
-/// Set by `isolate.py`, to the path of its own interpreter.
+/// `isolate.py` sets this variable to the path of its own interpreter.
 const INSIDE: &str = "STAGECTL_TEST_ISOLATED_BY";
 
 /// Starts the current test anew under `isolate.py`, where it runs `body`. This must be all that
@@ -35,7 +35,7 @@ pub fn isolated(body: impl FnOnce()) {
     );
 }
 
-/// The command that starts this program anew in isolation, unless that is how it runs.
+/// The command that restarts this program in isolation, or `None` if it is already isolated.
 pub fn isolated_restart() -> Option<Command> {
     let mut command = Command::new(python());
     command.arg(repository("tests/it/rig/isolate.py"));
@@ -43,7 +43,8 @@ pub fn isolated_restart() -> Option<Command> {
     env::var_os(INSIDE).is_none().then_some(command)
 }
 
-/// Python itself where known: a version manager's shim may not work in a cleared environment.
+/// The path of Python. Inside a namespace this is the real interpreter, since a version manager's
+/// shim may not work in a cleared environment.
 pub(super) fn python() -> PathBuf {
     match env::var_os(INSIDE) {
         Some(interpreter) => interpreter.into(),

@@ -1,4 +1,4 @@
-//! What the tests stand on: workspaces to run programs in, and a cloud for them to build in.
+//! The test harness: workspaces to run programs in, and a cloud for them to build in.
 
 mod advice;
 mod cloud;

@@ -7,11 +7,12 @@ use std::path::{Path, PathBuf};
 /// Go programs start markedly cheaper when they collect garbage less often.
 pub(super) const RARE_GARBAGE_COLLECTION: (&str, &str) = ("GOGC", "400");
 
-/// Terraform starts each provider several times in a call, and each time both sides would make a
-/// P-521 certificate for a socket in the test's private folder.
+/// Terraform starts each provider several times in a call. With TLS, both sides would make a P-521
+/// certificate each time, for a socket that is in the test's private folder anyway.
 pub(super) const NO_PROVIDER_TLS: (&str, &str) = ("TF_DISABLE_PLUGIN_TLS", "1");
 
-/// The relay passes small packages over, so these are padded: every test with one of them uses it.
+/// The relay skips small packages. These providers' packages are padded, so that every test with
+/// one of them uses the relay.
 const RELAYED: [&str; 2] = ["aws", "kubernetes"];
 
 /// The Terraform that a workspace uses.
@@ -24,7 +25,8 @@ pub enum Program {
 }
 
 impl Program {
-    /// In an order in which they can share a state: Terraform would look for OpenTofu's providers.
+    /// All programs, in an order in which they can share a state. OpenTofu comes last, because
+    /// Terraform would look for the providers that OpenTofu has recorded.
     pub const ALL: [Self; 4] = [
         Self::OldestTerraform,
         Self::Terraform,
@@ -79,10 +81,10 @@ pub(super) fn mirror_providers(folder: &Path) -> String {
         let start = format!("exec {} \"$@\"", quoted(&installed.join(&provider)));
         let script = folder.join(&provider);
         write_script(&script, &start);
-        if provider
+        let is_relayed = provider
             .iter()
-            .any(|name| RELAYED.iter().any(|it| name == *it))
-        {
+            .any(|part| RELAYED.iter().any(|name| part == *name));
+        if is_relayed {
             let padding = fs::File::create(script.with_file_name("padding")).unwrap();
             padding.set_len(45_000_000).unwrap();
         }

@@ -12,7 +12,7 @@ use tempfile::NamedTempFile;
 
 use super::patience::comes_true;
 
-/// A program in a process group of its own, which is killed if this is dropped early.
+/// A running program, in a process group of its own. Dropping this early kills the group.
 pub struct Running {
     label: String,
     child: Child,
@@ -38,7 +38,7 @@ impl Running {
         }
     }
 
-    /// What it has printed so far: stdout, then stderr.
+    /// What the program has printed so far: stdout, then stderr.
     pub fn output(&self) -> String {
         read(&self.stdout) + &read(&self.stderr)
     }

@@ -28,7 +28,7 @@ struct Store {
     has_revoked_token: bool,
     /// GitLab clears a deleted state away later, and refuses its name until then.
     is_deleted: bool,
-    /// The states with other names than `default`.
+    /// The states whose name is not `default`.
     others: BTreeMap<String, Store>,
 }
 
@@ -60,11 +60,11 @@ impl StateServer {
         workspace.set_env("TF_PASSWORD", ACCESS_TOKEN);
     }
 
-    /// None if it was never written, or is deleted.
+    /// The state with this name, or `None` if it was never written or has been deleted.
     pub fn state_named(&self, name: &str) -> Option<State> {
         let store = self.store();
-        let found = store.others.get(name).filter(|it| it.exists());
-        found.map(|it| State(it.state.clone()))
+        let found = store.others.get(name).filter(|store| store.exists());
+        found.map(|store| State(store.state.clone()))
     }
 
     pub fn state(&self) -> State {
@@ -80,12 +80,12 @@ impl StateServer {
         self.store().conflicts
     }
 
-    /// Takes the lock as a job that is then killed.
+    /// Takes the lock and never releases it, like a job that is killed.
     pub fn abandon_lock(&self, id: &str) {
         self.store().lock = Some(lock(id, &json!("OperationTypeApply")));
     }
 
-    /// Reads and locks go on working. The status is one that Terraform does not try again.
+    /// Refuses writes with a status that Terraform does not retry. Reads and locks go on working.
     pub fn refuse_writes(&self, refuse: bool) {
         self.store().refuses_writes = refuse;
     }
@@ -113,7 +113,7 @@ impl Store {
             return (200, Some(self.page(&body["variables"])));
         }
         let person = BASE64_STANDARD.encode(format!("maintainer:{ACCESS_TOKEN}"));
-        let known = [credentials(), person].map(|it| Some(format!("Basic {it}")));
+        let known = [credentials(), person].map(|encoded| Some(format!("Basic {encoded}")));
         if self.has_revoked_token || !known.contains(&login) {
             return (401, None);
         }
@@ -132,24 +132,32 @@ impl Store {
         !self.is_deleted && (!self.state.is_null() || self.lock.is_some())
     }
 
-    /// One state a page. The query itself is not read.
+    /// Answers the GraphQL query for the list of states, with one state on each page. The query's
+    /// text is ignored.
     fn page(&self, variables: &Value) -> Value {
-        let all = self.others.iter().map(|(name, it)| (name.as_str(), it));
+        let all = self
+            .others
+            .iter()
+            .map(|(name, store)| (name.as_str(), store));
         let mut all = Vec::from_iter(all.chain([("default", self)]));
-        all.retain(|(_, it)| it.exists() || it.is_deleted);
+        all.retain(|(_, store)| store.exists() || store.is_deleted);
         let index = variables["after"]
             .as_str()
-            .map_or(0, |it| it.parse().unwrap());
-        let nodes = all.get(index).map(|(name, it)| {
-            let lock = it.lock.clone().unwrap_or_default();
-            json!({"name": name, "deletedAt": it.is_deleted.then_some("2026-01-01T00:00:00Z"),
+            .map_or(0, |cursor| cursor.parse().unwrap());
+        let nodes = all.get(index).map(|(name, store)| {
+            let lock = store.lock.clone().unwrap_or_default();
+            json!({"name": name, "deletedAt": store.is_deleted.then_some("2026-01-01T00:00:00Z"),
                 "lockedAt": lock["Created"], "lockedByUser": {"username": lock["Who"]}})
         });
         let next = index + 1;
         let states = json!({"nodes": Vec::from_iter(nodes),
             "pageInfo": {"hasNextPage": next < all.len(), "endCursor": next.to_string()}});
         let is_ours = variables["project"] == "gid://gitlab/Project/42";
-        let projects = Vec::from_iter(is_ours.then(|| json!({"terraformStates": states})));
+        let projects = if is_ours {
+            json!([{"terraformStates": states}])
+        } else {
+            json!([])
+        };
         json!({"data": {"projects": {"nodes": projects}}})
     }
 
@@ -201,11 +209,10 @@ impl Store {
         if lock_id != self.holder() {
             return 409;
         }
-        // Each version is a row whose serial must be new.
-        if !state["serial"]
-            .as_u64()
-            .is_some_and(|serial| self.serials.insert(serial))
-        {
+        // GitLab stores each version as a row, whose serial must be new.
+        let serial = state["serial"].as_u64();
+        let is_new = serial.is_some_and(|serial| self.serials.insert(serial));
+        if !is_new {
             return 422;
         }
         self.state = state;

@@ -21,16 +21,18 @@ use super::{Finished, Program, Running, repository, tool};
 
 pub const STAGECTL: &str = env!("CARGO_BIN_EXE_stagectl");
 
-/// Relays between its own pipes and a terminal of 80 columns on which its arguments run.
+/// A Python script that runs its arguments on a terminal of 80 columns, and connects that terminal
+/// to its own pipes.
 const ON_A_TERMINAL: &str = r#"
 import os, pty, sys
 command = ["sh", "-c", 'stty rows 24 cols 80; exec "$@"', "sh", *sys.argv[1:]]
 sys.exit(os.waitstatus_to_exitcode(pty.spawn(command)))
 "#;
 
-/// Command lines are given as one string, and split as a shell would split them.
+/// A temporary workspace. Its methods take a command line as one string, and split it as a shell
+/// would.
 pub struct Workspace {
-    /// Holds `workspace`, and beside it `home`, `tmp`, `bin`, `providers` and `calls`.
+    /// This folder holds `workspace`, and beside it `home`, `tmp`, `bin`, `providers` and `calls`.
     root: TempDir,
     environment: BTreeMap<String, OsString>,
     program: Program,
@@ -126,7 +128,8 @@ impl Workspace {
         self.start_program_with("exec");
     }
 
-    /// Has stagectl's Terraform started by this shell text, which its command line follows.
+    /// Makes stagectl's Terraform start through this shell text, such as `exec`. Terraform's
+    /// command line is appended to the text.
     pub fn start_program_with(&self, start: &str) {
         let name = self.program.name();
         let calls = quoted(&self.beside("calls"));
@@ -179,7 +182,7 @@ impl Workspace {
         fs::write(path, content).unwrap();
     }
 
-    /// Replaces every `old` in a file, which must hold it.
+    /// Replaces every `old` in a file, and asserts that there is one.
     #[track_caller]
     pub fn edit(&self, file: &str, old: &str, new: &str) {
         let text = self.read(file);

@@ -3,7 +3,8 @@
 use super::daemon::{Daemon, Postgresql, free_ports, request};
 use crate::rig::{Cloud, Program, Workspace, isolated, tool, with_cloud};
 
-/// `stored` gives the state as its backend holds it.
+/// Runs `up` and `down`. After each, `stored` checks the backend, and is told whether the state
+/// should hold the resources.
 fn up_and_down(workspace: &Workspace, cloud: &Cloud, flags: &str, stored: impl Fn(bool)) {
     let run = |command: &str| workspace.stagectl(&format!("{command} {flags}")).exits(0);
     run("up --auto-approve");
@@ -22,7 +23,7 @@ fn up_and_down(workspace: &Workspace, cloud: &Cloud, flags: &str, stored: impl F
 
 #[test]
 #[ignore = "slow: starts moto and a cluster"]
-fn on_s3_with_a_lock_file() {
+fn up_and_down_work_with_the_state_in_s3_and_a_lock_file() {
     with_cloud("eks", |workspace, cloud| {
         let [port] = free_ports();
         let mut moto = workspace.command(tool("moto_server"));
@@ -63,7 +64,7 @@ terraform {
 
 #[test]
 #[ignore = "slow: starts PostgreSQL and a cluster"]
-fn on_pg() {
+fn up_and_down_work_with_the_state_in_postgresql() {
     with_cloud("eks", |workspace, cloud| {
         let [port] = free_ports();
         let server = Postgresql::start(port);
@@ -115,7 +116,7 @@ fn review_workspaces_on_pg_are_listed_removed_and_not_made_again() {
 
 #[test]
 #[ignore = "slow: starts a cluster, and derives a key in every call"]
-fn under_opentofus_encryption_of_state_and_plan() {
+fn up_and_down_work_under_opentofus_encryption_of_state_and_plan() {
     with_cloud("eks", |workspace, cloud| {
         workspace.use_program(Program::Tofu);
         workspace.copy_in("tests/fixtures/servers/encryption", "");

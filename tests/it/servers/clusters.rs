@@ -1,4 +1,5 @@
-//! A cluster of an unknown type, and what comes late in one: an address, a grant, credentials.
+//! A cluster of an unknown type, and clusters in which an address, a grant or credentials arrive
+//! late.
 
 use std::time::Duration;
 
@@ -79,7 +80,7 @@ fn a_record_waits_for_the_address_of_a_service_that_this_run_made() {
 fn after_a_grant_the_gate_waits_until_the_identity_may_write() {
     with_cloud("gate-token", |workspace, cloud| {
         add_grant_and_config_map(workspace);
-        // So no retry can bridge the delay, however short it is.
+        // Retries are off, so that none can bridge the delay, however short it is.
         workspace.write("stages.toml", "[retry]\nmax_attempts = 1\n");
         cloud.set_access(Access::ReadOnly);
         let mut up = workspace.start(UP);

@@ -20,7 +20,7 @@ pub fn free_ports<const N: usize>() -> [u16; N] {
     let listeners = [(); N].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
     listeners
         .each_ref()
-        .map(|it| it.local_addr().unwrap().port())
+        .map(|listener| listener.local_addr().unwrap().port())
 }
 
 pub fn listens(port: u16) -> bool {
@@ -73,7 +73,8 @@ impl Daemon {
 
 impl Drop for Daemon {
     fn drop(&mut self) {
-        // PostgreSQL takes SIGQUIT for "stop now", and then ends its children, which have own groups.
+        // PostgreSQL takes SIGQUIT for "stop now", and then ends its children, which are in
+        // process groups of their own.
         let group = Pid::from_raw(self.process.id().cast_signed());
         let _ = killpg(group, Signal::SIGQUIT);
         let _ = self.process.wait();
@@ -97,7 +98,7 @@ impl Vault {
         (workspace, port)
     }
 
-    /// An empty Vault, sealed and not initialized.
+    /// Starts an empty Vault, which is sealed and not initialized.
     pub fn start(workspace: &Workspace, port: u16) -> Self {
         let listener = json!({"address": format!("127.0.0.1:{port}"), "tls_disable": true});
         let settings = json!({
@@ -116,7 +117,7 @@ impl Vault {
         }
     }
 
-    /// Leaves it sealed, and returns the key.
+    /// Initializes the Vault but leaves it sealed, and returns the key.
     pub fn initialize(&self) -> Value {
         let shares = json!({"secret_shares": 1, "secret_threshold": 1});
         let made = self.put("init", &shares);
@@ -165,15 +166,24 @@ impl Postgresql {
         server
     }
 
-    /// It listens, but puts every connection off.
+    /// Starts a server that listens, but turns every connection away because it is in recovery.
     pub fn start_in_recovery(port: u16) -> Self {
         let folder = TempDir::new().unwrap();
         fs::set_permissions(&folder, fs::Permissions::from_mode(0o700)).unwrap();
         // PostgreSQL refuses to run as root.
         let nobody = User::from_name("nobody").unwrap();
-        let owner = nobody.filter(|_| Uid::effective().is_root());
+        let owner = if Uid::effective().is_root() {
+            nobody
+        } else {
+            None
+        };
         let owner = owner.map(|user| (user.uid.as_raw(), user.gid.as_raw()));
-        chown(&folder, owner.map(|it| it.0), owner.map(|it| it.1)).unwrap();
+        chown(
+            &folder,
+            owner.map(|(uid, _)| uid),
+            owner.map(|(_, gid)| gid),
+        )
+        .unwrap();
         let command = |name: &str| {
             let mut command = Command::new(tool(name));
             command.env_clear().current_dir(&folder).args(["-D", "."]);
@@ -215,7 +225,7 @@ impl Postgresql {
         self.query(&format!("select 1 from pg_roles where rolname = '{name}'")) == "1"
     }
 
-    /// Empty if it fails.
+    /// The query's output, which is empty if the query fails.
     pub fn query(&self, sql: &str) -> String {
         let url = format!("postgres://postgres@127.0.0.1:{}", self.port);
         let mut psql = Command::new(tool("psql"));

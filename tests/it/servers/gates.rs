@@ -1,4 +1,5 @@
-//! With no `stages.toml`, a server's resources wait for it, and leave before it.
+//! Without any `stages.toml`, a server's resources wait for the server, and are destroyed before
+//! it.
 
 use std::fs;
 use std::time::Duration;
@@ -53,7 +54,7 @@ fn a_late_and_sealed_vault_is_waited_for_and_refilled_when_it_is_replaced() {
 
 #[test]
 #[ignore = "slow: the server starts 20 seconds late"]
-fn so_is_a_vault_that_starts_20_seconds_late() {
+fn a_vault_that_starts_20_seconds_late_is_waited_for() {
     isolated(|| a_vault_that_starts_after(Duration::from_secs(20)));
 }
 

@@ -27,7 +27,7 @@ fn down_uninstalls_a_release_whose_records_are_in_a_database() {
             cloud
                 .ledger()
                 .entries(Delete)
-                .all(|it| it.objects_left.is_empty())
+                .all(|entry| entry.objects_left.is_empty())
         );
     });
 }

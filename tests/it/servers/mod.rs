@@ -24,7 +24,8 @@ fn assert_no_retries(workspace: &Workspace) {
     assert!(stages.iter().all(|stage| stage["retries"] == 0), "{report}");
 }
 
-/// Runs `down`, and asserts that `app` had left the server, which still answered, before it went.
+/// Runs `down`, and asserts that `app` was removed from the running server before the server was
+/// destroyed.
 #[track_caller]
 fn down_empties_the_server_first(workspace: &Workspace) {
     workspace.stagectl("down --auto-approve").exits(0);

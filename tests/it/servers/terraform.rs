@@ -1,4 +1,5 @@
-//! What only some versions and backends ask for: early variables, a workspace at `init`, actions.
+//! Features that only some versions and backends have: early variables, a workspace at `init`, and
+//! actions.
 
 use std::fs;
 
@@ -30,7 +31,9 @@ fn an_action_shows_its_progress() {
     let up = workspace.stagectl("up --auto-approve").exits(0);
     let output = up.output();
     let mut lines = output.lines();
-    assert!(lines.any(|it| it.contains("action.local_command.tell") && it.contains("in place")));
+    assert!(
+        lines.any(|line| line.contains("action.local_command.tell") && line.contains("in place"))
+    );
     assert!(workspace.path("told").exists());
 }
 
@@ -135,7 +138,7 @@ fn a_remote_backend_with_a_prefix_gets_the_environments_workspace_even_a_new_one
 
 #[test]
 #[ignore = "slow: the same with programs that set up the backend before the providers"]
-fn so_it_does_with_the_other_programs() {
+fn a_remote_backend_with_a_prefix_gets_the_workspace_with_the_other_programs() {
     isolated(|| {
         for program in [Program::OldestTerraform, Program::Tofu] {
             a_prefix_works_with(program);

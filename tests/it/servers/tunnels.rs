@@ -36,7 +36,7 @@ fn a_server_behind_a_tunnel_that_dies_once_comes_up_and_goes_down() {
 
         dies_once(&|| drop(workspace.stagectl("up --auto-approve").exits(0)));
         assert!(server.has_role("app"));
-        // Now the survey itself needs it.
+        // Now that the server exists, the survey itself needs the tunnel.
         dies_once(&|| drop(workspace.stagectl("up --auto-approve").exits(0)));
         assert_eq!(workspace.count_calls("apply"), 0);
         dies_once(&|| down_empties_the_server_first(&workspace));
@@ -68,7 +68,8 @@ fn a_tunnel_that_fails_has_its_output_shown_and_its_kubeconfig_masked() {
         let in_cluster = format!("{own}\n  depends_on = [kubernetes_service_v1.web]");
         workspace.write("database.tf", database.replace(own, &in_cluster));
         workspace.write("terraform.tfvars", format!("port = {port}\nown_port = 0"));
-        // Only its first start says anything, as if the later ones had not had the time.
+        // The tunnel prints something only on its first start, as if the later ones had not had the
+        // time.
         let script = "[ -e seen ] && exit 1; \
                       cp $KUBECONFIG seen; grep token seen; echo no pod is ready; exit 1";
         declare(workspace, &["sh", "-c", script]);
@@ -111,7 +112,7 @@ fn a_cluster_behind_a_tunnel_comes_up_serves_exec_and_goes_down() {
                       until test -e go; do sleep 0.1; done; kubectl get configmap app";
         let mut shell = workspace.start(&format!("exec -- sh -c '{script}'"));
         shell.wait_for("ready");
-        // The renewal must not take the tunnel of `exec` for someone else's.
+        // The renewal must not mistake the tunnel that `exec` has opened for another program's.
         cloud.expire_tokens();
         workspace.write("go", "");
         shell.finish().exits(0);

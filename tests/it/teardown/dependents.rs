@@ -7,7 +7,7 @@ use crate::rig::with_cloud;
 #[ignore = "slow: a whole cluster for one decision"]
 fn an_application_s_settings_go_while_it_and_its_load_balancer_are_there() {
     with_cloud("eks", |workspace, cloud| {
-        // Only its stage puts it after the release.
+        // Nothing but its stage orders the mount after the release.
         workspace.write("vault.tf", r#"resource "vault_mount" "kv" { name = "kv" }"#);
         let stages = r#"targets = ["helm_release.app"]
             [[stage]]
@@ -22,7 +22,7 @@ fn an_application_s_settings_go_while_it_and_its_load_balancer_are_there() {
         hold.wait_for(&mut down);
         assert!(has_balancer(cloud, "vault"));
         assert!(workspace.state().holds("helm_release.app"));
-        // It is in a later stage still.
+        // The ConfigMap is in an even later stage, so it is already gone.
         assert!(!workspace.state().holds("kubernetes_config_map_v1.settings"));
         hold.release();
         down.finish().exits(0);

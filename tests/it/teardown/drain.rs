@@ -7,7 +7,7 @@ use crate::rig::with_cloud;
 #[ignore = "slow: shows plain Terraform, not stagectl"]
 fn plain_destroy_fails_on_a_load_balancer_made_outside_terraform() {
     with_cloud("eks", |workspace, cloud| {
-        // Without grants to lose, only the balancer stands in its way.
+        // Without grants that the destroy could remove, only the load balancer can make it fail.
         workspace.edit("modules/eks/main.tf", "\"API\"", "null");
         workspace.terraform("apply -auto-approve").exits(0);
         add_balancer(cloud, "main", "web");
@@ -22,7 +22,7 @@ fn plain_destroy_fails_on_a_load_balancer_made_outside_terraform() {
 #[ignore = "slow: a whole cluster for one decision"]
 fn load_balancers_are_drained_only_when_their_cluster_goes() {
     with_cloud("eks", |workspace, cloud| {
-        // Terraform must put up with finding a Service of its own drained.
+        // Terraform must cope when the drain has already deleted one of its own Services.
         let own = r#"resource "kubernetes_service_v1" "own" {
               metadata { name = "own" }
               spec {
@@ -74,7 +74,7 @@ fn neither_an_ingress_in_the_state_nor_an_object_deleted_by_hand_stops_down() {
         let cluster = cloud.cluster("main");
         cluster.kubectl("delete limitrange own");
         cluster.kubectl("create ingress other --rule=/=web:80");
-        // Without Karpenter's nodes it holds nothing up.
+        // Without Karpenter's nodes, a disruption budget holds nothing up.
         cluster.kubectl("create poddisruptionbudget shop --selector=a=b --min-available=1");
 
         workspace

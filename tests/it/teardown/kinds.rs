@@ -26,7 +26,7 @@ items:
 
 #[test]
 #[ignore = "slow: a variant of another test"]
-fn routes_go_first_and_bindings_and_endpoint_groups_last_though_the_api_falters() {
+fn the_drain_deletes_routes_first_and_bindings_and_endpoint_groups_last_despite_api_errors() {
     with_cloud("gate-token", |workspace, cloud| {
         workspace.write("apps.tf", KUBERNETES);
         workspace.stagectl(UP).exits(0);
@@ -40,7 +40,8 @@ fn routes_go_first_and_bindings_and_endpoint_groups_last_though_the_api_falters(
             cluster.apply(&kind.object(json!({})).to_string());
         }
         cluster.apply(SERVICES);
-        // Until it is deleted, the API answers 503 when it is asked for Karpenter's kinds.
+        // Until this APIService is deleted, the API answers 503 when it is asked for Karpenter's
+        // kinds.
         cluster.apply(&stuck::API_SERVICE.replace("GROUP", "karpenter.sh"));
         let is_going =
             |path: &str| !cluster.get(path).unwrap()["metadata"]["deletionTimestamp"].is_null();

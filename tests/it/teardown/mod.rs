@@ -42,7 +42,7 @@ fn append(workspace: &Workspace, file: &str, text: &str) {
     workspace.write(file, format!("{}\n{text}\n", workspace.read(file)));
 }
 
-/// Has the `eks` fixture's providers find their cluster through a data source, which cannot be
+/// Makes the `eks` fixture's providers find their cluster through a data source. That cannot be
 /// read while the cluster is gone or about to be replaced.
 fn look_the_cluster_up(workspace: &Workspace) {
     let lookup = r#"data "aws_eks_cluster" "main" { name = module.eks.cluster_id }"#;
@@ -69,7 +69,7 @@ fn assert_nothing_is_left(workspace: &Workspace, cloud: &Cloud) {
     assert_eq!(cloud.resources(), [""; 0]);
 }
 
-/// The objects were really deleted, and did not just go down with their cluster.
+/// Asserts that the objects were really deleted, and did not just disappear with their cluster.
 #[track_caller]
 fn assert_the_cluster_was_emptied_first(cloud: &Cloud) {
     for entry in cloud.ledger().entries(Delete) {

@@ -14,7 +14,7 @@ metadata: {name: data}
 spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}
 ";
 
-/// Bound to a claim that is gone, as its driver finds it before it deletes the disk.
+/// A volume that is bound to a deleted claim, as its driver finds it before it deletes the disk.
 const VOLUME: &str = "
 apiVersion: v1
 kind: PersistentVolume
@@ -78,9 +78,10 @@ impl Custom {
     }
 
     pub fn path(self) -> String {
-        let scope = match self.is_namespaced() {
-            true => "namespaces/default/",
-            false => "",
+        let scope = if self.is_namespaced() {
+            "namespaces/default/"
+        } else {
+            ""
         };
         format!("/apis/{}/v1/{scope}{}/shop", self.group, self.plural)
     }
@@ -120,11 +121,11 @@ fn list(items: &[Value]) -> String {
     json!({"apiVersion": "v1", "kind": "List", "items": items}).to_string()
 }
 
-/// Installs their CRDs.
+/// Installs the CRDs of these kinds.
 pub fn define(cloud: &Cloud, kinds: &[Custom]) {
     let cluster = cloud.cluster("main");
     cluster.apply(&list(&Vec::from_iter(
-        kinds.iter().map(|it| it.definition()),
+        kinds.iter().map(|kind| kind.definition()),
     )));
     cluster.kubectl("wait --for=condition=Established crd --all --timeout=10m");
 }
@@ -178,7 +179,7 @@ fn build(workspace: &Workspace, cloud: &Cloud) {
 }
 
 #[test]
-fn gitops_is_paused_first_and_controllers_outlive_both_rounds() {
+fn gitops_is_paused_first_and_controllers_outlive_both_drains() {
     with_cloud("eks", |workspace, cloud| {
         build(workspace, cloud);
         let cluster = cloud.cluster("main");

@@ -6,7 +6,8 @@ use crate::rig::with_cloud;
 const REPLACE: &str = "up --allow-cluster-destroy";
 const DRAINED: &str = "delete Service default/web";
 
-/// Leaves the cluster with a balancer, and due to be replaced.
+/// Builds the cluster with a load balancer, and edits the code so that the cluster must be
+/// replaced.
 fn build(workspace: &Workspace, cloud: &Cloud) {
     workspace.write("apps.tf", KUBERNETES);
     workspace.stagectl(UP).exits(0);
@@ -55,7 +56,7 @@ fn up_stops_where_it_may_not_drain_a_cluster_unless_that_is_dead() {
         build(workspace, cloud);
         let replace = format!("{REPLACE} --replace aws_eks_cluster.main --auto-approve");
 
-        // An object that has turned up since is beyond the approval.
+        // The approval does not cover an object that appears after it was saved.
         workspace.stagectl("plan --save-approval approval.json");
         add_balancer(cloud, "main", "late");
         let approved = format!("{REPLACE} --approval approval.json");

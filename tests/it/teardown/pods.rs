@@ -19,7 +19,7 @@ fn a_stateful_set_budgets_and_delete_hooks_go_before_the_node_does() {
         let cluster = cloud.cluster("main");
         define(cloud, &[NODE_POOL]);
         cluster.apply(&NODE_POOL.object(json!({})).to_string());
-        // No release takes these two with it, and the budget forbids the pod's eviction.
+        // These two objects belong to no release, and the budget forbids the pod's eviction.
         cluster.kubectl("create deployment web --image=images.test/busybox:1");
         cluster.kubectl("create poddisruptionbudget web --selector=app=web --min-available=1");
         cluster.kubectl("wait pdb --all --for=jsonpath={.status.currentHealthy}=1 --timeout=10m");
@@ -39,7 +39,7 @@ fn a_stateful_set_budgets_and_delete_hooks_go_before_the_node_does() {
             let job = cluster.get(&format!("/apis/batch/v1/namespaces/default/jobs/{job}"));
             assert_eq!(job.unwrap()["status"]["succeeded"], 1);
         }
-        // As Karpenter would.
+        // The test drains the node, as Karpenter would.
         cluster
             .kubectl("drain node --timeout=10m")
             .says("evicting pod default/web");

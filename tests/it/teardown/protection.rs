@@ -146,7 +146,7 @@ fn goes_down_with_the_cluster_moved(to: &str, change: impl FnOnce(&Workspace)) {
         plan.exits(0).says("delete Service default/web");
         assert!(workspace.state().holds("module.eks.aws_eks_cluster.this"));
 
-        // The flag must not find a reason to forget anything.
+        // The cluster can be reached, so nothing may be forgotten even with the flag.
         let down = workspace.stagectl("down --approval approval.json --forget-unreachable");
         down.exits(0).never_says("without being deleted");
         assert_nothing_is_left(workspace, cloud);
@@ -158,7 +158,7 @@ fn goes_down_with_the_cluster_moved(to: &str, change: impl FnOnce(&Workspace)) {
 fn prevent_destroy_as_an_expression_stops_down_before_its_first_delete() {
     with_cloud("cloud-only", |workspace, cloud| {
         workspace.stagectl(UP).exits(0);
-        // stagectl works out the first by itself, and asks Terraform about the others.
+        // stagectl evaluates the first expression by itself, and asks Terraform about the others.
         for (expression, code) in [("1 == 1", 1), ("1 + 1 == 2", 1), ("1 + 1 == 3", 0)] {
             let lifecycle = format!("lifecycle {{ prevent_destroy = {expression} }}");
             let vpc = format!("resource \"aws_vpc\" \"main\" {{\n{lifecycle}\n}}");

@@ -1,5 +1,5 @@
-//! `down` on a workspace that is not at rest. Each has objects that cannot be planned without a
-//! live cluster.
+//! `down` on workspaces with pending changes or a failed `up`. Each has objects that cannot be
+//! planned without a live cluster.
 
 use super::*;
 use crate::rig::Action::Create;

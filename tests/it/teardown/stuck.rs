@@ -66,7 +66,7 @@ fn a_webhook_that_outlives_its_service_is_deleted_only_with_its_cluster() {
         assert!(workspace.state().holds(SETTINGS));
         cluster.kubectl("get validatingwebhookconfiguration policy");
 
-        // With its Service back, it gets in the way only in the middle of the apply.
+        // Once its Service is back, the webhook starts to fail only in the middle of the apply.
         workspace.stagectl(UP).exits(0);
         workspace
             .stagectl("plan --destroy --save-approval approval.json")

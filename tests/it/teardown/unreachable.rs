@@ -116,7 +116,8 @@ fn with_two_clusters_only_the_named_provider_s_objects_are_forgotten() {
 #[ignore = "slow: a whole cluster, and a wait for a token to expire"]
 fn a_release_that_an_expired_token_drops_is_put_back_and_uninstalled() {
     with_cloud("eks", |workspace, cloud| {
-        // It is deleted just before the release, in the same apply, and outlasts the token.
+        // The bucket is deleted just before the release, in the same apply, and takes so long that
+        // the token expires.
         let slow = "resource \"aws_s3_bucket\" \"slow\" {\nname = helm_release.app.name\n}";
         workspace.write("slow.tf", slow);
         workspace.stagectl(UP).exits(0);

@@ -1,6 +1,7 @@
-//! A workspace as data, and which of those Terraform takes.
+//! A workspace as data, and the rules for which workspaces Terraform accepts.
 
-/// Is part of each name that a block ever has, as in `r3` and `r3_1`, so it outlasts a move.
+/// Identifies a block even across moves. It is part of each name that the block ever has, as in
+/// `r3` and `r3_1`.
 pub type Id = usize;
 
 /// The resource block that an address, of a block or of an instance, belongs to.
@@ -18,7 +19,7 @@ pub struct Code {
     /// A resource links only to earlier ones, so there is no cycle.
     pub groups: Vec<Group>,
     pub cluster: Option<Id>,
-    /// How many stages `stages.toml` may declare. With none they are automatic.
+    /// How many stages `stages.toml` may declare. If this is 0, the stages are automatic.
     pub stages: usize,
     /// The `removed` blocks of the latest edits.
     pub removed: Vec<Removed>,
@@ -37,7 +38,7 @@ pub struct Module {
     pub id: Id,
     pub renames: usize,
     pub keys: Keys,
-    /// The stage that has it as a target.
+    /// The stage that has this group as a target.
     pub stage: Option<usize>,
 }
 
@@ -46,11 +47,11 @@ pub struct Resource {
     pub id: Id,
     pub renames: usize,
     pub keys: Keys,
-    /// The stage that has it as a target.
+    /// The stage that has this resource as a target.
     pub stage: Option<usize>,
-    /// A new one updates it.
+    /// Changing this updates the resource.
     pub revision: usize,
-    /// A new one replaces it.
+    /// Changing this replaces the resource.
     pub generation: usize,
     pub create_before_destroy: bool,
     pub has_output: bool,
@@ -67,11 +68,11 @@ pub enum Keys {
 /// How a resource depends on another.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Link {
-    /// Is updated with every change of the other.
+    /// The resource is updated with every change of the other.
     ReadsValue,
-    /// Is updated when the other is replaced.
+    /// The resource is updated when the other is replaced.
     ReadsId,
-    /// Is replaced when the other is.
+    /// The resource is replaced when the other is.
     ReplacedWithId,
     DependsOn,
     ReplaceTriggeredBy,
@@ -134,13 +135,13 @@ impl Code {
         self.resources().find(|(_, resource)| resource.id == id)
     }
 
-    /// Each block with each one that it links to.
+    /// Every pair of a block and a block that it links to.
     pub fn dependencies(&self) -> impl Iterator<Item = (Id, Id)> {
         self.resources()
             .flat_map(|(_, resource)| resource.links.iter().map(|(_, to)| (resource.id, *to)))
     }
 
-    /// Whether Terraform takes this code after that of `before`.
+    /// Whether Terraform accepts this code after `before` has been applied.
     pub fn can_follow(&self, before: &Self) -> bool {
         (3..=10).contains(&self.resources().count())
             && self.links_hold()
@@ -165,7 +166,7 @@ impl Code {
             })
     }
 
-    /// With several, `--allow-cluster-destroy` would need their addresses.
+    /// With several clusters, `--allow-cluster-destroy` would need their addresses.
     fn has_one_cluster_at_most(&self) -> bool {
         self.cluster.is_none_or(|id| {
             self.find(id)
@@ -173,8 +174,8 @@ impl Code {
         })
     }
 
-    /// One `moved` block takes a resource across a module's border only if that module has no
-    /// keys and stays where it is.
+    /// One `moved` block can take a resource into or out of a module only if that module has no
+    /// keys and is not itself moved.
     fn moves_can_be_written(&self, before: &Self) -> bool {
         let is_still = |group: &Group| {
             let is_same = |module: &Module| {

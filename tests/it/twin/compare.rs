@@ -37,21 +37,22 @@ pub fn compare(sides: &Sides, code: &Code, direction: Direction) -> Verdict {
     let ours = sides.our_state();
     let mut twins = vec![sides.twin_state()];
 
-    // A run of Terraform itself that the order rejects shows a fault of this test.
+    // If plain Terraform's own run breaks the expected order, the fault is in this test.
     let mut differences = Vec::from_iter(
         order
             .breaches(&plain)
             .iter()
             .map(|line| format!("the twin's own {line}")),
     );
-    let (done, due) = (events::done(&run), events::done(&plain));
+    let done = events::done(&run);
+    let due = events::done(&plain);
     if done != due {
         differences.push(format!("changes: {done:?}, and on the twin {due:?}"));
     }
     differences.extend(order.breaches(&run));
     if direction == Direction::Up && !state::differences(code, &before, &ours, &twins).is_empty() {
-        // OpenTofu's update drops an inherited `create_before_destroy`, and its next apply stores it
-        // again. A later step is such an apply.
+        // OpenTofu's update drops an inherited `create_before_destroy`, and its next apply stores
+        // it again. A later step of stagectl is such an apply, so the twin may apply twice too.
         let again = events::read(&sides.plain("apply -auto-approve -json").unwrap());
         assert_eq!(events::done(&again), [], "one apply settles the twin");
         twins.push(sides.twin_state());

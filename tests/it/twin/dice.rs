@@ -3,7 +3,8 @@
 use rand_pcg::Pcg32;
 use rand_pcg::rand_core::{Rng, SeedableRng};
 
-/// Uses only the generator's raw stream, which its releases keep stable.
+/// A source of random choices. It uses only the generator's raw stream, which stays the same across
+/// the crate's releases.
 pub struct Dice(Pcg32);
 
 impl Dice {

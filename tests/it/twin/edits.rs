@@ -4,10 +4,10 @@ use super::code::{Code, Group, Id, Link, Module, Removed, Resource};
 use super::dice::Dice;
 use super::generate;
 
-/// Gives up, with the code in any condition, if there is nothing to which it applies.
+/// An edit returns `None` if it finds nothing to apply to. It may then leave the code half edited.
 type Edit = fn(&mut Code, &mut Dice) -> Option<()>;
 
-/// These change no resource, but may change what the state stores about one.
+/// These edits change no resource, but may change what the state stores about one.
 const QUIET: &[Edit] = &[
     add_depends_on,
     add_depends_on,
@@ -114,9 +114,10 @@ fn replace(code: &mut Code, dice: &mut Dice) -> Option<()> {
 fn change_cluster(code: &mut Code, dice: &mut Dice) -> Option<()> {
     let id = code.cluster?;
     let cluster = code.resources_mut().find(|resource| resource.id == id)?;
-    match dice.percent(50) {
-        true => cluster.revision += 1,
-        false => cluster.generation += 1,
+    if dice.percent(50) {
+        cluster.revision += 1;
+    } else {
+        cluster.generation += 1;
     }
     Some(())
 }
@@ -232,7 +233,7 @@ fn drop_depends_on(code: &mut Code, dice: &mut Dice) -> Option<()> {
     any(code, dice).map(|resource| resource.links.retain(|(link, _)| *link != Link::DependsOn))
 }
 
-/// Turns a `depends_on` of the root round, so that the state and the code disagree on an order.
+/// Reverses a `depends_on` in the root module, so that the state and the code disagree on an order.
 fn reverse_link(code: &mut Code, dice: &mut Dice) -> Option<()> {
     let in_root = code.resources().filter(|(group, _)| group.module.is_none());
     let id = dice.pick(in_root)?.1.id;

@@ -19,7 +19,7 @@ pub enum Event {
     Deferred(Vec<String>),
     Started(Change),
     Finished(Change),
-    /// With its command.
+    /// A hook has run this command.
     Hook(String),
 }
 

@@ -80,9 +80,10 @@ pub fn keys(dice: &mut Dice, chance: usize) -> Keys {
         Keys::ForEach(&["a", "b"]),
         Keys::ForEach(&["b", "c d"]),
     ];
-    match dice.percent(chance) {
-        true => KEYED[dice.below(KEYED.len())],
-        false => Keys::Single,
+    if dice.percent(chance) {
+        KEYED[dice.below(KEYED.len())]
+    } else {
+        Keys::Single
     }
 }
 

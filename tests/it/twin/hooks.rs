@@ -9,12 +9,12 @@ use super::events::{self, Change, Event};
 
 pub struct Stages {
     names: Vec<String>,
-    /// A block that has left the code has no stage.
+    /// Each block's stage. A block that has left the code has none.
     of_block: BTreeMap<Id, usize>,
 }
 
 impl Stages {
-    /// From the output of `stages --format json`.
+    /// Reads the output of `stages --format json`.
     pub fn read(split: &str) -> Self {
         let split: Value = serde_json::from_str(split).unwrap();
         let mut names = Vec::new();
@@ -70,8 +70,8 @@ impl Stages {
     }
 }
 
-/// The most blocks that a joint step can need to hold with the changes that are `due`. A target
-/// takes along what it depends on, and only a delete, on either side, ties a dependent to it.
+/// The largest set of blocks that may have to share a step with the changes that are `due`. A
+/// target includes its dependencies. It includes a dependent only if one of the two has a delete.
 fn joint_with(due: &[Change], all: &[Change], dependencies: &BTreeSet<(Id, Id)>) -> BTreeSet<Id> {
     let deletes = |block| {
         all.iter()

@@ -1,7 +1,8 @@
-//! Random workspaces go through `up`, edits and `down`, and plain Terraform does the same on a twin.
+//! Random workspaces go through `up`, edits and `down`, and plain Terraform does the same on a
+//! twin.
 //!
-//! None of the differences that the manual lists can arise: they take a value that changes in every
-//! plan, or objects in a cluster.
+//! None of the differences that the manual lists can arise here. They need a value that changes in
+//! every plan, or objects in a cluster.
 
 mod code;
 mod compare;
@@ -22,7 +23,7 @@ use std::ops::Range;
 
 use crate::rig::isolated;
 
-/// Names the one seed that the sample runs in place of its own.
+/// This variable names one seed for the sample to run, in place of its usual seeds.
 const REPLAY: &str = "STAGECTL_TWIN_SEED";
 
 /// Tries every seed before it fails, so that one run tells how common a difference is.

@@ -10,7 +10,7 @@ use super::events::{Change, Event};
 pub struct Order(Vec<(Change, Change)>);
 
 impl Order {
-    /// From the output of `graph -plan`.
+    /// Reads the order among these changes from the output of `graph -plan`.
     pub fn among(changes: &[Change], graph: &str) -> Self {
         let edge = Regex::new(r#"(?m)^\s*"\[root\] (.*)" -> "\[root\] (.*)"$"#).unwrap();
         // The old object of a replacement under `create_before_destroy` has a random key.
@@ -20,7 +20,8 @@ impl Order {
             .replace("\\\"", "\"");
         let mut awaited = BTreeMap::<_, Vec<_>>::new();
         for (_, [later, earlier]) in edge.captures_iter(&graph).map(|found| found.extract()) {
-            // Forgetting changes nothing, so two changes that only share a forgotten dependency are free.
+            // Forgetting changes nothing, so a forgotten dependency does not order the changes
+            // around it.
             if !later.ends_with("(forget)") {
                 awaited.entry(later).or_default().push(earlier);
             }

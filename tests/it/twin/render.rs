@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::code::{Code, Group, Id, Keys, Link, Module, Resource};
 
-/// The text of each path.
+/// The text of each file, by its path.
 pub type Files = BTreeMap<String, String>;
 
 /// The files of `code`, with the `moved` and `removed` blocks that lead there from `before`.
@@ -38,7 +38,7 @@ pub fn files(code: &Code, before: &Code) -> Files {
 
 struct Renderer<'a> {
     code: &'a Code,
-    /// By module, with none for the root.
+    /// The blocks of each module. The root's key is `None`.
     blocks: BTreeMap<Option<Id>, Vec<String>>,
     /// What each module's call passes in.
     arguments: BTreeMap<Id, BTreeSet<String>>,
@@ -91,7 +91,7 @@ impl Renderer<'_> {
                 Link::DependsOn if scope.is_none() => {
                     depends_on.insert(seen_from_root(its_group, other));
                 }
-                // The module's call has it.
+                // The module's call gets the `depends_on`.
                 Link::DependsOn => {}
             }
         }
@@ -183,9 +183,10 @@ impl Renderer<'_> {
         }
         for (group, resource) in self.code.resources() {
             moves.extend(before.find(resource.id).map(|(old_group, old)| {
-                match old_group.scope() == group.scope() {
-                    true => (group.scope(), local_address(old), local_address(resource)),
-                    false => (None, address(old_group, old), address(group, resource)),
+                if old_group.scope() == group.scope() {
+                    (group.scope(), local_address(old), local_address(resource))
+                } else {
+                    (None, address(old_group, old), address(group, resource))
                 }
             }));
         }
@@ -237,7 +238,8 @@ fn settings(code: &Code) -> String {
     text
 }
 
-/// A replacement makes `output` unknown, and one by `replace_triggered_by` leaves its value as it was.
+/// The attribute that dependents read. A replacement by `replace_triggered_by` makes `output`
+/// unknown without changing its value, so such a resource is read through `input`.
 fn value_attribute(resource: &Resource) -> &'static str {
     match resource.linked(Link::ReplaceTriggeredBy).next() {
         Some(_) => "input",

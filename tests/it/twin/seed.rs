@@ -41,16 +41,18 @@ pub fn run(seed: u64) -> Vec<bool> {
                 sides.take_twin_state();
             }
         }
-        (applied, applied_files) = (code, files);
+        applied = code;
+        applied_files = files;
     }
     agreements
 }
 
-/// Sometimes has edits that no `up` has applied.
+/// The code that `down` runs on, which sometimes has edits that no `up` has applied.
 fn code_for_down(applied: &Code, dice: &mut Dice) -> Code {
-    let mut code = match dice.percent(30) {
-        true => edits::edited(applied, dice),
-        false => applied.clone(),
+    let mut code = if dice.percent(30) {
+        edits::edited(applied, dice)
+    } else {
+        applied.clone()
     };
     // `down` refuses to delete what a `removed` block is to keep, where plain Terraform deletes it.
     code.removed.retain(|removed| removed.destroy);

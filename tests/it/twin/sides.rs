@@ -20,7 +20,7 @@ pub struct Sides {
     program: PathBuf,
 }
 
-/// A program's stdout or, if it fails, its complaint.
+/// A program's stdout or, if it fails, its error output.
 pub type Outcome = Result<String, String>;
 
 impl Sides {
@@ -32,7 +32,7 @@ impl Sides {
         }
     }
 
-    /// Gives both sides these files in place of their last, and the twin our state.
+    /// Replaces the files of both sides, and copies stagectl's state to the twin.
     pub fn prepare(&self, files: &Files) {
         for side in [&self.ours, &self.twin] {
             if side.path("modules").exists() {
@@ -47,7 +47,8 @@ impl Sides {
         }
     }
 
-    /// Lets the next comparison start from a right state after a wrong one.
+    /// Copies the twin's state to stagectl's side, so that one difference does not spoil the next
+    /// comparison.
     pub fn take_twin_state(&self) {
         self.ours.write(STATE, self.twin.read(STATE));
     }
@@ -80,9 +81,9 @@ fn run(side: &Workspace, program: &Path, arguments: &str, flag: &str) -> Outcome
     let output = command.output().unwrap();
     let [stdout, stderr] =
         [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
-    match output.status.success() {
-        true => Ok(stdout),
-        false if stderr.is_empty() => Err(format!("`{arguments}`: {}\n{stdout}", output.status)),
-        false => Err(format!("`{arguments}`: {}\n{stderr}", output.status)),
+    if output.status.success() {
+        return Ok(stdout);
     }
+    let complaint = if stderr.is_empty() { stdout } else { stderr };
+    Err(format!("`{arguments}`: {}\n{complaint}", output.status))
 }

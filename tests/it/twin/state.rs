@@ -22,7 +22,7 @@ pub fn differences(code: &Code, before: &Value, ours: &Value, twins: &[Value]) -
     lines.collect()
 }
 
-/// Each block with each one that it is stored to depend on, directly or not.
+/// Every pair of a block and a block that the state says it depends on, directly or not.
 pub fn dependencies(state: &Value) -> impl Iterator<Item = (Id, Id)> {
     instances(state).flat_map(|(address, instance)| {
         let block = block_of(&address);

@@ -26,11 +26,13 @@ fn a_replaced_cluster_is_refused_and_with_the_flag_refilled() {
         let objects = old.objects();
         assert_eq!(objects.len(), 3);
 
-        // The cause lies a stage before the cluster, and must not be applied either.
+        // The change that forces the replacement is in the stage before the cluster, and must not
+        // be applied either.
         workspace.edit("modules/network/main.tf", "\"private\"\n", "\"inner\"\n");
         assert_refused(workspace, cloud, "", "module.eks.aws_eks_cluster.this");
 
-        // The add-on must go first, which puts the cluster off to the last stage.
+        // The add-on must be deleted first, which postpones the cluster's replacement to the last
+        // stage.
         let hook = "after_up = [[\"cp\", \"terraform.tfstate\", \"seen\"]]\nname = \"cluster\"";
         workspace.edit("stages.toml", "name = \"cluster\"", hook);
         up(workspace, "--allow-cluster-destroy --report report.json");
@@ -86,7 +88,7 @@ fn two_clusters_come_up_together_and_each_needs_its_own_permission() {
 
 #[test]
 #[ignore = "slow: a whole cluster for one decision"]
-fn a_tainted_cluster_is_replaced_unasked_only_while_it_is_empty() {
+fn a_tainted_cluster_is_replaced_without_the_flag_only_while_it_is_empty() {
     with_cloud("gate-token", |workspace, cloud| {
         workspace.write("app.tf", [PROVIDER, &config_map("app", "")].concat());
         let creation = cloud.on(Create, "aws_eks_cluster.main").times(1);

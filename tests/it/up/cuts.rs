@@ -1,4 +1,4 @@
-//! What one plain apply cannot build is built by one `up`.
+//! One `up` builds workspaces that one plain apply cannot.
 
 use std::time::Duration;
 
@@ -64,7 +64,7 @@ fn a_keyed_module_of_cloud_and_in_cluster_resources_is_entered_by_key() {
         workspace.edit("app.tf", "blue", "green");
         upgrade_cluster(workspace, "2");
         up(workspace, "");
-        assert!(walked(workspace));
+        assert!(went_step_by_step(workspace));
         assert_eq!(
             cloud.cluster("main").objects(),
             ["configmap/default/green", "configmap/default/red"]

@@ -6,7 +6,7 @@ use crate::rig::{Cloud, isolated, with_cloud};
 
 const CHAINS: [&str; 4] = ["removed", "keyed", "swapped", "triggered"];
 
-/// Deleted from the code, one copy in each round.
+/// Each round deletes one copy of these blocks from the code.
 const REMOVED: &str = r#"
 resource "aws_iam_role" "removed_N" {
   name       = "removed-N"
@@ -57,14 +57,16 @@ impl Side {
         let story = |chain: &str| {
             let entries = ledger.0[earlier..].iter();
             let own = entries.filter(|entry| entry.resource.contains(chain));
-            // So do the old key and the new one.
+            // The old key's delete and the new key's create also run side by side, so only the
+            // delete is compared.
             let ordered = own.filter(|entry| chain != "keyed" || entry.action == Delete);
             let lines = ordered.map(|entry| {
                 let (_, name) = entry.resource.split_once('.').unwrap();
                 let object = format!("configmap/default/{name}");
-                let beside = match entry.objects_left.contains(&object) {
-                    true => " before its object",
-                    false => "",
+                let beside = if entry.objects_left.contains(&object) {
+                    " before its object"
+                } else {
+                    ""
                 };
                 format!("{:?} {}{beside}", entry.action, entry.resource)
             });
@@ -116,7 +118,7 @@ fn edits_end_as_by_plain_apply_and_delete_in_the_same_order_on_every_route() {
 
         let walk = |workspace: &Workspace| {
             up(workspace, "");
-            assert!(walked(workspace));
+            assert!(went_step_by_step(workspace));
         };
         for side in [&ours, &plain] {
             upgrade_cluster(&side.workspace, "2");

@@ -88,7 +88,8 @@ fn what_an_earlier_stage_will_make_is_warned_of_and_then_found() {
                 }
                 output "made" { value = terraform_data.maker.id }"#;
             workspace.write("new.tf", format!("{maker}\n{reader}"));
-            // A lookup is made again in each plan, so it may share the maker's stage.
+            // A data source is read again in each plan, so it may share a stage with the resource
+            // that it waits for.
             let lookup = reader
                 .starts_with("data")
                 .then_some("\"data.terraform_remote_state.own\"");

@@ -108,8 +108,8 @@ fn plans_and_applies(workspace: &Workspace) -> (usize, usize) {
     )
 }
 
-/// Whether the latest run went step by step.
-fn walked(workspace: &Workspace) -> bool {
+/// Whether the latest run applied its steps one by one.
+fn went_step_by_step(workspace: &Workspace) -> bool {
     let calls = workspace.calls();
     calls.iter().any(|call| call.arguments.contains("-target"))
 }

@@ -3,7 +3,7 @@
 use super::*;
 use crate::rig::{Cloud, Program, with_cloud};
 
-/// Makes the `gate-token` fixture look its cluster up.
+/// Makes the `gate-token` fixture find its cluster through a data source.
 fn use_cluster_made_elsewhere(workspace: &Workspace) {
     workspace.edit("main.tf", "resource \"aws", "data \"aws");
     workspace.edit("main.tf", "aws_eks_cluster.", "data.aws_eks_cluster.");
@@ -53,7 +53,7 @@ fn a_cluster_made_elsewhere_is_gated_and_filled() {
 #[test]
 fn an_ephemeral_token_is_unverified_until_a_command_gives_credentials() {
     with_cloud("gate-token", |workspace, cloud| {
-        use_ephemeral_token(workspace, cloud)
+        use_ephemeral_token(workspace, cloud);
     });
 }
 

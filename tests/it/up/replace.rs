@@ -1,4 +1,4 @@
-//! `--replace` and `--through` never leave something undone in silence.
+//! `--replace` and `--through` never silently leave something undone.
 
 use super::*;
 use crate::rig::isolated;

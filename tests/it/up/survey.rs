@@ -1,4 +1,4 @@
-//! Day 2: what the survey finds decides the program.
+//! On an existing workspace, what the survey finds decides the program.
 
 use super::*;
 use crate::rig::Action::{Create, Delete, Update};
@@ -98,7 +98,7 @@ fn moved_blocks_go_together_with_a_network_change() {
         );
         up(workspace, "");
 
-        assert!(walked(workspace));
+        assert!(went_step_by_step(workspace));
         let ledger = cloud.ledger();
         assert_eq!(ledger.resources(Update), ["aws_vpc.main"]);
         assert_eq!(ledger.resources(Create).len(), created);
@@ -130,7 +130,7 @@ removed {
 "#;
 
 #[test]
-fn a_walk_imports_forgets_and_deletes_on_both_sides_of_the_gate() {
+fn a_step_by_step_run_imports_forgets_and_deletes_on_both_sides_of_the_gate() {
     with_cloud("gate-token", |workspace, cloud| {
         let pair = |name: &str| {
             let role = format!("resource \"aws_iam_role\" \"{name}\" {{ name = \"{name}\" }}\n");
@@ -147,7 +147,7 @@ fn a_walk_imports_forgets_and_deletes_on_both_sides_of_the_gate() {
         upgrade_cluster(workspace, "2");
         up(workspace, "");
 
-        assert!(walked(workspace));
+        assert!(went_step_by_step(workspace));
         assert_eq!(
             workspace.state().addresses(),
             [
@@ -195,7 +195,7 @@ fn replace_replaces_exactly_once_however_many_plans_cover_the_resource() {
             }
             let deleted = cloud.attempts(Delete, "aws_iam_role.app");
             let events = up(workspace, both);
-            assert_eq!(walked(workspace), walks);
+            assert_eq!(went_step_by_step(workspace), walks);
             assert_eq!(cloud.attempts(Delete, "aws_iam_role.app"), deleted + 1);
             let mut finished = events.of("resource_finished", "address");
             finished.retain(|address| *address == "kubernetes_config_map_v1.app");

@@ -6,82 +6,101 @@ use std::rc::Rc;
 
 use tokio::time::Instant;
 
-use super::{GRANT_TIME, PAUSE};
+use super::rules::GRANT_TIME;
 use crate::engine::access::Access;
-use crate::engine::access::poll::{Ending, Poll};
-use crate::model::address::InstanceAddress;
+use crate::engine::access::poll::{Ending, PAUSE, Poll};
+use crate::model::address::{InstanceAddress, ProviderAddress};
 use crate::model::event::Event;
 use crate::model::problem::Result;
-use crate::ports::cluster::{Layer, Readiness};
+use crate::ports::cluster::{Cluster, Layer, Readiness};
 use crate::ports::terraform::Plan;
 
-/// A new grant can allow reading well before writing. Says whether it had to wait.
-pub async fn writing(access: &mut Access<'_>, plan: &Plan) -> Result<bool> {
+/// Waits until each provider may write the resource types that the plan creates, since a new grant
+/// can allow reading well before writing. Returns whether it had to wait.
+pub async fn await_write_access(access: &mut Access<'_>, plan: &Plan) -> Result<bool> {
     let project = Rc::clone(&access.project);
     let started = Instant::now();
+    let timeout = GRANT_TIME.min(project.config.gate_timeout);
+
+    // One resource stands for all those of its provider and type.
+    let mut samples = BTreeMap::new();
+    for change in plan.changes.iter().filter(|change| change.action.creates()) {
+        let address = &change.address;
+        if let Some(provider) = project.cluster_provider(&address.block()) {
+            samples.insert((provider, &address.resource.r#type), address);
+        }
+    }
+
     let mut has_waited = false;
-    let made = plan.changes.iter().filter(|it| it.action.creates());
-    let samples = BTreeMap::from_iter(made.filter_map(|it| {
-        let provider = project.cluster_provider(&it.address.block())?;
-        Some(((provider, &it.address.resource.r#type), &it.address))
-    }));
     for ((provider, r#type), address) in samples {
-        let key = (provider.clone(), r#type.clone());
-        let cluster = access.connections.verified(provider);
-        let Some(cluster) = cluster.filter(|_| access.connections.asked.insert(key)) else {
+        let Some(cluster) = access.connections.verified(provider) else {
             continue;
         };
-        // Where it writes takes a call to learn, and matters only to a confined identity.
-        let stop = access.ports.stop;
-        let provider = provider.clone();
-        if stop
-            .unless_stopped(cluster.may_write(r#type, None))
-            .await?
-            .is_ok()
-        {
+        let is_first_check = access
+            .connections
+            .checked_writes
+            .insert((provider.clone(), r#type.clone()));
+        if !is_first_check {
             continue;
         }
-        let namespace = namespace(access, plan, address).await;
-        let mut is_late = false;
-        while let Err(fault) = stop
-            .unless_stopped(cluster.may_write(r#type, Some(&namespace)))
-            .await?
-        {
-            let provider = provider.clone();
-            let reason = fault.to_string();
-            let is_over = started.elapsed() >= GRANT_TIME.min(project.config.gate_timeout);
-            if is_over || fault.layer != Layer::Forbidden {
-                // Terraform may know better, and otherwise says what is wrong in its own words.
-                access.emit(Event::GateUnverified { provider, reason });
-                is_late = false;
-                break;
-            }
-            let seconds = started.elapsed().as_secs();
-            access.emit(Event::GateWaited {
-                provider,
-                reason,
-                seconds,
-            });
-            (is_late, has_waited) = (true, true);
-            stop.sleep(PAUSE).await?;
+        // Finding the namespace costs a Terraform call, so the cluster-wide right is tried first.
+        let cluster_wide = access
+            .stop()
+            .unless_stopped(cluster.may_write(r#type, None))
+            .await?;
+        if cluster_wide.is_ok() {
+            continue;
         }
-        if is_late {
-            let seconds = started.elapsed().as_secs();
-            access.emit(Event::GateOpened { provider, seconds });
-        }
+        let namespace = planned_namespace(access, plan, address).await;
+        let mut poll = Poll::at_gate(provider, started, timeout);
+        poll_write_access(access, &mut poll, provider, &*cluster, r#type, &namespace).await?;
+        has_waited |= poll.has_waited();
     }
     Ok(has_waited)
 }
 
-async fn namespace(access: &Access<'_>, plan: &Plan, address: &InstanceAddress) -> String {
+async fn poll_write_access(
+    access: &Access<'_>,
+    poll: &mut Poll,
+    provider: &ProviderAddress,
+    cluster: &dyn Cluster,
+    r#type: &str,
+    namespace: &str,
+) -> Result<()> {
+    let stop = access.stop();
+    while let Err(fault) = stop
+        .unless_stopped(cluster.may_write(r#type, Some(namespace)))
+        .await?
+    {
+        if poll.time_left().is_zero() || fault.layer != Layer::Forbidden {
+            // The apply may still succeed, and if it does not, Terraform reports why.
+            access.emit(Event::GateUnverified {
+                provider: provider.clone(),
+                reason: fault.to_string(),
+            });
+            return Ok(());
+        }
+        poll.report_lacking(access.ports.events, fault.to_string());
+        stop.sleep(PAUSE).await?;
+    }
+    if poll.has_waited() {
+        poll.report_ready(access.ports.events);
+    }
+    Ok(())
+}
+
+async fn planned_namespace(access: &Access<'_>, plan: &Plan, address: &InstanceAddress) -> String {
     let values = access.ports.terraform.planned_values(plan, address).await;
     let places = ["/namespace", "/metadata/0/namespace"].iter();
     let mut found = places.filter_map(|place| values.as_ref()?.pointer(place)?.as_str());
     found.next().unwrap_or("default").to_owned()
 }
 
-/// Waits until these Services and Ingresses have their addresses, and says whether they do.
-pub async fn addresses(access: &mut Access<'_>, objects: Vec<InstanceAddress>) -> Result<bool> {
+/// Waits until these Services and Ingresses have their addresses, and returns whether they do.
+pub async fn await_addresses(
+    access: &mut Access<'_>,
+    objects: Vec<InstanceAddress>,
+) -> Result<bool> {
     let project = Rc::clone(&access.project);
     let state = Rc::clone(&access.state);
     let started = Instant::now();
@@ -89,29 +108,22 @@ pub async fn addresses(access: &mut Access<'_>, objects: Vec<InstanceAddress>) -
     for object in objects.iter().filter_map(|address| state.find(address)) {
         let provider = project.provider_of(object);
         let metadata = &object.attributes["metadata"][0];
-        let kind = object
-            .address
-            .resource
-            .r#type
-            .trim_start_matches("kubernetes_");
-        let own = format!(
-            "{}/{}",
-            kind.trim_end_matches("_v1"),
-            metadata["name"].as_str().unwrap_or_default()
-        );
-        let look = async |access: &mut Access<'_>| {
+        let r#type = &object.address.resource.r#type;
+        let kind = r#type
+            .trim_start_matches("kubernetes_")
+            .trim_end_matches("_v1");
+        let name = format!("{kind}/{}", metadata["name"].as_str().unwrap_or_default());
+        let check = async |access: &mut Access<'_>| {
             let cluster = match access.verified(provider).await {
                 Ok(cluster) => cluster,
                 Err(problem) => return Ok(Readiness::Failed(problem.title)),
             };
-            let readiness = cluster.object_ready(&own, metadata["namespace"].as_str(), None);
+            let readiness = cluster.object_ready(&name, metadata["namespace"].as_str(), None);
             access.ports.stop.unless_stopped(readiness).await
         };
-        let mut poll = Poll::new(format!("the address of {own}"), started, timeout);
-        if !matches!(
-            poll.until_over(access, provider, look).await?,
-            Ending::Ready
-        ) {
+        let mut poll = Poll::new(format!("the address of {name}"), started, timeout);
+        let ending = poll.until_over(access, provider, check).await?;
+        if !matches!(ending, Ending::Ready) {
             return Ok(false);
         }
     }

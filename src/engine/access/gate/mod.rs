@@ -11,7 +11,8 @@ use std::time::Duration;
 use futures::future::join_all;
 use tokio::time::Instant;
 
-use self::rules::{Demands, Verdict, Watch};
+use self::rules::{ProbeSeries, Requirements, Verdict};
+use super::poll::{PAUSE, Poll};
 use super::tunnels::{self, Tunnels};
 use super::{Access, Ports};
 use crate::model::address::{ProviderAddress, Providers};
@@ -20,53 +21,60 @@ use crate::model::problem::{Problem, Result};
 use crate::ports::cluster::{Fault, Layer};
 use crate::ports::server::Probe;
 
-/// After a probe that failed.
-const PAUSE: Duration = Duration::from_secs(1);
-/// Between the successes that a new cluster must show in a row.
+/// The time between the successful probes that a new cluster must answer in a row.
 const SHORT_PAUSE: Duration = Duration::from_millis(250);
 
-/// How long a grant may take to spread. Azure's role assignments are the slowest.
-const GRANT_TIME: Duration = Duration::from_secs(600);
-
 #[derive(Default)]
-pub struct Passage {
-    /// A probe failed on the way, so whatever was planned before may have met the same fault.
+pub struct GateResults {
+    /// A probe failed or a tunnel was started, so an earlier plan may have met the same fault.
     pub has_waited: bool,
     /// The providers whose gates stayed closed, each with its last fault.
     pub closed: BTreeMap<ProviderAddress, Fault>,
 }
 
-/// Says whether it had to wait.
+/// Waits until all these providers' gates are open, and returns whether it had to wait.
 pub async fn pass(access: &mut Access<'_>, providers: &Providers) -> Result<bool> {
     let timeout = access.project.config.gate_timeout;
-    let mut passage = try_all(access, providers, timeout).await?;
-    match passage.closed.pop_first() {
+    let mut results = try_all(access, providers, timeout).await?;
+    match results.closed.pop_first() {
         Some((provider, fault)) => Err(closed(access, &provider, &fault, timeout)),
-        None => Ok(passage.has_waited),
+        None => Ok(results.has_waited),
     }
 }
 
+/// Waits at all these gates side by side. A gate that stays closed is a result, and not an error.
 pub async fn try_all(
     access: &mut Access<'_>,
     providers: &Providers,
     timeout: Duration,
-) -> Result<Passage> {
-    let watch = |it| (it, Watch::new(demands(access, it, timeout)));
+) -> Result<GateResults> {
+    let started = Instant::now();
+    let mut waiting = BTreeMap::new();
+    for provider in providers {
+        let gate = Gate {
+            probes: ProbeSeries::new(requirements(access, provider, timeout)),
+            poll: Poll::at_gate(provider, started, timeout),
+        };
+        waiting.insert(provider, gate);
+    }
     let mut gates = Gates {
         ports: access.ports,
-        started: Instant::now(),
-        waiting: providers.iter().map(watch).collect(),
+        started,
+        waiting,
         known_open: access.connections.open.clone(),
-        passage: Passage::default(),
+        results: GateResults::default(),
     };
     while !gates.waiting.is_empty() {
         let mut servers = Servers::new();
         for provider in Vec::from_iter(gates.waiting.keys().copied()) {
             let _connected = access.client(provider).await?;
-            gates.passage.has_waited |= tunnels::start(access, provider).await?;
+            gates.results.has_waited |= tunnels::start(access, provider).await?;
             match access.server(provider) {
-                Ok(server) => drop(servers.insert(provider, server)),
-                // Terraform may know better, and otherwise says what is wrong in its own words.
+                Ok(server) => {
+                    servers.insert(provider, server);
+                }
+                // stagectl cannot probe this server. The provider may still reach it, and if it
+                // does not, Terraform reports why.
                 Err(reason) => gates.let_through(provider, Some(&reason.to_string())),
             }
         }
@@ -77,7 +85,8 @@ pub async fn try_all(
             PAUSE
         };
         for (provider, fault) in faults {
-            // A plan is never abandoned, so the probes end with the renewal and not it with them.
+            // A renewal runs a plan, which must never be cancelled. The probes go on beside it, and
+            // only the renewal can end this `select!`.
             let is_renewed = tokio::select! {
                 biased;
                 is_renewed = access.renew_after(&fault, provider, timeout) => is_renewed?,
@@ -92,118 +101,111 @@ pub async fn try_all(
         }
     }
     access.connections.open.extend(gates.known_open);
-    Ok(gates.passage)
+    Ok(gates.results)
 }
 
 type Servers<'p> = BTreeMap<&'p ProviderAddress, Rc<dyn Probe>>;
 
-/// Several gates that are waited at side by side.
+/// A gate that has neither opened nor timed out yet.
+struct Gate {
+    probes: ProbeSeries,
+    poll: Poll,
+}
+
 struct Gates<'a, 'p> {
     ports: Ports<'a>,
     started: Instant,
-    waiting: BTreeMap<&'p ProviderAddress, Watch>,
+    waiting: BTreeMap<&'p ProviderAddress, Gate>,
     known_open: Providers,
-    passage: Passage,
+    results: GateResults,
 }
 
 impl<'p> Gates<'_, 'p> {
-    /// Probes each gate that is still waited at, and gives the faults of those that stay so.
+    /// Probes each waiting gate once, and returns the faults of those that must wait on. A gate
+    /// whose time is up is closed only with `may_close`.
     async fn probe(
         &mut self,
         servers: &Servers<'p>,
         may_close: bool,
     ) -> Result<Vec<(&'p ProviderAddress, Fault)>> {
+        let is_waiting = |provider| self.waiting.contains_key(provider);
         let due = Vec::from_iter(
             servers
                 .iter()
-                .filter(|(it, _)| self.waiting.contains_key(*it)),
+                .filter(|(provider, _)| is_waiting(**provider)),
         );
         let probes = join_all(due.iter().map(|(_, server)| server.probe()));
         let probes = self.ports.stop.unless_stopped(probes).await?;
         let mut faults = Vec::new();
         let elapsed = self.started.elapsed();
-        for ((own, server), probe) in due.into_iter().zip(probes) {
-            let provider = (*own).clone();
-            let seconds = elapsed.as_secs();
-            match self.waiting.get_mut(own).map(|it| it.judge(probe, elapsed)) {
-                Some(Verdict::Open) => self.let_through(own, server.unverifiable()),
-                Some(Verdict::Closed(fault)) if may_close => {
-                    self.waiting.remove(own);
-                    self.passage.closed.insert(provider, fault);
+        for ((&provider, server), probe) in due.into_iter().zip(probes) {
+            let Some(gate) = self.waiting.get_mut(provider) else {
+                continue;
+            };
+            match gate.probes.judge(probe, elapsed) {
+                Verdict::Open => self.let_through(provider, server.unverifiable()),
+                Verdict::Closed(fault) if may_close => {
+                    self.waiting.remove(provider);
+                    self.results.closed.insert(provider.clone(), fault);
                 }
-                Some(Verdict::Wait(fault)) => {
-                    let reason = fault.to_string();
-                    self.ports.events.emit(Event::GateWaited {
-                        provider,
-                        reason,
-                        seconds,
-                    });
-                    self.passage.has_waited = true;
-                    faults.push((*own, fault));
+                Verdict::Wait(fault) => {
+                    gate.poll
+                        .report_lacking(self.ports.events, fault.to_string());
+                    self.results.has_waited = true;
+                    faults.push((provider, fault));
                 }
-                _ => {}
+                Verdict::Confirm | Verdict::Closed(_) => {}
             }
         }
         Ok(faults)
     }
 
-    /// With the credentials from before a renewal, which a grant that arrives makes work.
+    /// Keeps probing with the old credentials while a renewal runs. If the 401 came from a grant
+    /// that was still spreading, they start to work by themselves.
     async fn keep_probing(&mut self, servers: &Servers<'p>) -> Infallible {
         let mut pause = PAUSE;
         loop {
             tokio::time::sleep(pause).await;
-            let is_working = self
-                .probe(servers, false)
-                .await
-                .is_ok_and(|it| it.is_empty());
+            let faults = self.probe(servers, false).await;
+            let is_working = faults.is_ok_and(|faults| faults.is_empty());
             pause = if is_working { SHORT_PAUSE } else { PAUSE };
         }
     }
 
+    /// Stops waiting at a gate. `unverified` says why no probe could prove that it is open.
     fn let_through(&mut self, provider: &ProviderAddress, unverified: Option<&str>) {
-        let has_waited = self
-            .waiting
-            .remove(provider)
-            .is_some_and(|watch| watch.has_waited());
-        let is_news = self.known_open.insert(provider.clone()) || has_waited;
-        let provider = provider.clone();
-        let seconds = self.started.elapsed().as_secs();
-        match unverified.map(str::to_owned) {
-            Some(reason) => self
-                .ports
-                .events
-                .emit(Event::GateUnverified { provider, reason }),
-            None if is_news => self
-                .ports
-                .events
-                .emit(Event::GateOpened { provider, seconds }),
-            None => {}
+        let Some(Gate { poll, .. }) = self.waiting.remove(provider) else {
+            return;
+        };
+        let is_first_opening = self.known_open.insert(provider.clone());
+        if let Some(reason) = unverified {
+            self.ports.events.emit(Event::GateUnverified {
+                provider: provider.clone(),
+                reason: reason.to_owned(),
+            });
+        } else if is_first_opening || poll.has_waited() {
+            poll.report_ready(self.ports.events);
         }
     }
 }
 
-/// A server is fresh when this run has changed cloud resources since its gate last opened.
-fn demands(access: &Access<'_>, provider: &ProviderAddress, timeout: Duration) -> Demands {
+fn requirements(
+    access: &Access<'_>,
+    provider: &ProviderAddress,
+    timeout: Duration,
+) -> Requirements {
     let connections = &access.connections;
-    let is_fresh = connections.has_changed_cloud && !connections.open.contains(provider);
-    let is_first_use = access
-        .state
-        .managed()
-        .all(|it| access.project.provider_of(it) != provider);
-    let authorization = match (is_fresh, is_first_use) {
-        (true, true) => GRANT_TIME,
-        // An identity that is confined to a namespace gets a 403 for good.
-        (true, false) => Duration::from_secs(30),
-        (false, _) => Duration::ZERO,
-    };
-    let successes = if is_fresh { 3 } else { 1 };
-    Demands {
-        successes,
-        authorization,
-        timeout,
+    // If this run has changed cloud resources since the gate last opened, the server may be new.
+    let may_be_new = connections.has_changed_cloud && !connections.open.contains(provider);
+    if !may_be_new {
+        return Requirements::for_known_server(timeout);
     }
+    let mut instances = access.state.managed();
+    let has_objects = instances.any(|instance| access.project.provider_of(instance) == provider);
+    Requirements::for_new_server(has_objects, timeout)
 }
 
+/// Builds the error for a gate that stayed closed, with a hint for the layer that failed.
 pub fn closed(
     access: &Access<'_>,
     provider: &ProviderAddress,

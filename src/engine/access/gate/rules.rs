@@ -4,49 +4,72 @@ use std::time::Duration;
 
 use crate::ports::cluster::{Fault, Layer};
 
+/// How long a new grant may take to spread. Azure's role assignments are the slowest.
+pub const GRANT_TIME: Duration = Duration::from_secs(600);
+
 #[derive(Clone, Copy)]
-pub struct Demands {
-    /// In a row: a new grant reaches the API servers behind a load balancer one by one.
-    pub successes: u32,
+pub struct Requirements {
+    /// How many probes must succeed in a row. A new grant reaches the API servers behind a load
+    /// balancer one by one.
+    successes: u32,
     /// How long a 403 counts as a grant that is still spreading.
-    pub authorization: Duration,
-    pub timeout: Duration,
+    grant_time: Duration,
+    timeout: Duration,
+}
+
+impl Requirements {
+    pub fn for_known_server(timeout: Duration) -> Self {
+        Self {
+            successes: 1,
+            grant_time: Duration::ZERO,
+            timeout,
+        }
+    }
+
+    /// An identity that is confined to a namespace always gets a 403 from the probe. So if the
+    /// provider already has objects in the state, a 403 is waited out only briefly.
+    pub fn for_new_server(has_objects: bool, timeout: Duration) -> Self {
+        let grant_time = if has_objects {
+            Duration::from_secs(30)
+        } else {
+            GRANT_TIME
+        };
+        Self {
+            successes: 3,
+            grant_time,
+            timeout,
+        }
+    }
 }
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Verdict {
     Open,
-    /// A success, but not yet enough of them.
+    /// The probe succeeded, but more successes are needed.
     Confirm,
     Wait(Fault),
     Closed(Fault),
 }
 
-pub struct Watch {
-    demands: Demands,
+pub struct ProbeSeries {
+    requirements: Requirements,
     successes: u32,
-    waited: bool,
 }
 
-impl Watch {
-    pub fn new(demands: Demands) -> Self {
+impl ProbeSeries {
+    pub fn new(requirements: Requirements) -> Self {
         Self {
-            demands,
+            requirements,
             successes: 0,
-            waited: false,
         }
     }
 
-    pub fn has_waited(&self) -> bool {
-        self.waited
-    }
-
     pub fn judge(&mut self, probe: Result<(), Fault>, elapsed: Duration) -> Verdict {
-        let Demands {
+        let Requirements {
             successes,
-            authorization,
+            grant_time,
             timeout,
-        } = self.demands;
+        } = self.requirements;
         match probe {
             Ok(()) => {
                 self.successes += 1;
@@ -56,15 +79,14 @@ impl Watch {
                     Verdict::Confirm
                 }
             }
-            // The caller is authenticated, and may well have the rights that its objects need.
-            Err(fault)
-                if fault.layer == Layer::Forbidden && elapsed >= authorization.min(timeout) =>
-            {
+            // A lasting 403 opens the gate: the provider is authenticated, and may well have the
+            // rights that its own objects need.
+            Err(fault) if fault.layer == Layer::Forbidden && elapsed >= grant_time.min(timeout) => {
                 Verdict::Open
             }
             Err(fault) if elapsed >= timeout => Verdict::Closed(fault),
             Err(fault) => {
-                (self.successes, self.waited) = (0, true);
+                self.successes = 0;
                 Verdict::Wait(fault)
             }
         }
@@ -75,12 +97,12 @@ impl Watch {
 mod tests {
     use super::*;
 
-    /// One probe a second: `.` succeeds, `1` is a 401 and `3` a 403.
+    /// Judges one probe a second: `.` succeeds, `1` is a 401 and `3` is a 403.
     fn verdicts(probes: &str) -> String {
         let seconds = Duration::from_secs;
-        let mut watch = Watch::new(Demands {
+        let mut series = ProbeSeries::new(Requirements {
             successes: 3,
-            authorization: seconds(3),
+            grant_time: seconds(3),
             timeout: seconds(6),
         });
         let fault = |layer| {
@@ -97,7 +119,7 @@ mod tests {
                     '3' => fault(Layer::Forbidden),
                     _ => Ok(()),
                 };
-                match watch.judge(probe, seconds(second)) {
+                match series.judge(probe, seconds(second)) {
                     Verdict::Open => 'O',
                     Verdict::Confirm => 'c',
                     Verdict::Wait(_) => 'w',

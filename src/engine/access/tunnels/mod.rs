@@ -1,4 +1,4 @@
-//! Keeps the `[[tunnel]]`s open for the calls that need them. They end with the `Access`.
+//! Keeps each `[[tunnel]]` open for the calls that need it. Dropping the `Access` ends them all.
 
 pub mod rules;
 
@@ -19,20 +19,22 @@ use crate::ports::cluster::{Layer, Readiness};
 use crate::ports::host::Tunnel;
 
 const PAUSE: Duration = Duration::from_millis(250);
-/// Between two starts of a command that ends at once.
+/// The time between two starts of a command that keeps ending at once.
 const RESTART_PAUSE: Duration = Duration::from_secs(2);
 /// How long a plan waits for a tunnel. A gate waits longer.
-const PATIENCE: Duration = Duration::from_secs(30);
+const STARTUP_TIME: Duration = Duration::from_secs(30);
 
-/// With the time of its start.
-type Started = (Box<dyn Tunnel>, Instant);
+struct Started {
+    tunnel: Box<dyn Tunnel>,
+    since: Instant,
+}
 
-/// By their place in `stages.toml`.
+/// The run's tunnels, by their index in `stages.toml`.
 #[derive(Default)]
 pub struct Tunnels {
-    /// None while one is being started.
+    /// The value is None while the tunnel is being started.
     started: BTreeMap<usize, Option<Started>>,
-    /// From before the latest start, which may be too recent to have said anything.
+    /// The output from before the latest start, which may not have printed anything yet.
     earlier_output: BTreeMap<usize, Vec<String>>,
 }
 
@@ -41,59 +43,86 @@ impl Tunnels {
         self.started
             .values_mut()
             .flatten()
-            .any(|(tunnel, _)| tunnel.has_ended())
+            .any(|started| started.tunnel.has_ended())
+    }
+
+    fn has_ended(&mut self, index: usize) -> bool {
+        match self.started.get_mut(&index) {
+            Some(Some(started)) => started.tunnel.has_ended(),
+            _ => false,
+        }
+    }
+
+    fn is_due_to_start(&mut self, index: usize) -> bool {
+        match self.started.get_mut(&index) {
+            None => true,
+            Some(None) => false,
+            Some(Some(Started { tunnel, since })) => {
+                tunnel.has_ended() && since.elapsed() >= RESTART_PAUSE
+            }
+        }
+    }
+
+    /// Whether a plan should wait for this tunnel. It does not if the tunnel has been running for a
+    /// while, or if the plan is itself part of starting the tunnel.
+    fn needs_waiting_for(&mut self, index: usize) -> bool {
+        match self.started.get_mut(&index) {
+            None => true,
+            Some(None) => false,
+            Some(Some(Started { tunnel, since })) => {
+                tunnel.has_ended() || since.elapsed() <= STARTUP_TIME
+            }
+        }
     }
 
     pub fn was_started(&self, index: usize) -> bool {
         self.started.contains_key(&index)
     }
 
-    /// What the provider's tunnel, if it has one, said last.
+    /// The last lines that the provider's tunnel printed, as a note for an error.
     pub fn last_output(access: &Access<'_>, provider: &ProviderAddress) -> Option<String> {
         let index = rules::index_of(&access.project, provider)?;
         let lines = access.tunnels.output(index).join("\n");
         (!lines.is_empty()).then(|| format!("its tunnel said:\n{lines}"))
     }
 
-    /// That of the latest start that has said something.
+    /// The output of the latest start that has printed something.
     fn output(&self, index: usize) -> Vec<String> {
         let latest = self.started.get(&index).and_then(Option::as_ref);
         latest
-            .map(|(tunnel, _)| tunnel.last_output())
+            .map(|started| started.tunnel.last_output())
             .filter(|lines| !lines.is_empty())
             .or_else(|| self.earlier_output.get(&index).cloned())
             .unwrap_or_default()
     }
 }
 
-/// Starts the provider's tunnel unless it runs or has only just been started, and says whether it did.
+/// Starts the provider's tunnel, unless it is running or was started a moment ago. Returns whether
+/// it did.
 pub async fn start(access: &mut Access<'_>, provider: &ProviderAddress) -> Result<bool> {
     let project = Rc::clone(&access.project);
     let Some(index) = rules::index_of(&project, provider) else {
         return Ok(false);
     };
-    let is_due = access.tunnels.started.get_mut(&index).is_none_or(|known| {
-        known
-            .as_mut()
-            .is_some_and(|(tunnel, since)| tunnel.has_ended() && since.elapsed() >= RESTART_PAUSE)
-    });
-    if !is_due {
+    if !access.tunnels.is_due_to_start(index) {
         return Ok(false);
     }
-    let said = access.tunnels.output(index);
-    access.tunnels.earlier_output.insert(index, said);
-    // The mark also ends a recursion, since the kubeconfig may take a plan.
-    if access.tunnels.started.insert(index, None).is_some() {
+    let output = access.tunnels.output(index);
+    access.tunnels.earlier_output.insert(index, output);
+    // The tunnel's kubeconfig may take a plan, and a plan opens tunnels. None ends that recursion.
+    let is_restart = access.tunnels.started.insert(index, None).is_some();
+    if is_restart {
         access.note(format!(
             "the tunnel of provider {provider} has ended, and is started again"
         ));
     }
-    let started = Box::pin(launch(access, provider, index)).await;
+    let launched = Box::pin(launch(access, provider, index)).await;
     access.tunnels.started.remove(&index);
-    access
-        .tunnels
-        .started
-        .insert(index, Some((started?, Instant::now())));
+    let started = Started {
+        tunnel: launched?,
+        since: Instant::now(),
+    };
+    access.tunnels.started.insert(index, Some(started));
     Ok(true)
 }
 
@@ -111,16 +140,17 @@ async fn launch(
         ))
         .at(declared.at.clone())
     };
-    if let Some((address, true)) = look(access, provider).await? {
+    if let Some((address, true)) = probe_address(access, provider).await? {
         return Err(fail(format!("has not been started, but {address} answers"))
             .note("that is someone else's tunnel or server, and may lead to another environment")
             .hint("end whatever listens there, or give this tunnel another port"));
     }
     let mut kubeconfig = None;
     if rules::gets_kubeconfig(&project, index) {
-        // An empty one keeps the command from the user's own, which may name any cluster.
+        // Without credentials the command gets an empty kubeconfig. It must not fall back to the
+        // user's own, which may name any cluster.
         let own = match rules::cluster_for(&project, provider) {
-            Some(cluster) => credentials(access, cluster).await?,
+            Some(cluster) => kubeconfig_of(access, cluster).await?,
             None => None,
         };
         kubeconfig = Some(own.unwrap_or_default());
@@ -132,7 +162,7 @@ async fn launch(
     started.map_err(|failure| fail(failure.to_string()))
 }
 
-async fn credentials(
+async fn kubeconfig_of(
     access: &mut Access<'_>,
     provider: ProviderAddress,
 ) -> Result<Option<SecretString>> {
@@ -143,14 +173,12 @@ async fn credentials(
         return Ok(None);
     }
     evidence::check(access, &providers).await?;
-    Ok(access
-        .connections
-        .verified(&provider)
-        .map(|it| it.kubeconfig()))
+    let cluster = access.connections.verified(&provider);
+    Ok(cluster.map(|cluster| cluster.kubeconfig()))
 }
 
-/// The provider's address, if that is known, and whether anything answers there.
-async fn look(
+/// Returns the provider's address, if that is known, and whether anything answers there.
+async fn probe_address(
     access: &mut Access<'_>,
     provider: &ProviderAddress,
 ) -> Result<Option<(String, bool)>> {
@@ -162,29 +190,30 @@ async fn look(
     let has_proxy = access
         .connections
         .cluster(provider)
-        .is_some_and(|it| it.has_proxy());
+        .is_some_and(|cluster| cluster.has_proxy());
     let server = access.server(provider);
     if is_new {
-        // Its credentials are as old as the state's.
+        // This connection has the state's credentials, which may have expired, so it is not kept.
         access.connections.known.remove(provider);
     }
-    let Some((server, (host, port))) = server
-        .ok()
-        .and_then(|it| Some((Rc::clone(&it), identity::server(Some(it.endpoint()))?)))
-    else {
+    let Ok(server) = server else {
+        return Ok(None);
+    };
+    let Some((host, port)) = identity::server(Some(server.endpoint())) else {
         return Ok(None);
     };
     let address = format!("{host}:{port}");
     let answers = async {
-        match has_proxy {
-            // The tunnel is then the proxy.
-            true => !server.probe().await.is_err_and(|it| {
-                matches!(
-                    it.layer,
-                    Layer::Dns | Layer::Tcp | Layer::Timeout | Layer::ExecPlugin
-                )
-            }),
-            false => access.ports.network.tcp_ready(&address).await == Readiness::Ready,
+        if !has_proxy {
+            return access.ports.network.tcp_ready(&address).await == Readiness::Ready;
+        }
+        // The tunnel is the proxy, so only a request through it shows whether it is up.
+        match server.probe().await {
+            Ok(()) => true,
+            Err(fault) => !matches!(
+                fault.layer,
+                Layer::Dns | Layer::Tcp | Layer::Timeout | Layer::ExecPlugin
+            ),
         }
     };
     let answers = access.ports.stop.unless_stopped(answers).await?;
@@ -192,41 +221,36 @@ async fn look(
 }
 
 /// Starts the tunnels of these providers, and gives each one that it starts some time to answer.
-/// Returns an error for each provider whose tunnel does not.
+/// Returns an error for each provider whose tunnel does not answer.
 pub async fn open(access: &mut Access<'_>, providers: &Providers) -> Result<Vec<Diagnostic>> {
     let project = Rc::clone(&access.project);
     let mut down = Vec::new();
-    let end = Instant::now() + PATIENCE.min(project.config.gate_timeout);
+    let deadline = Instant::now() + STARTUP_TIME.min(project.config.gate_timeout);
     for provider in providers {
         let Some(index) = rules::index_of(&project, provider) else {
             continue;
         };
-        let is_steady = |known: &mut Option<Started>| {
-            known
-                .as_mut()
-                .is_none_or(|(tunnel, since)| !tunnel.has_ended() && since.elapsed() > PATIENCE)
-        };
-        if access
-            .tunnels
-            .started
-            .get_mut(&index)
-            .is_some_and(is_steady)
-        {
+        if !access.tunnels.needs_waiting_for(index) {
             continue;
         }
         loop {
             let is_new = start(access, provider).await?;
-            match look(access, provider).await? {
+            match probe_address(access, provider).await? {
                 Some((_, true)) => break,
-                // Nothing tells when it is ready.
+                // Without an address there is nothing to probe, so a new tunnel gets a fixed time.
                 None => {
-                    break access
-                        .ports
-                        .stop
-                        .sleep(RESTART_PAUSE * u32::from(is_new))
-                        .await?;
+                    let pause = if is_new {
+                        RESTART_PAUSE
+                    } else {
+                        Duration::ZERO
+                    };
+                    access.ports.stop.sleep(pause).await?;
+                    break;
                 }
-                Some(_) if Instant::now() >= end => break down.push(is_down(access, provider)),
+                Some(_) if Instant::now() >= deadline => {
+                    down.push(down_error(access, provider));
+                    break;
+                }
                 Some(_) => access.ports.stop.sleep(PAUSE).await?,
             }
         }
@@ -234,8 +258,8 @@ pub async fn open(access: &mut Access<'_>, providers: &Providers) -> Result<Vec<
     Ok(down)
 }
 
-/// Spoils a plan, as an error of the provider's own would.
-pub fn is_down(access: &Access<'_>, provider: &ProviderAddress) -> Diagnostic {
+/// Builds an error that fails a plan, just as one from the provider itself would.
+pub fn down_error(access: &Access<'_>, provider: &ProviderAddress) -> Diagnostic {
     Diagnostic {
         summary: format!("the tunnel of provider {provider} is down"),
         detail: Tunnels::last_output(access, provider).unwrap_or_default(),
@@ -244,16 +268,12 @@ pub fn is_down(access: &Access<'_>, provider: &ProviderAddress) -> Diagnostic {
     }
 }
 
-/// Those of these providers whose tunnels have ended.
+/// Returns the providers whose tunnels have ended.
 pub fn ended(access: &mut Access<'_>, providers: &Providers) -> Providers {
     let mut ended = providers.clone();
     ended.retain(|provider| {
-        let known = rules::index_of(&access.project, provider)
-            .and_then(|it| access.tunnels.started.get_mut(&it));
-        matches!(
-            known.map(|it| it.as_mut().map(|(tunnel, _)| tunnel.has_ended())),
-            Some(Some(true))
-        )
+        let index = rules::index_of(&access.project, provider);
+        index.is_some_and(|index| access.tunnels.has_ended(index))
     });
     ended
 }

@@ -1,4 +1,4 @@
-//! Which `[[tunnel]]` a provider has, and which calls need it.
+//! Decides which `[[tunnel]]` a provider has, and which plans need it.
 
 use crate::model::address::{Blocks, ProviderAddress, Providers};
 use crate::model::state::State;
@@ -10,15 +10,15 @@ pub fn index_of(project: &Project, provider: &ProviderAddress) -> Option<usize> 
     tunnels.position(|tunnel| tunnel.providers.contains(&provider.to_string()))
 }
 
-/// The providers with a tunnel that a plan may call. Before a server is known to exist, only its
-/// gate starts the tunnel.
+/// Returns the providers that have a tunnel and that this plan may call. A provider whose server is
+/// not known to exist yet is left out: its gate starts the tunnel later.
 pub fn needed(
     project: &Project,
     state: &State,
     request: &PlanRequest,
     was_started: impl Fn(usize) -> bool,
 ) -> Providers {
-    let is_aimed_at = |block: &_| match &request.scope {
+    let is_targeted = |block: &_| match &request.scope {
         Scope::Whole => true,
         Scope::Targets(targets) => targets.iter().any(|target| target.touches(block)),
     };
@@ -29,21 +29,23 @@ pub fn needed(
         let stored = state
             .instances
             .iter()
-            .filter(|it| project.provider_of(it) == *provider);
-        let stored = Blocks::from_iter(stored.map(|it| it.address.block()));
+            .filter(|instance| project.provider_of(instance) == *provider);
+        let stored = Blocks::from_iter(stored.map(|instance| instance.address.block()));
         if let PlanMode::Destroy { .. } = request.mode {
-            return stored.iter().any(|it| it.is_managed() && is_aimed_at(it));
+            return stored
+                .iter()
+                .any(|block| block.is_managed() && is_targeted(block));
         }
         let resources = &project.workspace.resources;
-        let lineage = project
-            .workspace
-            .with_ancestors(resources.keys().filter(|it| is_aimed_at(it)));
-        let is_called = lineage
+        let targeted = resources.keys().filter(|block| is_targeted(block));
+        let planned = project.workspace.with_ancestors(targeted);
+        let is_called_for_code = planned
             .iter()
-            .any(|it| resources[it].provider == **provider)
-            || stored.iter().any(is_aimed_at);
+            .any(|block| resources[block].provider == **provider);
+        let is_called = is_called_for_code || stored.iter().any(is_targeted);
         let is_built = !project.hosts(provider).is_disjoint(&state.blocks());
-        is_called && (was_started(index) || is_built || !stored.is_empty())
+        let server_exists = was_started(index) || is_built || !stored.is_empty();
+        is_called && server_exists
     };
     project
         .gated_providers()
@@ -52,10 +54,11 @@ pub fn needed(
         .collect()
 }
 
-/// Not where the tunnel leads to a cluster itself, or the workspace has none.
+/// Whether the tunnel's command gets a kubeconfig. It gets none if the workspace has no cluster, or
+/// if the tunnel is itself the way to a cluster.
 pub fn gets_kubeconfig(project: &Project, index: usize) -> bool {
     let mut clusters = project.cluster_providers().peekable();
-    clusters.peek().is_some() && clusters.all(|it| index_of(project, it) != Some(index))
+    clusters.peek().is_some() && clusters.all(|provider| index_of(project, provider) != Some(index))
 }
 
 /// The provider of the cluster that hosts this provider's server, or of the only cluster.

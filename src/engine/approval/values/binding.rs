@@ -1,4 +1,4 @@
-//! Turns the values of one planned change into digests, and holds a later change against them.
+//! Turns the values of one planned change into digests, and compares a later change with them.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -11,14 +11,15 @@ use super::part::{Part, is_empty};
 use crate::model::edits::Edit;
 use crate::model::hex;
 
-/// A new value with more digests than this gets a single one, so that a manifest keeps a file small.
+/// A new value that would need more digests than this gets a single digest. That keeps the approval
+/// file small when a resource holds a large manifest.
 const MOST_DIGESTS: usize = 64;
 
 /// What was agreed for one resource or output.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Binding {
-    /// The object is created or replaced, so an attribute that is not listed is empty. In an update,
-    /// such an attribute stays as it is.
+    /// The object is created or replaced, so an attribute that is not listed is empty. In an
+    /// update, such an attribute stays as it is.
     #[serde(rename = "new")]
     is_new: bool,
     attributes: BTreeMap<String, Node>,
@@ -52,13 +53,14 @@ pub struct Binder {
     exempt: Exempt,
 }
 
-/// How a plan stands to the change that was agreed.
+/// How the new plan's change relates to the change that was agreed.
 #[derive(Clone, Copy)]
-struct Footing {
+struct Comparison {
     /// The agreed values are those of a new object.
     is_new: bool,
-    /// The plan comes on top of the agreed change, or does in place what was to be a replacement.
-    /// What it leaves alone is then spelled as the provider has stored it, and is not compared.
+    /// The plan updates an object after the agreed change was applied, or updates in place what was
+    /// to be replaced. The parts that it leaves alone are then spelled as the provider has stored
+    /// them, so they are not compared.
     is_follow_up: bool,
     /// An update was agreed, and the plan creates the object instead, as when the run installs an
     /// unfinished Helm release anew. It then sets all that the update was to leave alone.
@@ -84,8 +86,8 @@ impl Node {
     }
 }
 
-/// The items of a set find their order, and can merge, only once all of them are known. A plan's
-/// JSON does not tell a set from a list.
+/// Whether the items may change their order. The items of a set get their order, and can merge,
+/// only once all of them are known, and a plan's JSON does not tell a set from a list.
 fn is_unordered(items: &[Node]) -> bool {
     items.len() > 1 && items.iter().any(Node::has_gap)
 }
@@ -108,10 +110,10 @@ impl Binder {
         binding.attributes.insert(attribute.to_owned(), node);
     }
 
-    /// The attributes to which the edit gives other values than were agreed. `was_applied` says that
-    /// this run has made the agreed change already.
+    /// The attributes to which the edit gives other values than were agreed. `was_applied` says
+    /// that this run has made the agreed change already.
     pub fn differences(&self, agreed: &Binding, edit: &Edit, was_applied: bool) -> Vec<String> {
-        let footing = Footing {
+        let comparison = Comparison {
             is_new: agreed.is_new,
             is_follow_up: !edit.is_new() && (agreed.is_new || was_applied),
             is_made_anew: edit.is_new() && !agreed.is_new,
@@ -122,7 +124,7 @@ impl Binder {
             let node = agreed.attributes.get(name).unwrap_or(&UNTOUCHED);
             // Any update may make a provider compute an attribute anew, such as a revision.
             let is_recomputed = self.exempt.is_computed(name) && now.at(name).is_unknown();
-            if !is_recomputed && !self.fits(node, now.at(name), &[name], footing) {
+            if !is_recomputed && !self.fits(node, now.at(name), &[name], comparison) {
                 differences.push(name.to_owned());
             }
         }
@@ -165,8 +167,9 @@ impl Binder {
     }
 
     fn is_exempt(&self, part: Part<'_>, path: &[&str]) -> bool {
-        self.reason_to_exempt(part, path).is_some()
-            || matches!(path, [attribute] if self.exempt.follows_an_exempt_argument(attribute))
+        let follows_exempt_argument =
+            matches!(path, [attribute] if self.exempt.follows_an_exempt_argument(attribute));
+        self.reason_to_exempt(part, path).is_some() || follows_exempt_argument
     }
 
     fn bind_members(&self, part: Part<'_>, path: &[&str]) -> BTreeMap<String, Node> {
@@ -206,7 +209,7 @@ impl Binder {
         };
         let items = bind_all(part);
         if is_unordered(&items) && !is_empty(part.before) {
-            // Without an order, an item has no old value that it could be said to leave untouched.
+            // Unordered items cannot be paired with their old values, so each is bound in full.
             let whole_items = bind_all(part.without_old_value());
             if is_unordered(&whole_items) {
                 return whole_items;
@@ -215,14 +218,14 @@ impl Binder {
         items
     }
 
-    fn fits(&self, agreed: &Node, now: Part<'_>, path: &[&str], footing: Footing) -> bool {
+    fn fits(&self, agreed: &Node, now: Part<'_>, path: &[&str], comparison: Comparison) -> bool {
         if *agreed == ANY || self.is_exempt(now, path) {
             return true;
         }
-        if now.is_untouched() && (*agreed == UNTOUCHED || footing.is_follow_up) {
+        if now.is_untouched() && (*agreed == UNTOUCHED || comparison.is_follow_up) {
             return true;
         }
-        if *agreed == UNTOUCHED && footing.is_made_anew {
+        if *agreed == UNTOUCHED && comparison.is_made_anew {
             return true;
         }
         if now.is_unknown() {
@@ -230,16 +233,17 @@ impl Binder {
         }
         match agreed {
             Node::Digest(digest) => !now.has_unknown() && *digest == self.digest(now.after),
-            Node::Members(members) => self.members_fit(members, now, path, footing),
-            Node::Items(items) => self.items_fit(items, now, path, footing),
-            Node::Mark(_) if footing.is_new && is_empty(now.after) && !now.has_unknown() => true,
-            // All that the plan touches in it may still be exempt.
+            Node::Members(members) => self.members_fit(members, now, path, comparison),
+            Node::Items(items) => self.items_fit(items, now, path, comparison),
+            Node::Mark(_) if comparison.is_new && is_empty(now.after) && !now.has_unknown() => true,
+            // The part was to stay untouched. The plan still fits if it changes only exempt
+            // members.
             Node::Mark(_) => match (now.before, now.after) {
                 (Value::Array(old), Value::Array(_)) => {
-                    self.items_fit(&vec![UNTOUCHED; old.len()], now, path, footing)
+                    self.items_fit(&vec![UNTOUCHED; old.len()], now, path, comparison)
                 }
                 (old, Value::Object(_)) if old.is_object() || is_empty(old) => {
-                    self.members_fit(&BTreeMap::new(), now, path, footing)
+                    self.members_fit(&BTreeMap::new(), now, path, comparison)
                 }
                 _ => false,
             },
@@ -251,35 +255,42 @@ impl Binder {
         agreed: &BTreeMap<String, Node>,
         now: Part<'_>,
         path: &[&str],
-        footing: Footing,
+        comparison: Comparison,
     ) -> bool {
         let member_fits = |name: &str| {
             let node = agreed.get(name).unwrap_or(&UNTOUCHED);
-            self.fits(node, now.at(name), &[path, &[name]].concat(), footing)
+            self.fits(node, now.at(name), &[path, &[name]].concat(), comparison)
         };
         let is_object = now.after.is_object() || is_empty(now.after);
         is_object && names(agreed, now).into_iter().all(member_fits)
     }
 
-    fn items_fit(&self, agreed: &[Node], now: Part<'_>, path: &[&str], footing: Footing) -> bool {
+    fn items_fit(
+        &self,
+        agreed: &[Node],
+        now: Part<'_>,
+        path: &[&str],
+        comparison: Comparison,
+    ) -> bool {
         let length = match now.after {
             Value::Array(items) => items.len(),
             other => return agreed.is_empty() && is_empty(other),
         };
-        let fits_in_place = |index: usize| self.fits(&agreed[index], now.at(index), path, footing);
+        let fits_in_place =
+            |index: usize| self.fits(&agreed[index], now.at(index), path, comparison);
         if length == agreed.len() && (0..length).all(fits_in_place) {
             return true;
         }
         if !is_unordered(agreed) || length > agreed.len() {
             return false;
         }
-        let footing = Footing {
+        let comparison = Comparison {
             is_new: true,
             is_follow_up: false,
             is_made_anew: false,
         };
         let fits = |node: &Node, index: usize| {
-            self.fits(node, now.without_old_value().at(index), path, footing)
+            self.fits(node, now.without_old_value().at(index), path, comparison)
         };
         let is_there = |node: &Node| (0..length).any(|index| fits(node, index));
         let is_agreed = |index: usize| agreed.iter().any(|node| fits(node, index));
@@ -301,7 +312,7 @@ fn names<'a>(agreed: &'a BTreeMap<String, Node>, now: Part<'a>) -> BTreeSet<&'a 
     names
 }
 
-/// The value with one spelling for all that is empty.
+/// The value with null for every empty string, list and object, and without empty members.
 fn canonical(value: &Value) -> Value {
     match value {
         _ if is_empty(value) => Value::Null,

@@ -8,7 +8,7 @@ use crate::project::catalog::caller_attributes;
 use crate::project::config::MayDiffer;
 use crate::project::workspace::{Origin, OriginTracer, Workspace};
 
-/// How far from the plan that was agreed its values are used.
+/// Where the agreed values are compared: in the run that showed them, or in another job.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Horizon {
     /// After a question at a terminal. The caller and the checkout stay the same, and the digests
@@ -79,7 +79,7 @@ impl<'p> Exemptions<'p> {
     fn reason(&self, edited: &Edited, origin: Origin) -> Option<&'static str> {
         match origin {
             Origin::PlanTime => Some("from `plantimestamp()`"),
-            // Such an output only reports on the resource, and any refresh may change it.
+            // Such an output only reports a resource's attribute, which any refresh may change.
             Origin::Resource if matches!(edited, Edited::Output(_)) => Some("read from a resource"),
             Origin::Resource => None,
             _ if self.horizon == Horizon::SameRun => None,
@@ -103,7 +103,8 @@ impl Exempt {
         !self.written.contains(attribute)
     }
 
-    /// If an argument may differ, so may whatever the provider computes, as `tags_all` from `tags`.
+    /// Whether the provider computes this attribute and some argument is exempt. The attribute may
+    /// then differ too, as `tags_all` does when `tags` does.
     pub fn follows_an_exempt_argument(&self, attribute: &str) -> bool {
         let mut exempt_attributes = self.parts.iter().filter_map(|(path, _)| path.first());
         self.is_computed(attribute) && exempt_attributes.any(|name| !self.is_computed(name))

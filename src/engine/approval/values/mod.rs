@@ -21,7 +21,8 @@ pub use self::exemptions::{Exemptions, Horizon};
 use crate::model::address::Blocks;
 use crate::model::edits::{Edit, Edited, Edits};
 
-/// It holds digests, and no values. What it does not list, such as a deferred resource, is not bound.
+/// Digests of the values that were agreed, never the values themselves. A resource that is not
+/// listed, such as a deferred one, is not bound.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct AgreedValues {
     salt: String,

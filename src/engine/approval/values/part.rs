@@ -1,4 +1,4 @@
-//! Walks the sides of a planned change in step.
+//! Walks through the old value, the new value and their marks of a planned change together.
 
 use std::collections::BTreeSet;
 
@@ -47,7 +47,7 @@ impl<'a> Part<'a> {
         }
     }
 
-    /// The members of an object. One that is unknown has nothing but its mark.
+    /// The names of an object's members. An unknown member appears only among the marks.
     pub fn names(self) -> BTreeSet<&'a str> {
         let sides = [self.before, self.after, self.unknown];
         let objects = sides.into_iter().filter_map(Value::as_object);
@@ -69,12 +69,13 @@ impl<'a> Part<'a> {
 
     /// Whether the change leaves this part as it is.
     pub fn is_untouched(self) -> bool {
-        let are_alike = self.before == self.after || is_empty(self.before) && is_empty(self.after);
+        let are_both_empty = is_empty(self.before) && is_empty(self.after);
+        let are_alike = self.before == self.after || are_both_empty;
         are_alike && !self.has_unknown()
     }
 }
 
-/// Providers waver between null and empty, so those count as one value.
+/// Providers switch between null and empty values, so those count as the same value.
 pub fn is_empty(value: &Value) -> bool {
     match value {
         Value::String(text) => text.is_empty(),

@@ -62,33 +62,33 @@ fn assert_table(name: &str, expected: bool, table: &Value) {
 #[test]
 fn a_value_that_was_not_agreed_to_is_found() {
     let table = json!([
-        [[1, 2], [1, 3]],
-        [[1, 2], [1, 1]],
-        [[1, 2], [1, null, true]],
-        [[1, null], [1, 2]],
-        [[null, 1], [null, "1"]],
-        [[null, null], [null, false]],
-        [[null, 1], [null, null]],
-        [[null, [1, 2]], [null, [2, 1]]],
-        [[null, [1, 2]], [null, [1]]],
-        [[null, {"k": 1}], [null, {"k": 1, "l": 2}]],
-        [[null, {"k": 1}], [null, {"k": 1}, {"l": true}]],
-        [[null, {"k": 1}], [null, "text"]],
-        // A part that is unknown frees no other.
-        [[null, {"k": 1}, {"l": true}], [null, {"k": 2, "l": 2}]],
-        [[null, [1, null], [false, true]], [null, [2, 3]]],
-        [[null, [1, null], [false, true]], [null, [1, 2, 3]]],
-        // The plan would now undo what someone has done since.
-        [[1, 1], [2, 1]],
-        [[1, 1], [1, null]],
-        [[[1], [1]], [[1, 2], [1]]],
-        [["text", "text"], ["text", {}]],
-        [[{"k": 1}, {"k": 2}], [{"k": 1, "l": 1}, {"k": 2}]],
-        // A replacement has shrunk to an update with another value.
-        [[null, 2], [1, 3]],
-        // An update has become a creation with another value.
-        [[{"k": 1, "l": 1}, {"k": 2, "l": 1}], [null, {"k": 3, "l": 1}]],
-    ]);
+            [[1, 2], [1, 3]],
+            [[1, 2], [1, 1]],
+            [[1, 2], [1, null, true]],
+            [[1, null], [1, 2]],
+            [[null, 1], [null, "1"]],
+            [[null, null], [null, false]],
+            [[null, 1], [null, null]],
+            [[null, [1, 2]], [null, [2, 1]]],
+            [[null, [1, 2]], [null, [1]]],
+            [[null, {"k": 1}], [null, {"k": 1, "l": 2}]],
+            [[null, {"k": 1}], [null, {"k": 1}, {"l": true}]],
+            [[null, {"k": 1}], [null, "text"]],
+    // One unknown part does not allow the other parts to differ.
+            [[null, {"k": 1}, {"l": true}], [null, {"k": 2, "l": 2}]],
+            [[null, [1, null], [false, true]], [null, [2, 3]]],
+            [[null, [1, null], [false, true]], [null, [1, 2, 3]]],
+            // The plan would now undo what someone has done since.
+            [[1, 1], [2, 1]],
+            [[1, 1], [1, null]],
+            [[[1], [1]], [[1, 2], [1]]],
+            [["text", "text"], ["text", {}]],
+            [[{"k": 1}, {"k": 2}], [{"k": 1, "l": 1}, {"k": 2}]],
+            // A replacement has shrunk to an update with another value.
+            [[null, 2], [1, 3]],
+            // An update has become a creation with another value.
+            [[{"k": 1, "l": 1}, {"k": 2, "l": 1}], [null, {"k": 3, "l": 1}]],
+        ]);
     assert_table("plain", true, &table);
 }
 
@@ -121,7 +121,7 @@ fn what_was_unknown_or_is_not_touched_is_no_difference() {
 }
 
 #[test]
-fn an_exempt_member_may_differ_and_frees_no_other() {
+fn an_exempt_member_may_differ_but_its_siblings_may_not() {
     let free = json!([
         [[null, {"job": 1, "k": 1}], [null, {"job": 2, "k": 1}]],
         [[{"job": 1}, {"job": 1}], [{"job": 1}, {"job": 2}]],
@@ -225,7 +225,7 @@ fn only_what_a_change_sets_gets_a_digest_and_a_large_value_gets_one() {
 }
 
 #[test]
-fn an_accepted_value_is_bound_in_its_turn() {
+fn a_value_accepted_after_a_hook_replaces_the_agreed_one() {
     let project = project(CODE, "");
     let mut exemptions = Exemptions::new(&project, Horizon::AnotherJob);
     let [first, second] = [2, 3].map(|value| resource("plain", &json!([1, value])));

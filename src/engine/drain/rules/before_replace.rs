@@ -14,21 +14,25 @@ use crate::project::Project;
 pub fn is_deleted(cluster: &InstanceAddress, changes: &[Change]) -> bool {
     changes
         .iter()
-        .any(|it| it.address == *cluster && it.action.deletes())
+        .any(|change| change.address == *cluster && change.action.deletes())
 }
 
-/// The clusters that these changes delete, but for what a failed build has left.
+/// Returns the clusters that these changes delete, except those that a failed build left half made.
 pub fn clusters<'c>(facts: Facts<'_>, changes: &'c [Change]) -> Vec<&'c InstanceAddress> {
     let Facts { project, state, .. } = facts;
-    let deleted = changes.iter().filter(|it| it.action.deletes());
-    let is_live = |it: &&InstanceAddress| {
-        project.catalog.is_cluster(&it.block()) && !guard::is_remains(project, state, it)
+    let deletes = changes.iter().filter(|change| change.action.deletes());
+    let is_live_cluster = |address: &&InstanceAddress| {
+        project.catalog.is_cluster(&address.block())
+            && !guard::is_failed_creation(project, state, address)
     };
-    deleted.map(|it| &it.address).filter(is_live).collect()
+    deletes
+        .map(|change| &change.address)
+        .filter(is_live_cluster)
+        .collect()
 }
 
-/// The object that these changes delete at a cluster's address. None if that is only the old
-/// object of an unfinished `create_before_destroy`.
+/// Returns the cluster that these changes delete at this address. It is None if they delete only
+/// the deposed object of an unfinished `create_before_destroy`.
 pub fn stored_cluster<'s>(
     state: &'s State,
     cluster: &InstanceAddress,
@@ -43,7 +47,7 @@ pub fn stored_cluster<'s>(
     if !is_replaced && own.len() <= deposed.count() {
         return None;
     }
-    // Adding `count` is a move that only the plan shows.
+    // Adding `count` moves a resource without a `moved` block, so only the plan shows that move.
     let old_address = own.iter().find_map(|change| change.moved_from.as_ref());
     state.find(cluster).or_else(|| state.find(old_address?))
 }
@@ -61,7 +65,11 @@ pub fn objection(
     cluster: &Instance,
     changes: &[Change],
 ) -> Option<Objection> {
-    if cluster.create_before_destroy || project.creates_first().contains(&cluster.address.block()) {
+    if cluster.create_before_destroy
+        || project
+            .create_before_destroy_blocks()
+            .contains(&cluster.address.block())
+    {
         return Some(Objection {
             reason: "create_before_destroy keeps it at work until its successor is there",
             way_out: "delete those objects yourself first",
@@ -77,7 +85,8 @@ pub fn objection(
     })
 }
 
-/// Despite an objection, the run goes on if the drain would not have released anything.
+/// Decides what follows an objection. The run goes on without a drain if the cluster has no objects
+/// that hold cloud resources, and otherwise stops.
 pub fn without_drain(drain: &Drain, objection: Objection) -> Verdict<Drain> {
     let mut holders = drain.objects.clone();
     holders.retain(|object| object.class.is_some_and(holds_cloud_resources));
@@ -91,8 +100,9 @@ pub fn without_drain(drain: &Drain, objection: Objection) -> Verdict<Drain> {
     Verdict::Stop(offer_no_drain(problem))
 }
 
-/// The drains that come between a step's plan and its apply, and have anything to remove.
+/// Returns the drains that run between this step's plan and its apply, and have objects to remove.
 pub fn within<'d>(step: &Step, drains: &'d [Drain]) -> Vec<&'d Drain> {
-    let is_due = |it: &&Drain| !it.objects.is_empty() && is_deleted(&it.cluster, &step.changes);
+    let is_due =
+        |drain: &&Drain| !drain.objects.is_empty() && is_deleted(&drain.cluster, &step.changes);
     drains.iter().filter(is_due).collect()
 }

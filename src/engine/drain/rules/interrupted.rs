@@ -8,7 +8,7 @@ use crate::model::change::Action;
 use crate::ports::cluster::Object;
 use crate::ports::drain::{NotedObject, NotedStatus, name_in};
 
-/// What is left of such a drain in one cluster.
+/// What an interrupted drain has left in one cluster.
 #[derive(Clone, Debug, PartialEq)]
 pub struct InterruptedDrain {
     pub cluster: InstanceAddress,
@@ -20,9 +20,9 @@ pub struct InterruptedDrain {
 pub enum Remedy {
     NotNeeded,
     Resume,
-    /// From this manifest of a Helm release.
+    /// The object is created again from this manifest of a Helm release.
     Create(Value),
-    /// stagectl has nothing to create it from, so it only names it.
+    /// stagectl has no manifest to create the object from, so it only reports it.
     Unavailable,
 }
 
@@ -55,7 +55,7 @@ fn describes(manifest: &Value, object: &Object) -> bool {
 }
 
 impl InterruptedDrain {
-    /// None where nothing is to be written.
+    /// Returns the item that needs consent, or None if the remedy writes nothing.
     pub fn item(&self, object: &Object, remedy: &Remedy) -> Option<Item> {
         let action = match remedy {
             Remedy::Resume => Action::Update,
@@ -103,7 +103,7 @@ mod tests {
     use crate::engine::tests::decisions::load_balancer;
 
     #[test]
-    fn a_deleted_object_is_created_only_from_its_own_manifest_and_a_claim_never() {
+    fn a_drained_object_is_recreated_only_from_its_own_manifest_and_a_volume_claim_never() {
         for (kind, namespace, status, is_created) in [
             ("Service", Some("shop"), NotedStatus::Missing, true),
             ("Service", Some("shop"), NotedStatus::Terminating, true),

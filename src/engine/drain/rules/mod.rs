@@ -1,4 +1,5 @@
-//! What a drain removes from a cluster: the objects that hold cloud resources outside the state.
+//! Decides what a drain removes, and in which order: the in-cluster objects that hold cloud
+//! resources outside the state.
 
 pub mod before_replace;
 pub mod interrupted;
@@ -15,35 +16,36 @@ use crate::ports::cluster::{Object, ObjectClass};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Round {
-    /// While every controller still runs.
+    /// Runs while every controller is still installed.
     First,
-    /// The second without Karpenter's nodes, where held-back controllers still need those.
+    /// Like `Second`, but it keeps Karpenter's nodes, since held-back controllers still run there.
     SparingNodes,
-    /// While only the held-back ones do.
+    /// Runs when only the held-back controllers are left.
     Second,
 }
 
-/// One cluster that this run will destroy.
+/// The drain of one cluster that this run will destroy.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Drain {
     pub cluster: InstanceAddress,
     pub provider: ProviderAddress,
-    /// What it held when the run began.
+    /// The objects to remove, as listed when the run began.
     pub objects: Vec<Object>,
-    /// Ingresses that Terraform will delete: its provider fails on one that is already gone.
+    /// Ingresses that are left for Terraform to delete. Its provider fails on one that is gone.
     pub spared: BTreeSet<String>,
     /// The classes that the provider's identity may not list.
     pub forbidden: BTreeSet<ObjectClass>,
-    /// The volume claims that the drain leaves, and that are no resources of the state.
+    /// The volume claims that the drain leaves in place, and that Terraform does not manage.
     pub kept_claims: Vec<String>,
 }
 
 impl Drain {
-    /// In the order of their removal.
+    /// Returns the classes that this round removes, in order.
     pub fn classes(&self, round: Round, deletes_volumes: bool) -> Vec<ObjectClass> {
         use ObjectClass::*;
         let mut classes = match round {
-            // Budgets go now, since Terraform may delete a NodePool of its own before the next round.
+            // Disruption budgets go now, since Terraform may delete a NodePool that it manages
+            // before the next round.
             Round::First => vec![
                 DeadWebhook,
                 Reconciler,
@@ -67,17 +69,20 @@ impl Drain {
                 NodeClass,
             ],
         };
-        classes.retain(|it| round != Round::SparingNodes || !matches!(it, NodePool | NodeClass));
-        classes.retain(|class| {
-            !self.forbidden.contains(class) && (deletes_volumes || *class != VolumeClaim)
-        });
+        if round == Round::SparingNodes {
+            classes.retain(|class| !matches!(class, NodePool | NodeClass));
+        }
+        if !deletes_volumes {
+            classes.retain(|class| *class != VolumeClaim);
+        }
+        classes.retain(|class| !self.forbidden.contains(class));
         classes
     }
 
     pub fn has_pools(&self) -> bool {
         self.objects
             .iter()
-            .any(|it| it.class == Some(ObjectClass::NodePool))
+            .any(|object| object.class == Some(ObjectClass::NodePool))
     }
 
     pub fn items(&self, objects: &[Object]) -> Vec<Item> {
@@ -103,7 +108,8 @@ impl Drain {
     }
 }
 
-/// Whether a drain only waits for these to go. To delete one would leave what it stands for.
+/// Whether a drain only waits for these objects to go. Deleting one would leave its cloud resource
+/// behind.
 pub fn is_only_awaited(class: ObjectClass) -> bool {
     matches!(
         class,
@@ -111,7 +117,7 @@ pub fn is_only_awaited(class: ObjectClass) -> bool {
     )
 }
 
-/// Whether a cluster counts as drained only if the objects of this class could be listed.
+/// Whether objects of this class hold cloud resources. A drain must be able to list those.
 pub fn holds_cloud_resources(class: ObjectClass) -> bool {
     matches!(
         class,
@@ -119,7 +125,7 @@ pub fn holds_cloud_resources(class: ObjectClass) -> bool {
     )
 }
 
-/// Node claims come and go by themselves, and what is said of their pool covers them.
+/// Karpenter's node claims come and go by themselves, so the consent for their pool covers them.
 pub fn is_node_claim(object: &Object) -> bool {
     matches!(&*object.kind, "NodeClaim" | "Machine")
 }
@@ -134,7 +140,7 @@ pub fn kind_of(instance: &Instance) -> Option<(&str, &str)> {
     let [version, kind] = places.map(|place| instance.attributes.pointer(place)?.as_str());
     version
         .zip(kind)
-        .filter(|it| !it.0.is_empty() && !it.1.is_empty())
+        .filter(|(version, kind)| !version.is_empty() && !kind.is_empty())
 }
 
 /// Whether it is one of Karpenter's NodePools or node classes.
@@ -149,8 +155,9 @@ pub fn action(object: &Object) -> Action {
     }
 }
 
-/// The Ingress or volume claim that a resource of the kubernetes provider is, as an `Object` prints.
-pub fn managed_by(instance: &Instance) -> Option<String> {
+/// If this resource manages an Ingress or a volume claim, returns that object's name, in the form
+/// in which an `Object` prints.
+pub fn managed_object(instance: &Instance) -> Option<String> {
     let kind = match instance.address.resource.r#type.trim_end_matches("_v1") {
         "kubernetes_ingress" => "Ingress",
         "kubernetes_persistent_volume_claim" => "PersistentVolumeClaim",
@@ -160,6 +167,7 @@ pub fn managed_by(instance: &Instance) -> Option<String> {
     Some(format!("{kind} {}/{}", text("namespace")?, text("name")?))
 }
 
+/// Says what keeps an object from going, such as a finalizer.
 pub fn held_by(object: &Object) -> String {
     match &object.finalizers[..] {
         _ if action(object) == Action::Update => format!("{object} is not paused"),
@@ -174,8 +182,8 @@ pub fn drains_claims(request: &Request) -> bool {
     request.destroys && request.delete_volumes
 }
 
-/// Whether an object that comes back after its delete keeps the drain from finishing. Before the
-/// last round, whatever makes it again may yet be destroyed.
+/// Whether an object that comes back after its delete keeps the drain from finishing. In an earlier
+/// round it does not, since Terraform may yet destroy whatever creates it again.
 pub fn must_stay_gone(class: ObjectClass, round: Round) -> bool {
     let holds_nothing = matches!(
         class,
@@ -184,7 +192,8 @@ pub fn must_stay_gone(class: ObjectClass, round: Round) -> bool {
     round == Round::Second && !holds_nothing
 }
 
-/// What the run risks if it goes on although objects of this class are left. None if it must stop.
+/// Returns what the run risks if it goes on although objects of this class are left. None means
+/// that it must stop.
 pub fn risk_of_going_on(class: ObjectClass) -> Option<&'static str> {
     match class {
         // The volume may have been left long before this run.

@@ -23,11 +23,11 @@ pub enum Gate {
     Open,
     /// The server's name does not resolve, or its port refuses.
     Dead,
-    /// stagectl has no credentials or is turned away, for this reason.
+    /// stagectl has no credentials, or its probe fails in another way. The text says why.
     Closed(String),
 }
 
-/// Where a provider leads, as seen from one cluster.
+/// Whether a provider leads to the cluster that is to be drained.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Destination {
     ThisCluster,
@@ -52,7 +52,7 @@ pub enum Verdict<T> {
     Stop(Problem),
 }
 
-/// Why the cluster is not to be drained even if it can be.
+/// Returns the reason, if any, why the cluster is not drained even if it can be reached.
 pub fn exemption(project: &Project, request: &Request, cluster: &Instance) -> Option<String> {
     let block = cluster.address.block();
     if survives(project, cluster) {
@@ -108,7 +108,7 @@ pub fn route(
     }
 }
 
-/// Gives the providers through which the cluster can be drained.
+/// Chooses the providers through which the cluster can be drained.
 pub fn choose(cluster: &InstanceAddress, routes: &[Route]) -> Verdict<Vec<ProviderAddress>> {
     let mut usable = Vec::new();
     let mut obstacles = Vec::new();
@@ -124,7 +124,7 @@ pub fn choose(cluster: &InstanceAddress, routes: &[Route]) -> Verdict<Vec<Provid
             (_, Gate::Closed(reason)) if route.has_objects => {
                 obstacles.push(format!("provider {provider} cannot be used: {reason}"));
             }
-            // A provider that has never worked, as after a failed first build, has put nothing there.
+            // A provider without objects, as after a failed first build, has put nothing there.
             (_, Gate::Closed(_)) => {}
         }
     }

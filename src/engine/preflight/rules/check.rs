@@ -1,21 +1,22 @@
-//! One check of one resource: what it asks, and what the answers mean.
+//! One check of one resource: which data sources it reads, and what their answers mean.
 
 use serde_json::{Map, Value};
 
 use super::sold;
-use super::values::{at, find, texts};
 use crate::model::address::{Blocks, ProviderAddress, ResourceAddress};
+use crate::model::places::{at, find, texts};
 use crate::model::planned::{Planned, has_gap};
 use crate::model::some_of;
 use crate::model::state::Instance;
-use crate::ports::cloud::{Answer, Question};
+use crate::ports::cloud::{DataSourceAnswer, Question};
 use crate::ports::terraform::Plan;
 use crate::project::Project;
 use crate::project::catalog::checks::{CHECKS, Lookup, Rule, Test, blank};
 
 pub const NOT_KNOWN: &str = "a value is sensitive, or not known before the apply";
 
-pub type Ask<'a> = &'a mut dyn FnMut(Question) -> Answer;
+/// Returns the cloud's answer to one data source query.
+pub type Ask<'a> = &'a mut dyn FnMut(Question) -> DataSourceAnswer;
 
 pub struct Check<'c> {
     pub project: &'c Project,
@@ -28,7 +29,7 @@ pub struct Check<'c> {
 #[derive(Debug, PartialEq)]
 pub enum Verdict {
     Yes,
-    /// With the reason.
+    /// The check could not be made. The text says why.
     Skipped(String),
     No(No),
 }
@@ -36,7 +37,7 @@ pub enum Verdict {
 #[derive(Debug, PartialEq)]
 pub struct No {
     pub finding: String,
-    /// What would work.
+    /// Hints on what would work instead.
     pub advice: Vec<String>,
     /// If the answer is right, the resource cannot be created.
     pub is_certain: bool,
@@ -51,7 +52,8 @@ impl Check<'_> {
         self.is_set(&self.rule.value)
     }
 
-    /// No question depends on the answer to another, so that one call asks them all.
+    /// Collects the check's questions by running it without answers. No question depends on the
+    /// answer to another, so one call can ask them all.
     pub fn questions(&self) -> Vec<Question> {
         let mut questions = Vec::new();
         self.verdict(&mut |question| {
@@ -72,7 +74,9 @@ impl Check<'_> {
             Test::Exists(name) => self.exists(lookup(name), &self.values()?.concat(), ask),
             Test::Free(name) => self.is_free(lookup(name), &self.values()?.concat(), ask),
             Test::Version(name) => self.is_offered(lookup(name), &self.values()?.concat(), ask),
-            Test::AnyOf(places) if places.iter().any(|it| self.is_set(it)) => Ok(Verdict::Yes),
+            Test::AnyOf(places) if places.iter().any(|place| self.is_set(place)) => {
+                Ok(Verdict::Yes)
+            }
             Test::AnyOf(places) => Ok(no(
                 format!("it has no {}", self.rule.what),
                 format!("set one of {}", places.join(", ").replace('/', "")),
@@ -80,46 +84,52 @@ impl Check<'_> {
         }
     }
 
-    /// What the check is about, if the cloud can be asked about it.
+    /// Returns the values to check, or the reason why the cloud cannot be asked about them.
     fn values(&self) -> Result<Vec<String>, String> {
         let values = self.known(&self.rule.value)?;
-        let mut unlisted = self.rule.unlisted.iter();
-        if self.rule.unless.iter().any(|place| self.is_set(place))
-            || unlisted.any(|pattern| values.iter().any(|it| pattern.is_match(it)))
-        {
+        let is_exempt = self.rule.unless.iter().any(|place| self.is_set(place));
+        let mut patterns = self.rule.unlisted.iter();
+        let is_unlisted =
+            patterns.any(|pattern| values.iter().any(|value| pattern.is_match(value)));
+        if is_exempt || is_unlisted {
             return Err(format!(
                 "the cloud has no list for such a {}",
                 self.rule.what
             ));
         }
-        // It would be configured from the old values, which may lead to another account.
-        let is_input = |block| self.project.inputs(self.provider()).any(|it| *it == block);
-        match self
+        // If the run changes what the provider is configured from, the check would use the old
+        // values, which may lead to another account.
+        let provider = self.provider();
+        let is_input = |block| self.project.inputs(provider).any(|input| *input == block);
+        if self
             .plan
             .changes
             .iter()
             .any(|change| is_input(change.address.block()))
         {
-            true => Err(format!(
-                "provider {} is configured from what this run changes",
-                self.provider()
-            )),
-            false => Ok(values),
+            return Err(format!(
+                "provider {provider} is configured from what this run changes"
+            ));
         }
+        Ok(values)
     }
 
+    /// Checks that something with this name exists, or that the run itself creates it.
     fn exists(&self, lookup: &Lookup, name: &str, ask: Ask<'_>) -> Result<Verdict, String> {
         let mut makers = Blocks::new();
         for instance in self.planned.after.managed() {
             let Some(places) = lookup.made_by.get(&instance.address.resource.r#type) else {
                 continue;
             };
-            let names = places.iter().map(|place| at(&instance.attributes, place));
-            match texts(&names.filter(|it| !has_gap(it)).collect()) {
-                names if names.iter().any(|it| it == name) => return Ok(Verdict::Yes),
-                names if names.is_empty() => return Err(NOT_KNOWN.to_owned()),
-                _ => makers.insert(instance.address.block()),
-            };
+            let values = places.iter().map(|place| at(&instance.attributes, place));
+            let names = texts(&values.filter(|value| !has_gap(value)).collect());
+            if names.iter().any(|made| made == name) {
+                return Ok(Verdict::Yes);
+            }
+            if names.is_empty() {
+                return Err(NOT_KNOWN.to_owned());
+            }
+            makers.insert(instance.address.block());
         }
         let is_unplanned = |block: &ResourceAddress| {
             lookup.made_by.contains_key(&block.resource.r#type)
@@ -130,18 +140,20 @@ impl Check<'_> {
         {
             return Err(NOT_KNOWN.to_owned());
         }
-        let listed = self.list(lookup, name, ask)?.0;
+        let (listed, _) = self.list(lookup, name, ask)?;
         let what = &self.rule.what;
-        if listed.iter().any(|it| it == name) {
+        if listed.iter().any(|existing| existing == name) {
             return Ok(Verdict::Yes);
         }
-        let advice = match listed.is_empty() {
-            true => format!("create the {what} {name} in this region, or name another"),
-            false => format!("create it, or name one of: {}", some_of(listed)),
+        let advice = if listed.is_empty() {
+            format!("create the {what} {name} in this region, or name another")
+        } else {
+            format!("create it, or name one of: {}", some_of(listed))
         };
         Ok(no(format!("there is no {what} {name}"), advice))
     }
 
+    /// Checks that nothing has this name yet, or that the run deletes what has it.
     fn is_free(&self, lookup: &Lookup, name: &str, ask: Ask<'_>) -> Result<Verdict, String> {
         let address = &self.resource.address;
         let frees = |old: &Instance| {
@@ -153,7 +165,7 @@ impl Check<'_> {
             return Ok(Verdict::Yes);
         }
         let (listed, answer) = self.list(lookup, name, ask)?;
-        if !listed.iter().any(|it| it == name) {
+        if !listed.iter().any(|existing| existing == name) {
             return Ok(Verdict::Yes);
         }
         let id = lookup
@@ -170,20 +182,22 @@ impl Check<'_> {
     }
 
     fn is_offered(&self, lookup: &Lookup, version: &str, ask: Ask<'_>) -> Result<Verdict, String> {
-        let listed = self.list(lookup, version, ask)?.0;
+        let (listed, _) = self.list(lookup, version, ask)?;
         // `1.3` is not the start of `1.31.2`.
         let fits = |offered: &String| {
             let rest = offered.strip_prefix(version.trim_end_matches('.'));
             rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '-']))
         };
-        match listed.iter().any(fits) {
-            true => Ok(Verdict::Yes),
-            false if listed.is_empty() => Err(format!("{} lists nothing", lookup.source)),
-            false => Ok(no(
-                format!("version {version} is not offered in its location"),
-                format!("offered there: {}", some_of(listed)),
-            )),
+        if listed.iter().any(fits) {
+            return Ok(Verdict::Yes);
         }
+        if listed.is_empty() {
+            return Err(format!("{} lists nothing", lookup.source));
+        }
+        Ok(no(
+            format!("version {version} is not offered in its location"),
+            format!("offered there: {}", some_of(listed)),
+        ))
     }
 
     fn is_set(&self, place: &str) -> bool {
@@ -213,7 +227,9 @@ impl Check<'_> {
             if has_gap(&value) {
                 return Err(NOT_KNOWN.to_owned());
             }
-            arguments.extend((!texts(&value).is_empty()).then(|| (name.clone(), value)));
+            if !texts(&value).is_empty() {
+                arguments.insert(name.clone(), value);
+            }
         }
         Ok(Question {
             data_source: lookup.source.clone(),
@@ -221,7 +237,7 @@ impl Check<'_> {
         })
     }
 
-    /// The values that the cloud lists, and its whole answer.
+    /// Returns the values that the cloud lists, and its whole answer.
     pub fn list(
         &self,
         lookup: &Lookup,

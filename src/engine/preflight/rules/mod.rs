@@ -1,10 +1,9 @@
-//! The checks before a build: which a program needs, and what their verdicts come to.
+//! Decides which checks a program needs before its build, and whether their verdicts stop the run.
 
 mod check;
 mod sold;
 #[cfg(test)]
 mod tests;
-mod values;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -12,6 +11,7 @@ use serde_json::Value;
 
 use crate::engine::facts::step::PlannedWork;
 use crate::model::address::{Blocks, InstanceAddress, ModulePath, ResourceAddress, Target};
+use crate::model::places;
 use crate::model::planned::{HIDDEN, Planned, UNKNOWN, holds};
 use crate::model::problem::Problem;
 use crate::model::state::Instance;
@@ -21,7 +21,7 @@ use crate::project::catalog::checks::{CHECKS, Test, rules_for};
 
 pub use self::check::{Check, Verdict};
 
-/// What the verdicts of a run come to.
+/// The combined result of a run's checks.
 pub struct Conclusion {
     /// How many checks ran, and why the others did not.
     pub note: Option<String>,
@@ -32,37 +32,33 @@ pub struct Conclusion {
 /// The blocks of a checked type that the program's steps may change.
 pub fn blocks(project: &Project, work: &PlannedWork<'_>) -> Blocks {
     let is_checked = |block: &&ResourceAddress| {
-        rules_for(&block.resource).next().is_some()
-            && project
-                .workspace
-                .resources
-                .get(block)
-                .is_some_and(|it| !it.disabled)
+        let has_rules = rules_for(&block.resource).next().is_some();
+        let resource = project.workspace.resources.get(block);
+        has_rules && resource.is_some_and(|resource| !resource.disabled)
     };
     let allowed = work.steps.iter().flat_map(|step| &step.allowed);
     allowed.filter(is_checked).cloned().collect()
 }
 
-/// For a first build's plan: these blocks, and those that could make what they name. A module with
-/// `count` or `for_each` is taken whole, since its keys are not known yet.
+/// Returns the targets for a first build's plan: these blocks, and the blocks that could create
+/// something that they name, such as a key pair. A module with `count` or `for_each` is targeted
+/// whole, since its keys are not known yet.
 pub fn targets(project: &Project, blocks: &Blocks) -> Vec<Target> {
     let rules = blocks.iter().flat_map(|block| rules_for(&block.resource));
     let made_by = rules
-        .filter_map(|it| it.lookup())
-        .flat_map(|it| &it.made_by);
+        .filter_map(|rule| rule.lookup())
+        .flat_map(|lookup| &lookup.made_by);
     let types = BTreeSet::from_iter(made_by.map(|(r#type, _)| r#type));
     let all = project.workspace.resources.keys();
-    let makers = all.filter(|it| it.is_managed() && types.contains(&it.resource.r#type));
+    let makers = all.filter(|block| block.is_managed() && types.contains(&block.resource.r#type));
+    let is_keyed = |path: &ModulePath| {
+        let module = project.workspace.modules.get(path);
+        module.is_some_and(|module| module.keyed)
+    };
     let target = |block: &ResourceAddress| {
         let mut calls =
             (1..=block.module.0.len()).map(|to| ModulePath(block.module.0[..to].into()));
-        match calls.find(|path| {
-            project
-                .workspace
-                .modules
-                .get(path)
-                .is_some_and(|it| it.keyed)
-        }) {
+        match calls.find(is_keyed) {
             Some(path) => Target::Module(path.unkeyed()),
             None => Target::Resource(InstanceAddress {
                 module: block.module.unkeyed(),
@@ -76,53 +72,63 @@ pub fn targets(project: &Project, blocks: &Blocks) -> Vec<Target> {
 
 /// The instances of these blocks that the plan creates or replaces.
 pub fn created<'p>(plan: &'p Plan, blocks: &Blocks) -> Vec<&'p InstanceAddress> {
-    let created = plan.changes.iter().filter(|it| it.action.creates());
+    let created = plan.changes.iter().filter(|change| change.action.creates());
     let addresses = created.map(|change| &change.address);
-    Vec::from_iter(addresses.filter(|it| blocks.contains(&it.block())))
+    Vec::from_iter(addresses.filter(|address| blocks.contains(&address.block())))
 }
 
-/// Gives each subnet that is yet to be made its address as its ID, so that an expression that
-/// chooses among subnets can be evaluated.
+/// A subnet that does not exist yet has no ID, so this uses its address instead. An expression that
+/// chooses among subnets can then be evaluated.
 pub fn name_subnets(planned: &mut Planned) {
     edit(planned, |instance| {
         let r#type = &instance.address.resource.r#type;
-        let is_subnet = CHECKS.subnets.values().any(|it| it.types.contains(r#type));
+        let is_subnet = CHECKS
+            .subnets
+            .values()
+            .any(|subnets| subnets.types.contains(r#type));
         if is_subnet && instance.address.is_managed() && instance.attributes["id"] == UNKNOWN {
             instance.attributes["id"] = instance.address.to_string().into();
         }
     });
 }
 
-/// The arguments that the checks read and the plan leaves unknown. The code may tell more: that one
-/// is not set at all, or which subnets it holds.
-pub fn open_arguments(
+/// Returns the arguments that the checks read and the plan leaves unknown. Evaluating the code may
+/// tell more: that an argument is not set at all, or which subnets it holds.
+pub fn unknown_arguments(
     planned: &Planned,
     created: &[&InstanceAddress],
 ) -> BTreeSet<(InstanceAddress, String)> {
-    let mut open = BTreeSet::new();
-    for instance in created.iter().filter_map(|it| planned.after.find(it)) {
+    let mut unknown = BTreeSet::new();
+    for instance in created
+        .iter()
+        .filter_map(|address| planned.after.find(address))
+    {
         for place in rules_for(&instance.address.resource).flat_map(|rule| rule.places()) {
             let name = place.split('/').nth(1).unwrap_or_default();
-            let is_unknown = holds(&values::at(&instance.attributes, place), UNKNOWN);
+            let is_unknown = holds(&places::at(&instance.attributes, place), UNKNOWN);
             if is_unknown && !holds(&instance.attributes[name], HIDDEN) {
-                open.insert((instance.address.clone(), name.to_owned()));
+                unknown.insert((instance.address.clone(), name.to_owned()));
             }
         }
     }
-    open
+    unknown
 }
 
 pub fn fill_in(planned: &mut Planned, found: &[((InstanceAddress, String), Value)]) {
     edit(planned, |instance| {
-        for ((_, name), value) in found.iter().filter(|((it, _), _)| *it == instance.address) {
-            instance.attributes[name] = value.clone();
+        for ((address, name), value) in found {
+            if *address == instance.address {
+                instance.attributes[name] = value.clone();
+            }
         }
     });
 }
 
-fn edit(planned: &mut Planned, change: impl FnMut(&mut Instance)) {
+fn edit(planned: &mut Planned, mut change: impl FnMut(&mut Instance)) {
     let mut instances = Vec::from_iter(std::mem::take(&mut planned.after.instances));
-    instances.iter_mut().for_each(change);
+    for instance in &mut instances {
+        change(instance);
+    }
     planned.after.instances = instances.into_iter().collect();
 }
 
@@ -132,7 +138,9 @@ pub fn checks<'c>(
     planned: &'c Planned,
     created: &[&InstanceAddress],
 ) -> Vec<Check<'c>> {
-    let instances = created.iter().filter_map(|it| planned.after.find(it));
+    let instances = created
+        .iter()
+        .filter_map(|address| planned.after.find(address));
     let all = instances.flat_map(|resource| {
         rules_for(&resource.address.resource).map(move |rule| Check {
             project,
@@ -145,17 +153,21 @@ pub fn checks<'c>(
     all.filter(Check::applies).collect()
 }
 
-/// What comes before the resource in this run, and could turn the cloud's "no" into a "yes".
+/// Names the hook or provisioner, if any, that runs before the resource is created and could change
+/// the cloud's answer. For example, a script may create the missing key pair.
 fn cure(work: &PlannedWork<'_>, check: &Check<'_>) -> Option<&'static str> {
     let workspace = &check.project.workspace;
     let block = check.resource.address.block();
     if work.behind_hook.contains(&block) {
         return Some("a hook");
     }
-    let is_script = |it: &ResourceAddress| *it != block && workspace.has_provisioner(it);
+    let is_script =
+        |ancestor: &ResourceAddress| *ancestor != block && workspace.has_provisioner(ancestor);
     let is_about_a_name = matches!(check.rule.test, Test::Exists(_) | Test::Free(_));
-    (is_about_a_name && workspace.with_ancestors([&block]).iter().any(is_script))
-        .then_some("a provisioner")
+    if is_about_a_name && workspace.with_ancestors([&block]).iter().any(is_script) {
+        return Some("a provisioner");
+    }
+    None
 }
 
 pub fn conclude(work: &PlannedWork<'_>, verdicts: Vec<(&Check<'_>, Verdict)>) -> Conclusion {
@@ -172,18 +184,17 @@ pub fn conclude(work: &PlannedWork<'_>, verdicts: Vec<(&Check<'_>, Verdict)>) ->
             }
             Verdict::No(no) => no,
         };
-        let finding = format!("{}: {}", check.resource.address, no.finding);
+        let mut finding = format!("{}: {}", check.resource.address, no.finding);
         let cure = cure(work, check);
         if no.is_certain && !check.rule.only_warns && cure.is_none() {
             refusal.notes.push(finding);
-            let new = no
-                .advice
-                .into_iter()
-                .filter(|it| !refusal.hints.contains(it));
-            refusal.hints.extend(Vec::from_iter(new));
+            let mut advice = no.advice;
+            advice.retain(|hint| !refusal.hints.contains(hint));
+            refusal.hints.extend(advice);
         } else {
-            let unless = cure.map(|it| format!(", unless {it} of this run changes that"));
-            let finding = finding + &unless.unwrap_or_default();
+            if let Some(cure) = cure {
+                finding += &format!(", unless {cure} of this run changes that");
+            }
             warnings.push([vec![finding], no.advice].concat().join("; "));
         }
     }

@@ -1,9 +1,11 @@
-//! Whether each of a pool's zones sells one of its machine types.
+//! Checks that each of a node pool's zones sells one of the pool's machine types.
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use serde_json::Value;
+
 use super::check::{Ask, Check, NOT_KNOWN, No, Verdict, unreadable};
-use super::values::{at, find, texts};
+use crate::model::places::{at, find, texts};
 use crate::model::planned::has_gap;
 use crate::model::some_of;
 use crate::model::state::Instance;
@@ -12,6 +14,25 @@ use crate::project::catalog::checks::{CHECKS, Lookup, Sold};
 
 /// The types that each zone sells.
 type Offers = BTreeMap<String, BTreeSet<String>>;
+
+/// What the cloud sells in the zones that it was asked about.
+struct ZoneOffers<'l> {
+    /// The types that are sold with `condition` applied.
+    matching: Offers,
+    /// The types that are sold without it.
+    all: Offers,
+    /// An argument of the resource that narrows the offers, with its value.
+    condition: Option<(&'l String, Value)>,
+}
+
+impl ZoneOffers<'_> {
+    fn describe_condition(&self) -> String {
+        match &self.condition {
+            Some((name, value)) => format!(" with {name} = {value}"),
+            None => String::new(),
+        }
+    }
+}
 
 pub fn judge(
     check: &Check<'_>,
@@ -22,84 +43,117 @@ pub fn judge(
     let lookup = &CHECKS.lookups[&sold.lookup];
     let zones = zones(check, sold, ask)?;
     let known = BTreeSet::from_iter(zones.iter().flatten().map(String::as_str));
-    // A lookup that tells the zones is made once, and needs no subnet's answer first.
-    let asked = match lookup.zones {
-        Some(_) => vec![""],
-        None => known.iter().copied().collect(),
-    };
-    let mut narrow = Vec::new();
-    let mut wide = Vec::new();
-    let mut with = None;
-    for zone in asked {
-        let mut question = check.question(lookup, zone)?;
-        narrow.push(offers(lookup, zone, question.clone(), ask));
-        with = lookup.with.as_ref().and_then(|name| {
-            let value = question.arguments.as_object_mut()?.remove(name)?;
-            Some((name, value))
-        });
-        wide.push(offers(lookup, zone, question, ask));
-    }
-    let merged = |all: Vec<Result<Offers, String>>| {
-        let all = all.into_iter().collect::<Result<Vec<_>, _>>();
-        all.map(|all| Offers::from_iter(all.into_iter().flatten()))
-    };
-    let narrow = merged(narrow)?;
-    let wide = merged(wide)?;
+    let offers = ask_for_offers(check, lookup, &known, ask)?;
 
-    let sells = |offers: &Offers, zone: &str| {
-        offers
-            .get(zone)
-            .is_some_and(|sold| types.iter().any(|it| sold.contains(it)))
-    };
-    // A zone that lists nothing may be one that the lookup does not cover.
-    let listed = known.iter().filter(|zone| wide.contains_key(**zone));
-    let bad = Vec::from_iter(listed.clone().copied().filter(|it| !sells(&narrow, it)));
-    let doubt = zones
-        .iter()
-        .find_map(|zone| zone.clone().err())
-        .or_else(|| {
-            (listed.count() < known.len()).then(|| format!("{} lacks a zone", lookup.source))
-        });
-    let Some(first) = bad.first() else {
-        return doubt.map_or(Ok(Verdict::Yes), Err);
+    // A zone that lists nothing may be one that the lookup does not cover, so it is not judged.
+    let mut listed = known.clone();
+    listed.retain(|zone| offers.all.contains_key(*zone));
+    let mut unsold_in = Vec::from_iter(listed.iter().copied());
+    unsold_in.retain(|zone| !sells(&offers.matching, zone, types));
+
+    let mut why_incomplete = zones.iter().find_map(|zone| zone.clone().err());
+    if why_incomplete.is_none() && listed.len() < known.len() {
+        why_incomplete = Some(format!("{} lacks a zone", lookup.source));
+    }
+    let Some(first) = unsold_in.first() else {
+        return why_incomplete.map_or(Ok(Verdict::Yes), Err);
     };
 
-    let what = &check.rule.what;
-    let names = types.join(" or ");
-    let condition = with
-        .as_ref()
-        .map(|(name, it)| format!(" with {name} = {it}"));
-    let condition = condition.unwrap_or_default();
-    let mut advice = Vec::new();
-    let good = narrow.keys().filter(|zone| sells(&narrow, zone));
-    let good = Vec::from_iter(good.map(String::as_str)).join(", ");
-    if !good.is_empty() {
-        advice.push(format!("{names} is sold{condition} in {good}"));
-    }
-    if let Some((name, _)) = with.filter(|_| sells(&wide, first)) {
-        advice.push(format!("{first} sells {names} with another {name}"));
-    }
-    let mut others = Vec::from_iter(narrow.get(*first).into_iter().flatten());
-    others.sort_by_cached_key(|other| strsim::levenshtein(other, &names));
-    if !others.is_empty() {
-        advice.push(format!("{first} sells{condition}: {}", some_of(others)));
-    }
     let is_zero = |place: &String| {
         let size = at(&check.resource.attributes, place);
         size == 0 || size == "0"
     };
-    let has_no_other = doubt.is_none() && bad.len() == known.len();
+    let may_start_empty = sold.sizes.iter().any(is_zero);
+    let has_no_other_zone = why_incomplete.is_none() && unsold_in.len() == known.len();
+    let may_use_other_zone = sold.falls_back && !has_no_other_zone;
     Ok(Verdict::No(No {
         finding: format!(
-            "{what} {names} is not sold{condition} in {}",
-            bad.join(", ")
+            "{} {} is not sold{} in {}",
+            check.rule.what,
+            types.join(" or "),
+            offers.describe_condition(),
+            unsold_in.join(", ")
         ),
-        advice,
-        is_certain: (has_no_other || !sold.falls_back) && !sold.sizes.iter().any(is_zero),
+        advice: advice(&offers, types, first),
+        is_certain: !may_use_other_zone && !may_start_empty,
     }))
 }
 
-/// Each zone of the resource, or why it is not known. An error if there is none to ask about.
+fn ask_for_offers<'l>(
+    check: &Check<'_>,
+    lookup: &'l Lookup,
+    zones: &BTreeSet<&str>,
+    ask: Ask<'_>,
+) -> Result<ZoneOffers<'l>, String> {
+    // If the lookup's answer names the zones, one query covers them all, and it does not have to
+    // wait for the subnets' zones.
+    let asked = match lookup.zones {
+        Some(_) => vec![""],
+        None => zones.iter().copied().collect(),
+    };
+    let mut matching = Vec::new();
+    let mut all = Vec::new();
+    let mut condition = None;
+    // Failed answers count only after the loop, so that `Check::questions` sees every query.
+    for zone in asked {
+        let mut question = check.question(lookup, zone)?;
+        matching.push(offers(lookup, zone, question.clone(), ask));
+        condition = lookup.with.as_ref().and_then(|name| {
+            let value = question.arguments.as_object_mut()?.remove(name)?;
+            Some((name, value))
+        });
+        all.push(offers(lookup, zone, question, ask));
+    }
+    Ok(ZoneOffers {
+        matching: merge(matching)?,
+        all: merge(all)?,
+        condition,
+    })
+}
+
+fn merge(answers: Vec<Result<Offers, String>>) -> Result<Offers, String> {
+    let mut merged = Offers::new();
+    for offers in answers {
+        merged.extend(offers?);
+    }
+    Ok(merged)
+}
+
+fn sells(offers: &Offers, zone: &str, types: &[String]) -> bool {
+    offers
+        .get(zone)
+        .is_some_and(|sold| types.iter().any(|r#type| sold.contains(r#type)))
+}
+
+/// Says what would work instead, for a zone that sells none of these types.
+fn advice(offers: &ZoneOffers<'_>, types: &[String], zone: &str) -> Vec<String> {
+    let names = types.join(" or ");
+    let condition = offers.describe_condition();
+    let mut advice = Vec::new();
+
+    let mut sold_in = Vec::from_iter(offers.matching.keys().map(String::as_str));
+    sold_in.retain(|other| sells(&offers.matching, other, types));
+    if !sold_in.is_empty() {
+        advice.push(format!(
+            "{names} is sold{condition} in {}",
+            sold_in.join(", ")
+        ));
+    }
+    if let Some((name, _)) = &offers.condition
+        && sells(&offers.all, zone, types)
+    {
+        advice.push(format!("{zone} sells {names} with another {name}"));
+    }
+    let mut other_types = Vec::from_iter(offers.matching.get(zone).into_iter().flatten());
+    other_types.sort_by_cached_key(|other| strsim::levenshtein(other, &names));
+    if !other_types.is_empty() {
+        advice.push(format!("{zone} sells{condition}: {}", some_of(other_types)));
+    }
+    advice
+}
+
+/// Returns each zone of the resource, or the reason why it is not known. It fails if there is no
+/// zone to ask about.
 fn zones(
     check: &Check<'_>,
     sold: &Sold,
@@ -110,37 +164,42 @@ fn zones(
         let subnets = &CHECKS.subnets[kind];
         let lookup = &CHECKS.lookups[&subnets.lookup];
         for id in check.known(place)? {
-            let is_it = |it: &&Instance| {
-                subnets.types.contains(&it.address.resource.r#type) && it.attributes["id"] == *id
+            let is_this_subnet = |instance: &&Instance| {
+                subnets.types.contains(&instance.address.resource.r#type)
+                    && instance.attributes["id"] == *id
             };
-            let found = match check.planned.after.instances.iter().find(is_it) {
-                Some(subnet) => Some(at(&subnet.attributes, &subnets.zone))
-                    .filter(|zone| !has_gap(zone))
-                    .map_or(Ok(Vec::new()), |zone| Ok(texts(&zone))),
+            let found = match check.planned.after.instances.iter().find(is_this_subnet) {
+                Some(subnet) => {
+                    let zone = at(&subnet.attributes, &subnets.zone);
+                    Ok(if has_gap(&zone) {
+                        Vec::new()
+                    } else {
+                        texts(&zone)
+                    })
+                }
                 None => check.list(lookup, &id, ask).map(|(zones, _)| zones),
             };
-            zones.push(found.and_then(|mut it| it.pop().ok_or_else(|| NOT_KNOWN.to_owned())));
+            zones.push(found.and_then(|mut names| names.pop().ok_or_else(|| NOT_KNOWN.to_owned())));
         }
     }
     for place in &sold.zones {
         if zones.is_empty() {
-            let is_zone = |it: &String| sold.zone_like.iter().all(|like| like.is_match(it));
+            let is_zone = |name: &String| sold.zone_like.iter().all(|like| like.is_match(name));
             zones.extend(check.known(place)?.into_iter().filter(is_zone).map(Ok));
         }
     }
-    match zones
-        .iter()
-        .all(|zone| zone.as_ref().is_err_and(|why| why == NOT_KNOWN))
-    {
-        true => Err(NOT_KNOWN.to_owned()),
-        false => Ok(zones),
+    let is_unknown =
+        |zone: &Result<String, String>| zone.as_ref().is_err_and(|why| why == NOT_KNOWN);
+    if zones.iter().all(is_unknown) {
+        return Err(NOT_KNOWN.to_owned());
     }
+    Ok(zones)
 }
 
 fn offers(lookup: &Lookup, zone: &str, question: Question, ask: Ask<'_>) -> Result<Offers, String> {
     let answer = ask(question)?;
     let list = |place: &String| match find(&answer, place) {
-        Some(serde_json::Value::Array(items)) => Ok(items),
+        Some(Value::Array(items)) => Ok(items),
         _ => Err(unreadable(lookup)),
     };
     let mut offers = Offers::new();

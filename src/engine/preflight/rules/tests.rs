@@ -6,7 +6,7 @@ use super::check::NOT_KNOWN;
 use super::*;
 use crate::engine::facts::step::Step;
 use crate::model::change::{self, Change};
-use crate::ports::cloud::{Answer, Question};
+use crate::ports::cloud::{DataSourceAnswer, Question};
 use crate::ports::terraform::{PlanMode, PlanRequest, Scope};
 use crate::project::catalog::checks::Sold;
 use crate::project::{config, workspace};
@@ -16,8 +16,9 @@ use crate::project::{config, workspace};
 struct Case {
     resources: Vec<(&'static str, Value)>,
     deleted: Vec<(&'static str, Value)>,
-    /// More code, and the body of the last resource's block.
+    /// Code to add to the workspace.
     code: &'static str,
+    /// The body of the last resource's block.
     body: &'static str,
 }
 
@@ -43,8 +44,8 @@ impl Case {
         self
     }
 
-    /// All that the user would read, with `refused:` before what stops the run.
-    fn hears(&self, cloud: impl Fn(&Question) -> Answer) -> String {
+    /// Returns all that the user would read, with `refused:` before what stops the run.
+    fn output(&self, cloud: impl Fn(&Question) -> DataSourceAnswer) -> String {
         let mut code = self.code.to_owned();
         for (at, (address, _)) in self.resources.iter().rev().enumerate() {
             let body = if at == 0 { self.body } else { "" };
@@ -58,7 +59,7 @@ impl Case {
             ..Planned::default()
         };
         planned.after.instances = self.resources.iter().map(instance).collect();
-        let create = |it| Change::new(instance(it).address, change::Action::Create);
+        let create = |resource| Change::new(instance(resource).address, change::Action::Create);
         let plan = Plan {
             request: PlanRequest {
                 mode: PlanMode::Normal,
@@ -95,14 +96,17 @@ impl Case {
         let conclusion = conclude(&work, verdicts.collect());
         let refusal = conclusion
             .refusal
-            .map(|it| [it.notes, it.hints].concat().join("\n"));
+            .map(|problem| [problem.notes, problem.hints].concat().join("\n"));
         let refusal = refusal.map(|text| format!("refused: {text}"));
-        let warnings = conclusion.warnings.iter().map(|it| format!("warned: {it}"));
+        let warnings = conclusion
+            .warnings
+            .iter()
+            .map(|warning| format!("warned: {warning}"));
         Vec::from_iter(conclusion.note.into_iter().chain(warnings).chain(refusal)).join("\n")
     }
 }
 
-fn aws(question: &Question) -> Answer {
+fn aws(question: &Question) -> DataSourceAnswer {
     match question.data_source.as_str() {
         "aws_ec2_instance_type_offerings" => Ok(json!({
             "instance_types": ["new", "old", "old"],
@@ -117,17 +121,20 @@ fn aws(question: &Question) -> Answer {
 }
 
 #[track_caller]
-fn assert_has(heard: &str, expected: &str) {
+fn assert_has(output: &str, expected: &str) {
     match expected {
-        "" => assert_eq!(heard, "1 of 1 checks before the build ran"),
-        _ => assert!(heard.contains(expected), "{expected:?} is not in {heard:?}"),
+        "" => assert_eq!(output, "1 of 1 checks before the build ran"),
+        _ => assert!(
+            output.contains(expected),
+            "{expected:?} is not in {output:?}"
+        ),
     }
     let is_refused = |text: &str| text.contains("refused");
-    assert_eq!(is_refused(heard), is_refused(expected), "{heard}");
+    assert_eq!(is_refused(output), is_refused(expected), "{output}");
 }
 
 #[test]
-fn only_a_zone_that_sells_other_types_and_none_of_the_pool_s_refuses() {
+fn a_node_pool_is_refused_only_if_a_zone_sells_other_instance_types_and_none_of_its_own() {
     let refused = "refused: aws_eks_node_group.it: instance type new is not sold in e\n\
                    nothing was changed\nnew is sold in a\ne sells: old";
     for (types, subnets, size, expected) in [
@@ -152,7 +159,7 @@ fn only_a_zone_that_sells_other_types_and_none_of_the_pool_s_refuses() {
         let case = case("aws_subnet.one", subnet("planned", "e"))
             .and("aws_subnet.other", subnet("unplaced", UNKNOWN))
             .and("aws_eks_node_group.it", pool);
-        assert_has(&case.hears(aws), expected);
+        assert_has(&case.output(aws), expected);
     }
 }
 
@@ -170,29 +177,29 @@ fn a_key_pair_is_missing_only_if_the_cloud_says_so_and_the_run_cannot_make_it() 
     ] {
         let case = case("aws_key_pair.new", json!({"key_name": made}))
             .and("aws_instance.it", json!({"key_name": wanted}));
-        assert_has(&case.hears(aws), expected);
+        assert_has(&case.output(aws), expected);
     }
     let scripted = Case {
         code: "resource terraform_data key {\n provisioner \"local-exec\" {}\n}",
         body: "depends_on = [terraform_data.key]",
         ..case("aws_instance.it", json!({"key_name": "key"}))
     };
-    assert_has(&scripted.hears(aws), "unless a provisioner");
+    assert_has(&scripted.output(aws), "unless a provisioner");
 }
 
 #[test]
-fn a_name_is_taken_unless_the_run_frees_it_or_may_lead_elsewhere() {
+fn a_cluster_name_is_taken_unless_the_run_frees_it_or_reconfigures_the_provider() {
     let main = || case("aws_eks_cluster.it", json!({"name": "main"}));
-    let heard = main().hears(aws);
+    let output = main().output(aws);
     assert_has(
-        &heard,
+        &output,
         "refused: aws_eks_cluster.it: the cluster name main is taken",
     );
-    assert!(heard.contains("import {\n  to = aws_eks_cluster.it\n  id = \"main\"\n}"));
+    assert!(output.contains("import {\n  to = aws_eks_cluster.it\n  id = \"main\"\n}"));
 
     for (old, expected) in [("main", ""), (HIDDEN, ""), ("other", "refused")] {
         let deleted = vec![("aws_eks_cluster.old", json!({"name": old}))];
-        assert_has(&Case { deleted, ..main() }.hears(aws), expected);
+        assert_has(&Case { deleted, ..main() }.output(aws), expected);
     }
     let mut elsewhere = main();
     elsewhere.code = "provider aws {\n region = terraform_data.place.output\n}";
@@ -200,29 +207,29 @@ fn a_name_is_taken_unless_the_run_frees_it_or_may_lead_elsewhere() {
         .resources
         .insert(0, ("terraform_data.place", json!({})));
     assert_has(
-        &elsewhere.hears(aws),
+        &elsewhere.output(aws),
         "is configured from what this run changes",
     );
-    assert_has(&main().hears(|_| Ok(json!({}))), "has an unknown form");
+    assert_has(&main().output(|_| Ok(json!({}))), "has an unknown form");
 }
 
 #[test]
-fn a_question_is_asked_in_the_resource_s_own_region() {
+fn the_cloud_is_queried_in_the_resource_s_own_region() {
     for (region, arguments) in [
         (json!("r"), json!({"region": "r"})),
         (json!(null), json!({})),
     ] {
         let case = case("aws_eks_cluster.it", json!({"name": "n", "region": region}));
-        let heard = case.hears(|question| {
+        let output = case.output(|question| {
             assert_eq!(question.arguments, arguments);
             aws(question)
         });
-        assert_has(&heard, "");
+        assert_has(&output, "");
     }
 }
 
 #[test]
-fn google_and_azure_only_warn() {
+fn checks_for_google_and_azure_warn_and_never_refuse() {
     let cloud = |question: &Question| match question.data_source.as_str() {
         "google_compute_machine_types" => Ok(json!({"machine_types": [
             {"name": format!("type-of-{}", question.arguments["zone"].as_str().unwrap())},
@@ -258,7 +265,7 @@ fn google_and_azure_only_warn() {
         (aks(json!({"name": "n"})), "id = \"/groups/n\""),
         (case("azurerm_resource_group.it", json!({"name": "n"})), ""),
     ] {
-        assert_has(&case.hears(cloud), expected);
+        assert_has(&case.output(cloud), expected);
     }
 }
 
@@ -266,14 +273,14 @@ fn google_and_azure_only_warn() {
 fn an_alibaba_pool_without_a_login_method_gets_a_warning() {
     for (password, is_warned) in [(json!(null), true), (json!(HIDDEN), false)] {
         let pool = json!({"instance_types": UNKNOWN, "password": password});
-        let heard = case("alicloud_cs_kubernetes_node_pool.it", pool).hears(aws);
-        assert_eq!(heard.contains("warned"), is_warned, "{heard}");
-        assert_has(&heard, "1 of 2 checks");
+        let output = case("alicloud_cs_kubernetes_node_pool.it", pool).output(aws);
+        assert_eq!(output.contains("warned"), is_warned, "{output}");
+        assert_has(&output, "1 of 2 checks");
     }
 }
 
 #[test]
-fn each_name_in_the_catalogue_stands_for_something() {
+fn catalogue_checks_have_valid_paths_and_lookups_and_unproved_clouds_only_warn() {
     for rule in &CHECKS.rules {
         assert!(rule.places().iter().all(|place| place.starts_with('/')));
         if let Test::Sold(Sold {
@@ -283,7 +290,8 @@ fn each_name_in_the_catalogue_stands_for_something() {
         {
             assert!(CHECKS.lookups.contains_key(&CHECKS.subnets[kind].lookup));
         }
-        let is_unproved = |it: &String| it.starts_with("google_") || it.starts_with("azurerm_");
+        let is_unproved =
+            |name: &String| name.starts_with("google_") || name.starts_with("azurerm_");
         assert!(rule.only_warns || !rule.types.iter().any(is_unproved));
     }
 }

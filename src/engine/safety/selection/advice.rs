@@ -1,4 +1,5 @@
-//! The flags that a refusal suggests. They never reach further than what stands in the way.
+//! Suggests the flags that get past a refusal. They never make a run delete more than what stands
+//! in the way.
 
 use std::collections::BTreeSet;
 
@@ -7,17 +8,17 @@ use crate::model::address::{InstanceAddress, ResourceAddress};
 use crate::model::quoted;
 use crate::project::order::Positions;
 
-/// What a choice lacks.
-pub struct Lacking<'a> {
+/// What must be added to a selection before the run can go ahead.
+pub struct SelectionGap<'a> {
     pub instances: Vec<&'a InstanceAddress>,
     /// Blocks that cannot be planned yet, and whose keys are therefore not known.
     pub blocks: Vec<&'a ResourceAddress>,
-    /// The other instances that a wider choice would delete.
+    /// The other instances that a wider selection would delete.
     pub bystanders: Vec<&'a InstanceAddress>,
 }
 
-impl Lacking<'_> {
-    /// Whether a run of these stages deletes nothing but what is lacking.
+impl SelectionGap<'_> {
+    /// Whether a run of these stages deletes nothing outside this gap.
     pub fn fits(
         &self,
         facts: Facts<'_>,

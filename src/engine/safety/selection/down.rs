@@ -1,8 +1,8 @@
-//! Refuses a teardown of what the rest still needs.
+//! Refuses a `down` with `--only` or `--target` if the resources that stay need the selected ones.
 
 use std::collections::BTreeSet;
 
-use super::advice::Lacking;
+use super::advice::SelectionGap;
 use super::{has, has_block, matches_nothing};
 use crate::engine::facts::Facts;
 use crate::engine::safety::guard;
@@ -13,7 +13,7 @@ use crate::model::some_of;
 use crate::model::state::Instance;
 use crate::project::order::Positions;
 
-/// `doomed` are the chosen blocks with all that depends on them.
+/// `doomed` holds the selected blocks and everything that depends on them.
 pub fn check(facts: Facts<'_>, homes: &Positions, doomed: &Blocks) -> Result<()> {
     let project = facts.project;
     let selection = &facts.request.selection;
@@ -21,21 +21,25 @@ pub fn check(facts: Facts<'_>, homes: &Positions, doomed: &Blocks) -> Result<()>
     if !selection.is_made() {
         return Ok(());
     }
-    // One that is in the code may be gone because this command has run before.
-    for target in selection.targets.iter().filter(|_| !facts.done.has_acted) {
-        if !homes.keys().any(|block| target.touches(block)) {
-            return Err(matches_nothing(facts, target));
+    if !facts.done.has_acted {
+        // A target that is in the code but not in the state is fine: an earlier `down` may have
+        // destroyed it.
+        for target in &selection.targets {
+            if !homes.keys().any(|block| target.touches(block)) {
+                return Err(matches_nothing(facts, target));
+            }
         }
     }
     let (going, staying): (Vec<_>, Vec<_>) = state
         .managed()
-        .partition(|it| has(facts, homes, &it.address));
-    let is_cluster = |it: &&&Instance| project.catalog.is_cluster(&it.address.block());
-    // A teardown goes block by block, and so do its drains and sweeps.
+        .partition(|instance| has(facts, homes, &instance.address));
+    let is_cluster = |instance: &&&Instance| project.catalog.is_cluster(&instance.address.block());
+    // A teardown, with its drains and sweeps, works on whole blocks. So if `module.eks` uses
+    // `for_each`, it cannot destroy just one of its clusters.
     let mut spared = staying
         .iter()
         .filter(is_cluster)
-        .map(|it| it.address.block());
+        .map(|instance| instance.address.block());
     if let Some(block) = spared.find(|block| has_block(facts, homes, block)) {
         let title = format!("--target names only some of the clusters of {block}");
         return Err(Problem::refused(title).hint(
@@ -43,16 +47,22 @@ pub fn check(facts: Facts<'_>, homes: &Positions, doomed: &Blocks) -> Result<()>
              `up --allow-cluster-destroy=ADDRESS`",
         ));
     }
-    let supports = Vec::from_iter(going.iter().filter_map(|it| support(facts, homes, it)));
-    let is_in_need = |it: &&&Instance| {
-        let block = it.address.block();
-        doomed.contains(&block) && !has_block(facts, homes, &block)
-            || project.is_in_server(it)
-                && project
-                    .hosts(project.provider_of(it))
-                    .iter()
-                    .any(|host| doomed.contains(host))
-            || supports.iter().any(|support| support(it))
+    let supports = Vec::from_iter(
+        going
+            .iter()
+            .filter_map(|instance| needed_by(facts, homes, instance)),
+    );
+    let is_in_need = |instance: &&&Instance| {
+        let block = instance.address.block();
+        let depends_on_selection = doomed.contains(&block) && !has_block(facts, homes, &block);
+        let loses_its_server = || {
+            project.is_in_server(instance)
+                && !project
+                    .hosts(project.provider_of(instance))
+                    .is_disjoint(doomed)
+        };
+        let loses_support = || supports.iter().any(|is_needed_by| is_needed_by(instance));
+        depends_on_selection || loses_its_server() || loses_support()
     };
     let in_need = Vec::from_iter(staying.iter().filter(is_in_need).copied());
     if in_need.is_empty() {
@@ -63,15 +73,15 @@ pub fn check(facts: Facts<'_>, homes: &Positions, doomed: &Blocks) -> Result<()>
     Err(advise(facts, homes, &in_need, problem))
 }
 
-/// Suggests destroying what stands in the way too, and nothing else. It suggests no flags that would
-/// take another cluster, or what may be in one.
+/// Adds a hint with the flags that also destroy `in_need`, and nothing else. It suggests no flags
+/// that would destroy another cluster, or objects that may be in one.
 pub fn advise(
     facts: Facts<'_>,
     homes: &Positions,
     in_need: &[&Instance],
     problem: Problem,
 ) -> Problem {
-    let beyond = beyond_the_choice(facts, homes, in_need);
+    let beyond = in_other_clusters(facts, homes, in_need);
     if !beyond.is_empty() {
         let names = some_of(beyond.iter().map(|instance| &instance.address));
         return problem
@@ -83,17 +93,17 @@ pub fn advise(
     let instances = Vec::from_iter(in_need.iter().map(|instance| &instance.address));
     let mut bystanders = Vec::from_iter(facts.state.managed().map(|instance| &instance.address));
     bystanders.retain(|address| !instances.contains(address) && !has(facts, homes, address));
-    let lacking = Lacking {
+    let gap = SelectionGap {
         instances,
         blocks: Vec::new(),
         bystanders,
     };
-    problem.hint(lacking.hint(facts, homes))
+    problem.hint(gap.hint(facts, homes))
 }
 
-/// The clusters among these instances, and those that may belong to a cluster of which the user has
-/// chosen nothing.
-fn beyond_the_choice<'s>(
+/// Those of the instances that are clusters, or that may belong to a cluster of which the user has
+/// selected nothing.
+fn in_other_clusters<'s>(
     facts: Facts<'_>,
     homes: &Positions,
     instances: &[&'s Instance],
@@ -135,9 +145,10 @@ fn beyond_the_choice<'s>(
     beyond
 }
 
-/// Nothing in the code need say that objects need their nodes, grants and controllers, or a cluster
-/// its NAT. For such an instance, this gives the test of what may need it.
-fn support<'a>(
+/// Some needs do not appear in the code: objects need their nodes, grants and controllers, and a
+/// cluster needs its NAT gateway. If `instance` is such a resource, this returns a test for whether
+/// another instance may need it.
+fn needed_by<'a>(
     facts: Facts<'a>,
     homes: &'a Positions,
     instance: &'a Instance,
@@ -148,12 +159,9 @@ fn support<'a>(
     let is_network = catalog.is_network_block(&block);
     let serves_all = catalog.is_cluster(&block) || catalog.holds_access(instance);
     let is_controller = catalog.is_held_back(instance);
-    if !(is_network
-        || serves_all
-        || is_controller
-        || catalog.is_slow_block(&block)
-        || catalog.is_grant(&block.resource))
-    {
+    let is_slow_or_grant = catalog.is_slow_block(&block) || catalog.is_grant(&block.resource);
+    let may_be_needed = is_network || serves_all || is_controller || is_slow_or_grant;
+    if !may_be_needed {
         return None;
     }
     let served = OwnClusters {
@@ -164,9 +172,9 @@ fn support<'a>(
     Some(move |other: &Instance| {
         let block = other.address.block();
         let own = homes.get(&block).copied();
-        let is_later = own > position || is_controller && own == position;
+        let is_later = own > position || (is_controller && own == position);
         let server = project.split.servers.get(project.provider_of(other));
-        if !project.is_in_cluster(other) && !server.is_some_and(|it| it.in_cluster) {
+        if !project.is_in_cluster(other) && !server.is_some_and(|server| server.in_cluster) {
             return is_network && is_later && catalog.is_cluster(&block);
         }
         let own = ownership::own_clusters(project, facts.state, project.provider_of(other));
@@ -177,6 +185,11 @@ fn support<'a>(
 
 pub fn warnings(facts: Facts<'_>) -> Vec<String> {
     let targets = facts.request.selection.targets.iter();
-    let idle = targets.filter(|target| !facts.state.managed().any(|it| target.covers(&it.address)));
+    let idle = targets.filter(|target| {
+        !facts
+            .state
+            .managed()
+            .any(|instance| target.covers(&instance.address))
+    });
     Vec::from_iter(idle.map(|target| format!("the state holds nothing of --target {target}")))
 }

@@ -3,7 +3,7 @@
 pub mod advice;
 pub mod down;
 
-use self::advice::Lacking;
+use self::advice::SelectionGap;
 use crate::engine::facts::Facts;
 use crate::model::address::{InstanceAddress, ResourceAddress, Target};
 use crate::model::change::{self, Change};
@@ -23,12 +23,13 @@ pub fn has(facts: Facts<'_>, homes: &Positions, address: &InstanceAddress) -> bo
     has_block(facts, homes, &address.block()) && facts.request.selection.has_instance(address)
 }
 
-/// No targeted plan can be made before all pending moves are recorded, so those are no one's.
+/// Whether a change must be within the selection. A move need not be, because Terraform makes no
+/// targeted plan until all pending moves are recorded.
 pub fn is_work(change: &Change) -> bool {
     change.address.is_managed() && change.action != change::Action::Move
 }
 
-/// Refuses a plan that changes what was not chosen.
+/// Refuses a plan that changes what was not selected.
 pub fn check(facts: Facts<'_>, changes: &[Change]) -> Result<()> {
     if !facts.request.selection.is_made() {
         return Ok(());
@@ -36,7 +37,7 @@ pub fn check(facts: Facts<'_>, changes: &[Change]) -> Result<()> {
     let homes = facts.project.positions(facts.state);
     let others = changes
         .iter()
-        .filter(|it| is_work(it) && !has(facts, &homes, &it.address));
+        .filter(|change| is_work(change) && !has(facts, &homes, &change.address));
     let others = Vec::from_iter(others.map(|change| &change.address));
     if others.is_empty() {
         return Ok(());
@@ -56,17 +57,20 @@ pub fn check(facts: Facts<'_>, changes: &[Change]) -> Result<()> {
     }
     // This plan does not show what a wider one would do to the rest of the state.
     let stored = facts.state.managed().map(|instance| &instance.address);
-    let lacking = Lacking {
+    let gap = SelectionGap {
         bystanders: stored.filter(|address| !others.contains(address)).collect(),
         instances: others,
         blocks: Vec::new(),
     };
-    Err(problem.hint(lacking.hint(facts, &homes)))
+    Err(problem.hint(gap.hint(facts, &homes)))
 }
 
-/// Terraform would take such a target for one that has nothing to do.
+/// The error for a `--target` that matches nothing. Terraform would just report no changes.
 pub fn matches_nothing(facts: Facts<'_>, target: &Target) -> Problem {
-    let stored = facts.state.managed().map(|it| it.address.to_string());
+    let stored = facts
+        .state
+        .managed()
+        .map(|instance| instance.address.to_string());
     let workspace = &facts.project.workspace;
     let written = workspace.resources.keys().map(ToString::to_string);
     let modules = workspace.modules.keys().map(ToString::to_string);

@@ -1,4 +1,4 @@
-//! From a failure to a problem with its cause and the next command. It only reads.
+//! Turns a failure into a problem with its cause and the next command. It changes nothing.
 
 pub mod workloads;
 
@@ -17,10 +17,10 @@ use crate::model::quoted;
 use crate::ports::terraform::Plan;
 use crate::project::catalog::{Class, Lookup};
 
-/// Looking up costs calls, and many errors of one apply tend to share their cause.
-const MOST_LOOKED_UP: usize = 5;
+/// Only the first few errors are looked into: each costs calls, and they tend to share a cause.
+const MAX_LOOKED_UP: usize = 5;
 
-/// `plan` is the one whose apply has failed, if it came to that.
+/// `plan` is the plan whose apply has failed. It is None if the planning itself failed.
 pub async fn explain(
     access: &mut Access<'_>,
     title: String,
@@ -28,7 +28,7 @@ pub async fn explain(
     plan: Option<&Plan>,
 ) -> Problem {
     let mut problem = Problem::failed(title);
-    for error in errors.iter().take(MOST_LOOKED_UP) {
+    for error in errors.iter().take(MAX_LOOKED_UP) {
         let lookup = access.project().catalog.classify(error).lookup;
         match lookup {
             Some(Lookup::StuckNamespaces) => stuck::namespaces(access, &mut problem).await,
@@ -39,9 +39,9 @@ pub async fn explain(
         let (Some(address), Some(plan)) = (&error.address, plan) else {
             continue;
         };
-        problem
-            .notes
-            .extend(values_that_matter(access, plan, address).await);
+        if let Some(values) = values_that_matter(access, plan, address).await {
+            problem.notes.push(values);
+        }
         if access.project().class_of(error) == Class::Permanent {
             let unready = workloads::unready(access, plan, address).await;
             problem.notes.extend(unready.unwrap_or_default());
@@ -76,7 +76,7 @@ pub fn unsaved_state(access: &Access<'_>, errors: Vec<Diagnostic>) -> Problem {
     let terraform = access.terraform();
     let known = errors
         .iter()
-        .map(|it| access.project().catalog.classify(it));
+        .map(|error| access.project().catalog.classify(error));
     let others = known.filter(|known| known.class != Class::StateNotSaved);
     let mut problem = Problem::failed("Terraform could not save its state")
         .note("what it did is recorded only in errored.tfstate, in the root module's folder")
@@ -107,7 +107,10 @@ async fn release_status(
     };
     let namespace = &planned.namespace;
     let name = &planned.name;
-    let since = String::from_iter(release.created.map(|time| format!(" since {time}")));
+    let since = match release.created {
+        Some(time) => format!(" since {time}"),
+        None => String::new(),
+    };
     problem.notes.push(format!(
         "release {namespace}/{name} is {}{since}, at revision {}",
         release.status, release.revision
@@ -139,6 +142,7 @@ fn import_command(access: &Access<'_>, address: &InstanceAddress, id: &str) -> S
     format!("{import} {} {id}", quoted(address))
 }
 
+/// Lists the planned values that the catalogue shows when a resource of this type fails.
 async fn values_that_matter(
     access: &Access<'_>,
     plan: &Plan,
@@ -148,7 +152,9 @@ async fn values_that_matter(
         .project()
         .catalog
         .values_to_show(&address.resource.r#type);
-    names.first()?;
+    if names.is_empty() {
+        return None;
+    }
     let values = access.terraform().planned_values(plan, address).await?;
     let shown = names.iter().filter(|name| !values[name].is_null());
     let lines = String::from_iter(shown.map(|name| format!("\n  {name} = {}", values[name])));

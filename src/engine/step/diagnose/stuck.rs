@@ -1,4 +1,5 @@
-//! Names what keeps a delete from ending. Its error often has no address, so every cluster is asked.
+//! Finds what keeps a delete from finishing. The error of a delete often has no address, so every
+//! cluster is asked.
 
 use std::rc::Rc;
 
@@ -20,8 +21,8 @@ pub async fn namespaces(access: &Access<'_>, problem: &mut Problem) {
                 "bring back that finalizer's controller, or clean up what the object stands for";
             problem.hints.push(hint.to_owned());
         }
-        for Obstacle { object, trouble } in cluster.namespace_obstacles().await.unwrap_or_default()
-        {
+        let obstacles = cluster.namespace_obstacles().await.unwrap_or_default();
+        for Obstacle { object, trouble } in obstacles {
             problem.notes.push(format!("{object}: {trouble}"));
             if object.kind == "APIService" {
                 problem.hints.push(removal(&exec, &object));
@@ -33,11 +34,8 @@ pub async fn namespaces(access: &Access<'_>, problem: &mut Problem) {
 
 pub async fn webhooks(access: &Access<'_>, problem: &mut Problem) {
     for (exec, cluster) in clusters(access) {
-        for webhook in cluster
-            .list(ObjectClass::DeadWebhook)
-            .await
-            .unwrap_or_default()
-        {
+        let dead = cluster.list(ObjectClass::DeadWebhook).await;
+        for webhook in dead.unwrap_or_default() {
             problem.notes.push(format!(
                 "{webhook} has outlived its Service, and refuses all that it is asked about"
             ));
@@ -55,9 +53,9 @@ pub async fn releases(
     let deleted = plan
         .iter()
         .flat_map(|plan| &plan.changes)
-        .filter(|it| it.action.deletes());
+        .filter(|change| change.action.deletes());
     let left = deleted.filter_map(|change| access.state().find(&change.address));
-    for release in left.filter(|it| is_release(&it.address)) {
+    for release in left.filter(|instance| is_release(&instance.address)) {
         let ReleaseName {
             provider,
             namespace,
@@ -69,11 +67,10 @@ pub async fn releases(
             (None, true) => error.detail.contains(&format!("Helm release {name}:")),
             (None, false) => true,
         };
-        let Some(cluster) = access
-            .connections()
-            .verified(&provider)
-            .filter(|_| is_meant)
-        else {
+        if !is_meant {
+            continue;
+        }
+        let Some(cluster) = access.connections().verified(&provider) else {
             continue;
         };
         let hooks = cluster.hook_obstacles(&namespace).await.unwrap_or_default();
@@ -99,7 +96,7 @@ pub async fn releases(
     webhooks(access, problem).await;
 }
 
-/// Each with the start of a command that runs in it.
+/// Returns the connected clusters, each with the `stagectl exec` that runs a command in it.
 fn clusters(access: &Access<'_>) -> Vec<(String, Rc<dyn Cluster>)> {
     let mut clusters = Vec::new();
     for provider in access.project().providers_of(access.state().managed()) {

@@ -1,4 +1,4 @@
-//! Says why a Helm release or a workload is not ready: while an apply waits for it, and afterwards.
+//! Says why a Helm release or a workload is not ready, both during an apply and after it fails.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::pin::pin;
@@ -18,10 +18,11 @@ use crate::ports::cluster::Cluster;
 use crate::ports::contents::{Awaited, Unready};
 use crate::ports::terraform::Plan;
 
-/// Before the first look, and between looks.
+/// The time before the first check, and between checks.
 const PAUSE: Duration = Duration::from_secs(4);
 
-/// What a resource of this type waits for, if anything, and where it has its name.
+/// If applying this resource waits for pods or volumes, returns its Kubernetes kind (None for a
+/// Helm release) and the nested blocks that hold its name.
 fn awaited_by(
     address: &InstanceAddress,
 ) -> Option<(Option<&'static str>, &'static [&'static str])> {
@@ -42,7 +43,7 @@ fn awaited_by(
 /// Objects that an apply may wait for, each group with its cluster.
 pub type AwaitedObjects = Vec<(Rc<dyn Cluster>, Awaited)>;
 
-/// Runs the apply, and says meanwhile what it waits for. A look that fails says nothing.
+/// Runs the apply, and reports meanwhile what it waits for. A check that fails is ignored.
 pub async fn watch_beside<T>(
     ports: Ports<'_>,
     awaited: &AwaitedObjects,
@@ -50,54 +51,65 @@ pub async fn watch_beside<T>(
 ) -> T {
     let (end, ended) = tokio::sync::oneshot::channel::<()>();
     let apply = apply.inspect(|_| drop(end));
-    tokio::join!(apply, watch(ports, awaited, ended.map(drop))).0
+    let (result, ()) = tokio::join!(apply, watch(ports, awaited, ended.map(drop)));
+    result
 }
 
-/// Goes by the state and the code, since the plan's values would cost a call that starts providers.
+/// Finds the objects that this plan's apply may wait for. It takes their names from the state and
+/// the code, since reading the plan's values would cost a call that starts the providers.
 pub fn awaited_by_plan(access: &Access<'_>, plan: &Plan) -> AwaitedObjects {
     let project = access.project();
     let mut groups = BTreeMap::new();
-    let changes = plan.changes.iter();
-    for change in changes.filter(|it| it.action.creates() || it.action == Action::Update) {
+    for change in &plan.changes {
+        if !change.action.creates() && change.action != Action::Update {
+            continue;
+        }
         let block = change.address.block();
-        let (Some((kind, within)), Some(provider)) = (
-            awaited_by(&change.address),
-            project.cluster_provider(&block),
-        ) else {
+        let Some((kind, within)) = awaited_by(&change.address) else {
             continue;
         };
-        let stored = access
-            .state()
-            .find(&change.address)
-            .filter(|_| !change.action.creates());
+        let Some(provider) = project.cluster_provider(&block) else {
+            continue;
+        };
+        let stored = if change.action.creates() {
+            None
+        } else {
+            access.state().find(&change.address)
+        };
         let [namespace, name] = ["namespace", "name"].map(|key| {
-            let stored = stored.and_then(|it| text(&it.attributes, within, key));
+            let stored = stored.and_then(|instance| text(&instance.attributes, within, key));
             let written = || {
                 project
                     .workspace
                     .text_at(&block, &[within, &[key]].concat())
             };
-            // A template keeps a mark where its value is computed.
+            // A computed part of a template shows up as a placeholder, which is no valid name.
             let is_plain = |c: char| c.is_ascii_alphanumeric() || c == '-' || c == '.';
             stored
                 .or_else(written)
-                .filter(|it| !it.is_empty() && it.chars().all(is_plain))
+                .filter(|name| !name.is_empty() && name.chars().all(is_plain))
         });
         let names: &mut Vec<_> = groups.entry((provider, kind, namespace)).or_default();
         names.push(name);
     }
     let since = Some(Timestamp::now());
-    let all = groups.into_iter();
-    Vec::from_iter(all.filter_map(|((provider, kind, namespace), names)| {
-        let names = names.into_iter().collect();
-        let awaited = Awaited {
-            kind,
-            namespace,
-            names,
-            since,
-        };
-        Some((access.connections().verified(provider)?, awaited))
-    }))
+    let mut objects = AwaitedObjects::new();
+    for ((provider, kind, namespace), names) in groups {
+        if let Some(cluster) = access.connections().verified(provider) {
+            // If one name of the group is unknown, this is None, and any name counts.
+            let names = names.into_iter().collect();
+            objects.push((
+                cluster,
+                Awaited {
+                    kind,
+                    namespace,
+                    names,
+                    since,
+                },
+            ));
+        }
+    }
+    objects
 }
 
 fn text(values: &serde_json::Value, within: &[&str], key: &str) -> Option<String> {
@@ -111,12 +123,15 @@ async fn watch(
     ended: impl Future<Output = ()>,
 ) {
     let mut ended = pin!(ended);
-    let mut is_masked = false;
+    if all.is_empty() {
+        return;
+    }
+    let mut knows_secrets = false;
     let mut pause = PAUSE;
     let mut open = BTreeMap::<String, Poll>::new();
-    while !all.is_empty() {
+    loop {
         let look = async {
-            sleep(std::mem::replace(&mut pause, PAUSE)).await;
+            sleep(pause).await;
             let mut answers = Vec::new();
             for (cluster, awaited) in all {
                 answers.push(cluster.unready(awaited).await);
@@ -128,11 +143,14 @@ async fn watch(
             () = &mut ended => return,
             answers = look => answers,
         };
+        pause = PAUSE;
         let is_complete = answers.iter().all(Result::is_ok);
         let found = answers.into_iter().flatten().flatten();
-        let found = BTreeMap::from_iter(found.map(|it| (it.object, it.cause)));
-        // This can cost a call, so it waits for the first cause, which is then looked up again.
-        if !found.is_empty() && !std::mem::replace(&mut is_masked, true) {
+        let found = BTreeMap::from_iter(found.map(|unready| (unready.object, unready.cause)));
+        // A cause may quote a secret. Learning the secrets can cost a Terraform call, so that waits
+        // until there is a cause to print. The causes are then read again.
+        if !found.is_empty() && !knows_secrets {
+            knows_secrets = true;
             ports.terraform.learn_secrets().await;
             pause = Duration::ZERO;
             continue;
@@ -141,7 +159,7 @@ async fn watch(
             poll.report_ready(ports.events);
         }
         for (name, lacking) in found {
-            // The apply has the time-out.
+            // The provider enforces the timeout, so this poll has none.
             let poll = open
                 .entry(name.clone())
                 .or_insert_with(|| Poll::new(name, Instant::now(), Duration::MAX));
@@ -150,7 +168,7 @@ async fn watch(
     }
 }
 
-/// A line for each object of a failed resource that is not ready.
+/// Returns a line for each object of a failed resource that is not ready.
 pub async fn unready(
     access: &mut Access<'_>,
     plan: &Plan,
@@ -166,7 +184,11 @@ pub async fn unready(
     };
     let provider = access.project().cluster_provider(&address.block())?.clone();
     let cluster = access.verified(&provider).await.ok()?;
-    let found = access.stop().unless_stopped(cluster.unready(&awaited));
+    let answer = access
+        .stop()
+        .unless_stopped(cluster.unready(&awaited))
+        .await
+        .ok()?;
     let line = |Unready { object, cause }| format!("{object} is not ready: {cause}");
-    Some(found.await.ok()?.ok()?.into_iter().map(line).collect())
+    Some(answer.ok()?.into_iter().map(line).collect())
 }

@@ -1,5 +1,6 @@
-//! What a sweep looks for, and which of its findings it may delete.
+//! Where a sweep looks, and what it needs consent for.
 
+pub mod disks;
 pub mod leftovers;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -11,140 +12,204 @@ use crate::engine::safety::guard;
 use crate::model::address::{InstanceAddress, ProviderAddress};
 use crate::model::change;
 use crate::model::leftovers::Leftover;
-use crate::model::state::Instance;
-use crate::ports::cloud::Doomed;
+use crate::ports::cloud::SweepTarget;
+use crate::project::Project;
 use crate::project::catalog::Basis;
-use crate::project::catalog::leftovers::kinds;
-
-const CLUSTER: &str = "aws_eks_cluster";
-const NETWORK: &str = "aws_vpc";
+use crate::project::catalog::leftovers::{Cloud, clouds};
 
 /// One look into one region, once these clusters are gone.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Sweep {
+    pub cloud: &'static Cloud,
     pub provider: ProviderAddress,
     pub region: String,
-    pub clusters: Vec<Cluster>,
-    /// The IDs of those that the run destroys.
+    pub clusters: Vec<SweptCluster>,
+    /// The networks that the run destroys, with their IDs.
     pub networks: BTreeMap<InstanceAddress, String>,
     /// The clusters that the code names, which an earlier run may have destroyed.
-    pub written: BTreeSet<String>,
-    /// Whether those networks' leftovers count for any cluster that is gone.
+    pub names_in_code: BTreeSet<String>,
+    /// Whether the leftovers in those networks count for any cluster that is gone.
     pub takes_any: bool,
-    /// Otherwise it only names them.
+    /// If not, it only names what it finds.
     pub deletes: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Cluster {
+pub struct SweptCluster {
     pub address: InstanceAddress,
     pub name: String,
     pub network: String,
 }
 
 impl Sweep {
-    /// The same when a run is resumed, since an approval has it.
+    /// It stays the same when a run is resumed, since an approval holds it.
     pub fn subject(&self) -> String {
         format!("leftovers in {} of provider {}", self.region, self.provider)
     }
 
-    /// The sweep itself, and each leftover of a kind that lasts.
+    /// What needs consent: the sweep itself, and each leftover of a kind that lasts.
     pub fn items(&self, leftovers: &[Leftover]) -> Vec<Item> {
-        let lasts = |it: &&Leftover| {
-            !kinds()
-                .iter()
-                .any(|kind| kind.r#type == it.r#type && kind.comes_and_goes)
-        };
-        let named = leftovers.iter().filter(lasts);
-        let named = named.map(|it| format!("{} {}", it.r#type, it.id));
-        let all = named.chain([self.subject()]).filter(|_| self.deletes);
-        all.map(|it| Item::new(&it, change::Action::Delete))
+        if !self.deletes {
+            return Vec::new();
+        }
+        let mut names = Vec::new();
+        for leftover in leftovers {
+            let kind = self.cloud.kind(leftover.r#type);
+            if !kind.is_some_and(|kind| kind.comes_and_goes) {
+                names.push(format!("{} {}", leftover.r#type, leftover.id));
+            }
+        }
+        names.push(self.subject());
+        names
+            .iter()
+            .map(|name| Item::new(name, change::Action::Delete))
             .collect()
     }
 
-    /// The clusters and networks that it looks after.
+    /// Whether this is one of the clusters and networks that it looks after.
     pub fn covers(&self, address: &InstanceAddress) -> bool {
-        self.networks.contains_key(address) || self.clusters.iter().any(|it| it.address == *address)
+        self.networks.contains_key(address)
+            || self
+                .clusters
+                .iter()
+                .any(|cluster| cluster.address == *address)
+    }
+
+    /// What the scratch state needs to delete these, in the same order.
+    pub fn doomed(&self, leftovers: &[Leftover]) -> Vec<SweepTarget> {
+        let mut doomed = Vec::new();
+        for leftover in leftovers {
+            let kind = self.cloud.kind(leftover.r#type);
+            doomed.push(SweepTarget {
+                r#type: leftover.r#type,
+                id: leftover.id.clone(),
+                switches: kind.map_or(&[], |kind| &kind.switches),
+            });
+        }
+        doomed
+    }
+
+    fn cluster_names(&self) -> BTreeSet<String> {
+        self.clusters
+            .iter()
+            .map(|cluster| cluster.name.clone())
+            .collect()
+    }
+
+    /// The IDs of its clusters' networks, and of those that the run destroys.
+    fn all_networks(&self) -> BTreeSet<String> {
+        let mut networks = BTreeSet::from_iter(self.networks.values().cloned());
+        networks.extend(self.clusters.iter().map(|cluster| cluster.network.clone()));
+        networks.remove("");
+        networks
+    }
+
+    /// Whether it takes the leftovers of every gone cluster out of this network.
+    fn empties(&self, network: &str) -> bool {
+        self.takes_any && self.networks.values().any(|id| id == network)
     }
 }
 
-/// A resource can be in another region than its provider's.
-fn region(instance: &Instance) -> Option<&str> {
-    instance.text("arn")?.split(':').nth(3)
+/// What a teardown destroys in one region.
+#[derive(Default)]
+struct DestroyedInRegion {
+    clusters_by_step: BTreeMap<usize, Vec<SweptCluster>>,
+    networks: BTreeMap<InstanceAddress, String>,
 }
 
 /// The sweeps that follow these steps of a teardown.
 pub fn sweeps<'s>(facts: Facts<'_>, steps: impl Iterator<Item = &'s Step>) -> Vec<Sweep> {
-    let Facts { project, state, .. } = facts;
-    let workspace = &project.workspace;
-    let catalog = &project.catalog;
-    let has_presumed = workspace
-        .resources
-        .keys()
-        .any(|it| catalog.basis(it) == Some(Basis::Presumed));
-    let mut regions = BTreeMap::<_, (BTreeMap<usize, Vec<Cluster>>, BTreeMap<_, _>)>::new();
-    for (number, step) in steps.enumerate() {
-        let doomed = step.changes.iter().filter_map(|it| state.find(&it.address));
-        for instance in doomed.filter(|it| !guard::survives(project, it)) {
-            let (address, r#type) = (&instance.address, &*instance.address.resource.r#type);
-            let (Some(region), Some(id)) = (region(instance), instance.text("id")) else {
-                continue;
-            };
-            let place = (project.provider_of(instance), region);
-            if r#type == NETWORK {
-                regions
-                    .entry(place)
-                    .or_default()
-                    .1
-                    .insert(address.clone(), id.to_owned());
-            } else if r#type == CLUSTER {
-                let network = instance.attributes["vpc_config"][0]["vpc_id"].as_str();
-                let by_step = &mut regions.entry(place).or_default().0;
-                by_step.entry(number).or_default().push(Cluster {
-                    address: address.clone(),
-                    name: id.to_owned(),
-                    network: network.unwrap_or_default().to_owned(),
-                });
-            }
-        }
-    }
+    let steps = Vec::from_iter(steps);
+    clouds()
+        .flat_map(|cloud| sweeps_in(cloud, facts, &steps))
+        .collect()
+}
+
+fn sweeps_in(cloud: &'static Cloud, facts: Facts<'_>, steps: &[&Step]) -> Vec<Sweep> {
+    let project = facts.project;
+    let mut blocks = project.workspace.resources.keys();
+    let has_presumed = blocks.any(|block| project.catalog.basis(block) == Some(Basis::Presumed));
     let mut sweeps = Vec::new();
-    for ((provider, region), (mut by_step, networks)) in regions {
-        if by_step.is_empty() {
-            by_step.insert(0, Vec::new());
+    for ((provider, region), destroyed) in destroyed_by_region(cloud, facts, steps) {
+        let mut groups = Vec::from_iter(destroyed.clusters_by_step.into_values());
+        if groups.is_empty() {
+            // An earlier run has destroyed the clusters, and has left their network.
+            groups.push(Vec::new());
         }
-        let written = workspace
-            .resources
-            .iter()
-            .filter(|(block, it)| block.resource.r#type == CLUSTER && it.provider == *provider)
-            .filter(|(block, it)| block.is_managed() && !it.disabled)
-            .filter_map(|(block, _)| workspace.text_at(block, &["name"]));
-        let written = BTreeSet::from_iter(written);
-        sweeps.extend(by_step.into_values().map(|clusters| Sweep {
-            provider: provider.clone(),
-            region: region.to_owned(),
-            clusters,
-            networks: networks.clone(),
-            written: written.clone(),
-            // A presumed cluster's name is not known, so any name could be its.
-            takes_any: !has_presumed,
-            deletes: facts.request.sweep || project.config.sweep,
-        }));
+        for clusters in groups {
+            sweeps.push(Sweep {
+                cloud,
+                provider: provider.clone(),
+                region: region.clone(),
+                clusters,
+                networks: destroyed.networks.clone(),
+                names_in_code: names_in_code(cloud, project, &provider),
+                // A presumed cluster's name is not known, so it could have any name.
+                takes_any: !has_presumed,
+                deletes: facts.request.sweep || project.config.sweep,
+            });
+        }
     }
     sweeps
 }
 
-/// In the order of their deletion, as they were found.
-pub fn doomed(leftovers: &[Leftover]) -> Vec<Doomed> {
-    let doomed = |it: &Leftover| {
-        let kind = kinds().iter().find(|kind| kind.r#type == it.r#type);
-        Doomed {
-            r#type: it.r#type,
-            id: it.id.clone(),
-            switches: kind.map_or(&[], |kind| &kind.switches),
+fn destroyed_by_region(
+    cloud: &Cloud,
+    facts: Facts<'_>,
+    steps: &[&Step],
+) -> BTreeMap<(ProviderAddress, String), DestroyedInRegion> {
+    let Facts { project, state, .. } = facts;
+    let mut regions = BTreeMap::<_, DestroyedInRegion>::new();
+    for (number, step) in steps.iter().enumerate() {
+        for instance in step
+            .changes
+            .iter()
+            .filter_map(|change| state.find(&change.address))
+        {
+            let Some(region) = cloud.region_of(instance) else {
+                continue;
+            };
+            if guard::survives(project, instance) {
+                continue;
+            }
+            let place = (project.provider_of(instance).clone(), region.to_owned());
+            let address = instance.address.clone();
+            let r#type = &instance.address.resource.r#type;
+            if *r#type == cloud.network.r#type
+                && let Some(id) = instance.text("id")
+            {
+                regions
+                    .entry(place)
+                    .or_default()
+                    .networks
+                    .insert(address, id.to_owned());
+            } else if *r#type == cloud.cluster.r#type
+                && let Some(name) = instance.text(&cloud.cluster.name_attribute)
+            {
+                let network = instance.attributes.pointer(&cloud.cluster.network_at);
+                let network = network.and_then(|id| id.as_str()).unwrap_or_default();
+                let by_step = &mut regions.entry(place).or_default().clusters_by_step;
+                by_step.entry(number).or_default().push(SweptCluster {
+                    address,
+                    name: name.to_owned(),
+                    network: network.to_owned(),
+                });
+            }
         }
-    };
-    leftovers.iter().map(doomed).collect()
+    }
+    regions
+}
+
+fn names_in_code(cloud: &Cloud, project: &Project, provider: &ProviderAddress) -> BTreeSet<String> {
+    let workspace = &project.workspace;
+    let mut names = BTreeSet::new();
+    for (block, resource) in &workspace.resources {
+        let is_cluster = block.is_managed() && block.resource.r#type == cloud.cluster.r#type;
+        if is_cluster && resource.provider == *provider && !resource.disabled {
+            names.extend(workspace.text_at(block, &[&cloud.cluster.name_argument]));
+        }
+    }
+    names
 }
 
 #[cfg(test)]
@@ -157,7 +222,7 @@ mod tests {
 
     #[test]
     fn a_sweeps_plan_may_only_delete_what_was_agreed() {
-        let agreed = [Doomed {
+        let agreed = [SweepTarget {
             r#type: "aws_instance",
             id: "i-1".to_owned(),
             switches: &[],

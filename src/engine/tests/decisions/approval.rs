@@ -5,7 +5,7 @@ use crate::engine::approval::{Approval, Item, Subject};
 use crate::model::change::{Action, Change};
 use crate::model::event::Command;
 
-/// As version 1 wrote it. Every later release must open this.
+/// An approval file in format version 1. Every later release must be able to open it.
 const VERSION_1: &str = r#"{"format_version": 1, "command": "up", "environment": "prod",
     "workspace": "default", "configuration_digest": "c", "variables_digest": "v",
     "lineage": "l",
@@ -65,14 +65,23 @@ fn an_approval_fits_only_the_run_that_it_was_made_for() {
     let approval = Approval::parse(VERSION_1.as_bytes()).unwrap();
     let edits: [(fn(&mut Subject), _); 6] = [
         (|_| {}, "ok"),
-        (|it| it.command = Command::Down, "is for `up`"),
-        (|it| it.environment = None, "another environment: prod"),
-        (|it| it.workspace.push('x'), "another Terraform workspace"),
+        (|subject| subject.command = Command::Down, "is for `up`"),
         (
-            |it| it.configuration_digest.clear(),
+            |subject| subject.environment = None,
+            "another environment: prod",
+        ),
+        (
+            |subject| subject.workspace.push('x'),
+            "another Terraform workspace",
+        ),
+        (
+            |subject| subject.configuration_digest.clear(),
             "the configuration has",
         ),
-        (|it| it.variables_digest.clear(), "the variables have"),
+        (
+            |subject| subject.variables_digest.clear(),
+            "the variables have",
+        ),
     ];
     for (edit, expected) in edits {
         let mut now = subject();

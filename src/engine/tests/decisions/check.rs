@@ -69,7 +69,7 @@ fn made_again(instance: &mut Instance) {
 }
 
 #[test]
-fn a_plan_stays_within_its_step_and_a_teardown_s_only_removes() {
+fn a_plan_stays_within_its_step_and_a_destroy_plan_only_removes() {
     let case = case();
     for (kind, names, sketch, expected) in [
         (Build, "vpc app", "~vpc ±app", "ok"),
@@ -78,7 +78,8 @@ fn a_plan_stays_within_its_step_and_a_teardown_s_only_removes() {
         (DestroyInCluster, "app web", "-app !web", "ok"),
         (DestroyInCluster, "app", "-app -web", BEYOND_STEP),
         (Destroy, "vpc", "±vpc", BEYOND_STEP),
-        // An object that is missing from a plan without a refresh would be dropped undeleted.
+        // If a plan without a refresh lacks an object's delete, the object would leave the state
+        // without being deleted.
         (
             DestroyInCluster,
             "app web",
@@ -95,7 +96,7 @@ fn a_plan_stays_within_its_step_and_a_teardown_s_only_removes() {
 }
 
 #[test]
-fn a_plan_for_part_of_a_step_owes_only_the_deletes_of_its_targets() {
+fn a_plan_for_part_of_a_step_must_delete_only_its_own_targets() {
     let case = case();
     let step = step(&case, DestroyInCluster, "app web");
     let mut plan = plan(case.changes("-app"));
@@ -156,7 +157,7 @@ fn what_the_run_has_created_may_be_tried_again_but_not_deleted() {
 }
 
 #[test]
-fn only_up_is_guarded_and_also_in_what_it_leaves_out() {
+fn the_cluster_guard_applies_only_to_up_and_covers_changes_that_it_leaves_out() {
     let mut case = case();
     assert_eq!(of_program(&case, "-eks"), GUARDED);
     let program = Program {
@@ -173,10 +174,10 @@ fn only_up_is_guarded_and_also_in_what_it_leaves_out() {
 
 #[test]
 fn an_approval_is_for_one_state_unless_there_was_none() {
-    let other = approved(case(), "~vpc", |it| it.lineage.push('2'));
+    let other = approved(case(), "~vpc", |subject| subject.lineage.push('2'));
     let title = "the approval was made for another state";
     assert_eq!(of_program(&other, "~vpc"), title);
-    let first = approved(case(), "~vpc", |it| it.lineage.clear());
+    let first = approved(case(), "~vpc", |subject| subject.lineage.clear());
     assert_eq!(of_program(&first, "~vpc"), "ok");
 }
 
@@ -199,9 +200,11 @@ fn a_delete_whose_id_the_approval_lacks_is_not_covered() {
 }
 
 #[test]
-fn of_a_half_done_replacement_up_deletes_the_approved_old_object_and_down_both() {
+fn after_a_half_done_replacement_up_deletes_the_approved_old_object_and_down_deletes_both() {
     let half_done = |approved_id: &str| {
-        let before = case().with("app", |it| it.attributes["id"] = json!(approved_id));
+        let before = case().with("app", |instance| {
+            instance.attributes["id"] = json!(approved_id);
+        });
         let case = approved(before, "±app", |_| {});
         case.with("app", made_again).with_deposed("app")
     };
@@ -213,7 +216,7 @@ fn of_a_half_done_replacement_up_deletes_the_approved_old_object_and_down_both()
 }
 
 #[test]
-fn an_invocation_needs_approval() {
+fn invoking_a_terraform_action_needs_approval() {
     let case = approved(case(), "", |_| {});
     let mut plan = plan(Vec::new());
     plan.invocations.push("action.a.b".to_owned());

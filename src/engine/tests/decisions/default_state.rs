@@ -1,4 +1,4 @@
-//! Whose a state with a default name is.
+//! Whether a state with a default name belongs to this workspace or to another.
 
 use super::*;
 use crate::engine::facts::moves::{assume, pending};
@@ -6,7 +6,7 @@ use crate::engine::safety::default_state::check;
 
 const REFUSED: &str = "the state `dev` has resources, and none of them is in this code";
 
-/// For a state with these addresses, and with its moves taken as made.
+/// The decision for a state that holds the addresses in `stored`, once pending moves are applied.
 fn outcome(code: &str, stored: &str, default_name: Option<&str>) -> String {
     let mut case = Case::new(r#"resource "a" "b" {}"#, "").edited(code, "");
     let model = case.state.instances[0].clone();
@@ -22,7 +22,7 @@ fn outcome(code: &str, stored: &str, default_name: Option<&str>) -> String {
 }
 
 #[test]
-fn it_is_another_s_only_if_it_has_resources_and_the_code_knows_none() {
+fn a_default_state_is_foreign_only_if_it_has_resources_and_the_code_knows_none() {
     let moved = |from, to| format!("moved {{\nfrom = {from}\nto = {to}\n}}");
     let removed = |from| format!("removed {{\nfrom = {from}\n}}");
     let data = r#"data "a" "zones" {}"#.to_owned();

@@ -23,15 +23,16 @@ pub fn load_balancer(name: &str) -> Object {
 }
 
 fn down(mut case: Case, through: Option<usize>) -> Case {
-    (case.request.destroys, case.request.through) = (true, through);
+    case.request.destroys = true;
+    case.request.through = through;
     case
 }
 
-/// `Part: names | …`
+/// The teardown's order, written as `Part: names | Part: names`.
 fn parts(case: Case, through: Option<usize>) -> String {
     let steps = teardown::order(down(case, through).facts(), false).into_iter();
     let sketches = steps.map(|(part, _, blocks)| {
-        let mut names = Vec::from_iter(blocks.into_iter().map(|it| it.resource.name));
+        let mut names = Vec::from_iter(blocks.into_iter().map(|block| block.resource.name));
         names.sort();
         format!("{part:?}: {}", names.join(" "))
     });
@@ -42,7 +43,8 @@ fn parts(case: Case, through: Option<usize>) -> String {
 fn each_block_goes_in_the_last_part_that_needs_it() {
     for (code, expected) in [
         (APP, "Objects: app"),
-        // A controller is held back with its namespace, but not with its users.
+        // A controller and its namespace are destroyed late. The releases that use the controller
+        // are not.
         (
             r#"resource "kubernetes_namespace" "system" {}
             resource "helm_release" "karpenter" { namespace = kubernetes_namespace.system.id }
@@ -55,13 +57,14 @@ fn each_block_goes_in_the_last_part_that_needs_it() {
             resource "helm_release" "karpenter" {}"#,
             "HeldBack: karpenter | Access: aws-auth",
         ),
-        // A destroy target takes its dependents, cloud resources too.
+        // Destroying a target also destroys its dependents, even those that are cloud resources.
         (
             r#"resource "helm_release" "app" {}
             resource "aws_route53_record" "dns" { name = helm_release.app.name }"#,
             "Objects: app dns",
         ),
-        // An application's settings go first, with their users, unless a controller is one.
+        // An application's settings, such as a Vault mount, go first, together with what uses them.
+        // The exception is a setting that a controller uses.
         (
             r#"resource "helm_release" "vault" {}
             resource "vault_mount" "mount" { depends_on = [helm_release.vault] }
@@ -75,7 +78,7 @@ fn each_block_goes_in_the_last_part_that_needs_it() {
             resource "helm_release" "karpenter" { depends_on = [vault_mount.mount] }"#,
             "HeldBack: karpenter mount vault",
         ),
-        // Nodes outlive every object that they do not rest on.
+        // Nodes are destroyed after every object, except for the objects that they depend on.
         (
             r#"resource "helm_release" "cilium" {}
             resource "aws_eks_node_group" "nodes" { depends_on = [helm_release.cilium] }
@@ -90,7 +93,7 @@ fn each_block_goes_in_the_last_part_that_needs_it() {
 }
 
 #[test]
-fn what_has_left_the_code_keeps_its_place() {
+fn a_resource_removed_from_the_code_keeps_its_place_in_the_teardown() {
     let namespace = r#"resource "kubernetes_namespace" "system" {}"#;
     let lost =
         r#"resource "helm_release" "karpenter" { namespace = kubernetes_namespace.system.id }"#;
@@ -138,7 +141,7 @@ fn a_drain_comes_after_the_settings_and_again_before_the_controllers() {
 }
 
 #[test]
-fn what_is_forgotten_goes_before_the_moves_and_has_no_step() {
+fn objects_are_forgotten_before_moves_are_recorded_and_get_no_step() {
     let case = down(Case::on_eks(APP), None);
     let mut findings = case.findings();
     findings.forgotten = [case.address("app")].into();
@@ -192,7 +195,8 @@ fn protection_stops_a_teardown_that_covers_it() {
     let prevented = plain.replace(vpc, "\"vpc\" {\nlifecycle { prevent_destroy = true }\n}");
     let spared =
         format!("{EKS}removed {{\nfrom = helm_release.app\nlifecycle {{ destroy = false }}\n}}");
-    let switched_on = |it: &mut Instance| it.attributes["deletion_protection"] = json!(true);
+    let switched_on =
+        |instance: &mut Instance| instance.attributes["deletion_protection"] = json!(true);
     for (case, through, note) in [
         (Case::new(&prevented, ""), None, "has prevent_destroy"),
         (Case::new(&prevented, ""), Some(1), "none"),
@@ -206,7 +210,7 @@ fn protection_stops_a_teardown_that_covers_it() {
     ] {
         let case = down(case, through);
         let problem = crate::engine::program::make(case.facts(), &case.findings()).err();
-        let found = problem.map_or("none".to_owned(), |it| it.notes.concat());
+        let found = problem.map_or("none".to_owned(), |problem| problem.notes.concat());
         assert!(found.contains(note), "{found}");
     }
 }
@@ -228,7 +232,9 @@ fn a_controller_that_needs_nodes_goes_before_karpenter_s_unless_another_needs_it
         let case = down(Case::on_eks(code), None);
         let part = |has_pools| {
             let mut steps = teardown::order(case.facts(), has_pools).into_iter();
-            let step = steps.find(|it| it.2.iter().any(|it| it.resource.name == "longhorn"));
+            let step = steps.find(|(_, _, blocks)| {
+                blocks.iter().any(|block| block.resource.name == "longhorn")
+            });
             format!("{:?}", step.unwrap().0)
         };
         assert_eq!([false, true].map(part), expected);

@@ -1,4 +1,4 @@
-//! What follows a failure.
+//! Whether a failed step is retried, and how soon.
 
 use crate::engine::facts::errors::lock_id;
 use crate::engine::step::recovery::Attempts;
@@ -19,7 +19,7 @@ fn transient_errors_back_off_up_to_the_limit() {
 }
 
 #[test]
-fn one_error_that_will_not_heal_stops_all() {
+fn one_permanent_error_prevents_a_retry() {
     for class in [
         Permanent,
         StateNotSaved,
@@ -36,7 +36,7 @@ fn one_error_that_will_not_heal_stops_all() {
 }
 
 #[test]
-fn some_errors_heal_only_in_their_setting() {
+fn some_errors_are_retried_only_in_certain_circumstances() {
     assert_eq!(delays(&[TransientOnDown], true, false).len(), 4);
     assert_eq!(delays(&[TransientAfterGrant], false, true).len(), 4);
 }
@@ -47,7 +47,7 @@ fn a_stale_plan_is_made_anew_at_once() {
 }
 
 #[test]
-fn the_holder_s_lock_id_wins_over_our_own() {
+fn a_lock_error_gives_the_holder_s_lock_id_rather_than_our_own() {
     let info = "Lock Info:\n  ID:        described\n  Path:      \n";
     for (detail, expected) in [
         (

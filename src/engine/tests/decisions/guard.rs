@@ -42,7 +42,7 @@ fn only_the_delete_or_replacement_of_a_cluster_is_refused() {
 }
 
 #[test]
-fn the_flag_covers_the_clusters_that_it_names() {
+fn allow_cluster_destroy_covers_the_clusters_that_it_names() {
     for (unnamed, name, sketch, expected) in [
         (true, None, "±eks", true),
         (false, Some("aws_eks_cluster.eks"), "±eks", true),
@@ -57,8 +57,8 @@ fn the_flag_covers_the_clusters_that_it_names() {
 }
 
 #[test]
-fn a_tainted_cluster_goes_unasked_only_if_nothing_can_be_in_it() {
-    let tainted = |more| Case::on_eks(more).with("eks", |it| it.tainted = true);
+fn a_tainted_cluster_is_replaced_without_the_flag_only_if_nothing_can_be_in_it() {
+    let tainted = |more| Case::on_eks(more).with("eks", |cluster| cluster.tainted = true);
     let ambient = r#"resource "kubectl_manifest" "anywhere" {}"#;
     for (what, case, expected) in [
         ("empty", tainted(""), true),
@@ -78,10 +78,10 @@ fn a_tainted_cluster_goes_unasked_only_if_nothing_can_be_in_it() {
 }
 
 #[test]
-fn an_old_object_is_not_among_the_state_s_clusters() {
+fn a_deposed_object_is_not_among_the_state_s_clusters() {
     let case = Case::on_eks(APP).with_deposed("eks");
     let clusters = guard::clusters(&case.project, &case.state);
-    let ids = Vec::from_iter(clusters.iter().map(|it| it.text("id")));
+    let ids = Vec::from_iter(clusters.iter().map(|cluster| cluster.text("id")));
     assert_eq!(ids, [Some("eks")]);
 }
 
@@ -101,7 +101,8 @@ fn a_declared_cluster_that_is_renamed_without_moved_is_still_guarded() {
         resource "hcloud_server" "spare" {}
         resource "hcloud_volume" "disk" {}"#;
     for (r#type, name, applied, sketch, expected) in [
-        // Its type gives it away, or else that the objects depend on it.
+        // The old resource is recognised as the cluster by its type, or else because the in-cluster
+        // objects depend on it.
         ("hcloud_server", "new", "", "-old", false),
         ("aws_instance", "new", more, "-old", false),
         ("aws_instance", "new", more, "-disk -spare -base", true),

@@ -1,4 +1,5 @@
-//! Same, other or unknown; which clusters may be drained; and when a run stops.
+//! Whether a provider leads to the expected cluster, which clusters may be drained, and when a
+//! wrong cluster stops a run.
 
 use serde_json::Value;
 
@@ -9,14 +10,14 @@ use crate::ports::cluster::ProviderArguments;
 
 const APP: &str = r#"resource "kubernetes_secret" "app" {}"#;
 
-/// Its provider is configured from the environment.
+/// A workspace whose provider is configured from the environment.
 const AMBIENT: &str = r#"resource "aws_eks_cluster" "eks" {}
 resource "kubernetes_secret" "app" { depends_on = [aws_eks_cluster.eks] }
 "#;
 
 type Edit = fn(&mut ClusterEvidence);
 
-/// A verified server at `NAME.example`, with that name's CA.
+/// The evidence of a verified server at `NAME.example`, which has the CA of that name.
 pub fn seen_at(name: &str) -> ClusterEvidence {
     ClusterEvidence {
         arguments: ProviderArguments {
@@ -42,33 +43,53 @@ fn edited(mut seen: ClusterEvidence, edit: Edit) -> ClusterEvidence {
     seen
 }
 
-/// That of the provider of `app`.
+/// The cluster that the provider of `app` is expected to lead to.
 pub fn claim(case: &Case) -> ExpectedCluster<'_> {
     ExpectedCluster::of(&case.project, &case.state, case.provider_of("app"))
 }
 
 fn set(attribute: &'static str, value: impl Into<Value>) -> impl Fn(&mut Instance) {
     let value = value.into();
-    move |it| it.attributes[attribute] = value.clone()
+    move |instance| instance.attributes[attribute] = value.clone()
 }
 
 #[test]
-fn same_and_other_each_need_evidence() {
+fn calling_a_cluster_the_same_or_another_needs_evidence() {
     let case = Case::on_eks(APP);
     let table: [(&str, Edit, Identity); 9] = [
         ("all differs", |_| {}, Other),
-        ("no UID matches", |it| it.holds = Some(false), Other),
-        ("a UID matches", |it| it.holds = Some(true), Same),
-        ("its CA", |it| it.authorities.push(authority("eks")), Same),
         (
-            "its endpoint",
-            |it| it.endpoint = seen_at("eks").endpoint,
+            "no UID matches",
+            |evidence| evidence.holds = Some(false),
+            Other,
+        ),
+        (
+            "a UID matches",
+            |evidence| evidence.holds = Some(true),
             Same,
         ),
-        ("a time-out", |it| it.is_verified = false, Unknown),
-        ("a proxy", |it| it.has_proxy = true, Unknown),
-        ("no CA", |it| it.authorities.clear(), Unknown),
-        ("nothing", |it| *it = ClusterEvidence::default(), Unknown),
+        (
+            "its CA",
+            |evidence| evidence.authorities.push(authority("eks")),
+            Same,
+        ),
+        (
+            "its endpoint",
+            |evidence| evidence.endpoint = seen_at("eks").endpoint,
+            Same,
+        ),
+        (
+            "a time-out",
+            |evidence| evidence.is_verified = false,
+            Unknown,
+        ),
+        ("a proxy", |evidence| evidence.has_proxy = true, Unknown),
+        ("no CA", |evidence| evidence.authorities.clear(), Unknown),
+        (
+            "nothing",
+            |evidence| *evidence = ClusterEvidence::default(),
+            Unknown,
+        ),
     ];
     for (what, edit, expected) in table {
         let seen = edited(seen_at("prod"), edit);
@@ -91,7 +112,7 @@ fn spellings_of_one_server_are_equal_but_ports_are_not_and_loopback_proves_nothi
         ("https://localhost:6443", "https://localhost:6443", Unknown),
     ] {
         case = case.with("eks", set("endpoint", stored));
-        let seen = edited(seen(reached, ""), |it| it.authorities.clear());
+        let seen = edited(seen(reached, ""), |evidence| evidence.authorities.clear());
         assert_eq!(claim(&case).identity(&seen), expected, "{reached}");
     }
 }
@@ -107,7 +128,7 @@ fn another_cluster_of_the_same_state_is_another_cluster() {
 #[test]
 fn a_dependency_makes_a_cluster_another_only_together_with_a_missing_object() {
     let case = Case::new(AMBIENT, "");
-    let missing = edited(seen_at("prod"), |it| it.holds = Some(false));
+    let missing = edited(seen_at("prod"), |evidence| evidence.holds = Some(false));
     assert_eq!(claim(&case).identity(&seen_at("eks")), Same);
     assert_eq!(claim(&case).identity(&seen_at("prod")), Unknown);
     assert_eq!(claim(&case).identity(&missing), Other);
@@ -148,7 +169,7 @@ fn asked(name: &str, holds: Option<bool>) -> ClusterEvidence {
 }
 
 #[test]
-fn a_stored_kubeconfig_speaks_only_for_the_cluster_that_it_is_made_from() {
+fn a_stored_kubeconfig_identifies_only_the_cluster_that_it_is_made_from() {
     let code = r#"resource "a_server" "blue" {}
         resource "a_server" "green" {}
         resource "local_file" "file" { content = a_server.green.config }
@@ -174,7 +195,7 @@ fn a_stored_kubeconfig_speaks_only_for_the_cluster_that_it_is_made_from() {
 }
 
 #[test]
-fn a_namesake_stops_a_run_unless_the_server_is_proved_to_be_the_right_one() {
+fn another_object_of_the_same_name_stops_a_run_unless_the_cluster_is_proved_right() {
     for (code, server, passes) in [
         (APP.to_owned(), "prod", false),
         (format!("{EDGE}\n{APP}"), "edge", false),
@@ -245,14 +266,18 @@ fn of_one_block_s_clusters_only_the_one_whose_key_the_provider_reads_may_be_drai
 
 fn drained(case: &Case, seen: &ClusterEvidence) -> String {
     let clusters = claim(case).clusters(seen).into_iter();
-    Vec::from_iter(clusters.map(|it| &*it.address.resource.name)).join(" ")
+    Vec::from_iter(clusters.map(|cluster| &*cluster.address.resource.name)).join(" ")
 }
 
 #[test]
 fn only_a_cluster_that_the_provider_is_known_to_lead_to_may_be_drained() {
     let more = format!("{APP}\nresource \"aws_eks_cluster\" \"edge\" {{}}");
     let case = || Case::on_eks(&more);
-    let held = |endpoint| edited(seen(endpoint, "none"), |it| it.holds = Some(true));
+    let held = |endpoint| {
+        edited(seen(endpoint, "none"), |evidence| {
+            evidence.holds = Some(true);
+        })
+    };
     let shared_ca = case().with("edge", set("ca", certificate("eks")));
     let on_loopback = case().with("eks", set("endpoint", "localhost:1"));
     let private = |address| case().with("eks", set("private", address));
@@ -308,7 +333,7 @@ fn only_a_cluster_that_the_provider_is_known_to_lead_to_may_be_drained() {
 }
 
 #[test]
-fn a_stop_names_the_expected_cluster_and_the_objects_at_stake() {
+fn a_wrong_cluster_error_names_the_expected_cluster_and_the_objects_at_stake() {
     let case = Case::on_eks(&format!("{APP}\nresource \"helm_release\" \"web\" {{}}"));
     let problem = claim(&case).check(&seen_at("prod")).unwrap_err();
     let title = "provider kubernetes leads to another cluster than aws_eks_cluster.eks";
@@ -317,7 +342,7 @@ fn a_stop_names_the_expected_cluster_and_the_objects_at_stake() {
         problem.notes[1..],
         ["the state holds kubernetes_secret.app"]
     );
-    let unknown = edited(seen_at("prod"), |it| it.is_verified = false);
+    let unknown = edited(seen_at("prod"), |evidence| evidence.is_verified = false);
     assert_eq!(verdict(claim(&case).check(&unknown)), "ok");
 }
 
@@ -341,7 +366,7 @@ fn a_provider_that_has_lost_its_block_stops_a_run_and_one_that_never_had_any_doe
     ] {
         let unknown = ClusterEvidence::default();
         assert_eq!(verdict(claim(&case).check(&unknown)), expected, "{what}");
-        let held = edited(unknown, |it| it.holds = Some(true));
+        let held = edited(unknown, |evidence| evidence.holds = Some(true));
         assert_eq!(verdict(claim(&case).check(&held)), "ok", "{what}");
     }
 }
@@ -384,7 +409,7 @@ fn an_address_that_has_become_empty_stops_a_run() {
             None,
             false,
         ),
-        // These may always have been empty.
+        // An empty argument may always have been empty, so by itself it does not stop the run.
         ("host = \"\"", json!({"host": ""}), None, None, false),
         ("host = \"\"", json!({"host": ""}), None, Some(false), true),
         (

@@ -1,4 +1,4 @@
-//! Which changes of files a run goes on after.
+//! Which files may change during a run without stopping it.
 
 use std::path::PathBuf;
 
@@ -6,14 +6,17 @@ use crate::engine::facts::inputs::Input::{self, *};
 use crate::engine::facts::inputs::{Inputs, changed_by_hook, check};
 use crate::model::problem::ProblemKind::{Failed, Refused};
 
-/// One file, unless its content is empty.
+/// Inputs with one file of this kind, or with none if `content` is empty.
 fn file(kind: Input, content: &str) -> Inputs {
+    if content.is_empty() {
+        return Inputs::default();
+    }
     let entry = (PathBuf::from("file"), (kind, content.to_owned()));
-    Inputs::from_iter((!content.is_empty()).then_some(entry))
+    Inputs::from_iter([entry])
 }
 
 #[test]
-fn without_a_hook_only_a_new_values_file_or_the_state_s_own_may_change() {
+fn without_a_hook_only_a_new_values_file_or_a_file_in_the_state_may_change() {
     for (kind, before, now, is_written, passes) in [
         (Code, "a", "a", false, true),
         (Code, "a", "b", false, false),
@@ -49,6 +52,10 @@ fn under_an_approval_a_hook_may_change_all_but_code() {
         (Values, "b", true, Ok(Some(Values))),
     ] {
         let found = changed_by_hook(&file(kind, "a"), &file(kind, now), is_approved);
-        assert_eq!(found.map_err(|it| it.kind), expected, "{kind:?} {now}");
+        assert_eq!(
+            found.map_err(|problem| problem.kind),
+            expected,
+            "{kind:?} {now}"
+        );
     }
 }

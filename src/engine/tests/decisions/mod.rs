@@ -1,8 +1,8 @@
 //! Tables of decisions, and the small projects, states and plans that they are made from.
 //!
-//! A resource goes by its name alone. Changes are written as `+name ~name -name ±name`, for create,
-//! update, delete and replace; `>name` is a move, `!name` a forgetting, and `?name` a block that a
-//! survey could not plan.
+//! A test refers to a resource by its name alone. Changes are written as `+name ~name -name ±name`,
+//! for create, update, delete and replace. `>name` is a move, `!name` forgets the resource, and
+//! `?name` is a block that the survey could not plan.
 
 mod approval;
 mod check;
@@ -35,7 +35,8 @@ use crate::model::state::{Instance, State, Version};
 use crate::ports::terraform::{Plan, PlanMode, PlanRequest, Scope};
 use crate::project::{Project, config, workspace};
 
-/// Its automatic stages are the network, the cluster, and the objects that a test adds.
+/// A workspace whose automatic stages are the network, the cluster, and the objects that a test
+/// adds.
 pub const EKS: &str = r#"
 resource "aws_vpc" "vpc" {}
 resource "aws_eks_cluster" "eks" { vpc = aws_vpc.vpc.id }
@@ -59,7 +60,8 @@ pub fn certificate(name: &str) -> String {
     pem::encode(&pem::Pem::new("CERTIFICATE", authority(name)))
 }
 
-/// A block as an apply stores it. Its ID and chart are its name, and a cluster is at `NAME.example`.
+/// The instance that an apply would store for a block. Its ID and its chart are the block's name,
+/// and a cluster's endpoint is `NAME.example`.
 pub fn instance(project: &Project, block: &ResourceAddress) -> Instance {
     let resource = &project.workspace.resources[block];
     let name = &block.resource.name;
@@ -75,12 +77,12 @@ pub fn instance(project: &Project, block: &ResourceAddress) -> Instance {
         dependencies: ancestors.into_iter().map(Arc::new).collect(),
         tainted: false,
         deposed: false,
-        create_before_destroy: project.creates_first().contains(block),
+        create_before_destroy: project.create_before_destroy_blocks().contains(block),
         attributes,
     }
 }
 
-/// The state after an apply of all of it.
+/// The state after the whole project has been applied.
 pub fn state(project: &Project) -> State {
     let blocks = project.workspace.resources.keys();
     State {
@@ -100,10 +102,13 @@ pub fn edit(state: &mut State, change: impl FnOnce(&mut Vec<Instance>)) {
 }
 
 pub fn address(project: &Project, state: &State, name: &str) -> InstanceAddress {
-    let stored = state.instances.iter().map(|it| it.address.clone());
+    let stored = state
+        .instances
+        .iter()
+        .map(|instance| instance.address.clone());
     let written = project.workspace.resources.keys();
-    let mut all = stored.chain(written.map(|it| it.to_string().parse().unwrap()));
-    all.find(|it| it.resource.name == name)
+    let mut all = stored.chain(written.map(|block| block.to_string().parse().unwrap()));
+    all.find(|address| address.resource.name == name)
         .unwrap_or_else(|| panic!("nothing is named {name}"))
 }
 
@@ -163,16 +168,16 @@ fn verdict<T>(result: Result<T>) -> String {
     result.map_or_else(|problem| problem.title, |_| "ok".to_owned())
 }
 
-struct Case {
+pub struct Case {
     project: Project,
     request: Request,
-    state: State,
+    pub state: State,
     done: Done,
 }
 
 impl Case {
-    /// All of the code has been applied.
-    fn new(code: &str, stages_toml: &str) -> Self {
+    /// A case in which all of the code has been applied.
+    pub fn new(code: &str, stages_toml: &str) -> Self {
         let project = project(code, stages_toml);
         Self {
             state: state(&project),
@@ -186,7 +191,7 @@ impl Case {
         Self::new(&format!("{EKS}{more}"), "")
     }
 
-    /// The code has been edited since.
+    /// Replaces the code and `stages.toml`, and keeps the state.
     fn edited(mut self, code: &str, stages_toml: &str) -> Self {
         self.project = project(code, stages_toml);
         self
@@ -195,16 +200,18 @@ impl Case {
     fn with(mut self, name: &str, change: impl Fn(&mut Instance)) -> Self {
         let address = self.address(name);
         edit(&mut self.state, |all| {
-            all.iter_mut()
-                .filter(|it| it.address == address)
-                .for_each(change);
+            for instance in all.iter_mut() {
+                if instance.address == address {
+                    change(instance);
+                }
+            }
         });
         self
     }
 
     fn without(mut self, name: &str) -> Self {
         edit(&mut self.state, |all| {
-            all.retain(|it| it.address.resource.name != name);
+            all.retain(|instance| instance.address.resource.name != name);
         });
         self
     }
@@ -212,12 +219,14 @@ impl Case {
     /// Adds the old object of an unfinished `create_before_destroy`, with the ID `old`.
     fn with_deposed(mut self, name: &str) -> Self {
         let mut old = self.state.find(&self.address(name)).unwrap().clone();
-        (old.deposed, old.tainted, old.attributes["id"]) = (true, false, json!("old"));
+        old.deposed = true;
+        old.tainted = false;
+        old.attributes["id"] = json!("old");
         edit(&mut self.state, |all| all.push(old));
         self
     }
 
-    fn facts(&self) -> Facts<'_> {
+    pub fn facts(&self) -> Facts<'_> {
         Facts {
             project: &self.project,
             request: &self.request,
@@ -240,7 +249,7 @@ impl Case {
             .provider_of(self.state.find(&self.address(name)).unwrap())
     }
 
-    fn changes(&self, sketch: &str) -> Vec<Change> {
+    pub fn changes(&self, sketch: &str) -> Vec<Change> {
         changes(&self.project, &self.state, sketch)
     }
 
@@ -268,13 +277,13 @@ impl Case {
         crate::engine::program::make(self.facts(), findings).unwrap()
     }
 
-    /// The actions with `|` between them. A step is the names of what it changes or defers, or `.`
-    /// for none, and `*` if it has no targets.
+    /// Writes the program's actions with `|` between them. A step is written as the names of what
+    /// it changes or defers, or as `.` if there are none. An untargeted step also has a `*`.
     fn sketch(&self, findings: &Findings) -> String {
         let step = |step: &Step| {
-            let changed = step.changes.iter().map(|it| it.address.block());
+            let changed = step.changes.iter().map(|change| change.address.block());
             let all = changed.chain(step.deferred.iter().cloned());
-            let mut names = Vec::from_iter(all.map(|it| it.resource.name));
+            let mut names = Vec::from_iter(all.map(|block| block.resource.name));
             names.sort();
             names.dedup();
             names.extend(step.is_untargeted.then(|| "*".to_owned()));
@@ -285,7 +294,7 @@ impl Case {
         let program = self.program(findings);
         let all = program.actions.iter().filter_map(|(_, action)| {
             Some(match action {
-                program::Action::Step(it) => step(it),
+                program::Action::Step(planned) => step(planned),
                 program::Action::Hook(index, hook) => format!("{}({})", hook.name(), stage(index)),
                 program::Action::Wait(index) => format!("wait({})", stage(index)),
                 program::Action::DryRunStep(_) => "rehearse()".to_owned(),

@@ -3,15 +3,15 @@
 use super::identity::{claim, seen_at, with_two_instances};
 use super::*;
 use crate::engine::safety::identity::ClusterEvidence;
-use crate::engine::survey::reachability::{Reachability, Signs, decide};
+use crate::engine::survey::reachability::{Observations, Reachability, decide};
 use crate::ports::cluster::Layer::{self, *};
 use crate::ports::cluster::Unresolved;
 
-/// Without the flag that allows forgetting, and with it.
+/// The decision without `--forget-unreachable`, and the decision with it.
 fn fates(case: &Case, seen: &ClusterEvidence, is_deleted: bool, failing: Option<Layer>) -> String {
     let deleted = is_deleted.then(|| case.address("eks"));
     let nowhere = || Unresolved::Invalid("no address".to_owned());
-    let signs = Signs {
+    let signs = Observations {
         seen,
         unresolved: seen.endpoint.is_none().then(nowhere),
         deleted: &deleted.into_iter().collect(),
@@ -27,7 +27,7 @@ fn fates(case: &Case, seen: &ClusterEvidence, is_deleted: bool, failing: Option<
 }
 
 #[test]
-fn objects_are_forgotten_unasked_only_if_their_cluster_is_deleted_and_dead() {
+fn objects_are_forgotten_without_the_flag_only_if_their_cluster_is_deleted_and_dead() {
     let case = Case::on_eks(r#"resource "helm_release" "app" {}"#);
     let own = seen_at("eks");
     let mut proxied = seen_at("eks");
@@ -52,7 +52,7 @@ fn objects_are_forgotten_unasked_only_if_their_cluster_is_deleted_and_dead() {
 fn the_offer_to_forget_names_only_the_providers_of_the_same_cluster_instance() {
     for (helm_s_key, is_same_cluster) in [("\"blue\"", true), ("\"green\"", false)] {
         let case = with_two_instances("\"blue\"", helm_s_key);
-        let signs = Signs {
+        let signs = Observations {
             seen: &ClusterEvidence::default(),
             unresolved: Some(Unresolved::Invalid("no address".to_owned())),
             deleted: &Default::default(),

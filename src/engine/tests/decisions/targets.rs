@@ -3,7 +3,7 @@
 use super::*;
 use crate::engine::facts::targets::to_destroy;
 
-/// For all of these but the blocks named `kept`.
+/// The targets that destroy all of these addresses, except for the blocks named `kept`.
 fn targets(addresses: impl IntoIterator<Item = String>) -> Vec<String> {
     let mut state = Case::new(r#"resource "a" "b" {}"#, "").state;
     let model = state.instances[0].clone();
@@ -31,7 +31,7 @@ fn each_block_is_named_in_each_instance_of_its_module() {
 }
 
 #[test]
-fn too_many_become_their_module_unless_something_in_it_stays() {
+fn too_many_targets_are_replaced_by_their_module_unless_something_in_it_stays() {
     assert_eq!(targets(many().chain(["a.kept".to_owned()])), ["module.m"]);
     let some = targets(many().chain(["module.m[0].a.kept".to_owned()]));
     assert!(some.iter().all(|target| target.ends_with(".a.b")));

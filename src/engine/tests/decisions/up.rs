@@ -3,7 +3,7 @@
 use super::*;
 use crate::model::address::Target;
 
-/// Its steps: `vpc subnet`, then the other cloud resources, then `app watcher`.
+/// This code has three steps: `vpc subnet`, then the other cloud resources, then `app watcher`.
 const CODE: &str = r#"
 resource "aws_vpc" "vpc" {}
 resource "aws_subnet" "subnet" { vpc = aws_vpc.vpc.id }
@@ -56,9 +56,10 @@ before_up = [["tag"]]
 "#;
 
 fn case(survey: &str) -> Case {
-    match survey.contains("old_") {
-        true => Case::new(&format!("{CODE}{DELETED_FROM_THE_CODE}"), "").edited(CODE, ""),
-        false => Case::new(CODE, ""),
+    if survey.contains("old_") {
+        Case::new(&format!("{CODE}{DELETED_FROM_THE_CODE}"), "").edited(CODE, "")
+    } else {
+        Case::new(CODE, "")
     }
 }
 
@@ -69,7 +70,9 @@ fn assert_programs(through: Option<usize>, table: &[(&str, &str)]) {
         case.request.through = through;
         (*survey, case.sketch(&case.surveyed(survey)))
     });
-    let expected = table.iter().map(|(survey, it)| (*survey, it.to_string()));
+    let expected = table
+        .iter()
+        .map(|(survey, program)| (*survey, program.to_string()));
     assert_eq!(Vec::from_iter(found), Vec::from_iter(expected));
 }
 
@@ -93,12 +96,13 @@ fn the_survey_is_applied_as_it_is_where_nothing_needs_a_gate_in_between() {
 #[test]
 fn a_survey_without_changes_gives_a_step_only_for_outputs_or_dependencies() {
     let case = case("");
-    for (has_changes, stores_edges, program) in
+    for (has_changes, stores_dependencies, program) in
         [(false, false, ""), (true, false, "*"), (false, true, "*")]
     {
         let mut findings = case.surveyed("");
         let survey = findings.survey.as_mut().unwrap();
-        (survey.plan.has_changes, survey.stores_edges) = (has_changes, stores_edges);
+        survey.plan.has_changes = has_changes;
+        survey.stores_dependencies = stores_dependencies;
         assert_eq!(case.sketch(&findings), program);
     }
 }
@@ -130,21 +134,21 @@ fn a_first_build_takes_every_step_with_or_without_a_survey() {
 fn a_build_that_left_something_tainted_goes_on_step_by_step() {
     let case = case("");
     assert_eq!(case.sketch(&case.surveyed("±role +app")), "app role *");
-    let case = case.with("role", |it| it.tainted = true);
+    let case = case.with("role", |role| role.tainted = true);
     assert_eq!(case.sketch(&case.surveyed("±role +app")), "role | app *");
 }
 
 #[test]
-fn a_provider_that_is_turned_away_is_given_the_earlier_steps_first() {
+fn earlier_steps_are_applied_first_when_a_provider_is_refused_access() {
     let case = case("");
     let mut findings = case.surveyed("±role ~app");
     assert_eq!(case.sketch(&findings), "app role *");
-    findings.survey.as_mut().unwrap().is_shut_out = true;
+    findings.survey.as_mut().unwrap().has_closed_gate = true;
     assert_eq!(case.sketch(&findings), "role | app *");
 }
 
 #[test]
-fn a_change_is_put_off_to_the_step_that_it_is_tied_to() {
+fn a_change_is_postponed_to_the_step_that_its_ordering_requires() {
     assert_programs(
         None,
         &[
@@ -170,7 +174,8 @@ fn an_object_that_could_not_be_planned_may_yet_need_what_is_deleted() {
             ("~eks ±policy ?app", ". | eks | app policy *"),
             ("~eks ~key ?watcher", ". | eks | key watcher *"),
             ("-eks ?app", ". | . | app eks *"),
-            // It cannot be planned until its provider can be configured.
+            // The object cannot be planned until the grant lets its provider in, so the grant comes
+            // first.
             ("±grant ?app", ". | grant | app *"),
             ("±grant ?old_app", ". | grant | old_app *"),
             ("±binding ?app", ". | binding | app *"),
@@ -202,7 +207,7 @@ fn a_run_that_is_cut_short_has_no_untargeted_step() {
 }
 
 #[test]
-fn what_a_run_s_own_stages_have_put_off_beyond_its_end_is_left_out() {
+fn a_change_that_is_postponed_beyond_the_run_s_last_stage_is_left_out() {
     for (survey, through, left_out) in [
         ("~eks ±policy ~app", None, ""),
         ("~eks ±policy ~app", Some(1), "±policy"),
@@ -263,7 +268,7 @@ fn pending_moves_are_recorded_first_only_where_a_plan_has_targets() {
 }
 
 #[test]
-fn what_is_done_is_not_in_the_program_again() {
+fn finished_actions_are_not_in_the_program_again() {
     let mut case = Case::new(PLAIN, DECLARED);
     let mut findings = case.surveyed("±db ~web");
     case.done.blocks = case.blocks("db role");

@@ -1,5 +1,5 @@
-//! A machine whose commands succeed and whose user says yes, with its files and its log. Its calls
-//! read as `run migrate` and `ask`.
+//! A fake machine with files and a log, whose commands succeed and whose user says yes. Its calls
+//! are recorded as `run migrate` and `ask`.
 
 use std::path::Path;
 use std::rc::Rc;

@@ -1,7 +1,8 @@
-//! One scriptable `World` behind all the ports, each of which has a file here.
+//! One scriptable `World` implements all the ports, each in a file of this folder.
 //!
-//! A port method notes its call with `World::call` or `World::write`, and a test scripts it by the
-//! start of that note: `world.on("apply", 2, |it| it.fail("Unauthorized"))`.
+//! A port's method records its call as text, with `World::call` or `World::write`. A test scripts a
+//! call by the start of that text. For example, this fails the second apply:
+//! `world.on("apply", 2, |world| world.fail("Unauthorized"))`.
 
 mod host;
 mod network;
@@ -27,7 +28,7 @@ use crate::model::state::State;
 use crate::model::stop::Stop;
 use crate::project::Project;
 
-/// More calls than this are an endless loop.
+/// A run that makes more calls than this is taken to be in an endless loop.
 const MOST_CALLS: usize = 5000;
 
 type Script = Rc<dyn Fn(&World)>;
@@ -47,16 +48,18 @@ pub struct World {
     inputs: RefCell<Inputs>,
     /// The name of the cluster to which every provider leads.
     pub context: Cell<&'static str>,
-    /// A provider whose block sets one of these arguments leads to that cluster instead.
+    /// Maps an argument's name to a cluster. A provider whose block sets that argument leads to
+    /// that cluster, and not to `context`.
     pub routes: RefCell<BTreeMap<String, &'static str>>,
-    /// The code's instances as an apply stores them. Without any, each block has one, with no key.
+    /// The code's instances as an apply stores them. If this is empty, each block has one instance,
+    /// with no key.
     pub instances: RefCell<Vec<crate::model::state::Instance>>,
     apis: RefCell<BTreeMap<&'static str, Rc<Api>>>,
     pub events: RefCell<Vec<Event>>,
     pub stop: Stop,
     calls: RefCell<Vec<Call>>,
     scripts: RefCell<Vec<(&'static str, Option<usize>, Script)>>,
-    /// What the scripts have said of the call at hand.
+    /// The scripts set these fields to delay or fail the current call.
     delay: Cell<u64>,
     failure: Cell<Option<&'static str>>,
 }
@@ -68,7 +71,7 @@ struct Call {
 }
 
 impl World {
-    /// Nothing has been applied yet.
+    /// A world in which nothing has been applied yet.
     pub fn new(code: &str, stages_toml: &str) -> Rc<Self> {
         Self::of(project(code, stages_toml))
     }
@@ -83,7 +86,7 @@ impl World {
         })
     }
 
-    /// All has been applied, and these changes are pending.
+    /// A world in which the code has been applied, and the changes in `sketch` are pending.
     pub fn built(code: &str, stages_toml: &str, sketch: &str) -> Rc<Self> {
         let world = Self::new(code, stages_toml);
         world.state.replace(state(&world.project()));
@@ -113,7 +116,7 @@ impl World {
         self.write_file("main.tf", Input::Code);
     }
 
-    /// Runs the script during the nth call, from 1, that starts like this.
+    /// Runs `script` during the nth call whose text starts with `call`. The first call is number 1.
     pub fn on(&self, call: &'static str, nth: usize, script: impl Fn(&Self) + 'static) {
         self.scripts
             .borrow_mut()
@@ -126,22 +129,23 @@ impl World {
             .push((call, None, Rc::new(script)));
     }
 
-    /// For a script: the call takes this long.
+    /// Makes the current call take this long. Only a script may call this.
     pub fn last(&self, seconds: u64) {
         self.delay.set(seconds);
     }
 
-    /// For a script: the call fails with this message. A question gets the answer no.
+    /// Makes the current call fail with this message, or answers no if it is a question. Only a
+    /// script may call this.
     pub fn fail(&self, message: &'static str) {
         self.failure.set(Some(message));
     }
 
-    /// Notes a call and runs its scripts. Gives the message with which it is to fail.
+    /// Records a call and runs its scripts. Returns the error message if the call is to fail.
     async fn call(&self, text: impl Into<String>) -> Option<&'static str> {
         self.note(text.into(), false).await
     }
 
-    /// The same for a call that changes a state, a cluster or a cloud.
+    /// Like `call`, for a call that changes a state, a cluster or a cloud.
     async fn write(&self, _: &Permit, text: impl Into<String>) -> Option<&'static str> {
         self.note(text.into(), true).await
     }
@@ -157,7 +161,9 @@ impl World {
             second: self.started.unwrap().elapsed().as_secs(),
             is_write,
         });
-        scripts.iter().for_each(|(.., script)| script(self));
+        for (.., script) in &scripts {
+            script(self);
+        }
         let delay = self.delay.take();
         let failure = self.failure.take();
         if delay > 0 {
@@ -177,10 +183,16 @@ impl World {
 
     fn sketch(&self, is_wanted: impl Fn(&Call) -> bool) -> String {
         let calls = self.calls.borrow();
-        Vec::from_iter(calls.iter().filter(|it| is_wanted(it)).map(|it| &*it.text)).join(" | ")
+        Vec::from_iter(
+            calls
+                .iter()
+                .filter(|call| is_wanted(call))
+                .map(|call| &*call.text),
+        )
+        .join(" | ")
     }
 
-    /// The second of each call that starts like this.
+    /// The time, in seconds, of each call whose text starts with `start`.
     pub fn times(&self, start: &str) -> Vec<u64> {
         let calls = self.calls.borrow();
         let meant = calls.iter().filter(|call| call.text.starts_with(start));

@@ -1,5 +1,5 @@
-//! Kubernetes APIs by name, each at `NAME.example` and with a CA of its own. Their calls read as
-//! `probe eks` and `remove web from eks`.
+//! Fake Kubernetes APIs, each at `NAME.example` and with a CA of its own. Their calls are recorded
+//! as `probe eks` and `remove web from eks`.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -30,9 +30,9 @@ pub struct Api {
     endpoint: String,
     /// The layer at which each call fails.
     pub failing: Cell<Option<Layer>>,
-    /// Whether it has the state's objects, where that can be told.
+    /// Whether the cluster has the state's objects, or `None` if that cannot be told.
     pub holds: Cell<Option<bool>>,
-    /// What it has under the names of particular objects, whatever `holds` says.
+    /// What the cluster has under the names of particular objects. This overrides `holds`.
     pub matches: RefCell<BTreeMap<crate::model::address::InstanceAddress, Match>>,
     pub objects: RefCell<Vec<Object>>,
     pub volumes: RefCell<Vec<Volume>>,
@@ -71,7 +71,9 @@ impl Api {
 }
 
 fn readiness(failure: Option<&str>) -> Readiness {
-    failure.map_or(Readiness::Ready, |it| Readiness::Pending(it.to_owned()))
+    failure.map_or(Readiness::Ready, |message| {
+        Readiness::Pending(message.to_owned())
+    })
 }
 
 #[async_trait(?Send)]
@@ -117,7 +119,7 @@ impl Cluster for Api {
         self.name.into()
     }
 
-    fn authorities(&self) -> Vec<Vec<u8>> {
+    fn ca_certificates(&self) -> Vec<Vec<u8>> {
         vec![authority(self.name)]
     }
 
@@ -215,9 +217,9 @@ impl Cluster for Api {
     async fn remove(&self, permit: &Permit, object: &Object) -> Result<(), Fault> {
         self.write(permit, &format!("remove {} from", object.name))
             .await?;
-        self.objects.borrow_mut().retain_mut(|it| {
-            it.terminating |= it == object;
-            !(it.terminating && it.finalizers.is_empty())
+        self.objects.borrow_mut().retain_mut(|stored| {
+            stored.terminating |= stored == object;
+            !(stored.terminating && stored.finalizers.is_empty())
         });
         Ok(())
     }

@@ -1,7 +1,7 @@
-//! A Terraform that plans what the code and the state differ in, and applies it to the state.
+//! A fake Terraform, which plans the difference between the code and the state, and applies it.
 //!
-//! Its calls read as `plan vpc`, `destroy *`, `refresh token` and `apply +vpc -app`. It evaluates
-//! no expression, so each provider's arguments are unknown.
+//! Its calls are recorded as `plan vpc`, `destroy *`, `refresh token` and `apply +vpc -app`. It
+//! evaluates no expression, so each provider's arguments are unknown.
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
@@ -21,50 +21,57 @@ use crate::model::planned::Planned;
 use crate::model::problem::Problem;
 use crate::model::state::State;
 use crate::model::status::Lock;
-use crate::ports::cloud::{Answer, CloudProvider, Doomed, Question, Unanswered};
+use crate::ports::cloud::{CloudProvider, DataSourceAnswer, Question, SweepTarget, Unanswered};
 use crate::ports::terraform::{Applied, IsWanted, Plan, PlanMode, PlanRequest, Scope, Terraform};
 
 fn names<'a>(addresses: impl IntoIterator<Item = &'a InstanceAddress>) -> String {
-    Vec::from_iter(addresses.into_iter().map(|it| &*it.resource.name)).join(" ")
+    Vec::from_iter(addresses.into_iter().map(|address| &*address.resource.name)).join(" ")
 }
 
 fn outcome(failure: Option<&str>) -> Result<(), Problem> {
     failure.map_or(Ok(()), |message| Err(Problem::failed(message)))
 }
 
-/// A target takes along what it depends on or, in a destroy plan, what depends on it.
+/// The changes of a plan. A target includes its dependencies or, in a destroy plan, its dependents.
 fn changes(world: &World, plan: &Plan) -> Vec<Change> {
     let project = world.project();
     let state = world.state.borrow();
     let written = project.workspace.resources.keys();
-    let mut written = Vec::from_iter(written.map(|it| instance(&project, it).address));
+    let mut written = Vec::from_iter(written.map(|block| instance(&project, block).address));
     let given = world.instances.borrow();
     if !given.is_empty() {
         written = given.iter().map(|given| given.address.clone()).collect();
     }
-    let stored = || state.managed().map(|it| &it.address);
-    let targeted = written.iter().chain(stored()).filter(|it| plan.covers(it));
+    let stored = || state.managed().map(|instance| &instance.address);
+    let targeted = written
+        .iter()
+        .chain(stored())
+        .filter(|address| plan.covers(address));
     let targeted = Blocks::from_iter(targeted.map(InstanceAddress::block));
     let change = |address: &InstanceAddress, action| Change::new(address.clone(), action);
     match plan.request.mode {
         PlanMode::RefreshOnly => Vec::new(),
         PlanMode::Destroy { .. } => state
             .managed()
-            .filter(|it| {
-                plan.covers(&it.address) || it.dependencies.iter().any(|it| targeted.contains(it))
+            .filter(|instance| {
+                let depends_on_target = instance
+                    .dependencies
+                    .iter()
+                    .any(|block| targeted.contains(block));
+                plan.covers(&instance.address) || depends_on_target
             })
-            .map(|it| change(&it.address, Action::Delete))
+            .map(|instance| change(&instance.address, Action::Delete))
             .collect(),
         PlanMode::Normal => {
             let new = written
                 .iter()
-                .filter(|it| it.is_managed() && state.find(it).is_none());
-            let lost = stored().filter(|it| !project.is_configured(&it.block()));
+                .filter(|address| address.is_managed() && state.find(address).is_none());
+            let lost = stored().filter(|address| !project.is_configured(&address.block()));
             let reached = project.workspace.with_ancestors(&targeted);
-            new.map(|it| change(it, Action::Create))
-                .chain(lost.map(|it| change(it, Action::Delete)))
+            new.map(|address| change(address, Action::Create))
+                .chain(lost.map(|address| change(address, Action::Delete)))
                 .chain(world.pending.borrow().clone())
-                .filter(|it| reached.contains(&it.address.block()))
+                .filter(|change| reached.contains(&change.address.block()))
                 .collect()
         }
     }
@@ -74,7 +81,7 @@ fn store(world: &World, removed: &[InstanceAddress], made: &[InstanceAddress]) {
     let project = world.project();
     let mut state = world.state.borrow_mut();
     edit(&mut state, |all| {
-        all.retain(|it| !removed.contains(&it.address));
+        all.retain(|instance| !removed.contains(&instance.address));
         let given = world.instances.borrow();
         for address in made {
             let found = given
@@ -128,7 +135,8 @@ impl Terraform for World {
         };
         let mut plan = plan(Vec::new());
         let failure = self.call(format!("{verb} {scope}")).await;
-        (plan.request, plan.took) = (request.clone(), Instant::now() - plan.made);
+        plan.request = request.clone();
+        plan.took = Instant::now() - plan.made;
         plan.file = self.calls.borrow().len().to_string().into();
         plan.errors.extend(failure.map(error));
         plan.changes = changes(self, &plan);
@@ -136,16 +144,16 @@ impl Terraform for World {
         let state = self.state.borrow();
         plan.based_on = Some(state.version.clone());
         if request.mode == PlanMode::RefreshOnly {
-            let is_gone = |it: &InstanceAddress| {
-                plan.covers(it) && self.gone.borrow().contains(&&*it.resource.name)
+            let is_gone = |address: &InstanceAddress| {
+                plan.covers(address) && self.gone.borrow().contains(&&*address.resource.name)
             };
-            let stored = state.managed().map(|it| it.address.clone());
+            let stored = state.managed().map(|instance| instance.address.clone());
             plan.vanished = stored.filter(is_gone).collect();
         }
         Ok(plan)
     }
 
-    /// One that fails has begun all its changes, and finished none.
+    /// An apply that fails has begun all its changes, and finished none.
     async fn apply(&self, permit: &Permit, plan: &Plan) -> Result<Applied, Problem> {
         let words = plan.changes.iter().map(|change| {
             let sign = match change.action {
@@ -165,23 +173,34 @@ impl Terraform for World {
         }
         applied
             .begun
-            .extend(plan.changes.iter().map(|it| it.address.clone()));
-        applied.errors.extend(failure.map(error));
+            .extend(plan.changes.iter().map(|change| change.address.clone()));
+
         let mut removed = Vec::from_iter(plan.vanished.clone());
         let mut made = Vec::new();
-        for change in plan.changes.iter().filter(|_| failure.is_none()) {
+        let mut finished = &plan.changes[..];
+        if let Some(message) = failure {
+            applied.errors.push(error(message));
+            finished = &[];
+        }
+        for change in finished {
             let address = &change.address;
             let action = change.action;
-            removed.extend(action.deletes().then(|| address.clone()));
-            made.extend(action.creates().then(|| address.clone()));
+            if action.deletes() {
+                removed.push(address.clone());
+            }
+            if action.creates() {
+                made.push(address.clone());
+            }
             let done = match action {
                 Action::Replace => vec![Action::Delete, Action::Create],
                 other => vec![other],
             };
             applied
                 .done
-                .extend(done.into_iter().map(|it| (address.clone(), it)));
-            self.pending.borrow_mut().retain(|it| it != change);
+                .extend(done.into_iter().map(|action| (address.clone(), action)));
+            self.pending
+                .borrow_mut()
+                .retain(|pending| pending != change);
         }
         store(self, &removed, &made);
         Ok(applied)
@@ -231,7 +250,7 @@ impl Terraform for World {
         _: &CloudProvider,
         questions: &[Question],
         limit: Duration,
-    ) -> Result<Vec<Answer>, Unanswered> {
+    ) -> Result<Vec<DataSourceAnswer>, Unanswered> {
         if !questions.is_empty() && self.call("look").await.is_some() {
             return Err(Unanswered::TimedOut(limit.as_secs()));
         }
@@ -243,10 +262,10 @@ impl Terraform for World {
         Ok(questions.iter().map(answer).map(Ok).collect())
     }
 
-    async fn plan_sweep(&self, _: &CloudProvider, doomed: &[Doomed]) -> Result<Plan, Problem> {
+    async fn plan_sweep(&self, _: &CloudProvider, doomed: &[SweepTarget]) -> Result<Plan, Problem> {
         let changes = doomed
             .iter()
-            .map(|it| Change::new(it.address(), Action::Delete));
+            .map(|object| Change::new(object.address(), Action::Delete));
         let errors = Vec::from_iter(self.call("plan the sweep").await.map(error));
         Ok(Plan {
             errors,
@@ -267,7 +286,7 @@ impl Terraform for World {
             None => applied.done.extend(
                 plan.changes
                     .iter()
-                    .map(|it| (it.address.clone(), it.action)),
+                    .map(|change| (change.address.clone(), change.action)),
             ),
         }
         Ok(applied)
@@ -276,11 +295,14 @@ impl Terraform for World {
     async fn import(
         &self,
         permit: &Permit,
-        it: &InstanceAddress,
+        address: &InstanceAddress,
         _: &str,
     ) -> Result<PathBuf, Problem> {
-        outcome(self.write(permit, format!("import {}", names([it]))).await)?;
-        store(self, &[], std::slice::from_ref(it));
+        outcome(
+            self.write(permit, format!("import {}", names([address])))
+                .await,
+        )?;
+        store(self, &[], std::slice::from_ref(address));
         Ok("backup".into())
     }
 

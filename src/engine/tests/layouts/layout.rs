@@ -18,15 +18,15 @@ pub enum Repetition {
 /// How a provider finds its cluster.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Wiring {
-    /// Its host and certificates are the cluster's attributes.
+    /// The provider's host and certificates are the cluster's attributes.
     Attributes,
-    /// It reads a kubeconfig that is a resource in the state.
+    /// The provider reads a kubeconfig that is a resource in the state.
     StoredFile,
-    /// It reads a kubeconfig of the user's, whose path is computed from the cluster.
+    /// The provider reads the user's kubeconfig, from a path that is computed from the cluster.
     ComputedPath,
-    /// It reads a kubeconfig of the user's, and its ConfigMap depends on the cluster.
+    /// The provider reads the user's kubeconfig, and its ConfigMap depends on the cluster.
     DependsOn,
-    /// It reads a kubeconfig of the user's, and nothing ties it to the cluster.
+    /// The provider reads the user's kubeconfig, and nothing in the code links it to the cluster.
     Untied,
 }
 
@@ -39,11 +39,11 @@ pub struct Layout {
     pub stores_kubeconfigs: bool,
     /// The ConfigMaps have the same name in every cluster.
     pub has_namesakes: bool,
-    /// One for each cluster.
+    /// One wiring for each cluster.
     pub wirings: Vec<Wiring>,
     /// The cluster that the runs are about.
     pub chosen: usize,
-    /// The cluster to which the user has switched the chosen one's kubeconfig.
+    /// The cluster that the chosen cluster's kubeconfig now points to, if the user has switched it.
     pub switched_to: Option<usize>,
 }
 

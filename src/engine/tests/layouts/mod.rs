@@ -20,7 +20,8 @@ use crate::project::{Project, config, workspace};
 
 const SEEDS: u64 = 200;
 
-/// The fake Terraform evaluates no provider block, so an argument's name says which alias it is.
+/// The name of an argument that marks a provider's alias. The fake Terraform evaluates no provider
+/// block, so it tells the aliases apart by their arguments' names.
 fn marker(name: &str) -> String {
     format!("alias_is_{name}")
 }
@@ -62,7 +63,8 @@ fn instances(layout: &Layout, project: &Project) -> Vec<Instance> {
     all
 }
 
-/// All is built, each cluster has a load balancer, and the user has switched the kubeconfig.
+/// A world in which everything is built, each cluster has a load balancer, and the kubeconfig is
+/// switched as the layout says.
 fn world(layout: &Layout) -> Rc<World> {
     let world = World::of(project(layout));
     let all = instances(layout, &world.project());
@@ -190,7 +192,8 @@ async fn in_any_layout_down_deletes_only_in_its_own_cluster() {
         let outcome = run(seed, &layout, &world(&layout), request.clone()).await;
         assert_done_unless_switched(seed, &layout, outcome);
 
-        // With the cluster itself, a run may be refused, since others may need what it takes.
+        // A run that also targets the cluster may be refused, since other clusters may need what it
+        // would destroy.
         let targets = &mut request.selection.targets;
         targets.insert(layout.cluster_address(layout.chosen).parse().unwrap());
         if layout.stores_kubeconfigs {

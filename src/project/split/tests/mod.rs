@@ -225,7 +225,7 @@ fn the_network_is_the_modules_that_hold_one_and_need_no_cluster() {
 }
 
 #[test]
-fn data_sources_alone_join_a_neighbour() {
+fn data_sources_alone_join_a_neighbouring_stage_or_step() {
     let foreign = r#"data "aws_eks_cluster" "theirs" {}
     provider "helm" { kubernetes = { host = data.aws_eks_cluster.theirs.endpoint } }
     resource "helm_release" "app" {}"#;
@@ -311,7 +311,7 @@ fn a_provider_belongs_to_the_cluster_that_its_address_comes_from() {
         .providers
         .keys()
         .flat_map(|provider| {
-            let clusters = owner(&workspace, &Catalog::default(), provider).into_iter();
+            let clusters = provider_clusters(&workspace, &Catalog::default(), provider).into_iter();
             clusters.map(move |cluster| format!("{provider} {}", cluster.resource.name))
         })
         .collect();

@@ -1,4 +1,4 @@
-//! Cuts that follow from what a block's code shows it to be.
+//! Tests of the cuts that depend on a block's arguments, such as the `kind` of a manifest.
 
 use super::*;
 
@@ -49,7 +49,7 @@ fn a_manifest_of_a_built_in_kind_needs_no_crd() {
 }
 
 #[test]
-fn a_random_value_earns_no_step_unless_a_provider_is_configured_from_it() {
+fn a_random_value_gets_no_step_of_its_own_unless_a_provider_is_configured_from_it() {
     let text = r#"resource "random_password" "word" {}
     resource "helm_release" "app" { values = [random_password.word.result] }
     "#;
@@ -92,7 +92,7 @@ fn an_add_on_does_not_precede_the_aws_auth_that_its_nodes_need() {
 }
 
 #[test]
-fn an_add_on_stays_first_where_no_node_needs_aws_auth_or_that_follows_it() {
+fn an_add_on_stays_first_if_no_node_needs_aws_auth_or_aws_auth_depends_on_the_add_on() {
     let bastion = "resource \"aws_instance\" \"nodes\" {}\n";
     for (nodes, end) in [
         (bastion, "}"),

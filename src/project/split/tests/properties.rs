@@ -1,4 +1,4 @@
-//! What holds for the split of any graph.
+//! Properties that hold for the split of any graph.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -28,7 +28,8 @@ const TYPES: [&str; 10] = [
 ];
 const MODULES: [&str; 4] = ["", "module.a.", "module.a.module.b.", "module.c."];
 
-/// A block. It depends on earlier ones only, as does its provider if it is the first to use that.
+/// A generated block, which depends only on earlier blocks. The first block that uses a provider
+/// also gives that provider its parent.
 #[derive(Clone, Debug)]
 struct Block {
     r#type: &'static str,

@@ -1,4 +1,4 @@
-//! Providers that have a server, and clusters that no type gives away.
+//! Tests of providers that have a server, and of clusters that cannot be recognised by their type.
 
 use super::*;
 use crate::project::catalog::Basis;
@@ -8,7 +8,7 @@ fn names<'a>(blocks: impl IntoIterator<Item = &'a ResourceAddress>) -> String {
     names.collect::<Vec<_>>().join(" ")
 }
 
-/// Each as `provider: hosts`.
+/// Lists each server as `provider: hosts`.
 fn servers(workspace: &Workspace) -> String {
     let split = split(workspace, &catalog_of(workspace), &[]).unwrap();
     let servers = split.servers.iter().map(|(provider, server)| {
@@ -84,7 +84,7 @@ fn a_server_is_found_by_its_address_or_by_what_its_resources_follow() {
             "postgresql: db, vault: vm",
             "cluster: vm | [vault] db mount | [postgresql] role",
         ),
-        // One block that follows nothing shows that the server is there already.
+        // If one block of the provider depends on nothing, the server must exist already.
         (
             r#"data "vault_generic_secret" "login" {}
             resource "aws_instance" "vm" { key = data.vault_generic_secret.login.data }
@@ -119,7 +119,7 @@ fn a_server_is_found_by_its_address_or_by_what_its_resources_follow() {
 }
 
 #[test]
-fn a_server_in_a_cluster_follows_its_object_and_no_cloud_has_one_by_order() {
+fn a_server_in_a_cluster_follows_its_object_and_depends_on_gives_a_cloud_provider_no_server() {
     let table = [
         (
             r#"resource "kubernetes_namespace" "space" {}
@@ -214,7 +214,7 @@ fn a_servers_gate_comes_after_all_that_may_open_the_server() {
 
 #[test]
 fn what_a_kubernetes_providers_address_comes_from_is_presumed_to_be_its_cluster() {
-    // With the presumed clusters, and the provider's own.
+    // Each row has the code, the presumed clusters, and the clusters of the provider.
     let table = [
         (
             r#"resource "acme_cluster" "acme" {}
@@ -300,7 +300,7 @@ fn what_a_kubernetes_providers_address_comes_from_is_presumed_to_be_its_cluster(
         assert_eq!(names(found), presumed, "{text}");
         let mut providers = workspace.providers.keys();
         let provider = providers.find(|provider| provider.r#type() == "kubernetes");
-        let found = owner(&workspace, &catalog, provider.unwrap());
+        let found = provider_clusters(&workspace, &catalog, provider.unwrap());
         assert_eq!(names(&found), owners, "{text}");
     }
 }

@@ -31,8 +31,8 @@ resource "aws_iam_role" "early" {}
 resource "helm_release" "late" {}
 "#;
 
-/// The targets for the blocks named `early` whose address starts with `prefix`, in the
-/// configuration or known, and then the modules that were entered.
+/// Lists the targets for the blocks named `early` whose address starts with `prefix`, whether they
+/// are in the configuration or in `known`. The keyed modules that were entered come last.
 fn early(prefix: &str, known: &[&str]) -> Vec<String> {
     let workspace = from_files(&[
         ("main.tf", ROOT),
@@ -87,7 +87,7 @@ fn a_keyed_module_is_entered_by_the_keys_that_are_known() {
 }
 
 #[test]
-fn what_is_only_in_state_counts_as_a_member() {
+fn a_resource_that_is_only_in_the_state_counts_as_a_member_of_its_module() {
     let known = [
         "module.whole[1].helm_release.removed",
         "module.gone[3].aws_vpc.early",

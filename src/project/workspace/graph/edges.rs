@@ -85,10 +85,12 @@ impl Graph<'_> {
     }
 
     fn connect_call(&mut self, scope: ScopeId, parent: ScopeId, call: &Body) {
-        let [start, end, expansion] =
-            [Node::Start, Node::End, Node::Expansion].map(|node| self.at(scope, node));
-        let [outer_start, outer_end, outer_expansion] =
-            [Node::Start, Node::End, Node::Expansion].map(|node| self.at(parent, node));
+        let start = self.at(scope, Node::Start);
+        let end = self.at(scope, Node::End);
+        let expansion = self.at(scope, Node::Expansion);
+        let outer_start = self.at(parent, Node::Start);
+        let outer_end = self.at(parent, Node::End);
+        let outer_expansion = self.at(parent, Node::Expansion);
         self.link(start, outer_start);
         self.link(outer_end, end);
         self.link(start, expansion);
@@ -122,7 +124,10 @@ impl Graph<'_> {
             }
         }
         for provisioner in body.blocks("provisioner") {
-            let when = provisioner.body.get("when").and_then(Expression::words);
+            let when = provisioner
+                .body
+                .get("when")
+                .and_then(Expression::leading_names);
             if when.is_none_or(|when| when != ["destroy"]) {
                 self.read_body(from, scope, &provisioner.body, &[]);
             }
@@ -139,7 +144,8 @@ impl Graph<'_> {
         let list = trigger.get("actions").map(Expression::unquoted);
         for address in list.iter().flat_map(Expression::children) {
             self.read_keys(from, scope, Some(address));
-            if let Some(Ok([_, r#type, name])) = address.words().map(<[String; 3]>::try_from)
+            if let Some(Ok([_, r#type, name])) =
+                address.leading_names().map(<[String; 3]>::try_from)
                 && let Some(action) = tree.scopes[scope].module.actions.get(&(r#type, name))
             {
                 self.read_body(from, scope, &action.body, &["provider"]);
@@ -149,8 +155,10 @@ impl Graph<'_> {
         }
     }
 
-    /// A plan that targets a resource takes in what its actions read, so that counts as its
-    /// parents. An action may also read the resource or its dependents, which makes no cycle.
+    /// Makes the resources that a resource's actions read into parents of that resource, because a
+    /// plan that targets the resource includes them. An action may also read the resource itself or
+    /// its dependents. That is no cycle for Terraform, so those edges are left out.
+    ///
     /// Returns whether there was any trigger.
     pub fn fold_triggers(&mut self) -> bool {
         let triggers = self.edges.node_indices().filter_map(|index| {
@@ -197,7 +205,8 @@ impl Graph<'_> {
         self.read(from, scope, list.map(Expression::unquoted).as_ref());
     }
 
-    /// Reads only the keys in an address.
+    /// Adds edges only for the instance keys in an address, such as `each.key` in
+    /// `aws.by[each.key]`.
     fn read_keys(&mut self, from: NodeIndex, scope: ScopeId, address: Option<&Expression>) {
         if let Some(address) = address.map(Expression::unquoted) {
             for key in address.children() {
@@ -206,7 +215,7 @@ impl Graph<'_> {
         }
     }
 
-    /// A name that refers to nothing is left for Terraform to report.
+    /// The node that a name refers to. If there is none, Terraform will report the name.
     fn referent(&self, scope: ScopeId, root: &str, steps: &[Step]) -> Option<NodeIndex> {
         let (referent, rest) = reference::resolve(root, steps)?;
         let key = match referent {

@@ -23,15 +23,15 @@ pub enum Node<'a> {
     Local(&'a str),
     Output(&'a str),
     Provider(ProviderAddress),
-    /// What decides how many instances a resource has.
+    /// The `count`, `for_each` or `enabled` of a resource.
     Repetition(ResourceName),
     /// The actions that a resource triggers, and their conditions.
     Triggers(ResourceName),
-    /// What decides how many instances the module has.
+    /// The `count`, `for_each` or `enabled` of the module's call.
     Expansion,
-    /// Before all of the module's members.
+    /// Every member of the module depends on this node.
     Start,
-    /// After all of them.
+    /// This node depends on every member of the module.
     End,
 }
 
@@ -46,7 +46,8 @@ pub struct Graph<'a> {
     tree: &'a Tree,
     edges: DiGraph<Vertex<'a>, ()>,
     indexes: HashMap<(ScopeId, Node<'a>), NodeIndex>,
-    /// By node and sorted, the resources that it reaches without passing another.
+    /// For each node, the sorted list of the resources that it reaches without passing through
+    /// another resource.
     nearest: Vec<Rc<Vec<NodeIndex>>>,
 }
 
@@ -58,8 +59,12 @@ impl<'a> Graph<'a> {
             indexes: HashMap::new(),
             nearest: Vec::new(),
         };
-        (0..tree.scopes.len()).for_each(|scope| graph.declare(scope));
-        (0..tree.scopes.len()).for_each(|scope| graph.connect(scope));
+        for scope in 0..tree.scopes.len() {
+            graph.declare(scope);
+        }
+        for scope in 0..tree.scopes.len() {
+            graph.connect(scope);
+        }
         graph.find_nearest()?;
         if graph.fold_triggers() {
             graph.find_nearest()?;
@@ -92,7 +97,8 @@ impl<'a> Graph<'a> {
         *entry.or_insert_with(|| self.edges.add_node(Vertex { scope, node, place }))
     }
 
-    /// The index of a node that has been declared, or that nothing can name.
+    /// The index of a node, which is added if it is missing. So this is only for nodes that have
+    /// been declared, and for internal ones that no expression can name.
     fn at(&mut self, scope: ScopeId, node: Node<'a>) -> NodeIndex {
         self.add(scope, node, None)
     }
@@ -110,15 +116,16 @@ impl<'a> Graph<'a> {
             let mut resources = Vec::new();
             let mut inherited = Vec::new();
             for next in self.edges.neighbors(index) {
-                match &self.nearest[next.index()] {
-                    _ if matches!(self.edges[next].node, Node::Resource(_)) => resources.push(next),
-                    nearest if nearest.is_empty() => {}
-                    nearest => inherited.push(nearest),
+                let nearest = &self.nearest[next.index()];
+                if matches!(self.edges[next].node, Node::Resource(_)) {
+                    resources.push(next);
+                } else if !nearest.is_empty() {
+                    inherited.push(nearest);
                 }
             }
             inherited.sort_by_key(|nearest| Rc::as_ptr(nearest));
             inherited.dedup_by_key(|nearest| Rc::as_ptr(nearest));
-            // Most nodes only pass on what one other has, and share its list.
+            // Most nodes have the same resources as one other node, and share that node's list.
             self.nearest[index.index()] = match inherited[..] {
                 [only] if resources.is_empty() => Rc::clone(only),
                 _ => {
@@ -133,8 +140,9 @@ impl<'a> Graph<'a> {
         Ok(())
     }
 
-    /// A module's resources already depend on all that its start does. Passing that on as well
-    /// would make a chain of modules with `depends_on` quadratic.
+    /// Drops from a module's output or end the resources that the module's start depends on. The
+    /// module's own resources imply them, and listing them again would make a chain of modules with
+    /// `depends_on` quadratic.
     fn drop_implied(&self, index: NodeIndex, resources: &mut Vec<NodeIndex>) {
         let Vertex { scope, node, .. } = &self.edges[index];
         let path = |scope: ScopeId| &self.tree.scopes[scope].path;
@@ -151,7 +159,9 @@ impl<'a> Graph<'a> {
     fn cycle(&self, near: NodeIndex) -> WorkspaceError {
         const SHOWN: usize = 12;
         let mut components = kosaraju_scc(&self.edges).into_iter();
-        let mut members = components.find(|c| c.len() > 1).unwrap_or(vec![near]);
+        let mut members = components
+            .find(|component| component.len() > 1)
+            .unwrap_or(vec![near]);
         members.sort_unstable();
         let vertices = || members.iter().map(|index| &self.edges[*index]);
         let mut names: Vec<String> = vertices().map(|vertex| self.name(vertex)).collect();
@@ -163,7 +173,9 @@ impl<'a> Graph<'a> {
         }
         WorkspaceError::Cycle {
             members: names,
-            snippet: vertices().find_map(|v| v.place).map(Place::snippet),
+            snippet: vertices()
+                .find_map(|vertex| vertex.place)
+                .map(Place::snippet),
         }
     }
 

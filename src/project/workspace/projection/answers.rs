@@ -1,4 +1,4 @@
-//! Puts the answers for a block's members together again, in the block's shape.
+//! Reassembles a block from the answers that `console` gave for its members.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -25,7 +25,7 @@ impl Shape {
 }
 
 impl Evaluated {
-    /// Takes over each argument in which `other` leaves nothing unknown that is known here.
+    /// Takes each argument from `other`, unless `other` lacks a part of it that is known here.
     pub fn prefer(&mut self, other: Self) {
         for (argument, value) in other.values {
             let gaps = other.unknown.iter().filter(|gap| lies_in(gap, &argument));
@@ -39,7 +39,7 @@ impl Evaluated {
     }
 }
 
-/// For dotted names, such as `kubernetes.token` in `kubernetes`.
+/// Whether a dotted name is `outer` or lies inside it, as `kubernetes.token` does in `kubernetes`.
 fn lies_in(name: &str, outer: &str) -> bool {
     let rest = name.strip_prefix(outer);
     rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
@@ -47,9 +47,9 @@ fn lies_in(name: &str, outer: &str) -> bool {
 
 struct Reading<'a> {
     answers: &'a HashMap<usize, Value>,
-    /// The way to the member at hand.
+    /// The names that lead to the current member.
     names: Vec<&'a str>,
-    /// The turn of each `dynamic` block around it.
+    /// The current iteration of each `dynamic` block around that member.
     indexes: Vec<usize>,
     unknown: BTreeSet<String>,
 }
@@ -76,12 +76,16 @@ impl<'a> Reading<'a> {
                 let mut objects = Vec::new();
                 for Nested { repeats, content } in blocks {
                     let Some(repeats) = repeats else {
-                        objects.extend(self.value(content));
+                        if let Some(object) = self.value(content) {
+                            objects.push(object);
+                        }
                         continue;
                     };
                     for index in 0..self.value(repeats)?.as_array()?.len() {
                         self.indexes.push(index);
-                        objects.extend(self.value(content));
+                        if let Some(object) = self.value(content) {
+                            objects.push(object);
+                        }
                         self.indexes.pop();
                     }
                 }
@@ -96,7 +100,9 @@ impl<'a> Reading<'a> {
         let mut value = indexes.try_fold(answer, |list, at| list.get(at))?.clone();
         for path in unknown {
             let (last, outer) = path.split_last()?;
-            let holder = outer.iter().try_fold(&mut value, |v, key| v.get_mut(key));
+            let holder = outer
+                .iter()
+                .try_fold(&mut value, |object, key| object.get_mut(key));
             holder?.as_object_mut()?.remove(last);
             let name = format!("{}.{}", self.names.join("."), path.join("."));
             self.unknown.insert(name);

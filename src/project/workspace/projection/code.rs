@@ -7,9 +7,10 @@ use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::rc::Rc;
 
-/// Unknown members that lie deeper make their whole object unknown.
+/// If an unknown member is nested deeper than this, the whole object counts as unknown.
 const MAX_DEPTH: usize = 8;
 
+/// The parts of a value that cannot be known.
 #[derive(Clone, Debug, Default)]
 pub enum Gaps {
     #[default]
@@ -19,7 +20,7 @@ pub enum Gaps {
     All,
 }
 
-/// An expression that needs no parentheses as an operand. Its gaps evaluate to null.
+/// An HCL expression that can be used as an operand without parentheses. Its gaps evaluate to null.
 #[derive(Clone)]
 pub struct Code {
     pub text: String,
@@ -59,11 +60,12 @@ impl Code {
         let mut depth = 0;
         for (name, member) in members {
             texts.push(format!("{} = {}", object_key(&name), member.text));
-            depth = depth.max(match member.gaps {
+            let gap_depth = match member.gaps {
                 Gaps::None => continue,
                 Gaps::Members(_, inner) => inner + 1,
                 Gaps::All => 1,
-            });
+            };
+            depth = depth.max(gap_depth);
             gaps.insert(name, member.gaps);
         }
         let gaps = match depth {
@@ -85,7 +87,8 @@ impl Code {
         matches!(self.gaps, Gaps::None).then_some(self.text)
     }
 
-    /// Puts the text into a form that keeps the members of its value where they are.
+    /// Wraps the text in another expression. The gaps are kept, so `wrap` must leave the members of
+    /// the value where they are.
     pub fn map(self, wrap: impl FnOnce(&str) -> String) -> Self {
         match self.gaps {
             Gaps::All => self,
@@ -118,7 +121,7 @@ pub fn quote(text: &str) -> String {
     quoted + "\""
 }
 
-/// Bare where it can be, since an object type takes no quoted keys.
+/// Quotes a key only if it must, because an object type does not accept quoted keys.
 fn object_key(name: &str) -> String {
     let is_name = name.starts_with(|first: char| first.is_alphabetic() || first == '_')
         && name

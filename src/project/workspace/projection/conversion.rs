@@ -1,11 +1,14 @@
-//! Does in an expression what a module's `variable` block does to its argument.
+//! Writes an expression that does what a module's `variable` block does to its argument: it applies
+//! the defaults and converts the type.
 
 use super::code::{Code, quote};
 use super::translate::literal;
 use crate::project::workspace::syntax::{Body, Expression};
 
-/// The value of a variable, given the call's argument. Where it `may_be_unknown` in part, a map
-/// stays an object, since the `try` around its conversion would make all its members unknown.
+/// The value of a variable, given the call's argument.
+///
+/// If the value `may_be_unknown` in part, a map is left as an object. The conversion to a map is
+/// wrapped in `try`, which would make all its members unknown.
 pub fn variable_value(declared: &Body, argument: Option<Code>, may_be_unknown: bool) -> Code {
     let default = declared.get("default").and_then(literal);
     let given = match (argument, default) {
@@ -56,7 +59,8 @@ fn convert_as(value: &str, r#type: &Expression, stays_object: bool) -> String {
         }
         _ => return value.to_owned(),
     };
-    // Elements that are null in some places and objects in others may have no common type.
+    // If some elements are null and others are objects, they may have no common type. The
+    // conversion then fails, and the value is kept as it is.
     let converted = match kind {
         "object" => converted,
         "map" if stays_object => converted,

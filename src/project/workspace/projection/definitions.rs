@@ -1,4 +1,4 @@
-//! Gives each local, module input, module output and resource that is read a generated local.
+//! Generates a local for each local, module input, module output and resource that is read.
 
 use std::collections::{HashMap, HashSet};
 
@@ -6,14 +6,15 @@ use super::ProjectionContext;
 use super::code::{Code, Gaps, quote};
 use super::conversion::variable_value;
 use super::instances::{collection, object, remaining};
-use super::reader::Reader;
+use super::resolver::Resolver;
 use super::translate::{literal, translate};
 use crate::model::address::{Key, Mode, ModuleInstance, ResourceName};
 use crate::model::state::State;
 use crate::project::workspace::syntax::{Body, Expression};
 use crate::project::workspace::tree::{ROOT, ScopeId, Tree};
 
-/// Nested keyed modules can multiply without bound. What lies beyond this is unknown.
+/// Nested modules with `count` or `for_each` can multiply without bound. Any definition beyond this
+/// number is unknown.
 const MAX_DEFINITIONS: usize = 50_000;
 
 /// Where an expression is evaluated.
@@ -21,7 +22,8 @@ const MAX_DEFINITIONS: usize = 50_000;
 pub struct Position<'a> {
     pub scope: ScopeId,
     pub instance: ModuleInstance,
-    /// Within the arguments of a keyed module call: the instance's key, and the call's `for_each`.
+    /// In the arguments of a block with `count` or `for_each`, this holds the instance's key and
+    /// the block's `for_each`.
     pub each: Option<(Key, Option<&'a Expression>)>,
     /// The names that `dynamic` blocks bind.
     pub iterators: Vec<String>,
@@ -38,10 +40,11 @@ pub enum Subject {
 /// Which instances a block with `count` or `for_each` has.
 #[derive(Clone, Copy, PartialEq)]
 pub enum View {
+    /// The instances in the state.
     Stored,
-    /// The stored ones, but for those that its expression no longer gives it.
+    /// The instances in the state, without those that `count` or `for_each` no longer includes.
     Remaining,
-    /// Those that a plan leaves, whose values may be unknown in part.
+    /// The instances that a plan will leave. Their values may be partly unknown.
     Planned,
 }
 
@@ -52,8 +55,8 @@ pub struct Definitions<'a> {
     pub state: &'a State,
     pub context: &'a ProjectionContext,
     pub view: View,
-    /// Whether the views can differ.
-    pub met_repetition: bool,
+    /// Whether a block with `count` or `for_each` was read. Only then can the views differ.
+    pub has_read_repetition: bool,
     /// The code that reads each definition.
     defined: HashMap<Definition, Code>,
     /// What the last translation needed and did not find.
@@ -78,14 +81,15 @@ impl<'a> Definitions<'a> {
             state,
             context,
             view,
-            met_repetition: false,
+            has_read_repetition: false,
             defined: HashMap::new(),
             missing: Vec::new(),
             locals: String::new(),
         }
     }
 
-    /// Terraform allows no provider block below a keyed call, so these positions need no keys.
+    /// The position in a module, without instance keys. That is enough for a provider block, which
+    /// Terraform does not allow below a call with `count` or `for_each`.
     pub fn unkeyed(&self, scope: ScopeId) -> Position<'a> {
         let instance = self.tree.scopes[scope].path.unkeyed();
         Position {
@@ -108,47 +112,53 @@ impl<'a> Definitions<'a> {
         &self.locals
     }
 
-    /// All of them, since `console` refuses a value for one that is not declared.
+    /// Declares every variable of the root module, even those that are not read, because `console`
+    /// refuses a value for an undeclared variable.
     pub fn root_variables(&self) -> String {
         let root = self.tree.scopes.get(ROOT).into_iter();
         let variables = root.flat_map(|root| &root.module.variables);
         let blocks = variables.map(|(name, block)| {
             let body = &block.body;
-            // What is computed from an ephemeral value could not be printed.
-            let secret = [body.flag("sensitive"), body.flag("ephemeral")].contains(&Some(true));
-            let arguments = [
-                (
-                    "type",
-                    body.get("type").and_then(|t| literal(&t.unquoted())),
-                ),
-                ("default", body.get("default").and_then(literal)),
-                ("nullable", body.flag("nullable").map(|n| n.to_string())),
-                ("sensitive", Some(secret.to_string())),
-            ];
-            let lines = arguments.into_iter();
-            let lines = lines.filter_map(|(name, text)| Some(format!("  {name} = {}\n", text?)));
-            let lines: String = lines.collect();
+            // An ephemeral variable is declared as sensitive instead, because `console` cannot
+            // print what is computed from an ephemeral value.
+            let secret =
+                body.flag("sensitive") == Some(true) || body.flag("ephemeral") == Some(true);
+            let mut lines = String::new();
+            if let Some(written) = body.get("type")
+                && let Some(r#type) = literal(&written.unquoted())
+            {
+                lines += &format!("  type = {type}\n");
+            }
+            if let Some(default) = body.get("default").and_then(literal) {
+                lines += &format!("  default = {default}\n");
+            }
+            if let Some(nullable) = body.flag("nullable") {
+                lines += &format!("  nullable = {nullable}\n");
+            }
+            lines += &format!("  sensitive = {secret}\n");
             format!("variable {} {{\n{lines}}}\n", quote(name))
         });
         blocks.collect()
     }
 
-    /// Works from a stack, since a chain of definitions can be as long as the configuration.
+    /// Defines all that is missing. This uses a stack and no recursion, because a chain of
+    /// definitions can be as long as the configuration.
     fn define_missing(&mut self) {
-        let mut open = std::mem::take(&mut self.missing);
+        let mut pending = std::mem::take(&mut self.missing);
         let mut begun = HashSet::new();
-        while let Some(definition) = open.pop() {
+        while let Some(definition) = pending.pop() {
             if self.defined.contains_key(&definition) || self.defined.len() >= MAX_DEFINITIONS {
                 continue;
             }
             let code = self.definition(&definition).unwrap_or_else(Code::unknown);
             let missing = std::mem::take(&mut self.missing);
             if !missing.is_empty() && begun.insert(definition.clone()) {
-                open.push(definition);
-                open.extend(missing.into_iter().filter(|other| !begun.contains(other)));
+                pending.push(definition);
+                pending.extend(missing.into_iter().filter(|other| !begun.contains(other)));
                 continue;
             }
-            // A definition that fails becomes an empty tuple, and so fails only its readers.
+            // A definition that fails becomes an empty tuple, so only the expressions that read it
+            // fail.
             let name = match self.view {
                 View::Stored | View::Planned => format!("s{}", self.defined.len()),
                 View::Remaining => format!("r{}", self.defined.len()),
@@ -165,20 +175,22 @@ impl<'a> Definitions<'a> {
         }
     }
 
-    /// Reads what is not defined yet as unknown.
+    /// Translates an expression once. A name that is not defined yet counts as unknown, and is
+    /// recorded in `missing`.
     pub fn translate(&mut self, position: &Position<'a>, expression: &Expression) -> Code {
         let definitions = self;
-        let mut reader = Reader {
+        let mut resolver = Resolver {
             definitions,
             position,
         };
-        translate(&mut reader, expression)
+        translate(&mut resolver, expression)
     }
 
-    /// The block's `count` or `for_each`, if this view heeds it and it can be written.
+    /// The code for the block's `count` or `for_each`. Returns None if the view ignores it or if
+    /// its value is unknown.
     pub fn repetition(&mut self, position: &Position<'a>, block: &Body) -> Option<String> {
         let expression = block.repetition()?;
-        self.met_repetition = true;
+        self.has_read_repetition = true;
         if self.view == View::Stored {
             return None;
         }
@@ -224,7 +236,8 @@ impl<'a> Definitions<'a> {
                         && found.address.module == *instance
                         && !found.deposed
                 });
-                let values = instances.map(|i| (i.address.key.clone(), object(&i.attributes)));
+                let values =
+                    instances.map(|found| (found.address.key.clone(), object(&found.attributes)));
                 let block = &module.resources.get(name)?.body;
                 let stored = collection(block, values.collect())?;
                 if self.view == View::Planned {

@@ -32,7 +32,8 @@ pub fn collection(body: &Body, instances: BTreeMap<Option<Key>, Code>) -> Option
     }
 }
 
-/// The part of a [`collection`] that `repetition` still has; all of it, if that fails.
+/// Filters a [`collection`] down to the instances that `repetition` still includes. If `repetition`
+/// fails to evaluate, all instances are kept.
 pub fn remaining(body: &Body, repetition: &str, stored: Code) -> Code {
     let part = match body.get("for_each") {
         Some(_) => format!(
@@ -44,7 +45,8 @@ pub fn remaining(body: &Body, repetition: &str, stored: Code) -> Code {
     stored.map(|all| format!("[for all in [{all}] : try({part}, all)][0]"))
 }
 
-/// Fails, as an index does in Terraform, if `repetition` no longer has the instance's key.
+/// The code for one instance. If `repetition` no longer includes its key, the code fails, as an
+/// index does in Terraform.
 pub fn if_remaining(key: &Key, repetition: &str, instance: Code) -> Code {
     let remains = match key {
         Key::Index(index) => format!("{index} < {repetition}"),
@@ -53,7 +55,8 @@ pub fn if_remaining(key: &Key, repetition: &str, instance: Code) -> Code {
     without_gaps(instance).map(|one| format!("[for v in [{one}] : v if try({remains}, true)][0]"))
 }
 
-/// A gap would spread to all that reads the instance, even if it turns out not to exist.
+/// Replaces an instance that has gaps with a value that `console` treats as unknown. A gap would
+/// spread to all that reads the instance, even if the instance turns out not to exist.
 pub fn without_gaps(instance: Code) -> Code {
     Code::known(instance.whole().unwrap_or(format!("var.{NEVER_SET}")))
 }
@@ -67,9 +70,10 @@ pub fn object(attributes: &Value) -> Code {
     for attribute in attributes
         .as_object_mut()
         .into_iter()
-        .flat_map(|a| a.values_mut())
+        .flat_map(|members| members.values_mut())
     {
-        // A state pairs an attribute of no fixed type, such as `outputs`, with its type.
+        // The state stores a dynamically typed attribute, such as `outputs`, as its value and its
+        // type.
         if let Value::Object(pair) = attribute
             && pair.len() == 2
             && pair.get("type").is_some_and(is_type)
@@ -78,16 +82,20 @@ pub fn object(attributes: &Value) -> Code {
             *attribute = value;
         }
     }
-    written(&attributes)
+    json_as_code(&attributes)
 }
 
-/// A gap in a plan's values is unknown to `console` too, so that no `try()` takes it for absent.
-fn written(value: &Value) -> Code {
+/// Writes a JSON value as HCL. A part that the plan does not know yet becomes unknown to `console`
+/// too, so that `try()` does not mistake it for a missing value.
+fn json_as_code(value: &Value) -> Code {
     match value {
         _ if !has_gap(value) => Code::known(format!("jsondecode({})", quote(&value.to_string()))),
-        Value::Array(items) => Code::tuple(items.iter().map(written).collect()),
+        Value::Array(items) => Code::tuple(items.iter().map(json_as_code).collect()),
         Value::Object(all) => {
-            Code::object(all.iter().map(|(k, it)| (k.clone(), written(it))).collect())
+            let members = all
+                .iter()
+                .map(|(name, member)| (name.clone(), json_as_code(member)));
+            Code::object(members.collect())
         }
         _ => Code::known(format!("var.{NEVER_SET}")),
     }

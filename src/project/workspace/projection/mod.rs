@@ -5,16 +5,16 @@
 //! variables and locals, with the values of resources written into it, that has none of these
 //! faults.
 //!
-//! Where `count` or `for_each` is met, all is evaluated twice: with the instances that the state
-//! holds, and with those of them that the code still has. HCL cannot ask whether a value is
-//! unknown, so only the answers show whether the second view is of use.
+//! If a block with `count` or `for_each` is read, everything is evaluated twice: once with the
+//! instances in the state, and once with only those that the code still has. HCL cannot test
+//! whether a value is unknown, so the choice between the two is made from the answers.
 
 mod answers;
 mod code;
 mod conversion;
 mod definitions;
 mod instances;
-mod reader;
+mod resolver;
 mod shape;
 mod translate;
 
@@ -28,13 +28,13 @@ use self::definitions::{Definitions, View};
 use self::shape::{Shape, Shaper};
 use super::Workspace;
 use super::arguments::Arguments;
-use super::flow::{Flow, Reach, Site};
+use super::flow::{Flow, FlowKind, Site};
 use super::syntax::{Block, Expression, Step};
 use super::tree::{ROOT, ScopeId};
 use crate::model::address::{InstanceAddress, ProviderAddress, ResourceAddress};
 use crate::model::state::State;
 
-/// Starts each answer, to tell it from warnings and whatever else `console` prints.
+/// Each answer starts with this, which sets it apart from warnings and other output of `console`.
 const MARK: &str = "stagectl:";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -42,37 +42,41 @@ pub enum Wanted {
     Provider(ProviderAddress),
     /// An output of the root module. Its value is under the key `value`.
     Output(String),
-    /// A variable of the root module, under the same key.
+    /// A variable of the root module. Its value is under the key `value`.
     Variable(String),
-    /// An argument of a resource instance, under the same key. It is null if it is not written.
-    /// The state must be a plan's, with the values that its apply will leave.
+    /// An argument of a resource instance. Its value is under the key `value`, and is null if the
+    /// block does not set it. The state must come from a plan, and hold the values that the apply
+    /// will leave.
     Argument(InstanceAddress, String),
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct ProjectionContext {
-    /// The root module's folder, absolute.
+    /// The absolute path of the root module's folder.
     pub root: PathBuf,
     pub workspace_name: String,
 }
 
-/// No `Debug`, since it holds values from the state.
+/// A scratch configuration for `console`. It has no `Debug`, because it holds values from the
+/// state.
 pub struct Projection {
-    /// By file name. They belong in a private folder.
+    /// The text of each file, by its name. The files must be written to a private folder.
     pub files: BTreeMap<String, String>,
     /// One line, for the standard input of `console`.
     pub expression: String,
     stored: Vec<Shape>,
-    /// Empty when nothing that is read has `count` or `for_each`.
+    /// The shapes for `View::Remaining`. There are none if nothing with `count` or `for_each` is
+    /// read.
     remaining: Vec<Shape>,
 }
 
-/// No `Debug`, since it holds credentials.
+/// The result for one `Wanted`. It has no `Debug`, because it holds credentials.
 #[derive(Clone, Default, PartialEq)]
 pub struct Evaluated {
     /// A nested block is a list of objects. Relative paths are relative to the root module.
     pub values: Map<String, Value>,
-    /// What is set but cannot be evaluated, nested names as `kubernetes.token`.
+    /// The arguments that are set but cannot be evaluated. A nested name has dots, as in
+    /// `kubernetes.token`.
     pub unknown: BTreeSet<String>,
 }
 
@@ -84,16 +88,20 @@ impl Workspace {
         context: &ProjectionContext,
     ) -> Projection {
         let mut members = Vec::new();
-        let view = match wanted.iter().any(|it| matches!(it, Wanted::Argument(..))) {
-            true => View::Planned,
-            false => View::Stored,
+        let wants_argument = wanted
+            .iter()
+            .any(|wanted| matches!(wanted, Wanted::Argument(..)));
+        let view = if wants_argument {
+            View::Planned
+        } else {
+            View::Stored
         };
         let mut definitions = Definitions::new(&self.tree, state, context, view);
         let stored = self.shapes(wanted, &mut definitions, &mut members);
         let mut variables = definitions.root_variables();
         let mut locals = definitions.locals().to_owned();
         let mut remaining = Vec::new();
-        if definitions.met_repetition && view == View::Stored {
+        if definitions.has_read_repetition && view == View::Stored {
             let mut definitions = Definitions::new(&self.tree, state, context, View::Remaining);
             remaining = self.shapes(wanted, &mut definitions, &mut members);
             locals += definitions.locals();
@@ -102,7 +110,8 @@ impl Workspace {
             variables += &format!("variable \"{}\" {{}}\n", instances::NEVER_SET);
         }
 
-        // Each is encoded by itself, since one unknown value would hide all of a `jsonencode`.
+        // Each member is encoded separately, because one unknown value would make a whole
+        // `jsonencode` unknown.
         let answers = members.iter().enumerate().map(|(number, member)| {
             let encoded = format!("nonsensitive(sensitive(base64encode(jsonencode({member}))))");
             format!("    try(\"{MARK}{number}:${{{encoded}}}\", \"failed\"),\n")
@@ -119,16 +128,17 @@ impl Workspace {
         }
     }
 
-    /// None if the root module has no sensitive variable.
+    /// A projection of the root module's sensitive variables, or None if it has none.
     pub fn project_sensitive_variables(&self) -> Option<Projection> {
         let variables = self.tree.scopes.get(ROOT)?.module.variables.iter();
         let sensitive = variables.filter(|(_, block)| block.body.flag("sensitive") == Some(true));
         let wanted: Vec<_> = sensitive
             .map(|(name, _)| Wanted::Variable(name.clone()))
             .collect();
-        let state = State::default();
-        let context = ProjectionContext::default();
-        (!wanted.is_empty()).then(|| self.project(&wanted, &state, &context))
+        if wanted.is_empty() {
+            return None;
+        }
+        Some(self.project(&wanted, &State::default(), &ProjectionContext::default()))
     }
 
     fn shapes<'a>(
@@ -148,7 +158,7 @@ impl Workspace {
                 let steps = vec![Step::Attribute(name.clone())];
                 shaper.output(Some(&Expression::Name("var".to_owned(), steps)))
             }
-            Wanted::Argument(address, name) => match self.written(&address.block()) {
+            Wanted::Argument(address, name) => match self.resource_block(&address.block()) {
                 Some((scope, block)) => shaper.argument(scope, address, &block.body, name),
                 None => shaper.output(None),
             },
@@ -156,9 +166,10 @@ impl Workspace {
         shapes.collect()
     }
 
-    /// The resources whose values a projection reads, so the state must hold them whole.
-    pub fn behind(&self, wanted: &[Wanted]) -> BTreeSet<ResourceAddress> {
-        let mut flow = Flow::new(&self.tree, Reach::Whole);
+    /// The resources whose values a projection of `wanted` reads. The state that is passed to
+    /// `project` must hold all their attributes.
+    pub fn read_by_projection(&self, wanted: &[Wanted]) -> BTreeSet<ResourceAddress> {
+        let mut flow = Flow::new(&self.tree, FlowKind::Whole);
         for wanted in wanted {
             match wanted {
                 Wanted::Provider(address) => {
@@ -194,16 +205,22 @@ impl Projection {
         let mut answers = HashMap::new();
         for marked in console_stdout
             .split('"')
-            .filter_map(|s| s.strip_prefix(MARK))
+            .filter_map(|text| text.strip_prefix(MARK))
         {
             if marked == "end" {
-                let mut results: Vec<_> = self.stored.iter().map(|s| s.read(&answers)).collect();
+                let mut results: Vec<_> = self
+                    .stored
+                    .iter()
+                    .map(|shape| shape.read(&answers))
+                    .collect();
                 for (result, shape) in results.iter_mut().zip(&self.remaining) {
                     result.prefer(shape.read(&answers));
                 }
                 return Some(results);
             }
-            answers.extend(decode(marked));
+            if let Some((number, value)) = decode(marked) {
+                answers.insert(number, value);
+            }
         }
         None
     }

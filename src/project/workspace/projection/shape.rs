@@ -1,4 +1,4 @@
-//! Takes a block apart into members that are evaluated alone.
+//! Takes a block apart into members that are evaluated separately.
 
 use std::collections::BTreeMap;
 
@@ -9,6 +9,7 @@ use crate::project::workspace::providers::META_ARGUMENTS;
 use crate::project::workspace::syntax::{Block, Body, Expression};
 use crate::project::workspace::tree::{ROOT, ScopeId};
 
+/// How to rebuild a value from the answers of `console`.
 pub enum Shape {
     Unknown,
     /// The answer of this number, without the members that are unknown.
@@ -18,11 +19,11 @@ pub enum Shape {
     Blocks(Vec<Nested>),
 }
 
-/// Each is a path of keys.
+/// The path of keys to each unknown member.
 pub type UnknownMembers = Vec<Vec<String>>;
 
 pub struct Nested {
-    /// For a `dynamic` block, a list as long as its collection.
+    /// A `dynamic` block has a list here, whose length is the number of its iterations.
     pub repeats: Option<Shape>,
     pub content: Shape,
 }
@@ -31,8 +32,8 @@ pub struct Shaper<'s, 'a> {
     definitions: &'s mut Definitions<'a>,
     /// The expressions to evaluate, by the number of their answer.
     members: &'s mut Vec<String>,
-    /// The heads of the loops for the `dynamic` blocks around the member at hand. Each makes its
-    /// answer one list deeper.
+    /// The `for` clause of each `dynamic` block around the current member. Each clause wraps the
+    /// member's answer in one more list.
     loops: Vec<String>,
 }
 
@@ -72,7 +73,13 @@ impl<'s, 'a> Shaper<'s, 'a> {
         };
         let code = match body.get(name) {
             Some(value) => self.definitions.code(&position, value).whole().into(),
-            None if body.blocks.iter().any(|it| it.effective_kind() == name) => Code::unknown(),
+            None if body
+                .blocks
+                .iter()
+                .any(|block| block.effective_kind() == name) =>
+            {
+                Code::unknown()
+            }
             None => Code::known("null"),
         };
         Shape::Object(vec![("value".to_owned(), self.member(code))])
@@ -127,11 +134,12 @@ impl<'s, 'a> Shaper<'s, 'a> {
         match value {
             Expression::Object(members) if members.iter().all(|(key, _)| key.text().is_some()) => {
                 let members = members.iter();
-                let last: BTreeMap<_, _> =
-                    members.filter_map(|(k, v)| k.text().zip(Some(v))).collect();
+                let last: BTreeMap<_, _> = members
+                    .filter_map(|(key, value)| Some((key.text()?, value)))
+                    .collect();
                 let shapes = last
                     .into_iter()
-                    .map(|(k, v)| (k.to_owned(), self.value(position, v)));
+                    .map(|(name, value)| (name.to_owned(), self.value(position, value)));
                 Shape::Object(shapes.collect())
             }
             _ => {

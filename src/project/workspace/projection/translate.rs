@@ -1,11 +1,11 @@
-//! Writes an expression anew, with its names and file paths replaced.
+//! Rewrites an expression for the scratch configuration, replacing its names and file paths.
 
 use std::collections::BTreeMap;
 
 use super::code::{Code, Gaps, quote};
 use crate::project::workspace::syntax::{Expression, For, Step};
 
-/// Their first argument is a path, relative to the folder that Terraform runs in.
+/// Functions whose first argument is a path, relative to the folder that Terraform runs in.
 const PATH_FUNCTIONS: [&str; 12] = [
     "abspath",
     "file",
@@ -21,7 +21,7 @@ const PATH_FUNCTIONS: [&str; 12] = [
     "templatefile",
 ];
 
-/// They look at marks that a projection does not keep.
+/// Functions that test whether a value is ephemeral or sensitive. A projection loses those marks.
 const MARK_FUNCTIONS: [&str; 2] = ["ephemeralasnull", "issensitive"];
 
 /// Says what the free names of an expression stand for.
@@ -48,7 +48,7 @@ impl Names for Verbatim {
     }
 }
 
-/// For types and defaults, which refer to nothing.
+/// Translates a variable's type or default, which cannot refer to anything.
 pub fn literal(expression: &Expression) -> Option<String> {
     translate(&mut Verbatim, expression).whole()
 }
@@ -113,10 +113,11 @@ fn traverse(names: &mut dyn Names, mut code: Code, steps: &[Step]) -> Code {
     }
 }
 
-/// `parts` are the expression's children, translated.
+/// Writes an expression from `parts`, which are its translated children.
 fn join(names: &dyn Names, expression: &Expression, mut parts: Vec<String>) -> Option<String> {
     Some(match (expression, parts.as_slice()) {
-        // The empty part keeps a lone interpolation a string.
+        // Without the empty last part, a lone interpolation would keep its type and not be a
+        // string.
         (Expression::Template(_), _) => format!("\"${{{}}}${{\"\"}}\"", parts.join("}${")),
         (Expression::Tuple(_), _) => format!("[{}]", parts.join(", ")),
         (Expression::Object(_), _) => {
@@ -127,7 +128,8 @@ fn join(names: &dyn Names, expression: &Expression, mut parts: Vec<String>) -> O
             format!("{{{}}}", pairs.collect::<Vec<_>>().join(", "))
         }
         (Expression::Unary(sign, _), [operand]) => format!("({sign}{operand})"),
-        // A conditional would demand one type of all the other branch's members.
+        // With `{}` in one branch, a conditional would require all members of the other branch to
+        // have one type. `concat` does not.
         (Expression::Conditional(_), [condition, yes, no])
             if names.has_maps_as_objects() && (yes == "{}" || no == "{}") =>
         {
@@ -173,12 +175,16 @@ fn comprehension(each: &For, collection: &str, value: &str, rest: &[String]) -> 
     let variables = each.key_name.iter().chain([&each.value_name]);
     let variables: Vec<String> = variables.map(|name| bound(name)).collect();
     let head = format!("for {} in {collection}", variables.join(", "));
-    let condition = rest.last().filter(|_| each.condition.is_some());
-    let condition = condition.map_or(String::new(), |condition| format!(" if {condition}"));
+    let condition = match rest.last() {
+        Some(condition) if each.condition.is_some() => format!(" if {condition}"),
+        _ => String::new(),
+    };
     let dots = if each.grouped { " ..." } else { "" };
-    match rest.first().filter(|_| each.key.is_some()) {
-        Some(key) => format!("{{{head} : {key} => {value}{dots}{condition}}}"),
-        None => format!("[{head} : {value}{condition}]"),
+    match rest.first() {
+        Some(key) if each.key.is_some() => {
+            format!("{{{head} : {key} => {value}{dots}{condition}}}")
+        }
+        _ => format!("[{head} : {value}{condition}]"),
     }
 }
 

@@ -3,7 +3,7 @@
 use super::native::Parser;
 use super::{Expression, For, Parsed, Step};
 
-/// Each comes before those that it starts with.
+/// The first match is taken, so `<=` must come before `<`.
 const OPERATORS: [&str; 13] = [
     "||", "&&", "==", "!=", "<=", ">=", "<", ">", "+", "-", "*", "/", "%",
 ];
@@ -61,18 +61,20 @@ impl<'a> Parser<'a> {
     fn steps(&mut self) -> Parsed<Vec<Step>> {
         let mut steps = Vec::new();
         loop {
-            steps.push(if self.accept("[") {
+            let step = if self.accept("[") {
                 self.nested(true, Self::index)?
             } else if self.rest().starts_with("...") || !self.take(".") {
                 return Ok(steps);
             } else if self.accept("*") {
                 Step::AttributeSplat
             } else {
-                Step::Attribute(match self.digits() {
-                    "" => self.name("an attribute's name")?.to_owned(),
-                    digits => digits.to_owned(),
-                })
-            });
+                let name = match self.digits() {
+                    "" => self.name("an attribute's name")?,
+                    digits => digits,
+                };
+                Step::Attribute(name.to_owned())
+            };
+            steps.push(step);
         }
     }
 
@@ -98,7 +100,8 @@ impl<'a> Parser<'a> {
         } else if self.take("(") {
             self.nested(true, |parser| {
                 let inner = parser.expression()?;
-                parser.require(")").map(|()| inner)
+                parser.require(")")?;
+                Ok(inner)
             })
         } else if self.rest().starts_with(|next: char| next.is_ascii_digit()) {
             Ok(self.number())
@@ -162,7 +165,7 @@ impl<'a> Parser<'a> {
         Ok(Expression::Tuple(items))
     }
 
-    /// Leaves the closing bracket.
+    /// Reads a list of expressions, and stops before the closing bracket.
     fn items(&mut self, close: &str) -> Parsed<Vec<Expression>> {
         let mut items = Vec::new();
         loop {
@@ -211,7 +214,7 @@ impl<'a> Parser<'a> {
         self.expression()
     }
 
-    /// Reads `key, value in collection` and binds the names; the caller unbinds them.
+    /// Reads `key, value in collection` and binds the names. The caller must unbind them.
     pub fn loop_head(&mut self) -> Parsed<For> {
         let mut value_name = self.name("a name after `for`")?;
         let mut key_name = None;
@@ -223,7 +226,10 @@ impl<'a> Parser<'a> {
             return Err(self.expected("`in`"));
         }
         let collection = self.expression()?;
-        self.bound.extend(key_name.into_iter().chain([value_name]));
+        if let Some(key_name) = key_name {
+            self.bound.push(key_name);
+        }
+        self.bound.push(value_name);
         Ok(For {
             key_name: key_name.map(str::to_owned),
             value_name: value_name.to_owned(),

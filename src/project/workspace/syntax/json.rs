@@ -1,7 +1,7 @@
 //! The JSON syntax.
 //!
-//! Only a provider's schema could tell its nested blocks from objects. They are read as objects,
-//! which hold the same references.
+//! Without a provider's schema, its nested blocks cannot be told from objects. They are read as
+//! objects, which hold the same references.
 
 use std::fmt;
 use std::sync::Arc;
@@ -10,7 +10,8 @@ use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
 use super::{
-    Attribute, Block, Body, Expression, Fault, MAX_NESTING, Parsed, Place, SourceFile, template,
+    Attribute, Block, Body, Expression, MAX_NESTING, Parsed, Place, SourceFile, SyntaxError,
+    template,
 };
 
 /// A value that keeps what `serde_json::Value` drops: its place, and repeated keys.
@@ -46,7 +47,7 @@ pub fn parse(file: &Arc<SourceFile>) -> Parsed<Body> {
         let line = error.line().checked_sub(2);
         let start = line.and_then(|line| file.line_starts.get(line));
         let offset = start.unwrap_or(&0) + error.column().saturating_sub(1);
-        Fault::new(offset, error.to_string())
+        SyntaxError::new(offset, error.to_string())
     })?;
     let mut whole = Body::default();
     for (_, members) in objects(&node(&file.text, raw, 0)?)? {
@@ -59,23 +60,23 @@ fn node(text: &str, raw: &RawValue, depth: usize) -> Parsed<Node> {
     let raw = raw.get();
     let offset = raw.as_ptr().addr() - text.as_ptr().addr();
     if depth > MAX_NESTING {
-        return Err(Fault::too_deep(offset));
+        return Err(SyntaxError::too_deep(offset));
     }
-    let fault = |error: serde_json::Error| Fault::new(offset, error.to_string());
+    let invalid = |error: serde_json::Error| SyntaxError::new(offset, error.to_string());
     let child = |raw| node(text, raw, depth + 1);
     let value = match raw.as_bytes().first() {
         Some(b'{') => {
             let members = serde_json::Deserializer::from_str(raw).deserialize_map(Members);
-            let members = members.map_err(fault)?.into_iter();
+            let members = members.map_err(invalid)?.into_iter();
             let members = members.map(|(name, raw)| Ok((name, child(raw)?)));
             Json::Object(members.collect::<Parsed<_>>()?)
         }
         Some(b'[') => {
-            let items: Vec<&RawValue> = serde_json::from_str(raw).map_err(fault)?;
+            let items: Vec<&RawValue> = serde_json::from_str(raw).map_err(invalid)?;
             Json::Array(items.into_iter().map(child).collect::<Parsed<_>>()?)
         }
         Some(b'"') => Json::Scalar(Expression::String(
-            serde_json::from_str(raw).map_err(fault)?,
+            serde_json::from_str(raw).map_err(invalid)?,
         )),
         Some(b'n') => Json::Scalar(Expression::Null),
         Some(b't' | b'f') => Json::Scalar(Expression::Bool(raw == "true")),
@@ -112,7 +113,7 @@ fn objects(node: &Node) -> Parsed<Vec<(usize, &Object)>> {
     };
     let objects = items.iter().map(|item| match &item.value {
         Json::Object(members) => Ok((item.offset, members.as_slice())),
-        _ => Err(Fault::new(item.offset, "expected an object")),
+        _ => Err(SyntaxError::new(item.offset, "expected an object")),
     });
     objects.collect()
 }
@@ -167,7 +168,7 @@ fn expression(node: &Node, literal: bool) -> Parsed<Expression> {
         if literal {
             return Ok(Expression::String(text.to_owned()));
         }
-        template::parse(text).map_err(|fault| Fault::new(node.offset, fault.message))
+        template::parse(text).map_err(|error| SyntaxError::new(node.offset, error.message))
     };
     match &node.value {
         Json::Scalar(Expression::String(text)) => string(text),

@@ -25,7 +25,7 @@ pub struct SourceFile {
     line_starts: Vec<usize>,
 }
 
-/// Some bytes of a file.
+/// A range of bytes in a source file.
 #[derive(Clone, Debug)]
 pub struct Place {
     file: Arc<SourceFile>,
@@ -50,9 +50,9 @@ pub struct Block {
     pub kind: String,
     pub labels: Vec<String>,
     pub body: Body,
-    /// Its kind and labels.
+    /// The place of the block's kind and labels.
     pub place: Place,
-    /// Its closing brace. JSON keeps none.
+    /// The place of the closing brace. It is not recorded for a JSON file.
     pub end: Option<Place>,
 }
 
@@ -77,7 +77,8 @@ pub enum Expression {
         expand_last: bool,
     },
     Unary(char, Box<Expression>),
-    /// Operands and the operators between them, as written. Flat, so a long chain is not deep.
+    /// Operands and the operators between them, as written. The list is flat, so that a long chain
+    /// does not make a deep tree.
     Operations(Vec<Expression>, Vec<&'static str>),
     /// The condition and its two results.
     Conditional(Box<[Expression; 3]>),
@@ -89,7 +90,7 @@ pub struct For {
     pub key_name: Option<String>,
     pub value_name: String,
     pub collection: Expression,
-    /// Set when the result is an object.
+    /// The key is set if the result is an object.
     pub key: Option<Expression>,
     pub value: Expression,
     pub grouped: bool,
@@ -98,7 +99,7 @@ pub struct For {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Step {
-    /// Also the legacy index `.0`.
+    /// `.name`, or the legacy index `.0`.
     Attribute(String),
     Index(Expression),
     /// `[*]`
@@ -107,16 +108,16 @@ pub enum Step {
     AttributeSplat,
 }
 
-/// What is wrong at a byte offset.
+/// A syntax error at a byte offset.
 #[derive(Debug)]
-struct Fault {
+struct SyntaxError {
     offset: usize,
     message: String,
 }
 
-type Parsed<T> = Result<T, Fault>;
+type Parsed<T> = Result<T, SyntaxError>;
 
-impl Fault {
+impl SyntaxError {
     fn new(offset: usize, message: impl Into<String>) -> Self {
         let message = message.into();
         Self { offset, message }
@@ -142,11 +143,11 @@ pub fn parse(path: PathBuf, text: &str) -> Result<Body, WorkspaceError> {
     } else {
         native::parse(&file)
     };
-    parsed.map_err(|fault| {
-        let start = text.floor_char_boundary(fault.offset);
+    parsed.map_err(|error| {
+        let start = text.floor_char_boundary(error.offset);
         let place = Place::new(&file, start..text.ceil_char_boundary(start + 1));
         place.invalid(
-            format!("cannot parse {}: {}", place.location(), fault.message),
+            format!("cannot parse {}: {}", place.location(), error.message),
             "correct the file; `terraform validate` may say more",
         )
     })
@@ -217,7 +218,7 @@ impl Body {
 }
 
 impl Block {
-    /// The kind of the blocks that this stands for, which for `dynamic` is its label.
+    /// The block's kind. For `dynamic "exec"`, that is `exec`.
     pub fn effective_kind(&self) -> &str {
         match self.labels.first() {
             Some(label) if self.kind == "dynamic" => label,
@@ -227,8 +228,15 @@ impl Block {
 
     /// The name that a `dynamic` block binds in its content.
     pub fn iterator(&self) -> Option<String> {
-        let named = || self.body.get("iterator")?.words()?.pop();
-        (self.kind == "dynamic").then(|| named().unwrap_or_else(|| self.effective_kind().into()))
+        if self.kind != "dynamic" {
+            return None;
+        }
+        let written = self
+            .body
+            .get("iterator")
+            .and_then(Expression::leading_names);
+        let name = written.and_then(|mut names| names.pop());
+        Some(name.unwrap_or_else(|| self.effective_kind().into()))
     }
 }
 
@@ -248,7 +256,8 @@ impl Expression {
         }
     }
 
-    /// Where an address or a type is expected, JSON and legacy syntax put it in quotes.
+    /// Parses a string as an expression. JSON and the legacy syntax put an address or a type in
+    /// quotes.
     pub fn unquoted(&self) -> Self {
         match self {
             Self::String(text) => native::parse_expression(text).unwrap_or_else(|_| self.clone()),
@@ -257,8 +266,9 @@ impl Expression {
         }
     }
 
-    /// The leading names of `a.b[key]`, quoted or not.
-    pub fn words(&self) -> Option<Vec<String>> {
+    /// The names before the first index, such as `a` and `b` in `a.b[key]`. The expression may be
+    /// quoted.
+    pub fn leading_names(&self) -> Option<Vec<String>> {
         let Self::Name(root, steps) = self.unquoted() else {
             return None;
         };
@@ -279,7 +289,10 @@ impl Expression {
                 items.iter().collect()
             }
             Self::Call { arguments, .. } => arguments.iter().collect(),
-            Self::Object(members) => members.iter().flat_map(|(k, v)| [k, v]).collect(),
+            Self::Object(members) => members
+                .iter()
+                .flat_map(|(key, value)| [key, value])
+                .collect(),
             Self::Name(_, steps) => steps.iter().filter_map(Step::index).collect(),
             Self::Traversal(base, steps) => {
                 let indexes = steps.iter().filter_map(Step::index);

@@ -3,7 +3,9 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use super::{Attribute, Block, Body, Expression, Fault, MAX_NESTING, Parsed, Place, SourceFile};
+use super::{
+    Attribute, Block, Body, Expression, MAX_NESTING, Parsed, Place, SourceFile, SyntaxError,
+};
 
 pub struct Parser<'a> {
     text: &'a str,
@@ -55,8 +57,8 @@ impl<'a> Parser<'a> {
         self.text[..self.offset].ends_with('\n')
     }
 
-    pub fn expected(&self, what: &str) -> Fault {
-        Fault::new(self.offset, format!("expected {what}"))
+    pub fn expected(&self, what: &str) -> SyntaxError {
+        SyntaxError::new(self.offset, format!("expected {what}"))
     }
 
     fn end(&self, expected: &str) -> Parsed<()> {
@@ -69,7 +71,9 @@ impl<'a> Parser<'a> {
     /// Takes this text if it is right at the cursor.
     pub fn take(&mut self, token: &str) -> bool {
         let found = self.rest().starts_with(token);
-        self.offset += if found { token.len() } else { 0 };
+        if found {
+            self.offset += token.len();
+        }
         found
     }
 
@@ -80,7 +84,7 @@ impl<'a> Parser<'a> {
         &rest[..length]
     }
 
-    /// Passes white space and comments.
+    /// Skips white space and comments.
     pub fn skip(&mut self) {
         loop {
             match self.rest().as_bytes() {
@@ -148,7 +152,7 @@ impl<'a> Parser<'a> {
 
     pub fn descend(&mut self) -> Parsed<()> {
         if self.depth >= MAX_NESTING {
-            return Err(Fault::too_deep(self.offset));
+            return Err(SyntaxError::too_deep(self.offset));
         }
         self.depth += 1;
         Ok(())
@@ -158,12 +162,12 @@ impl<'a> Parser<'a> {
         self.depth -= 1;
     }
 
-    /// One level deeper, with line breaks meaning what they meant.
+    /// Like `nested`, but does not change how line breaks are treated.
     pub fn deeper<T>(&mut self, parse: impl FnOnce(&mut Self) -> Parsed<T>) -> Parsed<T> {
         self.nested(self.multiline, parse)
     }
 
-    /// Stops before a closing brace or at the end.
+    /// Reads arguments and blocks up to a closing brace or the end of the text.
     fn body(&mut self, file: &Arc<SourceFile>) -> Parsed<Body> {
         let mut body = Body::default();
         let mut names = HashSet::new();
@@ -182,7 +186,7 @@ impl<'a> Parser<'a> {
                 let value = self.expression()?;
                 body.attributes.push(Attribute { name, value, place });
             } else {
-                return Err(Fault::new(start, format!("`{name}` is set twice")));
+                return Err(SyntaxError::new(start, format!("`{name}` is set twice")));
             }
             if !self.accept("\n") && !self.at_body_end() {
                 return Err(self.expected("a new line"));
@@ -198,20 +202,24 @@ impl<'a> Parser<'a> {
         let mut labels = Vec::new();
         while !self.accept("{") {
             let start = self.offset;
-            labels.push(if self.take("\"") {
+            let label = if self.take("\"") {
                 match self.quoted()? {
                     Expression::String(label) => label,
-                    _ => return Err(Fault::new(start, "a label cannot be a template")),
+                    _ => return Err(SyntaxError::new(start, "a label cannot be a template")),
                 }
             } else {
                 self.name("`=`, `{` or a label")?.to_owned()
-            });
+            };
+            labels.push(label);
             place.span.end = self.offset;
         }
         let body = self.nested(false, |parser| parser.body(&place.file))?;
         let end = Place::new(&place.file, self.offset..self.offset);
         if !self.accept("}") {
-            return Err(Fault::new(place.span.start, "this block is never closed"));
+            return Err(SyntaxError::new(
+                place.span.start,
+                "this block is never closed",
+            ));
         }
         Ok(Block {
             kind: kind.to_owned(),

@@ -1,18 +1,19 @@
 //! Templates: quoted strings, heredocs, and the strings of JSON files.
 
 use super::native::{Parser, continues_name};
-use super::{Expression, Fault, For, Parsed};
+use super::{Expression, For, Parsed, SyntaxError};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Form<'a> {
     Quoted,
     Heredoc(&'a str),
-    /// Runs to the end of the text.
+    /// The template has no delimiter, and runs to the end of the text.
     Bare,
 }
 
 enum Piece {
-    /// In a heredoc, one line at most: strip markers and indentation work by the line.
+    /// In a heredoc, a piece holds at most one line, because strip markers and indentation apply
+    /// line by line.
     Text(String),
     Value(Expression),
     If(Expression),
@@ -27,13 +28,13 @@ pub fn parse(text: &str) -> Parsed<Expression> {
 }
 
 impl Parser<'_> {
-    /// Starts after the opening quote.
+    /// Reads a quoted string. The cursor must be after the opening quote.
     pub fn quoted(&mut self) -> Parsed<Expression> {
         let start = self.offset - 1;
         assemble(self.pieces(Form::Quoted)?, start)
     }
 
-    /// Starts after `<<`.
+    /// Reads a heredoc. The cursor must be after `<<`.
     pub fn heredoc(&mut self) -> Parsed<Expression> {
         let start = self.offset;
         let indented = self.take("-");
@@ -55,13 +56,16 @@ impl Parser<'_> {
         let mut strip_next = false;
         while !self.closes(form) {
             if self.rest().is_empty() || (form == Form::Quoted && self.rest().starts_with('\n')) {
-                return Err(Fault::new(start, "this string is never closed"));
+                return Err(SyntaxError::new(start, "this string is never closed"));
             }
             let is_value = self.take("${");
             if !is_value && !self.take("%{") {
-                let text = self.literal(form)?;
-                let stripped = std::mem::take(&mut strip_next).then(|| text.trim_start().into());
-                pieces.push(Piece::Text(stripped.unwrap_or(text)));
+                let mut text = self.literal(form)?;
+                if strip_next {
+                    text = text.trim_start().to_owned();
+                    strip_next = false;
+                }
+                pieces.push(Piece::Text(text));
                 continue;
             }
             if self.take("~")
@@ -69,15 +73,17 @@ impl Parser<'_> {
             {
                 text.truncate(text.trim_end().len());
             }
-            pieces.push(self.nested(true, |parser| {
+            let piece = self.nested(true, |parser| {
                 let piece = if is_value {
                     Piece::Value(parser.expression()?)
                 } else {
                     parser.directive(&mut open)?
                 };
                 strip_next = parser.accept("~");
-                parser.require("}").map(|()| piece)
-            })?);
+                parser.require("}")?;
+                Ok(piece)
+            })?;
+            pieces.push(piece);
             // What follows a directive lies inside it, so it counts as nested.
             match pieces.last() {
                 Some(Piece::If(_) | Piece::For(_)) => self.descend()?,
@@ -108,7 +114,7 @@ impl Parser<'_> {
             "if" | "for" => open.push(self.bound.len()),
             "endif" | "endfor" => match open.pop() {
                 Some(outer) => self.bound.truncate(outer),
-                None => return Err(Fault::new(start, format!("`{word}` ends nothing"))),
+                None => return Err(SyntaxError::new(start, format!("`{word}` ends nothing"))),
             },
             _ => {}
         }
@@ -118,7 +124,12 @@ impl Parser<'_> {
             "else" => Piece::Else,
             "endif" => Piece::EndIf,
             "endfor" => Piece::EndFor,
-            _ => return Err(Fault::new(start, format!("`{word}` is not a directive"))),
+            _ => {
+                return Err(SyntaxError::new(
+                    start,
+                    format!("`{word}` is not a directive"),
+                ));
+            }
         })
     }
 
@@ -178,7 +189,8 @@ fn dedent(pieces: &mut [Piece]) {
         match piece {
             Piece::Text(text) => {
                 at_line_start = text.ends_with('\n');
-                if starts_line && !(at_line_start && text.trim().is_empty()) {
+                let is_blank_line = at_line_start && text.trim().is_empty();
+                if starts_line && !is_blank_line {
                     shared = shared.min(text.chars().take_while(|c| c.is_whitespace()).count());
                     lines.push(text);
                 }
@@ -199,11 +211,14 @@ fn assemble(mut pieces: Vec<Piece>, start: usize) -> Parsed<Expression> {
     }
     match sequence(&mut pieces.into_iter()) {
         Some((template, None)) => Ok(template),
-        _ => Err(Fault::new(start, "this template's directives do not pair")),
+        _ => Err(SyntaxError::new(
+            start,
+            "this template's directives do not pair",
+        )),
     }
 }
 
-/// Joins pieces up to one that ends a directive, and returns that too.
+/// Joins pieces until an `else`, `endif` or `endfor`, and returns that piece along with the result.
 fn sequence(pieces: &mut impl Iterator<Item = Piece>) -> Option<(Expression, Option<Piece>)> {
     let mut parts = Vec::new();
     let end = loop {
@@ -219,7 +234,9 @@ fn sequence(pieces: &mut impl Iterator<Item = Piece>) -> Option<(Expression, Opt
                     Some(Piece::Else) => sequence(pieces)?,
                     end => (Expression::String(String::new()), end),
                 };
-                matches!(end, Some(Piece::EndIf)).then_some(())?;
+                if !matches!(end, Some(Piece::EndIf)) {
+                    return None;
+                }
                 parts.push(Expression::Conditional(Box::new([condition, yes, no])));
             }
             Some(Piece::For(mut each)) => {

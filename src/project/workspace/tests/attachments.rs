@@ -45,7 +45,7 @@ fn digest(changed: &[(&str, &str)]) -> String {
 }
 
 #[test]
-fn templates_yaml_and_local_charts_count() {
+fn templates_yaml_and_local_charts_change_the_attachments_digest() {
     for file in [
         "policy.json",
         "values.yaml",
@@ -61,7 +61,7 @@ fn templates_yaml_and_local_charts_count() {
 }
 
 #[test]
-fn credentials_downloads_and_line_endings_do_not_count() {
+fn credentials_downloads_and_line_endings_do_not_change_the_attachments_digest() {
     for file in [
         "token.yaml",
         "kubeconfig.yaml",

@@ -39,7 +39,7 @@ fn state(instances: &[(&str, Value)]) -> State {
     }
 }
 
-/// Each result as `[values, unknown]`.
+/// Runs `console`, and returns each result as `[values, unknown]`.
 fn console(name: &str, projection: &Projection, flags: &[&str]) -> Value {
     let scratch = tempfile::tempdir().unwrap();
     for (name, text) in &projection.files {
@@ -67,13 +67,14 @@ pub struct Case<'a> {
 }
 
 impl Case<'_> {
-    /// The state holds the values of only those resources that `behind` names.
+    /// Asserts the result with every program. Resources that the projection claims not to read have
+    /// their attributes removed from the state first.
     #[track_caller]
     pub fn gives(&self, expected: &Value) {
         let dir = tempfile::tempdir().unwrap();
         write(dir.path(), self.files);
         let workspace = load_folder(dir.path(), false).unwrap();
-        let behind = workspace.behind(self.wanted);
+        let behind = workspace.read_by_projection(self.wanted);
         let mut state = state(self.state);
         let pruned = state.instances.into_iter().map(|mut instance| {
             if !behind.contains(&instance.address.block()) {
@@ -286,7 +287,7 @@ fn gke_blocks_read_keyed_modules_by_written_key_and_by_the_keys_in_state() {
 }
 
 #[test]
-fn what_cannot_be_known_hides_no_other_member_and_gets_past_no_try() {
+fn an_unknown_member_leaves_the_others_known_and_does_not_trigger_a_try_fallback() {
     let main = r#"
         variable "unset" { type = string }
         ephemeral "aws_eks_cluster_auth" "this" {}

@@ -1,4 +1,4 @@
-//! What does not load, and what the error says.
+//! Tests of configurations that cannot be loaded, and of what their errors say.
 
 use proptest::prelude::*;
 

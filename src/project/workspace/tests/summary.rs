@@ -245,7 +245,7 @@ fn chains_of_five_thousand_resources_and_locals_load() {
 }
 
 #[test]
-fn in_a_chain_of_modules_only_the_one_before_holds_parents() {
+fn in_a_chain_of_modules_a_resource_has_parents_only_in_the_previous_module() {
     let mut main = "module m0 { source = \"./m\" }\n".to_owned();
     for (before, n) in (0..).zip(1..100) {
         let arguments = format!("input = module.m{before}.id\ndepends_on = [module.m{before}]");
@@ -259,7 +259,7 @@ fn in_a_chain_of_modules_only_the_one_before_holds_parents() {
 }
 
 #[test]
-fn a_lifecycle_expression_is_worked_out_or_doubted() {
+fn a_lifecycle_expression_is_evaluated_if_constant_and_otherwise_unknown() {
     for (lifecycle, expected) in [
         ("", [false, false, false]),
         ("prevent_destroy = 1 == 1", [true, false, false]),
@@ -272,8 +272,12 @@ fn a_lifecycle_expression_is_worked_out_or_doubted() {
         let block = format!("resource \"a\" \"this\" {{\nlifecycle {{ {lifecycle} }}\n}}");
         let main = format!("variable \"keep\" {{}}\n{block}");
         let workspace = from_files(&[("main.tf", &main)]);
-        let it = resource(&workspace, "a.this");
-        let found = [it.prevent_destroy, it.may_prevent_destroy, it.may_survive];
+        let block = resource(&workspace, "a.this");
+        let found = [
+            block.prevent_destroy,
+            block.may_prevent_destroy,
+            block.may_survive,
+        ];
         assert_eq!(found, expected, "{lifecycle}");
     }
 }

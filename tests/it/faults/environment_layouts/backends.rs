@@ -1,4 +1,4 @@
-//! What each backend's settings mean, written down apart from stagectl's own table.
+//! What each backend's settings mean. This table is deliberately independent of stagectl's own.
 
 /// Stands for the address of the server that keeps `http` states.
 pub const SERVER: &str = "states.example.invalid";
@@ -9,7 +9,7 @@ pub struct Backend {
     /// Arguments that are the same in every layout.
     pub fixed: &'static str,
     pub choices: &'static [Choice],
-    /// Pairs that have no say in where the state is.
+    /// Settings that do not affect where the state is.
     pub noise: &'static [&'static str],
 }
 
@@ -18,7 +18,8 @@ pub struct Choice {
     pub setting: &'static str,
     /// The variable that Terraform reads if the setting is not given.
     pub variable: Option<&'static str>,
-    /// Ways to write one value, in which `*` stands for the word that makes it that value.
+    /// Different ways to write the same value. Each `*` is replaced by the word that identifies the
+    /// value.
     pub spellings: &'static [&'static str],
     pub counts: Counts,
 }
@@ -170,7 +171,8 @@ pub const BACKENDS: [Backend; 13] = [
         &[choice("organization", &["team-*"])],
         &["token=dev"],
     ),
-    // It takes no -backend-config, so its environments differ by their workspaces alone.
+    // A `cloud` block takes no -backend-config, so its environments differ only by their
+    // workspaces.
     backend(
         "cloud",
         "hostname = \"hosted.invalid\"\norganization = \"team\"\nworkspaces { tags = [\"shop\"] }",

@@ -1,4 +1,4 @@
-//! Makes a layout from a seed, together with the truth about its states.
+//! Makes a layout from a seed, and records which state each of its environments really uses.
 
 use std::collections::BTreeMap;
 
@@ -6,7 +6,7 @@ use super::backends::{Backend, Choice, Counts};
 use crate::twin::dice::Dice;
 
 pub const NAMES: [&str; 3] = ["prod", "dev", "prod-eu"];
-/// Few, so that environments often get the same.
+/// There are few words, so that environments often get the same one.
 const WORDS: [&str; 2] = ["one", "two"];
 const DEFAULT: &str = "default";
 
@@ -16,7 +16,7 @@ pub struct Layout {
     seed: u64,
     pub files: BTreeMap<String, String>,
     pub environments: Vec<Environment>,
-    /// The one that is replaced and taken down.
+    /// The index of the environment that is replaced and taken down.
     pub chosen: usize,
     pub has_outside_values: bool,
     /// Whether every difference between two states can be seen from within one run.
@@ -27,7 +27,8 @@ pub struct Layout {
 pub struct Environment {
     pub flags: Vec<String>,
     pub variables: Vec<(&'static str, String)>,
-    /// The words that choose its state, the workspace first. Equal words mean one state.
+    /// The words that choose the environment's state, starting with the workspace. Environments
+    /// with equal words share a state.
     pub state: Vec<&'static str>,
 }
 
@@ -37,9 +38,9 @@ enum Outside {
     Not,
     /// Each environment gets a value that holds its own name.
     ByName,
-    /// All get this word.
+    /// Every environment gets this word.
     ProjectWide(&'static str),
-    /// Some get a value, which may be another's.
+    /// Some environments get a value, which may be the same as another's.
     AtRandom,
 }
 
@@ -73,7 +74,8 @@ impl Layout {
             2 => Outside::AtRandom,
             _ => Outside::Not,
         };
-        // An index into the backend's choices. One past their end stands for the workspace.
+        // This is an index into the backend's choices. The index just past their end means the
+        // workspace.
         let from_outside = dice.below(backend.choices.len() + usize::from(backend.has_workspaces));
         let outside_for = |index| {
             if index == from_outside {
@@ -106,10 +108,14 @@ impl Layout {
 
             let mut written = Vec::new();
             for (index, choice) in backend.choices.iter().enumerate() {
-                let variable = choice.variable.filter(|_| prefers_variable);
+                let variable = if prefers_variable {
+                    choice.variable
+                } else {
+                    None
+                };
                 let given = outside_for(index).word(name, dice);
                 let mut word = WORDS[usize::from(dice.percent(30))];
-                // A flag wins over what is written. A variable would lose to it.
+                // A flag overrides a setting in the files, but an environment variable does not.
                 if given.is_none() || variable.is_none() && dice.percent(30) {
                     let text = spell(choice, word, server, dice);
                     written.push((choice.setting, text));
@@ -150,7 +156,8 @@ impl Layout {
         let code = format!("terraform {{\n{block} {{\n{}\n}}\n}}\n", backend.fixed);
         files.insert("backend.tf".to_owned(), code);
         files.insert("stages.toml".to_owned(), tables);
-        // A setting that counts in only some workspaces may not carry the name into the state.
+        // If a setting counts only in some workspaces, the environment's name in it may not affect
+        // which state is used.
         let carries_name = backend
             .choices
             .get(from_outside)

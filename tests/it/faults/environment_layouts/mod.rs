@@ -1,9 +1,9 @@
-//! Random layouts of two or three environments, of which no two may both use one state.
+//! In random layouts of two or three environments, no two environments may use the same state.
 //!
-//! A layout is made from choices whose meaning is known: each value is made from a word, and its spellings
-//! share that word. So the test knows which environments share a state without reading a setting.
-//! Many layouts meet only stagectl's decision, with a Terraform that does nothing. A few meet the
-//! real one, whose states are then compared too. `STAGECTL_LAYOUT_SEED=N` runs one layout of each.
+//! Each value in a layout is made from a word, and all spellings of that value share the word. So
+//! the test knows which environments share a state without reading a setting. Many layouts test
+//! only stagectl's decision, with a Terraform that does nothing. A few run the real Terraform, and
+//! then the states are compared too. `STAGECTL_LAYOUT_SEED=N` runs one layout of each kind.
 
 mod backends;
 mod layout;
@@ -51,7 +51,7 @@ fn write(workspace: &Workspace, layout: &Layout) {
     }
 }
 
-/// `admitted` says for each environment whether its run went on.
+/// Asserts that stagectl let the right environments run. `admitted` says which ones it let run.
 #[track_caller]
 fn judge(layout: &Layout, admitted: &[bool], printed: &str) {
     for (index, ours) in layout.environments.iter().enumerate() {
@@ -62,7 +62,7 @@ fn judge(layout: &Layout, admitted: &[bool], printed: &str) {
                 continue;
             }
             is_alone = false;
-            // A value from outside that holds a name lets that one environment through.
+            // If a value from outside holds an environment's name, that one environment may run.
             let may_go_on = layout.has_outside_values && !admitted[other];
             assert!(
                 !admitted[index] || may_go_on,
@@ -103,7 +103,7 @@ fn decide(seeds: Range<u64>) {
         }
         judge(&layout, &admitted, &all_printed);
     }
-    // Each backend must have met both outcomes.
+    // The sample must include both outcomes for each backend.
     assert!(
         !is_sample || outcomes.len() == 2 * BACKENDS.len(),
         "{outcomes:?}"
@@ -121,12 +121,12 @@ fn no_two_environments_of_a_random_layout_are_let_into_one_state() {
 
 #[test]
 #[ignore = "slow: three times as many layouts"]
-fn nor_are_those_of_many_more_layouts() {
+fn no_two_environments_of_many_more_layouts_are_let_into_one_state() {
     isolated(|| decide(seeds(260..1040)));
 }
 
-/// Takes the environments of one layout up, and one of them through a replacement and down again.
-/// Returns whether another environment's state was there to be compared.
+/// Brings up all environments of one layout, and then replaces and destroys one of them. Returns
+/// whether another environment had a state to compare.
 fn build(seed: u64, backend: &Backend, program: Program) -> bool {
     let served: Arc<Mutex<BTreeMap<String, String>>> = Arc::default();
     let store = Arc::clone(&served);
@@ -147,7 +147,7 @@ fn build(seed: u64, backend: &Backend, program: Program) -> bool {
     workspace.use_program(program);
     let layout = Layout::new(seed, backend, &server.to_string());
     write(&workspace, &layout);
-    // Each state, by its place, that holds what an environment has built.
+    // Finds the states that hold what an environment has built, keyed by their location.
     let states_of = |name: &str| {
         let mut states = served.lock().unwrap().clone();
         for entry in WalkDir::new(workspace.path("")).into_iter().flatten() {
@@ -228,6 +228,6 @@ fn up_a_replacement_and_down_change_no_other_environment_s_state() {
 
 #[test]
 #[ignore = "slow: more layouts with real programs"]
-fn nor_do_they_in_many_more_layouts() {
+fn runs_change_no_other_environment_s_state_in_many_more_layouts() {
     isolated(|| build_each(seeds(6..36)));
 }

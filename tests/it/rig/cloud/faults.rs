@@ -1,4 +1,4 @@
-//! Faults on demand: what an action on one resource does besides, or instead of, its job.
+//! Faults on demand, which make an action on one resource fail, take long or block.
 
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
@@ -29,7 +29,7 @@ pub(super) struct Barrier {
     pub released: OnceLock<()>,
 }
 
-/// Chooses the effect of a fault, which lasts for good unless [`Self::times`] limits it.
+/// Chooses the effect of a fault. The fault is permanent unless [`Self::times`] limits it.
 #[must_use]
 pub struct FaultBuilder<'a> {
     pub(super) world: &'a World,

@@ -11,11 +11,11 @@ use super::types::Role;
 use super::world::{Inventory, World};
 use crate::rig::http::Request;
 
-/// Whom every token and client certificate stands for.
+/// The user that every token and client certificate authenticates as.
 pub const USER: &str = "deployer";
 pub const TOKEN_LIFETIME: Duration = Duration::from_mins(15);
 
-/// What the clusters make of valid credentials, over and above the grants that exist.
+/// How the clusters treat valid credentials, in addition to checking the grants that exist.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub enum Access {
     #[default]
@@ -24,7 +24,7 @@ pub enum Access {
     Revoked,
     /// Tokens and client certificates get a 403.
     Forbidden,
-    /// They get a 403 for all but reading.
+    /// Tokens and client certificates get a 403 for everything but reading.
     ReadOnly,
 }
 
@@ -44,8 +44,8 @@ pub struct Identity {
     /// How many times as fast as the real clock tokens age.
     pub pace: Option<u32>,
     pub refusals: Vec<Refusal>,
-    /// In place of RBAC: from the creation of a ClusterRoleBinding to the deletion of one, service
-    /// accounts may do anything.
+    /// Whether a ClusterRoleBinding has been created, and none deleted since. This stands in for
+    /// RBAC: while it is true, service accounts may do anything.
     has_binding: bool,
     /// When each token was issued, and how far the cloud's clock has jumped since.
     tokens: BTreeMap<String, (Instant, Duration)>,
@@ -68,12 +68,13 @@ impl Identity {
     }
 
     pub fn advance_clock(&mut self, duration: Duration) {
-        self.tokens
-            .values_mut()
-            .for_each(|(_, jumped)| *jumped += duration);
+        for (_, jumped) in self.tokens.values_mut() {
+            *jumped += duration;
+        }
     }
 
-    /// The cached successes, as cluster id and token, that the webhook would not repeat.
+    /// The cluster id and token of each success that an API server may have cached, but that the
+    /// webhook would now refuse.
     pub fn stale_successes(&self) -> Vec<(String, String)> {
         let is_stale = |token| self.access == Access::Revoked || self.check(token).is_err();
         self.accepted
@@ -91,13 +92,11 @@ impl Identity {
         Ok(())
     }
 
-    /// The delay runs from the first use, so that a grant is late however slow the machine is.
+    /// Whether a delayed grant works by now. The delay runs from the grant's first use, so that it
+    /// is late however slow the machine is.
     fn has_arrived(&mut self, grant: String) -> bool {
-        self.first_uses
-            .entry(grant)
-            .or_insert_with(Instant::now)
-            .elapsed()
-            >= self.grant_delay
+        let first_use = self.first_uses.entry(grant).or_insert_with(Instant::now);
+        first_use.elapsed() >= self.grant_delay
     }
 }
 
@@ -110,14 +109,14 @@ pub fn answer(world: &World, request: &Request) -> (u16, String) {
         return (200, review.to_string());
     }
     let mut inventory = world.lock();
-    match (
-        &*request.method,
-        &request.path.split('/').collect::<Vec<_>>()[1..],
-    ) {
+    let path: Vec<_> = request.path.split('/').skip(1).collect();
+    match (request.method.as_str(), path.as_slice()) {
         ("POST", [cluster, "authenticate"]) => {
             let token = review["spec"]["token"].as_str().unwrap_or_default();
             let verdict = authenticate(&mut inventory, cluster, token);
-            inventory.identity.refusals.extend(verdict.err());
+            if let Err(refusal) = verdict {
+                inventory.identity.refusals.push(refusal);
+            }
             review["status"] =
                 json!({ "authenticated": verdict.is_ok(), "user": { "username": USER } });
         }
@@ -125,13 +124,15 @@ pub fn answer(world: &World, request: &Request) -> (u16, String) {
             let allowed = authorize(&inventory, cluster, &review["spec"]);
             let asked = &review["spec"]["resourceAttributes"];
             if allowed && asked["resource"] == "clusterrolebindings" {
-                inventory.identity.has_binding |= asked["verb"] == "create";
-                inventory.identity.has_binding &= asked["verb"] != "delete";
+                match asked["verb"].as_str() {
+                    Some("create") => inventory.identity.has_binding = true,
+                    Some("delete") => inventory.identity.has_binding = false,
+                    _ => {}
+                }
             }
-            inventory
-                .identity
-                .refusals
-                .extend((!allowed).then_some(Refusal::Forbidden));
+            if !allowed {
+                inventory.identity.refusals.push(Refusal::Forbidden);
+            }
             review["status"] = json!({ "allowed": allowed });
         }
         ("GET", ["credential"]) => {
@@ -150,7 +151,10 @@ pub fn answer(world: &World, request: &Request) -> (u16, String) {
 fn fault(world: &World, request: &Value) -> Option<String> {
     let attributes = &request["resourceAttributes"];
     let text = |name: &str| attributes[name].as_str();
-    let action = match text("verb").filter(|_| request["user"] == USER)? {
+    if request["user"] != USER {
+        return None;
+    }
+    let action = match text("verb")? {
         "create" => Action::Create,
         "delete" => Action::Delete,
         _ => return None,
@@ -192,11 +196,15 @@ fn authorize(inventory: &Inventory, cluster: &str, request: &Value) -> bool {
     }
     let resource = request["resourceAttributes"]["resource"].as_str();
     let verb = request["resourceAttributes"]["verb"].as_str();
-    let is_administrator = inventory.identity.access != Access::Forbidden
-        && (inventory.identity.access != Access::ReadOnly || matches!(verb, Some("get" | "list")))
-        && (!needs_grants(inventory, cluster)
-            || grant(inventory, cluster, Role::AccessPolicy).is_some());
-    is_administrator || resource.is_none_or(|resource| resource.starts_with("selfsubject"))
+    let allows_verb = match inventory.identity.access {
+        Access::Forbidden => false,
+        Access::ReadOnly => matches!(verb, Some("get" | "list")),
+        Access::Granted | Access::Revoked => true,
+    };
+    let has_policy = !needs_grants(inventory, cluster)
+        || grant(inventory, cluster, Role::AccessPolicy).is_some();
+    let is_open_to_any_user = resource.is_none_or(|resource| resource.starts_with("selfsubject"));
+    (allows_verb && has_policy) || is_open_to_any_user
 }
 
 fn needs_grants(inventory: &Inventory, cluster: &str) -> bool {

@@ -23,7 +23,7 @@ pub struct Entry {
 pub struct Ledger(pub Vec<Entry>);
 
 impl Ledger {
-    /// The resources that saw this action, in order.
+    /// The resources to which this action was done, in order.
     pub fn resources(&self, action: Action) -> Vec<&str> {
         self.entries(action)
             .map(|entry| entry.resource.as_str())

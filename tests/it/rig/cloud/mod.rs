@@ -90,14 +90,15 @@ impl Cloud {
         (workspace, cloud)
     }
 
-    /// The same cloud for any workspace.
+    /// Starts a cloud that serves the real AWS provider, for any workspace.
     pub fn with_moto(workspace: &mut Workspace) -> Self {
         let world = World::start();
         let moto = Some(aws::serve(Arc::clone(&world), workspace));
         Self { world, moto }
     }
 
-    /// From now on this sees the body of each request to moto first, and may hold or answer it.
+    /// From now on the given function sees the body of each request before moto does, and may hold
+    /// or answer it.
     pub fn intercept(
         &self,
         answer: impl Fn(&str) -> Option<(u16, String)> + Send + Sync + 'static,
@@ -105,8 +106,8 @@ impl Cloud {
         *self.moto.as_ref().unwrap().interceptor.lock().unwrap() = Arc::new(answer);
     }
 
-    /// Lets the cloud's clock run this many times as fast as the real one. An action that is set
-    /// to `take` some time then really does.
+    /// Makes the cloud's clock run this many times as fast as the real one. An action that is set
+    /// to `take` some time then really waits, and the clock no longer jumps.
     pub fn set_pace(&self, pace: u32) {
         self.world.lock().identity.pace = Some(pace);
     }
@@ -119,7 +120,9 @@ impl Cloud {
             inventory.runs_pods = true;
             inventory.clusters.clone()
         };
-        clusters.iter().for_each(|cluster| cluster.start_node());
+        for cluster in &clusters {
+            cluster.start_node();
+        }
     }
 
     /// Sets a fault. A data source is named by its type alone: `data.TYPE`.
@@ -208,7 +211,7 @@ impl Cloud {
         self.world.advance_clock(identity::TOKEN_LIFETIME);
     }
 
-    /// Returns once the clusters act on it.
+    /// Changes how the clusters treat credentials, and returns once the change is in force.
     pub fn set_access(&self, access: Access) {
         self.world.lock().identity.access = access;
         self.world.outlast_success_caches();
@@ -250,10 +253,8 @@ impl Cloud {
 
 impl Drop for Cloud {
     fn drop(&mut self) {
-        self.world
-            .lock()
-            .clusters
-            .iter()
-            .for_each(|cluster| cluster.kill());
+        for cluster in &self.world.lock().clusters {
+            cluster.kill();
+        }
     }
 }

@@ -45,7 +45,7 @@ pub struct Resource {
     pub label: String,
     pub id: String,
     pub role: Option<Role>,
-    /// The id of its cluster.
+    /// The id of the cluster that the resource belongs to.
     pub parent: Option<String>,
     pub attributes: Value,
 }
@@ -94,17 +94,18 @@ impl Inventory {
         self.resources.push(resource);
     }
 
-    /// Removes a resource and, with a cluster, its node pools, add-ons and grants.
+    /// Removes a resource. Removing a cluster also removes its node pools, add-ons and grants.
     pub fn remove(&mut self, id: &str, objects_left: Vec<String>) {
         let is_gone =
             |resource: &mut Resource| resource.id == id || resource.parent.as_deref() == Some(id);
         for resource in self.resources.extract_if(.., is_gone).collect::<Vec<_>>() {
             self.record(Action::Delete, &resource.label, objects_left.clone());
         }
-        self.clusters
-            .iter()
-            .filter(|cluster| cluster.id == id)
-            .for_each(|cluster| cluster.kill());
+        for cluster in &self.clusters {
+            if cluster.id == id {
+                cluster.kill();
+            }
+        }
     }
 
     fn record(&mut self, action: Action, label: &str, objects_left: Vec<String>) {
@@ -117,7 +118,7 @@ impl Inventory {
 }
 
 impl World {
-    /// An empty one, whose webhook is being served.
+    /// Starts an empty cloud, and serves its webhooks.
     pub fn start() -> Arc<Self> {
         let world = Arc::<Self>::default();
         let asked = Arc::clone(&world);
@@ -126,7 +127,7 @@ impl World {
         world
     }
 
-    /// Never hold this across a call to a cluster: its webhooks need it too.
+    /// Never hold this lock across a call to a cluster, because the cluster's webhooks need it too.
     pub fn lock(&self) -> MutexGuard<'_, Inventory> {
         self.inventory
             .lock()
@@ -191,7 +192,9 @@ impl World {
                 cluster.transpose()?.as_deref(),
             );
             for (argument, answers) in &definition.given {
-                let answer = attributes[argument].as_str().and_then(|it| answers.get(it));
+                let answer = attributes[argument]
+                    .as_str()
+                    .and_then(|key| answers.get(key));
                 for (name, value) in answer.and_then(Value::as_object).into_iter().flatten() {
                     attributes[name] = value.clone();
                 }
@@ -209,9 +212,8 @@ impl World {
                 .resources
                 .iter_mut()
                 .find(|found| attributes["id"] == found.id);
-            found
-                .ok_or(format!("updating {label}: not found"))?
-                .attributes = attributes.clone();
+            let resource = found.ok_or(format!("updating {label}: not found"))?;
+            resource.attributes = attributes.clone();
             inventory.record(Action::Update, &label, Vec::new());
             Ok(attributes.clone())
         })
@@ -234,12 +236,12 @@ impl World {
                 .flat_map(|cluster| cluster.objects())
                 .collect();
             let mut inventory = self.lock();
-            if TYPES.resources[kind].role == Some(Role::Network)
-                && inventory
-                    .resources
-                    .iter()
-                    .any(|resource| resource.label.starts_with(BALANCER))
-            {
+            let is_network = TYPES.resources[kind].role == Some(Role::Network);
+            let has_balancer = inventory
+                .resources
+                .iter()
+                .any(|resource| resource.label.starts_with(BALANCER));
+            if is_network && has_balancer {
                 return Err(format!(
                     "deleting {label}: DependencyViolation: it has dependencies"
                 ));
@@ -254,7 +256,8 @@ impl World {
         self.outlast_success_caches();
     }
 
-    /// An API server goes on accepting a token for ten seconds after its webhook last did.
+    /// Waits until no API server accepts a refused token. An API server goes on accepting a token
+    /// for ten seconds after its webhook last did.
     pub fn outlast_success_caches(&self) {
         let stale = self.lock().identity.stale_successes();
         for (cluster, token) in stale {
@@ -305,15 +308,14 @@ impl World {
     fn take_effects(&self, action: Action, label: &str) -> Vec<Effect> {
         let mut inventory = self.lock();
         inventory.attempts.push((action, label.into()));
-        inventory
-            .faults
-            .iter_mut()
-            .filter(|fault| fault.action == action && fault.resource == label && fault.times > 0)
-            .map(|fault| {
+        let mut effects = Vec::new();
+        for fault in &mut inventory.faults {
+            if fault.action == action && fault.resource == label && fault.times > 0 {
                 fault.times -= 1;
-                fault.effect.clone()
-            })
-            .collect()
+                effects.push(fault.effect.clone());
+            }
+        }
+        effects
     }
 
     fn start_cluster(self: &Arc<Self>, id: &str) -> Arc<Cluster> {

@@ -8,14 +8,13 @@
 
 use std::collections::BTreeMap;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::{Ids, Inquiry, tagged};
+use super::candidates::{Candidate, Placement};
+use super::{Ids, Queries};
 use crate::model::leftovers::Leftover;
-
-const BALANCER: &str = "aws_lb";
-const TARGET_GROUP: &str = "aws_lb_target_group";
-const SECURITY_GROUP: &str = "aws_security_group";
+use crate::model::places;
+use crate::project::catalog::leftovers::LoadBalancing;
 
 /// What a failed question is reported as.
 const USE: &str = "the use of load balancers";
@@ -23,9 +22,24 @@ const TARGETS: &str = "the targets of load balancers";
 
 /// A leftover whose cluster is known only by a tag that can be shared.
 pub struct Suspect {
-    pub leftover: Leftover,
-    pub tag: &'static str,
-    pub network: String,
+    leftover: Leftover,
+    tag: &'static str,
+    /// None for a kind that has no network, which any live cluster may be using.
+    network: Option<String>,
+}
+
+impl Suspect {
+    pub fn of(candidate: &Candidate) -> Option<Self> {
+        let network = match &candidate.placement {
+            Placement::In(network) => Some(network.clone()),
+            Placement::NoNetwork | Placement::Unknown => None,
+        };
+        Some(Self {
+            leftover: candidate.leftover.clone(),
+            tag: candidate.shared_tag?,
+            network,
+        })
+    }
 }
 
 /// What the cloud says of the load balancers that may use a suspect.
@@ -43,63 +57,70 @@ struct TargetGroup {
     is_empty: bool,
 }
 
-/// Puts the first questions while the suspects themselves are still being read, which saves a round.
-pub fn ask_ahead(living: &Ids, inquiry: &mut Inquiry) {
-    if !living.is_empty() {
-        networks_of(living, inquiry);
-        all_target_groups(inquiry);
+/// Lists the target groups as soon as a neighbour is possible, which saves a round.
+pub fn ask_ahead(neighbours: &BTreeMap<String, String>, queries: &mut Queries) {
+    if !neighbours.is_empty()
+        && let Some(lookups) = &queries.cloud.load_balancing
+    {
+        all_target_groups(lookups, queries);
     }
 }
 
-/// From the ID of each suspect that must stay, to the reason. `living` are the region's clusters.
+/// From the ID of each suspect that must stay, to the reason. `neighbours` has each network that
+/// another live cluster may be in, with words that name that cluster.
 pub fn to_spare(
     suspects: &[Suspect],
-    living: &Ids,
-    inquiry: &mut Inquiry,
+    neighbours: &BTreeMap<String, String>,
+    queries: &mut Queries,
 ) -> BTreeMap<String, String> {
-    let mut spared = BTreeMap::new();
-    if suspects.is_empty() || living.is_empty() {
-        return spared;
-    }
-    let networks = networks_of(living, inquiry);
-    let target_groups = all_target_groups(inquiry);
-
     let mut contested = Vec::new();
     for suspect in suspects {
-        for (cluster, network) in &networks {
-            if network.as_ref().is_none_or(|id| *id == suspect.network) {
-                contested.push((suspect, cluster));
-                break;
-            }
+        let neighbour = match &suspect.network {
+            Some(network) => neighbours.get(network),
+            None => neighbours.values().next(),
+        };
+        if let Some(neighbour) = neighbour {
+            contested.push((&suspect.leftover, neighbour));
         }
     }
+    let mut spared = BTreeMap::new();
     if contested.is_empty() {
         return spared;
     }
-    let usage = read_usage(suspects, &target_groups, inquiry);
-    // A load balancer's verdict decides that of the groups that it uses.
-    contested.sort_by_key(|(suspect, _)| suspect.leftover.r#type != BALANCER);
+    let lookups = queries.cloud.load_balancing.as_ref();
+    let usage = lookups.and_then(|lookups| read_usage(lookups, suspects, queries));
+    // A load balancer's verdict decides that of the groups that it uses, so it comes first.
+    if let Some(lookups) = lookups {
+        contested.sort_by_key(|(leftover, _)| leftover.r#type != lookups.balancer.r#type);
+    }
     let mut swept = Ids::from_iter(suspects.iter().map(|suspect| suspect.leftover.id.clone()));
-    for (Suspect { leftover, .. }, cluster) in contested {
-        let reason = match &usage {
-            Some(usage) => reason_to_spare(leftover, usage, &swept),
-            None => Some("the cloud does not say whether it is in use"),
+    for (leftover, neighbour) in contested {
+        let reason = match (lookups, &usage) {
+            (Some(lookups), Some(usage)) => reason_to_spare(lookups, leftover, usage, &swept),
+            _ => Some("the cloud does not say whether it is in use"),
         };
         if let Some(reason) = reason {
             swept.remove(&leftover.id);
-            let reason = format!("{reason}, and cluster {cluster} may share its tag");
-            spared.insert(leftover.id.clone(), reason);
+            spared.insert(
+                leftover.id.clone(),
+                format!("{reason}, and {neighbour} may share its tag"),
+            );
         }
     }
     spared
 }
 
-fn reason_to_spare(leftover: &Leftover, usage: &Usage, swept: &Ids) -> Option<&'static str> {
+fn reason_to_spare(
+    types: &LoadBalancing,
+    leftover: &Leftover,
+    usage: &Usage,
+    swept: &Ids,
+) -> Option<&'static str> {
     const MAY_HAVE_TARGETS: &str = "it may have healthy targets";
     const USED: &str = "a load balancer that stays uses it";
     let id = &leftover.id;
     match leftover.r#type {
-        BALANCER => {
+        name if name == types.balancer.r#type => {
             let groups = usage.target_groups.values();
             let groups = Vec::from_iter(groups.filter(|group| group.balancers.contains(id)));
             if groups.is_empty() {
@@ -109,13 +130,13 @@ fn reason_to_spare(leftover: &Leftover, usage: &Usage, swept: &Ids) -> Option<&'
             let is_idle = groups.iter().all(|group| group.is_empty);
             (!is_idle).then_some(MAY_HAVE_TARGETS)
         }
-        TARGET_GROUP => match usage.target_groups.get(id) {
+        name if name == types.target_group.r#type => match usage.target_groups.get(id) {
             Some(group) if !group.balancers.is_subset(swept) => Some(USED),
             Some(group) if group.is_empty => None,
             _ => Some(MAY_HAVE_TARGETS),
         },
         // A sweep revokes its rules first, which cuts traffic off even if the delete then fails.
-        SECURITY_GROUP => {
+        name if name == types.security_group_type => {
             let mut users = usage.security_groups.iter();
             let is_used = users.any(|(user, groups)| groups.contains(id) && !swept.contains(user));
             is_used.then_some(USED)
@@ -124,95 +145,104 @@ fn reason_to_spare(leftover: &Leftover, usage: &Usage, swept: &Ids) -> Option<&'
     }
 }
 
-/// None for a cluster whose network the cloud has not told.
-fn networks_of(clusters: &Ids, inquiry: &mut Inquiry) -> BTreeMap<String, Option<String>> {
-    let mut networks = BTreeMap::new();
-    for name in clusters {
-        let about = "the networks of other clusters";
-        let cluster = inquiry.one(about, "aws_eks_cluster", json!({"name": name}));
-        let cluster = cluster.unwrap_or_default();
-        let network = cluster["vpc_config"][0]["vpc_id"].as_str();
-        let network = network.filter(|id| !id.is_empty());
-        networks.insert(name.clone(), network.map(str::to_owned));
-    }
-    networks
-}
-
 /// Not only the controller's, since an Ingress can route to a target group that someone else made.
-fn all_target_groups(inquiry: &mut Inquiry) -> Ids {
-    let groups = tagged(inquiry, USE, "elasticloadbalancing:targetgroup", None);
-    groups.into_iter().map(|(arn, _)| arn).collect()
+fn all_target_groups(lookups: &LoadBalancing, queries: &mut Queries) -> Ids {
+    let groups = queries.tagged(USE, &lookups.target_group.tagged, None);
+    groups.into_iter().flatten().map(|(name, _)| name).collect()
 }
 
 /// None while an answer is lacking, since any target group could belong to any load balancer.
-fn read_usage(suspects: &[Suspect], target_groups: &Ids, inquiry: &mut Inquiry) -> Option<Usage> {
-    if inquiry.has_open_questions() {
+fn read_usage(
+    lookups: &LoadBalancing,
+    suspects: &[Suspect],
+    queries: &mut Queries,
+) -> Option<Usage> {
+    let target_groups = all_target_groups(lookups, queries);
+    if queries.has_open_questions() {
         return None;
     }
     let mut usage = Usage::default();
-    for arn in balancers_with_the_same_tag(suspects, inquiry) {
-        if let Some(balancer) = inquiry.one(USE, BALANCER, json!({"arn": arn})) {
-            let groups = texts(&balancer["security_groups"]).unwrap_or_default();
-            usage.security_groups.insert(arn, groups);
+    for id in balancers_with_the_same_tag(lookups, suspects, queries) {
+        let words = [("id", id.as_str().into())];
+        if let Some(groups) = queries.unless_gone(USE, &lookups.security_groups, &words) {
+            usage
+                .security_groups
+                .insert(id, Ids::from_iter(places::texts(&groups)));
         }
     }
     let suspected = Ids::from_iter(suspects.iter().map(|suspect| suspect.leftover.id.clone()));
-    for arn in target_groups {
-        let Some(group) = inquiry.one(USE, TARGET_GROUP, json!({"arn": arn})) else {
+    for id in target_groups {
+        let words = [("id", id.as_str().into())];
+        let Some(balancers) = queries.unless_gone(USE, &lookups.balancers, &words) else {
             continue;
         };
-        // Older releases of the provider lack this attribute.
-        let balancers = texts(&group["load_balancer_arns"])?;
-        if suspected.contains(arn) || !balancers.is_disjoint(&suspected) {
-            let group = TargetGroup {
-                balancers,
-                is_empty: has_no_targets(arn, inquiry),
-            };
-            usage.target_groups.insert(arn.clone(), group);
+        // Older releases of the AWS provider lack this attribute.
+        let balancers: Ids = serde_json::from_value(balancers).ok()?;
+        if suspected.contains(&id) || !balancers.is_disjoint(&suspected) {
+            let is_empty = has_no_targets(lookups, &id, queries);
+            usage.target_groups.insert(
+                id,
+                TargetGroup {
+                    balancers,
+                    is_empty,
+                },
+            );
         }
     }
-    let is_complete = !inquiry.has_open_questions() && !inquiry.failures.contains_key(USE);
+    let is_complete = !queries.has_open_questions() && !queries.failures.contains_key(USE);
     is_complete.then_some(usage)
 }
 
 /// Also those that are no leftovers, as when the state holds them.
-fn balancers_with_the_same_tag(suspects: &[Suspect], inquiry: &mut Inquiry) -> Ids {
-    let mut names = BTreeMap::<&str, Ids>::new();
+fn balancers_with_the_same_tag(
+    lookups: &LoadBalancing,
+    suspects: &[Suspect],
+    queries: &mut Queries,
+) -> Ids {
+    let mut clusters_by_tag = BTreeMap::<&str, Ids>::new();
     for Suspect { leftover, tag, .. } in suspects {
-        let of_tag = names.entry(tag).or_default();
-        of_tag.insert(leftover.cluster.clone());
+        clusters_by_tag
+            .entry(tag)
+            .or_default()
+            .insert(leftover.cluster.clone());
     }
     let mut found = Ids::new();
-    for (tag, names) in names {
-        for (arn, tags) in tagged(inquiry, USE, "elasticloadbalancing:loadbalancer", Some(tag)) {
-            if tags.get(tag).is_some_and(|name| names.contains(name)) {
-                found.insert(arn);
+    for (tag, clusters) in clusters_by_tag {
+        let balancers = queries.tagged(USE, &lookups.balancer.tagged, Some(tag));
+        for (name, tags) in balancers.unwrap_or_default() {
+            if tags
+                .get(tag)
+                .is_some_and(|cluster| clusters.contains(cluster))
+            {
+                found.insert(name);
             }
         }
     }
     found
 }
 
-/// The provider's only data source that lists a group's targets is that of the Cloud Control API.
-fn has_no_targets(arn: &str, inquiry: &mut Inquiry) -> bool {
-    let arguments = json!({
-        "type_name": "AWS::ElasticLoadBalancingV2::TargetGroup",
-        "identifier": arn,
-    });
-    let answer = inquiry.all(TARGETS, "aws_cloudcontrolapi_resource", arguments);
-    let answer = answer.unwrap_or_default();
-    let properties = answer["properties"].as_str().unwrap_or_default();
-    let properties: Value = serde_json::from_str(properties).unwrap_or_default();
-    properties["Targets"].as_array().is_some_and(Vec::is_empty)
-}
-
-fn texts(list: &Value) -> Option<Ids> {
-    serde_json::from_value(list.clone()).ok()
+fn has_no_targets(lookups: &LoadBalancing, id: &str, queries: &mut Queries) -> bool {
+    let text = queries.value(
+        TARGETS,
+        &lookups.target_group_document,
+        &[("id", id.into())],
+    );
+    let text = text.unwrap_or_default();
+    let document: Value =
+        serde_json::from_str(text.as_str().unwrap_or_default()).unwrap_or_default();
+    places::at(&document, &lookups.targets_at)
+        .as_array()
+        .is_some_and(Vec::is_empty)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::project::catalog::leftovers::clouds;
+
+    const BALANCER: &str = "aws_lb";
+    const TARGET_GROUP: &str = "aws_lb_target_group";
+    const SECURITY_GROUP: &str = "aws_security_group";
 
     fn ids(text: &str) -> Ids {
         text.split_whitespace().map(str::to_owned).collect()
@@ -220,6 +250,7 @@ mod tests {
 
     #[test]
     fn only_what_is_shown_to_be_out_of_use_is_swept() {
+        let aws = clouds().next().unwrap().load_balancing.as_ref().unwrap();
         let mut usage = Usage::default();
         for (arn, balancers, is_empty) in [
             ("of-idle", "idle", true),
@@ -256,7 +287,7 @@ mod tests {
                 id: id.to_owned(),
                 cluster: "blue".to_owned(),
             };
-            let reason = reason_to_spare(&leftover, &usage, &ids("idle"));
+            let reason = reason_to_spare(aws, &leftover, &usage, &ids("idle"));
             assert_eq!(reason.is_none(), is_swept, "{id}");
         }
     }

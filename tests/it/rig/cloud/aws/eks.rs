@@ -12,14 +12,14 @@ use super::moto::{Moto, element};
 use crate::rig::cloud::world::World;
 use crate::rig::http::Request;
 
-/// What lies below `/clusters/NAME`, as the last but one part of its path.
+/// A kind of object that lives at `/clusters/NAME/PATH/ID`.
 struct Collection {
     path: &'static str,
-    /// The type under which the test cloud lists it.
+    /// The resource type under which the test cloud lists these objects.
     kind: &'static str,
-    /// The member of an answer that holds it.
+    /// The member of a response that holds the object.
     envelope: &'static str,
-    /// The member of a request that names it.
+    /// The member of a request that names the object.
     key: &'static str,
 }
 
@@ -66,7 +66,7 @@ struct Stored {
 pub struct Eks {
     world: Arc<World>,
     moto: Moto,
-    /// By the parts of the path after `/clusters`.
+    /// The objects, keyed by the parts of the path after `/clusters`.
     objects: Mutex<BTreeMap<Vec<String>, Stored>>,
 }
 
@@ -105,7 +105,7 @@ impl Eks {
         }
     }
 
-    /// Extends the path of a collection to that of its new member.
+    /// Stores a new member of the collection at `path`, and extends `path` to that of the member.
     fn create(&self, path: &mut Vec<String>, sent: Value) {
         let (kind, key) = match path.last() {
             None => ("aws_eks_cluster", "name"),
@@ -126,7 +126,10 @@ impl Eks {
     fn ask_moto(&self, request: &Request, path: &[String]) -> Option<Value> {
         let (status, body) = self.moto.send(request);
         assert!(matches!(status, 200 | 404), "moto: {status} {body}");
-        let mut answer: Value = (status == 200).then(|| serde_json::from_str(&body).unwrap())?;
+        if status == 404 {
+            return None;
+        }
+        let mut answer: Value = serde_json::from_str(&body).unwrap();
         if let Some(described) = answer.get_mut("cluster") {
             let cluster = self.world.lock().cluster(&path[0])?;
             described["endpoint"] = cluster.endpoint().into();
@@ -142,7 +145,7 @@ impl Eks {
             described["accessConfig"] = objects.get(path)?.sent["accessConfig"].clone();
         }
         if let Some(described) = answer.get_mut("nodegroup") {
-            // Moto makes up an SSH key, over which every plan would replace the group.
+            // Moto makes up an SSH key, which would make every plan replace the node group.
             described["remoteAccess"] = Value::Null;
         }
         Some(answer)

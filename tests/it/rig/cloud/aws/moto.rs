@@ -10,7 +10,7 @@ use crate::rig::cloud::cluster::free_address;
 use crate::rig::http::Request;
 use crate::rig::{Workspace, tool, wait_until};
 
-/// Sees the body of each request first, and may answer it.
+/// A function that sees the body of each request before moto does, and may answer in its place.
 type Interceptor = Arc<dyn Fn(&str) -> Option<(u16, String)> + Send + Sync>;
 
 /// Dropping this ends the process.
@@ -68,7 +68,8 @@ pub fn element<'a>(xml: &'a str, name: &str) -> &'a str {
 }
 
 impl Moto {
-    /// Calls EC2 in the region of another request. Moto reads both from the signature's scope.
+    /// Calls EC2 in the region of another request. Moto reads the service and the region from the
+    /// signature's scope.
     pub fn ask_ec2(self, like: &Request, action: &str) -> String {
         let mut scope = Vec::from_iter(like.headers["authorization"].split('/'));
         scope[3] = "ec2";
@@ -84,11 +85,13 @@ impl Moto {
             headers: headers.map(|(name, value)| (name.into(), value)).into(),
             body: Vec::new(),
         };
-        self.send(&request.with_body(format!("Action={action}&Version=2016-11-15")))
-            .1
+        let request = request.with_body(format!("Action={action}&Version=2016-11-15"));
+        let (_, body) = self.send(&request);
+        body
     }
 
-    /// In HTTP/1.0, whose answers end with the connection and come in one piece.
+    /// Sends the request in HTTP/1.0, so that the response comes in one piece and ends with the
+    /// connection.
     pub fn send(self, request: &Request) -> (u16, String) {
         let mut head = format!("{} {}?{}", request.method, request.path, request.query);
         head += " HTTP/1.0\r\n";

@@ -11,7 +11,7 @@ pub fn is_asked(request: &Request) -> bool {
     request
         .headers
         .get("x-amz-target")
-        .is_some_and(|it| it.ends_with(".GetResources"))
+        .is_some_and(|target| target.ends_with(".GetResources"))
 }
 
 pub fn answer(moto: Moto, request: &Request) -> (u16, String) {

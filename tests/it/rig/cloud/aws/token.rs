@@ -5,7 +5,8 @@ use std::time::Duration;
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use jiff::Timestamp;
 
-/// How long ago it was signed, if it is such a token. The signature itself is not checked.
+/// How long ago the token was signed, or `None` if it is no EKS token. The signature is not
+/// checked.
 pub fn age(token: &str) -> Option<Duration> {
     let encoded = token.strip_prefix("k8s-aws-v1.")?;
     let url = String::from_utf8(BASE64_URL_SAFE_NO_PAD.decode(encoded).ok()?).ok()?;

@@ -28,9 +28,7 @@ pub fn run_controllers(world: Arc<World>, cluster: Arc<Cluster>) {
             }
             // Most tests delete no namespace, and need not pay for the controller manager.
             if !controls_namespaces
-                && !cluster
-                    .list("/api/v1/namespaces?fieldSelector=status.phase%3DTerminating")
-                    .is_empty()
+                && has_terminating_namespace(&cluster)
                 && let Some(servers) = cluster.servers().as_mut()
             {
                 servers.start_namespace_controller();
@@ -39,6 +37,11 @@ pub fn run_controllers(world: Arc<World>, cluster: Arc<Cluster>) {
             thread::sleep(PERIOD);
         }
     });
+}
+
+fn has_terminating_namespace(cluster: &Cluster) -> bool {
+    let terminating = cluster.list("/api/v1/namespaces?fieldSelector=status.phase%3DTerminating");
+    !terminating.is_empty()
 }
 
 /// Holds a finalizer on the Service for as long as its balancer exists.

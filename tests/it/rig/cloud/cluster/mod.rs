@@ -28,12 +28,12 @@ const START_ATTEMPTS: usize = 3;
 pub struct Cluster {
     pub id: String,
     pub address: SocketAddr,
-    /// The certificate of its authority, in PEM.
+    /// The cluster's CA certificate, in PEM.
     pub authority: String,
     /// A client certificate for the same user as the tokens.
     pub client: Certified,
     api: kube::Client,
-    /// None once it is killed.
+    /// `None` once the cluster has been killed.
     servers: Mutex<Option<Servers>>,
     balancers_stalled: AtomicBool,
 }
@@ -106,11 +106,12 @@ impl Cluster {
         paths.iter().all(|path| self.get(path).is_some())
     }
 
-    /// Gives it a node, and returns once pods can be scheduled there.
+    /// Gives the cluster a node, and returns once pods can be scheduled there.
     pub(super) fn start_node(&self) {
-        let Some(()) = self.servers().as_mut().map(Servers::start_node) else {
-            return;
-        };
+        match self.servers().as_mut() {
+            Some(servers) => servers.start_node(),
+            None => return,
+        }
         wait_until("the node is ready", || {
             if let Some(log) = self.servers().as_mut().and_then(Servers::failure) {
                 panic!("pods cannot run here:\n{log}");
@@ -134,7 +135,7 @@ impl Cluster {
         kubeconfig(&self.endpoint(), &self.authority, user)
     }
 
-    /// Stops its servers for good. The cloud still lists it.
+    /// Stops the cluster's servers for good. The cloud still lists the cluster.
     pub fn kill(&self) {
         self.servers().take();
     }
@@ -144,8 +145,9 @@ impl Cluster {
         self.balancers_stalled.store(stalled, SeqCst);
     }
 
-    /// What was put into it, sorted: `namespace/NAME`, and `KIND/NAMESPACE/NAME` for the kinds
-    /// `configmap`, `service` and `release` (Helm's). A dead cluster holds nothing.
+    /// The objects that were put into the cluster, sorted: `namespace/NAME`, and
+    /// `KIND/NAMESPACE/NAME` for the kinds `configmap`, `service` and `release` (Helm's). A dead
+    /// cluster holds nothing.
     pub fn objects(&self) -> Vec<String> {
         let mut objects = Vec::new();
         for (kind, path) in [
@@ -260,7 +262,8 @@ impl Cluster {
     }
 }
 
-/// The drain's note counts too, since it is meant to go with its cluster.
+/// Whether `objects` leaves this name out. The drain's note counts as built in, since it is meant
+/// to disappear with its cluster.
 fn is_built_in(name: &str) -> bool {
     name.starts_with("kube-")
         || matches!(

@@ -11,7 +11,8 @@ use crate::rig::isolation::python;
 use crate::rig::programs::RARE_GARBAGE_COLLECTION;
 use crate::rig::{repository, tool};
 
-/// Each API group costs start-up time, and each provider's time to discover it.
+/// These API groups are switched off, since each costs time at start-up and in each provider's
+/// discovery.
 const UNUSED_APIS: &str = "autoscaling/v2=false,certificates.k8s.io/v1=false,\
     events.k8s.io/v1=false,flowcontrol.apiserver.k8s.io/v1=false,node.k8s.io/v1=false,\
     resource.k8s.io/v1=false,scheduling.k8s.io/v1=false";

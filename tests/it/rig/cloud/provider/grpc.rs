@@ -17,7 +17,8 @@ const PREFIX_LENGTH: usize = 5;
 const OK: u16 = 0;
 const UNIMPLEMENTED: u16 = 12;
 
-/// From a method's name and its request to its response, if the method is implemented.
+/// A function from a method's name and its request to its response, or to `None` if the method is
+/// not implemented.
 type Answer = dyn Fn(&str, &[u8]) -> Option<Vec<u8>> + Send + Sync;
 
 /// Serves until the test's process ends. Each answer has a thread of its own, and may block.

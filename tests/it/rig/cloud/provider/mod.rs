@@ -1,5 +1,5 @@
-//! The Terraform provider of the test cloud. It is served from the test's own process, so it
-//! costs no start-up, and a create goes on whatever happens to stagectl or Terraform.
+//! The Terraform provider of the test cloud. The test's own process serves it, so it costs no
+//! start-up time, and a create goes on whatever happens to stagectl or Terraform.
 
 mod grpc;
 mod protocol;
@@ -42,7 +42,8 @@ pub fn serve(world: Arc<World>, socket: &Path) -> String {
     Value::from_iter(SOURCES.map(|source| (source, attachment.clone()))).to_string()
 }
 
-/// Serves it with a schema that is worth relaying, and returns a script that Terraform can start.
+/// Serves the provider with a schema that is large enough for the relay, and returns a script that
+/// Terraform can start.
 pub fn serve_as_installed(world: Arc<World>, socket: &Path) -> String {
     let announcement = Announcement {
         capabilities: Some(Capabilities {
@@ -102,7 +103,8 @@ fn upgrade(request: UpgradeRequest) -> StateResponse {
     respond(Ok(stored))
 }
 
-/// To the resource of the other type that has the same name.
+/// Moves a resource across types, by reading the resource of the target type that has the same
+/// name.
 fn move_state(world: &World, request: MoveRequest) -> StateResponse {
     let source: Value = serde_json::from_slice(&request.source_state.unwrap().json).unwrap();
     respond(world.read(
@@ -159,7 +161,7 @@ fn apply(world: &Arc<World>, request: ChangeRequest) -> ApplyResponse {
         (_, Value::Null) => world.delete(kind, &prior),
         _ => world.update(kind, &planned),
     };
-    // A new resource that comes back together with an error is what Terraform calls tainted.
+    // Terraform taints a new resource if the provider returns both its state and an error.
     let (state, error) = match result {
         Ok(state) => (state, None),
         Err(failure) => (failure.state.unwrap_or(prior), Some(failure.message)),

@@ -84,7 +84,7 @@ pub struct MoveRequest {
     pub target_type_name: String,
 }
 
-/// What follows the schema of the provider when it is installed.
+/// The fields that are appended to the schema when the provider is served as an installed one.
 #[derive(Message)]
 pub struct Announcement {
     #[prost(message, optional, tag = 6)]

@@ -1,4 +1,4 @@
-//! A stand-in for the AWS provider with just what a sweep asks of it. Unlike the test cloud's, its
+//! A stand-in for the AWS provider, with only what a sweep needs. Unlike in the test cloud, its
 //! clusters have no API server, and its resources have ARNs and tags.
 
 use std::collections::BTreeMap;
@@ -12,7 +12,7 @@ use super::values::{decode, encode};
 use super::{grpc, respond, schema};
 use crate::rig::Workspace;
 
-/// Each with its name in AWS's tagging API.
+/// The resource types, each with its name in AWS's tagging API.
 const RESOURCES: [(&str, &str); 4] = [
     ("aws_eks_cluster", "eks:cluster"),
     ("aws_lb", "elasticloadbalancing:loadbalancer"),
@@ -38,7 +38,7 @@ pub struct Region(Arc<Mutex<Contents>>);
 
 #[derive(Default)]
 struct Contents {
-    /// The type and the attributes of each, by its ID.
+    /// The type and the attributes of each resource, by its ID.
     resources: BTreeMap<String, (String, Value)>,
     denied: Option<String>,
 }
@@ -101,11 +101,11 @@ impl Contents {
             "UpgradeResourceState" => {
                 let stored = UpgradeRequest::decode(request).unwrap().raw_state.unwrap();
                 let stored = serde_json::from_slice(&stored.json).unwrap();
-                respond(Ok(whole(&stored))).encode_to_vec()
+                respond(Ok(conform_to_schema(&stored))).encode_to_vec()
             }
             "ReadResource" => {
                 let stored = decode(ReadRequest::decode(request).unwrap().value);
-                let found = self.get(&stored["id"]).map(whole);
+                let found = self.get(&stored["id"]).map(conform_to_schema);
                 respond(Ok(found.unwrap_or_default())).encode_to_vec()
             }
             "PlanResourceChange" => {
@@ -124,7 +124,7 @@ impl Contents {
             "ReadDataSource" => {
                 let request = ReadRequest::decode(request).unwrap();
                 let found = self.read_data(&request.type_name, &decode(request.value));
-                respond(found.map(|found| whole(&found))).encode_to_vec()
+                respond(found.map(|found| conform_to_schema(&found))).encode_to_vec()
             }
             "ConfigureProvider" | "StopProvider" => Vec::new(),
             _ if method.starts_with("Validate") => Vec::new(),
@@ -165,7 +165,8 @@ impl Contents {
                 json!({"properties": json!({"Targets": targets}).to_string()})
             }
             "aws_resourcegroupstaggingapi_resources" => self.tagged(asked),
-            // A second filter asks for a name that no group here has.
+            // A query with a second filter asks for a name that no group here has, so it finds
+            // nothing.
             "aws_security_groups" if asked["filter"][1].is_null() => {
                 let network = &asked["filter"][0]["values"][0];
                 let groups = self.all("aws_security_group");
@@ -191,7 +192,7 @@ impl Contents {
     }
 }
 
-/// Every type has all of these.
+/// The attributes of the schema, which are the same for every type.
 fn attributes() -> Vec<Attribute> {
     let examples = json!({
         "id": "", "arn": "", "name": "", "vpc_id": "", "vpc_config": [{"vpc_id": ""}],
@@ -215,11 +216,11 @@ fn attributes() -> Vec<Attribute> {
     attributes
 }
 
-/// With exactly the attributes of the schema.
-fn whole(some: &Value) -> Value {
+/// Returns the value with exactly the attributes of the schema.
+fn conform_to_schema(value: &Value) -> Value {
     let names = attributes().into_iter().map(|attribute| attribute.name);
     names
-        .map(|name| (name.clone(), some[name].clone()))
+        .map(|name| (name.clone(), value[name].clone()))
         .collect()
 }
 

@@ -1,0 +1,41 @@
+//! Applies a saved plan, and works out what was done even if the log was cut short.
+
+use crate::model::change::Diagnostic;
+use crate::model::event::Event;
+use crate::model::problem::Problem;
+use crate::ports::terraform::{Applied, Plan};
+use crate::terraform::Driver;
+use crate::terraform::call::{arguments, completeness, disk};
+
+impl Driver<'_> {
+    pub(in crate::terraform) async fn apply_plan(&self, plan: &Plan) -> Result<Applied, Problem> {
+        self.learn_before_apply(plan).await?;
+        self.keep_state_before(plan).await?;
+        let arguments = arguments::apply(&self.settings, &plan.file);
+        let (status, mut log) = self.stream(arguments).await?;
+        if status.success() && log.is_complete_apply() {
+            return Ok(log.applied);
+        }
+        let is_disk_full = disk::is_full(self.folder);
+        if status.success() {
+            let mut message = "the apply succeeded, but its log was cut short".to_owned();
+            if is_disk_full {
+                message += &format!(", since {}", disk::full().title);
+            }
+            self.events.emit(Event::Warned { message });
+            return Ok(completeness::all_applied(&plan.changes));
+        }
+        if is_disk_full {
+            log.applied.errors.push(Diagnostic {
+                summary: disk::full().title,
+                detail: format!(
+                    "The apply may have changed more than its log says; {}.",
+                    disk::ADVICE
+                ),
+                ..Diagnostic::default()
+            });
+        }
+        log.ensure_error(false, status);
+        Ok(log.applied)
+    }
+}

@@ -1,0 +1,21 @@
+//! Makes, reads and applies saved plans.
+//!
+//! A saved plan is read in three ways. `archive` opens the plan's own file, which costs no call.
+//! `diff` reads the text that `show` prints. `json` reads the output of `show -json`, for `edits`,
+//! `instance_values`, `marks`, `planned` and `refreshed`.
+
+mod apply;
+mod archive;
+mod create;
+mod diff;
+pub mod edits;
+pub mod instance_values;
+mod json;
+mod marks;
+pub mod planned;
+mod refreshed;
+mod render;
+mod restore;
+mod sensitive;
+
+pub use self::sensitive::SensitiveValues;

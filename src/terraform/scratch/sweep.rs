@@ -1,0 +1,109 @@
+//! Deletes cloud resources that are in no state. It writes a state that holds only their types and
+//! IDs, and destroys that state.
+
+use std::io;
+
+use serde_json::{Value, json};
+use tokio::time::Instant;
+
+use super::folder::Scratch;
+use crate::model::problem::Problem;
+use crate::ports::cloud::{CloudProvider, SweepTarget};
+use crate::ports::terraform::{Applied, Plan, PlanMode, PlanRequest, Scope};
+use crate::terraform::Driver;
+use crate::terraform::call::arguments::{with_path, words};
+
+impl Driver<'_> {
+    pub(in crate::terraform) async fn plan_deletes(
+        &self,
+        provider: &CloudProvider,
+        doomed: &[SweepTarget],
+    ) -> Result<Plan, Problem> {
+        let cannot_prepare =
+            |error: io::Error| Problem::failed(format!("cannot prepare the sweep: {error}"));
+        let scratch = self.scratch(provider).map_err(cannot_prepare)?;
+        let source = self.source_of(provider).map_err(cannot_prepare)?;
+        scratch
+            .write("terraform.tfstate", &state(&source, doomed))
+            .map_err(cannot_prepare)?;
+        let file = scratch.path().join("sweep.tfplan");
+        let made = Instant::now();
+        let mut arguments = words(&["plan", "-json", "-input=false", "-destroy"]);
+        arguments.push(with_path("-out=", &file));
+        self.relay
+            .keep_types(doomed.iter().map(|leftover| &leftover.r#type));
+        let prepare = || self.prepare_in(&scratch, &arguments);
+        let (status, log) = self.stream_plan(prepare).await?;
+        let can_be_checked = log.is_complete_plan() && log.unknown_change.is_none();
+        if status.success() && !can_be_checked {
+            return Err(Problem::failed(
+                "the sweep's plan cannot be checked, so it is not applied",
+            ));
+        }
+        scratch.keep_for_apply();
+        Ok(Plan {
+            request: PlanRequest {
+                mode: PlanMode::Destroy { refresh: true },
+                scope: Scope::Whole,
+                replace: Vec::new(),
+            },
+            file,
+            made,
+            took: made.elapsed(),
+            based_on: None,
+            has_changes: !log.changes.is_empty(),
+            changes: log.changes,
+            invocations: log.invocations,
+            vanished: log.vanished,
+            errors: without_code(log.applied).errors,
+        })
+    }
+
+    pub(in crate::terraform) async fn apply_deletes(
+        &self,
+        plan: &Plan,
+    ) -> Result<Applied, Problem> {
+        let scratch = Scratch::holding(&plan.file);
+        let mut arguments = words(&["apply", "-json", "-input=false"]);
+        arguments.push(plan.file.clone().into());
+        let command = self.prepare_in(&scratch, &arguments);
+        let (status, mut log) = self.stream_command(command).await?;
+        log.ensure_error(status.success(), status);
+        Ok(without_code(log.applied))
+    }
+}
+
+/// Removes the quoted code from errors. The only code here is the provider's block, which holds
+/// credentials.
+fn without_code(mut applied: Applied) -> Applied {
+    for error in &mut applied.errors {
+        error.code = None;
+        error.location = None;
+    }
+    applied
+}
+
+/// Builds the state. Each type depends on all the types after it in the list, so Terraform deletes
+/// the types in the list's order.
+fn state(source: &str, doomed: &[SweepTarget]) -> Value {
+    let groups = Vec::from_iter(doomed.chunk_by(|one, next| one.r#type == next.r#type));
+    let resources = groups.iter().enumerate().map(|(index, group)| {
+        let later = groups[index + 1..].iter();
+        let later = Vec::from_iter(later.map(|group| group[0].address().block().to_string()));
+        let instance = |leftover: &SweepTarget| {
+            let mut attributes = json!({"id": leftover.id});
+            for name in leftover.switches {
+                attributes[name] = true.into();
+            }
+            json!({"index_key": leftover.id, "attributes": attributes, "dependencies": later})
+        };
+        json!({
+            "mode": "managed",
+            "type": group[0].r#type,
+            "name": group[0].address().resource.name,
+            "provider": format!("provider[\"{source}\"]"),
+            "instances": Vec::from_iter(group.iter().map(instance)),
+        })
+    });
+    json!({"version": 4, "lineage": "sweep", "serial": 1, "resources": Vec::from_iter(resources)})
+}

@@ -1,0 +1,210 @@
+//! Works out where a state is, from the backend's settings as the run gives them and as `init` has
+//! recorded them.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Component, Path, PathBuf};
+
+use serde_json::Value;
+
+use super::local;
+use crate::model::secrets::Secrets;
+use crate::net::url::Url;
+use crate::project::workspace::{Backend, BackendCode, BackendSettings, VariableSource};
+use crate::state_location::{Inputs, StateLocation, locate};
+use crate::terraform::{Driver, Settings, Variables, extra_arguments};
+
+/// The settings by which a run's heading describes its state. None of them is a credential.
+const SHOWN_SETTINGS: [(&str, &[&str]); 13] = [
+    ("local", &["path", "workspace_dir"]),
+    ("http", &["address"]),
+    ("s3", &["bucket", "workspace_key_prefix", "key"]),
+    ("gcs", &["bucket", "prefix"]),
+    (
+        "azurerm",
+        &["storage_account_name", "container_name", "key"],
+    ),
+    ("oss", &["bucket", "prefix", "key"]),
+    ("cos", &["bucket", "prefix", "key"]),
+    ("oci", &["namespace", "bucket", "key"]),
+    ("consul", &["path"]),
+    ("pg", &["schema_name", "table_name"]),
+    ("kubernetes", &["namespace", "secret_suffix"]),
+    ("remote", &["hostname", "organization"]),
+    ("cloud", &["hostname", "organization"]),
+];
+
+pub type Values = BTreeMap<String, String>;
+
+/// Resolves the links and `..` in a path, whether the path exists or not.
+pub fn real_path(path: &Path) -> PathBuf {
+    let mut real = PathBuf::new();
+    for component in path.components() {
+        if component == Component::ParentDir && real.pop() {
+            continue;
+        }
+        real.push(component);
+        if let Ok(existing) = real.canonicalize() {
+            real = existing;
+        }
+    }
+    real
+}
+
+impl Settings {
+    /// Each `-backend-config` that `init` gets, in order.
+    pub(super) fn all_backend_config(&self) -> Vec<String> {
+        let words = extra_arguments::words_for(&self.environment, "init");
+        let mut all = Vec::new();
+        for (_, setting) in extra_arguments::flags_with_values(words, &["backend-config"]) {
+            if setting.contains('=') {
+                all.push(setting);
+            } else {
+                all.push(self.directory.join(setting).display().to_string());
+            }
+        }
+        all.extend(self.backend_config.iter().cloned());
+        all
+    }
+
+    /// The backend's settings that are plain text, merged in Terraform's order: flags override the
+    /// code, which overrides the environment.
+    pub(super) fn given_backend_values(&self, backend: &Backend) -> Values {
+        let mut values = Values::new();
+        if backend.kind == "http" {
+            for (variable, value) in &self.environment {
+                if let Some(name) = variable.strip_prefix("TF_HTTP_")
+                    && !value.is_empty()
+                {
+                    values.insert(name.to_lowercase(), value.clone());
+                }
+            }
+        }
+        for (name, written) in &backend.arguments {
+            values.insert(name.clone(), written.clone().unwrap_or_default());
+        }
+        values.extend(BackendSettings::of_flags(&self.all_backend_config()).into_texts());
+        values
+    }
+
+    /// Where Terraform would find the state with these settings. It needs no `init`.
+    pub fn state_location(&self, code: &BackendCode) -> StateLocation {
+        let mut settings = self.backend_settings(code);
+        // If `init` gets no settings, it keeps those of the last `init`, even one that the user ran
+        // by hand.
+        if self.all_backend_config().is_empty()
+            && let Some((kind, recorded)) = self.recorded_backend()
+            && code.kind() == Some(&kind)
+        {
+            for (name, text) in recorded {
+                settings.set(&name, &text);
+            }
+        }
+        self.locate_with(code, &settings)
+    }
+
+    /// Where Terraform would find the state in a checkout in which `init` has never run.
+    pub fn state_location_in_fresh_checkout(&self, code: &BackendCode) -> StateLocation {
+        self.locate_with(code, &self.backend_settings(code))
+    }
+
+    pub fn unread_backend_files(&self, code: &BackendCode) -> Vec<PathBuf> {
+        self.backend_settings(code).unread_files
+    }
+
+    fn locate_with(&self, code: &BackendCode, settings: &BackendSettings) -> StateLocation {
+        let workspace = self.requested_workspace();
+        locate(&Inputs {
+            backend: code.kind().unwrap_or("local"),
+            settings,
+            environment: &self.environment,
+            workspace: workspace.map_or("default", String::as_str),
+            opentofu: self.binary.opentofu,
+            real_path: &|path| real_path(&self.directory.join(path)),
+        })
+    }
+
+    pub(in crate::terraform) fn backend_settings(&self, code: &BackendCode) -> BackendSettings {
+        code.settings(&self.all_backend_config(), &self.variables_at_init())
+    }
+
+    /// The variables with which OpenTofu evaluates a backend's settings. Later ones win.
+    fn variables_at_init(&self) -> Vec<VariableSource> {
+        let mut sources = Vec::new();
+        for (name, value) in &self.environment {
+            if let Some(name) = name.strip_prefix("TF_VAR_") {
+                sources.push(VariableSource::Pair(format!("{name}={value}")));
+            }
+        }
+        let mut files = self.automatic_variable_files().unwrap_or_default();
+        // Terraform reads `terraform.tfvars` before the `.auto.tfvars` files.
+        files.sort_by_key(|file| {
+            !file.ends_with("terraform.tfvars") && !file.ends_with("terraform.tfvars.json")
+        });
+        sources.extend(files.into_iter().map(VariableSource::File));
+
+        let words = extra_arguments::words_for(&self.environment, "init");
+        let flags = extra_arguments::flags_with_values(words, &["var", "var-file"]);
+        let extra = extra_arguments::variables_among(&flags, &self.directory);
+        for given in extra.into_iter().chain(self.variables.iter().cloned()) {
+            sources.push(match given {
+                Variables::Pair(pair) => VariableSource::Pair(pair),
+                Variables::File(file) => VariableSource::File(file),
+            });
+        }
+        sources
+    }
+
+    pub(super) fn record_file(&self) -> PathBuf {
+        self.data_directory.join("terraform.tfstate")
+    }
+
+    /// The kind of backend that `init` has recorded, and those of its settings that are text.
+    pub(in crate::terraform) fn recorded_backend(&self) -> Option<(String, Values)> {
+        let record: Value = serde_json::from_slice(&fs::read(self.record_file()).ok()?).ok()?;
+        let settings = record["backend"]["config"].as_object()?.iter();
+        let texts =
+            settings.filter_map(|(name, value)| Some((name.clone(), value.as_str()?.to_owned())));
+        Some((record["backend"]["type"].as_str()?.into(), texts.collect()))
+    }
+}
+
+impl Driver<'_> {
+    /// Describes where the state is, in a few words and without credentials. The result is only
+    /// valid after `init`.
+    pub fn describe_state(&self, backend: Option<&Backend>) -> String {
+        let settings = &self.settings;
+        if let Some(file) = local::path(settings)
+            && backend.is_none_or(|backend| backend.kind == "local")
+        {
+            let file = file.strip_prefix(&settings.directory).unwrap_or(&file);
+            return format!("local file {}", file.display());
+        }
+        let Some(backend) = backend else {
+            return "state store".to_owned();
+        };
+        let values = self.backend_values(backend);
+        let shown = SHOWN_SETTINGS
+            .iter()
+            .find(|(kind, _)| *kind == backend.kind);
+        let keys = shown.into_iter().flat_map(|(_, keys)| *keys);
+        let parts = keys.filter_map(|key| {
+            let value = values.get(*key).filter(|value| !value.is_empty())?;
+            match *key {
+                "address" => Some(Url::parse(value, "https", &Secrets::default())?.without_user()),
+                _ => Some(format!("{key}={value}")),
+            }
+        });
+        let kind = format!("{} backend", backend.kind);
+        Vec::from_iter([kind].into_iter().chain(parts)).join(" ")
+    }
+
+    /// The settings with which Terraform reaches the state. Only valid after `init`.
+    pub(in crate::terraform) fn backend_values(&self, backend: &Backend) -> Values {
+        let mut values = self.settings.given_backend_values(backend);
+        if let Some((_, recorded)) = self.settings.recorded_backend() {
+            values.extend(recorded);
+        }
+        values
+    }
+}

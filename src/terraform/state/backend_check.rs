@@ -1,0 +1,72 @@
+//! Refuses a run whose backend settings are missing, before it can reach the wrong state.
+
+use std::fs;
+use std::path::PathBuf;
+
+use sha2::{Digest, Sha256};
+
+use crate::model::hex;
+use crate::model::problem::Problem;
+use crate::project::workspace::Backend;
+use crate::terraform::Driver;
+use crate::terraform::call::advice;
+
+impl Driver<'_> {
+    /// Notes that the recorded backend settings came from stagectl, and not from an `init` that the
+    /// user ran by hand.
+    pub fn record_backend_given(&self) {
+        if !self.settings.all_backend_config().is_empty() {
+            let _ = fs::write(self.given_marker_file(), self.record_digest());
+        }
+    }
+
+    fn given_marker_file(&self) -> PathBuf {
+        self.settings.data_directory.join("stagectl-backend")
+    }
+
+    fn record_digest(&self) -> String {
+        let record = fs::read(self.settings.record_file()).unwrap_or_default();
+        hex(&Sha256::digest(record))
+    }
+
+    /// `init` notices a setting that has changed. But if it gets no settings at all, it silently
+    /// keeps the old ones, so that case is checked here.
+    pub fn check_backend(&self, backend: Option<&Backend>) -> Result<(), Problem> {
+        let settings = &self.settings;
+        let Some(backend) = backend else {
+            return Ok(());
+        };
+        if !settings.all_backend_config().is_empty() {
+            return Ok(());
+        }
+        let (_, recorded) = settings.recorded_backend().unwrap_or_default();
+        let is_dropped = |(name, value): (&String, &String)| match backend.arguments.get(name) {
+            Some(written) => written.as_ref().is_some_and(|written| written != value),
+            None => true,
+        };
+        let was_given = fs::read_to_string(self.given_marker_file())
+            .is_ok_and(|digest| digest == self.record_digest());
+        if was_given && recorded.iter().any(is_dropped) {
+            let title = "an earlier run had backend settings, and this one has none";
+            let old = self.describe_state(Some(backend));
+            let problem = Problem::usage(title)
+                .note(format!("Terraform would go on with that run's: {old}"))
+                .hint("for that state, give them again, with --backend-config or in stages.toml");
+            return Err(problem.hint(format!(
+                "for the one in the code: {} init -reconfigure",
+                advice::command(settings)
+            )));
+        }
+        if backend.kind == "http" && !self.backend_values(backend).contains_key("address") {
+            return Err(Problem::usage("the `http` backend has no address")
+                .note("in a GitLab job, stagectl takes it from the job's variables")
+                .hint(
+                    "for GitLab's managed state, set CI_API_V4_URL (such as \
+                     https://gitlab.com/api/v4), CI_PROJECT_ID, TF_USERNAME, and TF_PASSWORD to \
+                     an access token with the scope `api`",
+                )
+                .hint("for another server, set TF_HTTP_ADDRESS"));
+        }
+        Ok(())
+    }
+}

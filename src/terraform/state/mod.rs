@@ -1,0 +1,16 @@
+//! Finds, reads, edits and locks the state, and manages the Terraform workspaces that hold states.
+
+pub mod backend;
+mod backend_check;
+mod backup;
+mod edits;
+pub mod file;
+pub mod json_stream;
+mod local;
+mod lock;
+mod lost;
+mod managed_state;
+pub mod marks;
+mod read;
+pub mod text;
+mod workspaces;
