@@ -99,7 +99,7 @@ impl ConsentFlags {
     }
 }
 
-/// The flags with which a user accepts a loss. `up` and `plan` share them.
+/// The flags with which a user accepts a loss, in `up`, `down` and `plan`.
 #[derive(Debug, Args)]
 pub struct LossFlags {
     /// Delete the listed volume claims, and their data; `down` lists all of a destroyed cluster's

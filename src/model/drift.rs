@@ -4,7 +4,16 @@ use serde::Serialize;
 
 use super::address::InstanceAddress;
 use super::change::{Action, Change, Counts};
+use super::edits::Edit;
 use super::problem::Problem;
+
+/// A resource that a plan's refresh has found changed.
+pub struct Refreshed {
+    /// From the state to what the refresh found.
+    pub outside: Edit,
+    /// From what the refresh found to what the plan wants, unless the plan deletes the resource.
+    pub planned: Option<Edit>,
+}
 
 #[derive(Debug, Default, Serialize)]
 pub struct Drift {

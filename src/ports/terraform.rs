@@ -1,6 +1,6 @@
 //! What the engine asks of Terraform.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -12,6 +12,7 @@ use super::cloud::{CloudProvider, DataSourceAnswer, Question, SweepTarget, Unans
 use crate::engine::writer::permit::Permit;
 use crate::model::address::{InstanceAddress, Target};
 use crate::model::change::{Action, Change, Diagnostic};
+use crate::model::drift::Refreshed;
 use crate::model::edits::Edits;
 use crate::model::planned::Planned;
 use crate::model::problem::Problem;
@@ -53,6 +54,11 @@ pub trait Terraform {
     /// The values that the plan sets. Text that differs between any two plans or checkouts, such as
     /// a data source's token, is blanked.
     async fn edits(&self, plan: &Plan) -> Result<Edits, Problem>;
+    /// The resources that the plan's refresh has found changed, and not deleted.
+    async fn refreshed_changes(
+        &self,
+        plan: &Plan,
+    ) -> Result<BTreeMap<InstanceAddress, Refreshed>, Problem>;
     /// The planned values of this resource, without the sensitive ones.
     async fn planned_values(&self, plan: &Plan, address: &InstanceAddress) -> Option<Value>;
     /// The planned values of every resource. A failed plan has those that it reached.

@@ -112,13 +112,14 @@ impl KubeconfigLocks {
 impl Drop for KubeconfigLocks {
     fn drop(&mut self) {
         for (path, file) in self.held.take() {
+            let Some(original) = file.original else {
+                continue;
+            };
             // A run that has started in the meantime may rely on the file as it is now.
             if file.lock.try_lock().is_err() {
                 continue;
             }
-            let Some(original) = file.original else {
-                continue;
-            };
+
             let _ = match (original.content, original.afterwards) {
                 (Some(old), Afterwards::PutBack | Afterwards::Undo) => write(&path, &old),
                 (None, Afterwards::Undo) => fs::remove_file(path),

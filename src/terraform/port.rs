@@ -1,6 +1,6 @@
 //! Implements the `Terraform` port, by passing each call on to the folder that does the work.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -10,9 +10,10 @@ use serde_json::Value;
 use super::Driver;
 use super::call::advice;
 use super::call::disk::file_problem;
-use super::plan::{edits, instance_values, planned};
+use super::plan::{drift, edits, instance_values, planned};
 use crate::engine::writer::permit::Permit;
 use crate::model::address::InstanceAddress;
+use crate::model::drift::Refreshed;
 use crate::model::edits::Edits;
 use crate::model::planned::Planned;
 use crate::model::problem::Problem;
@@ -73,6 +74,14 @@ impl Terraform for Driver<'_> {
     async fn edits(&self, plan: &Plan) -> Result<Edits, Problem> {
         let json = self.plan_json(plan).await?;
         edits::read(&json, &self.settings.data_directory).map_err(file_problem)
+    }
+
+    async fn refreshed_changes(
+        &self,
+        plan: &Plan,
+    ) -> Result<BTreeMap<InstanceAddress, Refreshed>, Problem> {
+        let json = self.plan_json(plan).await?;
+        drift::read(&json).map_err(file_problem)
     }
 
     async fn planned_values(&self, plan: &Plan, address: &InstanceAddress) -> Option<Value> {

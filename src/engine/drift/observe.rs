@@ -13,7 +13,7 @@ use crate::model::address::{ProviderAddress, Providers};
 use crate::model::change::Action;
 use crate::model::drift::Drift;
 use crate::model::event::Activity;
-use crate::model::problem::{Problem, Result};
+use crate::model::problem::Result;
 use crate::ports::host::Afterwards;
 use crate::ports::terraform::{Plan, PlanMode, Scope};
 
@@ -126,9 +126,7 @@ async fn edits(access: &Access<'_>, plan: &Plan) -> Result<Edits> {
     if !plan.errors.is_empty() || !changes_existing {
         return Ok(Edits::new());
     }
-    let file = access.terraform().plan_json(plan).await?;
-    let text = access.ports().host.read(&file);
-    let json = text.and_then(|text| serde_json::from_str(&text).ok());
-    let json = json.ok_or_else(|| Problem::failed("cannot read the plan as JSON"))?;
-    Ok(rules::edits(&json))
+    Ok(rules::edits(
+        &access.terraform().refreshed_changes(plan).await?,
+    ))
 }

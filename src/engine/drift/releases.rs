@@ -2,18 +2,18 @@
 
 use std::rc::Rc;
 
-use super::rules::{self, CoveredRelease, Repair, describe_fault};
+use super::rules::{self, CoveredRelease, Repair};
 use crate::engine::access::releases::{self, Presence, stored_name};
 use crate::engine::access::{Access, evidence};
 use crate::engine::facts::request::Request;
 use crate::engine::facts::survey::Survey;
 use crate::engine::safety::identity::{ExpectedCluster, Identity};
 use crate::model::address::ProviderAddress;
-use crate::model::drift::{Drift, Drifted};
+use crate::model::drift::Drift;
 use crate::model::problem::{Problem, Result};
 use crate::model::state::Instance;
 use crate::ports::cluster::Cluster;
-use crate::ports::contents::{Compared, Finding};
+
 use crate::ports::terraform::Plan;
 
 /// Finds what `--repair` would put back, and warns of the drift that it would leave.
@@ -89,7 +89,10 @@ pub async fn deployed(
         }
         Presence::Gone => Err("the cluster has no record of it".to_owned()),
         Presence::Unanswered(reason) => Err(reason),
-        Presence::Unverifiable => Err("stagectl has no credentials for its cluster".to_owned()),
+        Presence::Unverifiable => Err(
+            "stagectl has no credentials for its cluster, or Helm keeps its records elsewhere"
+                .to_owned(),
+        ),
     }
 }
 
@@ -119,35 +122,5 @@ pub async fn compare(
         }
     };
     let is_secret = !all.is_empty() && releases::has_secret_values(access, plan, address).await;
-    let mut objects = Vec::new();
-    for Compared { object, finding } in all {
-        let subject = format!("{object} of {address}");
-        match finding {
-            Finding::NotServed => drift.skip(subject, "the cluster does not serve its kind"),
-            Finding::Failed(fault) => drift.skip(subject, describe_fault(&fault, is_secret)),
-            Finding::Drifted { mut fields, remedy } => {
-                if is_secret {
-                    for field in &mut fields {
-                        field.wanted = None;
-                        field.found = None;
-                    }
-                }
-                let drifted = Drifted {
-                    object: Some(object),
-                    left: remedy.clone().err(),
-                    ..Drifted::new(address, fields)
-                };
-                if let Ok(manifest) = remedy {
-                    objects.push((drifted.clone(), manifest));
-                }
-                drift.drifted.push(drifted);
-            }
-        }
-    }
-    Ok(Some(Repair {
-        release: address.clone(),
-        revision,
-        objects,
-        is_secret,
-    }))
+    Ok(Some(Repair::of(address, revision, is_secret, all, drift)))
 }

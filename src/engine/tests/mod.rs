@@ -8,6 +8,7 @@ mod gates;
 mod layouts;
 mod plans;
 mod question;
+mod recoveries;
 mod removal;
 mod sweeps;
 

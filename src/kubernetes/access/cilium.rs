@@ -35,7 +35,7 @@ pub fn resolve(block: &Block, connector: &Connector) -> Result<Settings, Unresol
             .filter(|paths| !paths.is_empty());
         for path in paths.unwrap_or("~/.kube/config").split(':') {
             let path = expand(path, connector)?;
-            if path.is_file() {
+            if path.is_file() || connector.files.get(&path).is_some() {
                 merged.append(Kubeconfig::load(&path, &connector.files)?);
             }
         }

@@ -123,11 +123,25 @@ pub fn read(plan: impl Read, mut on_entry: impl FnMut(Entry) -> io::Result<()>) 
     let parsed = json.deserialize_map(PlanVisitor { emit: &mut emit });
     match callers_error {
         Some(error) => Err(error),
-        None => parsed.and_then(|()| json.end()).map_err(without_values),
+        // A wrapper around Terraform may print more after the document, so the rest is not read.
+        None => parsed.map_err(without_values),
     }
 }
 
-/// Makes an instance from what a plan's JSON tells, which is not its provider or its dependencies.
+/// What the plan's refresh has found changed. Only `drift` needs it, so `read` skips it.
+pub fn resource_drift(plan: impl Read) -> io::Result<Vec<ResourceChange>> {
+    #[derive(Deserialize)]
+    struct Plan {
+        #[serde(default)]
+        resource_drift: Vec<ResourceChange>,
+    }
+    let mut json = serde_json::Deserializer::from_reader(BufReader::new(plan));
+    Ok(Plan::deserialize(&mut json)
+        .map_err(without_values)?
+        .resource_drift)
+}
+
+/// Makes an instance with no provider and no dependencies, since a plan's JSON does not give them.
 pub fn instance(address: InstanceAddress, attributes: Value) -> Instance {
     Instance {
         address,

@@ -79,8 +79,7 @@ fn framed(message: &[u8]) -> Bytes {
 }
 
 impl Reply {
-    /// Builds a successful reply. If `message` is None, the reply says that the method is
-    /// unimplemented.
+    /// Builds a reply with this message, or an `UNIMPLEMENTED` reply if there is none.
     pub fn with(message: Option<&Bytes>) -> Self {
         let header = |name, value| {
             let name = http::HeaderName::from_static(name);

@@ -68,3 +68,82 @@ pub fn cluster_for(project: &Project, provider: &ProviderAddress) -> Option<Prov
     own.cloned()
         .or_else(|| project.choose_provider(None, "").ok())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::engine::tests::decisions::{EKS, edit, project, state};
+
+    const VAULT: &str = r#"
+        resource "helm_release" "server" {}
+        provider "vault" { address = helm_release.server.name }
+        resource "vault_mount" "secrets" {}
+    "#;
+
+    fn with_tunnel(code: &str, provider: &str) -> Project {
+        let tunnel = format!("[[tunnel]]\nproviders = [\"{provider}\"]\ncommand = [\"forward\"]");
+        project(code, &tunnel)
+    }
+
+    #[test]
+    fn a_plan_needs_a_tunnel_if_it_calls_the_provider_and_the_server_exists() {
+        let project = with_tunnel(&format!("{EKS}{VAULT}"), "vault");
+        let destroy = PlanMode::Destroy { refresh: false };
+        for (mode, target, not_built, was_started, is_needed) in [
+            (PlanMode::Normal, None, "", false, true),
+            (
+                PlanMode::Normal,
+                Some("vault_mount.secrets"),
+                "secrets",
+                false,
+                true,
+            ),
+            (PlanMode::Normal, Some("aws_vpc.vpc"), "", false, false),
+            (PlanMode::Normal, None, "secrets server", false, false),
+            (PlanMode::Normal, None, "secrets server", true, true),
+            (destroy, None, "", false, true),
+            (destroy, Some("helm_release.server"), "", true, false),
+            (destroy, None, "secrets", true, false),
+        ] {
+            let mut state = state(&project);
+            edit(&mut state, |all| {
+                all.retain(|instance| !not_built.contains(&instance.address.resource.name));
+            });
+            let scope = match target {
+                Some(target) => Scope::Targets(vec![target.parse().unwrap()]),
+                None => Scope::Whole,
+            };
+            let request = PlanRequest {
+                mode,
+                scope,
+                replace: Vec::new(),
+            };
+            let providers = needed(&project, &state, &request, |_| was_started);
+            assert_eq!(
+                !providers.is_empty(),
+                is_needed,
+                "{request:?} without {not_built}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_tunnel_gets_a_kubeconfig_unless_it_leads_to_a_cluster_or_there_is_none() {
+        let in_cluster = format!("{EKS}{VAULT}");
+        let alone = r#"
+            provider "vault" { address = "https://vault.example" }
+            resource "vault_mount" "secrets" {}
+        "#;
+        for (code, provider, expected) in [
+            (&*in_cluster, "vault", true),
+            (&*in_cluster, "helm", false),
+            (alone, "vault", false),
+        ] {
+            assert_eq!(
+                gets_kubeconfig(&with_tunnel(code, provider), 0),
+                expected,
+                "{provider}"
+            );
+        }
+    }
+}

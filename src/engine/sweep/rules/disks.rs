@@ -1,4 +1,5 @@
-//! Chooses the disks that a sweep deletes. They hold data, so every condition must be shown.
+//! Chooses the disks that a sweep deletes. They hold data, so a disk stays if any answer is
+//! missing.
 
 use std::collections::BTreeSet;
 

@@ -16,13 +16,13 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 pub use self::network::Api;
-use super::decisions::{changes, project, state};
+use super::decisions::{changes, error, project, state};
 use crate::engine::access::{Access, Ports};
 use crate::engine::facts::inputs::{Input, Inputs};
 use crate::engine::facts::request::Request;
 use crate::engine::writer::permit::Permit;
 use crate::engine::{self, Conclusion};
-use crate::model::change::Change;
+use crate::model::change::{Change, Diagnostic};
 use crate::model::event::{Event, RunSummary};
 use crate::model::state::State;
 use crate::model::stop::Stop;
@@ -55,6 +55,8 @@ pub struct World {
     /// with no key.
     pub instances: RefCell<Vec<crate::model::state::Instance>>,
     apis: RefCell<BTreeMap<&'static str, Rc<Api>>>,
+    /// What every plan sets in any resource. None of it is sensitive.
+    pub planned_values: RefCell<Option<serde_json::Value>>,
     pub events: RefCell<Vec<Event>>,
     pub stop: Stop,
     calls: RefCell<Vec<Call>>,
@@ -62,6 +64,8 @@ pub struct World {
     /// The scripts set these fields to delay or fail the current call.
     delay: Cell<u64>,
     failure: Cell<Option<&'static str>>,
+    /// The error of the current plan or apply, if it has more than a summary.
+    diagnostic: RefCell<Option<Diagnostic>>,
 }
 
 struct Call {
@@ -138,6 +142,16 @@ impl World {
     /// script may call this.
     pub fn fail(&self, message: &'static str) {
         self.failure.set(Some(message));
+    }
+
+    /// Makes the current plan or apply fail with this error. Only a script may call this.
+    pub fn fail_with(&self, error: Diagnostic) {
+        self.fail("as scripted");
+        self.diagnostic.replace(Some(error));
+    }
+
+    fn error(&self, summary: &str) -> Diagnostic {
+        self.diagnostic.take().unwrap_or_else(|| error(summary))
     }
 
     /// Records a call and runs its scripts. Returns the error message if the call is to fail.

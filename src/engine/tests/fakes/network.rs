@@ -34,6 +34,8 @@ pub struct Api {
     pub holds: Cell<Option<bool>>,
     /// What the cluster has under the names of particular objects. This overrides `holds`.
     pub matches: RefCell<BTreeMap<crate::model::address::InstanceAddress, Match>>,
+    /// The CRDs of all custom resources are gone.
+    pub lacks_kinds: Cell<bool>,
     pub objects: RefCell<Vec<Object>>,
     pub volumes: RefCell<Vec<Volume>>,
     pub releases: RefCell<BTreeMap<&'static str, Release>>,
@@ -198,7 +200,7 @@ impl Cluster for Api {
     }
 
     async fn lacks_kind(&self, _: &str, _: &str) -> Result<bool, Fault> {
-        Ok(false)
+        Ok(self.lacks_kinds.get())
     }
 
     async fn list(&self, class: ObjectClass) -> Result<Vec<Object>, Fault> {

@@ -3,7 +3,7 @@
 //! Its calls are recorded as `plan vpc`, `destroy *`, `refresh token` and `apply +vpc -app`. It
 //! evaluates no expression, so each provider's arguments are unknown.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -16,6 +16,7 @@ use crate::engine::tests::decisions::{edit, error, instance, plan};
 use crate::engine::writer::permit::Permit;
 use crate::model::address::{Blocks, InstanceAddress, Key, Target};
 use crate::model::change::{Action, Change};
+use crate::model::drift::Refreshed;
 use crate::model::edits::{Edit, Edited, Edits};
 use crate::model::planned::Planned;
 use crate::model::problem::Problem;
@@ -138,7 +139,8 @@ impl Terraform for World {
         plan.request = request.clone();
         plan.took = Instant::now() - plan.made;
         plan.file = self.calls.borrow().len().to_string().into();
-        plan.errors.extend(failure.map(error));
+        plan.errors
+            .extend(failure.map(|summary| self.error(summary)));
         plan.changes = changes(self, &plan);
         plan.has_changes = !plan.changes.is_empty();
         let state = self.state.borrow();
@@ -179,7 +181,7 @@ impl Terraform for World {
         let mut made = Vec::new();
         let mut finished = &plan.changes[..];
         if let Some(message) = failure {
-            applied.errors.push(error(message));
+            applied.errors.push(self.error(message));
             finished = &[];
         }
         for change in finished {
@@ -226,8 +228,15 @@ impl Terraform for World {
             .collect())
     }
 
+    async fn refreshed_changes(
+        &self,
+        _: &Plan,
+    ) -> Result<BTreeMap<InstanceAddress, Refreshed>, Problem> {
+        Ok(BTreeMap::new())
+    }
+
     async fn planned_values(&self, _: &Plan, _: &InstanceAddress) -> Option<Value> {
-        None
+        self.planned_values.borrow().clone()
     }
 
     async fn planned(&self, _: &Plan) -> Result<Planned, Problem> {
@@ -235,7 +244,10 @@ impl Terraform for World {
     }
 
     async fn sensitive_arguments(&self, _: &Plan, _: &InstanceAddress) -> Option<BTreeSet<String>> {
-        None
+        self.planned_values
+            .borrow()
+            .as_ref()
+            .map(|_| BTreeSet::new())
     }
 
     async fn learn_secrets(&self) {}

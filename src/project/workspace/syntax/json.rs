@@ -90,11 +90,12 @@ fn label_count(parent: &str, name: &str) -> Option<usize> {
     Some(match (parent, name) {
         ("", "resource" | "data" | "ephemeral" | "action") | ("check", "data") => 2,
         ("", "variable" | "output" | "module" | "provider" | "check")
-        | ("terraform", "backend")
+        | ("terraform", "backend" | "state_store")
         | ("resource", "provisioner")
         | ("resource" | "data" | "ephemeral" | "provider" | "content", "dynamic") => 1,
         ("", "terraform" | "locals" | "moved" | "removed" | "import")
-        | ("terraform", "required_providers" | "cloud")
+        | ("terraform", "required_providers" | "cloud" | "encryption")
+        | ("encryption", "state")
         | ("resource" | "data" | "ephemeral" | "module" | "removed", "lifecycle")
         | ("lifecycle", "action_trigger")
         | ("variable", "validation")
@@ -125,8 +126,10 @@ fn body(file: &Arc<SourceFile>, kind: &str, members: &Object) -> Parsed<Body> {
             blocks(file, name, Vec::new(), count, node, &mut body.blocks)?;
             continue;
         }
-        let literal = matches!(kind, "variable" | "terraform" | "backend" | "cloud")
-            || (kind, name.as_str()) == ("output", "description");
+        let literal = matches!(
+            kind,
+            "variable" | "terraform" | "backend" | "cloud" | "state_store"
+        ) || (kind, name.as_str()) == ("output", "description");
         body.attributes.push(Attribute {
             name: name.clone(),
             value: expression(node, literal)?,

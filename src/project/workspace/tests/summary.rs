@@ -281,3 +281,15 @@ fn a_lifecycle_expression_is_evaluated_if_constant_and_otherwise_unknown() {
         assert_eq!(found, expected, "{lifecycle}");
     }
 }
+
+#[test]
+fn state_encryption_is_read_from_json_too() {
+    for (encryption, encrypts_state) in [
+        (r#"{"state": {"method": "method.aes_gcm.main"}}"#, true),
+        (r#"{"plan": {"method": "method.aes_gcm.main"}}"#, false),
+    ] {
+        let code = format!(r#"{{"terraform": {{"encryption": {encryption}}}}}"#);
+        let workspace = super::try_load(&[("main.tf.json", &code)], true).unwrap();
+        assert_eq!(workspace.encrypts_state, encrypts_state, "{encryption}");
+    }
+}

@@ -65,8 +65,8 @@ pub fn of_kind(
     candidates
 }
 
-/// From each ID that tells a network to that network. The IDs are the networks' own, and those of
-/// the kind's resources in them or, if the kind has no such lookup, of their subnets.
+/// Maps IDs to the network that they are in: each network's own ID, and the IDs of this kind's
+/// resources in it. For a kind without `in_network`, it has the subnets' IDs instead.
 fn network_by_id(
     kind: &LeftoverKind,
     networks: &Ids,

@@ -69,7 +69,8 @@ impl Clusters {
         }
     }
 
-    /// For each of these networks that another live cluster may be in, words that name that cluster.
+    /// Maps each network that may hold another live cluster to a phrase for messages, such as
+    /// `cluster green`. A missing answer counts as such a cluster.
     pub fn neighbours(&self, networks: &Ids, queries: &mut Queries) -> BTreeMap<String, String> {
         let read = &queries.cloud.cluster.read;
         let mut neighbours = BTreeMap::new();

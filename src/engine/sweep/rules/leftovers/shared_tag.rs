@@ -57,7 +57,8 @@ struct TargetGroup {
     is_empty: bool,
 }
 
-/// Lists the target groups as soon as a neighbour is possible, which saves a round.
+/// Lists the target groups as soon as a neighbour is possible, which saves a round. A neighbour is
+/// possible until the machines have been listed, so this nearly always asks.
 pub fn ask_ahead(neighbours: &BTreeMap<String, String>, queries: &mut Queries) {
     if !neighbours.is_empty()
         && let Some(lookups) = &queries.cloud.load_balancing

@@ -13,10 +13,12 @@ use crate::engine::facts::request::Request;
 use crate::engine::facts::survey::Survey;
 use crate::model::address::InstanceAddress;
 use crate::model::change::Action;
-use crate::model::drift::{Drift, Drifted, Field};
+use crate::model::drift::{Drift, Drifted, Field, Refreshed};
+use crate::model::edits::Edit;
 use crate::model::some_of;
 use crate::model::state::{Instance, State};
 use crate::ports::cluster::{Fault, Layer};
+use crate::ports::contents::{Compared, Finding};
 use crate::project::{Project, is_local_file};
 
 /// The attribute in which `kubectl_manifest` keeps a digest of the live object. Its plan changes
@@ -37,6 +39,46 @@ pub struct Repair {
 }
 
 impl Repair {
+    /// Adds the comparison of a release's objects to `drift`, and gives what can be put back.
+    pub fn of(
+        address: &InstanceAddress,
+        revision: u32,
+        is_secret: bool,
+        all: Vec<Compared>,
+        drift: &mut Drift,
+    ) -> Self {
+        let mut objects = Vec::new();
+        for Compared { object, finding } in all {
+            let subject = format!("{object} of {address}");
+            match finding {
+                Finding::NotServed => drift.skip(subject, "the cluster does not serve its kind"),
+                Finding::Failed(fault) => drift.skip(subject, describe_fault(&fault, is_secret)),
+                Finding::Drifted { mut fields, remedy } => {
+                    if is_secret {
+                        for field in &mut fields {
+                            field.wanted = None;
+                            field.found = None;
+                        }
+                    }
+                    let drifted = Drifted {
+                        object: Some(object),
+                        left: remedy.clone().err(),
+                        ..Drifted::new(address, fields)
+                    };
+                    if let Ok(manifest) = remedy {
+                        objects.push((drifted.clone(), manifest));
+                    }
+                    drift.drifted.push(drifted);
+                }
+            }
+        }
+        Self {
+            release: address.clone(),
+            revision,
+            objects,
+            is_secret,
+        }
+    }
     pub fn items(&self) -> Vec<Item> {
         let item =
             |(drifted, _): &(Drifted, Value)| Item::new(&drifted.subject(), drifted.remedy());
@@ -105,6 +147,7 @@ pub fn classify_changes(
         let may_vanish =
             is_local_file(&address.block()) || address.resource.r#type == "time_rotating";
         if change.action == Action::Create && is_stored && !may_vanish {
+            drift.drifted.push(Drifted::new(address, Vec::new()));
         } else if let Some(paths) = edits.get(address) {
             let fields = paths.iter().map(Field::named).collect();
             drift.drifted.push(Drifted::new(address, fields));
@@ -114,42 +157,30 @@ pub fn classify_changes(
     }
 }
 
-/// Finds the drifted attributes in the output of `show -json`.
-pub fn edits(plan: &Value) -> Edits {
-    let changes = |list: &str| {
-        let mut changes = BTreeMap::new();
-        for entry in plan[list].as_array().into_iter().flatten() {
-            let change = &entry["change"];
-            if entry["deposed"].is_null()
-                && change["after"].is_object()
-                && let Some(address) = entry["address"].as_str()
-                && let Ok(address) = address.parse::<InstanceAddress>()
-            {
-                changes.insert(address, change);
-            }
-        }
-        changes
-    };
-    let paths = |change: &Value| {
+/// Finds the attributes that the refresh found changed, and that the plan would change too.
+pub fn edits(refreshed: &BTreeMap<InstanceAddress, Refreshed>) -> Edits {
+    let paths = |edit: &Edit| {
         let mut all = Vec::new();
-        let sides = ["before", "after", "after_unknown"];
-        differences(&[], sides.map(|side| &change[side]), &mut all);
+        differences(
+            &[],
+            [&edit.before, &edit.after, &edit.after_unknown],
+            &mut all,
+        );
         all
     };
-    let planned = changes("resource_changes");
     let mut edits = Edits::new();
-    for (address, refreshed) in changes("resource_drift") {
-        let undone = planned
-            .get(&address)
-            .map(|change| paths(change))
-            .unwrap_or_default();
-        let mut found = paths(refreshed);
+    for (address, Refreshed { outside, planned }) in refreshed {
+        let undone = planned.as_ref().map(paths).unwrap_or_default();
+        let mut found = paths(outside);
         found.retain(|path| {
             let meets = |other: &Vec<String>| path.starts_with(other) || other.starts_with(path);
             *path == [DIGEST] || undone.iter().any(meets)
         });
         if !found.is_empty() {
-            edits.insert(address, found.iter().map(|path| path.join(".")).collect());
+            edits.insert(
+                address.clone(),
+                found.iter().map(|path| path.join(".")).collect(),
+            );
         }
     }
     edits
@@ -221,34 +252,4 @@ pub fn covered_releases<'s>(
 }
 
 #[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    #[test]
-    fn an_attribute_has_drifted_if_the_refresh_and_the_plan_both_change_it() {
-        let tags = |a, b| json!({"tags": {"a": a, "b": b}});
-        let list = |items: &[u8]| json!({"rules": items});
-        let none = json!({"tags": null});
-        for (stored, found, planned, expected) in [
-            (tags(1, 1), tags(2, 1), tags(1, 1), vec!["tags.a"]),
-            (tags(1, 1), tags(2, 1), tags(1, 3), vec!["tags.a"]),
-            (tags(1, 1), tags(2, 1), tags(2, 3), vec![]),
-            (tags(1, 1), tags(2, 1), Value::Null, vec![]),
-            (none.clone(), json!({"tags": {}}), tags(1, 1), vec![]),
-            (none.clone(), tags(1, 1), none, vec!["tags.a", "tags.b"]),
-            (list(&[1]), list(&[2, 1]), list(&[1]), vec!["rules"]),
-            (json!({"id": 1}), json!({"id": 2}), json!({}), vec![]),
-        ] {
-            let entry = |before: &Value, after: &Value, unknown: Value| {
-                let change = json!({"before": before, "after": after, "after_unknown": unknown});
-                json!([{"address": "a.b", "change": change}])
-            };
-            let plan = json!({"resource_drift": entry(&stored, &found, json!({})),
-                "resource_changes": entry(&found, &planned, json!({"id": true}))});
-            let paths = Vec::from_iter(edits(&plan).into_values().flatten());
-            assert_eq!(paths, expected, "{stored} {found} {planned}");
-        }
-    }
-}
+mod tests;
