@@ -48,7 +48,7 @@ fn compare<'a>(
     wanted: &'a Value,
     all: &mut Vec<Difference<'a>>,
 ) {
-    let have_same_items = |one: &[Value], other: &[Value]| {
+    let have_same_names = |one: &[Value], other: &[Value]| {
         one.len() == other.len() && one.iter().zip(other).all(|(a, b)| a["name"] == b["name"])
     };
     let parts = match (found, wanted) {
@@ -57,7 +57,7 @@ fn compare<'a>(
             let names = BTreeSet::from_iter(one.keys().chain(other.keys())).into_iter();
             Vec::from_iter(names.map(|name| (Step::Member(name), &found[name], &wanted[name])))
         }
-        (Value::Array(one), Value::Array(other)) if have_same_items(one, other) => {
+        (Value::Array(one), Value::Array(other)) if have_same_names(one, other) => {
             let pairs = one.iter().zip(other).enumerate();
             Vec::from_iter(pairs.map(|(at, (one, other))| (Step::Item(at, one), one, other)))
         }
