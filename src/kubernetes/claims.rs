@@ -1,7 +1,7 @@
 //! Finds the volume claims that hold data, and the owners and releases whose deletion would delete
 //! them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
@@ -11,12 +11,22 @@ use super::helm::{self, Driver};
 use super::json::Fields;
 use super::manifest::{self, OWNER};
 use crate::ports::cluster::{Fault, Layer};
-use crate::ports::drain::{BoundClaim, ObjectName};
+use crate::ports::drain::{BoundClaim, DEFINITION, ObjectName};
 
 const CLAIM: &str = "PersistentVolumeClaim";
 
+/// What the cluster says about an object that an owner reference names.
+struct Owner {
+    name: ObjectName,
+    /// The CustomResourceDefinition of its kind, unless that is built in.
+    definition: Option<ObjectName>,
+    references: Vec<Value>,
+}
+
+/// An empty `namespace` stands for all namespaces.
 pub async fn bound_in(api: &ApiClient, namespace: &str) -> Result<Vec<BoundClaim>, Fault> {
-    let path = api::collection("v1", "persistentvolumeclaims", Some(namespace));
+    let scope = (!namespace.is_empty()).then_some(namespace);
+    let path = api::collection("v1", "persistentvolumeclaims", scope);
     let mut known_owners = BTreeMap::new();
     let mut claims = Vec::new();
     for claim in api.list(&path, JSON, &[]).await? {
@@ -27,6 +37,7 @@ pub async fn bound_in(api: &ApiClient, namespace: &str) -> Result<Vec<BoundClaim
             "" => claim.text("/spec/resources/requests/storage"),
             capacity => capacity,
         };
+        let namespace = claim.text("/metadata/namespace");
         claims.push(BoundClaim {
             name: ObjectName::new(CLAIM, namespace, claim.text("/metadata/name")),
             size: size.to_owned(),
@@ -46,48 +57,62 @@ fn holds_data(claim: &Value) -> bool {
 }
 
 /// Follows owner references upwards, for example from a claim to its StatefulSet, and from there
-/// to an operator's custom resource. `known` caches the references of each owner.
+/// to an operator's custom resource. `known` caches each owner by its API version and its name.
 async fn owners(
     api: &ApiClient,
     namespace: &str,
     claim: &Value,
-    known: &mut BTreeMap<ObjectName, Vec<Value>>,
+    known: &mut BTreeMap<(String, ObjectName), Owner>,
 ) -> Result<Vec<ObjectName>, Fault> {
     let mut owners = Vec::new();
+    let mut visited = BTreeSet::new();
     let mut references = claim.items("/metadata/ownerReferences").to_vec();
     while let Some(reference) = references.pop() {
-        let owner = ObjectName::new(reference.text("/kind"), namespace, reference.text("/name"));
-        if owners.contains(&owner) {
+        let api_version = reference.text("/apiVersion");
+        let name = ObjectName::new(reference.text("/kind"), namespace, reference.text("/name"));
+        let key = (api_version.to_owned(), name.clone());
+        if !visited.insert(key.clone()) {
             continue;
         }
-        if !known.contains_key(&owner) {
-            let further = references_of(api, reference.text("/apiVersion"), &owner).await?;
-            known.insert(owner.clone(), further);
+        if !known.contains_key(&key) {
+            known.insert(key.clone(), look_up(api, api_version, name).await?);
         }
-        references.extend(known[&owner].iter().cloned());
-        owners.push(owner);
+        let owner = &known[&key];
+        references.extend(owner.references.iter().cloned());
+        owners.push(owner.name.clone());
+        owners.extend(owner.definition.clone());
     }
     Ok(owners)
 }
 
-async fn references_of(
-    api: &ApiClient,
-    api_version: &str,
-    owner: &ObjectName,
-) -> Result<Vec<Value>, Fault> {
-    let served = discovery::kinds_in(api, api_version).await?;
-    let Some(kind) = served.iter().find(|kind| kind.kind == owner.kind) else {
-        return Ok(Vec::new());
+async fn look_up(api: &ApiClient, api_version: &str, name: ObjectName) -> Result<Owner, Fault> {
+    let mut owner = Owner {
+        name,
+        definition: None,
+        references: Vec::new(),
     };
-    let collection = kind.path(kind.namespaced.then_some(&owner.namespace));
-    let path = format!("{collection}/{}", api::escape(&owner.name));
-    match api.get(&path).await?.found() {
-        Ok(Some(object)) => Ok(object.items("/metadata/ownerReferences").to_vec()),
-        Ok(None) => Ok(Vec::new()),
-        // An identity that may not read this kind is not the one that deletes it.
-        Err(fault) if fault.layer == Layer::Forbidden => Ok(Vec::new()),
-        Err(fault) => Err(fault),
+    let served = discovery::kinds_in(api, api_version).await?;
+    let Some(kind) = served.iter().find(|kind| kind.kind == owner.name.kind) else {
+        return Ok(owner);
+    };
+    // Kubernetes demands this name of a definition, and a dot in its group.
+    if kind.group().contains('.') {
+        let name = format!("{}.{}", kind.plural, kind.group());
+        owner.definition = Some(ObjectName::new(DEFINITION, "", &name));
     }
+    if !kind.namespaced {
+        owner.name.namespace.clear();
+    }
+    let collection = kind.path(kind.namespaced.then_some(&owner.name.namespace));
+    let path = format!("{collection}/{}", api::escape(&owner.name.name));
+    match api.get(&path).await?.found() {
+        Ok(Some(object)) => owner.references = object.items("/metadata/ownerReferences").to_vec(),
+        Ok(None) => {}
+        // An identity that may not read this kind is not the one that deletes it.
+        Err(fault) if fault.layer == Layer::Forbidden => {}
+        Err(fault) => return Err(fault),
+    }
+    Ok(owner)
 }
 
 /// The objects of a release's newest revision, as Helm installs them.

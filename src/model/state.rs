@@ -64,6 +64,13 @@ impl State {
             .filter(|instance| instance.address == *address && !instance.deposed)
     }
 
+    /// The object that a change is about. When a resource gains or loses `count`, Terraform moves it
+    /// without a `moved` block, so the state still has it under its old address.
+    pub fn stored_for(&self, change: &Change) -> Option<&Instance> {
+        self.find(&change.address)
+            .or_else(|| self.find(change.moved_from.as_ref()?))
+    }
+
     pub fn in_blocks<'s, 'b>(
         &'s self,
         blocks: &'b BTreeSet<ResourceAddress>,
@@ -79,8 +86,7 @@ impl State {
 
     /// Whether the change replaces a tainted resource, which is one whose creation failed.
     pub fn is_retried_by(&self, change: &Change) -> bool {
-        change.action == Action::Replace
-            && self.find(&change.address).is_some_and(|old| old.tainted)
+        change.action == Action::Replace && self.stored_for(change).is_some_and(|old| old.tainted)
     }
 
     /// The blocks that have a managed instance.

@@ -146,6 +146,7 @@ pub trait Cluster {
     /// Gives a paused object the settings back that it had before the drain.
     async fn resume(&self, _: &Permit, noted: &NotedObject) -> Result<(), Fault>;
 
+    /// If `namespace` is empty, these are the claims of all namespaces.
     async fn bound_claims(&self, namespace: &str) -> Result<Vec<BoundClaim>, Fault>;
     /// The manifests of a release's newest revision, and none if it is not installed. Where Helm
     /// keeps no records in the cluster, these are only its claims and StatefulSets.

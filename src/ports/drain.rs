@@ -4,6 +4,8 @@ use std::fmt::{self, Display, Formatter};
 
 use super::cluster::Object;
 
+pub const DEFINITION: &str = "CustomResourceDefinition";
+
 /// Identifies one object within a cluster.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ObjectName {
@@ -41,6 +43,7 @@ pub struct BoundClaim {
     /// As Kubernetes writes it, such as `100Gi`.
     pub size: String,
     /// Its owners, and their owners in turn. Kubernetes deletes an object along with its owner.
+    /// The CustomResourceDefinition of an owner is among them, since its objects go along with it.
     pub owners: Vec<ObjectName>,
 }
 

@@ -7,15 +7,13 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use super::Access;
-use crate::engine::facts::plans;
+use crate::engine::facts::{plans, releases};
 use crate::model::address::{InstanceAddress, ProviderAddress};
 use crate::model::change::Diagnostic;
 use crate::model::quoted;
 use crate::model::state::Instance;
 use crate::ports::cluster::{Cluster, Layer, Release};
 use crate::ports::terraform::Plan;
-
-const VALUE_ARGUMENTS: [&str; 4] = ["set", "set_list", "set_sensitive", "values"];
 
 pub enum Presence {
     Gone,
@@ -180,7 +178,5 @@ pub async fn has_secret_values(
     let (Some(values), Some(sensitive)) = (values, sensitive) else {
         return true;
     };
-    // A plan does not show write-only values, but they are sent only along with a revision.
-    let has_write_only_values = !values["set_wo_revision"].is_null();
-    has_write_only_values || VALUE_ARGUMENTS.iter().any(|name| sensitive.contains(*name))
+    releases::has_secret_values(&values, &sensitive)
 }

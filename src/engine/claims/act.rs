@@ -16,6 +16,9 @@ pub fn show(access: &Access<'_>, request: &Request, loss: &ClaimLoss) {
         access.warn(
             "with --auto-approve or --approval, this run needs --delete-volumes for those claims",
         );
+        if let Some(cost) = loss.further_cost_of_flag() {
+            access.warn(cost);
+        }
     }
 }
 
@@ -35,8 +38,11 @@ pub async fn confirm_for(
     writer: &mut Writer<'_>,
     plan: &Plan,
     surveyed: &Addresses,
+    surveyed_loss: &ClaimLoss,
 ) -> Result<bool> {
-    let loss = observe::of_plan(access, writer.request(), plan, surveyed).await?;
+    let mut loss = observe::of_plan(access, writer.request(), plan, surveyed).await?;
+    loss.kept_without_flag
+        .clone_from(&surveyed_loss.kept_without_flag);
     get_consent(access, writer, &loss).await
 }
 

@@ -7,6 +7,7 @@ use super::rules::{self, ClaimLoss, LostClaim, Unchecked};
 use crate::engine::access::releases::stored_name;
 use crate::engine::access::{Access, evidence, requests};
 use crate::engine::facts::plans;
+use crate::engine::facts::releases::is_unfinished_install;
 use crate::engine::facts::request::Request;
 use crate::engine::safety::guard::survives;
 use crate::engine::safety::identity::{self, ExpectedCluster};
@@ -14,7 +15,7 @@ use crate::model::address::{InstanceAddress, ProviderAddress};
 use crate::model::change::Change;
 use crate::model::problem::Result;
 use crate::model::state::Instance;
-use crate::ports::cluster::{Fault, Layer};
+use crate::ports::cluster::Fault;
 use crate::ports::drain::BoundClaim;
 use crate::ports::terraform::Plan;
 
@@ -31,15 +32,16 @@ pub async fn survey(
     let mut holders = rules::deleted_instances(&state, changes, request);
     let deleted = Addresses::from_iter(holders.iter().map(|instance| instance.address.clone()));
     holders.retain(|instance| rules::may_hold_claims(instance));
+    let replaced = rules::replaced_releases(&state, changes, request);
 
     let providers = access.project().providers_of(holders.iter().copied());
     let is_connected = providers
         .iter()
         .all(|provider| access.connections().is_connected(provider));
     let loss = if is_connected {
-        find(access, &holders, &deleted).await?
+        find(access, &holders, &deleted, &replaced).await?
     } else {
-        let job = async |access: &mut Access<'_>| find(access, &holders, &deleted).await;
+        let job = async |access: &mut Access<'_>| find(access, &holders, &deleted, &replaced).await;
         requests::with_own_connections(access, &providers, job).await?
     };
     Ok((loss, deleted))
@@ -57,19 +59,25 @@ pub async fn of_plan(
     let mut deleted = surveyed.clone();
     deleted.extend(holders.iter().map(|instance| instance.address.clone()));
     holders.retain(|instance| rules::may_hold_claims(instance));
-    find(access, &holders, &deleted).await
+    let replaced = rules::replaced_releases(&state, &plan.changes, request);
+    find(access, &holders, &deleted, &replaced).await
 }
 
-/// `holders` are the resources to look into. `deleted` is all that the run deletes or replaces.
+/// `holders` are the resources to look into. `deleted` is all that the run deletes or replaces, and
+/// `replaced_releases` is the part of it that may be installed anew instead.
 async fn find(
     access: &mut Access<'_>,
     holders: &[&Instance],
     deleted: &Addresses,
+    replaced_releases: &Addresses,
 ) -> Result<ClaimLoss> {
     let project = Rc::clone(access.project());
     let mut loss = ClaimLoss::default();
     for holder in holders {
         let provider = project.provider_of(holder);
+        if replaced_releases.contains(&holder.address) && is_unfinished(access, holder).await? {
+            continue;
+        }
         let mut found = claims_of(access, provider, holder).await?;
         if let Ok(claims) = &mut found {
             claims.retain(|claim| !is_planned(access, provider, claim, deleted));
@@ -103,6 +111,15 @@ async fn find(
     Ok(loss)
 }
 
+/// Whether Helm's record shows that the release's first install did not finish.
+async fn is_unfinished(access: &mut Access<'_>, release: &Instance) -> Result<bool> {
+    let name = stored_name(access, release);
+    let record = requests::send(access, &name.provider, async |cluster| {
+        cluster.helm_release(&name.namespace, &name.name).await
+    });
+    Ok(matches!(record.await?, Ok(Some(record)) if is_unfinished_install(&record)))
+}
+
 /// Finds the claims that are deleted along with one resource.
 async fn claims_of(
     access: &mut Access<'_>,
@@ -122,20 +139,15 @@ async fn claims_of(
             Err(fault) => return Ok(Err(fault)),
         }
     }
-    let has_storage = objects.iter().any(rules::is_storage);
     let mut lost = Vec::new();
-    for namespace in BTreeSet::from_iter(objects.iter().filter_map(rules::namespace_at_risk)) {
+    for (namespace, may_own_claims) in rules::namespaces_at_risk(&objects) {
         let bound = requests::send(access, provider, async |cluster| {
             cluster.bound_claims(namespace).await
         });
         match bound.await? {
             Ok(bound) => lost.extend(bound),
-            Err(fault) => {
-                let lacks_access = matches!(fault.layer, Layer::Forbidden | Layer::Unauthorized);
-                if has_storage || !lacks_access {
-                    return Ok(Err(fault));
-                }
-            }
+            Err(fault) if rules::may_go_unlisted(&fault, may_own_claims) => {}
+            Err(fault) => return Ok(Err(fault)),
         }
     }
     lost.retain(|claim| {

@@ -3,7 +3,7 @@
 //!
 //! Terraform's plan shows the delete of a namespace or a Helm release, but not of the data in it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
@@ -14,12 +14,33 @@ use crate::engine::facts::request::Request;
 use crate::model::address::InstanceAddress;
 use crate::model::change::{Action, Change};
 use crate::model::problem::{Problem, Result};
+use crate::model::some_of;
 use crate::model::state::{Instance, State};
-use crate::ports::drain::{BoundClaim, ObjectName, name_in};
+use crate::ports::cluster::{Fault, Layer};
+use crate::ports::drain::{BoundClaim, DEFINITION, ObjectName, name_in};
 
 const CLAIM: &str = "PersistentVolumeClaim";
 const NAMESPACE: &str = "Namespace";
 const STATEFUL_SET: &str = "StatefulSet";
+
+/// The kinds that are built in, or are well known to hold only settings. A run that deletes one of
+/// them goes on even if it may not list claims. Any other kind may be an operator's database.
+const KINDS_WITHOUT_CLAIMS: &str = "
+    APIService CSIDriver ClusterRole ClusterRoleBinding ConfigMap CronJob DaemonSet Deployment
+    EndpointSlice Endpoints FlowSchema HorizontalPodAutoscaler Ingress IngressClass Job Lease
+    LimitRange MutatingWebhookConfiguration NetworkPolicy PersistentVolume Pod PodDisruptionBudget
+    PriorityClass PriorityLevelConfiguration ReplicaSet ResourceQuota Role RoleBinding RuntimeClass
+    Secret Service ServiceAccount StorageClass ValidatingAdmissionPolicy
+    ValidatingAdmissionPolicyBinding ValidatingWebhookConfiguration
+
+    AuthorizationPolicy BackendConfig Certificate ClusterIssuer ClusterSecretStore DestinationRule
+    EC2NodeClass ENIConfig ExternalSecret FrontendConfig GRPCRoute Gateway GatewayClass HTTPRoute
+    IngressRoute Issuer ManagedCertificate Middleware NodePool PeerAuthentication PodMonitor
+    PrometheusRule ReferenceGrant ScaledObject SealedSecret SecretProviderClass SecretStore
+    ServiceMonitor TargetGroupBinding VerticalPodAutoscaler VirtualService VolumeSnapshotClass";
+
+/// In place of a namespace, this stands for all of them.
+const ALL_NAMESPACES: &str = "";
 
 /// The volume claims that are deleted along with some resources.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -27,6 +48,8 @@ pub struct ClaimLoss {
     pub claims: Vec<LostClaim>,
     /// The resources whose claims could not be listed, in clusters that outlast the run.
     pub unchecked: Vec<Unchecked>,
+    /// The claims that this run keeps, but that `--delete-volumes` would have a drain delete.
+    pub kept_without_flag: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -81,6 +104,25 @@ impl ClaimLoss {
         own.map(|lost| lost.claim.name.to_string()).collect()
     }
 
+    /// Records the claims that `down` leaves in place in a cluster that it destroys.
+    pub fn note_kept_in(&mut self, cluster: &InstanceAddress, claims: &[String]) {
+        let lost = self.names_in(cluster);
+        for claim in claims.iter().filter(|claim| !lost.contains(claim)) {
+            self.kept_without_flag.push(format!("{claim} in {cluster}"));
+        }
+    }
+
+    /// Says what `--delete-volumes` would delete besides the listed claims, if anything.
+    pub fn further_cost_of_flag(&self) -> Option<String> {
+        if self.kept_without_flag.is_empty() {
+            return None;
+        }
+        Some(format!(
+            "--delete-volumes would also delete {}, whose disks may otherwise outlive their cluster",
+            some_of(&self.kept_without_flag)
+        ))
+    }
+
     pub fn is_empty(&self) -> bool {
         self.claims.is_empty() && self.unchecked.is_empty()
     }
@@ -115,8 +157,17 @@ impl ClaimLoss {
             format!("this run {verb} delete volume claims that Terraform's plan does not show");
         let mut problem = Problem::refused(title)
             .notes(claims)
-            .notes(self.unchecked.iter().map(Unchecked::describe))
-            .hint("if their data may be lost, add --delete-volumes");
+            .notes(self.unchecked.iter().map(Unchecked::describe));
+        problem = match self.further_cost_of_flag() {
+            None => problem.hint("if their data may be lost, add --delete-volumes"),
+            Some(cost) => problem
+                .note(cost)
+                .hint(
+                    "to keep those disks, first destroy only what is in the cluster that stays, \
+                     with --target and --delete-volumes",
+                )
+                .hint("if the data of all these claims may be lost, add --delete-volumes"),
+        };
         if !self.unchecked.is_empty() {
             problem = problem.hint(
                 "or let the provider's identity list claims; if stagectl lacks its credentials, \
@@ -156,6 +207,24 @@ pub fn deleted_instances<'s>(
         replaced.contains(address) || (deleted.contains(address) && !is_successor)
     };
     state.managed().filter(is_deleted).collect()
+}
+
+/// The stored addresses of the untainted releases that the code makes Terraform replace. If the
+/// first install of one did not finish, it is not uninstalled either.
+pub fn replaced_releases(
+    state: &State,
+    changes: &[Change],
+    request: &Request,
+) -> BTreeSet<InstanceAddress> {
+    let mut replaced = BTreeSet::new();
+    for change in changes {
+        if release_change(state, &request.replace, change) == Some(ReleaseChange::Replace)
+            && let Some(stored) = state.stored_for(change)
+        {
+            replaced.insert(stored.address.clone());
+        }
+    }
+    replaced
 }
 
 /// Whether deleting this resource could delete a claim that the plan does not show.
@@ -214,26 +283,40 @@ pub fn uninstalled(manifests: &[Value]) -> Vec<ObjectName> {
     deleted.map(name_in).collect()
 }
 
-/// Returns the namespace in which deleting this object could delete claims.
-pub fn namespace_at_risk(object: &ObjectName) -> Option<&str> {
-    let namespace = if object.kind == NAMESPACE {
-        &object.name
-    } else {
-        &object.namespace
-    };
-    (!namespace.is_empty()).then_some(namespace)
+/// Returns the namespaces in which deleting these objects could delete claims. Each comes with
+/// whether one of its objects is of a kind that may hold or own claims.
+pub fn namespaces_at_risk(objects: &[ObjectName]) -> BTreeMap<&str, bool> {
+    let mut namespaces = BTreeMap::new();
+    for object in objects {
+        let mut harmless_kinds = KINDS_WITHOUT_CLAIMS.split_whitespace();
+        let may_own_claims = !harmless_kinds.any(|kind| kind == object.kind);
+        let namespace = match object.kind.as_str() {
+            NAMESPACE => object.name.as_str(),
+            DEFINITION => ALL_NAMESPACES,
+            _ if !object.namespace.is_empty() => object.namespace.as_str(),
+            _ if may_own_claims => ALL_NAMESPACES,
+            _ => continue,
+        };
+        *namespaces.entry(namespace).or_default() |= may_own_claims;
+    }
+    namespaces
 }
 
-/// Whether deleting an object of this kind is known to delete claims. Other kinds do so only
-/// through an operator, so for them the run goes on if its identity may not list claims.
-pub fn is_storage(object: &ObjectName) -> bool {
-    matches!(&*object.kind, NAMESPACE | CLAIM | STATEFUL_SET)
+/// Whether the run goes on although listing a namespace's claims has failed like this.
+pub fn may_go_unlisted(fault: &Fault, may_own_claims: bool) -> bool {
+    let lacks_access = matches!(fault.layer, Layer::Forbidden | Layer::Unauthorized);
+    lacks_access && !may_own_claims
 }
 
 /// Whether deleting this object deletes the claim too.
 pub fn takes_along(deleted: &ObjectName, claim: &BoundClaim) -> bool {
     let is_its_namespace = deleted.kind == NAMESPACE && deleted.name == claim.name.namespace;
-    is_its_namespace || *deleted == claim.name || claim.owners.contains(deleted)
+    // A manifest may give a namespace to an object that has none, and Kubernetes ignores that.
+    let is_its_owner = claim.owners.iter().any(|owner| {
+        let is_same_namespace = owner.namespace.is_empty() || owner.namespace == deleted.namespace;
+        owner.kind == deleted.kind && owner.name == deleted.name && is_same_namespace
+    });
+    is_its_namespace || *deleted == claim.name || is_its_owner
 }
 
 #[cfg(test)]
@@ -246,7 +329,11 @@ mod tests {
         BoundClaim {
             name: ObjectName::new(CLAIM, "shop", "data"),
             size: "100Gi".to_owned(),
-            owners: vec![ObjectName::new(STATEFUL_SET, "shop", "db")],
+            owners: vec![
+                ObjectName::new(STATEFUL_SET, "shop", "db"),
+                ObjectName::new("Fleet", "", "main"),
+                ObjectName::new(DEFINITION, "", "fleets.example.com"),
+            ],
         }
     }
 
@@ -260,7 +347,12 @@ mod tests {
             (NAMESPACE, "shop", "other", "", false),
             (STATEFUL_SET, "shop", "db", "", true),
             (STATEFUL_SET, "shop", "cache", "", false),
+            (STATEFUL_SET, "other", "db", "", false),
             ("Service", "shop", "db", "", false),
+            ("Fleet", "", "main", "", true),
+            (DEFINITION, "other", "fleets.example.com", "", true),
+            (DEFINITION, "other", "fleets.example.com", "keep", false),
+            (DEFINITION, "other", "ships.example.com", "", false),
         ] {
             let annotations = json!({"helm.sh/resource-policy": policy});
             let metadata =
@@ -282,10 +374,66 @@ mod tests {
                     place: "aws_eks_cluster.main".to_owned(),
                     cluster_stays,
                 }],
-                unchecked: Vec::new(),
+                ..ClaimLoss::default()
             };
             assert_eq!(loss.check_unattended().is_err(), cluster_stays);
             assert_eq!(loss.items().len(), 1);
         }
+    }
+
+    #[test]
+    fn claims_must_be_listed_wherever_a_deleted_object_may_own_one() {
+        let fault = |layer| Fault {
+            layer,
+            detail: String::new(),
+        };
+        for (kind, namespace, listed, stops_without_access) in [
+            (NAMESPACE, "", Some("db"), true),
+            (STATEFUL_SET, "shop", Some("shop"), true),
+            ("Kafka", "shop", Some("shop"), true),
+            ("Fleet", "", Some(ALL_NAMESPACES), true),
+            (DEFINITION, "", Some(ALL_NAMESPACES), true),
+            (DEFINITION, "shop", Some(ALL_NAMESPACES), true),
+            ("ConfigMap", "shop", Some("shop"), false),
+            ("Certificate", "shop", Some("shop"), false),
+            ("ClusterRole", "", None, false),
+        ] {
+            let objects = [ObjectName::new(kind, namespace, "db")];
+            let at_risk = namespaces_at_risk(&objects);
+            assert_eq!(at_risk.keys().next().copied(), listed, "{kind}");
+            for may_own_claims in at_risk.into_values() {
+                for layer in [Layer::Forbidden, Layer::Unauthorized] {
+                    let stops = !may_go_unlisted(&fault(layer), may_own_claims);
+                    assert_eq!(stops, stops_without_access, "{kind}");
+                }
+                assert!(!may_go_unlisted(&fault(Layer::Api), may_own_claims));
+            }
+        }
+    }
+
+    #[test]
+    fn a_refusal_names_the_other_claims_that_its_flag_would_delete() {
+        let lost_in = |place: &str, cluster_stays| LostClaim {
+            claim: data(),
+            cause: "helm_release.shop".parse().unwrap(),
+            place: place.to_owned(),
+            cluster_stays,
+        };
+        let mut loss = ClaimLoss {
+            claims: vec![
+                lost_in("aws_eks_cluster.green", true),
+                lost_in("aws_eks_cluster.blue", false),
+            ],
+            ..ClaimLoss::default()
+        };
+        let blue = "aws_eks_cluster.blue".parse().unwrap();
+        loss.note_kept_in(&blue, &[data().name.to_string()]);
+        assert_eq!(loss.further_cost_of_flag(), None);
+
+        loss.note_kept_in(&blue, &[format!("{CLAIM} kafka/log")]);
+        let refusal = loss.check_unattended().unwrap_err();
+        let named = "also delete PersistentVolumeClaim kafka/log in aws_eks_cluster.blue";
+        assert!(refusal.notes.concat().contains(named), "{refusal:?}");
+        assert!(refusal.hints[0].contains("--target"));
     }
 }

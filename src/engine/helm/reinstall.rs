@@ -3,22 +3,25 @@
 //! Once Helm's record of that install is deleted, the provider finds the release gone, and the next
 //! plan installs it over its objects. The state needs no edit.
 
-use super::rules::{self, Evidence, Verdict};
+use super::record_of;
+use super::rules::reinstall::{self as rules, Evidence, Obstacle, Verdict};
 use crate::engine::access::Access;
-use crate::engine::access::releases::{Presence, ReleaseName, planned_name, presence, stored_name};
+use crate::engine::access::releases::{Presence, ReleaseName, presence, stored_name};
 use crate::engine::facts::Done;
 use crate::engine::facts::releases::{ReleaseChange, release_change};
 use crate::engine::writer::{ClusterChange, ClusterWrite, Writer};
 use crate::model::address::InstanceAddress;
 use crate::model::change::Change;
 use crate::model::problem::{Problem, Result};
-use crate::model::quoted;
+use crate::model::state::Instance;
 use crate::ports::cluster::Cluster;
 use crate::ports::terraform::Plan;
 
-/// A release in the state that a plan would upgrade, or replace because it is tainted.
+/// A release in the state that a plan would upgrade, or replace although no `--replace` names it.
 struct Candidate {
+    /// Its address in the plan.
     address: InstanceAddress,
+    stored: Instance,
     name: ReleaseName,
     planned: ReleaseChange,
 }
@@ -46,12 +49,12 @@ pub async fn announce<'c>(
                 "the first install of {address} did not finish, so it will be installed anew; \
                  its objects stay, and nothing is uninstalled"
             )),
-            Verdict::Stop(reason) if writer.request().only_plans => access.warn(format!(
-                "{address} is tainted, and `up` will stop rather than uninstall it: {reason}; \
-                 untaint it, or pass --replace {}",
-                quoted(address)
-            )),
-            Verdict::Stop(reason) => return Err(refusal(access, address, reason)),
+            Verdict::Stop(obstacle) if writer.request().only_plans => {
+                let refusal = refusal(access, &candidate, obstacle);
+                let details = [refusal.notes, refusal.hints].concat().join("; ");
+                access.warn(format!("`up` will stop: {}; {details}", refusal.title));
+            }
+            Verdict::Stop(obstacle) => return Err(refusal(access, &candidate, obstacle)),
         }
     }
     Ok(())
@@ -72,11 +75,11 @@ pub async fn clear_records(
             (Verdict::InstallAnew, Presence::Installed(_, cluster)) => {
                 unfinished.push((candidate, cluster));
             }
-            (Verdict::Stop(reason), Presence::Unanswered(fault)) => {
-                return Err(refusal(access, &candidate.address, reason).note(fault));
+            (Verdict::Stop(obstacle), Presence::Unanswered(fault)) => {
+                return Err(refusal(access, &candidate, obstacle).note(fault));
             }
-            (Verdict::Stop(reason), _) => {
-                return Err(refusal(access, &candidate.address, reason));
+            (Verdict::Stop(obstacle), _) => {
+                return Err(refusal(access, &candidate, obstacle));
             }
             _ => {}
         }
@@ -120,10 +123,11 @@ fn candidates<'c>(
     let mut candidates = Vec::new();
     for change in changes {
         if let Some(planned) = release_change(access.state(), access.to_replace(), change)
-            && let Some(stored) = access.state().find(&change.address)
+            && let Some(stored) = access.state().stored_for(change)
         {
             candidates.push(Candidate {
                 address: change.address.clone(),
+                stored: stored.clone(),
                 name: stored_name(access, stored),
                 planned,
             });
@@ -139,32 +143,25 @@ async fn judge(
     candidate: &Candidate,
     found: &Presence,
 ) -> Verdict {
-    let Candidate { address, name, .. } = candidate;
-    let mut is_renamed = false;
-    if candidate.planned == ReleaseChange::ReplaceTainted
-        && let Some(new) = planned_name(access, plan, address).await
-    {
-        is_renamed = new.name != name.name || new.namespace != name.namespace;
-    }
-    let record = match found {
-        Presence::Installed(record, _) => Some(record),
-        _ => None,
-    };
+    let address = &candidate.address;
+    let block = access.project().workspace.resources.get(&address.block());
     let evidence = Evidence {
-        record,
-        is_renamed,
+        planned: candidate.planned,
+        stored: &candidate.stored,
+        record: record_of(found),
         is_from_this_run: done.created.contains(address),
+        is_atomic_ignored: block.is_some_and(|block| block.ignored_arguments.contains("atomic")),
     };
-    rules::verdict(candidate.planned, &evidence)
+    match rules::verdict(&evidence) {
+        Verdict::InstallAnew => {
+            let values = access.terraform().planned_values(plan, address).await;
+            rules::check_new_install(&evidence, values.as_ref())
+        }
+        verdict => verdict,
+    }
 }
 
-fn refusal(access: &Access<'_>, address: &InstanceAddress, reason: &str) -> Problem {
-    let title = format!("the plan would uninstall {address}, because it is tainted");
+fn refusal(access: &Access<'_>, candidate: &Candidate, obstacle: Obstacle) -> Problem {
     let terraform = access.terraform().command();
-    let address = quoted(address);
-    Problem::refused(title)
-        .note(reason)
-        .note("an uninstall also deletes the objects that the release has adopted, such as a volume claim")
-        .hint(format!("to keep the release: {terraform} untaint {address}"))
-        .hint(format!("if its objects may be deleted: --replace {address}"))
+    rules::refusal(&candidate.address, candidate.planned, obstacle, &terraform)
 }

@@ -7,10 +7,10 @@
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use super::rules::is_unfinished_install;
 use crate::engine::access::Access;
 use crate::engine::access::releases::{Presence, is_in_state, presence, stored_name, unconfirmed};
 use crate::engine::facts::plans::is_release;
+use crate::engine::facts::releases::is_unfinished_install;
 use crate::engine::safety::ownership::own_clusters;
 use crate::engine::writer::{StateEdit, Writer};
 use crate::model::address::InstanceAddress;
@@ -39,7 +39,10 @@ pub async fn dropped(
         let name = stored_name(access, release);
         let is_planned = |action| {
             let mut changes = plan.changes.iter();
-            changes.any(|change| change.address == *address && change.action == action)
+            changes.any(|change| {
+                let was_moved = change.moved_from.as_ref() == Some(address);
+                (change.address == *address || was_moved) && change.action == action
+            })
         };
         let is_cluster_deleted = || {
             let own = own_clusters(access.project(), before, &name.provider);

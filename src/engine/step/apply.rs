@@ -107,7 +107,13 @@ pub async fn step(
     }
     let items = Item::of_plan(&plan);
     writer.agree(access, &items, None).await?;
-    let confirm_claims = claims::confirm_for(access, writer, &plan, &findings.deleted);
+    let confirm_claims = claims::confirm_for(
+        access,
+        writer,
+        &plan,
+        &findings.deleted,
+        &findings.lost_claims,
+    );
     has_paused |= Box::pin(confirm_claims).await?;
     if may_expire && plans::is_old(&plan, plan.made.elapsed()) {
         access.note("the plan is more than five minutes old, so it is made anew");

@@ -4,6 +4,7 @@ use super::diagnose;
 use super::recovery::{self, Attempts};
 use crate::engine::access::Access;
 use crate::engine::facts::errors;
+use crate::engine::facts::releases::tainted_to_replace;
 use crate::engine::writer::Writer;
 use crate::model::event::Event;
 use crate::model::problem::Result;
@@ -55,7 +56,7 @@ pub async fn wait_or_explain(
         (Some(stage), count) => format!("stage {stage} failed after {count} attempts"),
     };
     let mut problem = diagnose::explain(access, title, &errors, failure.plan.as_ref()).await;
-    let tainted = access.state().tainted();
+    let tainted = tainted_to_replace(access.state());
     if failure.plan.is_some() && !writer.request().destroys && !tainted.is_empty() {
         problem.notes.push(format!(
             "what was left half made is tainted, and the next `up` replaces: {}",

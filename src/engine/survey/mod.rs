@@ -33,6 +33,9 @@ pub async fn take(
     for drain in &findings.drains {
         let lost = loss.names_in(&drain.cluster);
         drain::list_outliving_claims(access, request, drain, &lost);
+        if request.destroys {
+            loss.note_kept_in(&drain.cluster, &drain.kept_claims);
+        }
     }
     // Under `down --delete-volumes` the drain lists every claim of its cluster already.
     let drained = BTreeSet::from_iter(

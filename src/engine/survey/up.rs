@@ -5,6 +5,7 @@ use std::rc::Rc;
 use super::start_afresh;
 use crate::engine::access::releases::unconfirmed_release;
 use crate::engine::access::{Access, evidence, exec_plugins};
+use crate::engine::facts::releases::tainted_to_replace;
 use crate::engine::facts::survey::{self, Survey};
 use crate::engine::facts::{empty_identities, plans};
 use crate::engine::program::{self, Findings};
@@ -35,7 +36,7 @@ pub async fn take(
     let mut gates = Providers::from_iter(steps.flat_map(|(_, step)| step.gates.iter().cloned()));
     gates.retain(|provider| project.catalog.is_cluster_provider(provider));
     exec_plugins::check(access, &gates).await?;
-    let tainted = access.state().tainted();
+    let tainted = tainted_to_replace(access.state());
     if !tainted.is_empty() {
         access.note(format!(
             "tainted by an earlier failure, and to be replaced: {}",

@@ -104,6 +104,8 @@ pub struct Resource {
     /// The nearest resources behind its `count` or `for_each`, and those of the calls around it.
     pub expansion_parents: BTreeSet<ResourceAddress>,
     pub replace_triggered_by: BTreeSet<ResourceAddress>,
+    /// The arguments that the block sets, and that `ignore_changes` covers in whole or in part.
+    pub ignored_arguments: BTreeSet<String>,
     pub create_before_destroy: bool,
     pub prevent_destroy: bool,
     /// The block's `prevent_destroy` is an expression that only a plan can evaluate.

@@ -8,7 +8,7 @@ use super::constant::Constants;
 use super::graph::{Graph, Node};
 use super::reference::{self, Referent};
 use super::requirements::Requirements;
-use super::syntax::Block;
+use super::syntax::{Block, Expression};
 use super::tree::{ROOT, Scope, Tree};
 use super::{ModuleCall, Moved, Removed, Resource, Variable, Workspace, WorkspaceError};
 use crate::model::address::{ResourceAddress, Target};
@@ -70,6 +70,7 @@ fn add_resources(workspace: &mut Workspace, tree: &Tree, graph: &Graph<'_>) {
                 parents: graph.parents(id, Node::Resource(name.clone())),
                 expansion_parents: graph.parents(id, Node::Repetition(name.clone())),
                 replace_triggered_by: replace_triggers(scope, block),
+                ignored_arguments: ignored_arguments(block),
                 create_before_destroy: flag("create_before_destroy", false) == Some(true),
                 prevent_destroy: prevent_destroy == Some(true),
                 may_prevent_destroy: prevent_destroy.is_none(),
@@ -94,6 +95,21 @@ fn replace_triggers(scope: &Scope, block: &Block) -> BTreeSet<ResourceAddress> {
         });
     }
     triggers
+}
+
+fn ignored_arguments(block: &Block) -> BTreeSet<String> {
+    let lifecycle = block.body.lifecycle();
+    let Some(ignored) = lifecycle.and_then(|body| body.get("ignore_changes")) else {
+        return BTreeSet::new();
+    };
+    let attributes = block.body.attributes.iter();
+    let mut arguments = BTreeSet::from_iter(attributes.map(|attribute| attribute.name.clone()));
+    // Anything other than a list is the keyword `all`.
+    if let Expression::Tuple(paths) = ignored {
+        let paths = Vec::from_iter(paths.iter().filter_map(Expression::leading_names));
+        arguments.retain(|name| paths.iter().any(|path| path.first() == Some(name)));
+    }
+    arguments
 }
 
 fn add_providers(workspace: &mut Workspace, tree: &Tree, graph: &Graph<'_>) {

@@ -3,11 +3,13 @@
 
 use std::time::Duration;
 
+use super::volume_claims::bind;
 use super::{UP, stops};
 use crate::rig::Action::Create;
 use crate::rig::{Cloud, Workspace, with_cloud};
 
 const RELEASE: &str = "helm_release.app";
+const COUNTED: &str = "helm_release.app[0]";
 
 /// For the `gate-token` fixture.
 pub const HELM: &str = r#"
@@ -73,8 +75,18 @@ fn assert_installed_around_the_claim(workspace: &Workspace, cloud: &Cloud) {
     let has_hook_run = cloud.cluster("main").get(hook).is_some();
     assert!(has_hook_run, "the install hook has not run");
     let state = workspace.state();
-    assert!(state.instance(RELEASE)["status"].is_null());
-    assert_eq!(state.instance(RELEASE)["attributes"]["status"], "deployed");
+    let release = if state.holds(COUNTED) {
+        COUNTED
+    } else {
+        RELEASE
+    };
+    assert!(state.instance(release)["status"].is_null());
+    assert_eq!(state.instance(release)["attributes"]["status"], "deployed");
+}
+
+/// `HELM`, with more lines in the release's block.
+fn helm_with(lines: &str) -> String {
+    HELM.replace("wait ", &format!("{lines}\nwait "))
 }
 
 #[test]
@@ -122,22 +134,65 @@ fn a_release_that_the_provider_has_tainted_is_uninstalled_only_on_request() {
             &helm.replace("kubernetes =", "kubernetes"),
         );
         workspace.write(INVALID_FILE, INVALID);
-        workspace.stagectl(UP).exits(1);
+        workspace
+            .stagectl(UP)
+            .exits(1)
+            .never_says("the next `up` replaces");
         assert_eq!(workspace.state().instance(RELEASE)["status"], "tainted");
+
+        // With a new `count`, only the plan shows that this is the same release.
+        workspace.remove(INVALID_FILE);
+        workspace.edit("helm.tf", "wait ", "count = 1\nwait ");
+        workspace.stagectl(UP).exits(0).never_says("to be replaced");
+        assert_installed_around_the_claim(workspace, cloud);
+
+        // The release is now installed, so stagectl cannot tell why it is tainted.
+        workspace.terraform(&format!("taint {COUNTED}")).exits(0);
+        let refused = stops(workspace, UP, 4).says(&format!("untaint '{COUNTED}'"));
+        refused.says(&format!("--replace '{COUNTED}'"));
+        assert!(is_claim_intact(cloud));
+
+        let replace = format!("{UP} --replace {COUNTED}");
+        workspace.stagectl(&replace).exits(0);
+        assert!(!is_claim_intact(cloud));
+    });
+}
+
+#[test]
+fn neither_atomic_nor_a_replace_trigger_uninstalls_a_failed_install() {
+    with_cloud("gate-token", |workspace, cloud| {
+        let trigger = "lifecycle { replace_triggered_by = [terraform_data.revision] }";
+        let revision = r#"resource "terraform_data" "revision" { input = 1 }"#;
+        workspace.write("revision.tf", revision);
+        prepare(workspace, cloud, &helm_with(trigger));
+        bind(cloud, "default", "data");
+        workspace.write(INVALID_FILE, INVALID);
+        workspace.stagectl(UP).exits(1).says("imported");
+
+        workspace.write("helm.tf", helm_with(&format!("atomic = true\n{trigger}")));
+        stops(workspace, UP, 4).says("atomic = false");
+        assert!(is_claim_intact(cloud));
+
+        workspace.write("helm.tf", helm_with(trigger));
+        workspace.remove(INVALID_FILE);
+        workspace.edit("revision.tf", "input = 1", "input = 2");
+        workspace.stagectl(UP).exits(0).never_says("volume claims");
+        assert_installed_around_the_claim(workspace, cloud);
+    });
+}
+
+#[test]
+#[ignore = "slow: a variant of another test"]
+fn a_failed_install_with_ignore_changes_is_resumed_by_the_next_run() {
+    with_cloud("gate-token", |workspace, cloud| {
+        let helm = helm_with("lifecycle { ignore_changes = all }");
+        prepare(workspace, cloud, &helm);
+        workspace.write(INVALID_FILE, INVALID);
+        workspace.stagectl(UP).exits(1).says("`ignore_changes`");
 
         workspace.remove(INVALID_FILE);
         workspace.stagectl(UP).exits(0);
         assert_installed_around_the_claim(workspace, cloud);
-
-        // The release is now installed, so stagectl cannot tell why it is tainted.
-        workspace.terraform(&format!("taint {RELEASE}")).exits(0);
-        let refused = stops(workspace, UP, 4).says(&format!("untaint {RELEASE}"));
-        refused.says(&format!("--replace {RELEASE}"));
-        assert!(is_claim_intact(cloud));
-
-        let replace = format!("{UP} --replace {RELEASE}");
-        workspace.stagectl(&replace).exits(0);
-        assert!(!is_claim_intact(cloud));
     });
 }
 
@@ -146,8 +201,7 @@ fn a_release_that_the_provider_has_tainted_is_uninstalled_only_on_request() {
 fn a_failed_install_with_secret_values_is_resumed_by_the_next_run() {
     with_cloud("gate-token", |workspace, cloud| {
         let secret = r#"values = [sensitive("password: correct-horse")]"#;
-        let helm = HELM.replace("wait ", &format!("{secret}\nwait "));
-        prepare(workspace, cloud, &helm);
+        prepare(workspace, cloud, &helm_with(secret));
         workspace.write(INVALID_FILE, INVALID);
         workspace.stagectl(UP).exits(1).never_says("helm uninstall");
         assert!(!workspace.state().holds(RELEASE));

@@ -18,8 +18,9 @@ variable "passphrase" {
 terraform {
   encryption {
     key_provider "pbkdf2" "main" {
-      passphrase = var.passphrase
-      iterations = 200000
+      passphrase    = var.passphrase
+      iterations    = 200000
+      hash_function = "sha256"
     }
     method "aes_gcm" "main" { keys = key_provider.pbkdf2.main }
     state { method = method.aes_gcm.main }
@@ -42,7 +43,7 @@ fn remove_a_release_under_an_expired_token(workspace: &Workspace, cloud: &Cloud)
     // The bucket is deleted just before the release, and outlasts the token.
     let bucket = r#"resource "aws_s3_bucket" "slow" { name = helm_release.app.name }"#;
     workspace.write("helm.tf", format!("{HELM}\n{bucket}"));
-    workspace.stagectl(UP).exits(0);
+    workspace.terraform("apply -auto-approve").exits(0);
 
     let (provider, _) = HELM.split_once("resource ").unwrap();
     workspace.write("helm.tf", provider);
@@ -82,6 +83,8 @@ fn a_release_is_put_back_under_encryption_and_the_backup_of_a_remote_state_is_en
         let mut reader = Workspace::empty();
         reader.use_program(Program::Tofu);
         reader.write("encryption.tf", ENCRYPTION);
+        // `init` comes first, or it would look for the providers that the backup names.
+        reader.terraform("init").exits(0);
         reader.write(STATE, backup);
         let listed = reader.terraform("state list").exits(0);
         listed.says("module.other.terraform_data.third");

@@ -46,6 +46,17 @@ spec:
     spec: {containers: [{name: db, image: db}]}
 ";
 
+const DEFINITION: &str = "
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata: {name: queues.example.com}
+spec:
+  group: example.com
+  scope: Namespaced
+  names: {kind: Queue, plural: queues}
+  versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object}}}]
+";
+
 /// `metadata` is the inside of a YAML flow mapping.
 fn claim(metadata: &str) -> String {
     format!(
@@ -55,7 +66,7 @@ fn claim(metadata: &str) -> String {
 }
 
 /// Does what the volume controller and the protection controller would, which do not run here.
-fn bind(cloud: &Cloud, namespace: &str, name: &str) {
+pub fn bind(cloud: &Cloud, namespace: &str, name: &str) {
     let cluster = cloud.cluster("main");
     let patch = format!("patch pvc {name} --namespace={namespace} --type=merge");
     cluster.kubectl(&format!(
@@ -129,6 +140,7 @@ fn up_asks_before_it_replaces_a_release_with_claims_and_refuses_when_unattended(
             "{apiVersion: v2, name: db, version: 1.0.0}",
         );
         workspace.write("chart/templates/set.yaml", STATEFUL_SET);
+        workspace.write("chart/templates/definition.yaml", DEFINITION);
         workspace.write("chart/templates/data.yaml", claim("name: data"));
         let kept = claim("name: kept, annotations: {helm.sh/resource-policy: keep}");
         workspace.write("chart/templates/kept.yaml", kept);
@@ -140,10 +152,16 @@ fn up_asks_before_it_replaces_a_release_with_claims_and_refuses_when_unattended(
         for name in ["data", "kept", "owned"] {
             bind(cloud, "default", name);
         }
+        // This claim goes with the release's CRD, from a namespace where the release has nothing.
+        let queue = "ownerReferences: [{apiVersion: example.com/v1, kind: Queue, name: q, uid: q}]";
+        let queued = claim(&format!("name: queued, namespace: kube-public, {queue}"));
+        cloud.cluster("main").apply(&queued);
+        bind(cloud, "kube-public", "queued");
 
         stops(workspace, &format!("{UP} --replace helm_release.db"), 4)
             .says("PersistentVolumeClaim default/data (100Gi), along with helm_release.db")
             .says("default/owned")
+            .says("kube-public/queued (100Gi), along with helm_release.db")
             .never_says("default/kept");
         assert!(has_claim(cloud, "default", "data"));
 

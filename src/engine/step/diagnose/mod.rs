@@ -9,7 +9,7 @@ use std::collections::BTreeSet;
 use crate::engine::access::Access;
 use crate::engine::access::releases::{self, Presence};
 use crate::engine::facts::errors;
-use crate::engine::helm::rules::is_unfinished_install;
+use crate::engine::facts::releases::is_unfinished_install;
 use crate::model::address::InstanceAddress;
 use crate::model::change::Diagnostic;
 use crate::model::problem::Problem;

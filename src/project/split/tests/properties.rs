@@ -80,6 +80,7 @@ fn build(blocks: &[Block]) -> (Workspace, Vec<ResourceAddress>) {
             parents: own.chain(configuration.parents.clone()).collect(),
             expansion_parents: BTreeSet::new(),
             replace_triggered_by: BTreeSet::new(),
+            ignored_arguments: BTreeSet::new(),
             create_before_destroy: false,
             prevent_destroy: false,
             may_prevent_destroy: false,
