@@ -4,9 +4,11 @@
 //! |---|---|
 //! | a secret of eight bytes or more | wherever it occurs |
 //! | a shorter secret, or one that is also a name in the code | where it is a whole quoted string |
+//! | a plain word inside a sensitive value, such as `production` | like a secret, but an output that only contains it stays whole |
 //! | a part, such as one setting in a sensitive YAML document | in a diff like a secret, and elsewhere where it is a whole quoted string |
 
 mod fingerprints;
+mod lenient_json;
 mod marked;
 mod spellings;
 #[cfg(test)]
@@ -18,6 +20,7 @@ use std::ops::Range;
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use self::fingerprints::Fingerprints;
+pub use self::lenient_json::parse_leniently;
 pub use self::marked::is_named_like_a_secret;
 
 /// The shortest secret that is masked wherever it occurs. Masking a shorter one everywhere would
@@ -33,6 +36,8 @@ pub struct Secrets(Arc<RwLock<Known>>);
 #[derive(Debug, Default)]
 struct Known {
     secrets: Fingerprints,
+    /// Plain words inside a sensitive value. Each may be a weak password, or an ordinary setting.
+    words: Fingerprints,
     /// Texts inside a sensitive value that may be harmless alone, such as a host or a namespace.
     parts: Fingerprints,
     /// The words of addresses, and the names of stages and of the environment.
@@ -45,6 +50,13 @@ impl Secrets {
         let mut known = self.write();
         for spelling in spellings::of(secret) {
             known.secrets.insert(&spelling);
+        }
+    }
+
+    fn add_word(&self, word: &str) {
+        let mut known = self.write();
+        for spelling in spellings::of(word) {
+            known.words.insert(&spelling);
         }
     }
 
@@ -65,13 +77,33 @@ impl Secrets {
     /// Whether all of this text is one secret, however short.
     pub fn is_secret(&self, text: &str) -> bool {
         let known = self.read();
-        known.secrets.contains(text.as_bytes()) && !known.names.contains(text)
+        let bytes = text.as_bytes();
+        (known.secrets.contains(bytes) || known.words.contains(bytes))
+            && !known.names.contains(text)
     }
 
     pub fn mask<'a>(&self, text: &'a str) -> Cow<'a, str> {
         let known = self.read();
         let mut hidden = known.find_anywhere(&known.secrets, text);
+        hidden.extend(known.find_anywhere(&known.words, text));
         hidden.extend(known.find_quoted(&known.parts, text));
+        replace(text, hidden)
+    }
+
+    /// Masks a string in an output that the user has not marked as sensitive. Later jobs need such
+    /// an output, so a host or a word that it shares with a sensitive value is no reason to mask.
+    pub fn mask_output<'a>(&self, text: &'a str) -> Cow<'a, str> {
+        if self.is_secret(text) {
+            return Cow::Owned(MASK.to_owned());
+        }
+        self.mask_within_output(text)
+    }
+
+    /// The same for a key in an output, which may well equal a word, as in `{production = …}`.
+    pub fn mask_within_output<'a>(&self, text: &'a str) -> Cow<'a, str> {
+        let known = self.read();
+        let mut hidden = known.find_anywhere(&known.secrets, text);
+        hidden.extend(known.find_quoted(&known.words, text));
         replace(text, hidden)
     }
 
@@ -80,6 +112,7 @@ impl Secrets {
     pub fn mask_diff<'a>(&self, diff: &'a str) -> Cow<'a, str> {
         let known = self.read();
         let mut hidden = known.find_anywhere(&known.secrets, diff);
+        hidden.extend(known.find_anywhere(&known.words, diff));
         hidden.extend(known.find_anywhere(&known.parts, diff));
         replace(diff, hidden)
     }

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use crate::model::Environment;
 use crate::model::change::Action;
-use crate::model::secrets::{MASK, Secrets};
+use crate::model::secrets::Secrets;
 
 /// Removes secrets, and any control code that a terminal or a log viewer would act on.
 #[derive(Clone)]
@@ -28,11 +28,15 @@ impl Cleaner {
 
     /// Cleans the text, but keeps its line breaks and tabs.
     pub fn block(&self, text: &str) -> String {
-        let masked = self.secrets.mask(text);
+        self.clean(text, Secrets::mask)
+    }
+
+    fn clean(&self, text: &str, mask: for<'a> fn(&Secrets, &'a str) -> Cow<'a, str>) -> String {
+        let masked = mask(&self.secrets, text);
         let mut plain = console::strip_ansi_codes(&masked).into_owned();
         plain.retain(|c| matches!(c, '\n' | '\t') || !is_unsafe(c));
         // Secrets are masked again, because a colour code in the middle of one may have hidden it.
-        self.secrets.mask(&plain).into_owned()
+        mask(&self.secrets, &plain).into_owned()
     }
 
     pub fn line(&self, text: &str) -> String {
@@ -43,8 +47,7 @@ impl Cleaner {
     /// too short to be masked within other text.
     pub fn output(&self, value: &Value) -> Value {
         match value {
-            Value::String(text) if self.secrets.is_secret(text) => MASK.into(),
-            Value::String(text) => self.block(text).into(),
+            Value::String(text) => self.clean(text, Secrets::mask_output).into(),
             Value::Number(number) => match self.secrets.mask(&number.to_string()) {
                 Cow::Owned(masked) => masked.into(),
                 Cow::Borrowed(_) => value.clone(),
@@ -52,7 +55,12 @@ impl Cleaner {
             Value::Array(items) => items.iter().map(|item| self.output(item)).collect(),
             Value::Object(members) => members
                 .iter()
-                .map(|(name, member)| (self.block(name), self.output(member)))
+                .map(|(name, member)| {
+                    (
+                        self.clean(name, Secrets::mask_within_output),
+                        self.output(member),
+                    )
+                })
                 .collect(),
             Value::Null | Value::Bool(_) => value.clone(),
         }

@@ -2,32 +2,55 @@
 //!
 //! One password makes a whole YAML document or map sensitive, and after a rotation that is the only
 //! record of the old password. So every text inside is masked. But the same value holds hosts and
-//! namespaces, which messages and outputs need. A member's name decides whether it is treated as a
-//! secret or only as a part of one.
+//! namespaces, which messages and outputs need. A member is therefore a secret, unless its name or
+//! its form shows that it is something ordinary.
 
-use serde_json::Value;
+use serde_json::value::RawValue;
+use serde_json::{Map, Value, json};
 
-use super::Secrets;
+use super::{SHORTEST, Secrets, parse_leniently};
 
-const SECRET_WORDS: [&str; 6] = ["pass", "secret", "token", "key", "credential", "dsn"];
+/// A name that contains one of these is that of a secret.
+const SECRET_WORDS: [&str; 7] = ["pass", "pwd", "secret", "token", "key", "credential", "dsn"];
 
-/// The last words of names such as `cluster_id` and `DB_HOST`.
-const DESCRIBING_WORDS: [&str; 20] = [
+/// These count only as a name's last word, so that `oauth_host` and `webhook_port` are no secrets.
+const SECRET_LAST_WORDS: [&str; 5] = ["auth", "licence", "license", "pin", "webhook"];
+
+/// The last words of the names of maps that hold secrets, such as `passwords`.
+const SECRET_MAPS: [&str; 6] = ["auth", "credential", "key", "password", "secret", "token"];
+
+/// The last words of names such as `cluster_id`, `DB_HOST` and `storageClass`.
+const DESCRIBING_WORDS: [&str; 35] = [
+    "account",
     "address",
     "arn",
+    "bucket",
+    "cidr",
+    "class",
+    "cluster",
     "database",
     "domain",
     "endpoint",
+    "env",
+    "environment",
     "host",
     "hostname",
     "id",
-    "ids",
+    "image",
+    "kind",
+    "level",
+    "mode",
     "name",
-    "names",
     "namespace",
+    "path",
+    "policy",
     "port",
+    "project",
     "region",
+    "registry",
+    "repository",
     "server",
+    "tag",
     "type",
     "user",
     "username",
@@ -35,83 +58,176 @@ const DESCRIBING_WORDS: [&str; 20] = [
     "zone",
 ];
 
+/// In a map of secrets, a shorter text is still taken for a setting, such as `retries: 3`.
+const SHORTEST_IN_SECRET_MAP: usize = 4;
+
+/// A longer run of letters is taken for a generated one.
+const LONGEST_WORD: usize = 14;
+
 /// Parsing takes several times a document's size. A larger one is masked by its lines alone.
 const LARGEST_DOCUMENT: usize = 4 << 20;
 
-/// What a text was found in.
-#[derive(Clone, Copy)]
-enum Container {
-    /// A sensitive variable, all of which the user has declared secret.
-    Variable,
-    /// A map, a list or an object, such as a Kubernetes Secret's `data`.
-    Collection,
-    /// JSON or YAML in a string, such as a release's `values`.
-    Document,
+/// Where a text was found.
+#[derive(Clone, Copy, Default)]
+struct Place<'a> {
+    /// The name of the nearest member. It is `None` for a value that is marked as a whole.
+    name: Option<&'a str>,
+    /// The text is in a sensitive variable, all of which the user has declared secret.
+    is_in_variable: bool,
+    is_in_secret_map: bool,
 }
 
-pub fn is_named_like_a_secret(name: &str) -> bool {
-    let name = name.to_lowercase();
-    SECRET_WORDS.iter().any(|word| name.contains(word))
+/// The table in the parent module says where each of these is masked.
+enum Treatment {
+    Secret,
+    Word,
+    Part,
 }
 
-fn is_named_like_a_description(name: &str) -> bool {
-    let last_word = name.rsplit(['_', '-', '.']).next().unwrap_or(name);
-    DESCRIBING_WORDS.contains(&last_word.to_lowercase().as_str())
-}
+impl<'a> Place<'a> {
+    fn of_member(self, name: &'a str) -> Self {
+        let is_secret_map = ends_with_one_of(self.name.unwrap_or_default(), &SECRET_MAPS);
+        Self {
+            name: Some(name),
+            is_in_variable: self.is_in_variable,
+            is_in_secret_map: self.is_in_secret_map || is_secret_map,
+        }
+    }
 
-impl Container {
-    /// Whether a member of this name is a secret by itself, and not only a part.
-    fn holds_secret_in(self, name: &str) -> bool {
-        match self {
-            Self::Variable => true,
-            Self::Collection => is_named_like_a_secret(name) || !is_named_like_a_description(name),
-            Self::Document => is_named_like_a_secret(name),
+    fn treatment_of(self, text: &str) -> Treatment {
+        let Some(name) = self.name else {
+            return Treatment::Secret;
+        };
+        if self.is_in_variable || is_named_like_a_secret(name) {
+            return Treatment::Secret;
+        }
+        // In `passwords: {database: …}`, the name only says whose password it is.
+        let describes = ends_with_one_of(name, &DESCRIBING_WORDS);
+        if describes && !self.is_in_secret_map && !may_carry_secret(text) {
+            return Treatment::Part;
+        }
+        if is_host(text) {
+            return Treatment::Part;
+        }
+        if self.is_in_secret_map && !describes && text.len() >= SHORTEST_IN_SECRET_MAP {
+            return Treatment::Secret;
+        }
+        if text.len() < SHORTEST {
+            Treatment::Part
+        } else if is_plain_words(text) {
+            Treatment::Word
+        } else {
+            Treatment::Secret
         }
     }
 }
 
+pub fn is_named_like_a_secret(name: &str) -> bool {
+    let lower = name.to_lowercase();
+    SECRET_WORDS.iter().any(|word| lower.contains(word))
+        || ends_with_one_of(name, &SECRET_LAST_WORDS)
+}
+
+/// Whether the last word of a name such as `DB_HOST` or `clusterNames` is one of `words`, or its
+/// plural.
+fn ends_with_one_of(name: &str, words: &[&str]) -> bool {
+    let mut last = name.rsplit(['_', '-', '.', '/']).next().unwrap_or(name);
+    // In camel case, the last word starts with the last run of capitals, as in `roleARN`.
+    if let Some(capital) = last.rfind(char::is_uppercase) {
+        last = &last[last[..capital].trim_end_matches(char::is_uppercase).len()..];
+    }
+    let last = last.to_lowercase();
+    words.contains(&last.as_str()) || words.contains(&last.trim_end_matches('s'))
+}
+
+/// Whether the text has room for a secret, whatever it describes: an assignment, a query, or a
+/// URL's path as in a webhook.
+fn may_carry_secret(text: &str) -> bool {
+    let address = text.split_once("://").map_or("", |(_, address)| address);
+    text.contains('=') || address.trim_end_matches('/').contains('/')
+}
+
+/// Whether the text is a domain name or an IPv4 address, with at most a scheme and a port.
+fn is_host(text: &str) -> bool {
+    let address = text.split_once("://").map_or(text, |(_, address)| address);
+    let address = address.trim_end_matches('/');
+    let host = match address.rsplit_once(':') {
+        Some((host, port)) if port.parse::<u16>().is_ok() => host,
+        _ => address,
+    };
+    let is_in_domain = |character| matches!(character, 'a'..='z' | '0'..='9' | '-' | '.');
+    let has_top_level = host.rsplit_once('.').is_some_and(|(_, last)| is_word(last));
+    let is_domain = host.chars().all(is_in_domain) && has_top_level;
+    let is_whole = !text.contains(char::is_whitespace);
+    is_whole && (is_domain || host.parse::<std::net::Ipv4Addr>().is_ok())
+}
+
+/// Whether the text is like `production` or `shop-eu-1`.
+fn is_plain_words(text: &str) -> bool {
+    text.split('-')
+        .all(|piece| is_word(piece) || piece.parse::<u8>().is_ok())
+}
+
+fn is_word(text: &str) -> bool {
+    (1..=LONGEST_WORD).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_lowercase())
+}
+
 impl Secrets {
     pub fn add_variable(&self, value: &Value) {
-        self.add_member("", value, Container::Variable);
+        let place = Place {
+            is_in_variable: true,
+            ..Place::default()
+        };
+        self.add_value(value, place);
     }
 
     /// Adds an attribute or an output, or the part of one that Terraform marks as sensitive.
     pub fn add_marked(&self, value: &Value) {
-        self.add_member("", value, Container::Collection);
+        self.add_value(value, Place::default());
     }
 
-    fn add_member(&self, name: &str, value: &Value, container: Container) {
+    fn add_value(&self, value: &Value, place: Place<'_>) {
         match value {
-            Value::String(text) => self.add_text(text, container.holds_secret_in(name)),
-            Value::Number(number) => {
-                self.add_text(&number.to_string(), container.holds_secret_in(name));
-            }
+            Value::String(text) => self.add_text(text, place),
+            Value::Number(number) => self.add_text(&number.to_string(), place),
             Value::Array(items) => {
                 for item in items {
-                    self.add_member(name, item, container);
+                    self.add_value(item, place);
                 }
             }
             Value::Object(members) => {
-                for (name, member) in members {
-                    self.add_member(name, member, container);
+                for (key, member) in members {
+                    self.add_value(member, place.of_member(name_of(key, members)));
                 }
             }
             Value::Null | Value::Bool(_) => {}
         }
     }
 
-    fn add_text(&self, text: &str, is_secret: bool) {
-        if is_secret {
-            self.add(text);
-        } else {
-            self.add_part(text);
+    fn add_text(&self, text: &str, place: Place<'_>) {
+        match place.treatment_of(text) {
+            Treatment::Secret => self.add(text),
+            Treatment::Word => self.add_word(text),
+            Treatment::Part => self.add_part(text),
         }
         if let Some(password) = password_in_url(text) {
             self.add(&password);
         }
+        let in_document = Place {
+            name: Some(""),
+            ..Place::default()
+        };
         for document in documents_in(text) {
-            self.add_member("", &document, Container::Document);
+            self.add_value(&document, in_document);
         }
+    }
+}
+
+/// In `{name: DB_PASSWORD, value: …}`, the value goes by the name beside it.
+fn name_of<'a>(key: &'a str, members: &'a Map<String, Value>) -> &'a str {
+    match members.get("name") {
+        Some(Value::String(name)) if key == "value" => name,
+        _ => key,
     }
 }
 
@@ -126,8 +242,8 @@ fn documents_in(text: &str) -> Vec<Value> {
         return Vec::new();
     }
     let may_be_yaml = text.contains(": ") || text.contains(":\n");
-    let mut documents = match serde_json::from_str(text) {
-        Ok(document) => vec![document],
+    let mut documents = match serde_json::from_str::<&RawValue>(text) {
+        Ok(json) => vec![parse_leniently(json)],
         Err(_) if may_be_yaml => yaml_documents(text),
         Err(_) => Vec::new(),
     };
@@ -142,8 +258,17 @@ fn yaml_documents(text: &str) -> Vec<Value> {
     if let Ok(documents) = serde_saphyr::from_multiple(text) {
         return documents;
     }
-    let settings = text.lines().filter(|line| line.contains(": "));
+    let mut settings = Vec::new();
+    for line in text.lines().map(str::trim) {
+        if let Some((name, value)) = line.split_once(": ") {
+            let parsed = serde_saphyr::from_str(line);
+            match parsed {
+                Ok(setting) => settings.push(setting),
+                // A value with further colons would be taken apart again, once for each of them.
+                Err(_) if value.contains(": ") => {}
+                Err(_) => settings.push(json!({ name: value })),
+            }
+        }
+    }
     settings
-        .filter_map(|line| serde_saphyr::from_str(line.trim()).ok())
-        .collect()
 }

@@ -107,6 +107,73 @@ fn a_member_of_a_sensitive_map_is_a_secret_unless_its_name_describes_something()
     assert_eq!(secrets.mask(text), "(masked) (masked) (masked) (masked)");
 }
 
+/// What becomes of a text from a sensitive value: in a message, as a whole output, and inside one.
+fn is_masked(value: &serde_json::Value, text: &str) -> [bool; 3] {
+    let secrets = Secrets::default();
+    secrets.add_marked(value);
+    let within = format!("https://{text}.test/");
+    [
+        secrets.mask(&within) != within,
+        secrets.mask_output(text) != text,
+        secrets.mask_output(&within) != within,
+    ]
+}
+
+#[test]
+fn a_member_of_a_map_or_a_document_is_a_secret_unless_its_name_or_form_is_ordinary() {
+    const SECRET: [bool; 3] = [true; 3];
+    const SHORT_SECRET: [bool; 3] = [false, true, false];
+    const WORD: [bool; 3] = [true, true, false];
+    const OPEN: [bool; 3] = [false; 3];
+    for (shape, text, expected) in [
+        (r#"{"anything": "@"}"#, "AAAAbbbb1111", SECRET),
+        (
+            r#"{"webhook_endpoint": "@"}"#,
+            "https://h.test/T0/A1",
+            SECRET,
+        ),
+        (r#"{"env": ["@"]}"#, "A=swordfish", SECRET),
+        (r#"{"passwords": {"alice": "@"}}"#, "swordfish", SECRET),
+        (r#"{"passwords": {"alice": "@"}}"#, "ab12", SHORT_SECRET),
+        (
+            r#"{"passwords": {"database": "@"}}"#,
+            "AAAAbbbb1111",
+            SECRET,
+        ),
+        (
+            r#"[{"name": "DB_PASSWORD", "value": "@"}]"#,
+            "swordfish",
+            SECRET,
+        ),
+        (r#"{"basicAuth": "@"}"#, "swordfish", SECRET),
+        (r#"{"TIER": "@"}"#, "production", WORD),
+        (r#"{"app": "@"}"#, "shop-eu-1", WORD),
+        (r#"{"ENVIRONMENT": "@"}"#, "production", OPEN),
+        (r#"{"REPLICAS": "@"}"#, "3", OPEN),
+        (r#"{"auth": {"retries": "@"}}"#, "3", OPEN),
+        (r#"{"auth": {"at": "@"}}"#, "ldap.example.test:636", OPEN),
+        (r#"{"root_url": "@"}"#, "https://app.example.test", OPEN),
+        (r#"{"roleARN": "@"}"#, "arn:aws:iam::1:role/App", OPEN),
+        (r#"{"subnetIds": ["@"]}"#, "subnet-0a1b2c3d", OPEN),
+        (r#"[{"name": "DB_USER", "value": "@"}]"#, "app_reader", OPEN),
+    ] {
+        let document = shape.replace('@', text);
+        let map = serde_json::from_str(&document).unwrap();
+        assert_eq!(is_masked(&map, text), expected, "{document}");
+        assert_eq!(is_masked(&json!(document), text), expected, "{document}");
+    }
+}
+
+#[test]
+fn a_huge_number_in_a_document_does_not_hide_a_secret() {
+    for (document, text) in [
+        (r#"{"a":1e400,"b":"AAAAbbbb1111"}"#, "AAAAbbbb1111"),
+        ("a: 1\npassword: 12e4567890\n", "12e4567890"),
+    ] {
+        assert_eq!(is_masked(&json!(document), text), [true; 3], "{document}");
+    }
+}
+
 /// One search for each secret would read 50 GB here.
 #[test]
 fn many_secrets_with_one_prefix_are_found_in_one_pass() {

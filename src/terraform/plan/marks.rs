@@ -16,12 +16,12 @@ pub fn learn(plan: impl Read, secrets: &Secrets) -> io::Result<()> {
                 learn_marked(&resource.values, &resource.sensitive_values, secrets);
             }
             Entry::PriorOutput(output) if output.sensitive => {
-                secrets.add_marked(&output.value.parse().unwrap_or_default());
+                secrets.add_marked(&output.value.parse_leniently());
             }
             Entry::ResourceChange(resource) => learn_change(&resource.change, secrets),
             Entry::OutputChange { change, .. } => learn_change(&change, secrets),
             Entry::SensitiveVariable(value) => {
-                secrets.add_variable(&value.parse().unwrap_or_default());
+                secrets.add_variable(&value.parse_leniently());
             }
             Entry::PriorOutput(_) | Entry::Timestamp(_) => {}
         }
@@ -36,7 +36,7 @@ fn learn_change(change: &Change, secrets: &Secrets) {
 
 fn learn_marked(value: &Unparsed, marks: &Value, secrets: &Secrets) {
     if has_mark(marks) {
-        add_marked_parts(&value.parse().unwrap_or_default(), marks, secrets);
+        add_marked_parts(&value.parse_leniently(), marks, secrets);
     }
 }
 
@@ -97,5 +97,24 @@ mod tests {
             "prior_state": {"values": {"root_module": {"child_modules": [{"resources": [source]}]}}},
             "configuration": {"root_module": {"variables": {"a": {"sensitive": true}, "b": {}}}},
         }));
+    }
+
+    #[test]
+    fn a_huge_number_or_a_deep_value_does_not_hide_a_secret() {
+        let deep = format!(r#"{}"hidden-deep"{}"#, "[".repeat(400), "]".repeat(400));
+        let plan = r#"{
+            "variables": {"a": {"value": [1e400, "hidden-variable"]}},
+            "configuration": {"root_module": {"variables": {"a": {"sensitive": true}}}},
+            "resource_changes": [{"change": {
+                "after": {"a": 1e400, "b": "hidden-beside", "c": DEEP, "id": "open-value"},
+                "after_sensitive": {"b": true, "c": true}
+            }}]
+        }"#;
+        let secrets = Secrets::default();
+        learn(plan.replace("DEEP", &deep).as_bytes(), &secrets).unwrap();
+        assert_eq!(
+            secrets.mask("hidden-variable hidden-beside hidden-deep open-value"),
+            "(masked) (masked) (masked) open-value"
+        );
     }
 }

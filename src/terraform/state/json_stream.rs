@@ -9,6 +9,8 @@ use serde::de::{self, DeserializeSeed, Deserializer, SeqAccess, Visitor};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
+use crate::model::secrets::parse_leniently;
+
 /// A JSON value that stays text until it is needed, since text takes a fraction of the memory.
 #[derive(Default, Deserialize)]
 #[serde(transparent)]
@@ -18,6 +20,11 @@ impl Unparsed {
     /// Whether the value is null or missing.
     pub fn is_null(&self) -> bool {
         self.0.is_none()
+    }
+
+    /// Never fails, and loses no text. Use it to find secrets, since it may change a value's type.
+    pub fn parse_leniently(&self) -> Value {
+        self.0.as_deref().map(parse_leniently).unwrap_or_default()
     }
 
     /// Fails for what a `Value` cannot hold, such as the number `1e400`.

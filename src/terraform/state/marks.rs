@@ -12,6 +12,10 @@ use serde_json::Value;
 use super::json_stream::{EachItem, Unparsed, without_values};
 use crate::model::secrets::Secrets;
 
+/// A very deep value loses its shape when it is parsed. So a longer path is followed only this far,
+/// and all below that is masked.
+const MOST_STEPS: usize = 100;
+
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct StoredResource {
@@ -70,8 +74,7 @@ impl<'de> Visitor<'de> for StateVisitor<'_> {
                 "outputs" => {
                     let outputs: BTreeMap<String, StoredOutput> = members.next_value()?;
                     for output in outputs.values().filter(|output| output.sensitive) {
-                        self.secrets
-                            .add_marked(&output.value.parse().unwrap_or_default());
+                        self.secrets.add_marked(&output.value.parse_leniently());
                     }
                 }
                 _ => drop(members.next_value::<IgnoredAny>()?),
@@ -87,7 +90,7 @@ impl StoredInstance {
         if paths.is_empty() {
             return;
         }
-        let mut attributes = self.attributes.parse().unwrap_or_default();
+        let mut attributes = self.attributes.parse_leniently();
         remove_types(&mut attributes);
         for path in paths {
             secrets.add_marked(follow(&attributes, path));
@@ -131,7 +134,7 @@ fn is_type(value: &Value) -> bool {
 /// happens for a block with only `type` and `value`, which `remove_types` takes for a wrapper.
 fn follow<'v>(attributes: &'v Value, path: &[PathStep]) -> &'v Value {
     let mut value = attributes;
-    for step in path {
+    for step in path.iter().take(MOST_STEPS) {
         let key = step.value.get("value").unwrap_or(&step.value);
         value = match (value, key.as_str(), key.as_u64()) {
             (Value::Object(_), Some(name), _) => &value[name],
@@ -184,5 +187,24 @@ mod tests {
             "outputs": {"a": {"value": "hidden-output", "sensitive": true}, "b": {"value": "open"}},
             "resources": [{"instances": [instance, {"attributes": {"id": "open"}}]}],
         }));
+    }
+
+    #[test]
+    fn a_huge_number_or_a_deep_value_does_not_hide_a_secret() {
+        let deep = format!(r#"{}"hidden-\"deep"{}"#, "[".repeat(400), "]".repeat(400));
+        let step = r#",{"value": {"value": 0}}"#.repeat(400);
+        let state = format!(
+            r#"{{"outputs": {{"a": {{"value": [1e400, "hidden-output"], "sensitive": true}}}},
+                "resources": [{{"instances": [{{
+                  "attributes": {{"a": 1e400, "b": "hidden-beside", "c": {deep}, "id": "open-id"}},
+                  "sensitive_attributes": [[{{"value": "b"}}], [{{"value": "c"}}{step}]]
+                }}]}}]}}"#
+        );
+        let secrets = Secrets::default();
+        learn(state.as_bytes(), &secrets).unwrap();
+        assert_eq!(
+            secrets.mask("hidden-output hidden-beside hidden-\"deep open-id"),
+            "(masked) (masked) (masked) open-id"
+        );
     }
 }
