@@ -5,6 +5,8 @@ use base64::prelude::BASE64_STANDARD;
 use serde_json::{Value, json};
 
 use super::User;
+use crate::kubernetes::Connector;
+use crate::net::proxy;
 use crate::net::transport::Endpoint;
 use crate::net::url::Url;
 
@@ -45,6 +47,34 @@ pub fn cluster_entry(endpoint: &Endpoint) -> Value {
         "tls-server-name": endpoint.server_name,
         "proxy-url": endpoint.proxy.as_ref().map(Url::with_password),
     }))
+}
+
+impl Connector {
+    /// Takes a proxy out of a kubeconfig's `cluster` if it does not belong in a file that the user
+    /// keeps: one with a user or a password, or the shell's own, which kubectl finds by itself.
+    /// Returns a note for the user if it did.
+    pub fn remove_private_proxy(&self, cluster: &mut Value) -> Option<String> {
+        let url_at = |key: &str| Url::parse(cluster[key].as_str()?, "http", self.secrets());
+        let written = url_at("proxy-url")?;
+        let of_shell = url_at("server")
+            .and_then(|server| proxy::from_environment(&server, &self.context).ok()?);
+        let is_of_shell =
+            of_shell.is_some_and(|own| own.with_password() == written.with_password());
+        // The whole proxy goes, since without its password it would still win over HTTPS_PROXY.
+        let reason = if is_of_shell {
+            "comes from this shell"
+        } else if written.user().is_some() {
+            "needs a password"
+        } else {
+            return None;
+        };
+        cluster.as_object_mut()?.remove("proxy-url");
+        Some(format!(
+            "the proxy {} {reason}, so it is not in the context; set HTTPS_PROXY in kubectl's \
+             shell, or use `stagectl exec`",
+            written.origin()
+        ))
+    }
 }
 
 fn encode(text: &Option<String>) -> Option<String> {

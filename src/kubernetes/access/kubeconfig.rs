@@ -11,6 +11,7 @@ use base64::prelude::BASE64_STANDARD;
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_saphyr::DuplicateKeyPolicy;
+use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle};
 
 use super::{Settings, User, invalid};
 use crate::kubernetes::exec_plugin::ExecPlugin;
@@ -198,7 +199,9 @@ impl AuthInfo {
 /// Parses YAML as kubectl does: only the first document counts, the last of a repeated key wins,
 /// and an anchor may be used any number of times. A file with nothing but comments gives `None`.
 /// The error is meant to follow the file's name, and never quotes the content.
-pub fn parse_like_kubectl<T: DeserializeOwned>(mut content: &[u8]) -> Result<Option<T>, String> {
+pub fn parse_like_kubectl<T: DeserializeOwned>(content: &[u8]) -> Result<Option<T>, String> {
+    let quoted = std::str::from_utf8(content).map(quote_strings);
+    let mut content = quoted.as_ref().map_or(content, String::as_bytes);
     let options = serde_saphyr::options! {
         duplicate_keys: DuplicateKeyPolicy::LastWins,
         budget: serde_saphyr::budget! { enforce_alias_anchor_ratio: false },
@@ -208,6 +211,36 @@ pub fn parse_like_kubectl<T: DeserializeOwned>(mut content: &[u8]) -> Result<Opt
         Some(place) => format!("is not valid kubeconfig YAML (line {})", place.line()),
         None => "is not valid kubeconfig YAML".to_owned(),
     })
+}
+
+/// Puts quotes around each scalar that is a string for kubectl, but not for our parser. It stops at
+/// a syntax error, which the caller then finds too.
+fn quote_strings(yaml: &str) -> String {
+    let yaml = yaml.trim_start_matches('\u{feff}');
+    let mut quoted = String::new();
+    let mut done = 0;
+    for (event, span) in Parser::new_from_str(yaml).map_while(Result::ok) {
+        if let Event::Scalar(text, ScalarStyle::Plain, _, None) = event
+            && is_string_only_for_kubectl(&text)
+            && let Some(range) = span.byte_range()
+            && yaml.get(range.clone()) == Some(&*text)
+        {
+            quoted += &format!("{}'{text}'", &yaml[done..range.start]);
+            done = range.end;
+        }
+    }
+    quoted + &yaml[done..]
+}
+
+/// Go's parser takes a keyword only in lower, title or upper case. It takes a number that overflows
+/// for a string, such as the short commit hash `12e4567`.
+fn is_string_only_for_kubectl(text: &str) -> bool {
+    const KEYWORDS: [&str; 7] = ["true", "false", "yes", "no", "on", "off", "null"];
+    let lower = text.to_ascii_lowercase();
+    if KEYWORDS.contains(&lower.as_str()) {
+        return text[1..] != lower[1..] && text != text.to_ascii_uppercase();
+    }
+    text.replace('_', "").parse().is_ok_and(f64::is_infinite)
 }
 
 pub fn text_at(path: &Path, files: &KubeconfigOverrides) -> Result<String, Unresolved> {

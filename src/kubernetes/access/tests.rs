@@ -201,3 +201,38 @@ users:
     assert_eq!(plugin.env.unwrap()[0].value, "b");
     assert!(plugin.provide_cluster_info);
 }
+
+#[test]
+fn a_plain_scalar_has_the_type_that_kubectl_gives_it() {
+    let text = "# é\na: [12e4567, tRue, nO, nULL, &one oFF, *one]\nb: [True, NO, on, Null, 1e3]";
+    assert_eq!(
+        parse_like_kubectl::<Value>(text.as_bytes()).unwrap(),
+        Some(json!({
+            "a": ["12e4567", "tRue", "nO", "nULL", "oFF", "oFF"],
+            "b": [true, false, true, null, 1000.0],
+        }))
+    );
+}
+
+#[test]
+fn a_lasting_context_keeps_neither_the_shell_s_proxy_nor_one_with_a_password() {
+    for (of_shell, written, is_kept) in [
+        (
+            "me:hidden@shell:3128",
+            "http://me:hidden@shell:3128/",
+            false,
+        ),
+        ("shell:3128", "http://shell:3128/", false),
+        ("", "http://me:hidden@own:3128/", false),
+        ("", "http://hidden@own:3128/", false),
+        ("shell:3128", "http://own:3128/", true),
+    ] {
+        let environment = [("HTTPS_PROXY".to_owned(), of_shell.to_owned())].into();
+        let connector = Connector::new(environment, "/".into(), Secrets::default());
+        let mut cluster = json!({"server": "https://api.example.test", "proxy-url": written});
+        let note = connector.remove_private_proxy(&mut cluster);
+        assert_eq!(cluster.get("proxy-url").is_some(), is_kept, "{written}");
+        assert_eq!(note.is_none(), is_kept, "{written}");
+        assert!(!note.unwrap_or_default().contains("hidden"));
+    }
+}

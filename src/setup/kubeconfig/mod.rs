@@ -16,6 +16,7 @@ use super::Invocation;
 use super::run::RunOptions;
 use crate::engine::access::tunnels::Tunnels;
 use crate::engine::inspect;
+use crate::kubernetes::Connector;
 use crate::kubernetes::credential::API_VERSION;
 use crate::model::event::{Event, Events};
 use crate::model::problem::{Problem, Result};
@@ -32,7 +33,15 @@ pub async fn lasting(
         cache: None,
         flags: login.lasting_flags_file(invocation, name)?,
     };
-    let kubeconfig = login.renewing(invocation, name, &files)?;
+    let mut kubeconfig = login.renewing(invocation, name, &files)?;
+    let shell = Connector::new(
+        invocation.environment.clone(),
+        invocation.directory(),
+        invocation.secrets.clone(),
+    );
+    if let Some(message) = shell.remove_private_proxy(&mut kubeconfig["clusters"][0]["cluster"]) {
+        invocation.notices().emit(Event::Noted { message });
+    }
     if let Some(file) = &files.flags {
         let message = format!(
             "the context reads its variables and backend settings from {}, which only you can read",
