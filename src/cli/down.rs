@@ -57,7 +57,7 @@ impl TeardownFlags {
 }
 
 pub async fn run(flags: &Flags, invocation: &Invocation) -> Result<u8, Problem> {
-    let mut request = flags.losses.add_to(flags.teardown.request());
+    let mut request = flags.losses.add_to(flags.teardown.request(), invocation);
     request.confirmed_state = flags.confirm_state.clone();
     let mut options = flags.run.run_options(request);
     options.consent = Some(flags.consent.options());

@@ -54,7 +54,9 @@ pub async fn run(flags: &Flags, invocation: &Invocation) -> Result<u8, Problem> 
     } else {
         flags.changes.request()
     };
-    let mut options = flags.run.run_options(flags.losses.add_to(request));
+    let mut options = flags
+        .run
+        .run_options(flags.losses.add_to(request, invocation));
     options.unlocked = !flags.lock;
     options.request.only_plans = true;
     options.request.saves_approval = flags.save_approval.is_some();

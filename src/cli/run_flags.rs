@@ -6,7 +6,8 @@ use std::time::Duration;
 use clap::Args;
 
 use super::arguments::{Format, duration};
-use crate::engine::facts::request::{Permission, Request};
+use crate::ci;
+use crate::engine::facts::request::{Permission, Request, TypedLosses};
 use crate::model::address::Target;
 use crate::report;
 use crate::setup::Invocation;
@@ -111,8 +112,15 @@ pub struct LossFlags {
 }
 
 impl LossFlags {
-    pub fn add_to(&self, request: Request) -> Request {
+    pub fn add_to(&self, request: Request, invocation: &Invocation) -> Request {
+        let environment = &invocation.environment;
+        let typed = environment.get("STAGECTL_ALLOW_LOSS");
         Request {
+            typed_losses: TypedLosses {
+                text: typed.cloned().unwrap_or_default(),
+                is_offered: ci::Job::of(environment).is_some(),
+                accepted_for: None,
+            },
             delete_volumes: self.delete_volumes,
             no_drain: self.no_drain,
             ..request

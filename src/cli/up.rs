@@ -72,7 +72,7 @@ impl ChangeFlags {
 }
 
 pub async fn run(flags: &Flags, invocation: &Invocation) -> Result<u8, Problem> {
-    let request = flags.losses.add_to(flags.changes.request());
+    let request = flags.losses.add_to(flags.changes.request(), invocation);
     let mut options = flags.run.run_options(request);
     options.consent = Some(flags.consent.options());
     let mut report = flags.run.report_options(invocation);

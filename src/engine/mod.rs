@@ -31,7 +31,7 @@ use self::facts::inputs::Input;
 use self::facts::request::Request;
 use self::preview::Preview;
 use self::program::{Action, Findings, Program};
-use self::safety::{check, confirmation, declared_clusters, default_state};
+use self::safety::{check, confirmation, declared_clusters, default_state, typed_losses};
 use self::stage::hook_values::HookWatch;
 use self::stage::{hooks, waits};
 use self::step::{StepOutcome, recover};
@@ -58,6 +58,13 @@ pub async fn conduct(mut access: Access<'_>, mut request: Request) -> Conclusion
     let terraform = access.terraform();
     request.command = terraform.command();
     request.refresh_command = terraform.command_with_variables("apply -refresh-only");
+    // The state is read early only if a loss was typed. If that fails, the run's own read says why.
+    if typed_losses::is_any_given(&request)
+        && !request.is_absent
+        && access.read_state().await.is_ok()
+    {
+        typed_losses::accept(&mut request, &access.state().version);
+    }
     access.start_run(&request);
     let run = Run {
         writer: Writer::new(&access, &request),
@@ -140,6 +147,9 @@ impl Run<'_> {
             self.request.environment.as_deref(),
             &self.access.state().version,
         )?;
+        for warning in typed_losses::check(self.request, &self.access.state().version)? {
+            self.access.warn(warning);
+        }
         let afterwards = match self.request.command_name() {
             Command::Plan => Afterwards::Undo,
             Command::Down => Afterwards::PutBack,
@@ -394,6 +404,7 @@ impl Run<'_> {
                 problem.kind = ProblemKind::Failed;
             }
             self.writer.journal_mut().fail(problem.kind);
+            let problem = typed_losses::offer(problem, self.request, &self.access.state().version);
             self.access.terraform().complete_advice(problem)
         });
         let has_succeeded = problem.is_none();

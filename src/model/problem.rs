@@ -24,6 +24,15 @@ pub enum ProblemKind {
     Interrupted,
 }
 
+/// A loss that a run accepts only when it is told to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Loss {
+    /// What `--delete-volumes` allows.
+    Volumes,
+    /// What `--no-drain` allows.
+    Undrained,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Location {
     pub file: PathBuf,
@@ -58,6 +67,9 @@ pub struct Problem {
     pub notes: Vec<String>,
     /// What to do next.
     pub hints: Vec<String>,
+    /// The run would have gone on if the user had allowed this loss.
+    #[serde(skip)]
+    pub avoided_loss: Option<Loss>,
 }
 
 impl Problem {
@@ -69,6 +81,7 @@ impl Problem {
             diagnostics: Vec::new(),
             notes: Vec::new(),
             hints: Vec::new(),
+            avoided_loss: None,
         }
     }
 
@@ -86,6 +99,11 @@ impl Problem {
 
     pub fn at(mut self, snippet: Snippet) -> Self {
         self.snippet = Some(Box::new(snippet));
+        self
+    }
+
+    pub fn avoiding(mut self, loss: Loss) -> Self {
+        self.avoided_loss = Some(loss);
         self
     }
 

@@ -13,7 +13,7 @@ use crate::engine::facts::releases::{ReleaseChange, release_change};
 use crate::engine::facts::request::Request;
 use crate::model::address::InstanceAddress;
 use crate::model::change::{Action, Change};
-use crate::model::problem::{Problem, Result};
+use crate::model::problem::{Loss, Problem, Result};
 use crate::model::some_of;
 use crate::model::state::{Instance, State};
 use crate::ports::cluster::{Fault, Layer};
@@ -156,6 +156,7 @@ impl ClaimLoss {
         let title =
             format!("this run {verb} delete volume claims that Terraform's plan does not show");
         let mut problem = Problem::refused(title)
+            .avoiding(Loss::Volumes)
             .notes(claims)
             .notes(self.unchecked.iter().map(Unchecked::describe));
         problem = match self.further_cost_of_flag() {

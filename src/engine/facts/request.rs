@@ -42,6 +42,7 @@ pub struct Request {
     pub forget_unreachable: Permission,
     pub delete_volumes: bool,
     pub no_drain: bool,
+    pub typed_losses: TypedLosses,
     pub sweep: bool,
     /// How long a cloud has to answer the preflight checks. None turns the checks off.
     pub preflight: Option<std::time::Duration>,
@@ -53,6 +54,18 @@ pub enum Consent {
     Prompt,
     Automatic,
     Approved(Box<Approval>),
+}
+
+/// What a CI job has in place of `--delete-volumes` and `--no-drain`, since nobody can add a flag
+/// to it.
+#[derive(Clone, Debug, Default)]
+pub struct TypedLosses {
+    /// The value of `STAGECTL_ALLOW_LOSS`, which is usually empty.
+    pub text: String,
+    /// Whether a refusal says what to type. It does in a CI job.
+    pub is_offered: bool,
+    /// If the text has allowed a loss, the version of the state for which it did.
+    pub accepted_for: Option<String>,
 }
 
 /// A flag such as `--allow-cluster-destroy`. It may name its cluster or provider, and must do so

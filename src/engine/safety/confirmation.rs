@@ -35,7 +35,7 @@ pub fn check(typed: Option<&str>, environment: Option<&str>, state: &Version) ->
 }
 
 /// Such as `prod@17-3fa9c2d1`.
-fn value_for(name: &str, state: &Version) -> String {
+pub(super) fn value_for(name: &str, state: &Version) -> String {
     let lineage: String = state.lineage.chars().take(LINEAGE_CHARACTERS).collect();
     if lineage.is_empty() {
         return format!("{name}@{}", state.serial);

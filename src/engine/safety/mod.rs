@@ -12,3 +12,4 @@ pub mod ownership;
 pub mod protection;
 pub mod request;
 pub mod selection;
+pub mod typed_losses;

@@ -9,7 +9,7 @@ use crate::engine::safety::guard::survives;
 use crate::engine::safety::identity::reached_clusters;
 use crate::engine::safety::identity::{ClusterEvidence, ExpectedCluster};
 use crate::model::address::{InstanceAddress, ProviderAddress};
-use crate::model::problem::Problem;
+use crate::model::problem::{Loss, Problem};
 use crate::model::state::{Instance, State};
 use crate::project::Project;
 use crate::project::catalog::Basis;
@@ -146,7 +146,7 @@ pub fn cannot_drain(cluster: &InstanceAddress) -> Problem {
 }
 
 pub fn offer_no_drain(problem: Problem) -> Problem {
-    problem.hint(NO_DRAIN_HINT)
+    problem.avoiding(Loss::Undrained).hint(NO_DRAIN_HINT)
 }
 
 #[cfg(test)]
