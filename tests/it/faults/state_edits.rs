@@ -43,7 +43,9 @@ fn remove_a_release_under_an_expired_token(workspace: &Workspace, cloud: &Cloud)
     // The bucket is deleted just before the release, and outlasts the token.
     let bucket = r#"resource "aws_s3_bucket" "slow" { name = helm_release.app.name }"#;
     workspace.write("helm.tf", format!("{HELM}\n{bucket}"));
-    workspace.terraform("apply -auto-approve").exits(0);
+    // One apply costs less than the steps of `up`.
+    let apply = workspace.stagectl("terraform -- apply -auto-approve");
+    apply.exits(0);
 
     let (provider, _) = HELM.split_once("resource ").unwrap();
     workspace.write("helm.tf", provider);
