@@ -193,8 +193,19 @@ fn an_output_that_copies_a_secret_is_withheld_and_a_host_beside_a_secret_is_not(
         }
         output "pin" { value = "pin4zq" }
         output "login" { value = { url = "postgres://app:hidden-password@db" } }
-        output "host" { value = "app.example.test" }"#;
-    let mut workspace = workspace_of(&[("main.tf", code)]);
+        output "host" { value = "app.example.test" }
+        resource "terraform_data" "members" {
+          input = sensitive({
+            TIER     = "production"
+            REPLICAS = "3"
+            document = yamlencode({ users = { alice = "hidden-CCCC2222" } })
+          })
+        }
+        output "alice" { value = "is hidden-CCCC2222" }
+        output "url" { value = "https://production.example.test" }
+        output "zones" { value = "3" }"#;
+    let stages = "[ci]\nlocal_state = true";
+    let mut workspace = workspace_of(&[("main.tf", code), ("stages.toml", stages)]);
     in_github_job(&mut workspace);
     // The second run has no change, so only the state tells it what is sensitive.
     for _ in 0..2 {
@@ -202,7 +213,12 @@ fn an_output_that_copies_a_secret_is_withheld_and_a_host_beside_a_secret_is_not(
         let up = up.exits(0).says(r#"host = "app.example.test""#);
         let dotenv = workspace.read("outputs.env");
         assert_hides(&all_that_was_said(&workspace, &up), &["pin4zq", "hidden-"]);
-        assert_eq!(dotenv, "TF_OUTPUT_HOST=app.example.test\n");
+        assert_eq!(
+            dotenv,
+            "TF_OUTPUT_HOST=app.example.test\n\
+             TF_OUTPUT_URL=https://production.example.test\n\
+             TF_OUTPUT_ZONES=3\n"
+        );
     }
 }
 

@@ -49,6 +49,7 @@ fn component() -> Value {
 fn run_job(workspace: &mut Workspace, job: &Value, typed: &str) -> Finished {
     let lines = job["script"].as_array().into_iter().flatten();
     let steps = job["steps"].as_array().into_iter().flatten();
+    let steps = steps.filter(|step| step["if"].is_null());
     let scripts = lines.chain(steps.map(|step| &step["run"]));
     let script = Vec::from_iter(scripts.filter_map(Value::as_str)).join("\n");
     workspace.write("../job.sh", script);

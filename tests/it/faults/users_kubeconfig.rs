@@ -51,6 +51,14 @@ fn a_merge_takes_each_file_that_kubectl_reads() {
                 assert_eq!(fs::read_to_string(copy).unwrap(), file);
             }
         }
+        for namespace in ["12e4567", "tRue"] {
+            workspace.write("kube/config", MINE.replace("kept", namespace));
+            workspace.stagectl(MERGE).exits(0);
+            assert_eq!(
+                contexts_for_kubectl(workspace),
+                format!("mine: mine/{namespace} ours/")
+            );
+        }
         workspace.write("kube/config", "# Nothing yet.\n");
         workspace.stagectl(MERGE).exits(0);
         assert_eq!(contexts_for_kubectl(workspace), "ours: ours/");
@@ -125,5 +133,17 @@ fn a_context_renews_with_its_variables_and_backend_settings_but_holds_none() {
         fs::remove_dir_all(stored).unwrap();
         let without = workspace.run("kubectl --context ours get configmap app");
         without.exits(1).says("run `stagectl kubeconfig` again");
+    });
+}
+
+#[test]
+fn a_context_holds_no_proxy_s_password() {
+    with_a_built_cluster(|workspace| {
+        let proxy = "http://me:correct-horse@127.0.0.1:9";
+        workspace.set_env("KUBE_PROXY_URL", proxy);
+        let printed = workspace.stagectl("kubeconfig").exits(0);
+        printed.says("needs a password").never_says("correct-horse");
+        workspace.stagectl(MERGE).exits(0);
+        assert!(!workspace.read("kube/config").contains("proxy-url"));
     });
 }

@@ -83,6 +83,28 @@ fn has_claim(cloud: &Cloud, namespace: &str, name: &str) -> bool {
 }
 
 #[test]
+fn a_job_deletes_a_claim_only_with_a_value_that_was_typed_for_the_current_state() {
+    with_cloud("gate-certificate", |workspace, cloud| {
+        workspace.write("app.tf", [PROVIDER, SHOP].concat());
+        workspace.write("stages.toml", format!("{STAGES}[ci]\nlocal_state = true"));
+        workspace.stagectl(UP).exits(0);
+        cloud
+            .cluster("main")
+            .apply(&claim("name: data, namespace: shop"));
+        bind(cloud, "shop", "data");
+        workspace.set_env("GITHUB_ACTIONS", "true");
+
+        let down = "down --through apps --auto-approve";
+        workspace.set_env("STAGECTL_ALLOW_LOSS", "delete-volumes:default@0-00000000");
+        let refusal = stops(workspace, down, 4).says("is ignored").output();
+        let (_, rest) = refusal.split_once("once, type ").unwrap();
+        workspace.set_env("STAGECTL_ALLOW_LOSS", rest.lines().next().unwrap());
+        workspace.stagectl(down).exits(0);
+        assert!(!has_claim(cloud, "shop", "data"));
+    });
+}
+
+#[test]
 fn a_claim_in_a_deleted_namespace_is_listed_and_needs_the_flag_if_the_cluster_stays() {
     with_cloud("gate-certificate", |workspace, cloud| {
         workspace.write("app.tf", [PROVIDER, SHOP].concat());

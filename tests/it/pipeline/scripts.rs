@@ -8,10 +8,11 @@ use serde_json::Value;
 use super::{ENVIRONMENTS, HOSTILE_BRANCH, generated};
 use crate::rig::{Finished, Workspace, isolated, repository, serve, wait_until};
 
-/// A GitLab job's script, or those of a GitHub job's steps.
+/// A GitLab job's script, or those of a GitHub job's steps that have no condition.
 fn scripts(job: &Value) -> Vec<&str> {
     let lines = job["script"].as_array().into_iter().flatten();
     let steps = job["steps"].as_array().into_iter().flatten();
+    let steps = steps.filter(|step| step["if"].is_null());
     let all = lines.chain(steps.map(|step| &step["run"]));
     all.filter_map(Value::as_str).collect()
 }
@@ -109,6 +110,63 @@ fn a_review_s_stop_without_a_number_starts_nothing() {
     workspace.set_env("STAGECTL_REVIEW", "");
     let refused = run(&workspace, &scripts(&workflow["jobs"]["review-stop"]));
     refused.says("needs pull_request").never_says("[down]");
+}
+
+#[test]
+fn only_a_review_s_stop_deletes_volumes_unasked() {
+    let workspace = runner();
+    let review = "[env.'r-*']\nworkspace = '${env}'\n[ci]\nreview = 'r-*'";
+    workspace.write("stages.toml", [ENVIRONMENTS, review].concat());
+    let gitlab = generated(&workspace, "gitlab");
+    let github = generated(&workspace, "github");
+    for jobs in [&gitlab, &github["jobs"]] {
+        for (name, job) in jobs.as_object().unwrap() {
+            let is_review_s_stop = name == "review:stop" || name == "review-stop";
+            let deletes = scripts(job).concat().contains("--delete-volumes");
+            assert_eq!(deletes, is_review_s_stop, "{name}");
+        }
+    }
+    assert_eq!(
+        github["env"]["STAGECTL_ALLOW_LOSS"],
+        "${{ inputs.allow_loss }}"
+    );
+}
+
+#[test]
+fn a_public_repository_keeps_a_rescued_state_encrypted_or_does_not_start() {
+    let mut workspace = runner();
+    let workflow = generated(&workspace, "github");
+    let files = ["a b/errored.tfstate", ".terraform/stagectl/backups/1"];
+    for job in ["deploy-default", "stop-default"] {
+        let steps = workflow["jobs"][job]["steps"].as_array().unwrap();
+        let script = |name: &str| {
+            let step = steps.iter().find(|step| step["name"] == name).unwrap();
+            [step["run"].as_str().unwrap()]
+        };
+        let check = script("Check that a state could be rescued");
+        let encrypt = script("Encrypt a rescued state");
+        workspace.set_env("STAGECTL_RESCUE_KEY", "");
+        run(&workspace, &check).exits(3).says("STAGECTL_RESCUE_KEY");
+        workspace.set_env("STAGECTL_RESCUE_KEY", "k".repeat(32));
+        run(&workspace, &check).exits(0);
+        run(&workspace, &encrypt).exits(0);
+        assert!(!workspace.path("stagectl-state.tar.enc").exists());
+
+        for file in files {
+            workspace.write(file, "hidden");
+        }
+        run(&workspace, &encrypt).exits(0);
+        let artifact = steps.last().unwrap()["with"]["path"].as_str().unwrap();
+        let bytes = fs::read(workspace.path(artifact)).unwrap();
+        assert!(!String::from_utf8_lossy(&bytes).contains("hidden"));
+        let decrypt = format!(
+            "openssl enc -d -aes-256-cbc -pbkdf2 -pass env:STAGECTL_RESCUE_KEY -in {artifact} | tar -xOf -"
+        );
+        assert_eq!(run(&workspace, &[&decrypt]).exits(0).stdout, "hiddenhidden");
+        for file in files.into_iter().chain([artifact]) {
+            workspace.remove(file);
+        }
+    }
 }
 
 #[test]
