@@ -30,6 +30,7 @@ use self::facts::Facts;
 use self::facts::inputs::Input;
 use self::facts::request::Request;
 use self::preview::Preview;
+use self::program::after_hook::Progress;
 use self::program::{Action, Findings, Program};
 use self::safety::{check, confirmation, declared_clusters, default_state, typed_losses};
 use self::stage::hook_values::HookWatch;
@@ -116,6 +117,12 @@ impl Run<'_> {
             return Ok(());
         }
         self.read_state().await?;
+        for address in check::already_replaced(self.facts()) {
+            self.access.note(format!(
+                "{address} has been replaced since the approval was made, so --replace leaves it"
+            ));
+            self.access.mark_replaced(&address);
+        }
         Box::pin(survey::take(
             &mut self.access,
             &mut self.writer,
@@ -131,7 +138,13 @@ impl Run<'_> {
         self.check_first_program(&program).await?;
         while Box::pin(self.take_actions(program)).await? == StepOutcome::DecideAgain {
             program = self.next_program()?;
-            check::program(self.facts(), &program.work())?;
+            let work = program.work();
+            check::program(self.facts(), &work)?;
+            if let Some(survey) = &self.findings.survey {
+                self.writer
+                    .check_replacements(&self.access, &survey.plan, &work)
+                    .await?;
+            }
         }
         self.writer.journal_mut().finish_stage();
         Ok(())
@@ -201,6 +214,9 @@ impl Run<'_> {
 
         let survey = self.findings.survey.as_ref();
         if let Some(survey) = survey {
+            self.writer
+                .check_replacements(&self.access, &survey.plan, &work)
+                .await?;
             self.writer
                 .check_survey_values(&self.access, &survey.plan, &work.steps)
                 .await?;
@@ -305,6 +321,7 @@ impl Run<'_> {
             Action::RecordMoves(ends) => {
                 Box::pin(recover::record_moves(access, writer, ends.clone())).await?;
             }
+            Action::StoreOutputs => Box::pin(recover::store_outputs(access, writer)).await?,
             Action::ConfirmClaims(loss) => claims::confirm(access, writer, loss).await?,
             Action::ConfirmDrain(drain) => {
                 drain::confirm(access, writer, drain, &drain.objects).await?;
@@ -324,7 +341,7 @@ impl Run<'_> {
         Ok(StepOutcome::Done)
     }
 
-    /// Runs a stage's hook. If that changes an input, the run surveys again.
+    /// Runs a stage's hook. If that changes an input or makes new work, the run surveys again.
     async fn run_hook(&mut self, stage: usize, hook: Hook) -> Result<StepOutcome> {
         let is_approved = self.request.approval().is_some();
         self.access.check_inputs(is_approved)?;
@@ -335,16 +352,18 @@ impl Run<'_> {
         if may_set_values && !self.writer.done().has_acted {
             self.access.terraform().learn_secrets().await;
         }
+        let progress = Progress::at_hook(self.facts(), &self.findings, stage, hook)?;
         let mut watch = None;
         if self.writer.binds_values() {
             let program = program::make(self.facts(), &self.findings)?;
-            let has_steps_left = program.has_steps_beyond(&self.writer.done().blocks);
+            let has_steps_left =
+                progress.is_some() || program.has_steps_beyond(&self.writer.done().blocks);
             watch = HookWatch::start(&mut self.access, &self.writer, has_steps_left).await?;
         }
         let has_survey = self.findings.survey.is_some();
         let changed = hooks::run(&mut self.access, stage, hook, has_survey, is_approved).await?;
 
-        let mut new_survey = None;
+        let mut is_outdated = changed.is_some();
         if let Some(changed) = changed {
             if changed == Input::Code {
                 // The user said yes to the old code, so the run must ask again.
@@ -357,21 +376,26 @@ impl Run<'_> {
                 survey::up::take_again(&mut self.access, &mut self.writer, &mut self.findings)
                     .await?;
             }
-            new_survey = self
-                .findings
-                .survey
-                .as_ref()
-                .map(|survey| survey.plan.clone());
+        } else if let Some(progress) = &progress {
+            is_outdated = survey::after_hook::take(
+                &mut self.access,
+                &mut self.writer,
+                &mut self.findings,
+                progress,
+            )
+            .await?;
         }
         if let Some(watch) = watch {
+            let new_survey = self.findings.survey.as_ref().filter(|_| is_outdated);
+            let new_survey = new_survey.map(|survey| survey.plan.clone());
             watch
                 .finish(&mut self.access, &mut self.writer, new_survey)
                 .await?;
         }
-        Ok(match changed {
-            Some(_) => StepOutcome::DecideAgain,
-            None => StepOutcome::Done,
-        })
+        if is_outdated {
+            return Ok(StepOutcome::DecideAgain);
+        }
+        Ok(StepOutcome::Done)
     }
 
     /// Records a cluster's volumes for the leftover report. They cannot be listed once the cluster

@@ -23,7 +23,7 @@ pub const OUTPUT_VALUE: &str = "value";
 
 /// The values of one resource or output. They hold secrets.
 ///
-/// The last three fields have the shape of the values, with `true` for each part that they mark.
+/// The three fields of marks have the shape of the values, with `true` for each part that they mark.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Edit {
@@ -33,6 +33,8 @@ pub struct Edit {
     pub after_unknown: Value,
     pub before_sensitive: Value,
     pub after_sensitive: Value,
+    /// The parts that force a replacement. Each is given by the names and indexes that lead to it.
+    pub replace_paths: Vec<Vec<Value>>,
 }
 
 impl Edit {

@@ -45,6 +45,11 @@ pub trait Terraform {
     async fn state(&self) -> Result<State, Problem>;
     async fn plan(&self, request: &PlanRequest) -> Result<Plan, Problem>;
     async fn apply(&self, _: &Permit, plan: &Plan) -> Result<Applied, Problem>;
+    /// The version of the state to which this plan would be applied. For an encrypted plan this
+    /// makes a call, which the apply then spares.
+    async fn version_before_apply(&self, plan: &Plan) -> Result<Option<Version>, Problem> {
+        Ok(plan.based_on.clone())
+    }
     /// The state as this plan's refresh found it, with data sources read anew.
     async fn refreshed(&self, plan: &Plan) -> Result<State, Problem>;
     /// Emits the wanted sections of the plan's text. Each plan is rendered only once.

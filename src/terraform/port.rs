@@ -17,7 +17,7 @@ use crate::model::drift::Refreshed;
 use crate::model::edits::Edits;
 use crate::model::planned::Planned;
 use crate::model::problem::Problem;
-use crate::model::state::State;
+use crate::model::state::{State, Version};
 use crate::model::status::Lock;
 use crate::ports::cloud::{CloudProvider, DataSourceAnswer, Question, SweepTarget, Unanswered};
 use crate::ports::terraform::{Applied, IsWanted, Plan, PlanRequest, Terraform};
@@ -57,6 +57,13 @@ impl Terraform for Driver<'_> {
 
     async fn apply(&self, _: &Permit, plan: &Plan) -> Result<Applied, Problem> {
         self.apply_plan(plan).await
+    }
+
+    async fn version_before_apply(&self, plan: &Plan) -> Result<Option<Version>, Problem> {
+        match &plan.based_on {
+            Some(version) => Ok(Some(version.clone())),
+            None => self.kept_version(plan).await.map(Some),
+        }
     }
 
     async fn refreshed(&self, plan: &Plan) -> Result<State, Problem> {

@@ -7,6 +7,7 @@ use crate::model::address::{Blocks, Target};
 use crate::model::change::Diagnostic;
 use crate::model::event::{Activity, Event};
 use crate::model::problem::{Problem, Result};
+use crate::model::state::Version;
 use crate::ports::terraform::{Plan, PlanMode, PlanRequest, Scope};
 
 /// How often one plan is tried while its tunnel keeps ending.
@@ -59,8 +60,21 @@ impl Access<'_> {
             plan.vanished
                 .extend(plans::silently_dropped(&self.project, &self.state, &plan));
         }
-        self.check_state_is_unchanged(&plan)?;
+        if let Some(planned_on) = &plan.based_on {
+            self.check_state_is_unchanged(planned_on)?;
+        }
         Ok(plan)
+    }
+
+    /// An encrypted plan does not tell which state it was made from, so that is checked before its
+    /// apply. Terraform itself refuses the plan if the state is written after this check.
+    pub async fn check_encrypted_plan(&mut self, plan: &Plan) -> Result<()> {
+        if plan.based_on.is_none()
+            && let Some(version) = self.ports.terraform.version_before_apply(plan).await?
+        {
+            self.check_state_is_unchanged(&version)?;
+        }
+        Ok(())
     }
 
     /// An error from an expression in a provider's block has only a file and a line. This adds
@@ -78,10 +92,7 @@ impl Access<'_> {
         }
     }
 
-    fn check_state_is_unchanged(&mut self, plan: &Plan) -> Result<()> {
-        let Some(planned_on) = &plan.based_on else {
-            return Ok(());
-        };
+    fn check_state_is_unchanged(&mut self, planned_on: &Version) -> Result<()> {
         let last_read = &self.state.version;
         let is_still_unwritten = last_read.lineage.is_empty() && planned_on.serial == 0;
         if planned_on == last_read || is_still_unwritten {

@@ -2,6 +2,7 @@
 //! them, and the run performs them. It is a pure function of the facts and the survey's findings.
 
 pub mod action;
+pub mod after_hook;
 pub mod down;
 pub mod findings;
 pub mod from_code;

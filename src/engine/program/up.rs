@@ -40,7 +40,9 @@ pub fn program(facts: Facts<'_>, findings: &Findings) -> Result<Program> {
     let left_out = left_out
         .filter(|change| !matches!(change.action, Move | Read))
         .collect();
+    let needs_targets = survey.is_some_and(|survey| survey.needs_targets);
     if request.covers_everything()
+        && !needs_targets
         && let Some(last) = steps.last_mut()
     {
         last.is_untargeted = true;
@@ -94,6 +96,11 @@ pub fn program(facts: Facts<'_>, findings: &Findings) -> Result<Program> {
             }
             program.actions.push((Some(stage), Action::Step(step)));
             conclude(project, &mut program, stage, &mut unconcluded, &steps);
+        }
+        let is_last = stage + 1 == project.split.stages.len();
+        let has_outputs = !project.workspace.outputs.is_empty();
+        if is_last && needs_targets && has_outputs && request.covers_everything() {
+            program.actions.push((Some(stage), Action::StoreOutputs));
         }
         unconcluded.push(stage);
         conclude(project, &mut program, stage, &mut unconcluded, &steps);
@@ -283,7 +290,7 @@ fn can_go_at_once(facts: Facts<'_>, survey: &Survey, busy: &[&Step]) -> bool {
         busy.iter()
             .flat_map(|step| step.stages.iter().chain([&step.stage])),
     );
-    if !facts.request.covers_everything() || survey.has_closed_gate {
+    if !facts.request.covers_everything() || survey.has_closed_gate || survey.needs_targets {
         return false;
     }
     if busy.len() <= 1 {

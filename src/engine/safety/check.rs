@@ -4,12 +4,16 @@ use std::collections::BTreeSet;
 
 use super::identity::{EvidenceByProvider, ExpectedCluster};
 use super::{guard, selection};
+use crate::engine::approval::values::is_in_every_plan;
 use crate::engine::approval::{Item, id_digest, outdated};
 use crate::engine::facts::step::{PlannedWork, Step, StepKind};
 use crate::engine::facts::{Done, Facts};
+use crate::model::address::{Blocks, InstanceAddress};
 use crate::model::change::{Action, Change};
+use crate::model::edits::Edits;
 use crate::model::problem::{Problem, Result};
 use crate::model::some_of;
+use crate::model::state::Instance;
 use crate::ports::cloud::SweepTarget;
 use crate::ports::terraform::Plan;
 
@@ -24,7 +28,7 @@ impl<'p> CheckedPlan<'p> {
 
 /// Checks the whole program against the cluster guard and the approval.
 pub fn program(facts: Facts<'_>, work: &PlannedWork<'_>) -> Result<()> {
-    let Facts { project, state, .. } = facts;
+    let state = facts.state;
     let approval = facts.request.approval();
     // An approval made before any state existed fits every state, so that a first run can be
     // resumed.
@@ -38,9 +42,9 @@ pub fn program(facts: Facts<'_>, work: &PlannedWork<'_>) -> Result<()> {
         let changes = work.steps.iter().flat_map(|step| &step.changes);
         guard::check(facts, changes.chain(work.left_out))?;
     }
-    let Some(approval) = approval else {
+    if approval.is_none() {
         return Ok(());
-    };
+    }
     let proposal = &work.proposal;
     approved(facts, &proposal.changes)?;
     let mut removed = proposal.objects(state, &[Action::Delete, Action::Forget]);
@@ -51,11 +55,84 @@ pub fn program(facts: Facts<'_>, work: &PlannedWork<'_>) -> Result<()> {
         let with_deposed = BTreeSet::from_iter(deposed.map(|instance| &instance.address));
         removed.retain(|instance| instance.deposed || !with_deposed.contains(&instance.address));
     }
-    removed.retain(|instance| !approval.ids.contains(&id_digest(project, state, instance)));
-    if removed.is_empty() {
+    removed.retain(|instance| !was_reviewed(facts, instance));
+    refuse_unreviewed(&removed)
+}
+
+/// The objects that the program would replace although the approval lacks their IDs. Left out are
+/// those that this run has made, and those that a failed run under this approval may have tainted.
+pub fn unreviewed_replacements<'f>(facts: Facts<'f>, work: &PlannedWork<'_>) -> Vec<&'f Instance> {
+    let Some(approval) = facts.request.approval() else {
+        return Vec::new();
+    };
+    let mut replaced = work.proposal.objects(facts.state, &[Action::Replace]);
+    replaced.retain(|instance| {
+        let is_retried = instance.tainted && !approval.ids.is_empty();
+        let is_own = facts.done.created.contains(&instance.address);
+        !instance.deposed && !is_retried && !is_own && !was_reviewed(facts, instance)
+    });
+    replaced
+}
+
+/// Refuses the `unreviewed_replacements`, except those of a resource that is replaced in every
+/// plan. A failed run under this approval may have made such an object, and must be able to resume.
+pub fn replacements(facts: Facts<'_>, work: &PlannedWork<'_>, edits: &Edits) -> Result<()> {
+    let project = facts.project;
+    let mut unreviewed = unreviewed_replacements(facts, work);
+    if facts
+        .request
+        .approval()
+        .is_some_and(|approval| approval.ids.is_empty())
+    {
+        return refuse_unreviewed(&unreviewed);
+    }
+    let recurs = |instance: &Instance| is_in_every_plan(project, edits, &instance.address);
+    // No run under this approval has got past a reviewed object that is still to be replaced.
+    let mut not_reached = Blocks::new();
+    for instance in work.proposal.objects(facts.state, &[Action::Replace]) {
+        if !instance.deposed && was_reviewed(facts, instance) && !recurs(instance) {
+            not_reached.insert(instance.address.block());
+        }
+    }
+    unreviewed.retain(|instance| {
+        let block = instance.address.block();
+        let mut ancestors = project.workspace.with_ancestors([&block]);
+        ancestors.remove(&block);
+        !recurs(instance) || !ancestors.is_disjoint(&not_reached)
+    });
+    refuse_unreviewed(&unreviewed)
+}
+
+/// The resources that `--replace` names, but whose reviewed object is gone. A job that is run
+/// again under the same approval must not replace them a second time.
+pub fn already_replaced(facts: Facts<'_>) -> Vec<InstanceAddress> {
+    let Some(approval) = facts.request.approval() else {
+        return Vec::new();
+    };
+    if approval.ids.is_empty() {
+        return Vec::new();
+    }
+    let mut replaced = Vec::new();
+    for instance in approval.proposal.objects(facts.state, &[Action::Replace]) {
+        let is_named = facts.request.replace.contains(&instance.address);
+        if is_named && !instance.deposed && !instance.tainted && !was_reviewed(facts, instance) {
+            replaced.push(instance.address.clone());
+        }
+    }
+    replaced
+}
+
+fn was_reviewed(facts: Facts<'_>, instance: &Instance) -> bool {
+    let digest = id_digest(facts.project, facts.state, instance);
+    let approval = facts.request.approval();
+    approval.is_some_and(|approval| approval.ids.contains(&digest))
+}
+
+fn refuse_unreviewed(objects: &[&Instance]) -> Result<()> {
+    if objects.is_empty() {
         return Ok(());
     }
-    let addresses = some_of(removed.iter().map(|instance| &instance.address));
+    let addresses = some_of(objects.iter().map(|instance| &instance.address));
     Err(
         outdated("the approval was made for other resources than the state has now")
             .note(format!("it does not hold the IDs of: {addresses}"))

@@ -71,6 +71,7 @@ pub enum ApplyOutcome {
 pub enum RefreshPurpose {
     Store,
     RecordMoves,
+    StoreOutputs,
 }
 
 /// Applies a step's plan. With `may_expire`, a plan that has got too old is not applied.
@@ -87,6 +88,8 @@ pub async fn step(
         let failure = Failure::of_release(unconfirmed);
         return Ok(ApplyOutcome::Failed(Box::new(failure)));
     }
+
+    access.check_encrypted_plan(&plan).await?;
 
     // A hook or a question can take any time, so the plan is checked again after either.
     let mut has_paused = false;
@@ -198,18 +201,13 @@ pub async fn refresh(
     let failure = if let Some(unconfirmed) = unconfirmed_release(access, &plan).await {
         Failure::of_release(unconfirmed)
     } else {
-        let must_ask = purpose == RefreshPurpose::RecordMoves
-            && writer.request().prompts()
-            && !writer.has_answer();
-        if must_ask {
-            access.terraform().show(&plan, &|_| true).await?;
-            writer
-                .ask(access, "Record these moves in the state?")
-                .await?;
+        access.check_encrypted_plan(&plan).await?;
+        if let Some(question) = review_refresh(access, writer, &plan, purpose).await? {
+            writer.ask(access, question).await?;
             checked = check(access, writer, &plan, None).await?;
         }
         let write = match purpose {
-            RefreshPurpose::Store => PlanWrite::Refresh(checked),
+            RefreshPurpose::Store | RefreshPurpose::StoreOutputs => PlanWrite::Refresh(checked),
             RefreshPurpose::RecordMoves => PlanWrite::Moves(checked),
         };
         let applied = writer.perform(access, write, &[]).await?;
@@ -227,6 +225,25 @@ pub async fn refresh(
     retry::wait_or_explain(access, writer, failure, &mut Attempts::new(1, false)).await
 }
 
+/// If the person at the terminal must agree to this refresh, prints it and gives the question.
+async fn review_refresh(
+    access: &Access<'_>,
+    writer: &mut Writer<'_>,
+    plan: &Plan,
+    purpose: RefreshPurpose,
+) -> Result<Option<&'static str>> {
+    if writer.has_answer() || !writer.request().prompts() {
+        return writer.review_refresh(access, plan).await;
+    }
+    let question = match purpose {
+        RefreshPurpose::Store => return Ok(None),
+        RefreshPurpose::RecordMoves => "Record these moves in the state?",
+        RefreshPurpose::StoreOutputs => "Store these outputs in the state?",
+    };
+    access.terraform().show(plan, &|_| true).await?;
+    Ok(Some(question))
+}
+
 /// Gathers the evidence for `safety::check::plan`. `step` is None for a refresh.
 async fn check<'p>(
     access: &mut Access<'_>,
@@ -241,6 +258,8 @@ async fn check<'p>(
     let checked = check::plan(writer.facts(access), plan, step, &evidence)?;
     if step.is_some() {
         writer.check_step_values(access, plan).await?;
+    } else {
+        writer.check_refreshed_outputs(access, plan).await?;
     }
     Ok(checked)
 }

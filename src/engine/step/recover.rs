@@ -17,7 +17,7 @@ use crate::model::change::Action;
 use crate::model::problem::Result;
 use crate::model::some_of;
 use crate::ports::cluster::{Object, ObjectClass};
-use crate::ports::terraform::PlanMode;
+use crate::ports::terraform::{PlanMode, Scope};
 
 /// Tries the recoveries in order, and returns whether the step should now be planned again.
 pub(super) async fn try_all(
@@ -90,7 +90,19 @@ pub(super) async fn perform(
     }
 }
 
-/// Records pending moves in the state, and changes nothing else.
+/// Stores the outputs with a refresh, which changes no resource.
+pub async fn store_outputs(access: &mut Access<'_>, writer: &mut Writer<'_>) -> Result<()> {
+    let plan = access.plan(PlanMode::RefreshOnly, Scope::Whole).await?;
+    if !plan.errors.is_empty() {
+        return Err(access.failure("the outputs cannot be stored", &plan.errors));
+    }
+    if !plan.has_changes {
+        return Ok(());
+    }
+    apply::refresh(access, writer, plan, apply::RefreshPurpose::StoreOutputs).await
+}
+
+/// Records pending moves in the state, and changes no resource.
 pub async fn record_moves(
     access: &mut Access<'_>,
     writer: &mut Writer<'_>,

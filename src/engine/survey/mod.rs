@@ -1,5 +1,6 @@
 //! The survey: before anything has changed, it collects the findings that the program is made from.
 
+pub mod after_hook;
 mod down;
 pub mod reachability;
 pub mod up;

@@ -119,3 +119,48 @@ async fn a_stage_that_a_hook_gives_more_to_do_is_waited_for_again() {
         assert_eq!(world.calls("wait run apply"), calls);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn work_that_a_hook_makes_without_a_file_is_applied_and_no_change_is_repeated() {
+    for (surveyed, after_hook, calls) in [
+        ("", "", "plan * | run push | plan *"),
+        ("", "~web", "plan * | run push | plan * | apply ~web"),
+        (
+            "~db",
+            "~web",
+            "plan * | apply ~db | run push | plan * | apply ~web",
+        ),
+        // The change of `db` is in every plan.
+        ("±db", "±db", "plan * | apply ±db | run push | plan *"),
+        (
+            "±db",
+            "±db ~web",
+            "plan * | apply ±db | run push | plan * | plan web | apply ~web",
+        ),
+        (
+            "~db ~web",
+            "~web",
+            "plan * | plan db | apply ~db | run push | plan * | apply ~web",
+        ),
+    ] {
+        let world = World::built(PLAIN, &stages("after_up = [[\"push\"]]", ""), surveyed);
+        world.on_each("run push", move |world| {
+            world.pending.borrow_mut().clear();
+            world.change(after_hook);
+        });
+        assert_eq!(verdict(&world.run(up()).await), "ok");
+        assert_eq!(world.calls("plan run apply"), calls);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_plan_follows_two_hooks_in_a_row_and_none_follows_the_last_hook() {
+    let hooks = "before_up = [[\"second\"]]\nafter_up = [[\"last\"]]";
+    let world = World::built(PLAIN, &stages("after_up = [[\"first\"]]", hooks), "");
+    world.on_each("run first", |world| world.change("~web"));
+    assert_eq!(verdict(&world.run(asking(up())).await), "ok");
+    assert_eq!(
+        world.calls("plan run ask apply"),
+        "plan * | run first | run second | plan * | ask | apply ~web | run last"
+    );
+}

@@ -6,7 +6,8 @@ use super::Writer;
 use crate::engine::access::Access;
 use crate::engine::approval::other_values;
 use crate::engine::approval::values::{Difference, Exemptions, Horizon};
-use crate::engine::facts::step::{Step, keep_shown};
+use crate::engine::facts::step::{PlannedWork, Step, keep_shown};
+use crate::engine::safety::check;
 use crate::model::edits::{Edited, Edits};
 use crate::model::problem::Result;
 use crate::ports::terraform::Plan;
@@ -36,6 +37,30 @@ impl Writer<'_> {
             edits.retain(|edited, _| matches!(edited, Edited::Resource(_)));
         }
         self.refuse_differences(access.project(), &edits)
+    }
+
+    /// Refuses a program that would replace other objects than were reviewed. The survey's values
+    /// say why each is replaced, and are read only if an ID does not fit.
+    pub async fn check_replacements(
+        &self,
+        access: &Access<'_>,
+        survey: &Plan,
+        work: &PlannedWork<'_>,
+    ) -> Result<()> {
+        let facts = self.facts(access);
+        if check::unreviewed_replacements(facts, work).is_empty() {
+            return Ok(());
+        }
+        let edits = edits_so_far(access, survey).await?;
+        check::replacements(facts, work, &edits.unwrap_or_default())
+    }
+
+    /// Refuses a refresh that would store an output with another value.
+    pub async fn check_refreshed_outputs(&self, access: &Access<'_>, plan: &Plan) -> Result<()> {
+        if access.project().workspace.outputs.is_empty() {
+            return Ok(());
+        }
+        self.check_step_values(access, plan).await
     }
 
     /// Refuses a step's plan that has other values.

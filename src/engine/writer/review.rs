@@ -27,6 +27,35 @@ impl Writer<'_> {
         }
     }
 
+    /// A refresh stores the outputs that it reaches. If one differs from what the user said yes to,
+    /// this prints the refresh, and gives the question to ask about it.
+    pub async fn review_refresh(
+        &mut self,
+        access: &Access<'_>,
+        plan: &Plan,
+    ) -> Result<Option<&'static str>> {
+        let Some(answer) = &self.answer else {
+            return Ok(None);
+        };
+        if !plan.has_changes {
+            return Ok(None);
+        }
+        let facts = self.facts(access);
+        let Some(reason) = answer
+            .seen
+            .reason_to_ask(facts, access.terraform(), plan)
+            .await
+        else {
+            return Ok(None);
+        };
+        access.terraform().show(plan, &|_| true).await?;
+        access.note(reason);
+        if let Some(answer) = &mut self.answer {
+            answer.seen.remember_outputs(plan);
+        }
+        Ok(Some("Store these outputs in the state?"))
+    }
+
     async fn review_against_answer(
         &mut self,
         access: &Access<'_>,

@@ -68,6 +68,7 @@ fn edit_of(change: Change, wrap: fn(Value) -> Value) -> io::Result<Edit> {
         after: wrap(change.after.parse()?),
         after_unknown: wrap(change.after_unknown.parse()?),
         after_sensitive: wrap(change.after_sensitive),
+        replace_paths: change.replace_paths.unwrap_or_default(),
         ..Edit::default()
     };
     // A new object keeps nothing of the one that it replaces.

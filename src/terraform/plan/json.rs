@@ -65,7 +65,7 @@ pub struct ResourceChange {
     pub change: Change,
 }
 
-/// The last three fields have the shape of the values, with `true` for each part that they mark.
+/// The three fields of marks have the shape of the values, with `true` for each part that they mark.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Change {
@@ -75,6 +75,7 @@ pub struct Change {
     pub after_unknown: Unparsed,
     pub before_sensitive: Value,
     pub after_sensitive: Value,
+    pub replace_paths: Option<Vec<Vec<Value>>>,
 }
 
 impl Change {

@@ -7,9 +7,11 @@ use std::path::PathBuf;
 use super::archive;
 use crate::model::address::InstanceAddress;
 use crate::model::problem::Result;
+use crate::model::state::Version;
 use crate::ports::terraform::Plan;
 use crate::terraform::Driver;
 use crate::terraform::call::disk::file_problem;
+use crate::terraform::state::file;
 use crate::terraform::state::text::StateText;
 
 impl Driver<'_> {
@@ -32,10 +34,17 @@ impl Driver<'_> {
     /// A plan holds the state from before it, but OpenTofu can encrypt its plans. Then that state
     /// is fetched before the apply, and kept beside the plan.
     pub(in crate::terraform) async fn keep_state_before(&self, plan: &Plan) -> Result<()> {
-        if plan.based_on.is_some() {
+        if plan.based_on.is_some() || kept_state(plan).exists() {
             return Ok(());
         }
         fs::rename(self.pull_state().await?, kept_state(plan)).map_err(file_problem)
+    }
+
+    /// The version of the state that is kept beside an encrypted plan.
+    pub(in crate::terraform) async fn kept_version(&self, plan: &Plan) -> Result<Version> {
+        self.keep_state_before(plan).await?;
+        let kept = file::read(&kept_state(plan), &|_| false).map_err(file_problem)?;
+        Ok(kept.version)
     }
 }
 

@@ -88,3 +88,56 @@ fn an_approval_without_ids_invokes_no_action_that_it_does_not_list() {
         assert!(!workspace.path("told").exists());
     });
 }
+
+#[test]
+fn an_approved_replacement_spares_an_object_that_was_rebuilt_after_the_review() {
+    isolated(|| {
+        let code = r#"
+            variable "size" { default = 2 }
+            resource "terraform_data" "db" { triggers_replace = var.size }"#;
+        let workspace = workspace_of(&[("main.tf", code)]);
+        let build = "apply -auto-approve -var size=1";
+        workspace.terraform(build).exits(0);
+        workspace
+            .stagectl("plan --save-approval approval.json")
+            .exits(0);
+        workspace
+            .terraform(&format!("{build} -replace=terraform_data.db"))
+            .exits(0);
+        stops(&workspace, "up --approval approval.json", 4)
+            .says("does not hold the IDs of: terraform_data.db");
+    });
+}
+
+#[test]
+fn a_failed_run_resumes_on_its_approval_and_does_not_repeat_what_replace_has_forced() {
+    isolated(|| {
+        let code = r#"
+            resource "terraform_data" "store" {}
+            resource "terraform_data" "always" { triggers_replace = timestamp() }
+            resource "terraform_data" "web" {
+              triggers_replace = terraform_data.always.id
+              provisioner "local-exec" { command = "test ! -e fails" }
+            }"#;
+        let workspace = workspace_of(&[("main.tf", code), ("stages.toml", STAGES)]);
+        workspace.terraform("apply -auto-approve").exits(0);
+        let id = || workspace.state().instance("terraform_data.store")["attributes"]["id"].clone();
+        let reviewed = id();
+        let replace = "--replace terraform_data.store";
+        workspace
+            .stagectl(&format!("plan {replace} --save-approval approval.json"))
+            .exits(0);
+
+        let up = format!("up {replace} --approval approval.json");
+        workspace.write("fails", "");
+        workspace.stagectl(&up).exits(1);
+        let replaced = id();
+        assert_ne!(replaced, reviewed);
+        workspace.remove("fails");
+        workspace
+            .stagectl(&up)
+            .exits(0)
+            .says("replaced since the approval");
+        assert_eq!(id(), replaced);
+    });
+}

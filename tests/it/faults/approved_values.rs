@@ -240,3 +240,103 @@ fn resources_that_change_in_every_plan_pass_an_approval() {
         assert_ne!(runs[0], runs[1]);
     });
 }
+
+#[test]
+fn a_secret_in_a_list_and_an_empty_object_hide_no_other_value() {
+    isolated(|| {
+        let code = r#"resource "terraform_data" "app" {
+          input = [jsondecode(file("policy.json")), sensitive("hunter2-hunter2")]
+          provisioner "local-exec" { command = "true" }
+        }"#;
+        let workspace = two_stages(&[BASE, code], "");
+        let reviewed = r#"{"role": "read"}"#;
+        workspace.write("policy.json", reviewed);
+        let plan = workspace.stagectl(SAVE).exits(0);
+        plan.says("terraform_data.app.input[1] (sensitive)")
+            .says("terraform_data.app.provisioner");
+        for other in [r#"{"role": "admin"}"#, r#"{"role": "read", "from": {}}"#] {
+            workspace.write("policy.json", other);
+            workspace.stagectl(APPROVED).exits(4).says(OTHER_VALUES);
+        }
+        workspace.write("policy.json", reviewed);
+        workspace.stagectl(APPROVED).exits(0);
+    });
+}
+
+#[test]
+fn recording_a_move_stores_no_output_that_was_not_agreed() {
+    isolated(|| {
+        let built = r#"
+            resource "terraform_data" "base" { input = 1 }
+            resource "terraform_data" "old" {}"#;
+        let moved = r#"
+            resource "terraform_data" "base" { input = 2 }
+            resource "terraform_data" "app" { input = 3 }
+            moved {
+              from = terraform_data.old
+              to   = terraform_data.app
+            }
+            output "policy" { value = { id = terraform_data.app.id, policy = file("policy.json") } }"#;
+        let workspace = two_stages(&[built], "");
+        workspace.terraform("apply -auto-approve").exits(0);
+        workspace.write("main.tf", moved);
+        workspace
+            .stagectl(&format!("{SAVE} --through base"))
+            .exits(0);
+
+        let mut up = workspace.start_on_terminal("up");
+        up.wait_for(PROMPT);
+        workspace.write("policy.json", "admin");
+        up.type_in("yes\n");
+        up.wait_until("it asks again", |up| {
+            up.output().matches(PROMPT).count() == 2
+        });
+        up.type_in("no\n");
+        up.finish().exits(4).says("output.policy");
+        assert!(!workspace.read(STATE).contains("admin"));
+
+        let partial = format!("{APPROVED} --through base");
+        stops(&workspace, &partial, 4).says("output.policy");
+        workspace.write("policy.json", "read");
+        workspace.stagectl(&partial).exits(0);
+    });
+}
+
+#[test]
+fn an_image_that_a_hook_pushes_is_deployed_although_the_survey_saw_no_change_to_it() {
+    isolated(|| {
+        let code = r#"
+            resource "terraform_data" "base" {
+              triggers_replace = timestamp()
+              provisioner "local-exec" { command = "printf x >> ../replaced" }
+            }
+            resource "terraform_data" "app" { input = file("../image") }
+            output "both" { value = [terraform_data.base.id, terraform_data.app.output] }"#;
+        let workspace = two_stages(&[code], "after_up = [['cp', '../next', '../image']]");
+        workspace.terraform("apply -auto-approve").exits(0);
+        workspace.write("../next", "built");
+        workspace.stagectl(UP).exits(0);
+        assert_eq!(input_of(&workspace, "app"), "built");
+        assert_eq!(workspace.state().output("both")[1], "built");
+        assert_eq!(workspace.read("../replaced"), "xx");
+
+        workspace.stagectl(SAVE).exits(0);
+        workspace.write("../next", "unreviewed");
+        let up = workspace.stagectl(APPROVED).exits(4);
+        up.says("update terraform_data.app");
+        assert_eq!(input_of(&workspace, "app"), "built");
+    });
+}
+
+#[test]
+fn an_output_that_only_a_hook_changes_is_stored() {
+    isolated(|| {
+        let output = r#"output "image" { value = file("../image") }"#;
+        let hook = "after_up = [['sh', '-c', 'printf built > ../image']]";
+        let workspace = two_stages(&[BASE, output], hook);
+        workspace.terraform("apply -auto-approve").exits(0);
+        workspace.stagectl(SAVE).exits(0);
+        workspace.stagectl(APPROVED).exits(0);
+        assert_eq!(workspace.state().output("image"), "built");
+    });
+}

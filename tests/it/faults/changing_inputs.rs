@@ -1,7 +1,7 @@
 //! While a run is under way, only a hook may change its code or variables.
 
 use super::*;
-use crate::rig::isolated;
+use crate::rig::{Program, isolated};
 
 const SAVE: &str = "plan --save-approval approval.json";
 const APPROVED: &str = "up --approval approval.json";
@@ -135,5 +135,32 @@ fn code_that_a_hook_adds_is_applied_although_the_survey_was_empty() {
         workspace.terraform("apply -auto-approve").exits(0);
         workspace.stagectl(UP).exits(0);
         assert!(workspace.state().holds("terraform_data.new"));
+    });
+}
+
+#[test]
+fn another_run_s_write_between_two_steps_is_noticed_under_plan_encryption() {
+    isolated(|| {
+        let encryption = r#"terraform {
+          encryption {
+            key_provider "pbkdf2" "main" {
+              passphrase = "only for these tests"
+              iterations = 200000
+            }
+            method "aes_gcm" "main" { keys = key_provider.pbkdf2.main }
+            plan { method = method.aes_gcm.main }
+          }
+        }"#;
+        let other_run = "$STAGECTL_TERRAFORM apply -auto-approve -var tag=theirs";
+        let mut workspace = workspace_with_hook(other_run);
+        workspace.use_program(Program::Tofu);
+        workspace.write("encryption.tf", encryption);
+        let up = workspace.stagectl(UP);
+        assert_eq!(input_of(&workspace, "app"), "theirs");
+        up.exits(1).says("someone else has changed the state");
+
+        workspace.write("stages.toml", STAGES);
+        workspace.stagectl(UP).exits(0);
+        assert_eq!(input_of(&workspace, "app"), "reviewed");
     });
 }

@@ -3,10 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Map, Value};
 use sha2::{Digest, Sha256};
 
 use super::exemptions::Exempt;
+use super::pairing::can_pair;
 use super::part::{Part, is_empty};
 use crate::model::edits::Edit;
 use crate::model::hex;
@@ -65,6 +66,11 @@ struct Comparison {
     /// An update was agreed, and the plan creates the object instead, as when the run installs an
     /// unfinished Helm release anew. It then sets all that the update was to leave alone.
     is_made_anew: bool,
+    /// Both plans are for the same change, so they spell an empty object in the same way.
+    is_same_change: bool,
+    /// An item is being looked for among all items of its list. A sensitive item then stands only
+    /// for one that was not bound, or it would free all the others.
+    is_unordered: bool,
 }
 
 impl Node {
@@ -113,10 +119,14 @@ impl Binder {
     /// The attributes to which the edit gives other values than were agreed. `was_applied` says
     /// that this run has made the agreed change already.
     pub fn differences(&self, agreed: &Binding, edit: &Edit, was_applied: bool) -> Vec<String> {
+        let is_follow_up = !edit.is_new() && (agreed.is_new || was_applied);
+        let is_made_anew = edit.is_new() && !agreed.is_new;
         let comparison = Comparison {
             is_new: agreed.is_new,
-            is_follow_up: !edit.is_new() && (agreed.is_new || was_applied),
-            is_made_anew: edit.is_new() && !agreed.is_new,
+            is_follow_up,
+            is_made_anew,
+            is_same_change: !is_follow_up && !is_made_anew,
+            is_unordered: false,
         };
         let now = Part::of(edit);
         let mut differences = Vec::new();
@@ -134,42 +144,61 @@ impl Binder {
     /// The known parts that the edit sets and that are not bound, each with the reason.
     pub fn unbound(&self, edit: &Edit) -> BTreeSet<(String, &'static str)> {
         let mut found = BTreeSet::new();
-        self.find_unbound(Part::of(edit), &[], &mut found);
+        let whole = Part::of(edit);
+        for name in whole.names() {
+            self.find_unbound(whole.at(name), &[name], name, &mut found);
+        }
+        if self.exempt.has_provisioner && edit.is_new() {
+            found.insert((
+                "provisioner".to_owned(),
+                "a plan does not show what it runs",
+            ));
+        }
         found
     }
 
+    /// `place` is the path with the index of each item, which `path` leaves out.
     fn find_unbound(
         &self,
         part: Part<'_>,
         path: &[&str],
+        place: &str,
         found: &mut BTreeSet<(String, &'static str)>,
     ) {
         if part.is_untouched() || part.is_unknown() {
             return;
         }
-        if let Some(reason) = self.reason_to_exempt(part, path) {
+        if self.is_secret(part) {
+            found.insert((place.to_owned(), "sensitive"));
+            return;
+        }
+        if let Some(reason) = self.exempt.reason(path) {
             found.insert((path.join("."), reason));
             return;
         }
         for name in part.names() {
-            self.find_unbound(part.at(name), &[path, &[name]].concat(), found);
+            let place = format!("{place}.{name}");
+            self.find_unbound(part.at(name), &[path, &[name]].concat(), &place, found);
         }
         for index in 0..part.after.as_array().map_or(0, Vec::len) {
-            self.find_unbound(part.at(index), path, found);
+            self.find_unbound(part.at(index), path, &format!("{place}[{index}]"), found);
         }
     }
 
-    fn reason_to_exempt(&self, part: Part<'_>, path: &[&str]) -> Option<&'static str> {
-        if self.exempt.sensitive_values && part.is_sensitive() {
-            return Some("sensitive");
-        }
-        self.exempt.reason(path)
+    fn is_secret(&self, part: Part<'_>) -> bool {
+        self.exempt.sensitive_values && part.is_sensitive()
     }
 
-    fn is_exempt(&self, part: Part<'_>, path: &[&str]) -> bool {
+    fn is_exempt(&self, path: &[&str]) -> bool {
         let follows_exempt_argument =
             matches!(path, [attribute] if self.exempt.follows_an_exempt_argument(attribute));
-        self.reason_to_exempt(part, path).is_some() || follows_exempt_argument
+        self.exempt.reason(path).is_some() || follows_exempt_argument
+    }
+
+    /// Whether an empty object differs from null at this path. Inside an argument it does: in a
+    /// NetworkPolicy, `namespaceSelector = {}` selects every namespace.
+    fn counts_empty_object(&self, path: &[&str]) -> bool {
+        path.len() > 1 && self.exempt.is_spelled_by_code(path)
     }
 
     fn bind_members(&self, part: Part<'_>, path: &[&str]) -> BTreeMap<String, Node> {
@@ -184,20 +213,24 @@ impl Binder {
     }
 
     fn bind_part(&self, part: Part<'_>, path: &[&str]) -> Node {
-        if part.is_untouched() {
+        let switches = self.counts_empty_object(path) && part.switches_empty_object();
+        if part.is_untouched() && !switches {
             return UNTOUCHED;
         }
-        if part.is_unknown() || self.is_exempt(part, path) {
+        if part.is_unknown() || self.is_secret(part) || self.is_exempt(path) {
             return ANY;
+        }
+        if switches {
+            return Node::Digest(self.digest(part.after, path));
         }
         let node = match part.after {
             Value::Object(_) => Node::Members(self.bind_members(part, path)),
             Value::Array(items) => Node::Items(self.bind_items(part, items.len(), path)),
-            other => return Node::Digest(self.digest(other)),
+            other => return Node::Digest(self.digest(other, path)),
         };
         let is_wholly_bound = is_empty(part.before) && !node.has_gap();
         if is_wholly_bound && node.count_digests() > MOST_DIGESTS {
-            return Node::Digest(self.digest(part.after));
+            return Node::Digest(self.digest(part.after, path));
         }
         node
     }
@@ -219,8 +252,15 @@ impl Binder {
     }
 
     fn fits(&self, agreed: &Node, now: Part<'_>, path: &[&str], comparison: Comparison) -> bool {
-        if *agreed == ANY || self.is_exempt(now, path) {
+        if *agreed == ANY || self.is_exempt(path) {
             return true;
+        }
+        if self.is_secret(now) && !comparison.is_unordered {
+            return true;
+        }
+        let counts_empty_object = comparison.is_same_change && self.counts_empty_object(path);
+        if *agreed == UNTOUCHED && counts_empty_object && now.switches_empty_object() {
+            return false;
         }
         if now.is_untouched() && (*agreed == UNTOUCHED || comparison.is_follow_up) {
             return true;
@@ -232,7 +272,15 @@ impl Binder {
             return false;
         }
         match agreed {
-            Node::Digest(digest) => !now.has_unknown() && *digest == self.digest(now.after),
+            Node::Digest(_) if now.has_unknown() => false,
+            Node::Digest(digest) if is_empty(now.after) && !counts_empty_object => {
+                let spellings = [Value::Null, Value::Object(Map::new())];
+                spellings
+                    .iter()
+                    .any(|empty| *digest == self.digest(empty, path))
+            }
+            Node::Digest(digest) => *digest == self.digest(now.after, path),
+            Node::Members(_) if counts_empty_object && !now.after.is_object() => false,
             Node::Members(members) => self.members_fit(members, now, path, comparison),
             Node::Items(items) => self.items_fit(items, now, path, comparison),
             Node::Mark(_) if comparison.is_new && is_empty(now.after) && !now.has_unknown() => true,
@@ -288,20 +336,28 @@ impl Binder {
             is_new: true,
             is_follow_up: false,
             is_made_anew: false,
+            is_unordered: true,
+            ..comparison
         };
-        let fits = |node: &Node, index: usize| {
-            self.fits(node, now.without_old_value().at(index), path, comparison)
+        let fits = |node: usize, item: usize| {
+            self.fits(
+                &agreed[node],
+                now.without_old_value().at(item),
+                path,
+                comparison,
+            )
         };
-        let is_there = |node: &Node| (0..length).any(|index| fits(node, index));
-        let is_agreed = |index: usize| agreed.iter().any(|node| fits(node, index));
-        agreed.iter().all(is_there) && (0..length).all(is_agreed)
+        // Items can merge, so several nodes may share an item. But no node stands for two items.
+        let is_there = |node: usize| (0..length).any(|item| fits(node, item));
+        (0..agreed.len()).all(is_there) && can_pair(agreed.len(), length, &fits)
     }
 
-    fn digest(&self, value: &Value) -> String {
+    fn digest(&self, value: &Value, path: &[&str]) -> String {
+        let value = canonical(value, self.exempt.is_spelled_by_code(path));
         let digest = Sha256::new()
             .chain_update(&self.salt)
             .chain_update([0])
-            .chain_update(canonical(value).to_string());
+            .chain_update(value.to_string());
         hex(&digest.finalize()[..16])
     }
 }
@@ -312,15 +368,20 @@ fn names<'a>(agreed: &'a BTreeMap<String, Node>, now: Part<'a>) -> BTreeSet<&'a 
     names
 }
 
-/// The value with null for every empty string, list and object, and without empty members.
-fn canonical(value: &Value) -> Value {
+/// The value with null for every empty string and list, and without such members. Empty objects
+/// are treated likewise, unless they are to be kept.
+fn canonical(value: &Value, keeps_objects: bool) -> Value {
+    let is_null = |value: &Value| is_empty(value) && !(keeps_objects && value.is_object());
     match value {
-        _ if is_empty(value) => Value::Null,
-        Value::Array(items) => items.iter().map(canonical).collect(),
+        _ if is_null(value) => Value::Null,
+        Value::Array(items) => items
+            .iter()
+            .map(|item| canonical(item, keeps_objects))
+            .collect(),
         Value::Object(members) => members
             .iter()
-            .filter(|(_, member)| !is_empty(member))
-            .map(|(name, member)| (name.clone(), canonical(member)))
+            .filter(|(_, member)| !is_null(member))
+            .map(|(name, member)| (name.clone(), canonical(member, keeps_objects)))
             .collect(),
         other => other.clone(),
     }

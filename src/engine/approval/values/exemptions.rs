@@ -32,7 +32,10 @@ pub struct Exempt {
     pub parts: Vec<(Vec<String>, &'static str)>,
     /// The attributes that the code sets. The provider computes the others.
     pub written: BTreeSet<String>,
+    /// The attributes or members that are computed from a managed resource.
+    pub from_resources: Vec<Vec<String>>,
     pub sensitive_values: bool,
+    pub has_provisioner: bool,
 }
 
 impl<'p> Exemptions<'p> {
@@ -53,6 +56,7 @@ impl<'p> Exemptions<'p> {
         let (origins, prefix) = match edited {
             Edited::Resource(address) => {
                 exempt.written = self.workspace.written_attributes(&address.block());
+                exempt.has_provisioner = self.workspace.has_provisioner(&address.block());
                 (self.tracer.of_resource(&address.block()), None)
             }
             Edited::Output(name) => {
@@ -61,8 +65,11 @@ impl<'p> Exemptions<'p> {
             }
         };
         for (path, origin) in origins {
+            let path = Vec::from_iter(prefix.iter().cloned().chain(path));
+            if origin == Origin::Resource {
+                exempt.from_resources.push(path.clone());
+            }
             if let Some(reason) = self.reason(edited, origin) {
-                let path = prefix.iter().cloned().chain(path).collect();
                 exempt.parts.push((path, reason));
             }
         }
@@ -99,6 +106,18 @@ impl Exempt {
         found.map(|(_, reason)| *reason)
     }
 
+    /// Whether the part at this path, or anything in it, may differ.
+    pub fn frees_some_of(&self, path: &[&str]) -> bool {
+        self.parts.iter().any(|(part, _)| overlap(part, path))
+    }
+
+    /// Whether no provider has a say in how this part spells an empty value. What is read from a
+    /// resource can turn from null into an empty object with that resource's first refresh.
+    pub fn is_spelled_by_code(&self, path: &[&str]) -> bool {
+        let is_written = path.first().is_some_and(|name| !self.is_computed(name));
+        is_written && !self.from_resources.iter().any(|part| overlap(part, path))
+    }
+
     pub fn is_computed(&self, attribute: &str) -> bool {
         !self.written.contains(attribute)
     }
@@ -109,4 +128,9 @@ impl Exempt {
         let mut exempt_attributes = self.parts.iter().filter_map(|(path, _)| path.first());
         self.is_computed(attribute) && exempt_attributes.any(|name| !self.is_computed(name))
     }
+}
+
+/// Whether one of the two paths leads into the other.
+fn overlap(one: &[String], other: &[&str]) -> bool {
+    one.iter().zip(other).all(|(one, other)| one == other)
 }

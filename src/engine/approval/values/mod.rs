@@ -7,7 +7,9 @@
 
 mod binding;
 mod exemptions;
+mod pairing;
 mod part;
+mod recurring;
 #[cfg(test)]
 mod tests;
 
@@ -18,6 +20,8 @@ use serde::{Deserialize, Serialize};
 
 use self::binding::{Binder, Binding};
 pub use self::exemptions::{Exemptions, Horizon};
+use self::part::Part;
+pub use self::recurring::is_in_every_plan;
 use crate::model::address::Blocks;
 use crate::model::edits::{Edit, Edited, Edits};
 
@@ -104,6 +108,14 @@ impl AgreedValues {
     fn binder(&self, edited: &Edited, exemptions: &mut Exemptions<'_>) -> Binder {
         Binder::new(format!("{} {edited}", self.salt), exemptions.of(edited))
     }
+}
+
+/// Whether these edits give an output another value that is wholly known.
+pub fn changes_a_known_output(edits: &Edits) -> bool {
+    edits.iter().any(|(edited, edit)| {
+        let value = Part::of(edit);
+        matches!(edited, Edited::Output(_)) && !value.is_untouched() && !value.has_unknown()
+    })
 }
 
 impl Display for Difference {

@@ -73,6 +73,11 @@ impl<'a> Part<'a> {
         let are_alike = self.before == self.after || are_both_empty;
         are_alike && !self.has_unknown()
     }
+
+    /// Whether the change only turns null into an empty object, or back.
+    pub fn switches_empty_object(self) -> bool {
+        self.is_untouched() && self.before.is_object() != self.after.is_object()
+    }
 }
 
 /// Providers switch between null and empty values, so those count as the same value.

@@ -13,6 +13,7 @@ const CODE: &str = r#"
 variable "ci_job" {}
 resource "x" "plain" { a = 1 }
 resource "x" "tagged" { a = { job = var.ci_job } }
+resource "x" "reader" { a = { k = 1, copy = x.plain.tags } }
 output "fixed" { value = 1 }
 output "reported" { value = x.plain.id }
 "#;
@@ -105,7 +106,7 @@ fn what_was_unknown_or_is_not_touched_is_no_difference() {
         [[[2], [2, null], [false, true]], [[2], [1, 2]]],
         [[null, null], [null, []]],
         [[[1], []], [[1], null]],
-        [[null, {"any": 1, "untouched": {}}], [null, {"any": 1}]],
+        [[null, {"any": 1, "untouched": []}], [null, {"any": 1}]],
         [
             [[{"revision": 1}], [{"revision": 1}], [{"k": true}]],
             [[{"revision": 7}], [{"revision": 7, "k": 2}]],
@@ -237,4 +238,70 @@ fn a_value_accepted_after_a_hook_replaces_the_agreed_one() {
     }
     assert_eq!(agreed.differences(&second, &mut exemptions, &done).len(), 0);
     assert_eq!(agreed.differences(&first, &mut exemptions, &done).len(), 1);
+}
+
+#[test]
+fn a_sensitive_or_unknown_item_frees_no_other_item_of_its_list() {
+    let pair = |agreed: Value, now: Value, marks: Value| {
+        json!([[null, agreed, null, marks], [null, now, null, marks]])
+    };
+    let second = || json!([false, true]);
+    let bound = json!([
+        pair(json!([1, 9]), json!([2, 9]), second()),
+        pair(json!([9, 1]), json!([9, 2]), json!([true, false])),
+        pair(
+            json!([1, 1, 9]),
+            json!([1, 2, 9]),
+            json!([false, false, true])
+        ),
+        pair(
+            json!([{"v": 1}, {"v": 9}]),
+            json!([{"v": 2}, {"v": 9}]),
+            json!([{}, {"v": true}])
+        ),
+        [
+            [null, [1, 1, null], [false, false, true]],
+            [null, [1, 2, 3]]
+        ],
+    ]);
+    assert_table("plain", true, &bound);
+    let free = json!([
+        pair(json!([1, 9]), json!([1, 8]), second()),
+        [
+            [null, [1, 9], null, [false, true]],
+            [null, [8, 1], null, [true, false]]
+        ],
+        [[null, [null, 1], [true, false]], [null, [1, 2]]],
+    ]);
+    assert_table("plain", false, &free);
+
+    let project = project(CODE, "");
+    let mut exemptions = Exemptions::new(&project, Horizon::AnotherJob);
+    let edits = resource("plain", &json!([null, [1, 9], null, second()]));
+    let unbound = AgreedValues::default().unbound(&edits, &mut exemptions);
+    assert_eq!(unbound, ["x.plain.a[1] (sensitive)"]);
+}
+
+#[test]
+fn an_empty_object_inside_an_argument_is_a_value_unless_a_provider_spells_it() {
+    let large: Vec<_> = (0..100).collect();
+    let bound = json!([
+        [[null, {"k": 1}], [null, {"k": 1, "all": {}}]],
+        [[null, {"k": 1, "all": {}}], [null, {"k": 1}]],
+        [[{"k": 1}, {"k": 2}], [{"k": 1}, {"k": 2, "all": {}}]],
+        [[{"k": {"l": 1}}, {"k": null}], [{"k": {"l": 1}}, {"k": {}}]],
+        [[{"k": {"l": 1}}, {"k": {}}], [{"k": {"l": 1}}, {"k": null}]],
+        [[null, {"k": large}], [null, {"k": large, "all": {}}]],
+    ]);
+    assert_table("plain", true, &bound);
+    let free = json!([
+        [[null, {"k": 1, "all": {}}], [null, {"k": 1, "all": {}}]],
+        [[null, null], [null, {}]],
+        [[{"k": 1}, null], [{"k": 1}, {}]],
+        // The object has been made, and the provider has stored it in its own spelling.
+        [[null, {"k": 1}], [{"k": 1}, {"k": 1, "all": {}}]],
+    ]);
+    assert_table("plain", false, &free);
+    let copied = json!([[[null, {"k": 1}], [null, {"k": 1, "copy": {}}]]]);
+    assert_table("reader", false, &copied);
 }

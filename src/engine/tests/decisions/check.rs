@@ -10,6 +10,7 @@ use crate::engine::facts::step::StepKind::{self, *};
 use crate::engine::safety::check;
 use crate::engine::safety::identity::EvidenceByProvider;
 use crate::model::address::Target;
+use crate::model::edits::{Edited, Edits};
 
 const BEYOND_STEP: &str = "the plan reaches beyond its step";
 const BEYOND_APPROVAL: &str = "the plan goes beyond the approval";
@@ -223,4 +224,75 @@ fn invoking_a_terraform_action_needs_approval() {
     let step = step(&case, Build, "vpc");
     let checked = check::plan(case.facts(), &plan, Some(&step), &EvidenceByProvider::new());
     assert_eq!(verdict(checked), BEYOND_APPROVAL);
+}
+
+#[test]
+fn an_object_made_since_the_review_is_replaced_only_if_a_failed_run_may_have_made_it() {
+    const CODE: &str = r#"
+        variable "ci_job" {}
+        resource "x" "base" { a = 1 }
+        resource "x" "db" { a = x.base.id }
+        resource "x" "job" { a = var.ci_job }
+        resource "x" "follower" {
+          lifecycle { replace_triggered_by = [x.base] }
+        }"#;
+    let known =
+        json!({"after": {"a": 2}, "after_unknown": {"id": true}, "replace_paths": [["a"], ["id"]]});
+    let unknown = json!({"after_unknown": {"a": true}, "replace_paths": [["a"]]});
+    let triggered = json!({});
+    let update = json!({"before": {"a": 1}, "after": {"a": 2}, "after_unknown": {"b": true}});
+    let check = |case: &Case, sketch: &str, causes: &[&serde_json::Value]| {
+        let changes = case.changes(sketch);
+        let mut edits = Edits::new();
+        for (change, cause) in changes.iter().zip(causes) {
+            let edit = serde_json::from_value((*cause).clone()).unwrap();
+            edits.insert(Edited::Resource(change.address.clone()), edit);
+        }
+        let step = Step {
+            changes,
+            ..Step::default()
+        };
+        let mut program = Program::default();
+        program.actions.push((None, program::Action::Step(step)));
+        verdict(check::replacements(case.facts(), &program.work(), &edits))
+    };
+    let reviewed = |sketch| approved(Case::new(CODE, ""), sketch, |_| {});
+    for (sketch, causes, rebuilt, expected) in [
+        ("±db", vec![&known], "base", "ok"),
+        ("±db", vec![&known], "db", MADE_AGAIN),
+        ("±db", vec![], "db", MADE_AGAIN),
+        ("±db", vec![&unknown], "db", "ok"),
+        ("±job", vec![&known], "job", "ok"),
+        // The value is unknown only because `base` is yet to be replaced for the first time.
+        ("±base ±db", vec![&known, &unknown], "db", MADE_AGAIN),
+        ("±base ±db", vec![&unknown, &unknown], "db", "ok"),
+        (
+            "±base ±follower",
+            vec![&unknown, &triggered],
+            "follower",
+            "ok",
+        ),
+        (
+            "~base ±follower",
+            vec![&update, &triggered],
+            "follower",
+            MADE_AGAIN,
+        ),
+    ] {
+        let case = reviewed(sketch).with(rebuilt, made_again);
+        assert_eq!(
+            check(&case, sketch, &causes),
+            expected,
+            "{sketch} {causes:?}"
+        );
+    }
+
+    let mut own = reviewed("±db").with("db", made_again);
+    own.done.created.insert(own.address("db"));
+    assert_eq!(check(&own, "±db", &[&known]), "ok");
+    let taint = |instance: &mut Instance| instance.tainted = true;
+    let tainted = reviewed("±db").with("db", made_again).with("db", taint);
+    assert_eq!(check(&tainted, "±db", &[&known]), "ok");
+    let without_ids = approved(Case::new(CODE, ""), "±db", |approval| approval.ids.clear());
+    assert_eq!(check(&without_ids, "±db", &[&unknown]), MADE_AGAIN);
 }
