@@ -97,9 +97,8 @@ GROUPS = {
         npm_packages=("gitlab-ci-local@4.75.1",),
     ),
     "workflow-runner": Group(("act==0.2.87",), programs("act")),
-    "aws": Group(
-        ("python=3.11", "moto==5.1.22", "terraform-provider-aws==6.46.0"), programs("moto_server")
-    ),
+    "moto": Group(("python=3.11", "moto==5.1.22"), programs("moto_server")),
+    "aws": Group(("terraform-provider-aws==6.46.0",), programs()),
     "clouds": Group(
         ("terraform-provider-azurerm==4.74.0", "terraform-provider-google==7.33.0"), programs()
     ),

@@ -243,6 +243,8 @@ pub struct RunSummary {
     /// draining it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub left: Option<LeftoverReport>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub new_state: Option<NewState>,
     /// The root module's outputs that are not sensitive, after a successful `up`.
     #[serde(skip)]
     pub outputs: BTreeMap<String, serde_json::Value>,
@@ -257,4 +259,11 @@ pub struct WriteSummary {
     pub write: &'static str,
     pub subject: String,
     pub result: Outcome,
+}
+
+/// The run has found a state that has never held anything, as a mistyped name would give it.
+#[derive(Clone, Debug, Serialize)]
+pub struct NewState {
+    /// The backend's other workspaces or states, if it can list them.
+    pub others: Vec<String>,
 }

@@ -74,6 +74,14 @@ impl Markdown {
             summary::result(run.result, None).0,
             summary::totals(run),
         );
+        if let Some(new_state) = &run.new_state {
+            text += "\n**This state is new.**";
+            if !new_state.others.is_empty() {
+                let others = cleaner.line(&new_state.others.join(", "));
+                text += &format!(" The others are {}.", code(&others));
+            }
+            text += "\n";
+        }
         if !run.stages.is_empty() {
             text += "\n| stage | result | create | update | delete | retries | time |\n";
             text += "|---|---|--:|--:|--:|--:|--:|\n";

@@ -165,6 +165,7 @@ fn ending(command: Command, stages: Vec<StageSummary>, problem: Option<Problem>)
     };
     RunSummary {
         left: None,
+        new_state: None,
         program: Vec::new(),
         writes: Vec::new(),
         forgotten: None,

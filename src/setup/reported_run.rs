@@ -1,5 +1,7 @@
 //! Carries out `up`, `down` or `plan`, and writes its report whatever fails.
 
+use std::rc::Rc;
+
 use super::Invocation;
 use super::consent::SubjectOf;
 use super::run::RunOptions;
@@ -39,6 +41,7 @@ impl Invocation {
             options.deadline = ci::time_left(&self.environment, jiff::Timestamp::now());
         }
 
+        let new_state = Rc::clone(&options.new_state);
         let run = self.with_access(
             options,
             &reporter,
@@ -57,10 +60,11 @@ impl Invocation {
                 Ok(summary)
             },
         );
-        let summary = match run.await {
+        let mut summary = match run.await {
             Ok(summary) => summary,
             Err(problem) => journal::summarize(command, Some(problem)),
         };
+        summary.new_state = new_state.get().cloned();
         let failure = summary.problem.as_ref().map(|problem| problem.kind);
         reporter.emit(Event::RunFinished { summary });
 

@@ -29,7 +29,7 @@ impl Repository {
     }
 
     /// Like `around`, but a CI job's checkout counts even without a `.git`, as when it was restored
-    /// from an artifact.
+    /// from an artifact. The working directory counts only if `directory` is in it.
     pub fn of_run(directory: &Path, environment: &Environment) -> Self {
         let has_git = directory
             .ancestors()
@@ -37,9 +37,15 @@ impl Repository {
         let variables = ["CI_PROJECT_DIR", "GITHUB_WORKSPACE"].iter();
         let checkouts = variables.filter_map(|name| environment.get(*name));
         let mut checkouts = checkouts.filter_map(|path| Path::new(path).canonicalize().ok());
-        match checkouts.find(|checkout| directory.starts_with(checkout)) {
-            Some(root) if !has_git => Self { root },
-            _ => Self::around(directory),
+        let root = match checkouts.find(|checkout| directory.starts_with(checkout)) {
+            Some(root) if !has_git => root,
+            _ => Self::around(directory).root,
+        };
+        if directory.starts_with(&root) {
+            return Self { root };
+        }
+        Self {
+            root: directory.to_owned(),
         }
     }
 
@@ -53,32 +59,43 @@ impl Repository {
     }
 
     /// Lists each root module that has an `http` backend, once for every `stages.toml` that points
-    /// to it. A root module without one gets `shared_config`, or else the defaults.
+    /// to it. A root module without one gets `shared_config`, or else the defaults. It is also
+    /// listed without a `Config` if a file that may be meant for it cannot be read.
     pub fn http_root_modules(
         &self,
         shared_config: Option<&Path>,
         opentofu: bool,
-    ) -> Vec<(PathBuf, Config)> {
+    ) -> Vec<(PathBuf, Option<Config>)> {
         let mut configs: BTreeMap<PathBuf, Vec<Config>> = BTreeMap::new();
+        let mut has_unreadable_config = false;
         let mut modules = Vec::new();
         let entries = WalkDir::new(&self.root).sort_by_file_name().into_iter();
         for entry in entries.filter_entry(is_own_folder).flatten() {
             let folder = entry.into_path();
-            if folder.join(config::FILE_NAME).exists()
-                && let Ok(config) = config::load(&folder, None)
-            {
-                let module = real_path(&config.terraform.dir);
-                configs.entry(module).or_default().push(config);
+            if folder.join(config::FILE_NAME).exists() {
+                match config::load(&folder, None) {
+                    Ok(config) => {
+                        let module = real_path(&config.terraform.dir);
+                        configs.entry(module).or_default().push(config);
+                    }
+                    Err(_) => has_unreadable_config = true,
+                }
             }
-            if has_http_backend(&folder, opentofu) {
+            if may_have_http_backend(&folder, opentofu) {
                 modules.push(folder);
             }
         }
         let mut found = Vec::new();
         for module in modules {
-            let fallback = || Vec::from_iter(config::load(&module, shared_config).ok());
-            for config in configs.remove(&module).unwrap_or_else(fallback) {
-                found.push((real_path(&config.terraform.dir), config));
+            let mut own = configs.remove(&module).unwrap_or_default();
+            if own.is_empty() {
+                own.extend(config::load(&module, shared_config).ok());
+                if own.is_empty() || has_unreadable_config {
+                    found.push((module, None));
+                }
+            }
+            for config in own {
+                found.push((real_path(&config.terraform.dir), Some(config)));
             }
         }
         found
@@ -101,13 +118,20 @@ fn is_own_folder(entry: &DirEntry) -> bool {
     entry.depth() == 0 || (entry.file_type().is_dir() && !is_foreign)
 }
 
-fn has_http_backend(folder: &Path, opentofu: bool) -> bool {
-    // Searching for the word first avoids parsing most of a large repository.
-    let has_word =
-        |file: &PathBuf| fs::read_to_string(file).is_ok_and(|text| text.contains("backend"));
-    if !workspace::code_files(folder, opentofu).iter().any(has_word) {
+fn may_have_http_backend(folder: &Path, opentofu: bool) -> bool {
+    // Searching for the words first avoids parsing most of a large repository.
+    let has_words = |file: &PathBuf| {
+        fs::read_to_string(file).is_ok_and(|text| text.contains("backend") && text.contains("http"))
+    };
+    let files = workspace::code_files(folder, opentofu);
+    if !files.iter().any(has_words) {
         return false;
     }
-    let backend = workspace::backend(folder, opentofu).ok().flatten();
-    backend.is_some_and(|backend| backend.kind == "http")
+    match workspace::backend(folder, opentofu) {
+        Ok(backend) => backend.is_some_and(|backend| backend.kind == "http"),
+        // Code with a mistake in it cannot run, but its state still exists.
+        Err(_) => files.iter().any(|file| {
+            fs::read_to_string(file).is_ok_and(|text| text.contains("backend \"http\""))
+        }),
+    }
 }

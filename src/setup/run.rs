@@ -1,6 +1,6 @@
 //! Prepares a run: finds its state, loads the project, and wires the engine to the real ports.
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -16,7 +16,7 @@ use crate::engine::approval::Subject;
 use crate::engine::facts::request::{Consent, Request};
 use crate::kubernetes::Connector;
 use crate::model::Environment;
-use crate::model::event::{Command, Events};
+use crate::model::event::{Command, Events, NewState};
 use crate::model::problem::Problem;
 use crate::model::stop::Stop;
 use crate::process::private_folder::PrivateFolder;
@@ -44,6 +44,8 @@ pub struct RunOptions {
     /// Whether a missing Terraform workspace stays missing. In a teardown it always does.
     pub creates_nothing: bool,
     pub deadline: Option<Duration>,
+    /// The run sets this if it finds its state to be new, so that its report can say so.
+    pub new_state: Rc<OnceCell<NewState>>,
 }
 
 impl RunOptions {
@@ -85,15 +87,15 @@ impl Invocation {
                 .wire(options, &stop, events, reporter, &mut temporary, work)
                 .await;
             if let Some(workspace) = temporary {
-                workspace.remove(events).await;
+                workspace.remove_if_unused(events).await;
             }
             result
         };
         stop_on_signal(deadline, &stop, events, run).await?
     }
 
-    /// If this creates a Terraform workspace only for a plan, it leaves that in `temporary`, so
-    /// that the caller can remove it after a failure too.
+    /// This may create a Terraform workspace. It leaves that in `temporary`, so that the caller can
+    /// remove an unused one after a failure too.
     async fn wire<T>(
         &self,
         options: RunOptions,
@@ -128,9 +130,11 @@ impl Invocation {
         let mut driver = Driver::new(settings, &folder, stop, events);
         let backend = backend.as_ref();
         let if_absent = options.if_absent();
-        self.locate_state(&config, &mut driver, backend, if_absent, events)
+        driver.new_state = Rc::clone(&options.new_state);
+        let rival_modules = self
+            .locate_state(&config, &mut driver, backend, if_absent, events)
             .await?;
-        *temporary = TemporaryWorkspace::of(&driver, &folder);
+        *temporary = TemporaryWorkspace::of(&driver, backend, &folder);
         // If a signal interrupted `init`, the interruption is reported and not its error.
         let project = project::load_initialized(config, &driver)
             .await
@@ -179,7 +183,8 @@ impl Invocation {
             environment: name.map(str::to_owned),
             workspace: driver.workspace_name(),
             state: driver.describe_state(backend),
-            default_state_name: self.default_state_name(chosen, &driver, backend),
+            default_state_name: self.default_state_name(&project.config, chosen, &driver, backend),
+            rival_modules,
             is_absent: driver.is_absent,
             removes_state: self.owns_state(&project.config, &driver, backend),
             through,

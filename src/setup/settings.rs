@@ -81,9 +81,7 @@ impl Invocation {
         let data_directory = self.data_directory_of(config, name);
 
         let mut environment = self.environment.clone();
-        let state_name = chosen
-            .and_then(|chosen| chosen.state_name.as_deref())
-            .or(name);
+        let state_name = config.state_name(chosen).or(name);
         environment.extend(ci::variables(
             &self.environment,
             backend.as_ref(),

@@ -1,7 +1,7 @@
 //! Says which settings choose the state in each backend, and how the backend combines them.
 //!
 //! The rules follow `internal/backend` and `internal/cloud` in the source of Terraform and
-//! OpenTofu.
+//! OpenTofu. A server is always an alias, since one server can have several names and ports.
 
 use std::path::{Path, PathBuf};
 
@@ -49,7 +49,17 @@ pub fn locate(inputs: &Inputs<'_>) -> StateLocation {
     StateLocation {
         backend: inputs.backend.to_owned(),
         parts,
+        init_chooses_workspace: init_chooses_workspace(inputs),
     }
+}
+
+fn init_chooses_workspace(inputs: &Inputs<'_>) -> bool {
+    let has_several = match inputs.backend {
+        "cloud" => inputs.get("workspaces.name", &[]) == Setting::Unset,
+        "remote" => matches!(inputs.get("workspaces.prefix", &[]), Setting::Text(_)),
+        _ => false,
+    };
+    has_several && inputs.workspace == DEFAULT_WORKSPACE
 }
 
 /// Reads the settings of one part, and records them as its sources. Its methods return `None` for a
@@ -220,7 +230,7 @@ fn http(inputs: &Inputs<'_>) -> Vec<Part> {
         if address.gitlab_project.is_none() {
             reader.record_source("address", servers::subdomains(&address.server));
         }
-        Some(Value::Exact(address.server.clone()))
+        Some(Value::Alias(address.server.clone()))
     });
     vec![path, query, project, server]
 }
@@ -243,7 +253,7 @@ fn s3(inputs: &Inputs<'_>) -> Vec<Part> {
             server = reader.server("endpoint", &variables)?;
         }
         if !server.is_empty() && !server.contains(".amazonaws.com") {
-            return Some(Value::Exact(server));
+            return Some(Value::Alias(server));
         }
         let partition = match inputs.get("region", &["AWS_REGION", "AWS_DEFAULT_REGION"]) {
             Setting::Text(region) if region.starts_with("cn-") => "aws-cn",
@@ -389,7 +399,7 @@ fn pg(inputs: &Inputs<'_>) -> Vec<Part> {
     let server = inputs.part(|reader| {
         let server = connection?.server.as_ref()?;
         reader.record_source("conn_str", servers::subdomains(server));
-        Some(Value::Exact(server.clone()))
+        Some(Value::Alias(server.clone()))
     });
     vec![row, table, schema, database, server]
 }
@@ -407,7 +417,7 @@ fn kubernetes(inputs: &Inputs<'_>) -> Vec<Part> {
     let cluster = inputs.part(|reader| {
         let host = reader.server("host", &["KUBE_HOST"])?;
         if !host.is_empty() {
-            return Some(Value::Exact(host));
+            return Some(Value::Alias(host));
         }
         // A kubeconfig can lead to any cluster, so the value is unknown. These settings are read
         // only to record them as sources, since they may hold an environment's name.
@@ -429,8 +439,10 @@ fn hosted(inputs: &Inputs<'_>) -> Vec<Part> {
             return Some(Value::Exact(name.to_lowercase()));
         }
         let name = reader.workspace();
-        // Neither `cloud` nor `remote` has a default workspace, so `init` would choose one.
+        // Neither `cloud` nor `remote` has a default workspace, and a fixed name wins over the
+        // selected one. In both cases the workspace's name says nothing of the state.
         if fixed.is_none() || name == DEFAULT_WORKSPACE {
+            reader.workspace = None;
             return None;
         }
         // `remote` does not repeat a prefix that the name has already.
@@ -447,9 +459,9 @@ fn hosted(inputs: &Inputs<'_>) -> Vec<Part> {
         let variable = is_cloud.then_some("TF_CLOUD_HOSTNAME");
         let host = reader.server("hostname", variable.as_slice())?;
         if host.is_empty() {
-            return Some(Value::Exact("app.terraform.io".to_owned()));
+            return Some(Value::Alias("app.terraform.io".to_owned()));
         }
-        Some(Value::Exact(host))
+        Some(Value::Alias(host))
     });
     vec![workspace, organization, host]
 }

@@ -29,6 +29,9 @@ pub struct Other {
     pub written: StateLocation,
     /// Its state if it got this run's flags and variables too.
     pub with_our_inputs: StateLocation,
+    /// Its state according to its last `init` in this checkout. That may be out of date, so it can
+    /// show that a state is shared, but never that it is not.
+    pub remembered: StateLocation,
 }
 
 /// Why the other environment is compared.
@@ -45,13 +48,22 @@ pub enum Relation {
 
 pub fn check(own: &Own<'_>, others: &[Other]) -> Result<()> {
     for other in others {
-        if own.location.compare(&other.written) == Comparison::Same {
-            return Err(shared(own, other));
+        for theirs in [&other.written, &other.remembered] {
+            if own.location.compare(theirs) == Comparison::Same {
+                return Err(shared(own, other));
+            }
         }
+    }
+    if own.location.init_chooses_workspace && !others.is_empty() {
+        return Err(no_workspace(own));
     }
     let mut first_unproven = None;
     for other in others {
         if other.relation == Relation::Mentioned || is_elsewhere(&own.location, other) {
+            continue;
+        }
+        // The other environment cannot run until it names a workspace, and is checked then.
+        if other.with_our_inputs.init_chooses_workspace {
             continue;
         }
         let clues = clues(&own.location, other);
@@ -153,6 +165,18 @@ fn shared(own: &Own<'_>, other: &Other) -> Problem {
         .note("--backend-config, and variables such as TF_STATE_NAME, win over stages.toml")
 }
 
+fn no_workspace(own: &Own<'_>) -> Problem {
+    Problem::usage(format!(
+        "nothing shows that the environment {} has a workspace of its own",
+        own.name
+    ))
+    .note("this backend has no default workspace, so `init` may select another environment's")
+    .hint(format!(
+        "write workspace = \"NAME\" under [{}], or set TF_WORKSPACE for this environment alone",
+        own.table
+    ))
+}
+
 /// The message does not repeat any setting's value, since an address may hold a token.
 fn not_shown(own: &Own<'_>, other: &Other, clues: &[&Source]) -> Problem {
     let both = match &other.relation {
@@ -161,8 +185,8 @@ fn not_shown(own: &Own<'_>, other: &Other, clues: &[&Source]) -> Problem {
     };
     let cause = match clues.first() {
         Some(clue) => format!(
-            "this run's `{}` does not hold the name `{}`, and the other may get the same one, as \
-             from a project-wide variable",
+            "this run's `{}` does not hold the name `{}`, and the other's may lead to the same \
+             place, through a project-wide variable or under another name",
             clue.setting, own.name
         ),
         None => "no setting that stagectl can read tells them apart".to_owned(),

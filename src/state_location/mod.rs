@@ -1,4 +1,5 @@
-//! The pure rule that says where a state is, and whether two environments would share one.
+//! The pure rule that says where a state is, and whether two environments or root modules would
+//! share one.
 //!
 //! [`locate`] is the only function that knows which settings choose a state. Every check that
 //! compares two states compares its results. `setup/state/` applies the rule to a run.
@@ -6,12 +7,12 @@
 mod backends;
 pub mod environments;
 mod names;
+pub mod root_modules;
 mod servers;
 #[cfg(test)]
 mod tests;
 
 use std::collections::BTreeSet;
-use std::path::Path;
 
 pub use backends::{Inputs, locate};
 
@@ -22,6 +23,9 @@ pub struct StateLocation {
     /// The most specific part comes first: a key, then its bucket, then that bucket's server. All
     /// locations in one type of backend have the same parts.
     parts: Vec<Part>,
+    /// The backend has no default workspace, and none is named. If only one exists, `init` selects
+    /// that one without asking.
+    init_chooses_workspace: bool,
 }
 
 /// One coordinate of a state. Two states are the same if all of their parts are.
@@ -77,12 +81,14 @@ impl StateLocation {
         self.backend == "local"
     }
 
-    /// The state's file, if the backend is `local` and its path is known.
-    pub fn local_file(&self) -> Option<&Path> {
-        match &self.parts.first()?.value {
-            Value::Exact(path) if self.is_local() => Some(path.as_ref()),
-            _ => None,
+    /// Takes each part that is unknown from another reading of the same state's settings.
+    pub fn completed_by(mut self, other: Self) -> Self {
+        for (part, replacement) in self.parts.iter_mut().zip(other.parts) {
+            if part.value == Value::Unknown {
+                *part = replacement;
+            }
         }
+        self
     }
 
     /// The texts in this state's settings that could be an environment's name: each word, and each

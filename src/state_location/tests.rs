@@ -4,6 +4,7 @@ use std::path::Path;
 
 use super::Comparison::{Different, Same, Undecided};
 use super::environments::{Other, Own, Relation, check};
+use super::root_modules::{Naming, OtherState, OwnModule, Sharing, judge};
 use super::*;
 use crate::model::Environment;
 use crate::project::workspace::BackendSettings;
@@ -39,6 +40,7 @@ fn two_locations_are_compared_as_the_backend_would_resolve_them() {
         format!("address=https://git.test/api/v4/projects/{project}/terraform/state/a")
     };
     let by_number = gitlab("7");
+    let on_other_host = by_number.replace("git.test", "gitlab.internal");
     let by_path = gitlab("team%2Finfra");
     let job = "CI_PROJECT_ID=7 CI_PROJECT_PATH=team/infra";
     #[rustfmt::skip]
@@ -47,7 +49,9 @@ fn two_locations_are_compared_as_the_backend_would_resolve_them() {
         ("local", "", "@a path=x", "path=terraform.tfstate.d/a/terraform.tfstate", Same),
         ("local", "@a", "workspace_dir=x", "workspace_dir=y", Different),
         ("http", "", "address=http://a.test/s", "address=https://u:p@A.test:443/s/", Same),
-        ("http", "", "address=http://a.test/s", "TF_HTTP_ADDRESS=http://b.test/s", Different),
+        ("http", "", "address=http://a.test/s", "TF_HTTP_ADDRESS=http://a.test/t", Different),
+        ("http", "", "address=http://a.test/s", "address=http://b.test/s", Undecided),
+        ("http", "", &by_number, &on_other_host, Undecided),
         ("http", "address=http://a.test/s", "@a", "@b TF_HTTP_ADDRESS=http://b.test/s", Same),
         ("http", "", "address=http://a.test/s?t=1", "address=http://a.test/s?t=2", Undecided),
         ("http", job, &by_number, &by_path, Same),
@@ -55,7 +59,7 @@ fn two_locations_are_compared_as_the_backend_would_resolve_them() {
         ("s3", "bucket=b", "@a key=k", "key=env:/a/k", Same),
         ("s3", "bucket=b key=k", "region=us-east-1", "region=eu-west-1 profile=p", Same),
         ("s3", "bucket=b key=k", "region=us-east-1", "region=cn-north-1", Different),
-        ("s3", "bucket=b key=k", "", "endpoints={s3=\"https://minio.test\"}", Different),
+        ("s3", "bucket=b key=k", "", "endpoints={s3=\"https://minio.test\"}", Undecided),
         ("s3", "bucket=b", "@a", "@b", Different),
         ("s3", "key=k", "", "", Undecided),
         ("s3", "bucket=b key=k", "", "/no/such/file", Undecided),
@@ -70,6 +74,11 @@ fn two_locations_are_compared_as_the_backend_would_resolve_them() {
         ("consul", "path=p", "", "datacenter=d", Undecided),
         ("pg", "", "conn_str=postgres://u@h/u", "PGHOST=h PGUSER=u", Same),
         ("pg", "conn_str=postgres://h/d", "", "PG_TABLE_NAME=t", Different),
+        ("pg", "", "conn_str=postgres://h/d", "conn_str=postgres://h:6432/d", Undecided),
+        ("kubernetes", "secret_suffix=s", "host=a.test", "host=b.test", Undecided),
+        ("remote", "organization=o workspaces={prefix=\"p-\"}", "", "@a", Undecided),
+        ("cloud", "organization=o", "", "@a", Undecided),
+        ("cloud", "organization=o @a", "", "hostname=localterraform.com", Undecided),
         ("kubernetes", "host=h", "@a-b secret_suffix=c", "@a secret_suffix=b-c", Same),
         ("kubernetes", "secret_suffix=s", "config_context=a", "config_context=b", Undecided),
         ("remote", "organization=o workspaces={prefix=\"p-\"}", "@a", "@p-a", Same),
@@ -109,6 +118,7 @@ fn outcome(backend: &str, written: [&str; 2], outside: &str, own_state: bool) ->
         state_name: None,
         relation: Relation::Declared,
         written: location(backend, theirs),
+        remembered: location(backend, theirs),
         with_our_inputs: location(backend, &format!("{theirs} {outside}")),
     });
     match check(&own, &others) {
@@ -182,9 +192,88 @@ fn a_name_counts_only_in_a_setting_that_could_set_the_states_apart() {
         ("s3", ["bucket=b key=dev", "/no/such/file"], "", "apart"),
         ("s3", ["bucket=b key=a", "/no/such/file"], "", "not shown"),
         ("kubernetes", contexts, "", "apart"),
+        (
+            "pg",
+            ["conn_str=postgres://dev-db/s", "conn_str=postgres://db/s"],
+            "",
+            "apart",
+        ),
+        (
+            "pg",
+            ["conn_str=postgres://db:6432/s", "conn_str=postgres://db/s"],
+            "",
+            "not shown",
+        ),
         ("kubernetes", [contexts[0]; 2], "", "not shown"),
     ] {
         let found = outcome(backend, written, outside, false);
         assert_eq!(found, expected, "{backend} {written:?} {outside}");
+    }
+}
+
+#[test]
+fn an_environment_must_name_its_workspace_where_init_would_choose_one() {
+    for (backend, block) in [
+        ("remote", "organization=o workspaces={prefix=\"app-\"}"),
+        ("cloud", "organization=o workspaces={tags=[\"app\"]}"),
+    ] {
+        let named = format!("{block} @live");
+        let named = named.as_str();
+        for (written, outside, own_state, expected) in [
+            ([block, named], "", false, "not shown"),
+            ([block, named], "", true, "not shown"),
+            ([block, named], "@dev", false, "apart"),
+            ([block, block], "@live", false, "not shown"),
+            ([named, block], "", false, "apart"),
+        ] {
+            let found = outcome(backend, written, outside, own_state);
+            assert_eq!(found, expected, "{backend} {written:?} {outside}");
+        }
+    }
+}
+
+#[test]
+fn another_root_module_shares_a_state_for_certain_only_if_the_files_say_so() {
+    use Naming::{FromOutside, InFiles};
+    use Sharing::{Certain, No, Possible, Unlikely};
+    let state = |name: &str| location("http", &format!("address=https://s.test/{name}"));
+    let default = || Naming::Default("prod".to_owned());
+    // The other's words are its state's name, `named` if its files set that, and `own`.
+    for (naming, ours, theirs, expected) in [
+        (default(), "prod", "prod", Certain),
+        (default(), "prod own", "prod named", Certain),
+        (default(), "prod", "net named", No),
+        (default(), "prod", "", Possible),
+        (InFiles, "prod", "prod named", Certain),
+        (InFiles, "prod own", "prod named", No),
+        (InFiles, "prod own", "prod named own", Certain),
+        (InFiles, "prod", "prod", Possible),
+        (InFiles, "app", "prod", No),
+        (FromOutside, "prod", "prod named", Possible),
+        (FromOutside, "shop", "prod", Possible),
+        (FromOutside, "shop own", "prod", No),
+        (FromOutside, "infra", "prod", Possible),
+        (FromOutside, "app-net", "prod", Possible),
+        (FromOutside, "app-prod", "prod", Unlikely),
+    ] {
+        let name = ours.split(' ').next().unwrap();
+        let other = theirs.split_whitespace().next().map(|written| {
+            let with_our_inputs = if naming == FromOutside { name } else { written };
+            vec![OtherState {
+                written: state(written),
+                with_our_inputs: state(with_our_inputs),
+                is_named_in_files: theirs.contains("named"),
+                own_state: theirs.contains("own"),
+            }]
+        });
+        let own = OwnModule {
+            folder: "infra/app".to_owned(),
+            table: "terraform".to_owned(),
+            naming,
+            own_state: ours.contains("own"),
+            location: state(name),
+        };
+        let found = judge(&own, "infra/net", other.as_deref());
+        assert_eq!(found, expected, "{:?}: {ours} | {theirs}", own.naming);
     }
 }

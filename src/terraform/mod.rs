@@ -18,8 +18,9 @@ mod state;
 #[cfg(test)]
 mod tests;
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::BTreeSet;
+use std::rc::Rc;
 
 pub use self::call::passthrough;
 pub use self::call::streams::is_stream;
@@ -29,7 +30,7 @@ use self::relay::Relay;
 pub use self::settings::{Settings, Variables};
 pub use self::state::backend;
 use crate::model::address::ResourceAddress;
-use crate::model::event::Events;
+use crate::model::event::{Events, NewState};
 use crate::model::stop::Stop;
 use crate::process::private_folder::PrivateFolder;
 
@@ -47,6 +48,11 @@ pub struct Driver<'a> {
     /// Whether the workspace was created only for this plan. The lineage of its empty state then
     /// means nothing.
     pub is_temporary: bool,
+    /// Whether `init` has created the workspace, and nothing has been applied in it since. This and
+    /// `new_state` are shared, since they are read after the driver is gone.
+    pub is_workspace_unused: Rc<Cell<bool>>,
+    /// Set if the first state that the run reads has never held anything.
+    pub new_state: Rc<OnceCell<NewState>>,
     has_read_state: Cell<bool>,
     folder: &'a PrivateFolder,
     stop: &'a Stop,
@@ -73,6 +79,8 @@ impl<'a> Driver<'a> {
             code_encrypts: false,
             is_absent: false,
             is_temporary: false,
+            is_workspace_unused: Rc::default(),
+            new_state: Rc::default(),
             has_read_state: Cell::new(false),
             folder,
             stop,

@@ -52,12 +52,12 @@ fn a_run_leaves_another_workspace_s_state_alone_until_it_has_one_of_its_own() {
 }
 
 #[test]
-fn without_environments_a_moved_block_or_a_variable_shows_whose_the_state_is() {
+fn without_environments_a_moved_block_or_a_name_shows_whose_the_state_is() {
     isolated(|| {
-        let (mut workspace, server) = two_workspaces("");
+        let (workspace, server) = two_workspaces("");
         workspace.stagectl("up --auto-approve").exits(0);
         let refused = workspace.stagectl("-C apps up --auto-approve").exits(3);
-        refused.says("set TF_STATE_NAME=default");
+        refused.says("set state_name = \"default\" under [terraform]");
         assert_eq!(server.state().addresses(), THEIRS);
 
         let moved = "moved {\n  from = terraform_data.network\n  to = terraform_data.shop\n}";
@@ -65,7 +65,7 @@ fn without_environments_a_moved_block_or_a_variable_shows_whose_the_state_is() {
         workspace.stagectl("-C apps plan").exits(0);
         workspace.remove("apps/moved.tf");
 
-        workspace.set_env("TF_STATE_NAME", "default");
+        workspace.write("apps/stages.toml", "[terraform]\nstate_name = 'default'");
         let named = workspace.stagectl("-C apps plan");
         named.exits(0).says("1 to delete");
     });

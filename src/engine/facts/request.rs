@@ -2,7 +2,7 @@
 
 use super::selection::Selection;
 use crate::engine::approval::Approval;
-use crate::model::address::{InstanceAddress, ProviderAddress, ResourceAddress};
+use crate::model::address::{InstanceAddress, ProviderAddress, ResourceAddress, Target};
 use crate::model::event::Command;
 
 #[derive(Clone, Debug, Default)]
@@ -20,6 +20,7 @@ pub struct Request {
     pub state: String,
     /// The state's name, if the user gave none and stagectl chose the default.
     pub default_state_name: Option<String>,
+    pub rival_modules: Vec<RivalModule>,
     /// The state does not exist, and the run must not create it.
     pub is_absent: bool,
     /// A whole teardown ends by removing the state itself.
@@ -46,6 +47,15 @@ pub struct Request {
     pub sweep: bool,
     /// How long a cloud has to answer the preflight checks. None turns the checks off.
     pub preflight: Option<std::time::Duration>,
+}
+
+/// Another root module of the repository, whose runs may get the same state as this one.
+#[derive(Clone, Debug)]
+pub struct RivalModule {
+    pub folder: String,
+    /// The resources and modules that would show the state to be the rival's. None if its code
+    /// cannot be read.
+    pub declared: Option<Vec<Target>>,
 }
 
 #[derive(Clone, Debug, Default)]

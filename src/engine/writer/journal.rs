@@ -301,6 +301,7 @@ pub fn summarize(command: Command, problem: Option<Problem>) -> RunSummary {
         invoked: Vec::new(),
         problem,
         left: None,
+        new_state: None,
         outputs: BTreeMap::new(),
         sensitive_outputs: Vec::new(),
     }

@@ -54,6 +54,28 @@ impl Config {
         Ok(Some(pattern.named(name)))
     }
 
+    /// The heading of the table that describes this environment's state, as in `env.prod`.
+    pub fn table_of(&self, environment: Option<&str>) -> String {
+        let Some(name) = environment else {
+            return "terraform".to_owned();
+        };
+        match self.pattern_of(name) {
+            Some((pattern, _)) => format!("env.\"{pattern}\""),
+            None => format!("env.{name}"),
+        }
+    }
+
+    /// The `state_name` of the chosen environment, or of a file without environments.
+    pub fn state_name<'a>(&'a self, chosen: Option<&'a EnvironmentSettings>) -> Option<&'a str> {
+        let written = chosen.map_or(&self.terraform.state_name, |chosen| &chosen.state_name);
+        written.as_deref()
+    }
+
+    /// The `own_state` of the chosen environment, or of a file without environments.
+    pub fn own_state(&self, chosen: Option<&EnvironmentSettings>) -> bool {
+        chosen.map_or(self.terraform.own_state, |chosen| chosen.own_state)
+    }
+
     /// Returns the pattern that matches this name, unless an environment is declared with exactly
     /// that name.
     pub fn pattern_of(&self, name: &str) -> Option<(&String, &EnvironmentSettings)> {
@@ -188,12 +210,6 @@ fn state_settings(file: &file::Environment) -> impl Iterator<Item = &At<String>>
 }
 
 fn settings(source: &Source, file: file::Environment) -> Checked<EnvironmentSettings> {
-    if let Some(at) = &file.state_name
-        && (at.value.contains('/') || at.value.chars().count() > 255)
-    {
-        let message = "a state's name has no `/` and at most 255 characters";
-        return Err(source.error(at.span.clone(), message));
-    }
     for at in state_settings(&file) {
         refuse_placeholder(source, at, &at.value.replace(PLACEHOLDER, ""))?;
     }
@@ -201,11 +217,42 @@ fn settings(source: &Source, file: file::Environment) -> Checked<EnvironmentSett
     Ok(EnvironmentSettings {
         inputs: validate::inputs(source, &file.var_files, file.vars, &file.backend_config)?,
         workspace: optional_text(source, file.workspace.as_ref())?,
-        state_name: optional_text(source, file.state_name.as_ref())?,
+        state_name: state_name(source, file.state_name.as_ref())?,
         own_state: file.own_state,
         protected: file.protected,
         lifetime: lifetime.transpose()?,
     })
+}
+
+fn state_name(source: &Source, written: Option<&At<String>>) -> Checked<Option<String>> {
+    if let Some(at) = written
+        && (at.value.contains('/') || at.value.chars().count() > 255)
+    {
+        let message = "a state's name has no `/` and at most 255 characters";
+        return Err(source.error(at.span.clone(), message));
+    }
+    optional_text(source, written)
+}
+
+/// The `state_name` under `[terraform]`.
+pub fn shared_state_name(source: &Source, written: Option<&At<String>>) -> Checked<Option<String>> {
+    if let Some(at) = written {
+        refuse_placeholder(source, at, &at.value)?;
+    }
+    state_name(source, written)
+}
+
+/// Once there are environments, each has its own state, so `[terraform]` cannot speak of one.
+pub fn refuse_shared_state_keys(source: &Source, file: &file::Terraform) -> Checked<()> {
+    let message = |key| format!("`{key}` under [terraform] is for a file without environments");
+    let error = if let Some(at) = &file.state_name {
+        source.error(at.span.clone(), message("state_name"))
+    } else if file.own_state {
+        ConfigError::new(message("own_state"))
+    } else {
+        return Ok(());
+    };
+    Err(error.hint("move it to the [env.NAME] table of the environment that has this state"))
 }
 
 /// The settings of `[terraform]` are the same for all environments, so they have no `${env}`.
@@ -289,6 +336,16 @@ mod tests {
             ("[env.a]\nstate_name = '${env}${'", "not expanded"),
             ("[env.a]\nbackend_config = 'key=${ENV}'", "not expanded"),
             ("[terraform]\nbackend_config = 'k=${env}'", "move this"),
+            ("[terraform]\nstate_name = '${env}'", "move this"),
+            ("[terraform]\nstate_name = 'a/b'", "has no `/`"),
+            (
+                "[terraform]\nstate_name = 's'\n[env.a]",
+                "without environments",
+            ),
+            (
+                "[terraform]\nown_state = true\n[env.a]",
+                "without environments",
+            ),
             ("[env.a]\nlifetime = '3d'", "no pattern"),
             (&format!("{REVIEW}lifetime = '3'"), "not a lifetime"),
             (&format!("{REVIEW}lifetime = '-3d'"), "not a lifetime"),

@@ -65,6 +65,10 @@ pub struct Terraform {
     pub vars: Vars,
     /// Files or key=value pairs for -backend-config.
     pub backend_config: Texts,
+    /// Without environments: the name of the GitLab-managed state. Default: default.
+    pub state_name: Option<At<String>>,
+    /// Without environments: your word that no other root module uses this state.
+    pub own_state: bool,
     /// How long Terraform waits for the state lock. Default: 5m.
     pub lock_timeout: Option<TimeLimit>,
     /// Whether plans get large providers' schemas from a cache. Default: true.
@@ -136,7 +140,7 @@ pub struct Environment {
     pub workspace: Option<At<String>>,
     /// The name of the GitLab-managed state. Default: the environment's name.
     pub state_name: Option<At<String>>,
-    /// Your word that no other environment uses this one's state, where stagectl cannot tell.
+    /// Your word that no other environment or root module uses this one's state.
     pub own_state: bool,
     /// Whether `down` needs --confirm with the environment's name.
     pub protected: bool,

@@ -97,6 +97,9 @@ pub struct TerraformSettings {
     pub binary: Option<PathBuf>,
     pub dir: PathBuf,
     pub inputs: Inputs,
+    /// This and `own_state` are set only if there are no environments.
+    pub state_name: Option<String>,
+    pub own_state: bool,
     pub lock_timeout: Duration,
     pub relay: bool,
 }

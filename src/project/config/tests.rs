@@ -310,6 +310,10 @@ fn the_example_uses_every_key() {
             .split_terminator('.')
             .chain([&*key.name])
             .collect();
+        // The example has environments, so it cannot have these.
+        if matches!(path[..], ["terraform", "state_name" | "own_state"]) {
+            continue;
+        }
         assert!(has(&example, &path), "the example lacks {path:?}");
     }
 }

@@ -14,6 +14,9 @@ pub fn config(source: &Source, directory: &Path) -> Checked<Config> {
     let attempts = file.retry.max_attempts;
     let attempts = attempts.map(|at| number(source, "max_attempts", &at, 1..=100));
     let (environments, patterns) = environments::read(source, file.env)?;
+    if !environments.is_empty() || !patterns.is_empty() {
+        environments::refuse_shared_state_keys(source, &file.terraform)?;
+    }
     Ok(Config {
         base: source.folder().to_owned(),
         terraform: terraform(source, file.terraform, directory)?,
@@ -50,6 +53,8 @@ fn terraform(
         binary: binary.transpose()?,
         dir: dir.transpose()?.unwrap_or_else(|| directory.to_owned()),
         inputs: inputs(source, &file.var_files, file.vars, &file.backend_config)?,
+        state_name: environments::shared_state_name(source, file.state_name.as_ref())?,
+        own_state: file.own_state,
         lock_timeout: or_minutes(file.lock_timeout, 5),
         relay: file.relay.unwrap_or(true),
     })

@@ -1,10 +1,13 @@
-//! Reads what a pipeline must know about a configuration, without needing `init`.
+//! Reads what a pipeline, or another root module's run, must know about a configuration,
+//! without needing `init`.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use super::module::Module;
-use super::{WorkspaceError, folder, tree};
+use super::syntax::Block;
+use super::{Workspace, WorkspaceError, folder, tree};
+use crate::model::address::{InstanceAddress, ModulePath, Target};
 
 /// The folders of the root module in `dir` and of the local modules that it calls, at any depth.
 pub fn local_folders(dir: &Path, opentofu: bool) -> Result<BTreeSet<PathBuf>, WorkspaceError> {
@@ -24,10 +27,46 @@ pub fn local_folders(dir: &Path, opentofu: bool) -> Result<BTreeSet<PathBuf>, Wo
 }
 
 fn local_sources(module: &Module) -> impl Iterator<Item = String> {
-    let calls = module.calls.values();
-    let sources =
-        calls.filter_map(|call| Some(call.body.get("source")?.text()?.replace('\\', "/")));
-    sources.filter(|source| source.starts_with("./") || source.starts_with("../"))
+    module.calls.values().filter_map(local_source)
+}
+
+fn local_source(call: &Block) -> Option<String> {
+    let source = call.body.get("source")?.text()?.replace('\\', "/");
+    (source.starts_with("./") || source.starts_with("../")).then_some(source)
+}
+
+impl Workspace {
+    /// The resources of the root module in `dir` and of its local modules. A module whose code is
+    /// not at hand is listed as a whole.
+    pub fn declared_in(dir: &Path, opentofu: bool) -> Result<Vec<Target>, WorkspaceError> {
+        let root = tree::root_module(dir, opentofu)?;
+        let mut declared = Vec::new();
+        // Each entry has the folders of the module's callers, and then its own.
+        let mut pending = vec![(root, ModulePath::default(), vec![dir.to_owned()])];
+        while let Some((module, path, folders)) = pending.pop() {
+            for resource in module.resources.keys() {
+                declared.push(Target::Resource(InstanceAddress {
+                    module: path.unkeyed(),
+                    resource: resource.clone(),
+                    key: None,
+                }));
+            }
+            for (name, call) in &module.calls {
+                if let Some(source) = local_source(call)
+                    && let Some(own_folder) = folders.last()
+                    && let Ok(next) = own_folder.join(source).canonicalize()
+                    && !folders.contains(&next)
+                    && let Ok(called) = tree::root_module(&next, opentofu)
+                {
+                    let folders = [folders.clone(), vec![next]].concat();
+                    pending.push((called, path.child(name), folders));
+                } else {
+                    declared.push(Target::Module(path.child(name).unkeyed()));
+                }
+            }
+        }
+        Ok(declared)
+    }
 }
 
 /// The outputs that the root module in `dir` declares and does not mark as sensitive.

@@ -72,16 +72,13 @@ fn deployments(
         let chosen = config.environment(environment.as_deref()).ok().flatten();
         let name = environment.as_deref().unwrap_or("default");
         let name = format!("{name} in {folder}");
-        if has_jobs
-            && location.is_local()
-            && is_lost_with_job(config, location.local_file(), &job.environment)
-        {
+        if has_jobs && is_lost_with_job(config, location.is_local()) {
             let title = format!("the state of {name} is a local file, which ends with each job");
             return Err(lost_state(title, Job::at(vendor).state_advice()));
         }
         deployments.push(Deployment {
             name,
-            own_state: chosen.is_some_and(|chosen| chosen.own_state),
+            own_state: config.own_state(chosen.as_ref()),
             location,
         });
     }
@@ -108,6 +105,7 @@ fn shared(one: &str, other: &str) -> Problem {
         .note("`up` in one would destroy what the other has built")
         .hint(
             "leave the one that is deployed as it is, and give the other its own `state_name`, \
-             `backend_config` or `workspace` under [env.NAME]",
+             `backend_config` or `workspace` under [env.NAME], or without environments under \
+             [terraform]",
         )
 }

@@ -1,16 +1,11 @@
 //! Refuses a local state in a CI job, whose files are gone when the job ends.
 
-use std::path::Path;
-
 use crate::ci;
-use crate::model::Environment;
 use crate::model::event::{Event, Events};
 use crate::model::problem::{Problem, Result};
 use crate::project::config::Config;
 use crate::setup::Invocation;
-use crate::setup::repository::Repository;
 use crate::terraform::Driver;
-use crate::terraform::backend::real_path;
 
 impl Invocation {
     /// If the state would end with this CI job, a run that builds is refused, and any other gets a
@@ -22,11 +17,10 @@ impl Invocation {
         builds: bool,
         events: &dyn Events,
     ) -> Result<()> {
-        let (Some(job), Some(file)) = (ci::Job::of(&self.environment), driver.local_state_file())
-        else {
+        let Some(job) = ci::Job::of(&self.environment) else {
             return Ok(());
         };
-        if !is_lost_with_job(config, Some(&real_path(&file)), &self.environment) {
+        if !is_lost_with_job(config, driver.local_state_file().is_some()) {
             return Ok(());
         }
         let message = "the state is a local file, which ends with this job";
@@ -39,14 +33,10 @@ impl Invocation {
     }
 }
 
-/// Whether a local state ends with the job. A file outside the checkout is taken to last, since the
-/// user chose its place. A file whose path is unknown is taken to be inside.
-pub fn is_lost_with_job(config: &Config, file: Option<&Path>, environment: &Environment) -> bool {
-    let root_module = real_path(&config.terraform.dir);
-    let checkout = Repository::of_run(&root_module, environment).root;
-    let is_in_checkout =
-        file.is_none_or(|file| file.starts_with(&checkout) || file.starts_with(&root_module));
-    is_in_checkout && !config.ci.local_state
+/// Whether the state ends with the job. A path outside the checkout does not show that it lasts,
+/// since a hosted runner or a container is discarded as a whole.
+pub fn is_lost_with_job(config: &Config, is_local: bool) -> bool {
+    is_local && !config.ci.local_state
 }
 
 pub fn lost_state(title: String, advice: &str) -> Problem {
@@ -54,7 +44,7 @@ pub fn lost_state(title: String, advice: &str) -> Problem {
         .note("the next job would not know what this one has built")
         .hint(advice)
         .hint(
-            "or, if you keep that file yourself or tear all down in the same job, write \
+            "or, if the runner keeps that file, or the same job tears all down, write \
              local_state = true under [ci]",
         )
 }

@@ -1,5 +1,6 @@
 //! Finds out whether a state exists, so that a command does not create one by accident.
 
+use std::cell::Cell;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -13,6 +14,7 @@ use crate::terraform::{Driver, Settings};
 /// What a command does about a workspace that does not exist.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum IfAbsent {
+    /// A run removes the workspace again if it ends before its first apply.
     Create,
     /// Terraform cannot plan without the workspace, so it is created and then removed again.
     CreateTemporarily,
@@ -20,22 +22,35 @@ pub enum IfAbsent {
     Leave,
 }
 
-/// A workspace that must be removed when the command ends, however it ends.
+/// A workspace that may have to be removed when the command ends, however it ends.
 pub struct TemporaryWorkspace {
     settings: Settings,
     /// The settings may name copies of files in this folder, so it must outlive the run.
     folder: Rc<PrivateFolder>,
+    is_only_for_plan: bool,
+    is_unused: Rc<Cell<bool>>,
 }
 
 impl TemporaryWorkspace {
-    pub fn of(driver: &Driver<'_>, folder: &Rc<PrivateFolder>) -> Option<Self> {
-        driver.is_temporary.then(|| Self {
+    pub fn of(
+        driver: &Driver<'_>,
+        backend: Option<&Backend>,
+        folder: &Rc<PrivateFolder>,
+    ) -> Option<Self> {
+        // A workspace is deleted from within the default one, which a `cloud` block does not have.
+        let is_cloud = backend.is_some_and(|backend| backend.kind == "cloud");
+        (!is_cloud).then(|| Self {
             settings: driver.settings.clone(),
             folder: Rc::clone(folder),
+            is_only_for_plan: driver.is_temporary,
+            is_unused: Rc::clone(&driver.is_workspace_unused),
         })
     }
 
-    pub async fn remove(mut self, events: &dyn Events) {
+    pub async fn remove_if_unused(mut self, events: &dyn Events) {
+        if !self.is_only_for_plan && !self.is_unused.get() {
+            return;
+        }
         // The removal takes the lock even after `--lock=false`. If another run holds the lock, that
         // run is using the workspace, which must then stay.
         self.settings.lock_timeout = Some(Duration::ZERO);

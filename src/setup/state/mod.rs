@@ -6,7 +6,8 @@
 //!
 //! Before anything can create a state, [`Invocation::locate_state`] checks that choice:
 //!
-//! - `shared.rs` refuses a state that another environment or root module may use too.
+//! - `shared.rs` refuses a state that another environment may use too.
+//! - `root_modules.rs` does the same for the repository's other root modules.
 //! - `existence.rs` finds out whether the state exists yet.
 //!
 //! `ci_job.rs` refuses a local state that a CI job would lose, and `patterns.rs` lists the states
@@ -15,21 +16,24 @@
 pub(super) mod ci_job;
 mod existence;
 pub mod patterns;
+mod root_modules;
 mod shared;
 
 pub use existence::IfAbsent;
 pub(super) use existence::TemporaryWorkspace;
 
 use super::Invocation;
+use crate::engine::facts::request::RivalModule;
 use crate::model::event::Events;
 use crate::model::problem::{Problem, Result};
 use crate::project::config::Config;
-use crate::project::workspace::Backend;
+use crate::project::workspace::{Backend, BackendCode};
 use crate::terraform::Driver;
 
 impl Invocation {
     /// Checks that the state is this environment's own, and finds out whether it exists. The answer
-    /// is left in `driver.is_absent` and `driver.is_temporary`.
+    /// is left in `driver.is_absent` and `driver.is_temporary`. Returns the other root modules that
+    /// may still get this state.
     pub async fn locate_state(
         &self,
         config: &Config,
@@ -37,13 +41,21 @@ impl Invocation {
         backend: Option<&Backend>,
         if_absent: IfAbsent,
         events: &dyn Events,
-    ) -> Result<()> {
+    ) -> Result<Vec<RivalModule>> {
+        self.mask_backend_addresses(driver)?;
         driver.check_backend(backend)?;
         self.check_environments_apart(config, &driver.settings)?;
-        self.check_root_modules_apart(config, driver, backend)?;
+        let rivals = self.check_root_modules_apart(config, driver, backend)?;
         self.check_remembered_workspace(driver, backend)?;
         let matches_pattern = self.matched_pattern(config).is_some();
         existence::look_up(driver, backend, matches_pattern, if_absent, events).await;
+        Ok(rivals)
+    }
+
+    fn mask_backend_addresses(&self, driver: &Driver<'_>) -> Result<()> {
+        let settings = &driver.settings;
+        let code = BackendCode::read(&settings.directory, settings.binary.opentofu)?;
+        settings.mask_backend_addresses(&code, &self.secrets);
         Ok(())
     }
 

@@ -1,19 +1,16 @@
-//! Refuses a state that another environment or another root module may use too.
+//! Refuses a state that another environment may use too.
 
 use std::path::PathBuf;
 
 use super::patterns::sample_name;
-use crate::ci;
-use crate::engine::safety::default_state;
 use crate::model::problem::Result;
 use crate::project::config::{Config, EnvironmentSettings};
-use crate::project::workspace::{Backend, BackendCode};
+use crate::project::workspace::BackendCode;
 use crate::setup::Invocation;
-use crate::setup::repository::Repository;
+use crate::state_location::StateLocation;
 use crate::state_location::environments::{self, Other, Own, Relation};
-use crate::state_location::{Comparison, StateLocation};
+use crate::terraform::Settings;
 use crate::terraform::binary::Binary;
-use crate::terraform::{Driver, Settings};
 
 /// Whether an environment variable cannot be meant to choose the state of just one environment.
 fn is_project_wide(name: &str) -> bool {
@@ -44,6 +41,22 @@ fn related_environments(config: &Config, own: &Own<'_>) -> Vec<(String, Relation
     related
 }
 
+/// Each environment of a root module with its name, or a single None if it has no environments.
+pub(super) fn all_environments(
+    config: &Config,
+    example_of: impl Fn(&str) -> String,
+) -> Vec<Option<(String, EnvironmentSettings)>> {
+    let mut all = Vec::from_iter(config.environments.clone().into_iter().map(Some));
+    for (pattern, template) in &config.patterns {
+        let name = example_of(pattern);
+        all.push(Some((name.clone(), template.named(&name))));
+    }
+    if all.is_empty() {
+        all.push(None);
+    }
+    all
+}
+
 impl Invocation {
     /// Refuses a state that another environment may use too. A `down` of one would destroy the
     /// other, even if the other is protected.
@@ -53,14 +66,10 @@ impl Invocation {
             return Ok(());
         };
         let code = BackendCode::read(&settings.directory, settings.binary.opentofu)?;
-        let pattern = config.pattern_of(name).map(|(pattern, _)| pattern);
         let own = Own {
             name,
             state_name: chosen.state_name.as_deref(),
-            table: match pattern {
-                Some(pattern) => format!("env.\"{pattern}\""),
-                None => format!("env.{name}"),
-            },
+            table: config.table_of(Some(name)),
             own_state: chosen.own_state,
             location: settings.state_location(&code),
         };
@@ -80,8 +89,9 @@ impl Invocation {
                 name: other,
                 state_name: theirs.state_name,
                 relation,
-                written: written.state_location(&code),
-                with_our_inputs: with_our_inputs.state_location(&code),
+                written: written.proven_state_location(&code),
+                with_our_inputs: with_our_inputs.proven_state_location(&code),
+                remembered: written.state_location(&code),
             });
         }
         environments::check(&own, &others).map_err(|problem| {
@@ -94,7 +104,7 @@ impl Invocation {
     ///
     /// This run may lack what the other's GitLab-managed state needs. That is no reason to stop
     /// yet, so the settings are then made as outside GitLab, which leaves the address unknown.
-    fn settings_to_locate(
+    pub(super) fn settings_to_locate(
         &self,
         config: &Config,
         environment: Option<(&str, &EnvironmentSettings)>,
@@ -109,7 +119,7 @@ impl Invocation {
     }
 
     /// This invocation without any flag or variable that could be meant for one environment alone.
-    fn without_outside_inputs(&self) -> Self {
+    pub(super) fn without_outside_inputs(&self) -> Self {
         let mut files_alone = self.clone();
         files_alone.flags.directory = Some(self.directory());
         files_alone.flags.inputs.clear();
@@ -121,7 +131,7 @@ impl Invocation {
 
     /// A flag may name a pipe, which this run has already read and copied. This gives the other
     /// environment's settings those copies. The values from flags come last in both lists.
-    fn reuse_copied_streams(&self, ours: &Settings, theirs: &mut Settings) {
+    pub(super) fn reuse_copied_streams(&self, ours: &Settings, theirs: &mut Settings) {
         fn copy_last<T: Clone>(count: usize, from: &[T], to: &mut [T]) {
             for (target, source) in to.iter_mut().rev().zip(from.iter().rev()).take(count) {
                 target.clone_from(source);
@@ -151,14 +161,6 @@ impl Invocation {
         example_of: impl Fn(&str) -> String,
     ) -> Result<Vec<(Option<String>, StateLocation)>> {
         let code = BackendCode::read(&config.terraform.dir, opentofu)?;
-        let mut all = Vec::from_iter(config.environments.clone().into_iter().map(Some));
-        for (pattern, template) in &config.patterns {
-            let name = example_of(pattern);
-            all.push(Some((name.clone(), template.named(&name))));
-        }
-        if all.is_empty() {
-            all.push(None);
-        }
         let files_alone = self.without_outside_inputs();
         // The binary is never started for this, and may not even be installed.
         let binary = Binary {
@@ -168,65 +170,12 @@ impl Invocation {
             title: String::new(),
         };
         let mut states = Vec::new();
-        for environment in all {
+        for environment in all_environments(config, example_of) {
             let chosen = environment.as_ref().map(|(name, own)| (name.as_str(), own));
             let settings = files_alone.settings_of(config, chosen, &binary)?;
             let location = settings.state_location_in_fresh_checkout(&code);
             states.push((environment.map(|(name, _)| name), location));
         }
         Ok(states)
-    }
-
-    /// Refuses a GitLab-managed state that another root module of the repository uses too. The
-    /// default name of such a state does not depend on the folder, so two root modules easily get
-    /// the same one.
-    pub fn check_root_modules_apart(
-        &self,
-        config: &Config,
-        driver: &Driver<'_>,
-        backend: Option<&Backend>,
-    ) -> Result<()> {
-        let environment = self.environment_name();
-        let chosen = config.environment(environment)?;
-        let Some(name) = self.default_state_name(chosen.as_ref(), driver, backend) else {
-            return Ok(());
-        };
-        let settings = &driver.settings;
-        let opentofu = settings.binary.opentofu;
-        let ours = settings.state_location(&BackendCode::read(&settings.directory, opentofu)?);
-        let repository = Repository::of_run(&settings.directory, &self.environment);
-        let shared_config = self.flags.config.is_some().then(|| self.config_file());
-        for (folder, theirs) in repository.http_root_modules(shared_config.as_deref(), opentofu) {
-            if folder == settings.directory {
-                continue;
-            }
-            // A root module that cannot be read cannot run either.
-            let states = self.written_states(&theirs, opentofu, sample_name);
-            for (_, location) in states.unwrap_or_default() {
-                if location.compare(&ours) == Comparison::Same {
-                    let folder = repository.name_of(&folder);
-                    return Err(default_state::contested(&name, environment, &folder));
-                }
-            }
-        }
-        Ok(())
-    }
-
-    /// The name of the GitLab-managed state, if nothing that the user wrote has chosen it.
-    pub fn default_state_name(
-        &self,
-        chosen: Option<&EnvironmentSettings>,
-        driver: &Driver<'_>,
-        backend: Option<&Backend>,
-    ) -> Option<String> {
-        let given = &driver.settings.backend_config;
-        let is_named_in_config = chosen.is_some_and(|chosen| chosen.state_name.is_some());
-        if is_named_in_config || !ci::leaves_state_unnamed(&self.environment, backend?, given) {
-            return None;
-        }
-        let name = driver.managed_state(backend)?.name;
-        // If the user has run `init` by hand, the backend may point to a state of another name.
-        let default = self.environment_name().unwrap_or("default");
-        (name == default).then_some(name)
     }
 }

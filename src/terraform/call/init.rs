@@ -21,6 +21,8 @@ const MISSING: [&str; 2] = ["Currently selected workspace", "No existing workspa
 const MISSING_IN_CLOUD: [&str; 1] = ["Invalid workspace selection"];
 /// How `init` says that a `cloud` block names no workspace and `TF_WORKSPACE` is not set.
 const UNNAMED: [&str; 1] = ["Invalid workspaces configuration"];
+/// How `workspace select -or-create` says that the workspace did not exist.
+const CREATED: &str = "Created and switched to workspace";
 
 /// Which Terraform workspace a call starts in.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -110,27 +112,17 @@ impl Driver<'_> {
         let backend = settings.backend_config.iter();
         arguments.extend(backend.map(|setting| format!("-backend-config={setting}").into()));
         let Some(name) = &settings.workspace else {
-            return self
-                .run_setup(&arguments, &[], StartIn::SelectedWorkspace)
-                .await;
+            return self.run_setup(&arguments, StartIn::SelectedWorkspace).await;
         };
-        let select = words(&["workspace", "select", "-or-create"]);
-        match self
-            .run_setup(&arguments, &[], StartIn::SelectedWorkspace)
-            .await
-        {
-            Ok(()) => {
-                return self
-                    .run_setup(&select, &[name], StartIn::SelectedWorkspace)
-                    .await;
-            }
+        match self.run_setup(&arguments, StartIn::SelectedWorkspace).await {
+            Ok(()) => return self.select_or_create(name).await,
             Err(problem) if mentions(&problem, &MISSING) || mentions(&problem, &UNNAMED) => {}
             Err(problem) => return Err(problem),
         }
         // The `cloud` and `remote` backends may have no default workspace. Then `init` itself must
         // run in the requested one.
         match self
-            .run_setup(&arguments, &[], StartIn::RequestedWorkspace)
+            .run_setup(&arguments, StartIn::RequestedWorkspace)
             .await
         {
             Err(problem) if mentions(&problem, &MISSING_IN_CLOUD) => {
@@ -145,34 +137,44 @@ impl Driver<'_> {
         // The failed `init` has still recorded the `remote` backend, but `workspace select` also
         // needs the providers to be installed.
         self.install_without_backend().await?;
-        self.run_setup(&select, &[name], StartIn::SelectedWorkspace)
-            .await?;
-        self.run_setup(&arguments, &[], StartIn::RequestedWorkspace)
+        self.select_or_create(name).await?;
+        self.run_setup(&arguments, StartIn::RequestedWorkspace)
             .await
+    }
+
+    async fn select_or_create(&self, name: &str) -> Result<(), Problem> {
+        self.stop.check()?;
+        let select = words(&["workspace", "select", "-or-create"]);
+        let variables = early_variables(&self.settings, "workspace");
+        let mut command = self.prepare(&[select, variables, words(&[name])].concat());
+        command.env_remove("TF_WORKSPACE");
+        // This call prints only when it is done, so a broken pipe cannot stop it half-way.
+        let printed = self
+            .capture_command(command)
+            .await
+            .map_err(explain_wrong_variables)
+            .map_err(explain_changed_backend)?;
+        if fs::read_to_string(printed).is_ok_and(|text| text.contains(CREATED)) {
+            self.is_workspace_unused.set(true);
+        }
+        Ok(())
     }
 
     pub(in crate::terraform) async fn install_without_backend(&self) -> Result<(), Problem> {
         let install = words(&["init", "-input=false", "-no-color", "-backend=false"]);
-        self.run_setup(&install, &[], StartIn::RequestedWorkspace)
-            .await
+        self.run_setup(&install, StartIn::RequestedWorkspace).await
     }
 
     /// Installs modules only, which needs neither providers nor the backend's credentials.
     pub async fn get_modules(&self) -> Result<(), Problem> {
         let arguments = words(&["get", "-no-color"]);
-        self.run_setup(&arguments, &[], StartIn::SelectedWorkspace)
-            .await
+        self.run_setup(&arguments, StartIn::SelectedWorkspace).await
     }
 
-    async fn run_setup(
-        &self,
-        flags: &Arguments,
-        operands: &[&str],
-        start_in: StartIn,
-    ) -> Result<(), Problem> {
+    async fn run_setup(&self, flags: &Arguments, start_in: StartIn) -> Result<(), Problem> {
         self.stop.check()?;
         let variables = early_variables(&self.settings, &flags[0].to_string_lossy());
-        let mut command = self.prepare(&[flags.clone(), variables, words(operands)].concat());
+        let mut command = self.prepare(&[flags.clone(), variables].concat());
         if self.settings.workspace.is_some() && start_in == StartIn::SelectedWorkspace {
             command.env_remove("TF_WORKSPACE");
         }

@@ -11,6 +11,7 @@ impl Driver<'_> {
     pub(in crate::terraform) async fn apply_plan(&self, plan: &Plan) -> Result<Applied, Problem> {
         self.learn_before_apply(plan).await?;
         self.keep_state_before(plan).await?;
+        self.is_workspace_unused.set(false);
         let arguments = arguments::apply(&self.settings, &plan.file);
         let (status, mut log) = self.stream(arguments).await?;
         if status.success() && log.is_complete_apply() {

@@ -8,9 +8,9 @@ use std::path::{Component, Path, PathBuf};
 use serde_json::Value;
 
 use super::local;
-use crate::model::secrets::Secrets;
+use crate::model::secrets::{Secrets, is_named_like_a_secret};
 use crate::net::url::Url;
-use crate::project::workspace::{Backend, BackendCode, BackendSettings, VariableSource};
+use crate::project::workspace::{Backend, BackendCode, BackendSettings, Setting, VariableSource};
 use crate::state_location::{Inputs, StateLocation, locate};
 use crate::terraform::{Driver, Settings, Variables, extra_arguments};
 
@@ -49,6 +49,25 @@ pub fn real_path(path: &Path) -> PathBuf {
         }
     }
     real
+}
+
+fn mask_address(address: &str, secrets: &Secrets) {
+    // Parsing a URL adds its password.
+    Url::parse(address, "https", secrets);
+    let Some((_, query)) = address.split_once('?') else {
+        return;
+    };
+    // Terraform adds to a query and sorts it, so each parameter is masked by itself. A
+    // value such as `production` may occur elsewhere too, so it is masked only where it is in a
+    // query, unless its name says that it is a secret.
+    for parameter in query.split('&').filter(|parameter| !parameter.is_empty()) {
+        let (name, value) = parameter.split_once('=').unwrap_or_default();
+        if is_named_like_a_secret(name) && !value.is_empty() {
+            secrets.add(value);
+        }
+        secrets.add(&format!("?{parameter}"));
+        secrets.add(&format!("&{parameter}"));
+    }
 }
 
 impl Settings {
@@ -90,17 +109,59 @@ impl Settings {
     /// Where Terraform would find the state with these settings. It needs no `init`.
     pub fn state_location(&self, code: &BackendCode) -> StateLocation {
         let mut settings = self.backend_settings(code);
-        // If `init` gets no settings, it keeps those of the last `init`, even one that the user ran
-        // by hand.
+        for (name, text) in self.remembered_values(code) {
+            settings.set(&name, &text);
+        }
+        self.locate_with(code, &settings)
+    }
+
+    /// Where another environment's state is, as far as this checkout can prove it. Its last `init`
+    /// may be long ago, so that counts only if the user ran it by hand, and only for what neither
+    /// the files nor a variable say.
+    pub fn proven_state_location(&self, code: &BackendCode) -> StateLocation {
+        let mut settings = self.backend_settings(code);
+        let in_fresh_checkout = self.locate_with(code, &settings);
+        if self.was_backend_given() {
+            return in_fresh_checkout;
+        }
+        for (name, text) in self.remembered_values(code) {
+            if settings.get(&name) == Setting::Unset {
+                settings.set(&name, &text);
+            }
+        }
+        in_fresh_checkout.completed_by(self.locate_with(code, &settings))
+    }
+
+    /// If `init` gets no settings, it keeps those of the last `init`, even one that the user ran by
+    /// hand.
+    fn remembered_values(&self, code: &BackendCode) -> Values {
         if self.all_backend_config().is_empty()
             && let Some((kind, recorded)) = self.recorded_backend()
             && code.kind() == Some(&kind)
         {
-            for (name, text) in recorded {
-                settings.set(&name, &text);
+            return recorded;
+        }
+        Values::new()
+    }
+
+    /// Has the credentials in an `http` backend's addresses masked. Terraform repeats an address in
+    /// its errors, and does not know that a query may hold a token.
+    pub fn mask_backend_addresses(&self, code: &BackendCode, secrets: &Secrets) {
+        if code.kind() != Some("http") {
+            return;
+        }
+        let given = self.backend_settings(code);
+        let (_, recorded) = self.recorded_backend().unwrap_or_default();
+        for name in ["address", "lock_address", "unlock_address"] {
+            if let Setting::Text(address) = given.get(name) {
+                mask_address(address, secrets);
+            }
+            let variable = format!("TF_HTTP_{}", name.to_uppercase());
+            let others = [self.environment.get(&variable), recorded.get(name)];
+            for address in others.into_iter().flatten() {
+                mask_address(address, secrets);
             }
         }
-        self.locate_with(code, &settings)
     }
 
     /// Where Terraform would find the state in a checkout in which `init` has never run.

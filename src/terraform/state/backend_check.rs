@@ -8,25 +8,36 @@ use sha2::{Digest, Sha256};
 use crate::model::hex;
 use crate::model::problem::Problem;
 use crate::project::workspace::Backend;
-use crate::terraform::Driver;
 use crate::terraform::call::advice;
+use crate::terraform::{Driver, Settings};
+
+impl Settings {
+    /// Whether the recorded backend settings came from an earlier run's `backend_config` or flags.
+    pub(super) fn was_backend_given(&self) -> bool {
+        fs::read_to_string(self.given_marker_file())
+            .is_ok_and(|digest| digest == self.record_digest())
+    }
+
+    fn given_marker_file(&self) -> PathBuf {
+        self.data_directory.join("stagectl-backend")
+    }
+
+    fn record_digest(&self) -> String {
+        let record = fs::read(self.record_file()).unwrap_or_default();
+        hex(&Sha256::digest(record))
+    }
+}
 
 impl Driver<'_> {
     /// Notes that the recorded backend settings came from stagectl, and not from an `init` that the
     /// user ran by hand.
     pub fn record_backend_given(&self) {
         if !self.settings.all_backend_config().is_empty() {
-            let _ = fs::write(self.given_marker_file(), self.record_digest());
+            let _ = fs::write(
+                self.settings.given_marker_file(),
+                self.settings.record_digest(),
+            );
         }
-    }
-
-    fn given_marker_file(&self) -> PathBuf {
-        self.settings.data_directory.join("stagectl-backend")
-    }
-
-    fn record_digest(&self) -> String {
-        let record = fs::read(self.settings.record_file()).unwrap_or_default();
-        hex(&Sha256::digest(record))
     }
 
     /// `init` notices a setting that has changed. But if it gets no settings at all, it silently
@@ -44,9 +55,7 @@ impl Driver<'_> {
             Some(written) => written.as_ref().is_some_and(|written| written != value),
             None => true,
         };
-        let was_given = fs::read_to_string(self.given_marker_file())
-            .is_ok_and(|digest| digest == self.record_digest());
-        if was_given && recorded.iter().any(is_dropped) {
+        if settings.was_backend_given() && recorded.iter().any(is_dropped) {
             let title = "an earlier run had backend settings, and this one has none";
             let old = self.describe_state(Some(backend));
             let problem = Problem::usage(title)

@@ -7,7 +7,7 @@ use std::fs;
 use std::io::ErrorKind;
 
 use super::local;
-use crate::model::event::Event;
+use crate::model::event::{Event, NewState};
 use crate::model::problem::{Problem, Result};
 use crate::model::state::State;
 use crate::project::workspace::{self, Backend, BackendCode, Setting};
@@ -132,11 +132,11 @@ impl Driver<'_> {
             return;
         }
         let mut message = "this state is new".to_owned();
-        if let Some((kind, others)) = self.other_states().await
-            && !others.is_empty()
-        {
+        let (kind, others) = self.other_states().await.unwrap_or_default();
+        if !others.is_empty() {
             message += &format!("; the other {kind} are: {}", others.join(", "));
         }
+        self.new_state.get_or_init(|| NewState { others });
         let is_chosen_outside =
             self.settings.workspace.is_none() && self.workspace_name() != DEFAULT;
         self.events.emit(if is_chosen_outside {
@@ -169,7 +169,7 @@ impl Driver<'_> {
         Some(("workspaces", names))
     }
 
-    /// Removes a workspace that was created only because Terraform cannot plan without it.
+    /// Removes a workspace that this run has created, and in which it has applied nothing.
     pub async fn remove_temporary_workspace(&self) {
         let Err(problem) = self.delete_state().await else {
             return;

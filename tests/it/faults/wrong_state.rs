@@ -3,7 +3,7 @@
 use std::fs;
 
 use super::{DOWN, UP, workspace_of};
-use crate::rig::{Program, STAGECTL, StateServer, Workspace, isolated, tool};
+use crate::rig::{Program, STAGECTL, StateServer, Workspace, isolated, serve, tool};
 use crate::servers::daemon::{Daemon, free_ports, request};
 
 const APP: &str = r#"resource "terraform_data" "app" {}"#;
@@ -80,6 +80,50 @@ fn settings_of_an_init_by_hand_cannot_lead_to_another_environment_s_state() {
     let down = workspace.stagectl(&format!("{DOWN} --env dev"));
     assert!(workspace.read("prod.tfstate").contains("terraform_data"));
     down.exits(3).says(SHARED);
+}
+
+#[test]
+fn another_environment_s_old_init_does_not_hide_a_shared_state() {
+    let workspace = workspace_of(&[("main.tf", APP), ("stages.toml", "[env.prod]")]);
+    workspace.write("backend.tf", backend("local", "path = \"old.tfstate\""));
+    workspace.stagectl(&format!("{UP} --env prod")).exits(0);
+    fs::rename(workspace.path("old.tfstate"), workspace.path("new.tfstate")).unwrap();
+    workspace.write("backend.tf", backend("local", "path = \"new.tfstate\""));
+
+    declare(&workspace, "", "");
+    let down = workspace.stagectl(&format!("{DOWN} --env dev"));
+    assert!(workspace.read("new.tfstate").contains("terraform_data"));
+    down.exits(3).says(SHARED);
+}
+
+#[test]
+fn another_name_of_the_server_does_not_set_two_states_apart() {
+    isolated(|| {
+        let mut workspace = workspace_of(&[("main.tf", APP)]);
+        StateServer::attach(&mut workspace);
+        let address = address_of(&workspace, "prod").replace("127.0.0.1", "127.0.0.2");
+        let dev = format!("backend_config = 'address={address}'");
+        declare(&workspace, &dev, "");
+        let down = workspace.stagectl(&format!("{DOWN} --env dev"));
+        down.exits(3).says(NOT_SHOWN);
+        assert_eq!(workspace.count_calls("init"), 0);
+    });
+}
+
+#[test]
+fn a_failed_init_does_not_repeat_the_token_in_an_address() {
+    isolated(|| {
+        let code = backend("http", "retry_max = 0");
+        let workspace = workspace_of(&[("main.tf", APP), ("backend.tf", &code)]);
+        let server = serve(|_| (500, String::new()));
+        let address = format!("http://{server}/shop?token=correct-horse&sig=battery-staple");
+        workspace
+            .stagectl(&format!("plan --backend-config address={address}"))
+            .exits(1)
+            .says("/shop(masked)")
+            .never_says("correct-horse")
+            .never_says("battery-staple");
+    });
 }
 
 #[test]
@@ -176,7 +220,7 @@ fn two_root_modules_with_an_address_in_common_do_not_get_one_default_state() {
         second
             .exits(3)
             .says("the one in `data` would share the state `default`")
-            .says("keep its state: set TF_STATE_NAME=default");
+            .says("keep its state: set state_name = \"default\" under [terraform]");
 
         // The first module names the state `default` explicitly. The second still may not use that
         // name.
@@ -197,6 +241,99 @@ fn two_root_modules_with_an_address_in_common_do_not_get_one_default_state() {
         refused.says("keep its state: set state_name = \"prod\" under [env.prod]");
         assert_eq!(server.state().0, before);
     });
+}
+
+/// The root modules `data` and `apps`, which have one address in common.
+fn two_root_modules() -> (Workspace, StateServer) {
+    let mut workspace = workspace_of(&[(".git/HEAD", "")]);
+    let server = StateServer::attach(&mut workspace);
+    let common = workspace.read("backend.tf") + "resource \"terraform_data\" \"suffix\" {}\n";
+    workspace.remove("backend.tf");
+    let call = "module \"database\" { source = \"./database\" }";
+    workspace.write("data/main.tf", common.clone() + call);
+    workspace.write("data/database/main.tf", APP);
+    workspace.write("apps/main.tf", common + APP);
+    (workspace, server)
+}
+
+#[test]
+fn two_root_modules_cannot_both_keep_a_state_s_name() {
+    isolated(|| {
+        let (workspace, server) = two_root_modules();
+        let named = "[terraform]\nstate_name = 'shop'\n";
+        workspace.write("data/stages.toml", named);
+        workspace.stagectl(&format!("-C data {UP}")).exits(0);
+        let before = server.state_named("shop").unwrap().0;
+
+        workspace.write("apps/stages.toml", named);
+        let second = workspace.stagectl(&format!("-C apps {UP}"));
+        assert_eq!(server.state_named("shop").unwrap().0, before);
+        second.exits(3).says("`data` would share one state");
+
+        // A root module whose files have a mistake still has its state.
+        for broken in ["data/stages.toml", "data/broken.tf"] {
+            workspace.write(broken, "{");
+            let second = workspace.stagectl(&format!("-C apps {UP}"));
+            second.exits(3).says("belong to the root module in `data`");
+        }
+
+        workspace.write("apps/stages.toml", format!("{named}own_state = true"));
+        let plan = workspace.stagectl("-C apps plan");
+        plan.exits(0).says("1 to delete");
+    });
+}
+
+#[test]
+fn a_state_that_is_named_from_outside_is_refused_only_if_it_holds_another_module_s_resources() {
+    isolated(|| {
+        let (mut workspace, server) = two_root_modules();
+        workspace.set_env("TF_STATE_NAME", "default");
+        workspace.stagectl(&format!("-C data {UP}")).exits(0);
+        let before = server.state().0;
+
+        let address = address_of(&workspace, "default");
+        for (name, address) in [("default", ""), ("", address.as_str())] {
+            workspace.set_env("TF_STATE_NAME", name);
+            workspace.set_env("TF_HTTP_ADDRESS", address);
+            let second = workspace.stagectl(&format!("-C apps {UP}"));
+            assert_eq!(server.state().0, before);
+            second
+                .exits(3)
+                .says("this state may belong to the root module in `data`")
+                .says("module.database.terraform_data.app")
+                .says("own_state = true under [terraform]");
+        }
+
+        // Now each root module's jobs set their own address.
+        workspace.stagectl("-C data plan").exits(0);
+        fs::remove_dir_all(workspace.path("apps/.terraform")).unwrap();
+        workspace.set_env("TF_HTTP_ADDRESS", address_of(&workspace, "second"));
+        workspace.stagectl(&format!("-C apps {UP}")).exits(0);
+        workspace.edit("apps/main.tf", APP, "");
+        let plan = workspace.stagectl("-C apps plan");
+        plan.exits(0).says("1 to delete").never_says("warning");
+    });
+}
+
+#[test]
+fn a_mistyped_workspace_is_in_the_reports_and_a_refused_up_does_not_leave_it() {
+    let tables = "[env.dev]\nworkspace = 'dve'";
+    let workspace = workspace_of(&[("main.tf", APP), ("stages.toml", tables)]);
+    let plan = "plan --env dev --markdown plan.md --report plan.json";
+    workspace.stagectl(plan).exits(0);
+    let markdown = workspace.read("plan.md");
+    assert!(markdown.contains("**This state is new.** The others are `default`."));
+    let report = workspace.read_json("plan.json");
+    assert_eq!(report["new_state"]["others"][0], "default");
+
+    let folder = workspace.path("terraform.tfstate.d/dve");
+    workspace.stagectl("up --env dev").exits(4);
+    assert!(!folder.exists());
+
+    // An empty workspace that someone else has made is not this run's to remove.
+    fs::create_dir_all(&folder).unwrap();
+    workspace.stagectl("up --env dev").exits(4);
+    assert!(folder.exists());
 }
 
 #[test]
@@ -293,7 +430,7 @@ fn no_pipeline_is_made_for_a_local_state_or_a_folder_without_terraform_files() {
 
         let on_runner = "[terraform]\nbackend_config = 'path=/srv/states/shop'";
         workspace.write("infra/stages.toml", on_runner);
-        generate().exits(0);
+        generate().exits(3).says("local_state = true");
     }
 }
 
@@ -306,6 +443,10 @@ fn a_job_builds_nothing_with_a_state_that_ends_with_it() {
     on_github.exits(3).says("GitHub keeps no states");
     in_job("plan").exits(0).says("ends with this job");
     assert!(fs::metadata(workspace.path("terraform.tfstate")).is_err());
+
+    let outside = format!("path = {:?}", workspace.beside("home").join("state"));
+    workspace.write("backend.tf", backend("local", &outside));
+    in_job(UP).exits(3).says("ends with this job");
 
     workspace.write("stages.toml", "[ci]\nlocal_state = true");
     in_job(UP).exits(0).never_says("warning");

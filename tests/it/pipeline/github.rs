@@ -57,7 +57,8 @@ fn project() -> Workspace {
     );
     let stages = format!(
         "[env.staging]\n{own}\n[env.prod]\nprotected = true\n{own}\n[env.'review-*']\n{own}\n\
-         [ci]\nneeds = {{ prod = 'staging' }}\nreview = 'review-*'\nurl_output = 'site-url'\n\
+         [ci]\nlocal_state = true\nneeds = {{ prod = 'staging' }}\n\
+         review = 'review-*'\nurl_output = 'site-url'\n\
          drift_schedule = '17 3 * * *'\nsecrets = 'LOGIN'\nsetup = 'test \"$LOGIN\" = granted'"
     );
     workspace.write("infra/stages.toml", stages);

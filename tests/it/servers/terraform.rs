@@ -120,6 +120,17 @@ fn a_cloud_block_gets_the_environments_workspace_at_init() {
     });
 }
 
+#[test]
+fn an_environment_without_a_workspace_does_not_get_the_one_that_init_would_choose() {
+    isolated(|| {
+        let (workspace, server) = hosted("backend \"remote\"", "prefix = \"app-pro\"", "app-");
+        workspace.write("stages.toml", "[env.prod]\nworkspace = 'd'\n[env.dev]");
+        let down = workspace.stagectl("down --auto-approve --env dev");
+        down.exits(3).says("workspace = \"NAME\" under [env.dev]");
+        assert!(!server.log().contains("app-prod"), "{}", server.log());
+    });
+}
+
 fn a_prefix_works_with(program: Program) {
     let (mut workspace, server) = hosted("backend \"remote\"", "prefix = \"app-\"", "app-");
     workspace.use_program(program);

@@ -1,13 +1,14 @@
-//! Whether a state with a default name belongs to this workspace or to another.
+//! Whether a state belongs to this root module or to another.
 
 use super::*;
 use crate::engine::facts::moves::{assume, pending};
+use crate::engine::facts::request::RivalModule;
 use crate::engine::safety::default_state::check;
 
 const REFUSED: &str = "the state `dev` has resources, and none of them is in this code";
 
 /// The decision for a state that holds the addresses in `stored`, once pending moves are applied.
-fn outcome(code: &str, stored: &str, default_name: Option<&str>) -> String {
+fn outcome(code: &str, stored: &str, default_name: Option<&str>, rivals: &[RivalModule]) -> String {
     let mut case = Case::new(r#"resource "a" "b" {}"#, "").edited(code, "");
     let model = case.state.instances[0].clone();
     let at = |address: &str| Instance {
@@ -18,6 +19,7 @@ fn outcome(code: &str, stored: &str, default_name: Option<&str>) -> String {
     let moves = pending(&case.project.workspace.moved, &case.state);
     case.state = assume(case.state, &moves);
     case.request.default_state_name = default_name.map(str::to_owned);
+    case.request.rival_modules = rivals.to_vec();
     verdict(check(case.facts(), &moves))
 }
 
@@ -43,10 +45,40 @@ fn a_default_state_is_foreign_only_if_it_has_resources_and_the_code_knows_none()
     ] {
         let code = format!("resource \"a\" \"ours\" {{}}\n{more}\n");
         assert_eq!(
-            outcome(&code, stored, Some("dev")),
+            outcome(&code, stored, Some("dev"), &[]),
             expected,
             "{code}{stored}"
         );
-        assert_eq!(outcome(&code, stored, None), "ok", "{code}{stored}");
+        assert_eq!(outcome(&code, stored, None, &[]), "ok", "{code}{stored}");
+    }
+}
+
+#[test]
+fn a_state_is_a_rival_s_if_it_holds_what_only_the_rival_declares() {
+    const THEIRS: &str = "this state may belong to the root module in `db`";
+    let code = "resource \"a\" \"both\" {}\nremoved {\nfrom = a.given\n}\n";
+    let declared = Some("a.both a.theirs a.given module.m");
+    for (declared, stored, expected) in [
+        (declared, "", "ok"),
+        (declared, "a.both a.old", "ok"),
+        (declared, "a.both a.given", "ok"),
+        (declared, "a.both a.theirs[0]", THEIRS),
+        (declared, "a.both module.m[1].a.b", THEIRS),
+        (declared, "a.old", THEIRS),
+        (Some(""), "a.both a.theirs", "ok"),
+        (Some(""), "a.theirs", THEIRS),
+        (None, "a.both", "ok"),
+        (None, "a.both a.old", THEIRS),
+    ] {
+        let targets = |text: &str| {
+            let addresses = text.split_whitespace();
+            Vec::from_iter(addresses.map(|address| address.parse().unwrap()))
+        };
+        let rival = RivalModule {
+            folder: "db".to_owned(),
+            declared: declared.map(targets),
+        };
+        let found = outcome(code, stored, None, &[rival]);
+        assert_eq!(found, expected, "{declared:?}: {stored}");
     }
 }
