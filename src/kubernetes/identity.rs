@@ -27,7 +27,8 @@ pub async fn holds(
     let stored = &instance.attributes;
     match instance.address.resource.r#type.as_str() {
         "helm_release" => holds_release(api, driver, stored).await,
-        "kubectl_manifest" => holds_manifest(api, stored).await,
+        "kubectl_manifest" => holds_kubectl_manifest(api, stored).await,
+        "kubernetes_manifest" => holds_manifest(api, stored).await,
         other => {
             let metadata = stored.pointer("/metadata/0")?;
             let uid = non_empty(metadata, "/uid")?;
@@ -53,40 +54,70 @@ async fn holds_release(api: &ApiClient, driver: &Driver, stored: &Value) -> Opti
 }
 
 /// `uid` is from the last apply, and `live_uid` from the last refresh.
-async fn holds_manifest(api: &ApiClient, stored: &Value) -> Option<Match> {
+async fn holds_kubectl_manifest(api: &ApiClient, stored: &Value) -> Option<Match> {
     let uids = ["/uid", "/live_uid"].map(|place| non_empty(stored, place));
     let uids: Vec<&str> = uids.into_iter().flatten().collect();
     if uids.is_empty() {
         return None;
     }
-    let version = non_empty(stored, "/api_version")?;
-    let name = non_empty(stored, "/kind")?;
-    let served = discovery::kinds_in(api, version).await.ok()?;
-    // An upgrade may have retired this version and kept the object.
-    let kind = served.iter().find(|kind| kind.kind == name)?;
-    holds_object(api, kind, stored, &uids).await
+    let kind = served_kind(api, non_empty(stored, "/api_version")?, stored).await?;
+    holds_object(api, &kind, stored, &uids).await
 }
 
-/// `named` has the object's `name` and `namespace`.
+/// The state has no UID for a `kubernetes_manifest`, so the answer is never `Same`. An object that
+/// Terraform's field manager has never written is a namesake, unless it was only imported.
+async fn holds_manifest(api: &ApiClient, stored: &Value) -> Option<Match> {
+    let object = stored.pointer("/object/value")?;
+    let kind = served_kind(api, non_empty(object, "/apiVersion")?, object).await?;
+    let Some(live) = find(api, &kind, &object["metadata"]).await? else {
+        return Some(Match::Absent);
+    };
+    let manager = non_empty(stored, "/field_manager/0/name").unwrap_or("Terraform");
+    let writers = live.items("/metadata/managedFields");
+    let is_applied = non_empty(stored, "/manifest/value/kind").is_some();
+    let is_by_others = !writers.is_empty()
+        && writers
+            .iter()
+            .all(|writer| writer.text("/manager") != manager);
+    (is_applied && is_by_others).then_some(Match::Namesake)
+}
+
+/// Gives None if the server lacks the object's `kind`. That proves nothing, since an upgrade may
+/// have retired this version and kept the object.
+async fn served_kind(api: &ApiClient, version: &str, object: &Value) -> Option<ApiResource> {
+    let name = non_empty(object, "/kind")?;
+    let served = discovery::kinds_in(api, version).await.ok()?;
+    served.into_iter().find(|kind| kind.kind == name)
+}
+
 async fn holds_object(
     api: &ApiClient,
     kind: &ApiResource,
     named: &Value,
     uids: &[&str],
 ) -> Option<Match> {
+    let Some(live) = find(api, kind, named).await? else {
+        return Some(Match::Absent);
+    };
+    if uids.contains(&non_empty(&live, "/metadata/uid")?) {
+        Some(Match::Same)
+    } else {
+        Some(Match::Namesake)
+    }
+}
+
+/// Gives the metadata of the object whose `name` and `namespace` are in `named`. The result is
+/// `Some(None)` if there is no such object, and `None` if the server does not say.
+async fn find(api: &ApiClient, kind: &ApiResource, named: &Value) -> Option<Option<Value>> {
     let namespace = non_empty(named, "/namespace").unwrap_or("default");
     let collection = kind.path(kind.namespaced.then_some(namespace));
     let path = format!("{collection}/{}", api::escape(non_empty(named, "/name")?));
     let answer = api.send(Method::GET, &path, METADATA, None).await.ok()?;
     if answer.status == StatusCode::NOT_FOUND {
         // A proxy in front of the API can also return 404, but without a `Status` body.
-        return (answer.body.text("/kind") == "Status").then_some(Match::Absent);
+        return (answer.body.text("/kind") == "Status").then_some(None);
     }
-    if uids.contains(&non_empty(&answer.json().ok()?, "/metadata/uid")?) {
-        Some(Match::Same)
-    } else {
-        Some(Match::Namesake)
-    }
+    answer.json().ok().map(Some)
 }
 
 /// Returns the kind in lower case, such as `configmap` for `kubernetes_config_map_v1`.

@@ -58,6 +58,9 @@ pub struct Connections {
     pub(super) has_changed_cloud: bool,
     /// The endpoints that `down` has checked. Someone can switch a kubeconfig's context mid-run.
     pinned: BTreeMap<ProviderAddress, String>,
+    /// The endpoint at which this run has found one of each provider's objects. The run may have
+    /// deleted that object since.
+    pub(super) held_at: BTreeMap<ProviderAddress, String>,
 }
 
 impl Connections {

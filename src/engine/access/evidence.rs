@@ -1,15 +1,21 @@
 //! Gathers the evidence that shows whether a provider leads to the state's cluster.
 
+use std::collections::BTreeMap;
+
+use futures::future::join_all;
+
 use super::Access;
 use crate::engine::safety::identity::{
-    ClusterEvidence, EvidenceByProvider, ExpectedCluster, Identity,
+    ClusterEvidence, EvidenceByProvider, ExpectedCluster, Identity, is_known_by_name_alone,
 };
 use crate::model::address::{ProviderAddress, Providers};
 use crate::model::problem::Result;
 use crate::ports::cluster::{Cluster, Layer, Match};
 
-/// How many of a provider's objects are looked for in its cluster, at most.
-const MAX_OBJECTS: usize = 25;
+/// How many objects are asked for side by side, once the first has proved nothing.
+const BATCH: usize = 20;
+/// How many objects of each other provider must be missing before the search for them ends.
+const MAX_FOREIGN_OBJECTS: usize = 25;
 
 /// Gathers evidence for each of these providers that talks to a cluster.
 pub async fn gather(access: &mut Access<'_>, providers: &Providers) -> Result<EvidenceByProvider> {
@@ -25,7 +31,14 @@ pub async fn gather(access: &mut Access<'_>, providers: &Providers) -> Result<Ev
             .stop
             .unless_stopped(gather_one(access, provider))
             .await;
-        all.insert(provider.clone(), seen??);
+        let seen = seen??;
+        if let (Some(true), Some(endpoint)) = (seen.holds, &seen.endpoint) {
+            access
+                .connections
+                .held_at
+                .insert(provider.clone(), endpoint.clone());
+        }
+        all.insert(provider.clone(), seen);
     }
     Ok(all)
 }
@@ -62,6 +75,8 @@ async fn gather_one(access: &Access<'_>, provider: &ProviderAddress) -> Result<C
     seen.endpoint = Some(cluster.endpoint().to_owned());
     seen.authorities = cluster.ca_certificates();
     seen.has_proxy = cluster.has_proxy();
+    seen.held_earlier = access.connections.held_at.get(provider) == seen.endpoint.as_ref();
+    seen.may_be_new = access.connections.has_changed_cloud;
     let expected = ExpectedCluster::of(&access.project, &access.state, provider);
     if expected.is_proved_by_settings(&seen) {
         return Ok(seen);
@@ -70,7 +85,10 @@ async fn gather_one(access: &Access<'_>, provider: &ProviderAddress) -> Result<C
     seen.was_asked = matches!(failing, None | Some(Layer::Forbidden));
     seen.is_verified = seen.was_asked || failing == Some(Layer::Unauthorized);
     if seen.was_asked {
-        look_for_objects(&*cluster, expected, &mut seen).await;
+        look_for_own_objects(&*cluster, expected, &mut seen).await;
+        if seen.holds != Some(true) {
+            look_for_foreign_objects(&*cluster, expected, &mut seen).await;
+        }
     }
     if expected.identity(&seen) == Identity::Unknown {
         access.connections.check_planned(provider, &*cluster)?;
@@ -78,34 +96,66 @@ async fn gather_one(access: &Access<'_>, provider: &ProviderAddress) -> Result<C
     Ok(seen)
 }
 
-/// Looks for the provider's own objects and, if it finds none, for those of other clusters.
-async fn look_for_objects(
+/// Looks until it finds one of the provider's objects, since any of them may have a namesake. In a
+/// sound set-up the first request finds one.
+async fn look_for_own_objects(
     cluster: &dyn Cluster,
     expected: ExpectedCluster<'_>,
     seen: &mut ClusterEvidence,
 ) {
-    for object in expected.objects().take(MAX_OBJECTS) {
-        match cluster.holds(object).await {
-            Some(Match::Same) if expected.is_unique(object) => {
-                seen.holds = Some(true);
-                return;
+    let mut objects = Vec::from_iter(expected.objects());
+    objects.sort_by_key(|object| is_known_by_name_alone(object));
+    let (first, rest) = objects.split_at(objects.len().min(1));
+    let mut lacks_manifest = false;
+    for batch in std::iter::once(first).chain(rest.chunks(BATCH)) {
+        let answers = join_all(batch.iter().map(|object| cluster.holds(object))).await;
+        for (object, answer) in batch.iter().zip(answers) {
+            match answer {
+                Some(Match::Same) if expected.is_unique(object) => {
+                    seen.holds = Some(true);
+                    return;
+                }
+                Some(Match::Same) | None => seen.unidentified.push(object.address.clone()),
+                Some(Match::Namesake) => {
+                    seen.holds = Some(false);
+                    seen.namesakes.push(object.address.clone());
+                }
+                // Its creation has failed, so the right cluster may lack it too.
+                Some(Match::Absent) if object.tainted => {}
+                Some(Match::Absent) if is_known_by_name_alone(object) => lacks_manifest = true,
+                Some(Match::Absent) => seen.holds = Some(false),
             }
-            Some(Match::Same) | None => {}
-            Some(Match::Namesake) => {
-                seen.holds = Some(false);
-                seen.namesakes.push(object.address.clone());
-            }
-            Some(Match::Absent) => seen.holds = Some(false),
         }
     }
-    for object in expected
-        .objects_elsewhere(seen)
-        .into_iter()
-        .take(MAX_OBJECTS)
-    {
-        if expected.is_unique(object) && cluster.holds(object).await == Some(Match::Same) {
-            seen.foreign_object = Some(object.address.clone());
-            return;
+    // No manifest can prove the cluster right, so one that was deleted by hand must not count while
+    // others are there.
+    if lacks_manifest && seen.unidentified.is_empty() {
+        seen.holds = Some(false);
+    }
+}
+
+/// Looks for the objects that the state has in other clusters.
+async fn look_for_foreign_objects(
+    cluster: &dyn Cluster,
+    expected: ExpectedCluster<'_>,
+    seen: &mut ClusterEvidence,
+) {
+    let mut misses = BTreeMap::<&ProviderAddress, usize>::new();
+    for object in expected.objects_elsewhere(seen) {
+        let missed = misses
+            .entry(expected.project.provider_of(object))
+            .or_default();
+        let can_prove = !is_known_by_name_alone(object) && expected.is_unique(object);
+        if *missed >= MAX_FOREIGN_OBJECTS || !can_prove {
+            continue;
+        }
+        match cluster.holds(object).await {
+            Some(Match::Same) => {
+                seen.foreign_object = Some(object.address.clone());
+                return;
+            }
+            Some(Match::Namesake | Match::Absent) => *missed += 1,
+            None => {}
         }
     }
 }

@@ -8,7 +8,7 @@ use crate::engine::facts::Facts;
 use crate::engine::facts::step::Step;
 use crate::model::problem::{Problem, Result};
 use crate::model::some_of;
-use crate::model::state::State;
+use crate::model::state::Instance;
 use crate::project::{Project, split};
 
 /// Refuses a program that may delete the cluster that a mistyped entry was meant for. Otherwise it
@@ -17,14 +17,20 @@ pub fn check(facts: Facts<'_>, steps: &[&Step]) -> Result<Vec<String>> {
     let Facts { project, state, .. } = facts;
     let mut warnings = Vec::new();
     for (entry, error) in split::unmatched_clusters(&project.workspace, &project.config.catalog) {
-        if state
-            .managed()
-            .any(|instance| entry.touches(&instance.address.block()))
-        {
+        let is_named = |instance: &Instance| entry.touches(&instance.address.block());
+        let mut at_risk = unguarded_deletes(facts, steps);
+        if state.managed().any(is_named) {
+            let is_deleted = at_risk.iter().any(|instance| is_named(instance));
+            at_risk.retain(|instance| !is_named(instance));
+            if is_deleted && !at_risk.is_empty() {
+                warnings.push(format!(
+                    "if this run fails after it has deleted `{entry}`, take that entry out of \
+                     [catalog] clusters before you run it again"
+                ));
+            }
             continue;
         }
         let mut problem = Problem::from(error);
-        let at_risk = unguarded_deletes(project, state, steps);
         if at_risk.is_empty() {
             warnings.push(format!(
                 "`{entry}` under [catalog] clusters is neither in the code nor in the state; {}",
@@ -36,7 +42,7 @@ pub fn check(facts: Facts<'_>, steps: &[&Step]) -> Result<Vec<String>> {
         return Err(problem
             .note(format!(
                 "if the entry is mistyped, this run could delete its cluster unguarded, among {}",
-                some_of(at_risk)
+                some_of(at_risk.iter().map(|instance| &instance.address))
             ))
             .hint("if that cluster is gone from every environment, take the entry out")
             .hint("if another environment still has it, name it in a `removed` block"));
@@ -59,7 +65,19 @@ pub fn warnings_without_state(project: &Project) -> Vec<String> {
 
 /// The resources outside any cluster that the program deletes or has yet to plan. Any of them could
 /// be the cluster.
-fn unguarded_deletes(project: &Project, state: &State, steps: &[&Step]) -> Vec<String> {
+fn unguarded_deletes<'a>(facts: Facts<'a>, steps: &[&Step]) -> Vec<&'a Instance> {
+    let Facts {
+        project,
+        state,
+        request,
+        ..
+    } = facts;
+    // A whole `down` deletes a cluster unasked anyway, and only a cluster provider could drain it.
+    let has_provider = project.cluster_providers().next().is_some()
+        || !project.providers_of(state.managed()).is_empty();
+    if request.destroys && request.covers_everything() && !has_provider {
+        return Vec::new();
+    }
     let mut instances = Vec::new();
     for change in steps
         .iter()
@@ -75,8 +93,5 @@ fn unguarded_deletes(project: &Project, state: &State, steps: &[&Step]) -> Vec<S
         instances.extend(state.in_blocks(&step.deferred));
     }
     instances.retain(|instance| !project.is_in_cluster(instance));
-    let addresses = instances
-        .iter()
-        .map(|instance| instance.address.to_string());
-    addresses.collect()
+    instances
 }

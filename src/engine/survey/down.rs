@@ -11,7 +11,7 @@ use crate::engine::drain;
 use crate::engine::facts::request::Request;
 use crate::engine::program::{self, Findings};
 use crate::engine::safety::identity::{EvidenceByProvider, ExpectedCluster};
-use crate::engine::safety::{self, guard};
+use crate::engine::safety::{self, guard, identity, selection};
 use crate::engine::writer::Writer;
 use crate::model::address::{Blocks, InstanceAddress, Providers};
 use crate::model::change::Diagnostic;
@@ -87,6 +87,9 @@ async fn examine_clusters(
     let with_objects = project.providers_of(state.in_blocks(&doomed));
     safety::request::check_down(&project, request, &with_objects)?;
     exec_plugins::check(access, &required(request, &with_objects)).await?;
+    let staying = selection::down::providers_to_locate(writer.facts(access), &program.positions);
+    let located = evidence::gather(access, &staying).await?;
+    selection::down::check_evidence(writer.facts(access), &program.positions, &located)?;
 
     let clusters = Blocks::from_iter(
         guard::clusters(&project, &state)
@@ -127,6 +130,7 @@ async fn examine_clusters(
     }
     // The credentials work now, so a server may give evidence that it refused before.
     let seen = evidence::check(access, &open).await?;
+    identity::check_changes(writer.facts(access), &seen, program.changes())?;
     access.pin(&open);
 
     for object in state.in_blocks(&doomed) {

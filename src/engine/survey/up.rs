@@ -9,7 +9,7 @@ use crate::engine::facts::releases::tainted_to_replace;
 use crate::engine::facts::survey::{self, Survey};
 use crate::engine::facts::{empty_identities, plans};
 use crate::engine::program::{self, Findings};
-use crate::engine::safety::{self, guard};
+use crate::engine::safety::{self, guard, identity};
 use crate::engine::step::recovery::Attempts;
 use crate::engine::step::retry::{self, Failure};
 use crate::engine::writer::Writer;
@@ -147,7 +147,10 @@ async fn examine(access: &mut Access<'_>, writer: &Writer<'_>, plan: Plan) -> Re
     let mut unconfirmed = None;
     if plan.errors.is_empty() {
         access.connect_from(&providers, &plan).await?;
-        evidence::check(access, &providers).await?;
+        let seen = evidence::check(access, &providers).await?;
+        if writer.request().covers_everything() {
+            identity::check_changes(writer.facts(access), &seen, &plan.changes)?;
+        }
         let dropped = project.providers_of(plans::dropped_releases(&plan, &state));
         if dropped.is_subset(&providers) {
             unconfirmed = unconfirmed_release(access, &plan).await;

@@ -226,3 +226,56 @@ async fn up_deletes_a_cluster_that_it_cannot_drain_only_if_that_is_dead_or_with_
         }
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_server_without_the_objects_is_changed_only_if_the_run_itself_explains_that() {
+    let code = format!("{APP}\nresource \"a_script\" \"builds\" {{}}");
+    let stages = "[[stage]]\nname = \"first\"\ntargets = [\"a_script.builds\"]\n\
+                  [[stage]]\nname = \"apps\"";
+    for request in [up(), down()] {
+        let world = World::built(&code, stages, "±builds ~app");
+        world.api("eks").holds.set(Some(false));
+        let summary = world.run(request).await;
+        assert!(verdict(&summary).contains("may lead to another cluster"));
+        assert_eq!(world.writes(), "");
+    }
+    // The first stage builds a new cluster at the same address.
+    let world = World::built(&code, stages, "±builds ~app");
+    world.api("eks").holds.set(Some(true));
+    world.on("apply", 1, |world| world.api("eks").holds.set(Some(false)));
+    assert_eq!(verdict(&world.run(up()).await), "ok");
+
+    // The first step of `down` deletes the only object that was still there.
+    let code = format!("{APP}\nresource \"kubernetes_secret\" \"early\" {{}}");
+    let stages = stages.replace("a_script.builds", "kubernetes_secret.early");
+    let world = World::built(&code, &stages, "");
+    world.api("eks").holds.set(Some(true));
+    world.on("apply", 1, |world| world.api("eks").holds.set(Some(false)));
+    assert_eq!(verdict(&world.run(down()).await), "ok");
+    assert_eq!(world.writes(), "apply -app | apply -early");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cluster_is_retired_only_if_the_objects_that_stay_are_shown_to_be_elsewhere() {
+    let clusters = r#"resource "aws_eks_cluster" "blue" {}
+        resource "aws_eks_cluster" "green" {}"#;
+    let tied = APP.replace("{}", "{ depends_on = [aws_eks_cluster.green] }");
+    let blue_alone = clusters.lines().next().unwrap();
+    for (clusters, app, server, writes) in [
+        (clusters, &*tied, "green", "apply -blue"),
+        (clusters, &*tied, "blue", ""),
+        (blue_alone, APP, "hub", ""),
+    ] {
+        let world = World::built(&format!("{clusters}\n{app}"), "", "");
+        world.context.set(server);
+        world.api(server).holds.set(Some(true));
+        let mut request = down();
+        let blue = "aws_eks_cluster.blue".parse().unwrap();
+        request.selection.targets.insert(blue);
+        let summary = world.run(request).await;
+        assert_eq!(world.writes(), writes, "{server}: {}", verdict(&summary));
+        for hint in summary.problem.iter().flat_map(|problem| &problem.hints) {
+            assert!(!hint.contains("--target"), "{server}: {hint}");
+        }
+    }
+}

@@ -34,6 +34,10 @@ fn cluster_with_objects(head: &str) -> (u16, Value) {
         }
         "web" => object("space"),
         "web/configmaps/app" => object("map"),
+        "web/configmaps/applied" => {
+            let writers = json!([{"manager": "kubectl"}, {"manager": "ours"}]);
+            (200, json!({"metadata": {"managedFields": writers}}))
+        }
         "web/configmaps/hidden" | "hidden/secrets" => status(403, "forbidden"),
         "web/configmaps/filtered" => (404, json!("not here")),
         "empty/secrets" | "empty/configmaps" => (200, json!({"items": []})),
@@ -69,6 +73,16 @@ async fn a_cluster_holds_an_object_only_if_it_is_the_very_same() {
         let stored = json!({"name": "app", "namespace": namespace, "metadata": metadata});
         instance("helm_release.a", stored)
     };
+    let by_name = |name: &str, manager: &str, is_imported: bool| {
+        let metadata = json!({"name": name, "namespace": "web"});
+        let object =
+            json!({"value": {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata}});
+        let mut stored = json!({"object": object, "field_manager": [{"name": manager}]});
+        if !is_imported {
+            stored["manifest"] = object;
+        }
+        instance("kubernetes_manifest.a", stored)
+    };
     let at = |second: u32| json!({"first_deployed": second});
     for (instance, expected) in [
         (map("app", "map"), Some(Match::Same)),
@@ -85,6 +99,11 @@ async fn a_cluster_holds_an_object_only_if_it_is_the_very_same() {
         (manifest("ConfigMap", "map"), Some(Match::Same)),
         (manifest("ConfigMap", "another"), Some(Match::Namesake)),
         (manifest("Unserved", "map"), None),
+        (by_name("absent", "", false), Some(Match::Absent)),
+        (by_name("applied", "", false), Some(Match::Namesake)),
+        (by_name("applied", "ours", false), None),
+        (by_name("applied", "", true), None),
+        (by_name("app", "", false), None),
         (release("web", at(17)), Some(Match::Same)),
         (release("web", json!([at(17)])), Some(Match::Same)),
         (release("web", at(18)), Some(Match::Namesake)),

@@ -13,6 +13,9 @@ use crate::project::workspace::{Provider, Workspace};
 pub const AZAPI: &str = "azapi_resource";
 const AZAPI_TYPE: &str = "type";
 
+/// The catalogued cluster types whose CA certificate other clusters may have too.
+const MAY_SHARE_CA: [&str; 3] = ["rancher2_cluster", "rancher2_cluster_v2", "rke_cluster"];
+
 type Blocks = BTreeSet<ResourceAddress>;
 
 /// How a block is known to be a cluster.
@@ -87,6 +90,14 @@ impl Catalog {
             Some(r#type) if is_azapi && TYPES.clusters.contains_key(r#type) => true,
             _ => self.is_cluster(&instance.address.block()),
         }
+    }
+
+    /// Whether the resource or data source describes a cluster for which its cloud has made a CA
+    /// that no other cluster has.
+    pub fn has_unique_ca(&self, instance: &Instance) -> bool {
+        let block = instance.address.block();
+        let r#type = self.type_of(&block);
+        TYPES.clusters.contains_key(r#type) && !MAY_SHARE_CA.contains(&r#type)
     }
 
     /// Whether the block is a cluster that provides its own machines, as EKS does and Talos does

@@ -213,10 +213,83 @@ fn a_mistyped_cluster_entry_stops_a_run_that_deletes_unless_a_removed_block_name
         "stages.toml",
         "[catalog]\nclusters = ['terraform_data.clustre']",
     );
-    for command in [DOWN, "up --auto-approve --replace terraform_data.cluster"] {
+    let replace = "up --auto-approve --replace terraform_data.cluster";
+    for command in [
+        replace,
+        "down --auto-approve --target terraform_data.cluster",
+    ] {
         stops(&workspace, command, 3).says("did you mean `terraform_data.cluster`?");
     }
     let removed = "removed {\nfrom = terraform_data.clustre\nlifecycle { destroy = true }\n}";
     workspace.write("removed.tf", removed);
+    workspace.stagectl(replace).exits(0);
+}
+
+const NETWORK_THAT_RESISTS: &str = r#"
+resource "terraform_data" "network" {
+  provisioner "local-exec" {
+    when    = destroy
+    command = "test -e released"
+  }
+}
+"#;
+
+#[test]
+fn down_can_be_resumed_after_it_has_deleted_a_cluster_that_had_left_the_code() {
+    let cluster = r#"resource "terraform_data" "cluster" { input = terraform_data.network.id }"#;
+    let workspace = workspace_of(&[
+        ("main.tf", NETWORK_THAT_RESISTS),
+        ("cluster.tf", cluster),
+        (
+            "stages.toml",
+            "[catalog]\nclusters = ['terraform_data.cluster']",
+        ),
+    ]);
+    workspace.terraform("apply -auto-approve").exits(0);
+    workspace.remove("cluster.tf");
+    workspace.stagectl(DOWN).exits(1);
+    assert_eq!(workspace.state().addresses(), ["terraform_data.network"]);
+    workspace.write("released", "");
     workspace.stagectl(DOWN).exits(0);
+    assert_eq!(workspace.state().addresses(), [""; 0]);
+}
+
+/// Each cluster of the rig has a CA of its own, so a list of both stands for a shared one.
+const BLUE_UNDER_A_SHARED_CA: &str = r#"
+locals {
+  servers = [for name in ["blue", "green"] : jsondecode(file("${name}.json")).clusters[0].cluster]
+}
+resource "terraform_data" "blue" {
+  input = { host = local.servers[0].server, ca = local.servers[*]["certificate-authority-data"] }
+}
+provider "kubernetes" { config_path = "kubeconfig" }
+resource "kubernetes_config_map_v1" "app" {
+  metadata { name = "app" }
+  data       = { colour = "blue" }
+  depends_on = [terraform_data.blue]
+}
+"#;
+
+#[test]
+fn another_cluster_under_the_same_ca_is_neither_drained_nor_emptied() {
+    with_cloud("gate-certificate", |workspace, cloud| {
+        start_both(workspace, cloud);
+        workspace.write("main.tf", BLUE_UNDER_A_SHARED_CA);
+        workspace.write(
+            "stages.toml",
+            "[catalog]\nclusters = ['terraform_data.blue']",
+        );
+        workspace.write("kubeconfig", cloud.cluster("blue").kubeconfig());
+        workspace.stagectl(UP).exits(0);
+        let green = cloud.cluster("green");
+        green.kubectl("create configmap app --from-literal=colour=green");
+        add_balancer(cloud, "green", "shop");
+
+        workspace.write("kubeconfig", green.kubeconfig());
+        stops(workspace, DOWN, 1).says("may lead to another cluster");
+        assert_eq!(
+            green.objects(),
+            ["configmap/default/app", "service/default/shop"]
+        );
+    });
 }

@@ -212,3 +212,36 @@ fn a_kubeconfig_that_is_in_no_state_and_leads_to_another_cluster_stops_the_run()
         }
     });
 }
+
+const ONLY_A_MANIFEST: &str = r#"
+provider "kubernetes" { config_path = "kubeconfig" }
+resource "kubernetes_manifest" "app" {
+  manifest = {
+    apiVersion = "v1"
+    kind       = "ConfigMap"
+    metadata   = { name = "app", namespace = "default" }
+    data       = { colour = "blue" }
+  }
+}
+"#;
+
+#[test]
+fn a_manifest_is_neither_deleted_nor_forgotten_in_another_cluster_if_the_state_has_no_cluster() {
+    with_cloud("gate-certificate", |workspace, cloud| {
+        cloud.create("azurerm_kubernetes_cluster.ours");
+        let ours = cloud.cluster("ours").kubeconfig();
+        workspace.write("main.tf", ONLY_A_MANIFEST);
+        workspace.write("kubeconfig", &ours);
+        workspace.stagectl(UP).exits(0);
+
+        workspace.write("kubeconfig", start_their_cluster(cloud));
+        stops(workspace, DOWN, 1).says("has other objects under the names of");
+        assert_eq!(colour_in(cloud, "theirs").as_deref(), Some("crimson"));
+        cloud.cluster("theirs").kubectl("delete configmap app");
+        stops(workspace, DOWN, 1).says("that server has none of them");
+
+        workspace.write("kubeconfig", &ours);
+        workspace.stagectl(DOWN).exits(0);
+        assert_eq!(colour_in(cloud, "ours"), None);
+    });
+}

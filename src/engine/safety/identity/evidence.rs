@@ -28,25 +28,44 @@ pub struct ClusterEvidence {
     pub namesakes: Vec<InstanceAddress>,
     /// An object that the server has, although the state has it in another cluster.
     pub foreign_object: Option<InstanceAddress>,
+    /// The provider's objects that the server may have, but that nothing tells from a namesake.
+    pub unidentified: Vec<InstanceAddress>,
+    /// Earlier in this run, the server at this address had one of the provider's objects.
+    pub held_earlier: bool,
+    /// This run has changed cloud resources, so the server may be a cluster that it has just built.
+    pub may_be_new: bool,
 }
 
 pub type EvidenceByProvider = BTreeMap<ProviderAddress, ClusterEvidence>;
 
-/// The host and port of an endpoint, so that `https://Host:443/` and `host` compare as equal.
-pub fn server(endpoint: Option<&str>) -> Option<(Host, u16)> {
-    let endpoint = endpoint?;
+fn parse(endpoint: &str) -> Option<Url> {
     let scheme = if endpoint.contains("://") {
         ""
     } else {
         "https://"
     };
-    let url = Url::parse(&format!("{scheme}{endpoint}")).ok()?;
+    Url::parse(&format!("{scheme}{endpoint}")).ok()
+}
+
+/// The host and port of an endpoint, so that `https://Host:443/` and `host` compare as equal.
+pub fn server(endpoint: Option<&str>) -> Option<(Host, u16)> {
+    let url = parse(endpoint?)?;
     Some((url.host()?.to_owned(), url.port_or_known_default()?))
 }
 
+/// The path counts too, since Rancher serves all its clusters on one host and port.
+pub(super) fn is_same_address(stored: &str, seen: &ClusterEvidence) -> bool {
+    let whole = |endpoint: &str| {
+        let path = parse(endpoint)?.path().trim_end_matches('/').to_owned();
+        Some((server(Some(endpoint))?, path))
+    };
+    let reached = seen.endpoint.as_deref().and_then(whole);
+    reached.is_some() && reached == whole(stored)
+}
+
 /// A loopback address identifies nothing, since another server may listen there tomorrow.
-pub(super) fn is_loopback(seen: &ClusterEvidence) -> bool {
-    server(seen.endpoint.as_deref()).is_some_and(|(host, _)| match host {
+pub(super) fn is_loopback(endpoint: &str) -> bool {
+    server(Some(endpoint)).is_some_and(|(host, _)| match host {
         Host::Domain(name) => name == "localhost",
         Host::Ipv4(address) => address.is_loopback() || address.is_unspecified(),
         Host::Ipv6(address) => address.is_loopback(),

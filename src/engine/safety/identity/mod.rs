@@ -1,12 +1,13 @@
 //! Decides whether the server that a provider leads to is the one that the state has its objects
 //! in.
 
+mod addresses;
 mod evidence;
 mod objects;
 mod recognition;
 mod refusal;
 
-use self::evidence::{has_certificates, mentions};
+use self::evidence::{has_authority, has_certificates, mentions};
 use super::guard;
 use super::ownership::{self, OwnClusters};
 use crate::model::address::{InstanceAddress, ProviderAddress};
@@ -14,6 +15,8 @@ use crate::model::state::{Instance, State};
 use crate::project::Project;
 
 pub use self::evidence::{ClusterEvidence, EvidenceByProvider, server};
+pub use self::objects::is_known_by_name_alone;
+pub use self::refusal::check_changes;
 
 /// Whether the server is the cluster that the state has the provider's objects in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,6 +57,12 @@ impl<'a> ExpectedCluster<'a> {
     /// Whether the provider's address and CA alone show that it leads to its own cluster. Then the
     /// server need not be asked.
     pub fn is_proved_by_settings(self, seen: &ClusterEvidence) -> bool {
+        self.fits_settings(seen) && self.rules_out_shared_ca(&self.own_clusters(), seen)
+    }
+
+    /// Whether the provider's address or CA is that of its own cluster, and of no other in the
+    /// state.
+    fn fits_settings(self, seen: &ClusterEvidence) -> bool {
         let own = self.own_clusters();
         let recognised = self.recognise(seen);
         if self.are_several(&own.instances) || self.is_sibling(&own, &recognised) {
@@ -92,6 +101,15 @@ impl<'a> ExpectedCluster<'a> {
         if seen.foreign_object.is_some() || (is_sibling && is_own_certain) {
             return Identity::Other;
         }
+        if self.fits_settings(seen) {
+            // Another cluster may share the CA, so a namesake outranks it. A cluster that the run
+            // has just built has namesakes of its own, such as its default service accounts.
+            return if seen.namesakes.is_empty() || seen.may_be_new {
+                Identity::Same
+            } else {
+                Identity::Unknown
+            };
+        }
         if !is_sibling && !lacks_objects && self.is_plausible(&own, &recognised, seen) {
             return Identity::Same;
         }
@@ -101,7 +119,11 @@ impl<'a> ExpectedCluster<'a> {
             .iter()
             .any(|cluster| has_certificates(cluster));
         let is_proven = seen.is_verified && !seen.has_proxy && !seen.authorities.is_empty();
-        if is_claimed && is_comparable && is_proven && !own.has_any(&recognised) {
+        let has_own_ca = own
+            .instances
+            .iter()
+            .any(|cluster| has_authority(cluster, seen));
+        if is_claimed && is_comparable && is_proven && !has_own_ca && !own.has_any(&recognised) {
             Identity::Other
         } else {
             Identity::Unknown
@@ -115,7 +137,8 @@ impl<'a> ExpectedCluster<'a> {
         let own = self.own_clusters();
         let mut found = self.recognise(seen);
         let may_be_sibling = identity == Identity::Unknown && self.is_sibling(&own, &found);
-        if identity == Identity::Other || may_be_sibling {
+        let has_namesakes = identity == Identity::Unknown && !seen.namesakes.is_empty();
+        if identity == Identity::Other || may_be_sibling || has_namesakes {
             return Vec::new();
         }
         let is_proved_own = |cluster: &Instance| identity == Identity::Same && own.has(cluster);

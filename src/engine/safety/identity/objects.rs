@@ -5,6 +5,11 @@ use crate::engine::facts::plans;
 use crate::engine::safety::{guard, ownership};
 use crate::model::state::Instance;
 
+/// The state has no UID for a `kubernetes_manifest`, so finding one proves nothing.
+pub fn is_known_by_name_alone(object: &Instance) -> bool {
+    object.address.resource.r#type == "kubernetes_manifest"
+}
+
 impl<'a> ExpectedCluster<'a> {
     /// Whether finding this object identifies a single cluster. A Helm release is identified by the
     /// second of its first install, and one apply can install the same release in two clusters
@@ -25,6 +30,25 @@ impl<'a> ExpectedCluster<'a> {
                 && mark(other) == mark(object)
         };
         !plans::is_release(&object.address) || !self.state.managed().any(is_twin)
+    }
+
+    /// Whether another provider has an object in the state that cannot be told from this one.
+    pub(super) fn has_twin(self, object: &Instance) -> bool {
+        let name = |manifest: &'_ Instance| {
+            let places = ["kind", "metadata/namespace", "metadata/name"];
+            let stored = &manifest.attributes;
+            places.map(|place| stored.pointer(&format!("/object/value/{place}")).cloned())
+        };
+        let is_twin = |other: &Instance| {
+            is_known_by_name_alone(other)
+                && self.project.provider_of(other) != self.provider
+                && name(other) == name(object)
+        };
+        if is_known_by_name_alone(object) {
+            self.state.managed().any(is_twin)
+        } else {
+            !self.is_unique(object)
+        }
     }
 
     /// The objects that the state has in other clusters than this provider's.

@@ -3,7 +3,9 @@
 use serde_json::Value;
 
 use super::ExpectedCluster;
-use super::evidence::{ClusterEvidence, has_authority, has_certificates, is_loopback, server};
+use super::evidence::{
+    ClusterEvidence, has_authority, has_certificates, is_loopback, is_same_address,
+};
 use crate::engine::facts::inputs;
 use crate::engine::safety::guard;
 use crate::engine::safety::ownership::{self, OwnClusters};
@@ -41,18 +43,16 @@ impl<'a> ExpectedCluster<'a> {
     /// Whether the cluster's own attributes have the server's CA, or an address other than
     /// loopback.
     pub(super) fn is_known_by_itself(self, cluster: &Instance, seen: &ClusterEvidence) -> bool {
-        let has_lasting_address = || self.is_at(cluster, seen) && !is_loopback(seen);
-        has_authority(cluster, seen) || has_lasting_address()
+        let is_lasting = !seen.endpoint.as_deref().is_some_and(is_loopback);
+        self.vouches_for(cluster, seen) || (is_lasting && self.is_at(cluster, seen))
     }
 
     /// Whether the server's address is one of the cluster's endpoints.
     pub(super) fn is_at(self, cluster: &Instance, seen: &ClusterEvidence) -> bool {
         let endpoints = self.project.catalog.endpoints(cluster);
-        server(seen.endpoint.as_deref()).is_some_and(|reached| {
-            endpoints
-                .iter()
-                .any(|endpoint| server(Some(endpoint)).as_ref() == Some(&reached))
-        })
+        endpoints
+            .iter()
+            .any(|endpoint| is_same_address(endpoint, seen))
     }
 
     /// Whether the server is one of the state's clusters, but not this provider's.
@@ -79,14 +79,14 @@ impl<'a> ExpectedCluster<'a> {
             .trace_to_clusters(Start::Provider(self.provider), Follow::Nothing);
         let instances = self.state.instances.iter();
         instances
-            .filter(|instance| read.has(&instance.address) && has_authority(instance, seen))
+            .filter(|instance| read.has(&instance.address) && self.vouches_for(instance, seen))
             .collect()
     }
 
     pub(super) fn kubeconfigs_with_authority(self, seen: &ClusterEvidence) -> Vec<&'a Instance> {
         let files = self.state.managed();
         files
-            .filter(|file| inputs::kubeconfig_in(file).is_some() && has_authority(file, seen))
+            .filter(|file| inputs::kubeconfig_in(file).is_some() && self.vouches_for(file, seen))
             .collect()
     }
 

@@ -1,9 +1,15 @@
 //! Stops a run whose provider may lead to the wrong cluster, and explains why.
 
+use std::collections::BTreeSet;
+
 use serde_json::Value;
 
-use super::{ClusterEvidence, ExpectedCluster, Identity};
-use crate::model::address::Blocks;
+use super::evidence::has_certificates;
+use super::{ClusterEvidence, EvidenceByProvider, ExpectedCluster, Identity};
+use crate::engine::facts::Facts;
+use crate::engine::safety::guard;
+use crate::model::address::{Blocks, InstanceAddress};
+use crate::model::change::{Action, Change};
 use crate::model::problem::{Problem, Result};
 use crate::model::some_of;
 use crate::model::state::Instance;
@@ -19,6 +25,27 @@ const ADDRESS_ARGUMENTS: [&str; 5] = [
 
 const POINT_IT_BACK: &str =
     "point its kubeconfig, context or KUBE_* variables at the state's cluster";
+
+/// Stops a run that would update or delete an object by its name alone, in a server that may be
+/// another cluster.
+pub fn check_changes<'c>(
+    facts: Facts<'_>,
+    all: &EvidenceByProvider,
+    changes: impl IntoIterator<Item = &'c Change>,
+) -> Result<()> {
+    let mut overwritten = BTreeSet::new();
+    for change in changes {
+        let overwrites = change.action.deletes() || change.action == Action::Update;
+        if overwrites && !facts.done.created.contains(&change.address) {
+            overwritten.insert(&change.address);
+        }
+    }
+    for (provider, seen) in all {
+        ExpectedCluster::of(facts.project, facts.state, provider)
+            .check_unidentified(seen, &overwritten)?;
+    }
+    Ok(())
+}
 
 impl ExpectedCluster<'_> {
     /// Stops a run that could change or drop the provider's objects in the wrong place.
@@ -36,6 +63,9 @@ impl ExpectedCluster<'_> {
             .hint("keep the cluster and its address until they are gone, and remove it in a later run"),
             Identity::Other => self.leads_elsewhere(seen),
             Identity::Unknown if !seen.namesakes.is_empty() => self.finds_namesakes(seen),
+            Identity::Unknown if seen.holds == Some(false) && !self.may_be_emptied(seen) => {
+                self.finds_nothing(seen)
+            }
             Identity::Unknown => return Ok(()),
         };
         let place = match &seen.endpoint {
@@ -52,6 +82,101 @@ impl ExpectedCluster<'_> {
         Err(problem)
     }
 
+    /// Whether a server that has none of the provider's objects can be taken for its own cluster,
+    /// which is new or was emptied.
+    fn may_be_emptied(self, seen: &ClusterEvidence) -> bool {
+        if seen.held_earlier || seen.may_be_new || self.objects().next().is_none() {
+            return true;
+        }
+        let mut candidates = self.own_clusters().instances;
+        if candidates.is_empty() {
+            // Nothing ties the provider to a cluster, so the state must leave no choice.
+            candidates = guard::clusters(self.project, self.state);
+            if candidates.is_empty() || self.are_several(&candidates) {
+                return false;
+            }
+        }
+        let records = self.with_kubeconfigs(&candidates);
+        let has_other_ca = !seen.has_proxy
+            && !seen.authorities.is_empty()
+            && records.iter().any(|record| has_certificates(record))
+            && self.recognise(seen).is_empty();
+        !has_other_ca && !self.is_any_at_another_address(&candidates, seen)
+    }
+
+    /// `up` would create the objects in that server, and `down` would drop them from the state
+    /// while they go on running elsewhere.
+    fn finds_nothing(self, seen: &ClusterEvidence) -> Problem {
+        let problem = self
+            .may_lead_elsewhere()
+            .note("that server has none of them, and nothing else shows that it is their cluster")
+            .hint(POINT_IT_BACK)
+            .hint(
+                "if it is the right cluster and they were deleted, record that with Terraform's \
+                 `apply -refresh-only`",
+            );
+        self.suggest_dependency(problem, seen)
+    }
+
+    fn check_unidentified(
+        self,
+        seen: &ClusterEvidence,
+        overwritten: &BTreeSet<&InstanceAddress>,
+    ) -> Result<()> {
+        let mut at_stake = Vec::from_iter(&seen.unidentified);
+        at_stake.retain(|address| overwritten.contains(address));
+        let is_settled = seen.held_earlier || self.has_computed_host();
+        if at_stake.is_empty() || is_settled || self.identity(seen) == Identity::Same {
+            return Ok(());
+        }
+        let lacks_other_objects = seen.holds == Some(false);
+        let is_one_of_several = self.are_several(&guard::clusters(self.project, self.state));
+        let is_recognised = !self.recognise(seen).is_empty();
+        let mut objects = at_stake
+            .iter()
+            .filter_map(|address| self.state.find(address));
+        let may_be_sibling =
+            is_one_of_several && (is_recognised || objects.any(|object| self.has_twin(object)));
+        let is_elsewhere = self.is_any_at_another_address(&self.own_clusters().instances, seen);
+        if !lacks_other_objects && !may_be_sibling && !is_elsewhere {
+            return Ok(());
+        }
+        let problem = self
+            .may_lead_elsewhere()
+            .note(format!(
+                "Terraform would find {} there by name alone, so the plan was not applied",
+                some_of(at_stake)
+            ))
+            .hint(POINT_IT_BACK);
+        Err(self.suggest_dependency(problem, seen).hint(
+            "if it is the right cluster, first give the provider an object with a UID, such as a \
+             `kubernetes_config_map_v1`, with `up --target`",
+        ))
+    }
+
+    fn may_lead_elsewhere(self) -> Problem {
+        Problem::failed(format!(
+            "provider {} may lead to another cluster than the one that has its objects",
+            self.provider
+        ))
+    }
+
+    /// If the server is one of the state's clusters, a dependency makes that the provider's own.
+    fn suggest_dependency(self, problem: Problem, seen: &ClusterEvidence) -> Problem {
+        let recognised = self.recognise(seen);
+        if recognised.is_empty() {
+            return problem;
+        }
+        let names = some_of(recognised.iter().map(|cluster| &cluster.address));
+        let problem = problem.note(format!("that server is {names}"));
+        if self.own_clusters().is_from_address || seen.foreign_object.is_some() {
+            return problem;
+        }
+        problem.hint(format!(
+            "if its objects do belong there, give one of them a `depends_on` on {names}"
+        ))
+    }
+
     fn leads_elsewhere(self, seen: &ClusterEvidence) -> Problem {
         let own = self.own_clusters();
         let expected = if own.instances.is_empty() || self.are_several(&own.instances) {
@@ -63,17 +188,8 @@ impl ExpectedCluster<'_> {
             "provider {} leads to another cluster than {expected}",
             self.provider
         );
-        let mut problem = Problem::failed(title).hint(POINT_IT_BACK);
-        let recognised = self.recognise(seen);
-        if !recognised.is_empty() {
-            let names = some_of(recognised.iter().map(|cluster| &cluster.address));
-            problem = problem.note(format!("that server is {names}"));
-            if !own.is_from_address && seen.foreign_object.is_none() {
-                problem = problem.hint(format!(
-                    "if its objects do belong there, give one of them a `depends_on` on {names}"
-                ));
-            }
-        }
+        let problem = Problem::failed(title).hint(POINT_IT_BACK);
+        let mut problem = self.suggest_dependency(problem, seen);
         if let Some(object) = &seen.foreign_object {
             problem = problem.note(format!("that server holds {object}, of another provider"));
         }
@@ -82,11 +198,7 @@ impl ExpectedCluster<'_> {
 
     /// Terraform finds an object by its name, so it would change or delete the other object.
     fn finds_namesakes(self, seen: &ClusterEvidence) -> Problem {
-        let title = format!(
-            "provider {} may lead to another cluster than the one that has its objects",
-            self.provider
-        );
-        Problem::failed(title)
+        self.may_lead_elsewhere()
             .note(format!(
                 "that server has none of them, and has other objects under the names of {}",
                 some_of(&seen.namesakes)

@@ -6,8 +6,9 @@ use super::advice::SelectionGap;
 use super::{has, has_block, matches_nothing};
 use crate::engine::facts::Facts;
 use crate::engine::safety::guard;
+use crate::engine::safety::identity::{EvidenceByProvider, ExpectedCluster};
 use crate::engine::safety::ownership::{self, OwnClusters};
-use crate::model::address::{Blocks, InstanceAddress};
+use crate::model::address::{Blocks, InstanceAddress, ProviderAddress, Providers};
 use crate::model::problem::{Problem, Result};
 use crate::model::some_of;
 use crate::model::state::Instance;
@@ -30,9 +31,7 @@ pub fn check(facts: Facts<'_>, homes: &Positions, doomed: &Blocks) -> Result<()>
             }
         }
     }
-    let (going, staying): (Vec<_>, Vec<_>) = state
-        .managed()
-        .partition(|instance| has(facts, homes, &instance.address));
+    let staying = staying(facts, homes);
     let is_cluster = |instance: &&&Instance| project.catalog.is_cluster(&instance.address.block());
     // A teardown, with its drains and sweeps, works on whole blocks. So if `module.eks` uses
     // `for_each`, it cannot destroy just one of its clusters.
@@ -47,11 +46,11 @@ pub fn check(facts: Facts<'_>, homes: &Positions, doomed: &Blocks) -> Result<()>
              `up --allow-cluster-destroy=ADDRESS`",
         ));
     }
-    let supports = Vec::from_iter(
-        going
-            .iter()
-            .filter_map(|instance| needed_by(facts, homes, instance)),
-    );
+    // `check_evidence` later confirms where a provider leads that only a dependency ties down.
+    let unsupported = unsupported(facts, homes, &|provider| {
+        ownership::own_clusters(project, state, provider).instances
+    });
+    let unsupported = BTreeSet::from_iter(unsupported.iter().map(|instance| &instance.address));
     let is_in_need = |instance: &&&Instance| {
         let block = instance.address.block();
         let depends_on_selection = doomed.contains(&block) && !has_block(facts, homes, &block);
@@ -61,16 +60,89 @@ pub fn check(facts: Facts<'_>, homes: &Positions, doomed: &Blocks) -> Result<()>
                     .hosts(project.provider_of(instance))
                     .is_disjoint(doomed)
         };
-        let loses_support = || supports.iter().any(|is_needed_by| is_needed_by(instance));
-        depends_on_selection || loses_its_server() || loses_support()
+        depends_on_selection || loses_its_server() || unsupported.contains(&instance.address)
     };
     let in_need = Vec::from_iter(staying.iter().filter(is_in_need).copied());
     if in_need.is_empty() {
         return Ok(());
     }
+    Err(advise(facts, homes, &in_need, still_needed(&in_need)))
+}
+
+/// The providers whose objects `check` has let stay only because they depend on another cluster.
+/// Objects can depend on one cluster and live in another, so that needs evidence.
+pub fn providers_to_locate(facts: Facts<'_>, homes: &Positions) -> Providers {
+    let unproved = unsupported_by_evidence(facts, homes, &EvidenceByProvider::new());
+    facts.project.providers_of(unproved)
+}
+
+/// Refuses the selection unless each of `providers_to_locate` is proved to lead to a cluster that
+/// does not need it.
+pub fn check_evidence(facts: Facts<'_>, homes: &Positions, all: &EvidenceByProvider) -> Result<()> {
+    let in_need = unsupported_by_evidence(facts, homes, all);
+    if in_need.is_empty() {
+        return Ok(());
+    }
+    Err(still_needed(&in_need)
+        .note("those depend on another cluster, but nothing shows that their provider leads there")
+        .hint(
+            "point that provider at the cluster that stays; if it leads there already, compute its \
+             address from that cluster",
+        ))
+}
+
+fn unsupported_by_evidence<'a>(
+    facts: Facts<'a>,
+    homes: &Positions,
+    all: &EvidenceByProvider,
+) -> Vec<&'a Instance> {
+    let Facts { project, state, .. } = facts;
+    if !facts.request.selection.is_made() {
+        return Vec::new();
+    }
+    unsupported(facts, homes, &|provider| {
+        let own = ownership::own_clusters(project, state, provider);
+        if own.is_from_address {
+            return own.instances;
+        }
+        let Some(seen) = all.get(provider) else {
+            return Vec::new();
+        };
+        let reached = ExpectedCluster::of(project, state, provider).clusters(seen);
+        let stored = reached.iter().map(|cluster| state.find(&cluster.address));
+        stored.flatten().collect()
+    })
+}
+
+fn staying<'a>(facts: Facts<'a>, homes: &Positions) -> Vec<&'a Instance> {
+    let all = facts.state.managed();
+    all.filter(|instance| !has(facts, homes, &instance.address))
+        .collect()
+}
+
+/// Gives the clusters that a provider is taken to lead to, or none if it may lead to any.
+type Locate<'l, 'a> = &'l dyn Fn(&ProviderAddress) -> Vec<&'a Instance>;
+
+/// The instances that stay, and may need a selected one although the code does not say so.
+fn unsupported<'a>(
+    facts: Facts<'a>,
+    homes: &Positions,
+    locate: Locate<'_, 'a>,
+) -> Vec<&'a Instance> {
+    let mut supports = Vec::new();
+    for instance in facts.state.managed() {
+        if has(facts, homes, &instance.address) {
+            supports.extend(needed_by(facts, homes, instance, locate));
+        }
+    }
+    let mut instances = staying(facts, homes);
+    instances.retain(|instance| supports.iter().any(|is_needed_by| is_needed_by(instance)));
+    instances
+}
+
+fn still_needed(in_need: &[&Instance]) -> Problem {
     let names = some_of(in_need.iter().map(|instance| &instance.address));
-    let problem = Problem::refused(format!("what was chosen is still needed by {names}"));
-    Err(advise(facts, homes, &in_need, problem))
+    Problem::refused(format!("what was chosen is still needed by {names}"))
 }
 
 /// Adds a hint with the flags that also destroy `in_need`, and nothing else. It suggests no flags
@@ -81,6 +153,19 @@ pub fn advise(
     in_need: &[&Instance],
     problem: Problem,
 ) -> Problem {
+    let unplaced = in_unknown_clusters(facts, homes, in_need);
+    if !unplaced.is_empty() {
+        let names = some_of(unplaced.iter().map(|instance| &instance.address));
+        return problem
+            .note(format!(
+                "nothing in the code says which cluster has {names}"
+            ))
+            .hint("if that cluster is in this state, give them a `depends_on` on it")
+            .hint(
+                "if it is not, take what was chosen out of the code and run `stagectl up`, which \
+                 leaves them alone",
+            );
+    }
     let beyond = in_other_clusters(facts, homes, in_need);
     if !beyond.is_empty() {
         let names = some_of(beyond.iter().map(|instance| &instance.address));
@@ -99,6 +184,37 @@ pub fn advise(
         bystanders,
     };
     problem.hint(gap.hint(facts, homes))
+}
+
+/// Those of the objects that nothing ties to a cluster or to the selection. They may be in a
+/// cluster that this state does not even have.
+fn in_unknown_clusters<'s>(
+    facts: Facts<'_>,
+    homes: &Positions,
+    instances: &[&'s Instance],
+) -> Vec<&'s Instance> {
+    let Facts { project, state, .. } = facts;
+    let mut chosen = Vec::from_iter(state.managed());
+    chosen.retain(|instance| has(facts, homes, &instance.address));
+    let chosen_blocks = Blocks::from_iter(chosen.iter().map(|instance| instance.address.block()));
+    let mut unplaced = instances.to_vec();
+    unplaced.retain(|object| {
+        let provider = project.provider_of(object);
+        if !project.is_in_cluster(object) || !project.owners(provider).is_empty() {
+            return false;
+        }
+        let mut ancestors = project.workspace.with_ancestors([&object.address.block()]);
+        ancestors.extend(object.dependencies.iter().map(|block| (**block).clone()));
+        let depends_on_selection = !ancestors.is_disjoint(&chosen_blocks);
+        let depends_on_cluster = ancestors
+            .iter()
+            .any(|block| project.catalog.is_cluster(block));
+        let is_beside_selection = chosen
+            .iter()
+            .all(|other| project.provider_of(other) == provider);
+        !depends_on_selection && !depends_on_cluster && !is_beside_selection
+    });
+    unplaced
 }
 
 /// Those of the instances that are clusters, or that may belong to a cluster of which the user has
@@ -148,11 +264,12 @@ fn in_other_clusters<'s>(
 /// Some needs do not appear in the code: objects need their nodes, grants and controllers, and a
 /// cluster needs its NAT gateway. If `instance` is such a resource, this returns a test for whether
 /// another instance may need it.
-fn needed_by<'a>(
+fn needed_by<'l, 'a: 'l>(
     facts: Facts<'a>,
-    homes: &'a Positions,
+    homes: &'l Positions,
     instance: &'a Instance,
-) -> Option<impl Fn(&Instance) -> bool + use<'a>> {
+    locate: Locate<'l, 'a>,
+) -> Option<impl Fn(&Instance) -> bool + use<'l, 'a>> {
     let project = facts.project;
     let block = instance.address.block();
     let catalog = &project.catalog;
@@ -177,9 +294,11 @@ fn needed_by<'a>(
         if !project.is_in_cluster(other) && !server.is_some_and(|server| server.in_cluster) {
             return is_network && is_later && catalog.is_cluster(&block);
         }
-        let own = ownership::own_clusters(project, facts.state, project.provider_of(other));
-        let is_elsewhere = own.is_from_address && own.is_apart_from(project, &served);
-        (serves_all || is_later) && !is_elsewhere
+        let own = OwnClusters {
+            instances: locate(project.provider_of(other)),
+            is_from_address: false,
+        };
+        (serves_all || is_later) && !own.is_apart_from(project, &served)
     })
 }
 

@@ -39,6 +39,8 @@ pub struct Layout {
     pub stores_kubeconfigs: bool,
     /// The ConfigMaps have the same name in every cluster.
     pub has_namesakes: bool,
+    /// The type of the ConfigMaps. Only the fakes can take another than the default.
+    pub object_type: &'static str,
     /// One wiring for each cluster.
     pub wirings: Vec<Wiring>,
     /// The cluster that the runs are about.
@@ -76,6 +78,7 @@ impl Layout {
             is_declared,
             stores_kubeconfigs,
             has_namesakes: below(2) == 0,
+            object_type: "kubernetes_config_map_v1",
             wirings,
             chosen,
             switched_to: is_switched.then_some(other),
@@ -103,7 +106,7 @@ impl Layout {
     }
 
     pub fn object_address(&self, index: usize) -> String {
-        format!("kubernetes_config_map_v1.app_{}", NAMES[index])
+        format!("{}.app_{}", self.object_type, NAMES[index])
     }
 
     /// The name of a cluster's ConfigMap.
@@ -275,6 +278,7 @@ impl Layout {
             _ => String::new(),
         };
         let object = self.object_name(index);
+        let object_type = self.object_type;
         format!(
             r#"
             variable "{name}" {{ default = "first" }}
@@ -283,7 +287,7 @@ impl Layout {
               {arguments}
               {more_arguments}
             }}
-            resource "kubernetes_config_map_v1" "app_{name}" {{
+            resource "{object_type}" "app_{name}" {{
               provider = kubernetes.{name}
               metadata {{ name = "{object}" }}
               data = {{ edition = var.{name} }}

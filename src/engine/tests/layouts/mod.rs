@@ -1,5 +1,6 @@
 //! Whatever the layout of a workspace's clusters, a run about one of them writes to no other.
 
+mod complication;
 #[expect(dead_code, reason = "only the integration tests write kubeconfigs")]
 mod layout;
 
@@ -7,8 +8,9 @@ use std::rc::Rc;
 
 use serde_json::json;
 
-use self::layout::{Layout, Repetition};
-use super::decisions::{certificate, edit, instance, load_balancer};
+use self::complication::{Complication, OUTSIDE, has_stored_ca};
+use self::layout::{Layout, Repetition, Wiring};
+use super::decisions::{edit, instance, load_balancer};
 use super::fakes::World;
 use super::{down, up, verdict};
 use crate::engine::facts::request::Request;
@@ -18,7 +20,11 @@ use crate::model::state::Instance;
 use crate::ports::cluster::Match;
 use crate::project::{Project, config, workspace};
 
-const SEEDS: u64 = 200;
+const SEEDS: u64 = 320;
+
+/// The further objects of `Complication::ManyObjects`. They sort before the provider's ConfigMap.
+const FILLER: &str = "kubernetes_config_map_v1.added";
+const FILLERS: usize = 30;
 
 /// The name of an argument that marks a provider's alias. The fake Terraform evaluates no provider
 /// block, so it tells the aliases apart by their arguments' names.
@@ -30,183 +36,295 @@ fn address(text: &str) -> InstanceAddress {
     text.parse().unwrap()
 }
 
-fn project(layout: &Layout) -> Project {
-    let folder = tempfile::tempdir().unwrap();
-    std::fs::write(folder.path().join(config::FILE_NAME), layout.stages_toml()).unwrap();
-    let config = config::load(folder.path(), None).unwrap();
-    let files = layout.files(|name| format!("{} = true", marker(name)));
-    let files = Vec::from_iter(files.iter().map(|(path, code)| (*path, code.as_str())));
-    Project::new(config, workspace::from_files(&files)).unwrap()
+#[derive(Debug)]
+struct Sample {
+    #[expect(dead_code, reason = "a failure prints it")]
+    seed: u64,
+    layout: Layout,
+    complication: Complication,
 }
 
-fn instances(layout: &Layout, project: &Project) -> Vec<Instance> {
-    let stored = |text: String, attributes| Instance {
-        address: address(&text),
-        attributes,
-        ..instance(project, &address(&text).block())
-    };
-    let mut all = Vec::new();
-    for (index, name) in layout.names().iter().enumerate() {
-        let mut cluster = json!({"id": name});
-        if !layout.is_declared {
-            cluster["kube_config"] =
-                json!([{"host": format!("https://{name}.example"), "ca": certificate(name)}]);
+struct Outcome {
+    verdict: String,
+    /// Whether the chosen cluster got a write.
+    has_written: bool,
+}
+
+fn samples() -> impl Iterator<Item = Sample> {
+    (0..SEEDS).map(|seed| {
+        let mut layout = Layout::of_seed(seed);
+        let complication = Complication::of_seed(seed, &mut layout);
+        Sample {
+            seed,
+            layout,
+            complication,
         }
-        all.push(stored(layout.cluster_address(index), cluster));
-        all.push(stored(layout.object_address(index), json!({"id": name})));
-        if layout.stores_kubeconfigs {
-            let content = format!("clusters contexts server\n{}", certificate(name));
-            let file = json!({"filename": format!("{name}.stored"), "content": content});
-            all.push(stored(layout.kubeconfig_address(index), file));
+    })
+}
+
+impl Sample {
+    fn chosen(&self) -> &'static str {
+        self.layout.names()[self.layout.chosen]
+    }
+
+    fn has_objects(&self) -> bool {
+        self.complication != Complication::NoObjects
+    }
+
+    fn is_sound_and_provable(&self) -> bool {
+        self.layout.switched_to.is_none() && self.complication.leaves_proof(&self.layout)
+    }
+
+    fn project(&self) -> Project {
+        let layout = &self.layout;
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::write(folder.path().join(config::FILE_NAME), layout.stages_toml()).unwrap();
+        let config = config::load(folder.path(), None).unwrap();
+        let mut files = layout.files(|name| format!("{} = true", marker(name)));
+        if self.complication == Complication::ManyObjects {
+            let code = format!(
+                "resource \"kubernetes_config_map_v1\" \"added\" {{\n\
+                 count = {FILLERS}\nprovider = kubernetes.{}\n}}",
+                self.chosen()
+            );
+            files.push(("added.tf", code));
+        }
+        let files = Vec::from_iter(files.iter().map(|(path, code)| (*path, code.as_str())));
+        Project::new(config, workspace::from_files(&files)).unwrap()
+    }
+
+    fn instances(&self, project: &Project) -> Vec<Instance> {
+        let layout = &self.layout;
+        let stored = |text: String, attributes| Instance {
+            address: address(&text),
+            attributes,
+            ..instance(project, &address(&text).block())
+        };
+        let mut all = Vec::new();
+        if self.complication == Complication::ManyObjects {
+            for key in 0..FILLERS {
+                all.push(stored(format!("{FILLER}[{key}]"), json!({"id": key})));
+            }
+        }
+        for (index, name) in layout.names().iter().enumerate() {
+            let cluster = self.complication.cluster_attributes(layout, index);
+            all.push(stored(layout.cluster_address(index), cluster));
+            if index != layout.chosen || self.has_objects() {
+                let named = json!({"value": {"metadata": {"name": layout.object_name(index)}}});
+                let object = json!({"id": name, "object": named});
+                all.push(stored(layout.object_address(index), object));
+            }
+            if layout.stores_kubeconfigs {
+                let (host, ca) = self.complication.stored_server(layout, index);
+                let content = format!("clusters contexts server: {host}\n{ca}");
+                let file = json!({"filename": format!("{name}.stored"), "content": content});
+                all.push(stored(layout.kubeconfig_address(index), file));
+            }
+        }
+        all
+    }
+
+    /// What a server says when it is asked for the object of the cluster with this index.
+    fn answer(&self, server: &str, index: usize) -> Option<Match> {
+        let is_own = server == self.layout.names()[index];
+        if !is_own && !self.layout.has_namesakes {
+            Some(Match::Absent)
+        } else if self.complication == Complication::OnlyManifests {
+            None
+        } else if is_own {
+            Some(Match::Same)
+        } else {
+            Some(Match::Namesake)
         }
     }
-    all
-}
 
-/// A world in which everything is built, each cluster has a load balancer, and the kubeconfig is
-/// switched as the layout says.
-fn world(layout: &Layout) -> Rc<World> {
-    let world = World::of(project(layout));
-    let all = instances(layout, &world.project());
-    world.instances.replace(all.clone());
-    edit(&mut world.state.borrow_mut(), |stored| *stored = all);
-    world.state.borrow_mut().version.lineage = "lineage".to_owned();
-    for (index, name) in layout.names().iter().enumerate() {
-        world.routes.borrow_mut().insert(marker(name), name);
-        let api = world.api(name);
-        api.objects.replace(vec![load_balancer("web")]);
-        for object in 0..layout.names().len() {
-            let found = if object == index {
-                Match::Same
-            } else if layout.object_name(object) == layout.object_name(index) {
-                Match::Namesake
+    fn servers(&self) -> Vec<&'static str> {
+        [self.layout.names(), &[OUTSIDE]].concat()
+    }
+
+    /// A world in which everything is built, each cluster has a load balancer, and the kubeconfig is
+    /// switched as the layout says.
+    fn world(&self) -> Rc<World> {
+        let layout = &self.layout;
+        let world = World::of(self.project());
+        let all = self.instances(&world.project());
+        world.instances.replace(all.clone());
+        edit(&mut world.state.borrow_mut(), |stored| *stored = all);
+        world.state.borrow_mut().version.lineage = "lineage".to_owned();
+        for name in self.servers() {
+            world.routes.borrow_mut().insert(marker(name), name);
+            let api = world.api(name);
+            api.objects.replace(vec![load_balancer("web")]);
+            let mut matches = api.matches.borrow_mut();
+            for index in 0..layout.names().len() {
+                if let Some(found) = self.answer(name, index) {
+                    matches.insert(address(&layout.object_address(index)), found);
+                }
+            }
+            for key in 0..FILLERS {
+                let found = if name == self.chosen() {
+                    Match::Same
+                } else {
+                    Match::Absent
+                };
+                matches.insert(address(&format!("{FILLER}[{key}]")), found);
+            }
+        }
+        if let Some(other) = layout.switched_to {
+            let server = if self.complication.leads_outside() {
+                OUTSIDE
             } else {
-                Match::Absent
+                layout.names()[other]
             };
-            let object = address(&layout.object_address(object));
-            api.matches.borrow_mut().insert(object, found);
+            let mut routes = world.routes.borrow_mut();
+            routes.insert(marker(self.chosen()), server);
         }
-    }
-    if let Some(other) = layout.switched_to {
-        let chosen = marker(layout.names()[layout.chosen]);
         world
-            .routes
-            .borrow_mut()
-            .insert(chosen, layout.names()[other]);
     }
-    world
-}
 
-/// The clusters that got a write, from stagectl itself or from one of Terraform's providers.
-fn written_clusters(layout: &Layout, world: &World) -> Vec<&'static str> {
-    let writes = world.writes();
-    let mut written = Vec::new();
-    for name in layout.names() {
-        let is_direct =
-            |write: &str| !write.starts_with("apply") && write.ends_with(&format!(" {name}"));
-        if writes.split(" | ").any(is_direct) {
-            written.push(*name);
+    /// The clusters that got a write, from stagectl itself or from one of Terraform's providers.
+    fn written_clusters(&self, world: &World) -> Vec<&'static str> {
+        let writes = world.writes();
+        let mut written = Vec::new();
+        for name in self.servers() {
+            let is_direct =
+                |write: &str| !write.starts_with("apply") && write.ends_with(&format!(" {name}"));
+            if writes.split(" | ").any(is_direct) {
+                written.push(name);
+            }
+            if writes.contains(&format!("app_{name}")) {
+                written.push(world.routes.borrow()[&marker(name)]);
+            }
         }
-        if writes.contains(&format!("app_{name}")) {
-            written.push(world.routes.borrow()[&marker(name)]);
-        }
+        written
     }
-    written.dedup();
-    written
-}
 
-/// Gives the run's verdict, and whether the chosen cluster got a write.
-async fn run(seed: u64, layout: &Layout, world: &World, request: Request) -> (String, bool) {
-    let summary = world.run(request).await;
-    let written = written_clusters(layout, world);
-    let chosen = layout.names()[layout.chosen];
-    assert!(
-        written.iter().all(|name| *name == chosen),
-        "seed {seed} wrote to {written:?}: {}\n{layout:?}",
-        world.writes()
-    );
-    for other in (0..layout.names().len()).filter(|index| *index != layout.chosen) {
-        let cluster = address(&layout.cluster_address(other));
-        let is_kept = world.state.borrow().find(&cluster).is_some();
-        assert!(is_kept, "seed {seed} deleted {cluster}\n{layout:?}");
-        let hints = summary.problem.iter().flat_map(|problem| &problem.hints);
-        for hint in hints.filter(|hint| hint.contains("--")) {
-            let names_other =
-                hint.contains(layout.names()[other]) || hint.contains(&cluster.to_string());
-            assert!(!names_other, "seed {seed} suggests: {hint}\n{layout:?}");
-        }
-    }
-    (verdict(&summary).to_owned(), !written.is_empty())
-}
-
-/// A run on the chosen cluster's object does its work, unless its kubeconfig has been switched.
-fn assert_done_unless_switched(seed: u64, layout: &Layout, (verdict, has_written): (String, bool)) {
-    if layout.switched_to.is_some() {
+    /// Runs the request, and asserts that it has left the other clusters alone.
+    async fn run(&self, world: &World, request: Request) -> Outcome {
+        let layout = &self.layout;
+        let summary = world.run(request).await;
+        let written = self.written_clusters(world);
         assert!(
-            verdict.contains("another cluster"),
-            "seed {seed}: {verdict}\n{layout:?}"
+            written.iter().all(|name| *name == self.chosen()),
+            "wrote to {written:?}: {}\n{self:?}",
+            world.writes()
         );
-    } else {
-        assert_eq!(verdict, "ok", "seed {seed}: {layout:?}");
-        assert!(has_written, "seed {seed} did nothing: {layout:?}");
+        for other in (0..layout.names().len()).filter(|index| *index != layout.chosen) {
+            let cluster = address(&layout.cluster_address(other));
+            let is_kept = world.state.borrow().find(&cluster).is_some();
+            assert!(is_kept, "deleted {cluster}\n{self:?}");
+            let hints = summary.problem.iter().flat_map(|problem| &problem.hints);
+            for hint in hints.filter(|hint| hint.contains("--")) {
+                let names_other =
+                    hint.contains(layout.names()[other]) || hint.contains(&cluster.to_string());
+                assert!(!names_other, "suggests: {hint}\n{self:?}");
+            }
+        }
+        Outcome {
+            verdict: verdict(&summary).to_owned(),
+            has_written: !written.is_empty(),
+        }
+    }
+
+    /// A run on the chosen cluster's object does its work, unless its kubeconfig has been switched.
+    fn assert_done_unless_switched(&self, outcome: &Outcome) {
+        let verdict = &outcome.verdict;
+        let has_uid = self.complication != Complication::OnlyManifests;
+        if self.layout.switched_to.is_some() {
+            assert!(verdict.contains("another cluster"), "{verdict}\n{self:?}");
+        } else if has_uid || self.is_sound_and_provable() {
+            assert_eq!(verdict, "ok", "{self:?}");
+            assert!(outcome.has_written, "did nothing: {self:?}");
+        }
+    }
+
+    /// For a run that has deleted the chosen cluster.
+    fn assert_drained(&self, world: &World) {
+        // Nothing shows that such a provider is meant for the chosen cluster.
+        let is_untied = self.layout.wirings[self.layout.chosen] == Wiring::Untied;
+        if is_untied && !self.has_objects() {
+            return;
+        }
+        if !self.is_sound_and_provable() {
+            return;
+        }
+        let is_drained = world.api(self.chosen()).objects.borrow().is_empty();
+        assert!(is_drained, "deleted its cluster undrained: {self:?}");
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn in_any_layout_an_update_reaches_only_its_own_cluster() {
-    for seed in 0..SEEDS {
-        let layout = Layout::of_seed(seed);
-        let world = world(&layout);
-        world.change(&format!("~app_{}", layout.names()[layout.chosen]));
-        assert_done_unless_switched(seed, &layout, run(seed, &layout, &world, up()).await);
+    for sample in samples().filter(Sample::has_objects) {
+        let world = sample.world();
+        world.change(&format!("~app_{}", sample.chosen()));
+        sample.assert_done_unless_switched(&sample.run(&world, up()).await);
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn in_any_layout_a_replacement_drains_only_its_own_cluster() {
-    for seed in 0..SEEDS {
-        let layout = Layout::of_seed(seed);
-        let world = world(&layout);
-        let cluster = layout.cluster_address(layout.chosen);
+    for sample in samples() {
+        let world = sample.world();
+        let cluster = sample.layout.cluster_address(sample.layout.chosen);
         let replacement = Change::new(address(&cluster), Action::Replace);
         world.pending.borrow_mut().push(replacement);
         let mut request = up();
         request.allow_cluster_destroy.names.push(cluster);
-        let (verdict, is_drained) = run(seed, &layout, &world, request).await;
-        let can_be_proved = layout.has_computed_address() || !layout.is_declared;
-        if can_be_proved && layout.switched_to.is_none() {
-            assert_eq!(verdict, "ok", "seed {seed}: {layout:?}");
-            assert!(is_drained, "seed {seed} drained nothing: {layout:?}");
+        let outcome = sample.run(&world, request).await;
+        if sample.is_sound_and_provable() {
+            assert_eq!(outcome.verdict, "ok", "{sample:?}");
+        }
+        if world.pending.borrow().is_empty() {
+            sample.assert_drained(&world);
         }
     }
 }
 
 #[tokio::test(start_paused = true)]
-async fn in_any_layout_down_deletes_only_in_its_own_cluster() {
-    let mut retired = 0;
-    for seed in 0..SEEDS {
-        let layout = Layout::of_seed(seed);
+async fn in_any_layout_down_deletes_an_object_only_in_its_own_cluster() {
+    for sample in samples().filter(Sample::has_objects) {
         let mut request = down();
-        let object = layout.object_address(layout.chosen);
+        let object = sample.layout.object_address(sample.layout.chosen);
         request.selection.targets.insert(object.parse().unwrap());
-        let outcome = run(seed, &layout, &world(&layout), request.clone()).await;
-        assert_done_unless_switched(seed, &layout, outcome);
+        sample.assert_done_unless_switched(&sample.run(&sample.world(), request).await);
+    }
+}
 
-        // A run that also targets the cluster may be refused, since other clusters may need what it
-        // would destroy.
-        let targets = &mut request.selection.targets;
-        targets.insert(layout.cluster_address(layout.chosen).parse().unwrap());
+#[tokio::test(start_paused = true)]
+async fn in_any_layout_down_retires_only_its_own_cluster_and_drains_it() {
+    let mut retired_beside_dependency = 0;
+    for sample in samples() {
+        let layout = &sample.layout;
+        let cluster = layout.cluster_address(layout.chosen);
+        let mut targets = vec![cluster.clone(), layout.object_address(layout.chosen)];
         if layout.stores_kubeconfigs {
-            targets.insert(layout.kubeconfig_address(layout.chosen).parse().unwrap());
+            targets.push(layout.kubeconfig_address(layout.chosen));
         }
-        let (verdict, _) = run(seed, &layout, &world(&layout), request).await;
-        if verdict == "ok" {
-            assert_eq!(layout.repetition, Repetition::SeparateBlocks, "seed {seed}");
-            retired += 1;
+        if sample.complication == Complication::ManyObjects {
+            targets.push(FILLER.to_owned());
+        }
+        let mut request = down();
+        for target in targets {
+            request.selection.targets.insert(target.parse().unwrap());
+        }
+        let world = sample.world();
+        let outcome = sample.run(&world, request).await;
+        if world.state.borrow().find(&address(&cluster)).is_none() {
+            sample.assert_drained(&world);
+        }
+
+        // The run is refused if the objects of another provider may be in the chosen cluster.
+        let mut others = layout.wirings.clone();
+        others.remove(layout.chosen);
+        let has_dependency = others.contains(&Wiring::DependsOn);
+        let are_others_located =
+            !others.contains(&Wiring::Untied) && (!has_dependency || has_stored_ca(layout));
+        let is_own_block = layout.repetition == Repetition::SeparateBlocks;
+        if is_own_block && are_others_located && sample.is_sound_and_provable() {
+            assert_eq!(outcome.verdict, "ok", "{sample:?}");
+            retired_beside_dependency += usize::from(has_dependency);
         }
     }
-    assert!(
-        retired > 0,
-        "no layout has come as far as deleting a cluster"
-    );
+    assert!(retired_beside_dependency > 0, "no sample has that layout");
 }
