@@ -327,7 +327,8 @@ impl Run<'_> {
                 drain::confirm(access, writer, drain, &drain.objects).await?;
             }
             Action::Drain(drain, round) => {
-                Box::pin(drain::run(access, writer, drain, *round)).await?;
+                let undrained = &mut findings.undrained;
+                Box::pin(drain::run(access, writer, drain, *round, undrained)).await?;
                 self.read_volumes(drain).await;
             }
             Action::UndoDrain(drain) => Box::pin(drain::undo::begin(access, writer, drain)).await?,
@@ -420,7 +421,7 @@ impl Run<'_> {
             &self.access,
             self.request,
             self.findings.forgotten_so_far(),
-            self.findings.undrained.clone(),
+            self.findings.undrained.not_checked.clone(),
         );
         let problem = problem.map(|mut problem| {
             // Exit code 3 promises that nothing has changed.

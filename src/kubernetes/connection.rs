@@ -138,6 +138,10 @@ impl Cluster for Connection {
         drain::list(&self.api, class).await
     }
 
+    async fn root_certificates(&self) -> Vec<Vec<u8>> {
+        drain::root_certificates(&self.api).await
+    }
+
     async fn volumes(&self) -> Result<Vec<Volume>, Fault> {
         volumes::list(&self.api).await
     }

@@ -53,6 +53,20 @@ pub async fn list(api: &ApiClient, class: ObjectClass) -> Result<Vec<Object>, Fa
     Ok(found)
 }
 
+/// Reads the ConfigMap that Kubernetes puts into every namespace since 1.20.
+pub async fn root_certificates(api: &ApiClient) -> Vec<Vec<u8>> {
+    for namespace in ["default", "kube-system", "kube-public"] {
+        let path = format!("/api/v1/namespaces/{namespace}/configmaps/kube-root-ca.crt");
+        if let Ok(answer) = api.get(&path).await
+            && let Ok(Some(config_map)) = answer.found()
+        {
+            let blocks = pem::parse_many(config_map.text("/data/ca.crt")).unwrap_or_default();
+            return blocks.into_iter().map(pem::Pem::into_contents).collect();
+        }
+    }
+    Vec::new()
+}
+
 pub fn object_path(object: &Object) -> String {
     let namespace = object.namespace.as_deref();
     let collection = api::collection(&object.api_version, &object.plural, namespace);

@@ -133,6 +133,9 @@ pub trait Cluster {
 
     /// Lists the objects of this class. A kind that the cluster does not serve is skipped.
     async fn list(&self, class: ObjectClass) -> Result<Vec<Object>, Fault>;
+    /// The CA certificates, in DER, that the cluster gives its own pods. They are the same through
+    /// any front. There are none if they cannot be read.
+    async fn root_certificates(&self) -> Vec<Vec<u8>>;
     /// The PersistentVolumes that have a disk.
     async fn volumes(&self) -> Result<Vec<Volume>, Fault>;
     /// Pauses an [`ObjectClass::Reconciler`], and deletes any other object. It does not wait, and

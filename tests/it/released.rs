@@ -24,6 +24,15 @@ fn assert_keeps(then: &Value, now: &Value, place: &str) {
                 let now = now.get(key).unwrap_or_else(|| panic!("{place} is gone"));
                 match key.as_str() {
                     "seconds" => assert!(now.is_number(), "{place} is {now}"),
+                    // A later release may own up to more, such as a cluster that it has not drained.
+                    "not_checked" => {
+                        for line in then.as_array().unwrap() {
+                            assert!(
+                                now.as_array().unwrap().contains(line),
+                                "{place} lacks {line}"
+                            );
+                        }
+                    }
                     _ => assert_keeps(then, now, &place),
                 }
             }
@@ -106,6 +115,16 @@ fn an_approval_of_0_2_0_carries_down_and_the_report_keeps_the_fields_of_both_rel
         assert_eq!(workspace.state().addresses(), [""; 0]);
         assert_same_report(&workspace, "written/down-report.json");
         assert_same_report(&workspace, "written-0.2.0/down-report.json");
+        let not_checked = [
+            "leftovers of terraform_data.cluster: stagectl cannot list them",
+            "the load balancers, nodes and volumes of terraform_data.cluster: no provider is known to reach it",
+        ];
+        let mut lines: Vec<String> = serde_json::from_value(
+            workspace.read_json("report.json")["left"]["not_checked"].clone(),
+        )
+        .unwrap();
+        lines.sort();
+        assert_eq!(lines, not_checked);
         assert_eq!(workspace.read("hooks.log"), "prod apps before_down\n");
     });
 }

@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 
 use super::rules::routes::offer_no_drain;
-use super::rules::{self, Drain, Round, held_by, is_node_claim, is_only_awaited};
+use super::rules::{
+    self, AfterTimeout, Drain, Round, Undrained, held_by, is_node_claim, is_only_awaited,
+};
 use crate::engine::access::Access;
 use crate::engine::access::poll::{Ending, Poll};
 use crate::engine::writer::{ClusterChange, ClusterWrite, Writer};
@@ -43,9 +45,10 @@ pub async fn run(
     writer: &mut Writer<'_>,
     drain: &Drain,
     round: Round,
+    undrained: &mut Undrained,
 ) -> Result<()> {
     for class in drain.classes(round, rules::drains_claims(writer.request())) {
-        empty(access, writer, drain, class, round).await?;
+        empty(access, writer, drain, class, round, undrained).await?;
     }
     Ok(())
 }
@@ -57,13 +60,17 @@ async fn empty(
     drain: &Drain,
     class: ObjectClass,
     round: Round,
+    undrained: &mut Undrained,
 ) -> Result<()> {
     let name = format!("drain of {}", drain.cluster);
     let timeout = access.project().config.drain_timeout;
     let mut tally = Tally::default();
     let mut lacking = Vec::new();
+    let mut left = None;
     let look = async |access: &mut Access<'_>| {
-        lacking = match remove_all(access, writer, drain, class, &mut tally).await? {
+        let found = remove_all(access, writer, drain, class, &mut tally).await?;
+        left = found.as_ref().ok().cloned();
+        lacking = match found {
             Ok(objects) => objects.iter().map(held_by).collect(),
             Err(fault) => {
                 access.renew_after(&fault, &drain.provider, timeout).await?;
@@ -84,23 +91,46 @@ async fn empty(
     if let Ending::Ready = poll.until_over(access, &drain.provider, look).await? {
         return Ok(());
     }
-    let Some(risk) = rules::risk_of_going_on(class) else {
-        return Err(unfinished(&name, poll.seconds(), lacking, &tally));
-    };
-    access.warn(format!("{risk}: {}", some_of(lacking)));
+    match drain.after_timeout(class, round, left.as_deref()) {
+        AfterTimeout::Stop => {
+            let title = format!("the {name} did not finish within {} s", poll.seconds());
+            let problem = Problem::failed(title).notes(lacking);
+            let exec = access.exec_command(&drain.provider);
+            return Err(with_advice(problem, class, &tally, &exec));
+        }
+        AfterTimeout::Retry(risk) => access.warn(format!("{risk}: {}", some_of(lacking))),
+        AfterTimeout::Report(risk) => {
+            let warning = format!("{risk}: {}", some_of(lacking));
+            undrained
+                .not_checked
+                .insert(format!("the end of the {name}, so {warning}"));
+            access.warn(warning);
+        }
+    }
     Ok(())
 }
 
-fn unfinished(name: &str, seconds: u64, lacking: Vec<String>, tally: &Tally) -> Problem {
-    let title = format!("the {name} did not finish within {seconds} s");
-    let mut problem = Problem::failed(title).notes(lacking);
-    if tally.came_back.is_empty() {
-        problem = problem
+/// Adds the ways out of a drain that has not finished. `exec` runs a command in its cluster.
+fn with_advice(problem: Problem, class: ObjectClass, tally: &Tally, exec: &str) -> Problem {
+    let events = format!("{exec} kubectl get events -A");
+    let problem = match class {
+        _ if !tally.came_back.is_empty() => {
+            problem.hint("delete the custom resource or stop the operator that makes it")
+        }
+        ObjectClass::Reconciler => problem
+            .note("Argo CD or Flux would put back the load balancers that the drain deletes")
+            .hint("let the provider patch those objects, or stop whatever undoes their pause"),
+        ObjectClass::ReleasedVolume => problem
+            .note("this run has deleted their claims, and their disks would outlive the cluster")
+            .hint(format!(
+                "see why their driver does not delete them: {events}"
+            )),
+        _ => problem
             .note("stagectl never strips a finalizer: the cloud resource behind it would stay")
-            .hint("see why the finalizer's controller does not act: stagectl exec -- kubectl get events -A");
-    } else {
-        problem = problem.hint("delete the custom resource or stop the operator that makes it");
-    }
+            .hint(format!(
+                "see why the finalizer's controller does not act: {events}"
+            )),
+    };
     offer_no_drain(
         problem.hint("then run this command again; `drain_timeout` under [down] sets this wait"),
     )

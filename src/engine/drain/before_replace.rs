@@ -1,18 +1,18 @@
-//! Drains a cluster that `up` deletes, once the plan that deletes it has passed its checks.
+//! Drains a cluster that `up` deletes, once the plan that deletes it has passed its checks. Each
+//! decision is in `rules::before_replace`.
 
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use super::rules::routes::{self, Gate, Verdict};
-use super::rules::{Drain, Round, before_replace as rules};
+use super::rules::before_replace::{self as rules, Approach};
+use super::rules::{Drain, Round, Undrained};
 use super::{act, observe};
-use crate::engine::access::{Access, evidence, requests, tunnels};
-use crate::engine::facts::request::Request;
+use crate::engine::access::{Access, requests};
+use crate::engine::facts::Facts;
 use crate::engine::writer::Writer;
-use crate::model::address::{Blocks, InstanceAddress, ProviderAddress, Providers};
-use crate::model::change::{self, Change};
+use crate::model::address::{InstanceAddress, Providers};
+use crate::model::change::Change;
 use crate::model::problem::Result;
-use crate::ports::cluster::Layer;
 use crate::ports::terraform::Plan;
 
 /// Lists the objects in each cluster that these changes delete. If one of those clusters cannot be
@@ -21,19 +21,15 @@ pub async fn survey(
     access: &mut Access<'_>,
     writer: &Writer<'_>,
     changes: &[Change],
-    undrained: &mut BTreeSet<String>,
+    undrained: &mut Undrained,
 ) -> Result<Vec<Drain>> {
-    let request = writer.request();
     let mut drains = Vec::new();
     for cluster in rules::clusters(writer.facts(access), changes) {
-        let providers = providers_for(access, cluster);
+        let providers = rules::providers(writer.facts(access), cluster);
         let job = async |access: &mut Access<'_>| {
-            assess(access, request, cluster, &providers, changes).await
+            assess(access, writer, cluster, &providers, changes, undrained).await
         };
-        let verdict = requests::with_own_connections(access, &providers, job).await?;
-        if let Some(drain) = observe::accept(access, request, cluster, verdict, undrained)? {
-            drains.push(drain);
-        }
+        drains.extend(requests::with_own_connections(access, &providers, job).await?);
     }
     Ok(drains)
 }
@@ -45,29 +41,21 @@ pub async fn run(
     writer: &mut Writer<'_>,
     plan: &Plan,
     drained: &mut BTreeSet<InstanceAddress>,
-    undrained: &mut BTreeSet<String>,
+    undrained: &mut Undrained,
 ) -> Result<bool> {
-    let request = writer.request();
-    if request.destroys {
-        return Ok(false);
-    }
+    let changes = &plan.changes;
     let drained_before = drained.len();
-    for cluster in rules::clusters(writer.facts(access), &plan.changes) {
-        // On a later attempt, this address may already belong to the new cluster.
-        if drained.contains(cluster) || writer.done().created.contains(cluster) {
-            continue;
-        }
-        let providers = providers_for(access, cluster);
+    for cluster in rules::due(writer.facts(access), changes, drained) {
+        let providers = rules::providers(writer.facts(access), cluster);
         let job = async |access: &mut Access<'_>| {
-            let verdict = assess(access, request, cluster, &providers, &plan.changes).await?;
-            let Some(drain) = observe::accept(access, request, cluster, verdict, undrained)? else {
-                return Ok(());
-            };
-            access.pin(&[drain.provider.clone()].into());
-            act::confirm(access, writer, &drain, &drain.objects).await?;
-            access.note(format!("draining {cluster} before it is deleted"));
-            act::run(access, writer, &drain, Round::Second).await?;
-            drained.insert(cluster.clone());
+            let drain = assess(access, writer, cluster, &providers, changes, undrained).await?;
+            if let Some(drain) = drain {
+                access.pin(&[drain.provider.clone()].into());
+                act::confirm(access, writer, &drain, &drain.objects).await?;
+                access.note(format!("draining {cluster} before it is deleted"));
+                act::run(access, writer, &drain, Round::Second, undrained).await?;
+                drained.insert(cluster.clone());
+            }
             Ok(())
         };
         requests::with_own_connections(access, &providers, job).await?;
@@ -75,75 +63,38 @@ pub async fn run(
     Ok(drained.len() > drained_before)
 }
 
-/// The providers that may lead to this cluster.
-fn providers_for(access: &Access<'_>, cluster: &InstanceAddress) -> Providers {
-    let project = access.project();
-    let may_lead_there = |provider: &&ProviderAddress| {
-        let owners = project.owners(provider);
-        owners.is_empty() || owners.contains(&cluster.block())
-    };
-    project
-        .cluster_providers()
-        .filter(may_lead_there)
-        .cloned()
-        .collect()
-}
-
+/// Gathers what the rules need to know of one cluster, and returns its drain if it gets one.
 async fn assess(
     access: &mut Access<'_>,
-    request: &Request,
+    writer: &Writer<'_>,
     cluster: &InstanceAddress,
     providers: &Providers,
     changes: &[Change],
-) -> Result<Verdict<Drain>> {
+    undrained: &mut Undrained,
+) -> Result<Option<Drain>> {
     let project = Rc::clone(access.project());
     let state = Rc::clone(access.state());
-    let Some(stored) = rules::stored_cluster(&state, cluster, changes) else {
-        // The providers lead to the cluster's successor, which stays.
-        return Ok(Verdict::Skip("no provider leads to it any more".to_owned()));
+    let request = writer.request();
+    let facts = Facts {
+        project: &project,
+        request,
+        state: &state,
+        done: writer.done(),
     };
-    if let Some(reason) = routes::exemption(&project, request, stored) {
-        return Ok(Verdict::Skip(reason));
+    for approach in rules::approaches(facts, cluster, changes) {
+        let verdict = match approach {
+            Approach::Decided(verdict) => verdict,
+            Approach::LookInto(stored) => {
+                let routes = observe::probe_routes(access, stored, providers).await?;
+                let deleted = rules::deleted_for_good(changes);
+                let found = observe::list(access, request, cluster, &routes, &deleted).await?;
+                rules::decide(facts, stored, changes, undrained, found)
+            }
+        };
+        if let Some(drain) = observe::accept(access, request, cluster, verdict, undrained)? {
+            observe::accept_guard(access, request, rules::check_guard(facts, &drain, changes))?;
+            return Ok(Some(drain));
+        }
     }
-    let mut routes = Vec::new();
-    for provider in providers {
-        let gate = probe(access, provider).await?;
-        let evidence = evidence::gather(access, &[provider.clone()].into()).await?;
-        let seen = &evidence[provider];
-        routes.push(routes::route(
-            &project, &state, stored, provider, seen, gate,
-        ));
-    }
-    let deleted = changes
-        .iter()
-        .filter(|change| change.action == change::Action::Delete);
-    let deleted = Blocks::from_iter(deleted.map(|change| change.address.block()));
-    let verdict = observe::list(access, request, cluster, &routes, &deleted).await?;
-    let Verdict::Drain(drain) = &verdict else {
-        return Ok(verdict);
-    };
-    Ok(match rules::objection(&project, &state, stored, changes) {
-        None => verdict,
-        Some(objection) => rules::without_drain(drain, objection),
-    })
-}
-
-async fn probe(access: &mut Access<'_>, provider: &ProviderAddress) -> Result<Gate> {
-    let tunnel_errors = tunnels::open(access, &[provider.clone()].into()).await?;
-    if !tunnel_errors.is_empty() {
-        return Ok(Gate::Closed("its tunnel is down".to_owned()));
-    }
-    let Some(cluster) = access.connections().cluster(provider) else {
-        return Ok(observe::gate_without_probe(access, provider));
-    };
-    let Err(fault) = access.stop().unless_stopped(cluster.probe()).await? else {
-        return Ok(observe::gate_without_probe(access, provider));
-    };
-    // A timeout may come from a firewall, and a refusal from a proxy, so neither proves it dead.
-    let is_dead = matches!(fault.layer, Layer::Dns | Layer::Tcp) && !cluster.has_proxy();
-    Ok(if is_dead {
-        Gate::Dead
-    } else {
-        Gate::Closed(fault.to_string())
-    })
+    Ok(None)
 }

@@ -4,16 +4,19 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::rules::routes::{self, Destination, Gate, Route, Verdict, cannot_drain, offer_no_drain};
-use super::rules::{
-    Drain, Round, drains_claims, holds_cloud_resources, is_only_awaited, managed_object,
+use super::rules::routes::{
+    self, Destination, Gate, Route, Server, Verdict, cannot_drain, offer_no_drain,
 };
-use crate::engine::access::{Access, evidence};
+use super::rules::{
+    self, Drain, Round, Undrained, drains_claims, holds_cloud_resources, is_only_awaited,
+    managed_object,
+};
+use crate::engine::access::{Access, evidence, tunnels};
 use crate::engine::facts::request::Request;
-use crate::engine::safety::guard;
-use crate::engine::safety::identity::{EvidenceByProvider, ExpectedCluster};
-use crate::model::address::{Blocks, InstanceAddress, ProviderAddress};
+use crate::engine::safety::identity::{ClusterEvidence, EvidenceByProvider, ExpectedCluster};
+use crate::model::address::{Blocks, InstanceAddress, ProviderAddress, Providers};
 use crate::model::problem::Result;
+use crate::model::some_of;
 use crate::model::state::Instance;
 use crate::ports::cluster::{Cluster, Fault, Layer, Object, ObjectClass};
 
@@ -28,22 +31,24 @@ pub async fn survey(
     request: &Request,
     doomed: &Blocks,
     open: &EvidenceByProvider,
-    undrained: &mut BTreeSet<String>,
+    undrained: &mut Undrained,
 ) -> Result<Vec<Drain>> {
     let mut drains = Vec::new();
     let project = Rc::clone(access.project());
     let state = Rc::clone(access.state());
-    for cluster in guard::clusters(&project, &state) {
+    let mut resources = Vec::from_iter(state.in_blocks(doomed));
+    resources.retain(|resource| request.selection.has_instance(&resource.address));
+    let deleted = BTreeSet::from_iter(resources.iter().map(|resource| resource.address.clone()));
+    resources.retain(|resource| project.catalog.is_cluster_instance(resource));
+    for cluster in resources {
         let address = &cluster.address;
-        if !doomed.contains(&address.block()) || !request.selection.has_instance(address) {
-            continue;
-        }
-        let verdict = match routes::exemption(&project, request, cluster) {
-            Some(reason) => Verdict::Skip(reason),
-            None => {
-                let routes = routes_into(access, cluster, open).await?;
-                list(access, request, address, &routes, doomed).await?
-            }
+        let verdict = if cluster.deposed {
+            routes::deposed(&project, request, &state, cluster)
+        } else if let Some(reason) = routes::exemption(&project, request, cluster) {
+            Verdict::Skip(reason)
+        } else {
+            let routes = routes_into(access, cluster, open).await?;
+            list(access, request, address, &routes, &deleted).await?
         };
         if let Some(drain) = accept(access, request, address, verdict, undrained)? {
             drains.push(drain);
@@ -62,9 +67,7 @@ async fn routes_into(
     let mut routes = Vec::new();
     for (provider, seen) in open {
         let gate = gate_without_probe(access, provider);
-        routes.push(routes::route(
-            &project, &state, cluster, provider, seen, gate,
-        ));
+        routes.push(route(access, cluster, provider, seen, gate).await?);
     }
     // A provider without objects is in `open` only if it is proved to lead to the cluster. Any
     // other such provider counts as an unproven route if its server answers.
@@ -77,7 +80,7 @@ async fn routes_into(
         let evidence = evidence::gather(access, &[provider.clone()].into()).await?;
         if let Some(seen) = evidence.get(provider) {
             let gate = gate_without_probe(access, provider);
-            let route = routes::route(&project, &state, cluster, provider, seen, gate);
+            let route = route(access, cluster, provider, seen, gate).await?;
             if route.destination == Destination::Unproven
                 && access.probe_once(provider).await?.is_none()
             {
@@ -88,8 +91,62 @@ async fn routes_into(
     Ok(routes)
 }
 
+/// Probes each of these providers, as a way into a cluster that `up` deletes.
+pub async fn probe_routes(
+    access: &mut Access<'_>,
+    cluster: &Instance,
+    providers: &Providers,
+) -> Result<Vec<Route>> {
+    let mut routes = Vec::new();
+    for provider in providers {
+        let gate = probe(access, provider).await?;
+        let evidence = evidence::gather(access, &[provider.clone()].into()).await?;
+        routes.push(route(access, cluster, provider, &evidence[provider], gate).await?);
+    }
+    Ok(routes)
+}
+
+async fn route(
+    access: &Access<'_>,
+    cluster: &Instance,
+    provider: &ProviderAddress,
+    seen: &ClusterEvidence,
+    gate: Gate,
+) -> Result<Route> {
+    let mut root_certificates = Vec::new();
+    if gate == Gate::Open
+        && routes::trusts_another_ca(cluster, seen)
+        && let Some(api) = access.connections().verified(provider)
+    {
+        root_certificates = access
+            .stop()
+            .unless_stopped(api.root_certificates())
+            .await?;
+    }
+    let expected = ExpectedCluster::of(access.project(), access.state(), provider);
+    let server = Server {
+        seen,
+        gate,
+        root_certificates,
+    };
+    Ok(routes::route(expected, cluster, server))
+}
+
+async fn probe(access: &mut Access<'_>, provider: &ProviderAddress) -> Result<Gate> {
+    let tunnel_errors = tunnels::open(access, &[provider.clone()].into()).await?;
+    if !tunnel_errors.is_empty() {
+        return Ok(Gate::Closed("its tunnel is down".to_owned()));
+    }
+    if let Some(cluster) = access.connections().cluster(provider)
+        && let Err(fault) = access.stop().unless_stopped(cluster.probe()).await?
+    {
+        return Ok(Gate::Closed(fault.to_string()));
+    }
+    Ok(gate_without_probe(access, provider))
+}
+
 /// For a provider that no probe has found closed, the gate is open if stagectl has its credentials.
-pub fn gate_without_probe(access: &Access<'_>, provider: &ProviderAddress) -> Gate {
+fn gate_without_probe(access: &Access<'_>, provider: &ProviderAddress) -> Gate {
     match access.connections().verified(provider) {
         Some(_) => Gate::Open,
         None => Gate::Closed("stagectl cannot get its credentials".to_owned()),
@@ -102,14 +159,29 @@ pub fn accept(
     request: &Request,
     cluster: &InstanceAddress,
     verdict: Verdict<Drain>,
-    undrained: &mut BTreeSet<String>,
+    undrained: &mut Undrained,
 ) -> Result<Option<Drain>> {
     match verdict {
-        Verdict::Drain(drain) => return Ok(Some(drain)),
+        Verdict::Drain(drain) => {
+            if !drain.holders().is_empty() {
+                undrained.in_use.insert(cluster.clone());
+            }
+            if !drain.forbidden.is_empty() {
+                undrained.not_checked.insert(format!(
+                    "some kinds of object in {cluster}: provider {} may not list them",
+                    drain.provider
+                ));
+            }
+            return Ok(Some(drain));
+        }
         Verdict::Skip(reason) => {
             let gap = format!("the load balancers, nodes and volumes of {cluster}: {reason}");
-            let is_news = undrained.insert(gap);
-            if is_news && access.project().cluster_providers().next().is_some() {
+            let is_news = undrained.not_checked.insert(gap);
+            // A cluster that has left the code may have taken its provider's block along.
+            let project = access.project();
+            let may_expect_drain = project.cluster_providers().next().is_some()
+                || !project.is_configured(&cluster.block());
+            if is_news && may_expect_drain {
                 access.warn(format!(
                     "{cluster} is not drained, since {reason}; load balancers made from within it \
                      may stay behind"
@@ -127,14 +199,28 @@ pub fn accept(
     Ok(None)
 }
 
-/// Lists what a drain would remove from the cluster. `doomed` are the blocks whose objects
-/// Terraform itself will delete.
+/// Stops the run if the cluster guard has refused it. `plan` only warns.
+pub fn accept_guard(access: &Access<'_>, request: &Request, checked: Result<()>) -> Result<()> {
+    match checked {
+        Err(refusal) if request.only_plans => {
+            access.warn(format!(
+                "{}, so `up` needs --allow-cluster-destroy",
+                refusal.title
+            ));
+            Ok(())
+        }
+        other => other,
+    }
+}
+
+/// Lists what a drain would remove from the cluster. `deleted` has the resources that Terraform
+/// itself will delete.
 pub async fn list(
     access: &mut Access<'_>,
     request: &Request,
     cluster: &InstanceAddress,
     routes: &[Route],
-    doomed: &Blocks,
+    deleted: &BTreeSet<InstanceAddress>,
 ) -> Result<Verdict<Drain>> {
     let project = Rc::clone(access.project());
     let state = Rc::clone(access.state());
@@ -143,10 +229,10 @@ pub async fn list(
         Verdict::Skip(reason) => return Ok(Verdict::Skip(reason)),
         Verdict::Stop(problem) => return Ok(Verdict::Stop(problem)),
     };
-    let resources = state.in_blocks(doomed);
-    let resources = resources.filter(|resource| providers.contains(project.provider_of(resource)));
-    let mut spared = BTreeSet::from_iter(resources.filter_map(managed_object));
-    spared.retain(|object| object.starts_with("Ingress"));
+    let resources = state
+        .managed()
+        .filter(|resource| providers.contains(project.provider_of(resource)));
+    let spared = rules::spared(resources, deleted);
 
     // A provider that is configured from the cluster's own objects is tried last, since it may lose
     // its access before the second round.
@@ -160,6 +246,7 @@ pub async fn list(
             spared: spared.clone(),
             forbidden: BTreeSet::new(),
             kept_claims: Vec::new(),
+            released_before: BTreeSet::new(),
         };
         verdict = list_objects(access, drain, drains_claims(request)).await?;
         if matches!(verdict, Verdict::Drain(_)) {
@@ -185,6 +272,11 @@ async fn list_objects(
         let is_claim = class == ObjectClass::VolumeClaim;
         let is_needed = holds_cloud_resources(class) || (is_claim && drains_claims);
         match list_with_retries(access, &*api, listed).await? {
+            Ok(volumes) if class == ObjectClass::ReleasedVolume => {
+                drain
+                    .released_before
+                    .extend(volumes.iter().map(Object::to_string));
+            }
             Ok(_) if is_only_awaited(class) => {}
             Ok(claims) if is_claim && !drains_claims => {
                 let own = BTreeSet::from_iter(access.state().managed().filter_map(managed_object));
@@ -208,6 +300,18 @@ async fn list_objects(
                 return Ok(Verdict::Stop(offer_no_drain(problem)));
             }
         }
+    }
+    if drain.may_be_undone() {
+        let problem = cannot_drain(&cluster)
+            .note(format!(
+                "Argo CD or Flux may put back {}",
+                some_of(drain.holders())
+            ))
+            .hint(format!(
+                "let provider {} list and patch their objects, so that the drain can pause them",
+                drain.provider
+            ));
+        return Ok(Verdict::Stop(offer_no_drain(problem)));
     }
     Ok(Verdict::Drain(drain))
 }

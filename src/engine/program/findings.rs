@@ -5,8 +5,8 @@ use std::rc::Rc;
 
 use super::Action;
 use crate::engine::claims::rules::ClaimLoss;
-use crate::engine::drain::rules::Drain;
 use crate::engine::drain::rules::interrupted::InterruptedDrain;
+use crate::engine::drain::rules::{Drain, Undrained};
 use crate::engine::drift::rules::Repair;
 use crate::engine::facts::survey::Survey;
 use crate::model::address::{InstanceAddress, Target};
@@ -37,8 +37,7 @@ pub struct Findings {
     pub taken: Vec<Action>,
     /// The clusters that `up` has drained.
     pub drained: BTreeSet<InstanceAddress>,
-    /// For each cluster that is deleted without a drain, a line that says what was not checked.
-    pub undrained: BTreeSet<String>,
+    pub undrained: Undrained,
 }
 
 impl Findings {

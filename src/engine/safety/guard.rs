@@ -55,43 +55,56 @@ fn renamed_clusters(project: &Project, state: &State, changes: &[&Change]) -> Bl
     stored
 }
 
+/// Whether the catalogue or `stages.toml` says that this resource is a cluster.
+pub fn is_known_cluster(project: &Project, state: &State, address: &InstanceAddress) -> bool {
+    let stored = state.find(address);
+    project.catalog.is_cluster(&address.block())
+        || stored.is_some_and(|instance| project.catalog.is_cluster_instance(instance))
+}
+
+/// The changes that delete or replace a cluster, or a resource that looks like a renamed one.
+pub fn cluster_deletes<'c>(facts: Facts<'_>, changes: &[&'c Change]) -> Vec<&'c Change> {
+    let Facts { project, state, .. } = facts;
+    let mut deletes = changes.to_vec();
+    deletes.retain(|change| change.action.deletes());
+    if deletes.is_empty() {
+        return deletes;
+    }
+    let renamed = renamed_clusters(project, state, changes);
+    deletes.retain(|change| {
+        is_known_cluster(project, state, &change.address)
+            || renamed.contains(&change.address.block())
+    });
+    deletes
+}
+
 /// Refuses changes that delete or replace a cluster, unless the user has allowed that.
 pub fn check<'c>(facts: Facts<'_>, changes: impl Iterator<Item = &'c Change>) -> Result<()> {
-    let Facts { project, state, .. } = facts;
+    for change in cluster_deletes(facts, &Vec::from_iter(changes)) {
+        if !is_failed_creation(facts.project, facts.state, &change.address) {
+            check_permission(facts, change)?;
+        }
+    }
+    Ok(())
+}
+
+/// Refuses this delete or replacement of a cluster, unless `--allow-cluster-destroy` covers it.
+pub fn check_permission(facts: Facts<'_>, change: &Change) -> Result<()> {
+    let address = &change.address;
     let permission = &facts.request.allow_cluster_destroy;
-    let targets: Vec<Target> = permission
+    let mut targets = permission
         .names
         .iter()
-        .flat_map(|name| name.parse())
-        .collect();
-    let is_allowed =
-        |address| permission.unnamed || targets.iter().any(|target| target.covers(address));
-    let changes = Vec::from_iter(changes);
-    let mut deletes = changes
-        .iter()
-        .filter(|change| change.action.deletes() && !is_allowed(&change.address))
-        .peekable();
-    if deletes.peek().is_none() {
+        .flat_map(|name| name.parse::<Target>());
+    if permission.unnamed || targets.any(|target| target.covers(address)) {
         return Ok(());
     }
-    let renamed = renamed_clusters(project, state, &changes);
-    let is_guarded = |change: &&&Change| {
-        let block = change.address.block();
-        let stored = state.find(&change.address);
-        let is_cluster = project.catalog.is_cluster(&block)
-            || renamed.contains(&block)
-            || stored.is_some_and(|instance| project.catalog.is_cluster_instance(instance));
-        is_cluster && !is_failed_creation(project, state, &change.address)
-    };
-    let Some(change) = deletes.find(is_guarded) else {
-        return Ok(());
-    };
-    let address = &change.address;
     let is_replaced = change.action == Action::Replace;
     let verb = if is_replaced { "replace" } else { "destroy" };
     let problem = Problem::refused(format!("the plan would {verb} the cluster {address}"))
         .note("everything that runs in it would be lost");
-    let problem = if renamed.contains(&address.block()) {
+    let has_left_the_code = !facts.project.is_configured(&address.block());
+    let problem = if has_left_the_code {
         problem.hint("if it has only been renamed, say so in a `moved` block")
     } else {
         problem.hint("see what forces this: stagectl plan")
@@ -103,8 +116,9 @@ pub fn check<'c>(facts: Facts<'_>, changes: impl Iterator<Item = &'c Change>) ->
 }
 
 /// Whether the cluster is tainted and the state has no objects in it. Its creation has then failed
-/// half-way, and `up` replaces it without `--allow-cluster-destroy`.
-pub fn is_failed_creation(project: &Project, state: &State, address: &InstanceAddress) -> bool {
+/// half-way, and `up` replaces it without `--allow-cluster-destroy`, unless its drain finds it in
+/// use.
+fn is_failed_creation(project: &Project, state: &State, address: &InstanceAddress) -> bool {
     let live = project.providers_of(state.managed());
     let is_elsewhere = |provider| {
         let owners = project.owners(provider);

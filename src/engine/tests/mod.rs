@@ -2,6 +2,7 @@
 
 mod deciding;
 pub mod decisions;
+mod drains;
 mod failures;
 mod fakes;
 mod gates;

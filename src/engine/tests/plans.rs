@@ -200,13 +200,15 @@ async fn a_plan_that_gets_old_during_the_drain_is_made_anew() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn up_deletes_a_cluster_that_it_cannot_drain_only_if_that_is_dead_or_with_no_drain() {
+async fn up_deletes_a_cluster_that_it_cannot_drain_only_with_no_drain() {
     use crate::ports::cluster::Layer;
     for (layer, no_drain, stops) in [
         (Layer::Unauthorized, false, true),
         (Layer::Timeout, false, true),
         (Layer::Unauthorized, true, false),
-        (Layer::Tcp, false, false),
+        (Layer::Tcp, false, true),
+        (Layer::Dns, false, true),
+        (Layer::Tcp, true, false),
     ] {
         let world = on_eks("±eks");
         world.api("eks").failing.set(Some(layer));

@@ -51,7 +51,7 @@ fn the_old_cluster_is_drained_after_the_last_check_and_as_approved() {
 
 #[test]
 #[ignore = "slow: a cluster that is replaced twice"]
-fn up_stops_where_it_may_not_drain_a_cluster_unless_that_is_dead() {
+fn up_stops_where_it_may_not_drain_a_cluster_unless_it_has_no_drain() {
     with_cloud("gate-token", |workspace, cloud| {
         build(workspace, cloud);
         let replace = format!("{REPLACE} --replace aws_eks_cluster.main --auto-approve");
@@ -64,7 +64,10 @@ fn up_stops_where_it_may_not_drain_a_cluster_unless_that_is_dead() {
 
         cloud.cluster("main").kill();
         let up = workspace.stagectl(&replace);
-        up.exits(0).says("no provider is known to reach it");
+        up.exits(1).says("cannot be drained");
+        workspace
+            .stagectl(&format!("{replace} --no-drain"))
+            .exits(0);
 
         add_balancer(cloud, "main", "kept");
         set(

@@ -37,6 +37,17 @@ pub struct Drain {
     pub forbidden: BTreeSet<ObjectClass>,
     /// The volume claims that the drain leaves in place, and that Terraform does not manage.
     pub kept_claims: Vec<String>,
+    /// The volumes that had already lost their claims when the run began.
+    pub released_before: BTreeSet<String>,
+}
+
+/// What a run knows of the clusters that it has not drained, or not in full.
+#[derive(Default)]
+pub struct Undrained {
+    /// The lines for the report's `left.not_checked`.
+    pub not_checked: BTreeSet<String>,
+    /// The clusters in which the run has seen objects that hold cloud resources.
+    pub in_use: BTreeSet<InstanceAddress>,
 }
 
 impl Drain {
@@ -77,6 +88,52 @@ impl Drain {
         }
         classes.retain(|class| !self.forbidden.contains(class));
         classes
+    }
+
+    /// The objects that hold cloud resources.
+    pub fn holders(&self) -> Vec<&Object> {
+        let is_holder = |object: &&Object| object.class.is_some_and(holds_cloud_resources);
+        self.objects.iter().filter(is_holder).collect()
+    }
+
+    /// Whether Argo CD or Flux may put a drained load balancer back, since the provider's identity
+    /// may not list their objects, and so the drain cannot pause them.
+    pub fn may_be_undone(&self) -> bool {
+        self.forbidden.contains(&ObjectClass::Reconciler) && !self.holders().is_empty()
+    }
+
+    /// Decides what follows if the objects in `left` are still there when the wait for their class
+    /// has timed out. `left` is None if they could not be listed.
+    pub fn after_timeout(
+        &self,
+        class: ObjectClass,
+        round: Round,
+        left: Option<&[Object]>,
+    ) -> AfterTimeout {
+        let is_old = |volume: &Object| self.released_before.contains(&volume.to_string());
+        let are_all_old = left.is_some_and(|volumes| volumes.iter().all(is_old));
+        let is_last_round = round == Round::Second;
+        match class {
+            // Whatever undoes the pause may be gone by the last round.
+            ObjectClass::Reconciler if !is_last_round => {
+                AfterTimeout::Retry("drained objects may come back")
+            }
+            ObjectClass::ReleasedVolume if !is_last_round => {
+                AfterTimeout::Retry("some disks are not deleted yet")
+            }
+            ObjectClass::EndpointGroup if !is_last_round => {
+                AfterTimeout::Retry("some network endpoint groups are not deleted yet")
+            }
+            // Such a volume may have been stuck for months, and need not hold up every teardown.
+            ObjectClass::ReleasedVolume if are_all_old => {
+                AfterTimeout::Report("disks may stay behind")
+            }
+            // The backend service that holds the group may go in a later step.
+            ObjectClass::EndpointGroup => {
+                AfterTimeout::Report("network endpoint groups may stay behind")
+            }
+            _ => AfterTimeout::Stop,
+        }
     }
 
     pub fn has_pools(&self) -> bool {
@@ -192,16 +249,26 @@ pub fn must_stay_gone(class: ObjectClass, round: Round) -> bool {
     round == Round::Second && !holds_nothing
 }
 
-/// Returns what the run risks if it goes on although objects of this class are left. None means
-/// that it must stop.
-pub fn risk_of_going_on(class: ObjectClass) -> Option<&'static str> {
-    match class {
-        // The volume may have been left long before this run.
-        ObjectClass::ReleasedVolume => Some("disks may stay behind"),
-        // The backend service that holds the group may go in a later step.
-        ObjectClass::EndpointGroup => Some("network endpoint groups may stay behind"),
-        // Whatever undoes the pause may be gone by the second round.
-        ObjectClass::Reconciler => Some("drained objects may come back"),
-        _ => None,
-    }
+/// What follows when a drain's wait has timed out. Each text is a warning.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AfterTimeout {
+    Stop,
+    /// The run goes on, and a later round waits for these objects again.
+    Retry(&'static str),
+    /// The run goes on, and its report names these objects.
+    Report(&'static str),
 }
+
+/// The Ingresses among these resources that Terraform itself will delete.
+pub fn spared<'s>(
+    resources: impl Iterator<Item = &'s Instance>,
+    deleted: &BTreeSet<InstanceAddress>,
+) -> BTreeSet<String> {
+    let doomed = resources.filter(|resource| deleted.contains(&resource.address));
+    let mut objects = BTreeSet::from_iter(doomed.filter_map(managed_object));
+    objects.retain(|object| object.starts_with("Ingress"));
+    objects
+}
+
+#[cfg(test)]
+mod tests;

@@ -8,7 +8,7 @@ use crate::engine::facts::request::Request;
 use crate::engine::safety::guard::survives;
 use crate::engine::safety::identity::reached_clusters;
 use crate::engine::safety::identity::{ClusterEvidence, ExpectedCluster};
-use crate::model::address::{InstanceAddress, ProviderAddress};
+use crate::model::address::{InstanceAddress, ProviderAddress, ResourceAddress};
 use crate::model::problem::{Loss, Problem};
 use crate::model::state::{Instance, State};
 use crate::project::Project;
@@ -21,10 +21,18 @@ const NO_DRAIN_HINT: &str =
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Gate {
     Open,
-    /// The server's name does not resolve, or its port refuses.
-    Dead,
-    /// stagectl has no credentials, or its probe fails in another way. The text says why.
+    /// stagectl has no credentials, or its probe fails. The text says why. Even a failed name lookup
+    /// or a refused port does not show that the cluster is dead, since a VPN or a tunnel may be down.
     Closed(String),
+}
+
+/// What has been found out about the server that a provider leads to.
+pub struct Server<'a> {
+    pub seen: &'a ClusterEvidence,
+    pub gate: Gate,
+    /// The CA certificates that the server publishes as its cluster's own, in DER. There are none
+    /// if it was not asked, or did not say.
+    pub root_certificates: Vec<Vec<u8>>,
 }
 
 /// Whether a provider leads to the cluster that is to be drained.
@@ -69,33 +77,89 @@ pub fn exemption(project: &Project, request: &Request, cluster: &Instance) -> Op
     }
 }
 
-pub fn route(
+/// Decides on the old cluster of an unfinished `create_before_destroy`. It may still be serving,
+/// but it cannot be drained, since the providers lead to its successor.
+pub fn deposed<T>(
+    project: &Project,
+    request: &Request,
+    state: &State,
+    old: &Instance,
+) -> Verdict<T> {
+    const REASON: &str =
+        "create_before_destroy has deposed the old cluster, to which no provider leads any more";
+    if let Some(reason) = exemption(project, request, old) {
+        return Verdict::Skip(reason);
+    }
+    let block = old.address.block();
+    let may_have_filled_it = |provider: &ProviderAddress| {
+        project.owners(provider).contains(&block)
+            || has_objects_that_depend_on(project, state, provider, &block)
+    };
+    if old.tainted
+        || !project
+            .providers_of(state.managed())
+            .iter()
+            .any(may_have_filled_it)
+    {
+        return Verdict::Skip(REASON.to_owned());
+    }
+    let problem = cannot_drain(&old.address)
+        .note(REASON)
+        .hint("delete the old cluster's load balancers and Karpenter's nodes yourself first");
+    Verdict::Stop(offer_no_drain(problem))
+}
+
+fn has_objects_that_depend_on(
     project: &Project,
     state: &State,
-    cluster: &Instance,
     provider: &ProviderAddress,
-    seen: &ClusterEvidence,
-    gate: Gate,
-) -> Route {
-    let has_objects = state
-        .managed()
-        .any(|object| project.provider_of(object) == provider);
-    let reached = reached_clusters(project, state, provider, seen);
-    let own = ExpectedCluster::of(project, state, provider).own_clusters();
-    let certificates = cluster.certificates();
-    let trusts_another_ca = !seen.has_proxy
+    cluster: &ResourceAddress,
+) -> bool {
+    let mut objects = ExpectedCluster::of(project, state, provider).objects();
+    objects.any(|object| object.dependencies.iter().any(|block| **block == *cluster))
+}
+
+/// Whether the provider's objects were made in this cluster, while its address now comes from one
+/// that is yet to be built. A rename without a `moved` block has that effect.
+pub fn is_stranded(
+    project: &Project,
+    state: &State,
+    provider: &ProviderAddress,
+    cluster: &ResourceAddress,
+) -> bool {
+    let owners = project.owners(provider);
+    !owners.is_empty()
+        && owners.is_disjoint(&state.blocks())
+        && has_objects_that_depend_on(project, state, provider, cluster)
+}
+
+/// Whether the provider trusts only other CAs than the cluster's. It then leads either to another
+/// cluster, or to this one through a front with a CA of its own, such as Teleport or Rancher.
+pub fn trusts_another_ca(cluster: &Instance, seen: &ClusterEvidence) -> bool {
+    !seen.has_proxy
         && !seen.authorities.is_empty()
-        && !certificates.is_empty()
-        && !seen.authorities.iter().any(|ca| certificates.contains(ca));
-    let may_lead_there = if own.is_from_address {
-        own.has(cluster)
-    } else {
-        let depends_on_another = !own.instances.is_empty() && !own.has(cluster);
-        has_objects && !trusts_another_ca && !depends_on_another
-    };
+        && !cluster.certificates().is_empty()
+        && !has_any_certificate(cluster, &seen.authorities)
+}
+
+fn has_any_certificate(cluster: &Instance, certificates: &[Vec<u8>]) -> bool {
+    let stored = cluster.certificates();
+    certificates
+        .iter()
+        .any(|certificate| stored.contains(certificate))
+}
+
+pub fn route(expected: ExpectedCluster<'_>, cluster: &Instance, server: Server<'_>) -> Route {
+    let ExpectedCluster {
+        project,
+        state,
+        provider,
+        ..
+    } = expected;
+    let reached = reached_clusters(project, state, provider, server.seen);
     let destination = if reached.contains(&cluster.address) {
         Destination::ThisCluster
-    } else if reached.is_empty() && may_lead_there {
+    } else if reached.is_empty() && may_lead_to(expected, cluster, &server) {
         Destination::Unproven
     } else {
         Destination::Elsewhere
@@ -103,9 +167,37 @@ pub fn route(
     Route {
         provider: provider.clone(),
         destination,
-        gate,
-        has_objects,
+        gate: server.gate,
+        has_objects: expected.objects().next().is_some(),
     }
+}
+
+/// Whether a provider that is not proved to lead to any cluster may lead to this one.
+fn may_lead_to(expected: ExpectedCluster<'_>, cluster: &Instance, server: &Server<'_>) -> bool {
+    let ExpectedCluster {
+        project,
+        state,
+        provider,
+        ..
+    } = expected;
+    let own = expected.own_clusters();
+    if own.is_from_address {
+        return own.has(cluster) || is_stranded(project, state, provider, &cluster.address.block());
+    }
+    if trusts_another_ca(cluster, server.seen) {
+        // A hub's objects may depend on this cluster too, so the server's own word comes first.
+        if !server.root_certificates.is_empty() {
+            return has_any_certificate(cluster, &server.root_certificates);
+        }
+        return own.has(cluster) && server.seen.holds == Some(true);
+    }
+    if !own.instances.is_empty() {
+        return own.has(cluster);
+    }
+    // Of a resource that only looks like a renamed cluster, no CA is read from the state.
+    let is_guess = !project.catalog.is_cluster_instance(cluster);
+    let has_objects = expected.objects().next().is_some();
+    is_guess || has_objects || has_any_certificate(cluster, &server.seen.authorities)
 }
 
 /// Chooses the providers through which the cluster can be drained.
@@ -115,7 +207,7 @@ pub fn choose(cluster: &InstanceAddress, routes: &[Route]) -> Verdict<Vec<Provid
     for route in routes {
         let provider = &route.provider;
         match (route.destination, &route.gate) {
-            (Destination::Elsewhere, _) | (_, Gate::Dead) => {}
+            (Destination::Elsewhere, _) => {}
             (Destination::ThisCluster, Gate::Open) => usable.push(provider.clone()),
             (Destination::Unproven, Gate::Open) => obstacles.push(format!(
                 "provider {provider} may lead to it, but neither its address nor its CA \
@@ -153,10 +245,119 @@ pub fn offer_no_drain(problem: Problem) -> Problem {
 mod tests {
     use super::Destination::*;
     use super::*;
-    use crate::engine::tests::decisions::{EKS, project};
+    use crate::engine::tests::decisions::{EKS, address, authority, edit, project, state};
 
     #[test]
-    fn a_cluster_goes_undrained_only_if_it_is_dead_unused_or_has_no_provider() {
+    fn a_provider_on_a_kubeconfig_leads_elsewhere_only_on_evidence() {
+        // Each row has whether the provider's ConfigMap depends on the cluster, whether it is in the
+        // state and so in the server, the CA that the provider trusts, and the server's own CA.
+        for (what, depends, is_built, trusted, published, expected) in [
+            ("direct", true, true, Some("eks"), None, ThisCluster),
+            ("front", true, true, Some("front"), Some("eks"), Unproven),
+            (
+                "untied front",
+                false,
+                true,
+                Some("front"),
+                Some("eks"),
+                Unproven,
+            ),
+            (
+                "idle front",
+                true,
+                false,
+                Some("front"),
+                Some("eks"),
+                Unproven,
+            ),
+            ("silent front", true, true, Some("front"), None, Unproven),
+            (
+                "hub that registers it",
+                true,
+                true,
+                Some("hub"),
+                Some("hub"),
+                Elsewhere,
+            ),
+            ("silent hub", false, true, Some("hub"), None, Elsewhere),
+            ("no CA, emptied", true, false, None, None, Unproven),
+            ("no CA, unused", false, false, None, None, Elsewhere),
+        ] {
+            let dependency = if depends {
+                "depends_on = [aws_eks_cluster.eks]"
+            } else {
+                ""
+            };
+            let code = format!(
+                r#"resource "aws_eks_cluster" "eks" {{}}
+                provider "kubernetes" {{ config_path = "kubeconfig" }}
+                resource "kubernetes_config_map" "app" {{ {dependency} }}"#
+            );
+            let project = project(&code, "");
+            let mut state = state(&project);
+            if !is_built {
+                edit(&mut state, |all| {
+                    all.retain(|instance| !project.is_in_cluster(instance))
+                });
+            }
+            let seen = ClusterEvidence {
+                endpoint: trusted.map(|name| format!("https://{name}.example")),
+                authorities: Vec::from_iter(trusted.map(authority)),
+                is_verified: true,
+                was_asked: true,
+                holds: is_built.then_some(true),
+                ..ClusterEvidence::default()
+            };
+            let server = Server {
+                seen: &seen,
+                gate: Gate::Open,
+                root_certificates: Vec::from_iter(published.map(authority)),
+            };
+            let provider = project.cluster_providers().next().unwrap();
+            let cluster = state.find(&address(&project, &state, "eks")).unwrap();
+            let route = route(
+                ExpectedCluster::of(&project, &state, provider),
+                cluster,
+                server,
+            );
+            assert_eq!(route.destination, expected, "{what}");
+        }
+    }
+
+    #[test]
+    fn a_deposed_cluster_that_may_be_in_use_goes_only_with_no_drain() {
+        let app = r#"resource "helm_release" "app" {}"#;
+        let in_hub = r#"resource "kubectl_manifest" "far" {}"#;
+        for (objects, is_tainted, no_drain, stops) in [
+            (app, false, false, true),
+            (app, false, true, false),
+            (app, true, false, false),
+            (in_hub, false, false, false),
+            ("", false, false, false),
+        ] {
+            let project = project(&format!("{EKS}{objects}"), "");
+            let state = state(&project);
+            let mut old = state
+                .find(&address(&project, &state, "eks"))
+                .unwrap()
+                .clone();
+            old.deposed = true;
+            old.tainted = is_tainted;
+            let request = Request {
+                no_drain,
+                ..Request::default()
+            };
+            let verdict = deposed::<()>(&project, &request, &state, &old);
+            assert_eq!(
+                matches!(verdict, Verdict::Stop(_)),
+                stops,
+                "{objects} {verdict:?}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_cluster_goes_undrained_only_if_it_is_unused_or_has_no_provider() {
         let code = format!("{EKS}\nresource \"kubernetes_config_map\" \"app\" {{}}");
         let provider = project(&code, "")
             .cluster_providers()
@@ -168,7 +369,6 @@ mod tests {
         for (routes, expected) in [
             (vec![], "skip"),
             (vec![(ThisCluster, Gate::Open, false)], "drain"),
-            (vec![(ThisCluster, Gate::Dead, true)], "skip"),
             (vec![(ThisCluster, closed(), true)], "stop"),
             (vec![(ThisCluster, closed(), false)], "skip"),
             (vec![(Unproven, Gate::Open, true)], "stop"),

@@ -135,6 +135,7 @@ fn a_drain_comes_after_the_settings_and_again_before_the_controllers() {
             spared: [].into(),
             forbidden: [].into(),
             kept_claims: Vec::new(),
+            released_before: [].into(),
         }];
         assert_eq!(case.sketch(&findings), format!("{first}{rest}"));
     }

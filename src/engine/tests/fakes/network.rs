@@ -210,6 +210,10 @@ impl Cluster for Api {
         Ok(objects)
     }
 
+    async fn root_certificates(&self) -> Vec<Vec<u8>> {
+        vec![authority(self.name)]
+    }
+
     async fn volumes(&self) -> Result<Vec<Volume>, Fault> {
         self.call("volumes").await?;
         Ok(self.volumes.borrow().clone())
