@@ -41,10 +41,15 @@ pub fn check(facts: Facts<'_>, homes: &Positions, doomed: &Blocks) -> Result<()>
         .map(|instance| instance.address.block());
     if let Some(block) = spared.find(|block| has_block(facts, homes, block)) {
         let title = format!("--target names only some of the clusters of {block}");
-        return Err(Problem::refused(title).hint(
-            "to destroy one of them, take its key out of the code, and name that one in \
+        return Err(Problem::refused(title)
+            .hint(
+                "to destroy one of them, take its key out of the code, and name that one in \
              `up --allow-cluster-destroy=ADDRESS`",
-        ));
+            )
+            .hint(
+                "to have it drained, keep its provider block for that run, with the path of its \
+             kubeconfig in place of the references to it",
+            ));
     }
     // `check_evidence` later confirms where a provider leads that only a dependency ties down.
     let unsupported = unsupported(facts, homes, &|provider| {
