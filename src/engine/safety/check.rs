@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::identity::{EvidenceByProvider, ExpectedCluster};
+use super::identity::{self, EvidenceByProvider, ExpectedCluster};
 use super::{guard, selection};
 use crate::engine::approval::values::is_in_every_plan;
 use crate::engine::approval::{Item, id_digest, outdated};
@@ -171,6 +171,7 @@ pub fn plan<'p>(
     for (provider, seen) in seen {
         ExpectedCluster::of(project, state, provider).check(seen)?;
     }
+    identity::check_changes(facts, seen, &plan.changes)?;
     match step {
         Some(step) if step.kind == StepKind::Build => guard::check(facts, plan.changes.iter())?,
         // A `Destroy` plan may omit resources that its refresh finds gone. A `DestroyInCluster`

@@ -38,7 +38,6 @@ fn address(text: &str) -> InstanceAddress {
 
 #[derive(Debug)]
 struct Sample {
-    #[expect(dead_code, reason = "a failure prints it")]
     seed: u64,
     layout: Layout,
     complication: Complication,
@@ -258,7 +257,13 @@ async fn in_any_layout_an_update_reaches_only_its_own_cluster() {
     for sample in samples().filter(Sample::has_objects) {
         let world = sample.world();
         world.change(&format!("~app_{}", sample.chosen()));
-        sample.assert_done_unless_switched(&sample.run(&world, up()).await);
+        // The survey does not judge the changes of a run with a selection, so its step must.
+        let mut request = up();
+        if sample.seed % 3 == 0 {
+            let object = sample.layout.object_address(sample.layout.chosen);
+            request.selection.targets.insert(object.parse().unwrap());
+        }
+        sample.assert_done_unless_switched(&sample.run(&world, request).await);
     }
 }
 
