@@ -83,7 +83,7 @@ async fn assess(
     };
     for approach in rules::approaches(facts, cluster, changes) {
         let verdict = match approach {
-            Approach::Decided(verdict) => verdict,
+            Approach::Decided(verdict) => *verdict,
             Approach::LookInto(stored) => {
                 let routes = observe::probe_routes(access, stored, providers).await?;
                 let deleted = rules::deleted_for_good(changes);

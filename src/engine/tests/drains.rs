@@ -39,7 +39,7 @@ async fn a_reconciler_that_stays_active_or_a_newly_released_disk_keeps_the_clust
             let mut objects = vec![load_balancer("web")];
             if appears_late {
                 world.on("remove", 1, move |world| {
-                    world.api("eks").objects.borrow_mut().push(stuck(class))
+                    world.api("eks").objects.borrow_mut().push(stuck(class));
                 });
             } else {
                 objects.push(stuck(class));
@@ -75,7 +75,7 @@ async fn a_cluster_that_was_in_use_is_kept_if_its_gate_closes_during_the_run() {
     let world = World::built(EKS, stages, "~vpc ±eks");
     world.api("eks").objects.replace(vec![load_balancer("web")]);
     world.on("apply", 1, |world| {
-        world.api("eks").failing.set(Some(Layer::Tcp))
+        world.api("eks").failing.set(Some(Layer::Tcp));
     });
     assert_eq!(verdict(&world.run(replacing()).await), CANNOT);
     assert!(world.writes().contains("~vpc"));

@@ -80,7 +80,7 @@ pub fn providers(facts: Facts<'_>, cluster: &InstanceAddress) -> Providers {
 /// What the code and the state say of a cluster, before any request to it.
 pub enum Approach<'s> {
     LookInto(&'s Instance),
-    Decided(Verdict<Drain>),
+    Decided(Box<Verdict<Drain>>),
 }
 
 /// Returns an approach for each cluster that these changes delete at this address. The deposed
@@ -99,14 +99,13 @@ pub fn approaches<'s>(
     let mut approaches = Vec::new();
     for old in state.managed() {
         if old.deposed && old.address == *cluster {
-            approaches.push(Approach::Decided(routes::deposed(
-                project, request, state, old,
-            )));
+            let verdict = routes::deposed(project, request, state, old);
+            approaches.push(Approach::Decided(Box::new(verdict)));
         }
     }
     if let Some(stored) = stored_cluster(state, cluster, changes) {
         approaches.push(match routes::exemption(project, request, stored) {
-            Some(reason) => Approach::Decided(Verdict::Skip(reason)),
+            Some(reason) => Approach::Decided(Box::new(Verdict::Skip(reason))),
             None => Approach::LookInto(stored),
         });
     }
@@ -460,7 +459,7 @@ mod tests {
             || plain().with_stored("eks", |cluster| cluster.create_before_destroy = true);
         let protected = || {
             plain().with_stored("eks", |cluster| {
-                cluster.attributes["deletion_protection"] = json!(true)
+                cluster.attributes["deletion_protection"] = json!(true);
             })
         };
         let busy = || Verdict::Drain(drain_of(vec![load_balancer("web")]));

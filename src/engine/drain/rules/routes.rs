@@ -297,7 +297,7 @@ mod tests {
             let mut state = state(&project);
             if !is_built {
                 edit(&mut state, |all| {
-                    all.retain(|instance| !project.is_in_cluster(instance))
+                    all.retain(|instance| !project.is_in_cluster(instance));
                 });
             }
             let seen = ClusterEvidence {
