@@ -94,7 +94,8 @@ fn act(workspace: &Workspace, event: &str, payload: &Value, more: &str) -> Finis
     let script = format!(
         "exec act {event} --eventpath {file:?} --platform ubuntu-latest=-self-hosted \
          --container-daemon-socket - --no-cache-server --action-offline-mode \
-         --secret GITHUB_TOKEN=${{GITHUB_TOKEN:-none}} --secret LOGIN=granted{} {more}",
+         --secret GITHUB_TOKEN=${{GITHUB_TOKEN:-none}} --secret LOGIN=granted \
+         --secret STAGECTL_RESCUE_KEY=a-key-of-at-least-thirty-two-characters{} {more}",
         ACTIONS.map(stand_in).concat()
     );
     workspace.install("run-jobs", &script);
