@@ -157,9 +157,10 @@ pub fn route(expected: ExpectedCluster<'_>, cluster: &Instance, server: Server<'
         ..
     } = expected;
     let reached = reached_clusters(project, state, provider, server.seen);
+    let is_unplaced = reached.is_empty() || may_be_switched(expected, &server);
     let destination = if reached.contains(&cluster.address) {
         Destination::ThisCluster
-    } else if reached.is_empty() && may_lead_to(expected, cluster, &server) {
+    } else if is_unplaced && may_lead_to(expected, cluster, &server) {
         Destination::Unproven
     } else {
         Destination::Elsewhere
@@ -170,6 +171,12 @@ pub fn route(expected: ExpectedCluster<'_>, cluster: &Instance, server: Server<'
         gate: server.gate,
         has_objects: expected.objects().next().is_some(),
     }
+}
+
+/// The server of a switched kubeconfig says nothing about the cluster that the provider is meant
+/// for.
+fn may_be_switched(expected: ExpectedCluster<'_>, server: &Server<'_>) -> bool {
+    expected.check(server.seen).is_err()
 }
 
 /// Whether a provider that is not proved to lead to any cluster may lead to this one.
@@ -184,7 +191,7 @@ fn may_lead_to(expected: ExpectedCluster<'_>, cluster: &Instance, server: &Serve
     if own.is_from_address {
         return own.has(cluster) || is_stranded(project, state, provider, &cluster.address.block());
     }
-    if trusts_another_ca(cluster, server.seen) {
+    if trusts_another_ca(cluster, server.seen) && !may_be_switched(expected, server) {
         // A hub's objects may depend on this cluster too, so the server's own word comes first.
         if !server.root_certificates.is_empty() {
             return has_any_certificate(cluster, &server.root_certificates);

@@ -36,6 +36,8 @@ pub struct Api {
     pub matches: RefCell<BTreeMap<crate::model::address::InstanceAddress, Match>>,
     /// The CRDs of all custom resources are gone.
     pub lacks_kinds: Cell<bool>,
+    /// The name of the CA that the cluster itself has, if this server is only a front for it.
+    pub is_front_of: Cell<Option<&'static str>>,
     pub objects: RefCell<Vec<Object>>,
     pub volumes: RefCell<Vec<Volume>>,
     pub releases: RefCell<BTreeMap<&'static str, Release>>,
@@ -211,7 +213,7 @@ impl Cluster for Api {
     }
 
     async fn root_certificates(&self) -> Vec<Vec<u8>> {
-        vec![authority(self.name)]
+        vec![authority(self.is_front_of.get().unwrap_or(self.name))]
     }
 
     async fn volumes(&self) -> Result<Vec<Volume>, Fault> {

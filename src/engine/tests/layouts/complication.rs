@@ -7,6 +7,8 @@ use crate::engine::tests::decisions::certificate;
 
 /// The name of a cluster that is in no state.
 pub const OUTSIDE: &str = "outside";
+/// The name in the address and the CA of a cluster behind a front.
+pub const INNER: &str = "inner";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Complication {
@@ -69,7 +71,7 @@ impl Complication {
     pub fn stored_server(self, layout: &Layout, index: usize) -> (String, String) {
         let mut name = layout.names()[index];
         if self == Self::Front && index == layout.chosen {
-            name = "inner";
+            name = INNER;
         }
         let mut names = vec![name];
         if self.shares_ca() {

@@ -8,7 +8,7 @@ use std::rc::Rc;
 
 use serde_json::json;
 
-use self::complication::{Complication, OUTSIDE, has_stored_ca};
+use self::complication::{Complication, INNER, OUTSIDE, has_stored_ca};
 use self::layout::{Layout, Repetition, Wiring};
 use super::decisions::{edit, instance, load_balancer};
 use super::fakes::World;
@@ -169,6 +169,9 @@ impl Sample {
                 matches.insert(address(&format!("{FILLER}[{key}]")), found);
             }
         }
+        if self.complication == Complication::Front {
+            world.api(self.chosen()).is_front_of.set(Some(INNER));
+        }
         if let Some(other) = layout.switched_to {
             let server = if self.complication.leads_outside() {
                 OUTSIDE
@@ -241,10 +244,9 @@ impl Sample {
     fn assert_drained(&self, world: &World) {
         // Nothing shows that such a provider is meant for the chosen cluster.
         let is_untied = self.layout.wirings[self.layout.chosen] == Wiring::Untied;
-        if is_untied && !self.has_objects() {
-            return;
-        }
-        if !self.is_sound_and_provable() {
+        let has_nothing_to_compare = !self.has_objects()
+            || (self.complication == Complication::OnlyManifests && self.layout.has_namesakes);
+        if is_untied && has_nothing_to_compare {
             return;
         }
         let is_drained = world.api(self.chosen()).objects.borrow().is_empty();
