@@ -335,7 +335,11 @@ impl Run<'_> {
             Action::ConcludeUndo(drain) => {
                 Box::pin(drain::undo::conclude(access, writer, drain)).await?;
             }
-            Action::Repair(repair) => drift::repair(access, writer, repair).await?,
+            Action::Repair(repair) => {
+                drift::repair(access, writer, repair).await?;
+                // Even if someone else has just mended the objects, a cached plan has read the old ones.
+                access.drop_cached_plans();
+            }
             Action::Sweep(sweep) => Box::pin(sweep::run(access, writer, leftovers, sweep)).await?,
             Action::RemoveState => stage::remove_empty_state(access, writer).await?,
         }
@@ -350,7 +354,7 @@ impl Run<'_> {
         let survey = self.findings.survey.as_ref();
         let may_set_values =
             survey.is_none_or(|survey| survey.plan.has_changes || !survey.plan.errors.is_empty());
-        if may_set_values && !self.writer.done().has_acted {
+        if may_set_values && !self.writer.done().has_applied {
             self.access.terraform().learn_secrets().await;
         }
         let progress = Progress::at_hook(self.facts(), &self.findings, stage, hook)?;

@@ -230,6 +230,9 @@ pub async fn conclude(
         }
         settled.push(object.clone());
     }
+    if settled.is_empty() {
+        return Ok(());
+    }
     let api = access.verified(&drain.provider).await?;
     let write = ClusterWrite {
         cluster: &*api,

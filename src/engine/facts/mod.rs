@@ -33,8 +33,10 @@ pub struct Facts<'a> {
 /// What a run has done so far.
 #[derive(Default)]
 pub struct Done {
-    /// The run has written to a state, a cluster or a cloud.
+    /// It has written to a state, a cluster or a cloud. A stored refresh does not count.
     pub has_acted: bool,
+    /// It has applied a plan of the workspace, if only a refresh.
+    pub has_applied: bool,
     /// One of its writes did more than store a refresh or record moves.
     pub has_changed_objects: bool,
     /// The resources that the run has created, or tried to create.

@@ -116,7 +116,7 @@ async fn the_report_lists_the_refresh_after_an_object_was_deleted_by_hand() {
     let world = on_eks("");
     world.gone.replace(vec!["app"]);
     world.on_each("apply -app", |world| {
-        world.fail("configmaps \"app\" not found")
+        world.fail("configmaps \"app\" not found");
     });
     let summary = world.run(down()).await;
     assert_eq!(verdict(&summary), "ok");

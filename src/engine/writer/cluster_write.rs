@@ -75,7 +75,14 @@ impl Write for ClusterWrite<'_> {
     }
 
     async fn send(&self, access: &Access<'_>, permit: &Permit) -> Result<Self::Output> {
-        access.stop().unless_stopped(self.request(permit)).await
+        match self.change {
+            // The run must count and report these, so it waits for the answer even after a stop.
+            ClusterChange::Resume(_)
+            | ClusterChange::Recreate { .. }
+            | ClusterChange::Repair { .. }
+            | ClusterChange::DeleteHelmRecord { .. } => Ok(self.request(permit).await),
+            _ => access.stop().unless_stopped(self.request(permit)).await,
+        }
     }
 
     fn effect(&self, _: &Access<'_>, answer: &Self::Output) -> Effect {

@@ -83,7 +83,7 @@ impl<'a> Writer<'a> {
         self.journal
             .add_write(name, subject, effect.outcome(access.stop()));
         if effect.may_have_changed_anything() {
-            self.done.has_acted = true;
+            self.done.has_acted |= write.counts_as_acting();
             self.done.has_changed_objects |= write.reach() != Reach::StateAlone;
             match write.reach() {
                 Reach::StateAlone | Reach::StateAndObjects => access.drop_cached_plans(),

@@ -60,6 +60,11 @@ impl Write for PlanWrite<'_> {
         }
     }
 
+    /// A stored refresh only notes what is so already.
+    fn counts_as_acting(&self) -> bool {
+        !matches!(self, Self::Refresh(_))
+    }
+
     async fn send(&self, access: &Access<'_>, permit: &Permit) -> Result<Applied> {
         if let Self::Sweep(_) = self {
             return access.terraform().sweep(permit, self.plan()).await;
@@ -86,6 +91,7 @@ impl Write for PlanWrite<'_> {
         done: &mut Done,
         journal: &mut Journal<'_>,
     ) {
+        done.has_applied |= !matches!(self, Self::Sweep(_));
         if let Self::Step(checked) = self {
             count_changes(checked.plan(), applied, access, journal);
             note_new_resources(checked.plan(), applied, access, done);

@@ -23,6 +23,11 @@ pub trait Write {
         false
     }
 
+    /// Whether the run can no longer start over, or exit as if it had changed nothing.
+    fn counts_as_acting(&self) -> bool {
+        true
+    }
+
     async fn send(&self, access: &Access<'_>, permit: &Permit) -> Result<Self::Output>;
 
     fn effect(&self, _: &Access<'_>, _: &Self::Output) -> Effect {
