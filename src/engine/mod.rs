@@ -361,8 +361,13 @@ impl Run<'_> {
         let mut watch = None;
         if self.writer.binds_values() {
             let program = program::make(self.facts(), &self.findings)?;
-            let has_steps_left =
-                progress.is_some() || program.has_steps_beyond(&self.writer.done().blocks);
+            // The next stage may have a hook too, which must not take this one's changes for older ones.
+            let stage_count = self.access.project().split.stages.len();
+            let is_followed = hook == Hook::AfterUp
+                && (stage + 1..stage_count).any(|later| self.request.covers_stage(later));
+            let has_steps_left = progress.is_some()
+                || is_followed
+                || program.has_steps_beyond(&self.writer.done().blocks);
             watch = HookWatch::start(&mut self.access, &self.writer, has_steps_left).await?;
         }
         let has_survey = self.findings.survey.is_some();

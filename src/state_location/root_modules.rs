@@ -80,8 +80,8 @@ fn must_yield(own: &OwnModule, other: &OtherState) -> bool {
     }
 }
 
-/// Whether the state's name holds a folder that is only in this root module's path, and none that
-/// is only in the other's.
+/// Whether the state's name holds each folder that is only in this root module's path, and none
+/// that is only in the other's. One is not enough, since `prod` is often a folder and a state's name.
 fn is_named_for_own_folder(own: &OwnModule, other_folder: &str) -> bool {
     fn only_in<'a>(path: &'a str, other: &str) -> Vec<&'a str> {
         let is_distinct =
@@ -95,7 +95,8 @@ fn is_named_for_own_folder(own: &OwnModule, other_folder: &str) -> bool {
     for source in &own.location.parts[0].sources {
         held.extend(names::held_in(&source.text, &folders));
     }
-    !held.is_empty() && held.iter().all(|index| *index < own_count)
+    let holds_all_own = own_count > 0 && (0..own_count).all(|index| held.contains(&index));
+    holds_all_own && held.iter().all(|index| *index < own_count)
 }
 
 /// The error for a state that the root module in `folder` has too. stagectl cannot tell which of

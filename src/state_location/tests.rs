@@ -277,3 +277,25 @@ fn another_root_module_shares_a_state_for_certain_only_if_the_files_say_so() {
         assert_eq!(found, expected, "{:?}: {ours} | {theirs}", own.naming);
     }
 }
+
+#[test]
+fn a_state_s_name_must_hold_each_folder_that_sets_its_root_module_apart() {
+    for (folder, other_folder, name, expected) in [
+        ("prod/app", "dns", "prod", Sharing::Possible),
+        ("prod/app", "dns", "prod-app", Sharing::Unlikely),
+        ("envs/prod", "envs/staging", "prod", Sharing::Unlikely),
+    ] {
+        let own = OwnModule {
+            folder: folder.to_owned(),
+            table: "terraform".to_owned(),
+            naming: Naming::FromOutside,
+            own_state: false,
+            location: location("http", &format!("address=https://s.test/{name}")),
+        };
+        assert_eq!(
+            judge(&own, other_folder, None),
+            expected,
+            "{name} in {folder}"
+        );
+    }
+}

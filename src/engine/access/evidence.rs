@@ -7,6 +7,7 @@ use futures::future::join_all;
 use super::Access;
 use crate::engine::safety::identity::{
     ClusterEvidence, EvidenceByProvider, ExpectedCluster, Identity, is_known_by_name_alone,
+    may_be_missing,
 };
 use crate::model::address::{ProviderAddress, Providers};
 use crate::model::problem::Result;
@@ -120,8 +121,7 @@ async fn look_for_own_objects(
                     seen.holds = Some(false);
                     seen.namesakes.push(object.address.clone());
                 }
-                // Its creation has failed, so the right cluster may lack it too.
-                Some(Match::Absent) if object.tainted => {}
+                Some(Match::Absent) if may_be_missing(object) => {}
                 Some(Match::Absent) if is_known_by_name_alone(object) => lacks_manifest = true,
                 Some(Match::Absent) => seen.holds = Some(false),
             }

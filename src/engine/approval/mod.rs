@@ -116,10 +116,16 @@ impl Proposal {
     /// The state's objects for which the proposal has one of these actions.
     pub fn objects<'s>(&self, state: &'s State, actions: &[Action]) -> Vec<&'s Instance> {
         let is_listed = |instance: &&Instance| {
-            actions.iter().any(|action| {
-                self.changes
-                    .contains(&Item::new(&instance.address, *action))
-            })
+            let stored = instance.address.to_string();
+            // Terraform moves a resource that gains or loses `count`, without a `moved` block.
+            let moved = match stored.strip_suffix("[0]") {
+                Some(without_count) => without_count.to_owned(),
+                None => format!("{stored}[0]"),
+            };
+            let has = |address: &String, action| self.changes.contains(&Item::new(address, action));
+            actions
+                .iter()
+                .any(|action| has(&stored, *action) || has(&moved, *action))
         };
         state.managed().filter(is_listed).collect()
     }

@@ -52,9 +52,10 @@ async fn get_consent(
     loss: &ClaimLoss,
 ) -> Result<bool> {
     let request = writer.request();
-    if lacks_permission(request) {
-        loss.check_unattended()?;
-    }
+    let environment = request.environment.as_deref();
+    let is_review =
+        environment.is_some_and(|name| access.project().config.pattern_of(name).is_some());
+    loss.check(request, is_review)?;
     let is_new = writer
         .agree_to_list(
             access,

@@ -16,7 +16,7 @@ use crate::model::change::Change;
 use crate::model::problem::Result;
 use crate::model::state::Instance;
 use crate::ports::cluster::Fault;
-use crate::ports::drain::BoundClaim;
+use crate::ports::drain::{BoundClaim, ObjectName};
 use crate::ports::terraform::Plan;
 
 pub type Addresses = BTreeSet<InstanceAddress>;
@@ -79,24 +79,30 @@ async fn find(
             continue;
         }
         let mut found = claims_of(access, provider, holder).await?;
-        if let Ok(claims) = &mut found {
+        if let Ok((claims, _)) = &mut found {
             claims.retain(|claim| !is_planned(access, provider, claim, deleted));
         }
-        if found.as_ref().is_ok_and(Vec::is_empty) {
+        if found.as_ref().is_ok_and(|(claims, _)| claims.is_empty()) {
             continue;
         }
         let (place, cluster_stays) = cluster_behind(access, provider, deleted).await?;
         match found {
-            Ok(claims) => {
+            Ok((claims, objects)) => {
                 for claim in claims {
                     let lost = LostClaim {
+                        goes_with_definition: rules::goes_only_with_definition(&objects, &claim),
                         claim,
                         cause: holder.address.clone(),
                         place: place.clone(),
                         cluster_stays,
                     };
-                    if loss.claims.iter().all(|other| other.item() != lost.item()) {
-                        loss.claims.push(lost);
+                    match loss
+                        .claims
+                        .iter_mut()
+                        .find(|other| other.item() == lost.item())
+                    {
+                        Some(known) => known.goes_with_definition &= lost.goes_with_definition,
+                        None => loss.claims.push(lost),
                     }
                 }
             }
@@ -120,12 +126,12 @@ async fn is_unfinished(access: &mut Access<'_>, release: &Instance) -> Result<bo
     Ok(matches!(record.await?, Ok(Some(record)) if is_unfinished_install(&record)))
 }
 
-/// Finds the claims that are deleted along with one resource.
+/// Finds the claims that are deleted along with one resource. Also gives that resource's objects.
 async fn claims_of(
     access: &mut Access<'_>,
     provider: &ProviderAddress,
     holder: &Instance,
-) -> Result<Result<Vec<BoundClaim>, Fault>> {
+) -> Result<Result<(Vec<BoundClaim>, Vec<ObjectName>), Fault>> {
     let mut objects = Vec::from_iter(rules::object_of(holder));
     if plans::is_release(&holder.address) {
         let release = stored_name(access, holder);
@@ -155,7 +161,7 @@ async fn claims_of(
             .iter()
             .any(|object| rules::takes_along(object, claim))
     });
-    Ok(Ok(lost))
+    Ok(Ok((lost, objects)))
 }
 
 /// Whether Terraform's plan shows the delete of this claim, as a resource of its own.

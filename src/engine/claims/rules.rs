@@ -60,6 +60,8 @@ pub struct LostClaim {
     /// The address of its cluster or, where that is not known, its provider.
     pub place: String,
     pub cluster_stays: bool,
+    /// It goes only because a CRD does, so it may be anybody's.
+    pub goes_with_definition: bool,
 }
 
 /// A resource that may hold claims, which stagectl could not list.
@@ -144,8 +146,38 @@ impl ClaimLoss {
         (title, lines.collect())
     }
 
-    /// Refuses to lose data in a cluster that stays. Call this for a run that does not prompt, and
-    /// that lacks `--delete-volumes`.
+    /// Refuses an unattended run that would lose data which its flags do not cover.
+    ///
+    /// The stop job of a review environment always has `--delete-volumes`, and nobody has seen its
+    /// list. So there the flag leaves out the claims that go with a CRD, which may be another
+    /// environment's, unless someone has typed it for this job.
+    pub fn check(&self, request: &Request, is_review: bool) -> Result<()> {
+        if request.prompts() {
+            return Ok(());
+        }
+        if !request.delete_volumes {
+            return self.check_unattended();
+        }
+        let typed = &request.typed_losses;
+        if !is_review || !typed.is_offered || typed.accepted_for.is_some() {
+            return Ok(());
+        }
+        let foreign = self
+            .claims
+            .iter()
+            .filter(|lost| lost.cluster_stays && lost.goes_with_definition);
+        let foreign = Vec::from_iter(foreign.map(LostClaim::describe));
+        if foreign.is_empty() {
+            return Ok(());
+        }
+        let title = "this run would delete a CRD, and with it volume claims that may be another environment's";
+        Err(Problem::refused(title)
+            .avoiding(Loss::Volumes)
+            .notes(foreign))
+    }
+
+    /// Refuses to lose data in a cluster that stays, as for a run that does not prompt and lacks
+    /// `--delete-volumes`.
     pub fn check_unattended(&self) -> Result<()> {
         let claims = self.claims.iter().filter(|lost| lost.cluster_stays);
         let claims = Vec::from_iter(claims.map(LostClaim::describe));
@@ -309,6 +341,12 @@ pub fn may_go_unlisted(fault: &Fault, may_own_claims: bool) -> bool {
     lacks_access && !may_own_claims
 }
 
+/// Whether a CRD is all that takes this claim along, among these deleted objects.
+pub fn goes_only_with_definition(deleted: &[ObjectName], claim: &BoundClaim) -> bool {
+    let mut causes = deleted.iter().filter(|object| takes_along(object, claim));
+    causes.all(|object| object.kind == DEFINITION)
+}
+
 /// Whether deleting this object deletes the claim too.
 pub fn takes_along(deleted: &ObjectName, claim: &BoundClaim) -> bool {
     let is_its_namespace = deleted.kind == NAMESPACE && deleted.name == claim.name.namespace;
@@ -325,6 +363,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::engine::facts::request::Consent;
 
     fn data() -> BoundClaim {
         BoundClaim {
@@ -374,6 +413,7 @@ mod tests {
                     cause: "helm_release.shop".parse().unwrap(),
                     place: "aws_eks_cluster.main".to_owned(),
                     cluster_stays,
+                    goes_with_definition: false,
                 }],
                 ..ClaimLoss::default()
             };
@@ -413,12 +453,47 @@ mod tests {
     }
 
     #[test]
+    fn a_review_s_stop_job_deletes_no_claim_that_goes_with_a_crd_unless_that_was_typed() {
+        for (goes_with_definition, is_review, is_job, is_typed, passes) in [
+            (true, true, true, false, false),
+            (true, true, true, true, true),
+            (true, true, false, false, true),
+            (true, false, true, false, true),
+            (false, true, true, false, true),
+        ] {
+            let loss = ClaimLoss {
+                claims: vec![LostClaim {
+                    claim: data(),
+                    cause: "helm_release.operator".parse().unwrap(),
+                    place: "kubernetes".to_owned(),
+                    cluster_stays: true,
+                    goes_with_definition,
+                }],
+                ..ClaimLoss::default()
+            };
+            let mut request = Request {
+                consent: Consent::Automatic,
+                delete_volumes: true,
+                ..Request::default()
+            };
+            request.typed_losses.is_offered = is_job;
+            request.typed_losses.accepted_for = is_typed.then(String::new);
+            assert_eq!(
+                loss.check(&request, is_review).is_ok(),
+                passes,
+                "{request:?}"
+            );
+        }
+    }
+
+    #[test]
     fn a_refusal_names_the_other_claims_that_its_flag_would_delete() {
         let lost_in = |place: &str, cluster_stays| LostClaim {
             claim: data(),
             cause: "helm_release.shop".parse().unwrap(),
             place: place.to_owned(),
             cluster_stays,
+            goes_with_definition: false,
         };
         let mut loss = ClaimLoss {
             claims: vec![

@@ -75,6 +75,20 @@ impl Progress {
         self.is_behind(project, &block)
     }
 
+    /// Whether the run has gone past this change, and may have applied it already.
+    pub fn may_repeat(&self, project: &Project, change: &Change) -> bool {
+        self.is_past(project, change) && self.taken.contains(&change.address.block())
+    }
+
+    /// Whether the hook has made this change for a stage that the run has left.
+    pub fn comes_too_late(&self, project: &Project, change: &Change) -> bool {
+        let is_surveyed = self
+            .surveyed
+            .iter()
+            .any(|other| other.address == change.address);
+        self.is_past(project, change) && !is_surveyed
+    }
+
     /// Whether this is a change of a stage to come that the program does not have.
     pub fn is_new(&self, facts: Facts<'_>, change: &Change) -> bool {
         let block = change.address.block();

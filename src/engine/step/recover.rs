@@ -127,7 +127,8 @@ pub async fn record_moves(
     );
     let plan = access.plan_with_moves(PlanMode::RefreshOnly, ends).await?;
     if !plan.errors.is_empty() {
-        return Err(access.failure("the pending moves cannot be recorded", &plan.errors));
+        let problem = access.failure("the pending moves cannot be recorded", &plan.errors);
+        return Err(problem.hint("if the error is in an output that reads a resource yet to be created, leave that output out for this run"));
     }
     apply::refresh(access, writer, plan, apply::RefreshPurpose::RecordMoves).await?;
     access.note("recorded the pending moves in the state");

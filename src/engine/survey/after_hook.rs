@@ -7,6 +7,7 @@ use crate::engine::program::after_hook::Progress;
 use crate::engine::writer::Writer;
 use crate::model::event::Activity;
 use crate::model::problem::Result;
+use crate::model::some_of;
 use crate::ports::terraform::{PlanMode, Scope};
 
 /// Returns whether there is a new survey.
@@ -24,14 +25,24 @@ pub async fn take(
     if let Some(survey) = &mut findings.survey {
         let project = access.project();
         let changes = &mut survey.plan.changes;
-        let has_past_changes = changes
+        let has_repeats = changes
             .iter()
-            .any(|change| progress.is_past(project, change));
+            .any(|change| progress.may_repeat(project, change));
+        let late = changes
+            .iter()
+            .filter(|change| progress.comes_too_late(project, change));
+        let late = Vec::from_iter(late.map(|change| change.address.clone()));
         changes.retain(|change| !progress.is_past(project, change));
         writer.finish_step(progress.finished_blocks(project, changes));
 
-        let would_repeat = has_past_changes || survey.spans_steps(project, access.state());
+        let would_repeat = has_repeats || survey.spans_steps(project, access.state());
         survey.needs_targets = would_repeat && !progress.repeats_changes;
+        if survey.needs_targets && !late.is_empty() {
+            access.warn(format!(
+                "the hook has also changed {}, whose stage is over; run `up` again to apply that",
+                some_of(late)
+            ));
+        }
     }
     Ok(true)
 }

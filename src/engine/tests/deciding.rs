@@ -130,6 +130,17 @@ async fn work_that_a_hook_makes_without_a_file_is_applied_and_no_change_is_repea
             "~web",
             "plan * | apply ~db | run push | plan * | apply ~web",
         ),
+        // No step has run, so the change of the earlier stage cannot be a repeat.
+        (
+            "~web",
+            "~db ~web",
+            "plan * | run push | plan * | apply ~db ~web",
+        ),
+        (
+            "",
+            "~db ~web",
+            "plan * | run push | plan * | apply ~db ~web",
+        ),
         // The change of `db` is in every plan.
         ("±db", "±db", "plan * | apply ±db | run push | plan *"),
         (

@@ -258,6 +258,20 @@ async fn a_server_without_the_objects_is_changed_only_if_the_run_itself_explains
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_job_that_has_deleted_itself_is_no_sign_of_a_wrong_server() {
+    for (lifetime, passes) in [("60", true), ("", false)] {
+        let world = World::built(r#"resource "kubernetes_job_v1" "app" {}"#, "", "+app");
+        super::decisions::edit(&mut world.state.borrow_mut(), |all| {
+            all[0].attributes["spec"] =
+                serde_json::json!([{"ttl_seconds_after_finished": lifetime}]);
+        });
+        world.api("eks").holds.set(Some(false));
+        let summary = world.run(up()).await;
+        assert_eq!(verdict(&summary) == "ok", passes, "{}", verdict(&summary));
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_cluster_is_retired_only_if_the_objects_that_stay_are_shown_to_be_elsewhere() {
     let clusters = r#"resource "aws_eks_cluster" "blue" {}
         resource "aws_eks_cluster" "green" {}"#;

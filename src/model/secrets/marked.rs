@@ -20,12 +20,13 @@ const SECRET_LAST_WORDS: [&str; 5] = ["auth", "licence", "license", "pin", "webh
 const SECRET_MAPS: [&str; 6] = ["auth", "credential", "key", "password", "secret", "token"];
 
 /// The last words of names such as `cluster_id`, `DB_HOST` and `storageClass`.
-const DESCRIBING_WORDS: [&str; 35] = [
+const DESCRIBING_WORDS: [&str; 37] = [
     "account",
     "address",
     "arn",
     "bucket",
     "cidr",
+    "claim",
     "class",
     "cluster",
     "database",
@@ -42,6 +43,7 @@ const DESCRIBING_WORDS: [&str; 35] = [
     "mode",
     "name",
     "namespace",
+    "override",
     "path",
     "policy",
     "port",
@@ -57,6 +59,9 @@ const DESCRIBING_WORDS: [&str; 35] = [
     "version",
     "zone",
 ];
+
+/// The last words of names whose value, if it looks like a host, is one.
+const PLACE_WORDS: [&str; 5] = ["domain", "host", "hostname", "name", "url"];
 
 /// In a map of secrets, a shorter text is still taken for a setting, such as `retries: 3`.
 const SHORTEST_IN_SECRET_MAP: usize = 4;
@@ -75,6 +80,8 @@ struct Place<'a> {
     /// The text is in a sensitive variable, all of which the user has declared secret.
     is_in_variable: bool,
     is_in_secret_map: bool,
+    /// The text is the `database` or the `username` of a map that is called `auth`.
+    is_setting_of_login: bool,
 }
 
 /// The table in the parent module says where each of these is masked.
@@ -91,6 +98,8 @@ impl<'a> Place<'a> {
             name: Some(name),
             is_in_variable: self.is_in_variable,
             is_in_secret_map: self.is_in_secret_map || is_secret_map,
+            is_setting_of_login: self.name == Some("auth")
+                && ["database", "username"].contains(&name),
         }
     }
 
@@ -98,12 +107,21 @@ impl<'a> Place<'a> {
         let Some(name) = self.name else {
             return Treatment::Secret;
         };
-        if self.is_in_variable || is_named_like_a_secret(name) {
+        if self.is_in_variable {
+            return Treatment::Secret;
+        }
+        // `KEYCLOAK_URL` and `secretName` are named like secrets, but may hold a plain host.
+        if ends_with_one_of(name, &PLACE_WORDS) && is_host(text) {
+            return Treatment::Part;
+        }
+        if is_named_like_a_secret(name) {
             return Treatment::Secret;
         }
         // In `passwords: {database: …}`, the name only says whose password it is.
         let describes = ends_with_one_of(name, &DESCRIBING_WORDS);
-        if describes && !self.is_in_secret_map && !may_carry_secret(text) {
+        // But charts keep the names of the user and the database beside the password, under `auth`.
+        let may_describe = !self.is_in_secret_map || self.is_setting_of_login;
+        if describes && may_describe && !may_carry_secret(text) {
             return Treatment::Part;
         }
         if is_host(text) {

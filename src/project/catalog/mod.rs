@@ -29,6 +29,9 @@ pub use self::clusters::{Basis, Origin};
 pub use self::errors::{Class, Known, Lookup};
 pub use self::servers::is_address_name;
 
+/// Where a Job has the time after which Kubernetes deletes it.
+pub const JOB_LIFETIME: &str = "/spec/0/ttl_seconds_after_finished";
+
 static TYPES: LazyLock<Types> = LazyLock::new(|| embedded(include_str!("resources.toml")));
 
 /// `resources.toml`, which explains each field.
@@ -269,6 +272,9 @@ pub fn attributes_to_keep(r#type: &str) -> Vec<&'static str> {
         .chain(controllers::places(r#type))
         .chain(leftovers::places(r#type));
     let mut places: Vec<_> = places.map(String::as_str).collect();
+    if r#type.starts_with("kubernetes_job") {
+        places.push(JOB_LIFETIME);
+    }
     if r#type == clusters::AZAPI {
         places.push("/type");
         places.extend(TYPES.azapi.endpoints.iter().map(String::as_str));

@@ -28,7 +28,14 @@ impl Invocation {
         let settings = &driver.settings;
         let opentofu = settings.binary.opentofu;
         let repository = Repository::of_run(&settings.directory, &self.environment);
-        let shared_config = self.flags.config.is_some().then(|| self.config_file());
+        let mut shared_config = None;
+        // A file that lies in this root module's folder is not meant for another.
+        if self.flags.config.is_some()
+            && let Ok(file) = self.config_file().canonicalize()
+            && file.parent() != Some(&settings.directory)
+        {
+            shared_config = Some(file);
+        }
         let mut others = repository.http_root_modules(shared_config.as_deref(), opentofu);
         others.retain(|(path, _)| *path != settings.directory);
         if others.is_empty() {

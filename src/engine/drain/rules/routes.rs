@@ -198,12 +198,16 @@ fn may_lead_to(expected: ExpectedCluster<'_>, cluster: &Instance, server: &Serve
         }
         return own.has(cluster) && server.seen.holds == Some(true);
     }
+    let has_objects = expected.objects().next().is_some();
+    // A build that failed before it made a CA has left nothing that a kubeconfig could lead to.
+    if cluster.tainted && cluster.certificates().is_empty() && !has_objects {
+        return false;
+    }
     if !own.instances.is_empty() {
         return own.has(cluster);
     }
     // Of a resource that only looks like a renamed cluster, no CA is read from the state.
     let is_guess = !project.catalog.is_cluster_instance(cluster);
-    let has_objects = expected.objects().next().is_some();
     is_guess || has_objects || has_any_certificate(cluster, &server.seen.authorities)
 }
 
@@ -289,6 +293,7 @@ mod tests {
             ("silent hub", false, true, Some("hub"), None, Elsewhere),
             ("no CA, emptied", true, false, None, None, Unproven),
             ("no CA, unused", false, false, None, None, Elsewhere),
+            ("failed build", true, false, Some("other"), None, Elsewhere),
         ] {
             let dependency = if depends {
                 "depends_on = [aws_eks_cluster.eks]"
@@ -305,6 +310,12 @@ mod tests {
             if !is_built {
                 edit(&mut state, |all| {
                     all.retain(|instance| !project.is_in_cluster(instance));
+                });
+            }
+            if what == "failed build" {
+                edit(&mut state, |all| {
+                    all[0].tainted = true;
+                    all[0].attributes = serde_json::json!({});
                 });
             }
             let seen = ClusterEvidence {

@@ -65,7 +65,9 @@ pub fn verdict(evidence: &Evidence<'_>) -> Verdict {
 pub fn check_new_install(evidence: &Evidence<'_>, values: Option<&Value>) -> Verdict {
     // The plan of a replacement has the code's values, whatever `ignore_changes` says.
     let hides_atomic = evidence.planned == ReleaseChange::Upgrade && evidence.is_atomic_ignored;
-    if values.is_some_and(|values| is_renamed(evidence.stored, values)) {
+    // A new name or namespace forces a replacement, so an upgrade has neither.
+    let is_replaced = evidence.planned != ReleaseChange::Upgrade;
+    if is_replaced && values.is_some_and(|values| may_be_renamed(evidence.stored, values)) {
         Verdict::Stop(Obstacle::Renamed)
     } else if hides_atomic || may_be_atomic(values) {
         Verdict::Stop(Obstacle::Atomic)
@@ -74,9 +76,9 @@ pub fn check_new_install(evidence: &Evidence<'_>, values: Option<&Value>) -> Ver
     }
 }
 
-fn is_renamed(stored: &Instance, values: &Value) -> bool {
+fn may_be_renamed(stored: &Instance, values: &Value) -> bool {
     let Some(name) = values["name"].as_str() else {
-        return false;
+        return true;
     };
     let namespace = values["namespace"].as_str().unwrap_or("default");
     stored.text("name") != Some(name) || stored.text("namespace").unwrap_or("default") != namespace
@@ -214,6 +216,13 @@ mod tests {
             (Replace, plain(), true, InstallAnew),
             (Replace, atomic(), false, Stop(Atomic)),
             (Replace, values("app", "shop", None), false, Stop(Renamed)),
+            (
+                Replace,
+                Some(json!({"atomic": false})),
+                false,
+                Stop(Renamed),
+            ),
+            (Upgrade, Some(json!({"atomic": false})), false, InstallAnew),
             (ReplaceTainted, atomic(), false, Stop(Atomic)),
             (
                 ReplaceTainted,

@@ -15,7 +15,7 @@ use crate::model::state::{Instance, State};
 use crate::project::Project;
 
 pub use self::evidence::{ClusterEvidence, EvidenceByProvider, server};
-pub use self::objects::is_known_by_name_alone;
+pub use self::objects::{is_known_by_name_alone, may_be_missing};
 pub use self::refusal::check_changes;
 
 /// Whether the server is the cluster that the state has the provider's objects in.

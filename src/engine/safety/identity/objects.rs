@@ -4,10 +4,18 @@ use super::{ClusterEvidence, ExpectedCluster};
 use crate::engine::facts::plans;
 use crate::engine::safety::{guard, ownership};
 use crate::model::state::Instance;
+use crate::project::catalog::JOB_LIFETIME;
 
 /// The state has no UID for a `kubernetes_manifest`, so finding one proves nothing.
 pub fn is_known_by_name_alone(object: &Instance) -> bool {
     object.address.resource.r#type == "kubernetes_manifest"
+}
+
+/// Whether the right cluster may lack this object too: its creation has failed, or it is a Job that
+/// Kubernetes deletes by itself.
+pub fn may_be_missing(object: &Instance) -> bool {
+    let lifetime = object.attributes.pointer(JOB_LIFETIME);
+    object.tainted || lifetime.is_some_and(|seconds| !seconds.is_null() && seconds != "")
 }
 
 impl<'a> ExpectedCluster<'a> {

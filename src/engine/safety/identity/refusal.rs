@@ -5,7 +5,9 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use super::evidence::has_certificates;
-use super::{ClusterEvidence, EvidenceByProvider, ExpectedCluster, Identity};
+use super::{
+    ClusterEvidence, EvidenceByProvider, ExpectedCluster, Identity, is_known_by_name_alone,
+};
 use crate::engine::facts::Facts;
 use crate::engine::safety::guard;
 use crate::model::address::{Blocks, InstanceAddress};
@@ -96,12 +98,17 @@ impl ExpectedCluster<'_> {
                 return false;
             }
         }
-        let records = self.with_kubeconfigs(&candidates);
+        !self.speaks_against(&candidates, seen)
+    }
+
+    /// Whether the state has another CA or another address for these clusters than the server's.
+    fn speaks_against(self, clusters: &[&Instance], seen: &ClusterEvidence) -> bool {
+        let records = self.with_kubeconfigs(clusters);
         let has_other_ca = !seen.has_proxy
             && !seen.authorities.is_empty()
             && records.iter().any(|record| has_certificates(record))
             && self.recognise(seen).is_empty();
-        !has_other_ca && !self.is_any_at_another_address(&candidates, seen)
+        has_other_ca || self.is_any_at_another_address(clusters, seen)
     }
 
     /// `up` would create the objects in that server, and `down` would drop them from the state
@@ -137,7 +144,7 @@ impl ExpectedCluster<'_> {
             .filter_map(|address| self.state.find(address));
         let may_be_sibling =
             is_one_of_several && (is_recognised || objects.any(|object| self.has_twin(object)));
-        let is_elsewhere = self.is_any_at_another_address(&self.own_clusters().instances, seen);
+        let is_elsewhere = self.speaks_against(&self.own_clusters().instances, seen);
         if !lacks_other_objects && !may_be_sibling && !is_elsewhere {
             return Ok(());
         }
@@ -198,16 +205,25 @@ impl ExpectedCluster<'_> {
 
     /// Terraform finds an object by its name, so it would change or delete the other object.
     fn finds_namesakes(self, seen: &ClusterEvidence) -> Problem {
+        // A refresh stores a new UID, but cannot make Terraform a manifest's field manager again.
+        let mut namesakes = seen
+            .namesakes
+            .iter()
+            .filter_map(|address| self.state.find(address));
+        let if_it_is_right = if namesakes.all(is_known_by_name_alone) {
+            "if it is the right cluster and they were edited or made again by hand, `state rm` and \
+             import them"
+        } else {
+            "if it is the right cluster and they were made again by hand, record that with \
+             Terraform's `apply -refresh-only`"
+        };
         self.may_lead_elsewhere()
             .note(format!(
                 "that server has none of them, and has other objects under the names of {}",
                 some_of(&seen.namesakes)
             ))
             .hint(POINT_IT_BACK)
-            .hint(
-                "if it is the right cluster and they were made again by hand, record that with \
-                 Terraform's `apply -refresh-only`",
-            )
+            .hint(if_it_is_right)
     }
 
     /// Whether the provider's block was removed while the provider still has objects. A provider

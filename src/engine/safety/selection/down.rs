@@ -48,7 +48,7 @@ pub fn check(facts: Facts<'_>, homes: &Positions, doomed: &Blocks) -> Result<()>
             )
             .hint(
                 "to have it drained, keep its provider block for that run, with the path of its \
-             kubeconfig in place of the references to it",
+             kubeconfig in place of the references to it; that needs its CA or endpoint in the state",
             ));
     }
     // `check_evidence` later confirms where a provider leads that only a dependency ties down.

@@ -1,7 +1,7 @@
 //! What an approval covers, and what it is tied to.
 
-use super::verdict;
-use crate::engine::approval::{Approval, Item, Subject};
+use super::{Case, edit, verdict};
+use crate::engine::approval::{Approval, Item, Proposal, Subject};
 use crate::model::change::{Action, Change};
 use crate::model::event::Command;
 
@@ -45,6 +45,24 @@ fn an_older_approval_is_read_as_one_with_no_ids_and_no_values() {
     expected["ids"] = serde_json::json!([]);
     expected["values"] = serde_json::json!({"salt": "", "bound": {}});
     assert_eq!(serde_json::to_value(approval).unwrap(), expected);
+}
+
+#[test]
+fn a_replacement_is_tied_to_its_object_when_the_resource_gains_or_loses_count() {
+    for (stored, planned, is_found) in [
+        ("a.db", "a.db[0]", true),
+        ("a.db[0]", "a.db", true),
+        ("a.db", "a.db[1]", false),
+    ] {
+        let mut state = Case::new(r#"resource "a" "db" {}"#, "").state;
+        edit(&mut state, |all| all[0].address = stored.parse().unwrap());
+        let mut proposal = Proposal::default();
+        proposal
+            .changes
+            .insert(Item::new(&planned, Action::Replace));
+        let objects = proposal.objects(&state, &[Action::Replace]);
+        assert_eq!(!objects.is_empty(), is_found, "{stored} as {planned}");
+    }
 }
 
 #[test]

@@ -411,3 +411,22 @@ fn only_a_cluster_that_the_provider_is_known_to_lead_to_may_be_drained() {
         assert_eq!(drained(&case, &seen), expected, "{what}");
     }
 }
+
+#[test]
+fn a_manifest_is_not_deleted_by_its_name_in_a_server_with_another_ca() {
+    let code = r#"resource "aws_eks_cluster" "eks" {}
+        provider "kubernetes" { config_path = "kubeconfig" }
+        resource "kubernetes_manifest" "app" { depends_on = [aws_eks_cluster.eks] }"#;
+    let case = Case::new(code, "");
+    for (server, passes) in [("eks", true), ("staging", false)] {
+        let mut seen = asked(server, None);
+        seen.unidentified.push(case.address("app"));
+        let all = [(case.provider_of("app").clone(), seen)].into();
+        let checked = crate::engine::safety::identity::check_changes(
+            case.facts(),
+            &all,
+            &case.changes("-app"),
+        );
+        assert_eq!(checked.is_ok(), passes, "{server}");
+    }
+}
