@@ -250,7 +250,7 @@ fn a_sweep_keeps_what_a_live_cluster_in_the_network_has_made_under_the_same_tag(
         // That load balancer has no target group, and so nothing shows whose it is.
         let rest = Vec::from_iter(account.existing(&account.leftovers()));
         assert!(
-            matches!(&rest[..], [only] if only.contains("loadbalancer/net/web/")),
+            matches!(&rest[..], [only] if only.contains("loadbalancer/app/web/")),
             "{rest:?}"
         );
     });

@@ -173,6 +173,12 @@ fn build(seed: u64, backend: &Backend, program: Program) -> bool {
     let mut all_printed = String::new();
     for index in 0..layout.environments.len() {
         let (code, printed) = run(index, UP);
+        let variables = &layout.environments[index].variables;
+        let selects_from_outside = variables.iter().any(|(name, _)| *name == "TF_WORKSPACE");
+        if selects_from_outside && code == 1 && printed.contains("Currently selected workspace") {
+            // Plain `init` fails too if `TF_WORKSPACE` names a second workspace that nobody has created.
+            return false;
+        }
         let is_refused = code == 3 && is_about_sharing(&printed);
         assert!(code == 0 || is_refused, "{layout:#?}\n{printed}");
         admitted.push(code == 0);
