@@ -28,7 +28,6 @@ fn stay_silent_at(address: SocketAddr) -> (TcpListener, Vec<TcpStream>) {
 }
 
 #[test]
-#[ignore = "slow: waits for connections to time out"]
 fn a_time_out_is_no_proof_that_a_cluster_is_dead() {
     with_cloud("gate-certificate", |workspace, cloud| {
         workspace.write("app.tf", [PROVIDER, CONFIG_MAP].concat());

@@ -204,7 +204,6 @@ fn up_asks_before_it_replaces_a_release_with_claims_and_refuses_when_unattended(
 }
 
 #[test]
-#[ignore = "slow: a variant of another test"]
 fn a_claim_that_appears_during_the_run_stops_the_delete_of_a_manifest_s_namespace() {
     with_cloud("gate-certificate", |workspace, cloud| {
         let namespace = r#"resource "kubernetes_manifest" "shop" {
