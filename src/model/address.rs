@@ -70,6 +70,8 @@ pub struct ProviderAddress {
     /// OpenTofu differ in it.
     pub source: String,
     pub alias: Option<String>,
+    /// One instance of a block with OpenTofu's `for_each`. None stands for the whole block.
+    pub key: Option<Key>,
 }
 
 impl ModulePath {
@@ -148,6 +150,14 @@ impl ProviderAddress {
     /// The last part of the source: `helm` for `hashicorp/helm`.
     pub fn r#type(&self) -> &str {
         self.source.rsplit('/').next().unwrap_or_default()
+    }
+
+    /// The block that this is an instance of.
+    pub fn block(&self) -> Self {
+        Self {
+            key: None,
+            ..self.clone()
+        }
     }
 }
 
@@ -241,13 +251,16 @@ impl Display for Target {
     }
 }
 
-/// As users write it: `helm`, `helm.blue`, `module.eks.kubernetes`.
+/// As users write it: `helm`, `helm.blue`, `helm.by_cluster["a"]`, `module.eks.kubernetes`.
 impl Display for ProviderAddress {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         module_prefix(f, &self.module.unkeyed())?;
         f.write_str(self.r#type())?;
         if let Some(alias) = &self.alias {
             write!(f, ".{alias}")?;
+        }
+        if let Some(key) = &self.key {
+            key.fmt(f)?;
         }
         Ok(())
     }

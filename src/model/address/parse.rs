@@ -194,5 +194,6 @@ fn provider(text: &str) -> Parsed<ProviderAddress> {
         module: module.path(),
         source: without_host.to_lowercase(),
         alias: alias.map(|(name, _)| name.clone()),
+        key: None,
     })
 }

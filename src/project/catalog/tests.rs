@@ -12,6 +12,7 @@ fn provider(source: &str) -> ProviderAddress {
         module: Default::default(),
         source: source.to_owned(),
         alias: None,
+        key: None,
     }
 }
 

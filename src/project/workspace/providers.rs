@@ -45,6 +45,7 @@ impl Tree {
             module: scope.path.clone(),
             source: scope.module.provider_source(&name.0),
             alias: name.1.clone(),
+            key: None,
         }
     }
 

@@ -186,6 +186,7 @@ mod tests {
             module: Default::default(),
             source: "hashicorp/kubernetes".to_owned(),
             alias: None,
+            key: None,
         };
         for (host, expected) in [
             (r#"a_cluster.root["blue"].host"#, "blue root"),

@@ -150,6 +150,7 @@ pub fn instance(address: InstanceAddress, attributes: Value) -> Instance {
             module: Default::default(),
             source: String::new(),
             alias: None,
+            key: None,
         },
         dependencies: Vec::new(),
         tainted: false,

@@ -64,6 +64,7 @@ fn build(blocks: &[Block]) -> (Workspace, Vec<ResourceAddress>) {
             module: Default::default(),
             source: address.resource.r#type.split('_').next().unwrap().into(),
             alias: Some(block.alias.to_string()),
+            key: None,
         };
         let configuration = workspace.providers.entry(provider.clone());
         let configuration = configuration.or_insert_with(|| Provider {
