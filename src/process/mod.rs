@@ -1,6 +1,7 @@
 //! Supervises child processes, catches signals, keeps a run's private folder, and writes files.
 
 mod abandoned;
+pub mod file_lock;
 mod follow;
 pub mod foreground;
 pub mod group;
