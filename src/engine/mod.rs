@@ -380,6 +380,9 @@ impl Run<'_> {
                 self.writer.withdraw_answer();
                 self.access.reload_project().await?;
                 safety::request::check_waits(self.access.project())?;
+            } else if !self.access.project().repeated_providers().is_empty() {
+                // A variable or a file may have given a provider's `for_each` other keys.
+                self.access.reload_project().await?;
             }
             self.access.accept_inputs();
             if !self.request.destroys {

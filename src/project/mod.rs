@@ -4,16 +4,19 @@
 pub mod catalog;
 pub mod config;
 pub mod order;
+mod provider_instances;
 pub mod split;
 pub mod tunnelled;
 pub mod workspace;
 
+use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet};
 
 use self::catalog::{Catalog, Class};
 use self::config::{Config, DeclaredStage, Hook, Wait};
 use self::order::{Edges, Positions};
-use self::split::Split;
+use self::provider_instances::ProviderInstances;
+use self::split::{Server, Split};
 use self::workspace::{Follow, Start, Traced, Wanted, Workspace};
 use crate::model::address::{
     Blocks, InstanceAddress, Mode, ProviderAddress, Providers, ResourceAddress,
@@ -35,6 +38,8 @@ pub struct Project {
     pub step_stages: Vec<usize>,
     /// The blocks whose values a provider block or a wait reads.
     consulted: Blocks,
+    /// Only Terraform can evaluate a provider's `for_each`, so this is set when the state is read.
+    provider_instances: OnceCell<ProviderInstances>,
 }
 
 impl Project {
@@ -57,6 +62,7 @@ impl Project {
         let mut project = Self {
             step_stages: split.steps().map(|(stage, _)| stage).collect(),
             consulted: Blocks::new(),
+            provider_instances: OnceCell::new(),
             config,
             workspace,
             catalog,
@@ -113,7 +119,8 @@ impl Project {
                 .filter(|instance| !self.is_configured(&instance.address.block()))
         };
         for orphan in orphans() {
-            let gated = steps().position(|step| step.gates.contains(&orphan.provider));
+            let provider = orphan.provider.block();
+            let gated = steps().position(|step| step.gates.contains(&provider));
             let unknown = self.is_in_cluster(orphan).then(|| self.last_position());
             positions.insert(orphan.address.block(), gated.or(unknown).unwrap_or(0));
         }
@@ -148,12 +155,14 @@ impl Project {
         errors.iter().any(|error| self.class_of(error) == class)
     }
 
+    /// The providers that talk to a cluster, with each instance of a block that has `for_each`.
     pub fn cluster_providers(&self) -> impl Iterator<Item = &ProviderAddress> {
         let all = self.workspace.providers.keys();
         all.filter(|provider| self.catalog.is_cluster_provider(provider))
+            .flat_map(|block| self.instances_of(block))
     }
 
-    /// The provider of a block that is in-cluster and not disabled.
+    /// The provider block of a resource block that is in-cluster and not disabled.
     pub fn cluster_provider(&self, block: &ResourceAddress) -> Option<&ProviderAddress> {
         let resource = self.workspace.resources.get(block)?;
         let is_inside = self
@@ -164,10 +173,21 @@ impl Project {
 
     /// The providers that have a gate: those of clusters, and those of other servers.
     pub fn gated_providers(&self) -> impl Iterator<Item = &ProviderAddress> {
-        self.cluster_providers().chain(self.split.servers.keys())
+        let servers = self.split.servers.keys();
+        self.cluster_providers()
+            .chain(servers.flat_map(|block| self.instances_of(block)))
     }
 
-    /// The provider of a block that is in a cluster or another server, and not disabled.
+    pub fn has_gate(&self, provider: &ProviderAddress) -> bool {
+        self.catalog.is_cluster_provider(provider) || self.server(provider).is_some()
+    }
+
+    /// The provider's server, unless that is a cluster.
+    pub fn server(&self, provider: &ProviderAddress) -> Option<&Server> {
+        self.split.servers.get(&provider.block())
+    }
+
+    /// The provider block of a resource block that is in a cluster or another server, and not disabled.
     pub fn gated_provider(&self, block: &ResourceAddress) -> Option<&ProviderAddress> {
         let resource = self
             .workspace
@@ -181,28 +201,17 @@ impl Project {
 
     /// Whether the instance lives in a server other than a cluster, such as Vault.
     pub fn is_in_server(&self, instance: &Instance) -> bool {
-        self.split.servers.contains_key(self.provider_of(instance))
+        self.server(self.provider_of(instance)).is_some()
     }
 
     /// The blocks that build a provider's server: its clusters, or its hosts.
     pub fn hosts(&self, provider: &ProviderAddress) -> Blocks {
-        let server = self.split.servers.get(provider);
+        let server = self.server(provider);
         server.map_or_else(|| self.owners(provider), |server| server.hosts.clone())
     }
 
-    /// Whether the provider's server may exist. This is false only if the workspace builds the
-    /// server, and the state has neither the server nor any resource of this provider.
-    pub fn has_server(&self, state: &State, provider: &ProviderAddress) -> bool {
-        let hosts = self.hosts(provider);
-        hosts.is_empty()
-            || !hosts.is_disjoint(&state.blocks())
-            || state
-                .managed()
-                .any(|instance| self.provider_of(instance) == provider)
-    }
-
     /// Returns the provider that a change to this address goes through, if that provider has a
-    /// gate.
+    /// gate. `possible_providers` says which of its instances.
     pub fn gated_provider_of_change<'s>(
         &'s self,
         state: &'s State,
@@ -226,13 +235,6 @@ impl Project {
         lineage
             .iter()
             .any(|block| self.cluster_provider(block).is_some())
-    }
-
-    /// The provider that Terraform will use for this instance. That is the one in the
-    /// configuration, or the one in the state if the block has been removed.
-    pub fn provider_of<'s>(&'s self, instance: &'s Instance) -> &'s ProviderAddress {
-        let resource = self.workspace.resources.get(&instance.address.block());
-        resource.map_or(&instance.provider, |resource| &resource.provider)
     }
 
     pub fn is_in_cluster(&self, instance: &Instance) -> bool {
@@ -269,7 +271,7 @@ impl Project {
         &self,
         provider: &ProviderAddress,
     ) -> impl Iterator<Item = &ResourceAddress> + use<'_> {
-        let block = self.workspace.providers.get(provider);
+        let block = self.workspace.provider(provider);
         block.into_iter().flat_map(|block| &block.inputs)
     }
 
@@ -277,7 +279,7 @@ impl Project {
     pub fn behind<'p>(&self, providers: impl IntoIterator<Item = &'p ProviderAddress>) -> Blocks {
         let blocks = providers
             .into_iter()
-            .filter_map(|provider| self.workspace.providers.get(provider));
+            .filter_map(|provider| self.workspace.provider(provider));
         self.workspace
             .with_ancestors(blocks.flat_map(|block| &block.parents))
     }
@@ -305,16 +307,19 @@ impl Project {
     /// Chooses the cluster provider with this name. Without a name, any provider will do, as long
     /// as all reach the same cluster. `option` is what the hint tells the user to name one with.
     pub fn choose_provider(&self, name: Option<&str>, option: &str) -> Result<ProviderAddress> {
-        let is_written =
-            |provider: &&ProviderAddress| self.workspace.providers[*provider].location.is_some();
+        let is_written = |provider: &&ProviderAddress| {
+            let block = self.workspace.provider(provider);
+            block.is_some_and(|block| block.location.is_some())
+        };
         let mut candidates: Vec<_> = self.cluster_providers().collect();
         if name.is_none() && candidates.iter().any(is_written) {
             candidates.retain(is_written);
         }
         candidates.sort_by_key(|provider| provider.r#type() != "kubernetes");
         let is_one = self.count_clusters(candidates.iter().copied()) == 1;
-        let fits =
-            |provider: &&&ProviderAddress| name.map_or(is_one, |name| provider.to_string() == name);
+        let fits = |provider: &&&ProviderAddress| {
+            name.map_or(is_one, |name| self.is_named(provider, name))
+        };
         if let Some(chosen) = candidates.iter().find(fits) {
             return Ok((*chosen).clone());
         }
@@ -326,6 +331,13 @@ impl Project {
             );
         }
         let title = match name {
+            Some(name)
+                if candidates
+                    .iter()
+                    .any(|provider| provider.block().to_string() == name) =>
+            {
+                format!("provider `{name}` has several instances")
+            }
             Some(name) => format!("there is no cluster provider `{name}`"),
             None => "this workspace may reach several clusters".to_owned(),
         };

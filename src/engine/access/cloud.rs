@@ -17,8 +17,7 @@ pub async fn provider(
     let cannot = |why: String| Unanswered::CannotAsk(format!("provider {address} {why}"));
     let workspace = &access.project.workspace;
     let block = workspace
-        .providers
-        .get(address)
+        .provider(address)
         .filter(|block| block.location.is_some() || address.alias.is_none())
         .ok_or_else(|| cannot("has no block".to_owned()))?;
     let mut provider = CloudProvider {

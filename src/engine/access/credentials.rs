@@ -44,7 +44,7 @@ impl Access<'_> {
                     }
                 }
                 Err(reason) => {
-                    if let Some(block) = self.project.workspace.providers.get(provider) {
+                    if let Some(block) = self.project.workspace.provider(provider) {
                         arguments.unknown = block.arguments.clone();
                     }
                     Err(Unresolved::Unknown(format!(

@@ -164,6 +164,6 @@ async fn look_for_foreign_objects(
 /// cluster the environment names. So such a provider is checked before any plan runs.
 pub async fn check_providers_without_block(access: &mut Access<'_>) -> Result<()> {
     let mut providers = access.project.providers_of(access.state.managed());
-    providers.retain(|provider| !access.project.workspace.providers.contains_key(provider));
+    providers.retain(|provider| access.project.workspace.provider(provider).is_none());
     check(access, &providers).await.map(drop)
 }

@@ -10,10 +10,10 @@ use crate::project::workspace::Wanted;
 /// Fails if a provider's exec plugin is not on PATH. A plugin that is given by its path is not
 /// checked, since an earlier stage may write it.
 pub async fn check(access: &Access<'_>, providers: &Providers) -> Result<()> {
-    let blocks = &access.project().workspace.providers;
+    let workspace = &access.project().workspace;
     let uses_exec = |provider: &&ProviderAddress| {
-        let mut names = blocks
-            .get(*provider)
+        let mut names = workspace
+            .provider(provider)
             .into_iter()
             .flat_map(|block| &block.arguments);
         names.any(|name| name.split('.').any(|part| part == "exec"))
@@ -25,7 +25,8 @@ pub async fn check(access: &Access<'_>, providers: &Providers) -> Result<()> {
         let values = Value::Object(arguments.values);
         let is_missing = |name: &&str| !name.contains('/') && !access.ports().host.is_on_path(name);
         if let Some(missing) = commands(&values, false).into_iter().find(is_missing) {
-            let places = blocks[provider].location.iter();
+            let block = workspace.provider(provider).into_iter();
+            let places = block.flat_map(|block| &block.location);
             return Err(
                 Problem::usage(format!("the exec plugin `{missing}` is not on PATH"))
                     .notes(places.map(|at| format!("provider {provider} runs it, at {at}")))

@@ -10,6 +10,7 @@ pub mod gate;
 pub mod kubeconfigs;
 pub mod planning;
 pub mod poll;
+mod provider_keys;
 pub mod releases;
 pub mod requests;
 pub mod tunnels;
@@ -30,6 +31,7 @@ use crate::model::address::{InstanceAddress, ProviderAddress, Providers};
 use crate::model::change::Diagnostic;
 use crate::model::event::{Event, Events};
 use crate::model::problem::{Problem, Result};
+use crate::model::quoted;
 use crate::model::state::State;
 use crate::model::stop::Stop;
 use crate::ports::cluster::Network;
@@ -226,7 +228,7 @@ impl<'a> Access<'a> {
             command += &format!(" --env {environment}");
         }
         if self.project.choose_provider(None, "--provider").is_err() {
-            command += &format!(" --provider {provider}");
+            command += &format!(" --provider {}", quoted(provider));
         }
         command + " --"
     }
@@ -235,6 +237,7 @@ impl<'a> Access<'a> {
         let state = self.ports.terraform.state().await?;
         self.moves = moves::pending(&self.project.workspace.moved, &state);
         self.state = Rc::new(moves::assume(state, &self.moves));
+        self.learn_provider_keys().await;
         self.drop_cached_plans();
         let files = self
             .state

@@ -65,7 +65,10 @@ pub async fn planned_name(
 ) -> Option<ReleaseName> {
     let values = access.ports.terraform.planned_values(plan, address).await?;
     Some(ReleaseName {
-        provider: access.project.cluster_provider(&address.block())?.clone(),
+        provider: access
+            .project
+            .certain_cluster_provider(&access.state, address)?
+            .clone(),
         namespace: values["namespace"].as_str().unwrap_or("default").to_owned(),
         name: values["name"].as_str()?.to_owned(),
     })

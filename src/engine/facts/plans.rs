@@ -29,11 +29,11 @@ pub fn providers_at_work(project: &Project, state: &State, plan: &Plan) -> Provi
     let failed = plan.errors.iter().flat_map(|error| &error.address);
     let addresses = changed.chain(&plan.vanished).chain(failed);
     let mut providers = BTreeSet::from_iter(
-        addresses.filter_map(|address| project.gated_provider_of_change(state, address)),
+        addresses.flat_map(|address| project.possible_providers(state, address)),
     );
     for provider in plan.errors.iter().flat_map(|error| &error.provider) {
-        if project.gated_providers().any(|gated| gated == provider) {
-            providers.insert(provider);
+        if project.has_gate(provider) && project.workspace.provider(provider).is_some() {
+            providers.extend(project.usable_instances(state, provider));
         }
     }
     providers.retain(|provider| !awaits_its_server(project, provider, plan));
@@ -61,6 +61,7 @@ pub fn gates(project: &Project, state: &State, step: &Step, plan: &Plan) -> Prov
         );
         let reachable = all
             .into_iter()
+            .flat_map(|block| project.usable_instances(state, block))
             .filter(|provider| !awaits_its_server(project, provider, plan));
         providers.extend(reachable.cloned());
     }

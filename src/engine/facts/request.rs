@@ -129,8 +129,11 @@ impl Request {
         }
     }
 
+    /// A block's name counts for its instance. `safety::request` refuses it if there are several.
     pub fn may_forget(&self, provider: &ProviderAddress) -> bool {
         let permission = &self.forget_unreachable;
-        permission.unnamed || permission.names.contains(&provider.to_string())
+        permission.unnamed
+            || permission.names.contains(&provider.to_string())
+            || permission.names.contains(&provider.block().to_string())
     }
 }

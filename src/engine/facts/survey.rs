@@ -1,7 +1,7 @@
 //! Reads the one untargeted plan that shows what `up` has to do.
 
 use super::{Facts, plans};
-use crate::model::address::{Blocks, Providers, ResourceAddress};
+use crate::model::address::{Blocks, ProviderAddress, Providers, ResourceAddress};
 use crate::model::change::{Action, Change, Diagnostic};
 use crate::model::state::State;
 use crate::ports::terraform::Plan;
@@ -57,6 +57,8 @@ impl Survey {
             }
             failed.extend(blocks);
         }
+        // A plan is judged by blocks, so one instance that is cut off stands for its whole block.
+        let cut_off = Providers::from_iter(cut_off.iter().map(ProviderAddress::block));
         for block in project.workspace.resources.keys() {
             if let Some(provider) = project.gated_provider(block)
                 && cut_off.contains(provider)
@@ -65,7 +67,7 @@ impl Survey {
             }
         }
         for instance in state.managed() {
-            if cut_off.contains(project.provider_of(instance)) {
+            if cut_off.contains(&project.provider_of(instance).block()) {
                 failed.insert(instance.address.block());
             }
         }
@@ -232,9 +234,10 @@ pub fn blocks_at(project: &Project, error: &Diagnostic) -> Blocks {
     }
     let calls = workspace.modules.iter();
     let calls = Vec::from_iter(calls.filter(|(_, call)| Some(&call.location) == start));
+    let provider = error.provider.as_ref().map(ProviderAddress::block);
     let is_meant = |(block, resource): &(&ResourceAddress, &Resource)| {
         Some(&resource.location) == start
-            || Some(&resource.provider) == error.provider.as_ref()
+            || Some(&resource.provider) == provider.as_ref()
             || calls.iter().any(|(path, _)| path.contains(&block.module))
     };
     let meant = workspace.resources.iter().filter(is_meant);

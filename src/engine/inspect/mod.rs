@@ -26,6 +26,7 @@ pub async fn status(access: &mut Access<'_>) -> Result<Vec<StageStatus>> {
     let project = access.project().clone();
     let state = access.state().clone();
     let gates = project.split.steps().flat_map(|(_, step)| &step.gates);
+    let gates = gates.flat_map(|block| project.instances_of(block));
     let built = Providers::from_iter(
         gates
             .filter(|provider| project.has_server(&state, provider))
@@ -38,8 +39,9 @@ pub async fn status(access: &mut Access<'_>) -> Result<Vec<StageStatus>> {
             name: stage.name.clone(),
             ..StageStatus::default()
         };
-        for provider in Providers::from_iter(stage.steps.iter().flat_map(|step| step.gates.clone()))
-        {
+        let blocks = stage.steps.iter().flat_map(|step| &step.gates);
+        let gates = blocks.flat_map(|block| project.instances_of(block));
+        for provider in Providers::from_iter(gates.cloned()) {
             let is_cluster = project.catalog.is_cluster_provider(&provider);
             let kind = if is_cluster { "cluster" } else { "server" };
             let (state, reason) = match &renewal {
@@ -108,8 +110,8 @@ pub async fn kubeconfig(
     name: Option<&str>,
     opens_tunnel: bool,
 ) -> Result<SecretString> {
-    let provider = access.project().choose_provider(name, "--provider")?;
     prepare(access).await?;
+    let provider = access.project().choose_provider(name, "--provider")?;
     if !access.project().has_server(access.state(), &provider) {
         let title = format!("the cluster of provider {provider} is not in the state");
         return Err(Problem::failed(title).hint("build it with `stagectl up`"));

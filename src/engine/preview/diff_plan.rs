@@ -90,7 +90,7 @@ fn warn_of_unexpected(access: &Access<'_>, errors: &[Diagnostic]) {
         let is_of_cloud = error
             .provider
             .as_ref()
-            .is_some_and(|provider| project.gated_providers().all(|gated| gated != provider));
+            .is_some_and(|provider| !project.has_gate(provider));
         if is_of_cloud || survey::lookups_behind(project, error).is_some() {
             access.warn("this error stops `up`, unless the changes before it cure it");
             access.emit(Event::TerraformWarned {

@@ -54,7 +54,8 @@ pub fn deferred_in_old_clusters(facts: Facts<'_>, program: &Program) -> Blocks {
     let old = BTreeSet::from_iter(
         project
             .cluster_providers()
-            .filter(|provider| !is_new(provider)),
+            .filter(|provider| !is_new(provider))
+            .map(ProviderAddress::block),
     );
     deferred.retain(|block| {
         project

@@ -117,7 +117,7 @@ pub fn order(facts: Facts<'_>, has_pools: bool) -> Vec<(Part, usize, Blocks)> {
             return Part::Cloud;
         }
         let is_free = !foundations.contains(block) && !access.contains(block);
-        match project.split.servers.get(project.provider_of(instance)) {
+        match project.server(project.provider_of(instance)) {
             Some(server) if is_free && server.in_cluster => Part::Settings,
             Some(_) if is_free => Part::Contents,
             _ if clients.contains(&*instance.provider.source) => Part::Settings,

@@ -56,7 +56,7 @@ pub fn own_clusters<'a>(
     let mut objects = Vec::new();
     if !is_from_address {
         for (block, resource) in &project.workspace.resources {
-            if resource.provider == *provider && !resource.disabled {
+            if resource.provider == provider.block() && !resource.disabled {
                 objects.push(block);
             }
         }

@@ -100,7 +100,14 @@ fn not_in_state(facts: Facts<'_>, address: &InstanceAddress) -> Problem {
 pub fn check_down(project: &Project, request: &Request, live: &Providers) -> Result<()> {
     let permission = &request.forget_unreachable;
     let known = || live.iter().chain(project.cluster_providers());
-    let is_known = |name: &&String| known().any(|provider| provider.to_string() == **name);
+    let is_known = |name: &&String| {
+        let is_shared = live
+            .iter()
+            .filter(|provider| provider.block().to_string() == **name)
+            .count()
+            > 1;
+        !is_shared && known().any(|provider| project.is_named(provider, name))
+    };
     let title = match permission.names.iter().find(|name| !is_known(name)) {
         Some(name) => format!("--forget-unreachable: there is no cluster provider `{name}`"),
         None if permission.unnamed && project.count_clusters(live) > 1 => {

@@ -85,7 +85,7 @@ pub(super) async fn plan(
         .workspace
         .providers
         .keys()
-        .filter(|provider| !gated.contains(provider));
+        .filter(|provider| !project.has_gate(provider));
     let needs_refresh =
         history.refreshes == Some(true) || !project.data_sources(cloud_providers).is_empty();
     let is_untargeted = step.is_untargeted && (gated.is_empty() || !needs_refresh);

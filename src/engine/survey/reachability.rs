@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use crate::engine::safety::identity::{ClusterEvidence, ExpectedCluster};
 use crate::model::address::{InstanceAddress, Providers};
 use crate::model::problem::{Problem, Result};
-use crate::model::some_of;
+use crate::model::{quoted, some_of};
 use crate::ports::cluster::{Layer, Unresolved};
 
 /// What the survey has observed of one provider and its cluster.
@@ -33,7 +33,7 @@ pub enum Reachability {
 pub fn offer_forgetting(problem: Problem, providers: &Providers) -> Problem {
     let mut hint = "if the cluster is gone for good, drop its objects from the state:".to_owned();
     for provider in providers {
-        hint += &format!(" --forget-unreachable={provider}");
+        hint += &format!(" --forget-unreachable={}", quoted(provider));
     }
     problem.hint(hint)
 }

@@ -168,7 +168,7 @@ impl FromStr for ModuleInstance {
     }
 }
 
-/// Reads the form that a state holds: `module.m.provider["host/namespace/type"].alias`.
+/// Reads the form that a state holds: `module.m.provider["host/namespace/type"].alias["key"]`.
 impl FromStr for ProviderAddress {
     type Err = AddressError;
 
@@ -194,6 +194,6 @@ fn provider(text: &str) -> Parsed<ProviderAddress> {
         module: module.path(),
         source: without_host.to_lowercase(),
         alias: alias.map(|(name, _)| name.clone()),
-        key: None,
+        key: alias.and_then(|(_, key)| key.clone()),
     })
 }

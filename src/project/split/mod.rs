@@ -121,7 +121,7 @@ pub fn provider_clusters(
     catalog: &Catalog,
     provider: &ProviderAddress,
 ) -> BTreeSet<ResourceAddress> {
-    let provider = workspace.providers.get(provider);
+    let provider = workspace.provider(provider);
     provider.map_or_else(BTreeSet::new, |provider| {
         catalog.clusters_of(workspace, provider)
     })

@@ -8,7 +8,7 @@ use super::providers::META_ARGUMENTS;
 use super::reference::{self, Referent};
 use super::syntax::{Block, Body, Expression, MAX_NESTING};
 use super::tree::{ScopeId, Tree};
-use crate::model::address::ResourceAddress;
+use crate::model::address::{Key, ResourceAddress};
 
 /// The arguments that say where a provider connects if it has no `host`.
 const KUBECONFIG: [&str; 8] = [
@@ -49,6 +49,14 @@ impl<'a> Arguments<'a> {
         };
         this.collect("", &block.body, &[]);
         this
+    }
+
+    /// Narrows the arguments to those of one instance of a block with `for_each`.
+    pub fn of_instance(mut self, key: Option<&'a Key>) -> Self {
+        if let Some(Key::Name(key)) = key {
+            self.site = self.site.with_key(key);
+        }
+        self
     }
 
     pub fn describe(&self, parents: BTreeSet<ResourceAddress>) -> Provider {

@@ -90,6 +90,12 @@ impl<'a> Site<'a> {
         Self { for_each, ..self }
     }
 
+    /// The same site, in the instance of its block that has this key.
+    pub fn with_key(mut self, key: &'a str) -> Self {
+        self.keys.each = Some(key);
+        self
+    }
+
     /// The site in the same module instance, but outside any block.
     fn in_module(mut self) -> Self {
         self.keys.each = None;
@@ -262,6 +268,20 @@ impl<'a> Flow<'a> {
         }
         path.extend(then);
         path
+    }
+
+    /// The value of an index that is written at the site itself or, if `scope` lies further out, in
+    /// that module's call around the site.
+    pub fn key_around(
+        &self,
+        mut site: Site<'a>,
+        scope: ScopeId,
+        index: &'a Expression,
+    ) -> Option<&'a str> {
+        while site.scope != scope {
+            (site, _) = self.call_around(site)?;
+        }
+        self.computed_key(site, index, MAX_KEY_HOPS)
     }
 
     /// The value of an index, if it is the same whatever the root variables are.

@@ -1,10 +1,12 @@
 //! Finds the provider configuration that a resource uses.
 
-use super::Workspace;
+use super::flow::{Flow, FlowKind, Site};
 use super::module::ProviderName;
-use super::syntax::{Block, Expression};
+use super::syntax::{Block, Expression, Step};
+use super::trace::{Follow, keys_of};
 use super::tree::{ScopeId, Tree};
-use crate::model::address::ProviderAddress;
+use super::{Provider, Workspace};
+use crate::model::address::{InstanceAddress, Key, ProviderAddress};
 use crate::model::problem::Location;
 
 /// The arguments of a provider block that Terraform handles itself.
@@ -16,6 +18,35 @@ fn provider_name(expression: &Expression) -> Option<ProviderName> {
 }
 
 impl Workspace {
+    /// What is known of a provider's block. The address may be that of one of its instances.
+    pub fn provider(&self, address: &ProviderAddress) -> Option<&Provider> {
+        self.providers.get(&address.block())
+    }
+
+    pub fn has_for_each(&self, provider: &ProviderAddress) -> bool {
+        let found = self.provider_block(provider);
+        found.is_some_and(|(_, block)| block.body.get("for_each").is_some())
+    }
+
+    /// The key with which a resource instance, or a module call around it, chooses its provider's
+    /// instance. None if there is no such key, or if only OpenTofu can compute it.
+    pub fn provider_key(&self, address: &InstanceAddress) -> Option<Key> {
+        let (scope, block) = self.resource_block(&address.block())?;
+        let (_, reference) = self.tree.find_provider(scope, block);
+        let (written_in, reference) = reference?;
+        let Expression::Name(_, steps) = reference.unquoted() else {
+            return None;
+        };
+        let Step::Index(index) = steps.last()? else {
+            return None;
+        };
+        let keys = keys_of(address);
+        let site = Site::of_instance(scope, &keys).repeating(block.body.get("for_each"));
+        let flow = Flow::new(&self.tree, FlowKind::Instances(Follow::Nothing));
+        let key = flow.key_around(site, written_in, index)?;
+        Some(Key::Name(key.to_owned()))
+    }
+
     /// The provider whose block holds this line. If the block's module is called twice, this
     /// returns the provider of the first call.
     pub fn provider_at(&self, location: &Location) -> Option<&ProviderAddress> {
@@ -51,7 +82,18 @@ impl Tree {
 
     /// The provider configuration that a resource or an action uses. The block's first label is its
     /// type.
-    pub fn provider_of(&self, mut scope: ScopeId, user: &Block) -> ProviderAddress {
+    pub fn provider_of(&self, scope: ScopeId, user: &Block) -> ProviderAddress {
+        self.find_provider(scope, user).0
+    }
+
+    /// Like `provider_of`, and also gives the outermost reference that leads to the provider, with
+    /// the module in which it is written.
+    fn find_provider<'a>(
+        &'a self,
+        mut scope: ScopeId,
+        user: &'a Block,
+    ) -> (ProviderAddress, Option<(ScopeId, &'a Expression)>) {
+        let mut reference = user.body.get("provider").map(|written| (scope, written));
         let written = user.body.get("provider").and_then(provider_name);
         let name = written.unwrap_or_else(|| {
             let prefix = user.labels.first().and_then(|kind| kind.split('_').next());
@@ -65,12 +107,15 @@ impl Tree {
                 break;
             }
             match self.passed_as(scope, call, &address) {
-                Some(name) => address = self.provider_address(parent, &name),
+                Some((name, outer)) => {
+                    address = self.provider_address(parent, &name);
+                    reference = Some((parent, outer));
+                }
                 None => address.module = self.scopes[parent].path.clone(),
             }
             scope = parent;
         }
-        address
+        (address, reference)
     }
 
     pub fn provider_block(&self, scope: ScopeId, address: &ProviderAddress) -> Option<&Block> {
@@ -97,20 +142,20 @@ impl Tree {
             && self.scopes[scope].module.provider_source(&name.0) == address.source
     }
 
-    /// The caller's name for what its `providers` map passes as `address`.
-    fn passed_as(
+    /// The caller's name for what its `providers` map passes as `address`, and the whole reference.
+    fn passed_as<'a>(
         &self,
         scope: ScopeId,
-        call: &Block,
+        call: &'a Block,
         address: &ProviderAddress,
-    ) -> Option<ProviderName> {
+    ) -> Option<(ProviderName, &'a Expression)> {
         let Expression::Object(pairs) = call.body.get("providers")? else {
             return None;
         };
         let (_, outer) = pairs.iter().find(|(inner, _)| {
             provider_name(inner).is_some_and(|name| self.names_provider(scope, &name, address))
         })?;
-        provider_name(outer)
+        Some((provider_name(outer)?, outer))
     }
 }
 

@@ -92,12 +92,16 @@ impl Workspace {
         match start {
             Start::ProviderAddress(provider) => {
                 if let Some((scope, block)) = self.provider_block(provider) {
-                    Arguments::of(tree, scope, block).follow_address(&mut flow);
+                    Arguments::of(tree, scope, block)
+                        .of_instance(provider.key.as_ref())
+                        .follow_address(&mut flow);
                 }
             }
             Start::Provider(provider) => {
                 if let Some((scope, block)) = self.provider_block(provider) {
-                    Arguments::of(tree, scope, block).follow_all(&mut flow);
+                    Arguments::of(tree, scope, block)
+                        .of_instance(provider.key.as_ref())
+                        .follow_all(&mut flow);
                 }
             }
             Start::Instance(instance) => {
@@ -118,7 +122,7 @@ impl Workspace {
     }
 }
 
-fn keys_of(instance: &InstanceAddress) -> KeyPattern {
+pub(super) fn keys_of(instance: &InstanceAddress) -> KeyPattern {
     let of_calls = instance.module.0.iter().map(|(_, key)| key);
     let text = |key: &Key| match key {
         Key::Index(index) => index.to_string(),

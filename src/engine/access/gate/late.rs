@@ -19,6 +19,7 @@ use crate::ports::terraform::Plan;
 /// can allow reading well before writing. Returns whether it had to wait.
 pub async fn await_write_access(access: &mut Access<'_>, plan: &Plan) -> Result<bool> {
     let project = Rc::clone(&access.project);
+    let state = Rc::clone(&access.state);
     let started = Instant::now();
     let timeout = GRANT_TIME.min(project.config.gate_timeout);
 
@@ -26,7 +27,7 @@ pub async fn await_write_access(access: &mut Access<'_>, plan: &Plan) -> Result<
     let mut samples = BTreeMap::new();
     for change in plan.changes.iter().filter(|change| change.action.creates()) {
         let address = &change.address;
-        if let Some(provider) = project.cluster_provider(&address.block()) {
+        for provider in project.possible_providers(&state, address) {
             samples.insert((provider, &address.resource.r#type), address);
         }
     }

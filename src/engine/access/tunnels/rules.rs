@@ -6,8 +6,9 @@ use crate::ports::terraform::{PlanMode, PlanRequest, Scope};
 use crate::project::Project;
 
 pub fn index_of(project: &Project, provider: &ProviderAddress) -> Option<usize> {
+    let name = provider.block().to_string();
     let mut tunnels = project.config.tunnels.iter();
-    tunnels.position(|tunnel| tunnel.providers.contains(&provider.to_string()))
+    tunnels.position(|tunnel| tunnel.providers.contains(&name))
 }
 
 /// Returns the providers that have a tunnel and that this plan may call. A provider whose server is
@@ -41,7 +42,7 @@ pub fn needed(
         let planned = project.workspace.with_ancestors(targeted);
         let is_called_for_code = planned
             .iter()
-            .any(|block| resources[block].provider == **provider);
+            .any(|block| resources[block].provider == provider.block());
         let is_called = is_called_for_code || stored.iter().any(is_targeted);
         let is_built = !project.hosts(provider).is_disjoint(&state.blocks());
         let server_exists = was_started(index) || is_built || !stored.is_empty();
@@ -65,6 +66,10 @@ pub fn gets_kubeconfig(project: &Project, index: usize) -> bool {
 pub fn cluster_for(project: &Project, provider: &ProviderAddress) -> Option<ProviderAddress> {
     let hosts = project.hosts(provider);
     let own = hosts.iter().find_map(|host| project.cluster_provider(host));
+    let own = own.map(|block| match project.instances_of(block) {
+        [only] => only,
+        _ => block,
+    });
     own.cloned()
         .or_else(|| project.choose_provider(None, "").ok())
 }

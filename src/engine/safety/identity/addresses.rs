@@ -70,7 +70,7 @@ impl<'a> ExpectedCluster<'a> {
     /// Whether the provider's `host` is computed from resources, so that no switched kubeconfig can
     /// change it.
     pub(super) fn has_computed_host(self) -> bool {
-        let Some(block) = self.project.workspace.providers.get(self.provider) else {
+        let Some(block) = self.project.workspace.provider(self.provider) else {
             return false;
         };
         let mut arguments = block.arguments.iter();

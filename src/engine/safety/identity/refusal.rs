@@ -249,7 +249,7 @@ impl ExpectedCluster<'_> {
             let mut stored = object.dependencies.iter();
             self.project.is_configured(&block) && stored.any(|dependency| is_lost(&**dependency))
         };
-        match workspace.providers.get(self.provider) {
+        match workspace.provider(self.provider) {
             Some(block) => block.location.is_none() && self.objects().any(has_changed),
             None => self.objects().next().is_some(),
         }
@@ -259,7 +259,7 @@ impl ExpectedCluster<'_> {
     /// address from a variable may always have been empty, so it counts only if the server lacks
     /// the objects.
     fn has_lost_address(self, seen: &ClusterEvidence) -> bool {
-        let Some(block) = self.project.workspace.providers.get(self.provider) else {
+        let Some(block) = self.project.workspace.provider(self.provider) else {
             return false;
         };
         let is_address =

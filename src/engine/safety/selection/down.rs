@@ -295,7 +295,7 @@ fn needed_by<'l, 'a: 'l>(
         let block = other.address.block();
         let own = homes.get(&block).copied();
         let is_later = own > position || (is_controller && own == position);
-        let server = project.split.servers.get(project.provider_of(other));
+        let server = project.server(project.provider_of(other));
         if !project.is_in_cluster(other) && !server.is_some_and(|server| server.in_cluster) {
             return is_network && is_later && catalog.is_cluster(&block);
         }

@@ -167,7 +167,10 @@ async fn troubles(
     address: &InstanceAddress,
 ) -> Option<Vec<String>> {
     let values = access.terraform().planned_values(plan, address).await?;
-    let provider = access.project().cluster_provider(&address.block())?.clone();
+    let provider = access
+        .project()
+        .certain_cluster_provider(access.state(), address)?
+        .clone();
     let cluster = access.verified(&provider).await.ok()?;
     let namespace = values["namespace"].as_str().unwrap_or("default");
     cluster.troubles(namespace).await.ok()

@@ -68,7 +68,8 @@ pub fn awaited_by_plan(access: &Access<'_>, plan: &Plan) -> AwaitedObjects {
         let Some((kind, within)) = awaited_by(&change.address) else {
             continue;
         };
-        let Some(provider) = project.cluster_provider(&block) else {
+        let Some(provider) = project.certain_cluster_provider(access.state(), &change.address)
+        else {
             continue;
         };
         let stored = if change.action.creates() {
@@ -182,7 +183,10 @@ pub async fn unready(
         names: Some(BTreeSet::from([text(&values, within, "name")?])),
         since: None,
     };
-    let provider = access.project().cluster_provider(&address.block())?.clone();
+    let provider = access
+        .project()
+        .certain_cluster_provider(access.state(), address)?
+        .clone();
     let cluster = access.verified(&provider).await.ok()?;
     let answer = access
         .stop()

@@ -205,7 +205,7 @@ fn names_in_code(cloud: &Cloud, project: &Project, provider: &ProviderAddress) -
     let mut names = BTreeSet::new();
     for (block, resource) in &workspace.resources {
         let is_cluster = block.is_managed() && block.resource.r#type == cloud.cluster.r#type;
-        if is_cluster && resource.provider == *provider && !resource.disabled {
+        if is_cluster && resource.provider == provider.block() && !resource.disabled {
             names.extend(workspace.text_at(block, &[&cloud.cluster.name_argument]));
         }
     }

@@ -13,6 +13,7 @@ mod guard;
 mod identity;
 mod inputs;
 mod moves;
+mod provider_instances;
 mod reach;
 mod targets;
 mod up;

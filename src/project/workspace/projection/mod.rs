@@ -39,7 +39,10 @@ const MARK: &str = "stagectl:";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Wanted {
+    /// A provider's block, or one instance of a block with `for_each`.
     Provider(ProviderAddress),
+    /// The keys of a provider's `for_each`. Their list is under the key `value`.
+    ProviderKeys(ProviderAddress),
     /// An output of the root module. Its value is under the key `value`.
     Output(String),
     /// A variable of the root module. Its value is under the key `value`.
@@ -150,8 +153,12 @@ impl Workspace {
         let mut shaper = Shaper::new(definitions, members);
         let shapes = wanted.iter().map(|wanted| match wanted {
             Wanted::Provider(address) => match self.provider_block(address) {
-                Some((scope, block)) => shaper.provider(scope, &block.body),
+                Some((scope, block)) => shaper.provider(scope, &block.body, address.key.clone()),
                 None => Shape::Object(Vec::new()),
+            },
+            Wanted::ProviderKeys(address) => match self.provider_block(address) {
+                Some((scope, block)) => shaper.keys(scope, &block.body),
+                None => shaper.output(None),
             },
             Wanted::Output(name) => shaper.output(self.output_value(name)),
             Wanted::Variable(name) => {
@@ -182,7 +189,7 @@ impl Workspace {
                         flow.add(Site::of(ROOT), value, Vec::new());
                     }
                 }
-                Wanted::Variable(_) | Wanted::Argument(..) => {}
+                Wanted::ProviderKeys(_) | Wanted::Variable(_) | Wanted::Argument(..) => {}
             }
         }
         flow.resources()

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::code::{Code, Gaps};
 use super::definitions::{Definitions, Position, iterator};
-use crate::model::address::InstanceAddress;
+use crate::model::address::{InstanceAddress, Key};
 use crate::project::workspace::providers::META_ARGUMENTS;
 use crate::project::workspace::syntax::{Block, Body, Expression};
 use crate::project::workspace::tree::{ROOT, ScopeId};
@@ -46,8 +46,21 @@ impl<'s, 'a> Shaper<'s, 'a> {
         }
     }
 
-    pub fn provider(&mut self, scope: ScopeId, body: &Body) -> Shape {
-        self.body(&self.definitions.unkeyed(scope), body, &META_ARGUMENTS)
+    pub fn provider(&mut self, scope: ScopeId, body: &'a Body, key: Option<Key>) -> Shape {
+        let mut position = self.definitions.unkeyed(scope);
+        position.each = key.map(|key| (key, body.get("for_each")));
+        self.body(&position, body, &META_ARGUMENTS)
+    }
+
+    /// The keys of a block's `for_each`. Its values may have gaps.
+    pub fn keys(&mut self, scope: ScopeId, body: &Body) -> Shape {
+        let position = self.definitions.unkeyed(scope);
+        let all = body
+            .get("for_each")
+            .map(|all| self.definitions.code(&position, all));
+        let all = all.filter(|all| !matches!(all.gaps, Gaps::All));
+        let keys = all.map(|all| format!("[for k, v in {} : k]", all.text));
+        Shape::Object(vec![("value".to_owned(), self.member(keys.into()))])
     }
 
     pub fn output(&mut self, value: Option<&Expression>) -> Shape {
