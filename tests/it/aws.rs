@@ -1,9 +1,12 @@
 //! `examples/eks` through the real AWS provider, against moto and a real API server.
 
+use std::fs;
 use std::time::Duration;
 
+use serde_json::Value;
+
 use crate::rig::Action::Delete;
-use crate::rig::{Cloud, Refusal, isolated};
+use crate::rig::{Cloud, Refusal, Workspace, isolated};
 
 /// The steps of `up`: the network, the cloud resources, the releases, and the objects whose CRDs a
 /// release installs.
@@ -11,17 +14,79 @@ const STEPS: usize = 4;
 /// The steps of `down` that have a gate: the in-cluster objects, then Karpenter itself.
 const GATED_STEPS: usize = 2;
 
+/// Before each apply, this notes which providers are attached and what the state file holds.
+const NOTE_APPLIES: &str = r#"case " $* " in *' apply '*)
+  printf %s "$TF_REATTACH_PROVIDERS" >"$HOME/attached-$$"
+  cat terraform.tfstate >"$HOME/state-$$" 2>/dev/null
+esac
+exec"#;
+
+/// One apply of the latest run, with the text of the state file around it.
+struct Apply {
+    is_aws_relayed: bool,
+    before: String,
+    after: String,
+}
+
+fn applies(workspace: &Workspace) -> Vec<Apply> {
+    let mut applies = Vec::new();
+    let mut after = workspace.read("terraform.tfstate");
+    for call in workspace.calls().iter().rev() {
+        if call.subcommand == "apply" {
+            let note = |name: &str| {
+                fs::read_to_string(workspace.beside(&format!("home/{name}-{}", call.pid))).unwrap()
+            };
+            applies.push(Apply {
+                is_aws_relayed: note("attached").contains("hashicorp/aws"),
+                before: note("state"),
+                after,
+            });
+            after = note("state");
+        }
+    }
+    applies.reverse();
+    applies
+}
+
+/// The types and IDs of a state's managed instances whose type starts with this prefix.
+fn managed(state: &str, prefix: &str) -> Vec<String> {
+    let state: Value = serde_json::from_str(state).unwrap_or_default();
+    let mut instances = Vec::new();
+    for resource in state["resources"].as_array().into_iter().flatten() {
+        let kind = resource["type"].as_str().unwrap();
+        if resource["mode"] == "managed" && kind.starts_with(prefix) {
+            for instance in resource["instances"].as_array().unwrap() {
+                instances.push(format!("{kind} {}", instance["attributes"]["id"]));
+            }
+        }
+    }
+    instances.sort();
+    instances
+}
+
+/// A provider that writes to a cloud talks to Terraform directly.
+#[track_caller]
+fn assert_no_aws_change_was_relayed(applies: &[Apply]) {
+    let changes_aws =
+        |apply: &&Apply| managed(&apply.before, "aws_") != managed(&apply.after, "aws_");
+    let changing = Vec::from_iter(applies.iter().filter(changes_aws));
+    assert!(!changing.is_empty());
+    assert!(changing.iter().all(|apply| !apply.is_aws_relayed));
+}
+
 #[test]
 #[ignore = "needs the large AWS provider, and moto"]
 fn the_eks_example_goes_up_and_down() {
     isolated(|| {
         let (workspace, cloud) = Cloud::with_eks_example();
+        workspace.start_program_with(NOTE_APPLIES);
         cloud.delay_grants(Duration::from_secs(3));
 
         let up = workspace.stagectl("up --auto-approve --report up.json -vvv");
         let up = up.exits(0).says("opened the gate of helm");
         assert!(cloud.refusals().contains(&Refusal::NoGrant));
         assert!(!cloud.refusals().contains(&Refusal::UnknownToken));
+        assert_no_aws_change_was_relayed(&applies(&workspace));
         let calls = workspace.costly_calls();
         assert_eq!(
             calls.len(),
@@ -49,14 +114,21 @@ fn the_eks_example_goes_up_and_down() {
         assert_eq!(workspace.costly_calls(), ["plan"]);
 
         cloud.expire_tokens();
+        let built = workspace.read("terraform.tfstate");
         let down = workspace.stagectl("down --auto-approve -vvv").exits(0);
         let steps = down.stderr.matches("\n  step ").count();
-        // Each refresh stores a token. A slow machine needs more than one, and then repeats the
-        // first plan.
+        let deletes = applies(&workspace);
+        assert_no_aws_change_was_relayed(&deletes);
+        // No refresh is stored: the state is untouched until the first apply, and each one deletes.
+        assert!(deletes[0].before == built);
+        for apply in &deletes {
+            assert!(managed(&apply.after, "").len() < managed(&apply.before, "").len());
+        }
+        // A gate reads its token once, and a slow machine needs one more for each gated step.
         let refreshes = workspace.count_refreshes();
         assert!((1..=1 + GATED_STEPS).contains(&refreshes));
         let looks_for_leftovers = 2;
-        let most = 2 * (steps + refreshes) + usize::from(refreshes > 1) + looks_for_leftovers;
+        let most = 2 * steps + refreshes + usize::from(refreshes > 1) + looks_for_leftovers;
         assert!(workspace.costly_calls().len() <= most);
         assert_eq!(workspace.state().addresses(), [""; 0]);
         assert_eq!(cloud.resources(), [""; 0]);

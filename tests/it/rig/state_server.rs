@@ -24,6 +24,7 @@ struct Store {
     serials: BTreeSet<u64>,
     lock: Option<Value>,
     conflicts: usize,
+    reads: usize,
     refuses_writes: bool,
     has_revoked_token: bool,
     /// GitLab clears a deleted state away later, and refuses its name until then.
@@ -80,6 +81,11 @@ impl StateServer {
         self.store().conflicts
     }
 
+    /// How often any state was asked for.
+    pub fn reads(&self) -> usize {
+        self.store().reads
+    }
+
     /// Takes the lock and never releases it, like a job that is killed.
     pub fn abandon_lock(&self, id: &str) {
         self.store().lock = Some(lock(id, &json!("OperationTypeApply")));
@@ -107,6 +113,7 @@ impl StateServer {
 
 impl Store {
     fn answer(&mut self, request: &Request) -> (u16, Option<Value>) {
+        self.reads += usize::from(request.method == "GET");
         let login = request.headers.get("authorization").cloned();
         let body: Value = serde_json::from_slice(&request.body).unwrap_or_default();
         if request.path == "/api/graphql" && login == Some(format!("Bearer {ACCESS_TOKEN}")) {

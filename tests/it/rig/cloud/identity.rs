@@ -1,19 +1,19 @@
 //! Who may call a cluster: tokens, grants, and the webhooks through which API servers ask.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
 use super::aws;
 use super::ledger::Action;
+use super::tokens::Tokens;
 use super::types::Role;
 use super::world::{Inventory, World};
 use crate::rig::http::Request;
 
 /// The user that every token and client certificate authenticates as.
 pub const USER: &str = "deployer";
-pub const TOKEN_LIFETIME: Duration = Duration::from_mins(15);
 
 /// How the clusters treat valid credentials, in addition to checking the grants that exist.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -33,6 +33,8 @@ pub enum Access {
 pub enum Refusal {
     UnknownToken,
     ExpiredToken,
+    RevokedToken,
+    TokenOfAnotherCluster,
     NoGrant,
     Forbidden,
 }
@@ -41,14 +43,16 @@ pub enum Refusal {
 pub struct Identity {
     pub access: Access,
     pub grant_delay: Duration,
-    /// How many times as fast as the real clock tokens age.
-    pub pace: Option<u32>,
+    pub tokens: Tokens,
     pub refusals: Vec<Refusal>,
+    /// The name of each cluster that was shown a token, and that token.
+    pub shown: BTreeSet<(String, String)>,
+    /// The namespace of each create in a cluster, and the role of its token. A client certificate
+    /// has the empty role.
+    pub creators: BTreeSet<(String, String)>,
     /// Whether a ClusterRoleBinding has been created, and none deleted since. This stands in for
     /// RBAC: while it is true, service accounts may do anything.
     has_binding: bool,
-    /// When each token was issued, and how far the cloud's clock has jumped since.
-    tokens: BTreeMap<String, (Instant, Duration)>,
     /// When each access entry, by id, was first asked for.
     first_uses: BTreeMap<String, Instant>,
     /// The cluster and token of each success that an API server may still have cached.
@@ -56,40 +60,15 @@ pub struct Identity {
 }
 
 impl Identity {
-    pub fn issue_token(&mut self) -> String {
-        let token = format!("k8s-test-v1.c2VjcmV0LXRva2Vu{:04}", self.tokens.len());
-        self.tokens
-            .insert(token.clone(), (Instant::now(), Duration::ZERO));
-        token
-    }
-
-    pub fn tokens(&self) -> impl Iterator<Item = &String> {
-        self.tokens.keys()
-    }
-
-    pub fn advance_clock(&mut self, duration: Duration) {
-        for (_, jumped) in self.tokens.values_mut() {
-            *jumped += duration;
-        }
-    }
-
     /// The cluster id and token of each success that an API server may have cached, but that the
     /// webhook would now refuse.
     pub fn stale_successes(&self) -> Vec<(String, String)> {
-        let is_stale = |token| self.access == Access::Revoked || self.check(token).is_err();
+        let is_stale = |token| self.access == Access::Revoked || self.tokens.check(token).is_err();
         self.accepted
             .iter()
             .filter(|(_, token)| is_stale(token))
             .cloned()
             .collect()
-    }
-
-    pub fn check(&self, token: &str) -> Result<(), Refusal> {
-        let (issued, jumped) = self.tokens.get(token).ok_or(Refusal::UnknownToken)?;
-        if issued.elapsed() * self.pace.unwrap_or(1) + *jumped >= TOKEN_LIFETIME {
-            return Err(Refusal::ExpiredToken);
-        }
-        Ok(())
     }
 
     /// Whether a delayed grant works by now. The delay runs from the grant's first use, so that it
@@ -100,8 +79,8 @@ impl Identity {
     }
 }
 
-/// Answers `POST /CLUSTER/authenticate`, `POST /CLUSTER/authorize` and, for the exec plugin,
-/// `GET /credential`.
+/// Answers `POST /CLUSTER/authenticate`, `POST /CLUSTER/authorize`, the exec plugin's
+/// `GET /credential` and an `external` data source's `GET /login/NAME`.
 pub fn answer(world: &World, request: &Request) -> (u16, String) {
     let mut review: Value = serde_json::from_slice(&request.body).unwrap_or_default();
     if let Some(reason) = fault(world, &review["spec"]) {
@@ -117,8 +96,8 @@ pub fn answer(world: &World, request: &Request) -> (u16, String) {
             if let Err(refusal) = verdict {
                 inventory.identity.refusals.push(refusal);
             }
-            review["status"] =
-                json!({ "authenticated": verdict.is_ok(), "user": { "username": USER } });
+            let user = json!({ "username": USER, "uid": inventory.identity.tokens.role(token) });
+            review["status"] = json!({ "authenticated": verdict.is_ok(), "user": user });
         }
         ("POST", [cluster, "authorize"]) => {
             let allowed = authorize(&inventory, cluster, &review["spec"]);
@@ -130,6 +109,15 @@ pub fn answer(world: &World, request: &Request) -> (u16, String) {
                     _ => {}
                 }
             }
+            if let Some(namespace) = asked["namespace"].as_str()
+                && asked["verb"] == "create"
+            {
+                let role = review["spec"]["uid"].as_str().unwrap_or_default();
+                inventory
+                    .identity
+                    .creators
+                    .insert((namespace.into(), role.into()));
+            }
             if !allowed {
                 inventory.identity.refusals.push(Refusal::Forbidden);
             }
@@ -139,8 +127,11 @@ pub fn answer(world: &World, request: &Request) -> (u16, String) {
             review = json!({
                 "apiVersion": "client.authentication.k8s.io/v1beta1",
                 "kind": "ExecCredential",
-                "status": { "token": inventory.identity.issue_token() },
+                "status": { "token": inventory.identity.tokens.issue("plugin") },
             });
+        }
+        ("GET", ["login", cluster]) => {
+            review = json!({ "token": inventory.identity.tokens.issue_for(cluster, USER) });
         }
         _ => return (404, "{}".into()),
     }
@@ -166,10 +157,21 @@ fn fault(world: &World, request: &Value) -> Option<String> {
 
 fn authenticate(inventory: &mut Inventory, cluster: &str, token: &str) -> Result<(), Refusal> {
     if let Some(age) = aws::token::age(token) {
-        let known = inventory.identity.tokens.entry(token.into());
-        known.or_insert((Instant::now(), age));
+        inventory.identity.tokens.adopt(token, age);
     }
-    inventory.identity.check(token)?;
+    let asking = inventory.resources.iter().find(|found| found.id == cluster);
+    if let Some(name) = asking.and_then(|found| found.attributes["name"].as_str()) {
+        let identity = &mut inventory.identity;
+        identity.shown.insert((name.into(), token.into()));
+        if identity
+            .tokens
+            .cluster(token)
+            .is_some_and(|own| own != name)
+        {
+            return Err(Refusal::TokenOfAnotherCluster);
+        }
+    }
+    inventory.identity.tokens.check(token)?;
     let granted = !needs_grants(inventory, cluster)
         || grant(inventory, cluster, Role::AccessEntry)
             .is_some_and(|entry| inventory.identity.has_arrived(entry));

@@ -8,10 +8,13 @@ mod faults;
 mod identity;
 mod ledger;
 mod provider;
+mod tokens;
 mod types;
 mod world;
 
+use std::collections::BTreeSet;
 use std::sync::{Arc, LazyLock};
+use std::thread::sleep;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -26,6 +29,7 @@ pub use identity::{Access, Refusal};
 pub use ledger::Action;
 use ledger::Ledger;
 pub use provider::Region;
+pub use tokens::SHORT_LIFE;
 use world::World;
 
 static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
@@ -51,8 +55,9 @@ pub struct Cloud {
 }
 
 impl Cloud {
-    /// Starts an empty cloud, and gives the workspace its provider and the exec plugin
-    /// `cloud-token`. Only an [`isolated`] test may call this.
+    /// Starts an empty cloud, and gives the workspace its provider, the exec plugin `cloud-token`,
+    /// and `cloud-login CLUSTER` for an `external` data source. Only an [`isolated`] test may call
+    /// this.
     pub fn attach(workspace: &mut Workspace) -> Self {
         let world = World::start();
         let webhook = world.webhook.wait();
@@ -62,6 +67,10 @@ impl Cloud {
         workspace.install(
             "cloud-token",
             &format!("exec {kubectl} get --raw /credential"),
+        );
+        workspace.install(
+            "cloud-login",
+            &format!("exec {kubectl} get --raw /login/$1"),
         );
         Self { world, moto: None }
     }
@@ -109,7 +118,7 @@ impl Cloud {
     /// Makes the cloud's clock run this many times as fast as the real one. An action that is set
     /// to `take` some time then really waits, and the clock no longer jumps.
     pub fn set_pace(&self, pace: u32) {
-        self.world.lock().identity.pace = Some(pace);
+        self.world.lock().identity.tokens.pace = Some(pace);
     }
 
     /// Gives each cluster, now and later, a node on which pods really run. Its one image is
@@ -125,7 +134,8 @@ impl Cloud {
         }
     }
 
-    /// Sets a fault. A data source is named by its type alone: `data.TYPE`.
+    /// Sets a fault. A data source is named by its type alone, as `data.TYPE`. An ephemeral
+    /// resource is `ephemeral.TYPE`, and to open it is to read it.
     pub fn on(&self, action: Action, resource: &str) -> FaultBuilder<'_> {
         FaultBuilder {
             world: &self.world,
@@ -203,12 +213,52 @@ impl Cloud {
 
     /// A new token, good for 15 minutes on the cloud's clock.
     pub fn token(&self) -> String {
-        self.world.lock().identity.issue_token()
+        self.world.lock().identity.tokens.issue("operator")
     }
 
     /// Returns once no cluster accepts any token issued so far.
     pub fn expire_tokens(&self) {
-        self.world.advance_clock(identity::TOKEN_LIFETIME);
+        self.world.advance_clock(tokens::TOKEN_LIFETIME);
+    }
+
+    /// Chooses whether Terraform's next tokens are short. A short token states a real life of
+    /// [`SHORT_LIFE`], and is good only for the cluster that its source names.
+    pub fn set_short_tokens(&self, are_short: bool) {
+        self.world.lock().identity.tokens.are_short = are_short;
+    }
+
+    /// Keeps short tokens good beyond the end that they state, so that a test need not race it.
+    pub fn accept_ended_tokens(&self) {
+        self.world.lock().identity.tokens.outlive_their_end = true;
+    }
+
+    /// Waits until each short token issued so far has ended, and the API servers know it.
+    pub fn outlast_short_tokens(&self) {
+        sleep(SHORT_LIFE);
+        self.world.outlast_success_caches();
+    }
+
+    /// The tokens handed out so far.
+    pub fn tokens(&self) -> BTreeSet<String> {
+        self.world.lock().identity.tokens.all().cloned().collect()
+    }
+
+    /// The tokens that the cluster with this name has been shown, whether it accepted them or not.
+    pub fn tokens_shown_to(&self, cluster: &str) -> BTreeSet<String> {
+        let inventory = self.world.lock();
+        let shown = inventory.identity.shown.iter();
+        let own = shown.filter(|(name, _)| name == cluster);
+        own.map(|(_, token)| token.clone()).collect()
+    }
+
+    /// The roles that have tried to create something in this namespace. A token's role is the tag
+    /// `role` of its source, `plugin` for `cloud-token`, and `operator` for [`Self::token`]. A
+    /// client certificate has the empty role.
+    pub fn creators_in(&self, namespace: &str) -> Vec<String> {
+        let inventory = self.world.lock();
+        let creators = inventory.identity.creators.iter();
+        let own = creators.filter(|(name, _)| name == namespace);
+        own.map(|(_, role)| role.clone()).collect()
     }
 
     /// Changes how the clusters treat credentials, and returns once the change is in force.
@@ -230,7 +280,7 @@ impl Cloud {
     /// The tokens and client keys handed out so far that occur in `text`, as they are or in base64.
     pub fn secrets_in(&self, text: &str) -> Vec<String> {
         let inventory = self.world.lock();
-        let mut secrets: Vec<_> = inventory.identity.tokens().cloned().collect();
+        let mut secrets: Vec<_> = inventory.identity.tokens.all().cloned().collect();
         for key in inventory.clusters.iter().map(|cluster| &cluster.client.key) {
             secrets.push(key.clone());
             secrets.extend(

@@ -1,4 +1,4 @@
-//! The resource and data source types of `types.toml`, which explains their keys.
+//! The resource, data source and ephemeral types of `types.toml`, which explains their keys.
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
@@ -13,6 +13,7 @@ pub static TYPES: LazyLock<Types> =
 pub struct Types {
     pub resources: BTreeMap<String, Type>,
     pub data: BTreeMap<String, Type>,
+    pub ephemeral: BTreeMap<String, Type>,
 }
 
 #[derive(Default, Deserialize)]
@@ -22,6 +23,7 @@ pub struct Type {
     pub parent: Option<String>,
 
     pub looks_up: bool,
+    pub is_leased: bool,
     pub fixed: BTreeMap<String, String>,
     pub mutable: BTreeMap<String, String>,
     pub defaults: Map<String, Value>,

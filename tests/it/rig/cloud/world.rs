@@ -173,9 +173,14 @@ impl World {
         let read = self.attempt(Action::Read, &label(kind, stored), || {
             let inventory = self.lock();
             let found = inventory.find(kind, &text(&stored["id"]));
-            Ok(found
+            let mut attributes = found
                 .map(|resource| resource.attributes.clone())
-                .unwrap_or_default())
+                .unwrap_or_default();
+            drop(inventory);
+            if attributes["token"].is_string() {
+                attributes["token"] = self.issue_token(&attributes).into();
+            }
+            Ok(attributes)
         });
         read.map_err(|failure| failure.message)
     }
@@ -202,6 +207,27 @@ impl World {
             Ok(attributes)
         });
         read.map_err(|failure| failure.message)
+    }
+
+    /// Opens an ephemeral resource.
+    pub fn open(&self, kind: &str, mut attributes: Value) -> Result<Value, String> {
+        let opened = self.attempt(Action::Read, &format!("ephemeral.{kind}"), || {
+            let name = text(&attributes["name"]);
+            self.fill_in(&TYPES.ephemeral[kind], &mut attributes, &name, None);
+            Ok(attributes)
+        });
+        opened.map_err(|failure| failure.message)
+    }
+
+    /// Closes an ephemeral resource, whose token ends with it if it is a lease.
+    pub fn close(&self, kind: &str, token: &str) {
+        let mut inventory = self.lock();
+        inventory
+            .attempts
+            .push((Action::Delete, format!("ephemeral.{kind}")));
+        if TYPES.ephemeral[kind].is_leased {
+            inventory.identity.tokens.revoke(token);
+        }
     }
 
     pub fn update(&self, kind: &str, attributes: &Value) -> Result<Value, Failure> {
@@ -252,7 +278,7 @@ impl World {
     }
 
     pub fn advance_clock(&self, duration: Duration) {
-        self.lock().identity.advance_clock(duration);
+        self.lock().identity.tokens.advance_clock(duration);
         self.outlast_success_caches();
     }
 
@@ -279,7 +305,7 @@ impl World {
     ) -> Result<Value, Failure> {
         let mut late_failure = None;
         let mut end = Instant::now();
-        let pace = self.lock().identity.pace;
+        let pace = self.lock().identity.tokens.pace;
         for effect in self.take_effects(action, label) {
             match effect {
                 Effect::Fail(message) => return Err(message.into()),
@@ -344,7 +370,7 @@ impl World {
     ) {
         let mut computed = Value::from(definition.computed.clone()).to_string();
         if computed.contains("{token}") {
-            computed = computed.replace("{token}", &self.lock().identity.issue_token());
+            computed = computed.replace("{token}", &self.issue_token(attributes));
         }
         for (name, value) in Self::placeholders(id, cluster) {
             let escaped = Value::from(value).to_string();
@@ -353,6 +379,15 @@ impl World {
         let members = attributes.as_object_mut().unwrap();
         members.append(&mut serde_json::from_str(&computed).unwrap());
         members.insert("id".into(), id.into());
+    }
+
+    /// A token for the cluster that the `name` argument names, and for the role in the tag `role`.
+    fn issue_token(&self, attributes: &Value) -> String {
+        let cluster = text(&attributes["name"]);
+        let role = attributes["tags"]["role"]
+            .as_str()
+            .unwrap_or(identity::USER);
+        self.lock().identity.tokens.issue_for(&cluster, role)
     }
 
     /// The placeholders of computed attributes, apart from `token`, which is new each time.

@@ -219,14 +219,16 @@ impl Cluster {
         response.map(|(status, _)| status)
     }
 
-    fn list(&self, path: &str) -> Vec<Value> {
+    /// The items of the list at an API path.
+    pub fn list(&self, path: &str) -> Vec<Value> {
         let items = self
             .get(path)
             .and_then(|list| list["items"].as_array().cloned());
         items.unwrap_or_default()
     }
 
-    fn patch(&self, path: &str, patch: &Value) -> bool {
+    /// Sends a strategic merge patch as the administrator, and returns whether it was taken.
+    pub fn patch(&self, path: &str, patch: &Value) -> bool {
         let response = self.send(Method::PATCH, path, ADMIN_TOKEN, patch.to_string().into());
         response.is_some_and(|(status, _)| status == 200)
     }

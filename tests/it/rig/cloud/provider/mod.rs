@@ -78,6 +78,10 @@ fn answer(world: &Arc<World>, method: &str, request: &[u8]) -> Option<Vec<u8>> {
         "ImportResourceState" => call(request, |request| import(world, request)),
         "MoveResourceState" => call(request, |request| move_state(world, request)),
         "ReadDataSource" => call(request, |request| read_data(world, request)),
+        "OpenEphemeralResource" => call(request, |request| open(world, request)),
+        "CloseEphemeralResource" => call(request, |request: CloseRequest| {
+            world.close(&request.type_name, &request.token);
+        }),
         "StopProvider" => {
             world.lock().was_interrupted = true;
             Vec::new()
@@ -92,7 +96,7 @@ fn answer(world: &Arc<World>, method: &str, request: &[u8]) -> Option<Vec<u8>> {
 fn configure(world: &World, request: ReadRequest) -> ConfigureResponse {
     let settings = decode(request.value);
     let token = settings["token"].as_str();
-    let refusal = token.and_then(|token| world.lock().identity.check(token).err());
+    let refusal = token.and_then(|token| world.lock().identity.tokens.check(token).err());
     ConfigureResponse {
         diagnostics: diagnostics(refusal.map(|refusal| format!("refused: {refusal:?}"))),
     }
@@ -119,6 +123,17 @@ fn refresh(world: &World, request: ReadRequest) -> StateResponse {
 
 fn read_data(world: &World, request: ReadRequest) -> StateResponse {
     respond(world.read_data(&request.type_name, decode(request.value)))
+}
+
+fn open(world: &World, request: ReadRequest) -> OpenResponse {
+    let opened = world.open(&request.type_name, decode(request.value));
+    let attributes = opened.as_ref().ok();
+    let token = attributes.and_then(|attributes| attributes["token"].as_str());
+    OpenResponse {
+        result: attributes.and_then(encode),
+        token: token.unwrap_or_default().into(),
+        diagnostics: diagnostics(opened.err()),
+    }
 }
 
 fn plan(request: ChangeRequest) -> PlanResponse {

@@ -40,6 +40,8 @@ pub struct SchemaResponse {
     pub resources: HashMap<String, Schema>,
     #[prost(map = "string, message", tag = 3)]
     pub data_sources: HashMap<String, Schema>,
+    #[prost(map = "string, message", tag = 8)]
+    pub ephemeral_resources: HashMap<String, Schema>,
 }
 
 #[derive(PartialEq, Message)]
@@ -113,7 +115,27 @@ pub struct ConfigureResponse {
     pub diagnostics: Vec<Diagnostic>,
 }
 
-/// Holds a resource's state, or the configuration of a data source or of the provider.
+#[derive(Message)]
+pub struct OpenResponse {
+    #[prost(message, repeated, tag = 1)]
+    pub diagnostics: Vec<Diagnostic>,
+    #[prost(message, optional, tag = 3)]
+    pub result: Option<DynamicValue>,
+    /// Terraform hands this back when it closes the resource.
+    #[prost(string, tag = 4)]
+    pub token: String,
+}
+
+#[derive(Message)]
+pub struct CloseRequest {
+    #[prost(string, tag = 1)]
+    pub type_name: String,
+    #[prost(string, tag = 2)]
+    pub token: String,
+}
+
+/// Holds a resource's state, or the configuration of a data source, an ephemeral resource or the
+/// provider.
 #[derive(Message)]
 pub struct ReadRequest {
     #[prost(string, tag = 1)]

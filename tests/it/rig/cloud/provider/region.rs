@@ -238,5 +238,6 @@ fn provider_schema() -> SchemaResponse {
         provider: Some(schema::schema(settings)),
         resources: RESOURCES.map(|(name, _)| of_type(name)).into(),
         data_sources: DATA_SOURCES.map(of_type).into(),
+        ..SchemaResponse::default()
     }
 }

@@ -13,6 +13,7 @@ pub fn of_provider() -> SchemaResponse {
         provider: Some(schema(settings.into())),
         resources: of_types(&TYPES.resources, true),
         data_sources: of_types(&TYPES.data, false),
+        ephemeral_resources: of_types(&TYPES.ephemeral, false),
     }
 }
 
