@@ -440,7 +440,9 @@ impl Run<'_> {
             if problem.kind == ProblemKind::Usage && self.writer.done().has_acted {
                 problem.kind = ProblemKind::Failed;
             }
-            self.writer.journal_mut().fail(problem.kind);
+            self.writer
+                .journal_mut()
+                .fail(self.access.project(), &problem);
             let problem = typed_losses::offer(problem, self.request, &self.access.state().version);
             self.access.terraform().complete_advice(problem)
         });

@@ -9,6 +9,7 @@ pub mod from_code;
 pub mod ordering_constraints;
 pub mod question;
 pub mod selection;
+pub mod stage_order;
 pub mod sweeps;
 pub mod teardown;
 pub mod up;

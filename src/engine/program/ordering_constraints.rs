@@ -89,6 +89,64 @@ impl<'a> ExpectedChanges<'a> {
                 .any(|instance| project.is_in_cluster(instance) || project.is_in_server(instance))
     }
 
+    /// Whether a change to the block can decide if a server answers, or if pods can run in it.
+    pub fn affects_gates(&self, block: &ResourceAddress) -> bool {
+        let catalog = &self.project.catalog;
+        self.behind_providers.contains(block)
+            || catalog.is_cluster(block)
+            || catalog.is_slow_block(block)
+            || catalog.is_grant(&block.resource)
+    }
+
+    /// Whether the `later` changes can be planned, or made, only after the `earlier` ones.
+    fn needs_gate_between(&self, earlier: &Blocks, later: &Blocks) -> bool {
+        let project = self.project;
+        let resources = later
+            .iter()
+            .filter_map(|block| project.workspace.resources.get(block));
+        let providers = BTreeSet::from_iter(resources.map(|resource| &resource.provider));
+        let configures_provider = !project
+            .behind(providers.iter().copied())
+            .is_disjoint(earlier);
+        let has_gate = later.iter().any(|block| self.is_behind_gate(block));
+        let may_be_closed =
+            self.survey.has_closed_gate || earlier.iter().any(|block| self.affects_gates(block));
+        // Any in-cluster object may be the Vault or the database that another provider talks to.
+        let may_restart_server = providers
+            .iter()
+            .any(|provider| project.split.servers.contains_key(*provider))
+            && earlier
+                .iter()
+                .any(|block| project.cluster_provider(block).is_some());
+        configures_provider || (has_gate && may_be_closed) || may_restart_server
+    }
+
+    /// Joins the steps of a stage whose changes need no gate between them. Most cuts exist because a
+    /// block may be impossible to plan yet, and a complete survey has planned every block.
+    pub fn join_steps(&self, positions: &mut Positions) {
+        if !self.survey.is_complete() {
+            return;
+        }
+        let stages = &self.project.step_stages;
+        let mut busy = BTreeMap::<usize, Blocks>::new();
+        for block in self.actions.keys() {
+            if let Some(position) = positions.get(block) {
+                busy.entry(*position).or_default().insert(block.clone());
+            }
+        }
+        let mut joined = Blocks::new();
+        let mut previous = 0;
+        for (position, changed) in busy {
+            if stages[previous] != stages[position] || self.needs_gate_between(&joined, &changed) {
+                joined.clear();
+            }
+            joined.extend(changed);
+            positions.extend(joined.iter().map(|block| (block.clone(), position)));
+            previous = position;
+        }
+        order::raise(positions, &[&self.project.children]);
+    }
+
     fn deletes(&self, block: &ResourceAddress) -> bool {
         let is_forgotten = self.has(block, |action| action == Action::Forget);
         let has_left_the_code = !self.project.is_configured(block);

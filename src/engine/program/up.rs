@@ -1,8 +1,7 @@
 //! The program of `up`: the steps of each stage in order, with their hooks and waits.
 
-use std::collections::BTreeSet;
-
 use super::ordering_constraints::ExpectedChanges;
+use super::stage_order::StageOrder;
 use super::{Action, Findings, Program, selection};
 use crate::engine::drain::rules::before_replace;
 use crate::engine::facts::Facts;
@@ -11,12 +10,12 @@ use crate::engine::facts::step::Step;
 use crate::engine::facts::survey::Survey;
 use crate::engine::safety::selection::is_work;
 use crate::model::address::{Blocks, ResourceAddress};
-use crate::model::change::Action::{Create, Move, Read};
+use crate::model::change::Action::{Move, Read};
 use crate::model::change::Change;
 use crate::model::problem::Result;
 use crate::project::Project;
 use crate::project::config::Hook;
-use crate::project::order::{self, Positions};
+use crate::project::order::Positions;
 
 pub fn program(facts: Facts<'_>, findings: &Findings) -> Result<Program> {
     let project = facts.project;
@@ -135,12 +134,13 @@ fn make_steps(facts: Facts<'_>, survey: Option<&Survey>, homes: &Positions) -> V
     let project = facts.project;
     let expected = survey.map(|survey| ExpectedChanges::new(project, facts.state, survey));
     let mut positions = homes.clone();
-    let needs = expected
-        .as_ref()
-        .map(|expected| expected.postpone(&mut positions));
+    let needs = expected.as_ref().map(|expected| {
+        expected.join_steps(&mut positions);
+        expected.postpone(&mut positions)
+    });
     let mut shares = vec![Blocks::new(); project.step_stages.len()];
-    for (block, position) in positions {
-        shares[position].insert(block);
+    for (block, position) in &positions {
+        shares[*position].insert(block.clone());
     }
 
     let mut steps = Vec::new();
@@ -148,39 +148,19 @@ fn make_steps(facts: Facts<'_>, survey: Option<&Survey>, homes: &Positions) -> V
     for (position, share) in shares.into_iter().enumerate() {
         let stage = project.step_stages[position];
         let blocks = &share - &allowed;
-        let mut pieces = vec![blocks.clone()];
-        if let (Some(expected), Some(needs)) = (&expected, &needs) {
-            // Declared stages promise an order. So changes that were postponed out of an earlier
-            // stage get a step of their own, before this stage's changes.
-            let is_owed = |block: &&ResourceAddress| {
-                let is_promised = !project.config.stages.is_empty() && project.is_configured(block);
-                is_promised && expected.may_change(block) && project.stage_of(homes, block) < stage
-            };
-            let with_needs = |owed: Blocks| &order::transitive_closure(owed, &[needs]) - &allowed;
-            let owed = homes
-                .keys()
-                .filter(is_owed)
-                .filter(|block| !allowed.contains(block));
-            let mut joint = with_needs(owed.cloned().collect());
-            joint.retain(|block| homes.contains_key(block));
-            // All postponed changes go in that step, unless one of them must wait for a gate or
-            // lies beyond the run. Then only those that were postponed to this position go.
-            let must_wait = |block: &ResourceAddress| {
-                let is_covered = facts.request.covers_stage(project.stage_of(homes, block));
-                expected.may_change(block) && (!is_covered || expected.is_behind_gate(block))
-            };
-            if joint.iter().any(must_wait) {
-                joint = &with_needs(blocks.iter().filter(is_owed).cloned().collect()) & &blocks;
+        let pieces = match (&expected, &needs) {
+            (Some(expected), Some(needs)) => {
+                let order = StageOrder {
+                    facts,
+                    expected,
+                    homes,
+                    positions: &positions,
+                    needs,
+                };
+                order.cut(position, blocks, &allowed)
             }
-            if !joint.is_empty() || blocks.iter().any(|block| homes[block] < position) {
-                let rest = &blocks - &joint;
-                pieces.clear();
-                if !joint.is_empty() {
-                    pieces.extend(expected.split_again(joint));
-                }
-                pieces.extend(expected.split_again(rest));
-            }
-        }
+            _ => vec![blocks],
+        };
         for blocks in pieces {
             allowed.extend(blocks.iter().cloned());
             let is_last = position == project.last_position();
@@ -241,7 +221,8 @@ fn shorten(facts: Facts<'_>, survey: &Survey, mut steps: Vec<Step>) -> Vec<Step>
     }
     let busy = Vec::from_iter(steps.iter().filter(|step| step.changes.iter().any(is_work)));
     if let Some(last) = steps.last()
-        && can_go_at_once(facts, survey, &busy)
+        && busy.len() <= 1
+        && can_go_at_once(facts, survey)
     {
         return vec![Step {
             stage: busy.first().map_or(last.stage, |first| first.stage),
@@ -261,9 +242,12 @@ fn shorten(facts: Facts<'_>, survey: &Survey, mut steps: Vec<Step>) -> Vec<Step>
     steps
 }
 
-/// Whether one untargeted apply can safely replace the `busy` steps, which are those with changes.
-fn can_go_at_once(facts: Facts<'_>, survey: &Survey, busy: &[&Step]) -> bool {
-    let Facts { project, state, .. } = facts;
+/// Whether the survey's own plan can be applied in place of the only step that has changes.
+fn can_go_at_once(facts: Facts<'_>, survey: &Survey) -> bool {
+    let project = facts.project;
+    if !facts.request.covers_everything() || survey.has_closed_gate || survey.needs_targets {
+        return false;
+    }
     let changed = survey.changes().filter(|change| change.action != Move);
     let changed = Blocks::from_iter(changed.map(|change| change.address.block()));
     let mut inputs = project
@@ -273,33 +257,5 @@ fn can_go_at_once(facts: Facts<'_>, survey: &Survey, busy: &[&Step]) -> bool {
     let changes_objects = changed
         .iter()
         .any(|block| project.gated_provider(block).is_some());
-    let changes_cluster = changed
-        .iter()
-        .any(|block| project.catalog.is_cluster(block));
-    // If an earlier build has failed, its tainted resource is replaced and the build then goes on
-    // step by step.
-    let retries = |step: &Step| {
-        step.changes
-            .iter()
-            .any(|change| state.is_retried_by(change))
-    };
-    let creates = |step: &Step| step.changes.iter().any(|change| change.action == Create);
-    let mut after_retry = busy.iter().skip_while(|step| !retries(step)).skip(1);
-    let resumes_build = after_retry.any(|step| creates(step));
-    let stages = BTreeSet::from_iter(
-        busy.iter()
-            .flat_map(|step| step.stages.iter().chain([&step.stage])),
-    );
-    if !facts.request.covers_everything() || survey.has_closed_gate || survey.needs_targets {
-        return false;
-    }
-    if busy.len() <= 1 {
-        return !(changes_inputs && changes_objects);
-    }
-    // Only Terraform knows the right order of deletes, so they go in one apply if nothing needs a
-    // gate in between.
-    let keeps_declared_order = project.config.stages.is_empty() || stages.len() == 1;
-    let has_deletes = survey.changes().any(|change| change.action.deletes());
-    let needs_gate = changes_cluster || changes_inputs || resumes_build;
-    keeps_declared_order && has_deletes && !needs_gate
+    !(changes_inputs && changes_objects)
 }

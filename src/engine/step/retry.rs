@@ -50,7 +50,10 @@ pub async fn wait_or_explain(
         return access.stop().sleep(delay).await;
     }
 
-    let title = match (writer.journal().open_stage_name(), attempts.failed) {
+    let stage = writer
+        .journal()
+        .failed_stage_name(access.project(), &errors);
+    let title = match (stage, attempts.failed) {
         (None, _) => "Terraform could not plan".to_owned(),
         (Some(stage), 1) => format!("stage {stage} failed"),
         (Some(stage), count) => format!("stage {stage} failed after {count} attempts"),

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use crate::engine::facts::request::Request;
 use crate::model::address::{InstanceAddress, ResourceAddress};
-use crate::model::change::Counts;
+use crate::model::change::{Counts, Diagnostic};
 use crate::model::event::{
     ActionSummary, Command, Event, Events, Outcome, RunSummary, StageSummary, WriteSummary,
 };
@@ -125,8 +125,25 @@ impl<'a> Journal<'a> {
         self.open.map(|(stage, _)| stage)
     }
 
-    pub fn open_stage_name(&self) -> Option<String> {
+    fn open_stage_name(&self) -> Option<String> {
         self.name_of(self.open_stage())
+    }
+
+    /// The stages of the current step's changes that these errors are about. A step can hold
+    /// changes of several stages, so that need not be the open one.
+    fn stages_at_fault(&self, project: &Project, errors: &[Diagnostic]) -> BTreeSet<usize> {
+        if !self.is_acting {
+            return BTreeSet::new();
+        }
+        let addresses = errors.iter().filter_map(|error| error.address.as_ref());
+        let stages = addresses.map(|address| self.stage_of(project, &address.block()));
+        &BTreeSet::from_iter(stages) & &self.actions[self.ended].changed_stages
+    }
+
+    /// The name of the first stage that these errors are about, or else of the open stage.
+    pub fn failed_stage_name(&self, project: &Project, errors: &[Diagnostic]) -> Option<String> {
+        let at_fault = self.stages_at_fault(project, errors);
+        self.name_of(at_fault.first().copied().or(self.open_stage()))
     }
 
     /// Opens the action's stage, and finishes another stage that is still open.
@@ -218,10 +235,19 @@ impl<'a> Journal<'a> {
 
     /// Marks the open stage and the current action as failed. An earlier stage fails too if one of
     /// its changes was postponed and is not applied yet. A later stage fails if a step has already
-    /// changed it.
-    pub fn fail(&mut self, kind: ProblemKind) {
-        let result = outcome_of(kind);
-        self.close_stage(result);
+    /// changed it. If Terraform's errors show which of those stages are at fault, the others count
+    /// as interrupted.
+    pub fn fail(&mut self, project: &Project, problem: &Problem) {
+        let result = outcome_of(problem.kind);
+        let at_fault = self.stages_at_fault(project, &problem.diagnostics);
+        let result_of = |stage: usize| {
+            if at_fault.is_empty() || at_fault.contains(&stage) {
+                result
+            } else {
+                Outcome::Interrupted
+            }
+        };
+        self.close_stage(self.open_stage().map_or(result, result_of));
         if self.is_acting {
             self.actions[self.ended].summary.result = result;
         }
@@ -232,8 +258,8 @@ impl<'a> Journal<'a> {
                 Outcome::NotRun => self.touched.contains(&index),
                 _ => owed.contains(&index),
             };
-            if is_unfinished {
-                stage.result = result;
+            if is_unfinished || at_fault.contains(&index) {
+                stage.result = result_of(index);
             }
         }
     }

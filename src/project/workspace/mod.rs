@@ -101,6 +101,8 @@ pub struct Resource {
     pub location: Location,
     /// The nearest resources that this one depends on in any way, including through its provider.
     pub parents: BTreeSet<ResourceAddress>,
+    /// The block itself has `count` or `for_each`.
+    pub keyed: bool,
     /// The nearest resources behind its `count` or `for_each`, and those of the calls around it.
     pub expansion_parents: BTreeSet<ResourceAddress>,
     pub replace_triggered_by: BTreeSet<ResourceAddress>,

@@ -68,6 +68,7 @@ fn add_resources(workspace: &mut Workspace, tree: &Tree, graph: &Graph<'_>) {
                 provider: tree.provider_of(id, block),
                 location: block.place.location(),
                 parents: graph.parents(id, Node::Resource(name.clone())),
+                keyed: block.body.repetition().is_some(),
                 expansion_parents: graph.parents(id, Node::Repetition(name.clone())),
                 replace_triggered_by: replace_triggers(scope, block),
                 ignored_arguments: ignored_arguments(block),

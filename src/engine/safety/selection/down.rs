@@ -8,10 +8,10 @@ use crate::engine::facts::Facts;
 use crate::engine::safety::guard;
 use crate::engine::safety::identity::{EvidenceByProvider, ExpectedCluster};
 use crate::engine::safety::ownership::{self, OwnClusters};
-use crate::model::address::{Blocks, InstanceAddress, ProviderAddress, Providers};
+use crate::model::address::{Blocks, InstanceAddress, Key, ProviderAddress, Providers, Target};
 use crate::model::problem::{Problem, Result};
-use crate::model::some_of;
 use crate::model::state::Instance;
+use crate::model::{quoted, some_of};
 use crate::project::order::Positions;
 
 /// `doomed` holds the selected blocks and everything that depends on them.
@@ -29,6 +29,7 @@ pub fn check(facts: Facts<'_>, homes: &Positions, doomed: &Blocks) -> Result<()>
             if !homes.keys().any(|block| target.touches(block)) {
                 return Err(matches_nothing(facts, target));
             }
+            check_first_index(facts, target)?;
         }
     }
     let staying = staying(facts, homes);
@@ -72,6 +73,39 @@ pub fn check(facts: Facts<'_>, homes: &Positions, doomed: &Blocks) -> Result<()>
         return Ok(());
     }
     Err(advise(facts, homes, &in_need, still_needed(&in_need)))
+}
+
+/// Refuses the target `a[0]` if the block has gained or lost `count` since the last apply.
+/// Terraform then moves the object between `a` and `a[0]`, so the target would miss it either before
+/// or after that move.
+fn check_first_index(facts: Facts<'_>, target: &Target) -> Result<()> {
+    let Target::Resource(indexed) = target else {
+        return Ok(());
+    };
+    if indexed.key != Some(Key::Index(0)) {
+        return Ok(());
+    }
+    let plain = InstanceAddress {
+        key: None,
+        ..indexed.clone()
+    };
+    let resource = facts.project.workspace.resources.get(&indexed.block());
+    let has_lost_count = resource.is_some_and(|resource| !resource.keyed);
+    let cause = match (facts.state.find(indexed), facts.state.find(&plain)) {
+        (None, Some(_)) => format!("the object's address is {plain}, without an index"),
+        (Some(_), None) if has_lost_count => {
+            format!("the block has lost its `count`, so Terraform moves the object to {plain}")
+        }
+        _ => return Ok(()),
+    };
+    let without_index = quoted(&plain);
+    Err(
+        Problem::usage(format!("--target {target} would destroy nothing"))
+            .note(cause)
+            .hint(format!(
+                "to destroy all that the block has, use --target {without_index}"
+            )),
+    )
 }
 
 /// The providers whose objects `check` has let stay only because they depend on another cluster.

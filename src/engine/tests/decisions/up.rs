@@ -83,7 +83,7 @@ fn the_survey_is_applied_as_it_is_where_nothing_needs_a_gate_in_between() {
         ("~eks ~role", "eks role *", 1),
         (">vpc ~app", "app vpc *", 2),
         ("-old_role -old_app", "old_app old_role *", 2),
-        ("~vpc ±policy ~app", "app policy vpc *", 0),
+        ("±policy ~app", "app policy *", 2),
     ] {
         let case = case(survey);
         let findings = case.surveyed(survey);
@@ -130,21 +130,69 @@ fn a_first_build_takes_every_step_with_or_without_a_survey() {
     assert_eq!(case.sketch(&case.surveyed("+vpc")), "vpc | . | *");
 }
 
-#[test]
-fn a_build_that_left_something_tainted_goes_on_step_by_step() {
-    let case = case("");
-    assert_eq!(case.sketch(&case.surveyed("±role +app")), "app role *");
-    let case = case.with("role", |role| role.tainted = true);
-    assert_eq!(case.sketch(&case.surveyed("±role +app")), "role | app *");
-}
+const ONE_STAGE: &str = "[[stage]]\nname = \"all\"\n";
 
 #[test]
 fn earlier_steps_are_applied_first_when_a_provider_is_refused_access() {
-    let case = case("");
+    let case = Case::new(CODE, ONE_STAGE);
     let mut findings = case.surveyed("±role ~app");
     assert_eq!(case.sketch(&findings), "app role *");
     findings.survey.as_mut().unwrap().has_closed_gate = true;
     assert_eq!(case.sketch(&findings), "role | app *");
+}
+
+/// `tied` and `late` depend on the node pool, and `app` does not.
+const NODES: &str = r#"
+resource "aws_iam_policy" "policy" {
+  lifecycle { create_before_destroy = true }
+}
+resource "aws_iam_role" "role" {}
+resource "aws_eks_node_group" "pool" {
+  cluster = aws_eks_cluster.eks.id
+  role    = aws_iam_role.role.arn
+}
+resource "helm_release" "app" {}
+resource "helm_release" "user" { values = [aws_iam_policy.policy.arn, aws_iam_role.role.arn] }
+resource "helm_release" "tied" { depends_on = [aws_eks_node_group.pool] }
+resource "kubernetes_manifest" "late" { depends_on = [helm_release.tied] }
+"#;
+
+#[test]
+fn automatic_stages_keep_their_order_when_the_plan_has_a_delete() {
+    let case = Case::on_eks(NODES);
+    for (survey, program) in [
+        ("±pool ~app", "pool | app | *"),
+        ("~vpc ±policy ~user", "vpc | policy user | *"),
+        ("~eks ±pool ~app", "eks pool | app | *"),
+        ("~eks ±pool ±tied ~app", "eks | pool tied | app | *"),
+        ("±pool ±late ~app", "late pool | app *"),
+        // The release that is tied to the policy does not run beside the pool's replacement.
+        ("±pool ±tied ±policy ~user", "pool tied | policy user | *"),
+        // The pool has to follow the role, but need not share the step of the role's user.
+        ("±role ±user ~pool ~app", "role user | pool | app | *"),
+        (
+            "~eks ±pool ?app ?tied ?late",
+            ". | eks | late pool tied | app | *",
+        ),
+    ] {
+        assert_eq!(case.sketch(&case.surveyed(survey)), program, "{survey}");
+    }
+}
+
+#[test]
+fn the_steps_of_a_stage_are_one_apply_unless_they_need_a_gate() {
+    let code = format!("{EKS}{NODES}");
+    for (stages, survey, program) in [
+        ("", "~tied ~late", "late tied *"),
+        ("", "~tied ?late", ". | . | tied | late *"),
+        (ONE_STAGE, "~policy ~tied ~late", "late policy tied *"),
+        (ONE_STAGE, "±pool ~app ~late", "pool | app late *"),
+        (ONE_STAGE, "~eks ~app ~late", "eks | app late *"),
+        (ONE_STAGE, "±pool ±late ~app", "late pool | app *"),
+    ] {
+        let case = Case::new(&code, stages);
+        assert_eq!(case.sketch(&case.surveyed(survey)), program, "{survey}");
+    }
 }
 
 #[test]

@@ -79,6 +79,7 @@ fn build(blocks: &[Block]) -> (Workspace, Vec<ResourceAddress>) {
                 line: 1,
             },
             parents: own.chain(configuration.parents.clone()).collect(),
+            keyed: false,
             expansion_parents: BTreeSet::new(),
             replace_triggered_by: BTreeSet::new(),
             ignored_arguments: BTreeSet::new(),
