@@ -11,6 +11,7 @@ use crate::model::drift::{Drift, Verdict};
 use crate::model::problem::Problem;
 use crate::setup::Invocation;
 use crate::setup::run::RunOptions;
+use crate::terraform::IfModulesBusy;
 use crate::{engine, report};
 
 const EXAMPLES: &str = "\
@@ -39,7 +40,9 @@ pub struct Flags {
 pub async fn run(flags: &Flags, invocation: &Invocation) -> Result<u8, Problem> {
     let notices = invocation.notices();
     let mut drift = Drift::default();
-    let options = RunOptions::read_only();
+    let mut options = RunOptions::read_only();
+    // With another `path.module`, the code would seem to differ from the state.
+    options.if_modules_busy = IfModulesBusy::Wait;
     let found = invocation.with_access(options, &notices, None, async |mut access, _, _| {
         engine::drift::find(&mut access, &mut drift).await
     });

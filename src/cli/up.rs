@@ -32,6 +32,9 @@ pub struct Flags {
     losses: LossFlags,
     #[command(flatten)]
     run: RunFlags,
+    /// Keep resources whose state has a module path from release 0.2.0
+    #[arg(long)]
+    update_module_paths: bool,
     /// Write the outputs that are not sensitive as NAME=VALUE lines
     #[arg(long, value_name = "FILE")]
     dotenv: Option<PathBuf>,
@@ -72,7 +75,8 @@ impl ChangeFlags {
 }
 
 pub async fn run(flags: &Flags, invocation: &Invocation) -> Result<u8, Problem> {
-    let request = flags.losses.add_to(flags.changes.request(), invocation);
+    let mut request = flags.losses.add_to(flags.changes.request(), invocation);
+    request.updates_module_paths = flags.update_module_paths;
     let mut options = flags.run.run_options(request);
     options.consent = Some(flags.consent.options());
     let mut report = flags.run.report_options(invocation);

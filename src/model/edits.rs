@@ -44,6 +44,27 @@ impl Edit {
     }
 }
 
+/// The part of a path that leads from plain Terraform's data directory to those of the environments.
+pub const ENVIRONMENTS_FOLDER: &str = "/stagectl/env/";
+
+/// A plan's values with nothing left out, and where its downloaded modules are.
+pub struct ModulePathEdits {
+    /// How `path.module` starts, such as `.terraform/modules/`.
+    pub folder: String,
+    /// How `abspath(path.module)` starts.
+    pub absolute_folder: String,
+    /// Here a replaced object keeps its `before`.
+    pub edits: Edits,
+}
+
+/// A change to one text among an object's attributes. It may hold secrets.
+pub struct TextEdit {
+    /// The names and indexes that lead to the text.
+    pub place: Vec<Value>,
+    pub old: String,
+    pub new: String,
+}
+
 impl Display for Edited {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         match self {

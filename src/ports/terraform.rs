@@ -13,7 +13,7 @@ use crate::engine::writer::permit::Permit;
 use crate::model::address::{InstanceAddress, Target};
 use crate::model::change::{Action, Change, Diagnostic};
 use crate::model::drift::Refreshed;
-use crate::model::edits::Edits;
+use crate::model::edits::{Edits, ModulePathEdits, TextEdit};
 use crate::model::planned::Planned;
 use crate::model::problem::Problem;
 use crate::model::state::{State, Version};
@@ -114,6 +114,15 @@ pub trait Terraform {
         &self,
         _: &Permit,
         addresses: &BTreeSet<InstanceAddress>,
+    ) -> Result<PathBuf, Problem>;
+    /// The plan's values, if the state holds a path in an environment's data directory. Otherwise it
+    /// returns None, and makes no call.
+    async fn module_path_edits(&self, plan: &Plan) -> Result<Option<ModulePathEdits>, Problem>;
+    /// Changes texts in these objects' attributes, after a backup. Fails unless each old one is there.
+    async fn edit_texts(
+        &self,
+        _: &Permit,
+        edits: &BTreeMap<InstanceAddress, Vec<TextEdit>>,
     ) -> Result<PathBuf, Problem>;
     /// Puts objects back into the state, as they were before this plan was applied.
     async fn restore(

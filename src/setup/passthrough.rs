@@ -7,9 +7,9 @@ use std::process::{Command, ExitStatus};
 
 use nix::sys::stat::fstat;
 
-use super::Invocation;
 use super::job_log::{self, Paused};
 use super::state::IfAbsent;
+use super::{Invocation, project};
 use crate::model::event::{Event, Events};
 use crate::model::problem::{Problem, Result};
 use crate::model::stop::Stop;
@@ -18,7 +18,7 @@ use crate::process::private_folder::PrivateFolder;
 use crate::process::signals::{Signals, stop_on_signal};
 use crate::project::config::Config;
 use crate::project::workspace;
-use crate::terraform::{Driver, Settings, passthrough};
+use crate::terraform::{Driver, Settings, SharedModules, passthrough};
 
 /// On success this usually does not return, because Terraform replaces this process.
 pub async fn run(
@@ -35,9 +35,19 @@ pub async fn run(
             Problem::usage(title).hint("give a plain file, or give it to Terraform after --")
         );
     }
-    let command = settings.passthrough_command(words);
+    let mut command = settings.passthrough_command(words);
+    // Terraform inherits the lock that this holds.
+    let mut modules = None;
     if passthrough::needs_init(words) {
-        initialize(invocation, &config, settings, if_absent).await?;
+        let evaluates = passthrough::evaluates(words);
+        modules = initialize(invocation, &config, settings, if_absent, evaluates).await?;
+    } else if passthrough::needs_only_modules(words) {
+        project::get_modules(invocation, settings).await?;
+    } else if passthrough::initializes_run_backend(words) {
+        settings.record_local_backend();
+    }
+    if let Some(modules) = &modules {
+        command.env("TF_DATA_DIR", &modules.data_directory);
     }
     start(command, invocation).await
 }
@@ -47,7 +57,8 @@ async fn initialize(
     config: &Config,
     settings: Settings,
     if_absent: IfAbsent,
-) -> Result<()> {
+    shares_modules: bool,
+) -> Result<Option<SharedModules>> {
     let folder = PrivateFolder::new()?;
     let stop = Stop::default();
     let notices = invocation.notices();
@@ -61,7 +72,11 @@ async fn initialize(
         if driver.is_absent {
             return Err(Problem::failed("there is no state").hint("run `stagectl up` first"));
         }
-        driver.initialize().await
+        driver.initialize().await?;
+        if shares_modules {
+            driver.share_modules().await?;
+        }
+        Ok(())
     };
     let prepared = stop_on_signal(None, &stop, &notices, prepare).await?;
     stop.check()?;
@@ -73,7 +88,7 @@ async fn initialize(
         let message = format!("workspace {workspace}, state: {state}");
         notices.emit(Event::Noted { message });
     }
-    Ok(())
+    Ok(driver.take_shared_modules())
 }
 
 /// Replaces this process with Terraform. A parent that passed signals on would repeat those that

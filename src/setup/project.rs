@@ -10,32 +10,52 @@ use crate::process::signals::stop_on_signal;
 use crate::project::Project;
 use crate::project::config::Config;
 use crate::project::workspace::{self, LoadOptions};
-use crate::terraform::Driver;
+use crate::terraform::{Driver, Settings};
 
 /// Loads the project, after a `terraform init` if it needs one. A mistake that can be found without
 /// `init` is reported before `init` runs.
 pub async fn load_initialized(config: Config, driver: &Driver<'_>) -> Result<Project, Problem> {
     let settings = &driver.settings;
-    let options = LoadOptions {
-        data_dir: settings.data_directory.clone(),
-        opentofu: settings.binary.opentofu,
+    let load_from = |data_dir| {
+        let opentofu = settings.binary.opentofu;
+        workspace::load(&settings.directory, &LoadOptions { data_dir, opentofu })
     };
-    match workspace::load(&settings.directory, &options) {
+    let initialized = match load_from(settings.data_directory.clone()) {
+        Ok(workspace) if driver.is_initialized_for(&workspace) => Some(workspace),
         Ok(workspace) => {
-            let loaded = Project::new(config.clone(), workspace)?;
-            if driver.is_initialized_for(&loaded.workspace) {
-                driver.keep_resource_types(&loaded.workspace);
-                return Ok(loaded);
-            }
+            Project::new(config.clone(), workspace)?;
+            None
         }
-        Err(error) if error.needs_init() => {}
+        Err(error) if error.needs_init() => None,
         Err(error) => return Err(error.into()),
+    };
+    let mut workspace = if let Some(workspace) = initialized {
+        workspace
+    } else {
+        // After a hook has changed the code, this `init` may download other modules.
+        drop(driver.take_shared_modules());
+        driver.init_in_turn().await?
+    };
+    if !driver.is_absent {
+        driver.share_modules().await?;
     }
-    driver.init().await?;
-    let workspace = workspace::load(&settings.directory, &options)?;
-    driver.record_initialized_for(&workspace);
+    // The project must name the same files as Terraform's errors and `path.module` do.
+    if let Some(data_directory) = driver.planning_data_directory() {
+        workspace = load_from(data_directory)?;
+    }
     driver.keep_resource_types(&workspace);
     Project::new(config, workspace)
+}
+
+/// Downloads the missing modules, which needs neither providers nor the backend.
+pub async fn get_modules(invocation: &Invocation, settings: Settings) -> Result<(), Problem> {
+    let folder = PrivateFolder::new()?;
+    let stop = Stop::default();
+    let notices = invocation.notices();
+    let driver = Driver::new(settings, &folder, &stop, &notices);
+    let fetched = stop_on_signal(None, &stop, &notices, driver.get_modules()).await?;
+    stop.check()?;
+    fetched
 }
 
 /// Loads the project without touching the backend. Terraform runs only to fetch missing modules.
@@ -52,14 +72,8 @@ pub async fn load_without_backend(invocation: &Invocation) -> Result<Project, Pr
     };
     let mut loaded = workspace::load(&config.terraform.dir, &options);
     if loaded.as_ref().is_err_and(|error| error.needs_init()) {
-        let folder = PrivateFolder::new()?;
-        let stop = Stop::default();
-        let notices = invocation.notices();
         let settings = invocation.settings(&config, chosen.as_ref()).await?;
-        let driver = Driver::new(settings, &folder, &stop, &notices);
-        let fetched = stop_on_signal(None, &stop, &notices, driver.get_modules()).await?;
-        stop.check()?;
-        fetched?;
+        get_modules(invocation, settings).await?;
         loaded = workspace::load(&config.terraform.dir, &options);
     }
     Project::new(config, loaded?)
@@ -68,11 +82,7 @@ pub async fn load_without_backend(invocation: &Invocation) -> Result<Project, Pr
 /// Judging by the binary's name saves a call, and works where the binary is not installed.
 fn is_named_like_opentofu(invocation: &Invocation, config: &Config) -> bool {
     let found = invocation.find_binary(config).ok();
-    let named = invocation
-        .flags
-        .terraform
-        .clone()
-        .or(config.terraform.binary.clone());
+    let named = invocation.wanted_binary(config);
     let binary: PathBuf = found.or(named).unwrap_or_default();
     binary
         .file_name()

@@ -25,7 +25,7 @@ use crate::process::user_command::Launcher;
 use crate::project::Project;
 use crate::project::workspace::{self, ProjectionContext};
 use crate::report::Reporter;
-use crate::terraform::{Driver, Settings, pod};
+use crate::terraform::{Driver, IfModulesBusy, pod};
 
 /// How a command wants its run set up.
 #[derive(Default)]
@@ -43,6 +43,7 @@ pub struct RunOptions {
     pub unlocked: bool,
     /// Whether a missing Terraform workspace stays missing. In a teardown it always does.
     pub creates_nothing: bool,
+    pub if_modules_busy: IfModulesBusy,
     pub deadline: Option<Duration>,
     /// The run sets this if it finds its state to be new, so that its report can say so.
     pub new_state: Rc<OnceCell<NewState>>,
@@ -54,6 +55,7 @@ impl RunOptions {
         Self {
             unlocked: true,
             creates_nothing: true,
+            if_modules_busy: IfModulesBusy::UseOwnCopy,
             ..Self::default()
         }
     }
@@ -131,6 +133,7 @@ impl Invocation {
         let backend = backend.as_ref();
         let if_absent = options.if_absent();
         driver.new_state = Rc::clone(&options.new_state);
+        driver.modules.if_busy = options.if_modules_busy;
         let rival_modules = self
             .locate_state(&config, &mut driver, backend, if_absent, events)
             .await?;
@@ -195,7 +198,7 @@ impl Invocation {
         };
 
         // The ports are all that the engine can reach of the world.
-        let for_commands = command_environment(settings, name);
+        let for_commands = command_environment(&driver, name);
         let launcher = Launcher {
             directory: &project.config.base,
             environment: &for_commands,
@@ -236,8 +239,15 @@ impl Invocation {
 }
 
 /// The environment variables of hooks and of the other commands in `stages.toml`.
-fn command_environment(settings: &Settings, name: Option<&str>) -> Environment {
+fn command_environment(driver: &Driver<'_>, name: Option<&str>) -> Environment {
+    let settings = &driver.settings;
     let mut variables = settings.environment.clone();
+    if let Some(data_directory) = driver.planning_data_directory() {
+        variables.insert(
+            "TF_DATA_DIR".to_owned(),
+            data_directory.display().to_string(),
+        );
+    }
     if let Some(workspace) = &settings.workspace {
         variables.insert("TF_WORKSPACE".to_owned(), workspace.clone());
     }

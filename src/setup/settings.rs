@@ -1,18 +1,28 @@
 //! Combines the flags, `stages.toml` and the environment variables into Terraform's settings.
 
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use super::Invocation;
 use crate::ci;
+use crate::model::edits::ENVIRONMENTS_FOLDER;
 use crate::model::problem::Problem;
 use crate::project::config::{Config, EnvironmentSettings, Inputs};
 use crate::project::workspace;
+use crate::terraform::backend::real_path;
 use crate::terraform::binary::{self, Binary};
 use crate::terraform::{Settings, Variables, extra_arguments};
+
+const DATA_DIRECTORY: &str = ".terraform";
 
 impl Invocation {
     /// Finds the Terraform or OpenTofu binary.
     pub fn find_binary(&self, config: &Config) -> Result<PathBuf, Problem> {
+        binary::find(self.wanted_binary(config).as_deref())
+    }
+
+    /// The binary that the user names. If there is none, and only OpenTofu would find any code in
+    /// the root module, it is `tofu`.
+    pub(super) fn wanted_binary(&self, config: &Config) -> Option<PathBuf> {
         let flag = self.flags.terraform.as_ref().map(|given| {
             let is_bare_name = given.components().count() == 1;
             if is_bare_name {
@@ -21,7 +31,11 @@ impl Invocation {
                 self.path(given)
             }
         });
-        binary::find(flag.as_deref().or(config.terraform.binary.as_deref()))
+        flag.or(config.terraform.binary.clone()).or_else(|| {
+            let has_code =
+                |opentofu| !workspace::code_files(&config.terraform.dir, opentofu).is_empty();
+            (!has_code(false) && has_code(true)).then(|| "tofu".into())
+        })
     }
 
     /// Terraform's data directory. Each environment has its own, so that Terraform never takes one
@@ -30,15 +44,26 @@ impl Invocation {
         self.data_directory_of(config, self.environment_name())
     }
 
+    fn given_data_directory(&self) -> &str {
+        let given = self.environment.get("TF_DATA_DIR");
+        given
+            .filter(|path| !path.is_empty())
+            .map_or(DATA_DIRECTORY, String::as_str)
+    }
+
+    /// The data directory of plain Terraform, as it spells that in `path.module`.
+    fn plain_data_directory(&self) -> PathBuf {
+        let given = self.given_data_directory();
+        // Inside a hook, `TF_DATA_DIR` comes from the outer run, and not from the user.
+        if given.contains(ENVIRONMENTS_FOLDER) {
+            return DATA_DIRECTORY.into();
+        }
+        let parts = Path::new(given).components();
+        parts.filter(|part| *part != Component::CurDir).collect()
+    }
+
     fn data_directory_of(&self, config: &Config, environment: Option<&str>) -> PathBuf {
-        let given = self
-            .environment
-            .get("TF_DATA_DIR")
-            .filter(|path| !path.is_empty());
-        let usual = config
-            .terraform
-            .dir
-            .join(given.map_or(".terraform", String::as_str));
+        let usual = config.terraform.dir.join(self.given_data_directory());
         match environment {
             Some(name) => usual.join("stagectl/env").join(name),
             None => usual,
@@ -76,7 +101,10 @@ impl Invocation {
             layers.push(&chosen.inputs);
         }
         let variables = self.variables(&layers);
-        let backend_config = self.backend_config(&layers);
+        let mut backend_config = self.backend_config(&layers);
+        for setting in &mut backend_config {
+            keep_from_looking_like_a_pair(setting, &directory);
+        }
         let backend = workspace::backend(&directory, binary.opentofu)?;
         let data_directory = self.data_directory_of(config, name);
 
@@ -98,6 +126,7 @@ impl Invocation {
             binary: binary.clone(),
             directory,
             data_directory,
+            plain_data_directory: name.map(|_| self.plain_data_directory()),
             environment,
             variables,
             backend_config,
@@ -147,6 +176,19 @@ impl Invocation {
             }
         }
         settings
+    }
+}
+
+/// Terraform takes any `-backend-config` with a `=` for a pair. So if a file's absolute path has
+/// one, as in a checkout named `branch=main`, its path from the root module is given instead.
+fn keep_from_looking_like_a_pair(setting: &mut String, root_module: &Path) {
+    let file = Path::new(setting.as_str());
+    if file.is_absolute()
+        && setting.contains('=')
+        && let (Some(folder), Some(name)) = (file.parent(), file.file_name())
+    {
+        let folder = workspace::relative_path(root_module, &real_path(folder));
+        *setting = folder.join(name).display().to_string();
     }
 }
 

@@ -26,7 +26,7 @@ fn location(backend: &str, words: &str) -> StateLocation {
     }
     locate(&Inputs {
         backend,
-        settings: &BackendSettings::of_flags(&flags),
+        settings: &BackendSettings::of_flags(&flags, Path::new("/root")),
         environment: &environment,
         workspace,
         opentofu: true,

@@ -5,10 +5,12 @@
 //! - `call` builds command lines, starts the process and reads its log;
 //! - `state` finds, reads, edits and locks the state;
 //! - `plan` makes, reads and applies saved plans;
+//! - `modules` keeps an environment's downloaded modules where plain Terraform has them;
 //! - `scratch` runs Terraform in temporary folders, away from the user's state;
 //! - `relay` stands between Terraform and large providers, to make plans faster.
 
 mod call;
+mod modules;
 mod plan;
 mod port;
 mod relay;
@@ -25,6 +27,8 @@ use std::rc::Rc;
 pub use self::call::passthrough;
 pub use self::call::streams::is_stream;
 pub use self::call::{binary, extra_arguments, pod};
+use self::modules::Modules;
+pub use self::modules::{IfModulesBusy, SharedModules};
 use self::plan::SensitiveValues;
 use self::relay::Relay;
 pub use self::settings::{Settings, Variables};
@@ -53,6 +57,7 @@ pub struct Driver<'a> {
     pub is_workspace_unused: Rc<Cell<bool>>,
     /// Set if the first state that the run reads has never held anything.
     pub new_state: Rc<OnceCell<NewState>>,
+    pub modules: Modules,
     has_read_state: Cell<bool>,
     folder: &'a PrivateFolder,
     stop: &'a Stop,
@@ -81,6 +86,7 @@ impl<'a> Driver<'a> {
             is_temporary: false,
             is_workspace_unused: Rc::default(),
             new_state: Rc::default(),
+            modules: Modules::default(),
             has_read_state: Cell::new(false),
             folder,
             stop,

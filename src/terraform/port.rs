@@ -14,7 +14,7 @@ use super::plan::{drift, edits, instance_values, planned};
 use crate::engine::writer::permit::Permit;
 use crate::model::address::InstanceAddress;
 use crate::model::drift::Refreshed;
-use crate::model::edits::Edits;
+use crate::model::edits::{Edits, ModulePathEdits, TextEdit};
 use crate::model::planned::Planned;
 use crate::model::problem::Problem;
 use crate::model::state::{State, Version};
@@ -80,7 +80,8 @@ impl Terraform for Driver<'_> {
 
     async fn edits(&self, plan: &Plan) -> Result<Edits, Problem> {
         let json = self.plan_json(plan).await?;
-        edits::read(&json, &self.settings.data_directory).map_err(file_problem)
+        let plain = self.settings.plain_data_directory.as_ref();
+        edits::read(&json, plain.unwrap_or(&self.settings.data_directory)).map_err(file_problem)
     }
 
     async fn refreshed_changes(
@@ -158,6 +159,18 @@ impl Terraform for Driver<'_> {
         addresses: &BTreeSet<InstanceAddress>,
     ) -> Result<PathBuf, Problem> {
         self.remove_identities(addresses).await
+    }
+
+    async fn module_path_edits(&self, plan: &Plan) -> Result<Option<ModulePathEdits>, Problem> {
+        self.read_module_path_edits(plan).await
+    }
+
+    async fn edit_texts(
+        &self,
+        _: &Permit,
+        edits: &BTreeMap<InstanceAddress, Vec<TextEdit>>,
+    ) -> Result<PathBuf, Problem> {
+        self.edit_state(|state| state.edit_texts(edits)).await
     }
 
     async fn restore(

@@ -14,11 +14,15 @@ pub struct Settings {
     /// The root module.
     pub directory: PathBuf,
     pub data_directory: PathBuf,
+    /// Under an environment, the data directory that plain Terraform would use. It is spelled as in
+    /// `path.module`: relative to the root module, unless `TF_DATA_DIR` is absolute.
+    pub plain_data_directory: Option<PathBuf>,
     /// Terraform's whole environment.
     pub environment: Environment,
     /// If several of these set one variable, the last one wins.
     pub variables: Vec<Variables>,
-    /// Each `-backend-config`: either `key=value` or the path of a file.
+    /// Each `-backend-config`: either `key=value` or the path of a file. A relative path starts at
+    /// the root module.
     pub backend_config: Vec<String>,
     /// A Terraform workspace to select, and to create if need be.
     pub workspace: Option<String>,

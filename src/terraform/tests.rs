@@ -48,6 +48,7 @@ async fn settings(program: &str, root: &TempDir) -> Settings {
             .await
             .unwrap(),
         data_directory: directory.join(".terraform"),
+        plain_data_directory: None,
         directory,
         environment,
         variables: Vec::new(),

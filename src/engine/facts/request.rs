@@ -39,6 +39,8 @@ pub struct Request {
     pub through: Option<usize>,
     pub replace: Vec<InstanceAddress>,
     pub repairs: bool,
+    /// An old `path.module` in the state is corrected, if it would cause a replacement.
+    pub updates_module_paths: bool,
     pub allow_cluster_destroy: Permission,
     pub forget_unreachable: Permission,
     pub delete_volumes: bool,

@@ -8,6 +8,7 @@ pub mod declared_clusters;
 pub mod default_state;
 pub mod guard;
 pub mod identity;
+pub mod module_paths;
 pub mod ownership;
 pub mod protection;
 pub mod request;

@@ -7,6 +7,7 @@ use std::rc::Rc;
 use jiff::Timestamp;
 
 use super::diagnose::workloads;
+use super::module_paths;
 use super::recovery::Attempts;
 use super::retry;
 use crate::engine::access::releases::unconfirmed_release;
@@ -62,7 +63,8 @@ pub enum ApplyOutcome {
     Applied,
     /// The plan got old before it could be applied.
     TooOld,
-    /// Helm's record of an unfinished install was deleted instead, so the plan no longer fits.
+    /// Helm's record of an unfinished install was deleted instead, or the state was corrected, so
+    /// the plan no longer fits.
     Outdated,
     Failed(Box<Failure>),
 }
@@ -90,6 +92,9 @@ pub async fn step(
     }
 
     access.check_encrypted_plan(&plan).await?;
+    if Box::pin(module_paths::settle(access, writer, &plan)).await? {
+        return Ok(ApplyOutcome::Outdated);
+    }
 
     // A hook or a question can take any time, so the plan is checked again after either.
     let mut has_paused = false;

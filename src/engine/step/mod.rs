@@ -5,6 +5,7 @@ mod apply;
 mod build;
 pub mod destroy;
 mod diagnose;
+pub mod module_paths;
 pub mod recover;
 pub mod recovery;
 pub mod retry;

@@ -10,6 +10,7 @@ use crate::engine::facts::survey::{self, Survey};
 use crate::engine::facts::{empty_identities, plans};
 use crate::engine::program::{self, Findings};
 use crate::engine::safety::{self, guard, identity};
+use crate::engine::step::module_paths;
 use crate::engine::step::recovery::Attempts;
 use crate::engine::step::retry::{self, Failure};
 use crate::engine::writer::Writer;
@@ -73,6 +74,9 @@ pub async fn take_again(
 
     let plan = plan(access, writer).await?;
     let survey = examine(access, writer, plan).await?;
+    if Box::pin(module_paths::settle(access, writer, &survey.plan)).await? {
+        return Box::pin(take_again(access, writer, findings)).await;
+    }
     for change in &survey.plan.changes {
         findings.planned.insert(change.address.clone());
     }

@@ -1,6 +1,6 @@
 //! The writes that edit the state without a plan.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use super::journal::Journal;
@@ -9,6 +9,7 @@ use super::write::{Reach, Write};
 use crate::engine::access::Access;
 use crate::engine::facts::Done;
 use crate::model::address::InstanceAddress;
+use crate::model::edits::TextEdit;
 use crate::model::problem::Result;
 use crate::ports::terraform::Plan;
 
@@ -18,6 +19,8 @@ pub enum StateEdit<'e> {
     Forget(&'e BTreeSet<InstanceAddress>),
     /// Removes the empty identities with which these objects fail every refresh.
     ClearIdentities(&'e BTreeSet<InstanceAddress>),
+    /// Writes the new `path.module` into these objects, which are given by their stored addresses.
+    UpdateModulePaths(&'e BTreeMap<InstanceAddress, Vec<TextEdit>>),
     /// Imports a Helm release that a failed install has left out of the state.
     Import {
         address: &'e InstanceAddress,
@@ -40,6 +43,9 @@ impl Write for StateEdit<'_> {
         match self {
             Self::Forget(addresses) => ("forget", all(addresses)),
             Self::ClearIdentities(addresses) => ("clear_identity", all(addresses)),
+            Self::UpdateModulePaths(edits) => {
+                ("update_module_path", all(&edits.keys().cloned().collect()))
+            }
             Self::Import { address, .. } => ("import", address.to_string()),
             Self::RestoreReleases { releases, .. } => ("restore_release", all(releases)),
         }
@@ -67,6 +73,7 @@ impl Write for StateEdit<'_> {
                     .clear_identities(permit, &addresses.iter().map(stored).collect())
                     .await
             }
+            Self::UpdateModulePaths(edits) => terraform.edit_texts(permit, edits).await,
             Self::Import { address, id } => terraform.import(permit, address, id).await,
             Self::RestoreReleases { plan, releases } => {
                 terraform.restore(permit, plan, releases).await

@@ -80,6 +80,16 @@ fn stem<'a>(name: &'a str, names: &BTreeSet<String>, opentofu: bool) -> Option<&
 /// Reads a file, drops its byte order mark and turns CRLF into LF, so that every checkout has the
 /// same digest.
 pub fn text(root: &Path, path: &Path) -> Result<String, WorkspaceError> {
+    let bytes = bytes(root, path)?;
+    let (text, encoding, _) = encoding_rs::UTF_8.decode(&bytes);
+    if encoding != encoding_rs::UTF_8 {
+        let path = path.to_owned();
+        return Err(WorkspaceError::Utf16 { path });
+    }
+    Ok(text.replace("\r\n", "\n"))
+}
+
+pub fn bytes(root: &Path, path: &Path) -> Result<Vec<u8>, WorkspaceError> {
     let limit = MAX_FILE_MIB << 20;
     let read = |path: &Path| {
         // Opening a pipe would wait for ever.
@@ -94,12 +104,6 @@ pub fn text(root: &Path, path: &Path) -> Result<String, WorkspaceError> {
     match read(&root.join(&path)) {
         Err(source) => Err(WorkspaceError::Unreadable { path, source }),
         Ok(bytes) if bytes.len() as u64 > limit => Err(WorkspaceError::TooLarge { path }),
-        Ok(bytes) if matches!(bytes[..], [0xff, 0xfe, ..] | [0xfe, 0xff, ..]) => {
-            Err(WorkspaceError::Utf16 { path })
-        }
-        Ok(bytes) => {
-            let text = String::from_utf8_lossy(&bytes);
-            Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
-        }
+        Ok(bytes) => Ok(bytes),
     }
 }

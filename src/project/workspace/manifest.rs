@@ -3,30 +3,34 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 #[derive(Default)]
-pub struct Manifest(HashMap<String, Record>);
+pub struct Manifest(HashMap<String, ModuleRecord>);
 
-#[derive(Deserialize)]
+#[derive(Deserialize, Serialize)]
 #[serde(rename_all = "PascalCase")]
 struct File {
-    modules: Vec<Record>,
+    modules: Vec<ModuleRecord>,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "PascalCase")]
-struct Record {
-    key: String,
+pub struct ModuleRecord {
+    pub key: String,
     source: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
     version: Option<String>,
-    dir: PathBuf,
+    /// The module's `path.module`.
+    pub dir: PathBuf,
 }
 
 impl Manifest {
+    /// Its path in a data directory.
+    pub const FILE: &str = "modules/modules.json";
     /// A missing or broken file gives an empty manifest, so every remote module then needs `init`.
     pub fn read(data_dir: &Path) -> Self {
-        let bytes = std::fs::read(data_dir.join("modules/modules.json")).unwrap_or_default();
+        let bytes = std::fs::read(data_dir.join(Self::FILE)).unwrap_or_default();
         let records = serde_json::from_slice(&bytes).map_or(Vec::new(), |file: File| file.modules);
         Self(
             records
@@ -34,6 +38,17 @@ impl Manifest {
                 .map(|record| (record.key.clone(), record))
                 .collect(),
         )
+    }
+
+    pub fn into_records(self) -> Vec<ModuleRecord> {
+        let mut records = Vec::from_iter(self.0.into_values());
+        records.sort_by(|one, other| one.key.cmp(&other.key));
+        records
+    }
+
+    pub fn text_of(records: &[ModuleRecord]) -> serde_json::Result<String> {
+        let modules = records.to_vec();
+        serde_json::to_string(&File { modules })
     }
 
     /// The folder in which a call's module is installed, or the reason why it needs `init`. A

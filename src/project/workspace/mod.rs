@@ -36,11 +36,13 @@ pub use self::before_init::{local_folders, nonsensitive_outputs};
 pub use self::error::WorkspaceError;
 pub use self::folder::files as code_files;
 pub use self::locks::{LOCK_FILE, LockedProvider, locked_providers};
+pub use self::manifest::{Manifest, ModuleRecord};
 pub use self::origins::{Origin, OriginTracer, is_ci_variable};
 pub use self::projection::{Evaluated, Projection, ProjectionContext, Wanted};
 use self::requirements::Requirements;
 pub use self::trace::{Follow, Start, Traced};
 use self::tree::Tree;
+pub use self::tree::relative_path;
 use crate::model::address::{ModulePath, ProviderAddress, ResourceAddress, Target};
 use crate::model::problem::Location;
 

@@ -169,7 +169,7 @@ impl Loader {
         {
             let folder = self.root.join(caller).join(source.replace('\\', "/"));
             return match folder.canonicalize() {
-                Ok(folder) => Ok(relative(&self.root, &folder)),
+                Ok(folder) => Ok(relative_path(&self.root, &folder)),
                 Err(error) => Err(call.place.invalid(
                     format!("cannot read `{source}`, the source of {path}: {error}"),
                     "a local source is relative to the folder of the module that calls it",
@@ -200,7 +200,7 @@ impl Loader {
 }
 
 /// The relative path from one canonical path to another.
-fn relative(from: &Path, to: &Path) -> PathBuf {
+pub fn relative_path(from: &Path, to: &Path) -> PathBuf {
     let pairs = from.components().zip(to.components());
     let shared = pairs.take_while(|(one, other)| one == other).count();
     let up = from.components().skip(shared).map(|_| Component::ParentDir);

@@ -99,7 +99,7 @@ fn watched_paths(
         let backend_files = inputs
             .backend_config
             .iter()
-            .filter(|setting| !setting.contains('='));
+            .filter(|setting| Path::new(setting).is_absolute());
         own.extend(backend_files.map(PathBuf::from));
     }
 

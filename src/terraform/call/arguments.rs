@@ -134,6 +134,7 @@ mod tests {
             },
             directory: "/w".into(),
             data_directory: "/w/.terraform".into(),
+            plain_data_directory: None,
             environment: Default::default(),
             variables: vec![
                 Variables::File("/w/a b.tfvars".into()),

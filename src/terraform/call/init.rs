@@ -12,6 +12,7 @@ use crate::model::change::Diagnostic;
 use crate::model::event::{Activity, Event};
 use crate::model::hex;
 use crate::model::problem::Problem;
+use crate::process::file_lock::{FileLock, Sharing};
 use crate::project::workspace::{self, LOCK_FILE, LoadOptions, Workspace};
 use crate::terraform::Driver;
 
@@ -30,6 +31,11 @@ enum StartIn {
     /// The workspace that is selected in the data directory. The requested one may not exist yet.
     SelectedWorkspace,
     RequestedWorkspace,
+}
+
+pub(in crate::terraform) struct InitLock {
+    _init: Option<FileLock>,
+    _modules: Option<FileLock>,
 }
 
 fn mentions(problem: &Problem, wordings: &[&str]) -> bool {
@@ -64,11 +70,45 @@ impl Driver<'_> {
     /// Runs `init` if that is needed.
     pub async fn initialize(&self) -> Result<(), Problem> {
         if !self.is_initialized() {
-            self.init().await?;
-            self.record_initialized_for(&self.load_code()?);
+            self.init_in_turn().await?;
         }
         self.record_backend_given();
         Ok(())
+    }
+
+    /// Waits for any other `init` in this checkout, and then runs `init` unless that one has done
+    /// the work. Returns the code, with its modules.
+    pub async fn init_in_turn(&self) -> Result<Workspace, Problem> {
+        let _lock = self.lock_for_init().await?;
+        if let Ok(workspace) = self.load_code()
+            && self.is_initialized_for(&workspace)
+        {
+            return Ok(workspace);
+        }
+        self.init().await?;
+        let workspace = self.load_code()?;
+        self.record_initialized_for(&workspace);
+        Ok(workspace)
+    }
+
+    /// Environments have their own data directories, but share the lock file and any plugin cache.
+    /// So one lock covers them all.
+    pub(in crate::terraform) async fn lock_for_init(&self) -> Result<InitLock, Problem> {
+        let modules = self.lock_modules_for_init().await?;
+        let file = self.settings.checkout_lock_file("init");
+        let on_wait = || {
+            let message = "waiting for another run's `init` in this checkout".to_owned();
+            self.events.emit(Event::Noted { message });
+        };
+        // On a file system without locks, `init` runs as it would by hand.
+        let init = FileLock::acquire(&file, Sharing::Exclusive, self.stop, on_wait)
+            .await
+            .ok();
+        self.stop.check()?;
+        Ok(InitLock {
+            _init: init,
+            _modules: modules,
+        })
     }
 
     fn load_code(&self) -> Result<Workspace, Problem> {
@@ -91,7 +131,7 @@ impl Driver<'_> {
     }
 
     /// A stamp that cannot be written only costs the next run an `init`.
-    pub fn record_initialized_for(&self, workspace: &Workspace) {
+    fn record_initialized_for(&self, workspace: &Workspace) {
         if self.is_absent {
             return;
         }
@@ -99,14 +139,15 @@ impl Driver<'_> {
             .and_then(|()| fs::write(self.stamp_file(), self.stamp(workspace)));
     }
 
-    pub async fn init(&self) -> Result<(), Problem> {
+    pub(in crate::terraform) async fn init(&self) -> Result<(), Problem> {
         self.events.emit(Event::ActivityStarted {
             activity: Activity::Initializing,
         });
         if self.is_absent {
-            return self.get_modules().await;
+            return self.run_get().await;
         }
         let settings = &self.settings;
+        settings.record_local_backend();
         let mut arguments = words(&["init", "-input=false", "-no-color"]);
         arguments.push(lock(settings));
         let backend = settings.backend_config.iter();
@@ -167,6 +208,11 @@ impl Driver<'_> {
 
     /// Installs modules only, which needs neither providers nor the backend's credentials.
     pub async fn get_modules(&self) -> Result<(), Problem> {
+        let _lock = self.lock_for_init().await?;
+        self.run_get().await
+    }
+
+    async fn run_get(&self) -> Result<(), Problem> {
         let arguments = words(&["get", "-no-color"]);
         self.run_setup(&arguments, StartIn::SelectedWorkspace).await
     }

@@ -26,6 +26,9 @@ const EXPECTED_WARNINGS: [&str; 2] = [
 
 /// How many lines that are not JSON are kept for an error message.
 const MOST_PLAIN_LINES: usize = 40;
+/// Terraform's error for a file that is not UTF-8. It goes on with an error for nearly every
+/// character, and those are left out. So are the lines that it quotes, whose secrets are not known.
+const WRONG_ENCODING: &str = "Invalid character encoding";
 
 /// What the log of one plan or apply has said so far.
 #[derive(Debug, Default)]
@@ -40,7 +43,8 @@ pub struct JsonLog {
     plain: PlainLines,
 }
 
-/// The last lines that were not JSON: a crash, or an error from before `-json` took effect.
+/// The lines that were not JSON: a crash, or an error from before `-json` took effect. Of a long
+/// output, the start of the first error and the last lines are kept.
 #[derive(Debug, Default)]
 pub struct PlainLines(VecDeque<String>);
 
@@ -57,7 +61,12 @@ impl PlainLines {
             return;
         }
         if self.0.len() == MOST_PLAIN_LINES {
-            self.0.pop_front();
+            let starts_with_error = self.0[0].starts_with("Error: ");
+            self.0.remove(if starts_with_error {
+                MOST_PLAIN_LINES / 2
+            } else {
+                0
+            });
         }
         self.0.push_back(line.to_owned());
     }
@@ -72,6 +81,11 @@ impl PlainLines {
             }
             None => format!("Terraform ended with {}", describe(status)),
         };
+        if summary == WRONG_ENCODING {
+            let next_error = lines.iter().position(|line| line.starts_with("Error: "));
+            lines.truncate(next_error.unwrap_or(lines.len()));
+            lines.retain(|line| !line.starts_with(char::is_numeric));
+        }
         Diagnostic {
             summary,
             detail: lines.join("\n"),
@@ -197,11 +211,24 @@ impl JsonLog {
             .summary
             .starts_with("Saving a generated plan is currently not");
         if reported["severity"] == "error" {
-            self.applied.errors.push(diagnostic);
+            self.record_error(diagnostic);
             return None;
         }
         let expected = EXPECTED_WARNINGS.contains(&diagnostic.summary.as_str());
         (!expected).then_some(Event::TerraformWarned { diagnostic })
+    }
+
+    fn record_error(&mut self, mut error: Diagnostic) {
+        let file_of = |error: &Diagnostic| error.location.clone().map(|location| location.file);
+        let mut earlier = self.applied.errors.iter();
+        if earlier.any(|other| other.summary == WRONG_ENCODING && file_of(other) == file_of(&error))
+        {
+            return;
+        }
+        if error.summary == WRONG_ENCODING {
+            error.code = None;
+        }
+        self.applied.errors.push(error);
     }
 
     fn record_progress(&mut self, kind: &str, hook: &Value) -> Option<Event> {

@@ -33,6 +33,10 @@ impl Driver<'_> {
             ))
             .env("TF_IN_AUTOMATION", "1")
             .stdin(Stdio::null());
+        let sets_up = matches!(&*subcommand, "init" | "get" | "workspace");
+        if !sets_up && let Some(data_directory) = self.planning_data_directory() {
+            command.env("TF_DATA_DIR", data_directory);
+        }
         if let Some(workspace) = &self.settings.workspace {
             command.env("TF_WORKSPACE", workspace);
         }

@@ -35,8 +35,31 @@ pub fn needs_init(words: &[OsString]) -> bool {
     let name = subcommand(words);
     let reads_configuration = EVALUATING.contains(&name) || LOADING.contains(&name);
     let is_setup = matches!(name, "init" | "get");
-    let asks_for_help = words.iter().any(|word| word == "-help" || word == "--help");
-    reads_configuration && !is_setup && !asks_for_help
+
+    reads_configuration && !is_setup && !needs_only_modules(words) && !asks_for_help(words)
+}
+
+/// These calls work on the lock file or a mirror. They are often what mends a failing `init`.
+pub fn needs_only_modules(words: &[OsString]) -> bool {
+    let is_about_packages = words
+        .get(1)
+        .is_some_and(|word| word == "lock" || word == "mirror");
+    subcommand(words) == "providers" && is_about_packages && !asks_for_help(words)
+}
+
+/// Whether this call evaluates the configuration, and so `path.module`.
+pub fn evaluates(words: &[OsString]) -> bool {
+    EVALUATING.contains(&subcommand(words))
+}
+
+/// Whether this is an `init` with the run's backend settings, and none of the user's own.
+pub fn initializes_run_backend(words: &[OsString]) -> bool {
+    let is_about_backend = |word: &OsString| word.to_string_lossy().contains("-backend");
+    subcommand(words) == "init" && !words.iter().any(is_about_backend) && !asks_for_help(words)
+}
+
+fn asks_for_help(words: &[OsString]) -> bool {
+    words.iter().any(|word| word == "-help" || word == "--help")
 }
 
 fn subcommand(words: &[OsString]) -> &str {

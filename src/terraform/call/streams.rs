@@ -44,8 +44,9 @@ impl Settings {
             }
         }
         for setting in &mut self.backend_config {
-            if !setting.contains('=') && is_stream(Path::new(setting)) {
-                let file = copy(Path::new(setting), folder, stop).await?;
+            let given = self.directory.join(setting.as_str());
+            if !setting.contains('=') && is_stream(&given) {
+                let file = copy(&given, folder, stop).await?;
                 *setting = file.display().to_string();
             }
         }

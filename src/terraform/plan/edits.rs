@@ -57,6 +57,28 @@ fn parse(plan: impl Read, data_directory: &Path) -> io::Result<Edits> {
     Ok(edits)
 }
 
+/// The resources that the plan updates or replaces, with their values as they are.
+pub fn read_verbatim(file: &Path) -> io::Result<Edits> {
+    let mut edits = Edits::new();
+    json::read(File::open(file)?, |entry| {
+        if let Entry::ResourceChange(ResourceChange {
+            address, change, ..
+        }) = entry
+            && sets_values(&change)
+        {
+            let address = address.parse().map_err(io::Error::other)?;
+            let before = change.before.parse()?;
+            let edit = Edit {
+                before,
+                ..edit_of(change, |value| value)?
+            };
+            edits.insert(Edited::Resource(address), edit);
+        }
+        Ok(())
+    })?;
+    Ok(edits)
+}
+
 fn sets_values(change: &Change) -> bool {
     change.has_action("create") || change.has_action("update")
 }

@@ -74,14 +74,8 @@ impl Settings {
     /// Each `-backend-config` that `init` gets, in order.
     pub(super) fn all_backend_config(&self) -> Vec<String> {
         let words = extra_arguments::words_for(&self.environment, "init");
-        let mut all = Vec::new();
-        for (_, setting) in extra_arguments::flags_with_values(words, &["backend-config"]) {
-            if setting.contains('=') {
-                all.push(setting);
-            } else {
-                all.push(self.directory.join(setting).display().to_string());
-            }
-        }
+        let extra = extra_arguments::flags_with_values(words, &["backend-config"]);
+        let mut all = Vec::from_iter(extra.into_iter().map(|(_, setting)| setting));
         all.extend(self.backend_config.iter().cloned());
         all
     }
@@ -102,7 +96,8 @@ impl Settings {
         for (name, written) in &backend.arguments {
             values.insert(name.clone(), written.clone().unwrap_or_default());
         }
-        values.extend(BackendSettings::of_flags(&self.all_backend_config()).into_texts());
+        let flags = BackendSettings::of_flags(&self.all_backend_config(), &self.directory);
+        values.extend(flags.into_texts());
         values
     }
 

@@ -7,11 +7,14 @@ use serde_json::Value;
 
 use crate::terraform::{Driver, Settings};
 
+pub const DEFAULT_FILE: &str = "terraform.tfstate";
+pub const DEFAULT_WORKSPACES_FOLDER: &str = "terraform.tfstate.d";
+
 /// Returns None for any backend but the local one. The result is only valid after `init`, which
 /// records the backend.
 pub fn path(settings: &Settings) -> Option<PathBuf> {
     match settings.workspace_name().as_str() {
-        "default" => recorded_path(settings, "path", "terraform.tfstate"),
+        "default" => recorded_path(settings, "path", DEFAULT_FILE),
         name => Some(
             workspaces_folder(settings)?
                 .join(name)
@@ -22,7 +25,7 @@ pub fn path(settings: &Settings) -> Option<PathBuf> {
 
 /// The folder that holds a subfolder for each workspace but the default one.
 pub fn workspaces_folder(settings: &Settings) -> Option<PathBuf> {
-    recorded_path(settings, "workspace_dir", "terraform.tfstate.d")
+    recorded_path(settings, "workspace_dir", DEFAULT_WORKSPACES_FOLDER)
 }
 
 fn recorded_path(settings: &Settings, setting: &str, default: &str) -> Option<PathBuf> {

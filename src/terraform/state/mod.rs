@@ -7,6 +7,7 @@ mod edits;
 pub mod file;
 pub mod json_stream;
 mod local;
+mod local_backend;
 mod lock;
 mod lost;
 mod managed_state;

@@ -28,10 +28,12 @@ impl Driver<'_> {
             && let Ok(state) = file::read(&local, &self.keep_whole)
         {
             self.learn_from_state(&local);
+            self.look_for_old_module_paths(&local);
             return Ok(state);
         }
         let pulled = self.pull_state().await?;
         self.learn_from_state(&pulled);
+        self.look_for_old_module_paths(&pulled);
         let state = file::read(&pulled, &self.keep_whole);
         let _ = fs::remove_file(pulled);
         state.map_err(|error| Problem::failed(format!("cannot read the state: {error}")))

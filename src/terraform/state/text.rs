@@ -11,6 +11,7 @@ use serde_json::value::{RawValue, to_raw_value};
 
 use super::file::StoredResource;
 use crate::model::address::InstanceAddress;
+use crate::model::edits::TextEdit;
 use crate::model::problem::{Problem, Result};
 
 /// A JSON object whose members stay text.
@@ -103,6 +104,29 @@ impl StateText {
             .hint("upgrade the provider, which refuses to refresh that object"))
     }
 
+    /// Changes texts in the attributes of current objects. Each old text must be there.
+    pub fn edit_texts(&mut self, edits: &BTreeMap<InstanceAddress, Vec<TextEdit>>) -> Result<()> {
+        for (address, edits) in edits {
+            let missing = || {
+                Problem::failed(format!(
+                    "the state does not hold the old value of {address}"
+                ))
+                .note("its provider may read that value from the real object")
+                .hint("if it may be replaced, name it with --replace")
+            };
+            let resources = self.resources.iter_mut();
+            let instance = resources
+                .flat_map(|resource| &mut resource.instances)
+                .find(|instance| instance.address == *address && instance.deposed.is_none());
+            let attributes = instance.and_then(|instance| instance.members.get_mut("attributes"));
+            let attributes = attributes.ok_or_else(missing)?;
+            for edit in edits {
+                *attributes = with_text(attributes, &edit.place, edit).ok_or_else(missing)?;
+            }
+        }
+        Ok(())
+    }
+
     /// Copies an instance's current and deposed objects from an earlier state, except those that
     /// this state still has.
     pub fn put_back(&mut self, earlier: &Self, address: &InstanceAddress) -> Result<()> {
@@ -164,6 +188,33 @@ impl Instance {
         let identity = member::<BTreeMap<String, Value>>(&self.members, "identity");
         identity.is_ok_and(|identity| identity.values().all(Value::is_null))
     }
+}
+
+/// The value with its text at `place` edited, or None if the old text is not there.
+fn with_text(value: &RawValue, place: &[Value], edit: &TextEdit) -> Option<Box<RawValue>> {
+    if let Ok(mut members) = serde_json::from_str::<Members>(value.get()) {
+        // A value of any type, such as `triggers_replace`, is stored together with its type.
+        let is_typed = members.keys().eq(["type", "value"]);
+        if is_typed && let Some(edited) = with_text(members.get("value")?, place, edit) {
+            members.insert("value".to_owned(), edited);
+        } else {
+            let (name, rest) = place.split_first()?;
+            let member = members.get_mut(name.as_str()?)?;
+            *member = with_text(member, rest, edit)?;
+        }
+        return to_raw_value(&members).ok();
+    }
+    if let Ok(mut items) = serde_json::from_str::<Vec<Box<RawValue>>>(value.get()) {
+        let (index, rest) = place.split_first()?;
+        let item = items.get_mut(index.as_u64()? as usize)?;
+        *item = with_text(item, rest, edit)?;
+        return to_raw_value(&items).ok();
+    }
+    let text: String = serde_json::from_str(value.get()).ok()?;
+    if !place.is_empty() || text != edit.old {
+        return None;
+    }
+    to_raw_value(&edit.new).ok()
 }
 
 fn member<T: DeserializeOwned>(members: &Members, name: &str) -> Result<T> {

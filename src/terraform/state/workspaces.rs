@@ -68,7 +68,13 @@ impl Driver<'_> {
             return Err(Problem::failed("HCP Terraform's workspaces are not listed"));
         }
         let in_default = self.in_default_workspace();
-        if !self.is_initialized() {
+        // Another run's `init` must not rewrite the data directory under the listing either.
+        let lock = if self.is_initialized() {
+            None
+        } else {
+            Some(self.lock_for_init().await?)
+        };
+        if lock.is_some() && !self.is_initialized() {
             if backend.is_some_and(|backend| backend.kind == "remote") {
                 // With a prefix there is no default workspace, so `init` fails half-way. It still
                 // records the backend, and the listing shows whether that was enough.

@@ -17,7 +17,7 @@ use crate::engine::writer::permit::Permit;
 use crate::model::address::{Blocks, InstanceAddress, Key, Target};
 use crate::model::change::{Action, Change};
 use crate::model::drift::Refreshed;
-use crate::model::edits::{Edit, Edited, Edits};
+use crate::model::edits::{Edit, Edited, Edits, ModulePathEdits, TextEdit};
 use crate::model::planned::Planned;
 use crate::model::problem::Problem;
 use crate::model::state::State;
@@ -331,6 +331,19 @@ impl Terraform for World {
     ) -> Result<PathBuf, Problem> {
         outcome(self.write(permit, format!("clear {}", names(all))).await)?;
         store(self, &[], &[]);
+        Ok("backup".into())
+    }
+
+    async fn module_path_edits(&self, _: &Plan) -> Result<Option<ModulePathEdits>, Problem> {
+        Ok(None)
+    }
+
+    async fn edit_texts(
+        &self,
+        permit: &Permit,
+        _: &BTreeMap<InstanceAddress, Vec<TextEdit>>,
+    ) -> Result<PathBuf, Problem> {
+        outcome(self.write(permit, "edit texts".to_owned()).await)?;
         Ok("backup".into())
     }
 

@@ -21,7 +21,9 @@ pub enum ValuesFile {
 /// Returns None if the file is missing or invalid. A pipe is not read either, because Terraform
 /// must still be able to read it.
 pub fn read_values_file(file: &Path) -> Option<ValuesFile> {
-    let text = folder::text(Path::new(""), file).ok()?;
+    let bytes = folder::bytes(Path::new(""), file).ok()?;
+    // Terraform reads only UTF-8. It says so itself, once the run gets as far as `init`.
+    let text = encoding_rs::UTF_8.decode(&bytes).0.replace("\r\n", "\n");
     if file.extension().is_some_and(|ending| ending == "json") {
         return serde_json::from_str(&text).ok().map(ValuesFile::Json);
     }

@@ -18,6 +18,7 @@ use super::{WorkspaceError, tree};
 /// The code of a root module, read only to find where its state is.
 pub struct BackendCode {
     module: Module,
+    folder: PathBuf,
 }
 
 /// Gives values to the root module's variables.
@@ -48,7 +49,8 @@ pub struct BackendSettings {
 impl BackendCode {
     pub fn read(dir: &Path, opentofu: bool) -> Result<Self, WorkspaceError> {
         let module = tree::root_module(dir, opentofu)?;
-        Ok(Self { module })
+        let folder = dir.to_owned();
+        Ok(Self { module, folder })
     }
 
     /// The backend's type, `cloud` or `state_store`. None if the code names no place for the state.
@@ -72,7 +74,7 @@ impl BackendCode {
             let module = &self.module;
             let evaluator = Evaluator { module, variables };
             settings.add_body(&block.body, "", &evaluator);
-            settings.add_backend_config(backend_config, &evaluator);
+            settings.add_backend_config(backend_config, &self.folder, &evaluator);
         }
         settings
     }
@@ -85,14 +87,14 @@ impl BackendCode {
 }
 
 impl BackendSettings {
-    /// What these `-backend-config` flags set by themselves.
-    pub fn of_flags(backend_config: &[String]) -> Self {
+    /// What these `-backend-config` flags set by themselves, for the root module in `folder`.
+    pub fn of_flags(backend_config: &[String], folder: &Path) -> Self {
         let evaluator = Evaluator {
             module: &Module::default(),
             variables: &[],
         };
         let mut settings = Self::default();
-        settings.add_backend_config(backend_config, &evaluator);
+        settings.add_backend_config(backend_config, folder, &evaluator);
         settings
     }
 
@@ -117,14 +119,20 @@ impl BackendSettings {
         values.filter_map(|(name, value)| Some((name, value?)))
     }
 
-    fn add_backend_config(&mut self, backend_config: &[String], evaluator: &Evaluator<'_>) {
+    fn add_backend_config(
+        &mut self,
+        backend_config: &[String],
+        folder: &Path,
+        evaluator: &Evaluator<'_>,
+    ) {
         for entry in backend_config.iter().filter(|entry| !entry.is_empty()) {
             // Terraform tells a pair from a file by the `=` alone.
             if let Some((name, text)) = entry.split_once('=') {
                 self.replace(name, flag_value(text));
                 continue;
             }
-            match read_values_file(Path::new(entry)) {
+            let file = folder.join(entry);
+            match read_values_file(&file) {
                 Some(ValuesFile::Native(body)) => self.add_body(&body, "", evaluator),
                 Some(ValuesFile::Json(members)) => {
                     for (name, value) in members {
@@ -133,7 +141,7 @@ impl BackendSettings {
                 }
                 None => {
                     self.values.clear();
-                    self.unread_files.push(entry.into());
+                    self.unread_files.push(file);
                 }
             }
         }
