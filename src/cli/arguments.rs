@@ -78,6 +78,8 @@ pub enum Subcommand {
     Kubeconfig(kubeconfig::Flags),
     #[command(hide = true)]
     Credential(credential::Flags),
+    #[command(hide = true)]
+    Relay(super::relay::Flags),
     /// Print the outputs, as `terraform output` does
     Output(output::Flags),
     /// Run Terraform with an environment's folder, backend, workspace and variables

@@ -14,6 +14,7 @@ mod kubeconfig;
 mod logs;
 mod output;
 mod plan;
+mod relay;
 mod run_flags;
 mod stages;
 mod status;
@@ -101,6 +102,7 @@ async fn dispatch(command: Subcommand, invocation: &Invocation) -> Result<u8, Pr
         Subcommand::Exec(flags) => exec::run(&flags, invocation).await,
         Subcommand::Kubeconfig(flags) => kubeconfig::run(&flags, invocation).await,
         Subcommand::Credential(flags) => credential::run(&flags, invocation).await,
+        Subcommand::Relay(flags) => relay::run(&flags).await,
         Subcommand::Output(flags) => output::run(&flags, invocation).await,
         Subcommand::Terraform(flags) => terraform::run(&flags, invocation).await,
         Subcommand::Logs => logs::run(invocation),

@@ -1,6 +1,7 @@
 //! Sends authenticated requests to the Kubernetes API, reads paged lists, and turns error statuses
 //! into faults.
 
+use std::cell::RefCell;
 use std::rc::Rc;
 
 use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, USER_AGENT};
@@ -30,6 +31,8 @@ const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b
 pub struct ApiClient {
     access: Access,
     context: ClientContext,
+    /// The user's own token, or the one that has replaced it.
+    token: RefCell<Option<String>>,
     /// This is locked while an exec plugin runs, so that concurrent requests share one run of it.
     session: Mutex<Option<Rc<Session>>>,
 }
@@ -39,6 +42,8 @@ struct Session {
     transport: Transport,
     authorization: Option<HeaderValue>,
     has_token: bool,
+    /// The client's token when the session began.
+    made_with: Option<String>,
     expires: Option<Timestamp>,
 }
 
@@ -56,6 +61,7 @@ pub struct ApiResponse {
 impl ApiClient {
     pub fn new(access: Access, context: ClientContext) -> Self {
         Self {
+            token: RefCell::new(access.user.token.clone()),
             access,
             context,
             session: Mutex::default(),
@@ -64,6 +70,17 @@ impl ApiClient {
 
     pub fn access(&self) -> &Access {
         &self.access
+    }
+
+    pub fn token(&self) -> Option<String> {
+        self.token.borrow().clone()
+    }
+
+    /// Does nothing for a user who has no token.
+    pub fn use_token(&self, token: &str) {
+        if let Some(current) = &mut *self.token.borrow_mut() {
+            token.clone_into(current);
+        }
     }
 
     pub fn secrets(&self) -> &Secrets {
@@ -201,6 +218,7 @@ impl ApiClient {
     async fn session(&self) -> Result<Rc<Session>, Fault> {
         let mut current = self.session.lock().await;
         if let Some(session) = &*current
+            && session.made_with == self.token()
             && session.expires.is_none_or(|end| Timestamp::now() < end)
         {
             return Ok(Rc::clone(session));
@@ -218,7 +236,7 @@ impl ApiClient {
         } = match &user.exec {
             Some(plugin) => plugin.run(endpoint, &self.context).await?,
             None => Credential {
-                token: user.token.clone(),
+                token: self.token(),
                 key_pair: user.key_pair(),
                 expires: None,
             },
@@ -244,6 +262,7 @@ impl ApiClient {
                 .map(transport::sensitive)
                 .transpose()?,
             has_token: token.is_some(),
+            made_with: self.token(),
             expires,
         })
     }

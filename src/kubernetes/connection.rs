@@ -48,7 +48,15 @@ impl Cluster for Connection {
     }
 
     fn kubeconfig(&self) -> SecretString {
-        self.api.access().kubeconfig()
+        self.api.access().kubeconfig(self.api.token())
+    }
+
+    fn token(&self) -> Option<String> {
+        self.api.token()
+    }
+
+    fn use_token(&self, token: &str) {
+        self.api.use_token(token);
     }
 
     fn ca_certificates(&self) -> Vec<Vec<u8>> {

@@ -30,6 +30,7 @@ mod readiness;
 mod stuck;
 #[cfg(test)]
 mod tests;
+mod token_plugin;
 mod troubles;
 mod unready;
 mod volumes;

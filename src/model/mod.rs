@@ -15,6 +15,7 @@ pub mod spelling;
 pub mod state;
 pub mod status;
 pub mod stop;
+pub mod token;
 
 /// Environment variables, passed as a value so that decisions stay pure.
 pub type Environment = std::collections::BTreeMap<String, String>;

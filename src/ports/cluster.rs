@@ -35,6 +35,33 @@ pub struct ProviderArguments {
     pub unknown: BTreeSet<String>,
 }
 
+/// The names that a provider's token has among its unknown arguments.
+pub const TOKEN_NAMES: [&str; 2] = ["token", "kubernetes.token"];
+
+impl ProviderArguments {
+    /// The token at the top of the block or, as for Helm and Flux, inside `kubernetes`.
+    pub fn token(&self) -> Option<&str> {
+        let token = match self.values.get("kubernetes") {
+            Some(nested) => nested.get(0).unwrap_or(nested).get("token"),
+            None => self.values.get("token"),
+        };
+        token?.as_str().filter(|token| !token.is_empty())
+    }
+
+    pub fn without_token(&self) -> Self {
+        let mut rest = self.clone();
+        let holder = match rest.values.get_mut("kubernetes") {
+            Some(Value::Array(blocks)) => blocks.first_mut().and_then(Value::as_object_mut),
+            Some(nested) => nested.as_object_mut(),
+            None => Some(&mut rest.values),
+        };
+        if let Some(holder) = holder {
+            holder.remove("token");
+        }
+        rest
+    }
+}
+
 #[async_trait(?Send)]
 pub trait Network {
     /// Resolves the arguments as the provider of this type would. Sends nothing yet, and tells
@@ -83,6 +110,10 @@ pub trait Cluster {
     /// skips verification or uses the system's roots, or if its TLS settings are unknown.
     fn ca_certificates(&self) -> Vec<Vec<u8>>;
     fn has_proxy(&self) -> bool;
+    /// The bearer token that requests carry, unless it comes from an exec plugin.
+    fn token(&self) -> Option<String>;
+    /// Replaces that token with a newer one of the same identity.
+    fn use_token(&self, token: &str);
     /// Succeeds when TLS verifies, the caller is authenticated, and it may list namespaces.
     async fn probe(&self) -> Result<(), Fault>;
     /// Checks that the caller may create the object that a resource of this type writes. It also

@@ -7,3 +7,4 @@ pub mod drain;
 pub mod host;
 pub mod server;
 pub mod terraform;
+pub mod tokens;

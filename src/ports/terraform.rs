@@ -9,8 +9,10 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 use super::cloud::{CloudProvider, DataSourceAnswer, Question, SweepTarget, Unanswered};
+use super::cluster::ProviderArguments;
+use super::tokens::Tokens;
 use crate::engine::writer::permit::Permit;
-use crate::model::address::{InstanceAddress, Target};
+use crate::model::address::{InstanceAddress, ProviderAddress, Target};
 use crate::model::change::{Action, Change, Diagnostic};
 use crate::model::drift::Refreshed;
 use crate::model::edits::{Edits, ModulePathEdits, TextEdit};
@@ -43,8 +45,17 @@ pub trait Terraform {
     /// If a problem's hints have Terraform commands, this adds what the user must do before them.
     fn complete_advice(&self, problem: Problem) -> Problem;
     async fn state(&self) -> Result<State, Problem>;
-    async fn plan(&self, request: &PlanRequest) -> Result<Plan, Problem>;
-    async fn apply(&self, _: &Permit, plan: &Plan) -> Result<Applied, Problem>;
+    /// The relay keeps `tokens` from expiring while a plan or an apply runs.
+    async fn plan(&self, request: &PlanRequest, tokens: &Tokens) -> Result<Plan, Problem>;
+    async fn apply(&self, _: &Permit, plan: &Plan, tokens: &Tokens) -> Result<Applied, Problem>;
+    /// Whether the relay can replace the tokens of the blocks that have work.
+    async fn can_replace_tokens(&self, tokens: &Tokens) -> bool;
+    /// The arguments with which Terraform itself configures these blocks, read in a refresh of a
+    /// copy of the state. There are none if the relay is off.
+    async fn configurations(
+        &self,
+        blocks: &Tokens,
+    ) -> Result<BTreeMap<ProviderAddress, ProviderArguments>, String>;
     /// The version of the state to which this plan would be applied. For an encrypted plan this
     /// makes a call, which the apply then spares.
     async fn version_before_apply(&self, plan: &Plan) -> Result<Option<Version>, Problem> {
@@ -203,6 +214,8 @@ impl Plan {
 
 #[derive(Clone, Debug, Default)]
 pub struct Applied {
+    /// The plan holds an old token, which the relay could not replace. So nothing was applied.
+    pub was_withheld: bool,
     pub begun: BTreeSet<InstanceAddress>,
     /// A replacement appears as a delete and a create.
     pub done: Vec<(InstanceAddress, Action)>,

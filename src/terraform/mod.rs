@@ -7,13 +7,13 @@
 //! - `plan` makes, reads and applies saved plans;
 //! - `modules` keeps an environment's downloaded modules where plain Terraform has them;
 //! - `scratch` runs Terraform in temporary folders, away from the user's state;
-//! - `relay` stands between Terraform and large providers, to make plans faster.
+//! - `relay` stands between Terraform and providers, to make plans faster and to renew tokens.
 
 mod call;
 mod modules;
 mod plan;
 mod port;
-mod relay;
+pub mod relay;
 mod scratch;
 mod settings;
 mod state;

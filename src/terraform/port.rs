@@ -12,7 +12,7 @@ use super::call::advice;
 use super::call::disk::file_problem;
 use super::plan::{drift, edits, instance_values, planned};
 use crate::engine::writer::permit::Permit;
-use crate::model::address::InstanceAddress;
+use crate::model::address::{InstanceAddress, ProviderAddress};
 use crate::model::drift::Refreshed;
 use crate::model::edits::{Edits, ModulePathEdits, TextEdit};
 use crate::model::planned::Planned;
@@ -20,7 +20,9 @@ use crate::model::problem::Problem;
 use crate::model::state::{State, Version};
 use crate::model::status::Lock;
 use crate::ports::cloud::{CloudProvider, DataSourceAnswer, Question, SweepTarget, Unanswered};
+use crate::ports::cluster::ProviderArguments;
 use crate::ports::terraform::{Applied, IsWanted, Plan, PlanRequest, Terraform};
+use crate::ports::tokens::Tokens;
 
 #[async_trait(?Send)]
 impl Terraform for Driver<'_> {
@@ -51,12 +53,23 @@ impl Terraform for Driver<'_> {
         Ok(state)
     }
 
-    async fn plan(&self, request: &PlanRequest) -> Result<Plan, Problem> {
-        self.create_plan(request).await
+    async fn plan(&self, request: &PlanRequest, tokens: &Tokens) -> Result<Plan, Problem> {
+        self.create_plan(request, tokens).await
     }
 
-    async fn apply(&self, _: &Permit, plan: &Plan) -> Result<Applied, Problem> {
-        self.apply_plan(plan).await
+    async fn apply(&self, _: &Permit, plan: &Plan, tokens: &Tokens) -> Result<Applied, Problem> {
+        self.apply_plan(plan, tokens).await
+    }
+
+    async fn can_replace_tokens(&self, tokens: &Tokens) -> bool {
+        self.can_relay(tokens).await
+    }
+
+    async fn configurations(
+        &self,
+        blocks: &Tokens,
+    ) -> Result<BTreeMap<ProviderAddress, ProviderArguments>, String> {
+        self.read_configurations(blocks).await
     }
 
     async fn version_before_apply(&self, plan: &Plan) -> Result<Option<Version>, Problem> {

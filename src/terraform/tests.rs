@@ -114,11 +114,14 @@ async fn the_json_log_is_complete_for_every_binary_and_plan_mode() {
             let scope = Scope::Whole;
             let replace = Vec::new();
             let plan = driver
-                .plan(&PlanRequest {
-                    mode,
-                    scope,
-                    replace,
-                })
+                .plan(
+                    &PlanRequest {
+                        mode,
+                        scope,
+                        replace,
+                    },
+                    &Default::default(),
+                )
                 .await
                 .unwrap();
             assert_eq!(
@@ -133,7 +136,7 @@ async fn the_json_log_is_complete_for_every_binary_and_plan_mode() {
             assert_eq!(
                 sorted(
                     driver
-                        .apply(&Permit::for_a_test(), &plan)
+                        .apply(&Permit::for_a_test(), &plan, &Default::default())
                         .await
                         .unwrap()
                         .done

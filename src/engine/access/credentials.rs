@@ -1,6 +1,6 @@
 //! Works out each provider's address and credentials, and renews the credentials.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -26,10 +26,13 @@ const KUBECONFIG_COMMAND_TIMEOUT: Duration = Duration::from_secs(120);
 const PAUSE_PER_PLAN: u32 = 10;
 
 impl Access<'_> {
-    /// Evaluates the providers' blocks with the values in `state`. It contacts no server.
+    /// Evaluates the providers' blocks with the values in `state`. If only Terraform can evaluate
+    /// a block, this costs a plan.
     pub async fn connect(&mut self, providers: &Providers, state: &State) -> Result<()> {
         let wanted = Vec::from_iter(providers.iter().cloned().map(Wanted::Provider));
         let evaluated = self.evaluate(&wanted, state).await;
+        let mut connections = BTreeMap::new();
+        let mut left_to_terraform = Providers::new();
         for (index, provider) in providers.iter().enumerate() {
             let is_cluster = self.project.catalog.is_cluster_provider(provider);
             let mut arguments = ProviderArguments::default();
@@ -56,13 +59,14 @@ impl Access<'_> {
                 .as_ref()
                 .is_ok_and(|cluster| cluster.unverifiable().is_none());
             if is_cluster && !has_credentials {
-                client = self
-                    .run_kubeconfig_command(provider)
-                    .await
-                    .unwrap_or(client);
-            }
-            if let Ok(cluster) = &client {
-                self.connections.check_pin(provider, &**cluster)?;
+                if let Some(from_command) = self.run_kubeconfig_command(provider).await {
+                    client = from_command;
+                } else if evaluated.is_ok()
+                    && !arguments.unknown.is_empty()
+                    && self.may_terraform_know(provider, state)
+                {
+                    left_to_terraform.insert(provider.clone());
+                }
             }
             let connection = Connection {
                 arguments,
@@ -71,8 +75,22 @@ impl Access<'_> {
                 made: Instant::now(),
                 renewal_pause: Duration::ZERO,
             };
-            self.connections.known.insert(provider.clone(), connection);
+            connections.insert(provider.clone(), connection);
         }
+
+        let began = Instant::now();
+        let mut clients = Box::pin(self.clients_from_terraform(&left_to_terraform)).await;
+        for (provider, mut connection) in connections {
+            if let Some(client) = clients.remove(&provider) {
+                connection.client = client;
+            }
+            if let Ok(cluster) = &connection.client {
+                self.connections.check_pin(&provider, &**cluster)?;
+            }
+            self.connections.known.insert(provider, connection);
+        }
+        self.connections
+            .postpone_renewal(&left_to_terraform, began.elapsed() * PAUSE_PER_PLAN);
         Ok(())
     }
 
@@ -125,13 +143,13 @@ impl Access<'_> {
 
     /// Reads the providers' data sources anew, and connects.
     pub async fn renew(&mut self, providers: &Providers) -> Result<()> {
-        if self.project.data_sources(providers).is_empty() {
+        if self.credential_sources(providers).is_empty() {
             return self.connect(providers, &Rc::clone(&self.state)).await;
         }
         // Only one refresh can be stored, so this one also covers the providers of the last one.
         let earlier = self.renewal.iter().flat_map(|(earlier, _)| earlier);
         let all: Providers = earlier.chain(providers).cloned().collect();
-        let plan = self.refresh(&self.project.data_sources(&all)).await?;
+        let plan = self.refresh(&self.credential_sources(&all)).await?;
         if !plan.errors.is_empty() {
             let title = format!(
                 "the credentials of provider {} cannot be read",
@@ -165,6 +183,7 @@ impl Access<'_> {
         let sources = self.project.data_sources([provider]);
         let mut alike: Providers = self.connections.known.keys().cloned().collect();
         alike.retain(|other| self.project.data_sources([other]) == sources);
+        self.token_history.refused.insert(provider.clone());
         self.renew(&alike).await?;
         self.connections.postpone_renewal(&alike, pause * 2);
         Ok(true)
@@ -232,8 +251,15 @@ impl Access<'_> {
         self.renewal = renewal;
     }
 
-    pub fn take_renewal(&mut self) -> Option<Plan> {
-        self.renewal.take().map(|(_, plan)| plan)
+    /// Returns the last renewal's refresh, if a plan without a refresh needs it to be stored. After
+    /// a failure it does, in case the relay was the cause.
+    pub async fn take_renewal_to_store(&mut self, has_failed: bool) -> Option<Plan> {
+        let (providers, plan) = self.renewal.take()?;
+        if !has_failed && self.do_stored_credentials_serve(&providers).await {
+            return None;
+        }
+        self.forget_stored_tokens(&providers);
+        Some(plan)
     }
 
     /// The next use of each provider reads its credentials anew.

@@ -13,6 +13,7 @@ pub mod poll;
 mod provider_keys;
 pub mod releases;
 pub mod requests;
+mod tokens;
 pub mod tunnels;
 
 use std::collections::BTreeSet;
@@ -22,6 +23,7 @@ use std::rc::Rc;
 use async_trait::async_trait;
 
 use self::connections::Connections;
+use self::tokens::TokenHistory;
 use self::tunnels::Tunnels;
 use super::facts::errors;
 use super::facts::inputs::{self, Inputs};
@@ -68,6 +70,7 @@ pub struct Access<'a> {
     state: Rc<State>,
     moves: Moves,
     connections: Connections,
+    token_history: TokenHistory,
     tunnels: Tunnels,
     /// A plan that is still valid. The next identical request gets it without a Terraform call.
     cached_plan: Option<Plan>,
@@ -93,6 +96,7 @@ impl<'a> Access<'a> {
             state: Rc::default(),
             moves: Moves::new(),
             connections: Connections::default(),
+            token_history: TokenHistory::default(),
             tunnels: Tunnels::default(),
             cached_plan: None,
             renewal: None,

@@ -119,7 +119,11 @@ impl Access<'_> {
         loop {
             let mut down = tunnels::open(self, &providers).await?;
             self.emit(Event::ActivityStarted { activity });
-            let mut plan = self.ports.terraform.plan(request).await?;
+            let mut plan = self
+                .ports
+                .terraform
+                .plan(request, &self.tokens(None))
+                .await?;
             // An interrupted plan is incomplete, whatever it says.
             self.ports.stop.check()?;
             let ended = tunnels::ended(self, &providers);

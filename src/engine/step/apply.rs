@@ -63,8 +63,8 @@ pub enum ApplyOutcome {
     Applied,
     /// The plan got old before it could be applied.
     TooOld,
-    /// Helm's record of an unfinished install was deleted instead, or the state was corrected, so
-    /// the plan no longer fits.
+    /// The plan no longer fits: Helm's record of an unfinished install was deleted instead, the state
+    /// was corrected, or the relay cannot replace the plan's old token.
     Outdated,
     Failed(Box<Failure>),
 }
@@ -153,6 +153,10 @@ pub async fn step(
     let before = Rc::clone(access.state());
     let began = Timestamp::now();
     let applied = apply_and_watch(access, writer, checked, &items, lacks_diff).await?;
+    if applied.was_withheld {
+        access.store_credentials_from_now_on();
+        return Ok(ApplyOutcome::Outdated);
+    }
     let mut failure = Failure::of(applied.errors.clone());
     if has_saved_state(access, &applied) {
         let mended = mend_releases(

@@ -2,7 +2,8 @@
 //!
 //! A refresh also plans the configuration, in which a tainted or replaced cluster has no endpoint
 //! yet. So objects in a cluster are destroyed without a refresh. The providers then take their
-//! credentials from the state, which is why fresh ones are stored there first.
+//! credentials from the state. The relay replaces an old token, and any other credential that has
+//! changed is stored first.
 
 use std::collections::BTreeSet;
 use std::rc::Rc;
@@ -172,7 +173,8 @@ pub(super) async fn refresh_deleted(
         .any(|address| access.state().find(address).is_none()))
 }
 
-/// Waits for the clusters that hold these objects, and stores fresh credentials for them.
+/// Waits for the clusters that hold these objects, and sees to it that the providers get fresh
+/// credentials.
 async fn open_cluster_gates(
     access: &mut Access<'_>,
     writer: &mut Writer<'_>,
@@ -189,13 +191,12 @@ async fn open_cluster_gates(
             .age(provider)
             .is_some_and(|age| age < CREDENTIALS_LIFETIME)
     });
-    // Without data sources a renewal costs nothing, and it shows a kubeconfig that has changed.
-    let is_renewal_free = access.project().data_sources(&providers).is_empty();
-    if has_failed || is_renewal_free || !are_recent {
+    // A renewal that costs nothing is always made, since it shows a kubeconfig that has changed.
+    if has_failed || !are_recent || access.is_renewal_free(&providers) {
         access.renew(&providers).await?;
     }
     gate::pass(access, &providers).await?;
-    if let Some(renewal) = access.take_renewal() {
+    if let Some(renewal) = access.take_renewal_to_store(has_failed).await {
         Box::pin(apply::refresh(
             access,
             writer,

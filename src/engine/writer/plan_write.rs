@@ -6,8 +6,10 @@ use super::journal::Journal;
 use super::permit::Permit;
 use super::write::{Effect, Reach, Write};
 use crate::engine::access::Access;
+use crate::engine::facts::plans;
 use crate::engine::facts::{Done, errors};
 use crate::engine::safety::check::{CheckedPlan, CheckedSweep};
+use crate::model::address::Providers;
 use crate::model::change::{Action, Counts};
 use crate::model::problem::Result;
 use crate::ports::terraform::{Applied, Plan};
@@ -69,13 +71,21 @@ impl Write for PlanWrite<'_> {
         if let Self::Sweep(_) = self {
             return access.terraform().sweep(permit, self.plan()).await;
         }
-        let mut applied = access.terraform().apply(permit, self.plan()).await?;
+        let mut at_work = Providers::new();
+        if let Self::Step(_) = self {
+            at_work = plans::providers_at_work(access.project(), access.state(), self.plan());
+        }
+        let tokens = access.tokens(Some(&at_work));
+        let mut applied = access
+            .terraform()
+            .apply(permit, self.plan(), &tokens)
+            .await?;
         errors::mark_deletes(access.project(), self.plan(), &mut applied);
         Ok(applied)
     }
 
     fn effect(&self, access: &Access<'_>, applied: &Applied) -> Effect {
-        if errors::is_plan_refused(access.project(), &applied.errors) {
+        if applied.was_withheld || errors::is_plan_refused(access.project(), &applied.errors) {
             Effect::Refused
         } else if applied.errors.is_empty() {
             Effect::Succeeded

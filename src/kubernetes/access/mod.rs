@@ -70,8 +70,13 @@ impl Access {
             .check(connector)
     }
 
-    pub fn kubeconfig(&self) -> SecretString {
-        export::kubeconfig(&self.endpoint, &self.user).into()
+    /// `token` is the user's own, or the one that has replaced it.
+    pub fn kubeconfig(&self, token: Option<String>) -> SecretString {
+        let user = User {
+            token,
+            ..self.user.clone()
+        };
+        export::kubeconfig(&self.endpoint, &user).into()
     }
 }
 

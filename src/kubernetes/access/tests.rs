@@ -111,7 +111,7 @@ fn each_provider_resolves_as_its_source_does() {
             let (r#type, arguments) = arguments(provider, case);
             let outcome = match Access::of_provider(r#type, &arguments, &connector) {
                 Ok(access) => {
-                    let written = access.kubeconfig();
+                    let written = access.kubeconfig(access.user.token.clone());
                     let again = Access::of_kubeconfig(written.expose_secret(), &connector);
                     assert_eq!(describe(&again.ok().unwrap()), describe(&access));
                     let reason = access.unverifiable.iter();

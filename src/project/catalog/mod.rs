@@ -11,6 +11,7 @@ mod pattern;
 pub mod servers;
 #[cfg(test)]
 mod tests;
+mod tokens;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::LazyLock;
@@ -28,6 +29,7 @@ pub use self::callers::caller_attributes;
 pub use self::clusters::{Basis, Origin};
 pub use self::errors::{Class, Known, Lookup};
 pub use self::servers::is_address_name;
+pub use self::tokens::{may_be_leased, takes_token_plugin};
 
 /// Where a Job has the time after which Kubernetes deletes it.
 pub const JOB_LIFETIME: &str = "/spec/0/ttl_seconds_after_finished";

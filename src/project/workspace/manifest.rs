@@ -104,7 +104,7 @@ fn same_source(written: &str, recorded: &str) -> bool {
 
 /// Whether the version meets the constraint. Returns None if only Terraform can tell, as for a
 /// pre-release.
-fn satisfies(version: &str, constraint: &str) -> Option<bool> {
+pub fn satisfies(version: &str, constraint: &str) -> Option<bool> {
     fn numbers(text: &str) -> Option<([u64; 3], usize)> {
         let parts: Vec<&str> = text.trim().trim_start_matches('v').split('.').collect();
         let mut numbers = [0; 3];

@@ -23,6 +23,7 @@ mod summary;
 mod syntax;
 #[cfg(test)]
 mod tests;
+mod tokens;
 mod trace;
 mod tree;
 mod written;

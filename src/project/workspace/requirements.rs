@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use super::Workspace;
+use super::manifest::satisfies;
 use super::syntax::{Body, Expression};
 use super::tree::Tree;
 
@@ -58,6 +60,40 @@ impl Requirements {
     }
 }
 
+impl Workspace {
+    /// Whether this version of a provider is known to meet every constraint in the code.
+    pub fn allows_version(&self, source: &str, version: &str) -> bool {
+        let mut constraints = Vec::new();
+        for module in self.tree.scopes.iter().map(|scope| &scope.module) {
+            let settings = module.settings.iter();
+            let required = settings.flat_map(|settings| settings.blocks("required_providers"));
+            for requirement in required.flat_map(|block| &block.body.attributes) {
+                if module.provider_source(&requirement.name) != source {
+                    continue;
+                }
+                let Expression::Object(members) = &requirement.value else {
+                    constraints.push(&requirement.value);
+                    continue;
+                };
+                let mut members = members.iter();
+                let written = members.find(|(key, _)| key.text() == Some("version"));
+                constraints.extend(written.map(|(_, value)| value));
+            }
+            for ((name, _), block) in &module.providers {
+                if module.provider_source(name) == source {
+                    constraints.extend(block.body.get("version"));
+                }
+            }
+        }
+        constraints.iter().all(|written| {
+            let is_met = |constraint| satisfies(version, constraint) == Some(true);
+            written
+                .text()
+                .is_some_and(|text| text.split(',').all(is_met))
+        })
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -98,6 +134,20 @@ resource "local_file" "note" { content = "hello" }
             ("child", "other", true),
         ] {
             assert_eq!(after_edit(old, new) != before, counts, "{old} to {new}");
+        }
+    }
+
+    #[test]
+    fn a_version_is_allowed_only_if_it_meets_each_constraint_on_its_provider() {
+        let workspace = from_files(&[("main.tf", ROOT), ("a/main.tf", "")]);
+        for (source, version, is_allowed) in [
+            ("hashicorp/tls", "4.1.0", true),
+            ("hashicorp/tls", "4.2.0", false),
+            ("hashicorp/aws", "6.1.0", false),
+            ("hashicorp/local", "9.0.0", true),
+        ] {
+            let found = workspace.allows_version(source, version);
+            assert_eq!(found, is_allowed, "{source} {version}");
         }
     }
 

@@ -15,6 +15,7 @@ use super::json_log::{JsonLog, PlainLines};
 use crate::model::event::Event;
 use crate::model::problem::Problem;
 use crate::model::stop::Stop;
+use crate::ports::tokens::Tokens;
 use crate::process::private_folder::{create_log, create_private};
 use crate::process::supervise::{Detached, Line};
 use crate::terraform::Driver;
@@ -43,20 +44,10 @@ impl Driver<'_> {
         command
     }
 
-    /// Runs a plan or an apply, and passes its progress on. A stop interrupts it.
-    pub(in crate::terraform) async fn stream_once(
-        &self,
-        arguments: Arguments,
-    ) -> Result<(ExitStatus, JsonLog), Problem> {
-        if arguments[0] == "plan" {
-            self.stream_plan(|| self.prepare(&arguments)).await
-        } else {
-            self.stream_command(self.prepare(&arguments)).await
-        }
-    }
-
+    /// Runs a plan, and passes its progress on. A stop interrupts it.
     pub(in crate::terraform) async fn stream_plan(
         &self,
+        tokens: &Tokens,
         prepare: impl Fn() -> Command,
     ) -> Result<(ExitStatus, JsonLog), Problem> {
         let call = async |command| {
@@ -64,7 +55,7 @@ impl Driver<'_> {
             log.ensure_error(matches!(status.code(), Some(0 | 2)), status);
             Ok((status, log))
         };
-        self.relayed(prepare, call, |ended| match ended {
+        self.relayed_with(tokens, prepare, call, |ended| match ended {
             Ok((_, log)) => log.applied.errors.clone(),
             Err(_) => Vec::new(),
         })

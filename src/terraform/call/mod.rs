@@ -4,6 +4,7 @@
 mod actions;
 pub mod advice;
 pub mod arguments;
+pub mod attachment;
 pub mod binary;
 pub mod completeness;
 pub mod disk;

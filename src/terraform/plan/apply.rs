@@ -1,19 +1,41 @@
 //! Applies a saved plan, and works out what was done even if the log was cut short.
 
+use jiff::Timestamp;
+
 use crate::model::change::Diagnostic;
 use crate::model::event::Event;
 use crate::model::problem::Problem;
 use crate::ports::terraform::{Applied, Plan};
+use crate::ports::tokens::Tokens;
 use crate::terraform::Driver;
 use crate::terraform::call::{arguments, completeness, disk};
 
 impl Driver<'_> {
-    pub(in crate::terraform) async fn apply_plan(&self, plan: &Plan) -> Result<Applied, Problem> {
+    pub(in crate::terraform) async fn apply_plan(
+        &self,
+        plan: &Plan,
+        tokens: &Tokens,
+    ) -> Result<Applied, Problem> {
         self.learn_before_apply(plan).await?;
         self.keep_state_before(plan).await?;
         self.is_workspace_unused.set(false);
         let arguments = arguments::apply(&self.settings, &plan.file);
-        let (status, mut log) = self.stream(arguments).await?;
+        let planned_at = Timestamp::now() - plan.made.elapsed();
+        let relayed = Box::pin(self.apply_through_relay(arguments.clone(), tokens, planned_at));
+        let (status, mut log) = match relayed.await? {
+            Some(ended) => ended,
+            // With an old token, the Helm provider would report a running release as deleted.
+            None if !plan.is_refreshed() && tokens.replace_stored_ones() => {
+                return Ok(Applied {
+                    was_withheld: true,
+                    ..Applied::default()
+                });
+            }
+            None => {
+                let once = async |arguments| self.stream_command(self.prepare(&arguments)).await;
+                self.stream(arguments, once).await?
+            }
+        };
         if status.success() && log.is_complete_apply() {
             return Ok(log.applied);
         }

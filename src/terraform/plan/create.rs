@@ -5,6 +5,7 @@ use tokio::time::Instant;
 use super::archive;
 use crate::model::problem::Problem;
 use crate::ports::terraform::{Plan, PlanRequest};
+use crate::ports::tokens::Tokens;
 use crate::terraform::Driver;
 use crate::terraform::call::{arguments, disk};
 
@@ -12,11 +13,13 @@ impl Driver<'_> {
     pub(in crate::terraform) async fn create_plan(
         &self,
         request: &PlanRequest,
+        tokens: &Tokens,
     ) -> Result<Plan, Problem> {
         let file = self.folder.fresh("plan");
         let made = Instant::now();
         let arguments = arguments::plan(&self.settings, request, &file)?;
-        let (status, log) = self.stream(arguments).await?;
+        let once = async |arguments| self.stream_plan(tokens, || self.prepare(&arguments)).await;
+        let (status, log) = self.stream(arguments, once).await?;
         if log.ran_remotely {
             return Err(Problem::usage("this workspace runs Terraform remotely")
                 .hint("set its execution mode to local; the state can stay where it is"));

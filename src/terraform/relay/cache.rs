@@ -40,8 +40,12 @@ impl Cache {
         let root = below("STAGECTL_CACHE_DIR", "")
             .or_else(|| below("XDG_CACHE_HOME", "stagectl"))
             .or_else(|| below("HOME", ".cache/stagectl"))?;
+        Some(Self::in_folder(&root))
+    }
+
+    pub fn in_folder(root: &Path) -> Self {
         let folder = root.join("schemas-1");
-        Some(Self { folder })
+        Self { folder }
     }
 
     pub fn folder(&self) -> &Path {

@@ -15,17 +15,16 @@ use crate::model::Environment;
 
 pub const REATTACH: &str = "TF_REATTACH_PROVIDERS";
 
+const ELSEWHERE: &str = "Terraform runs in a sandbox, in another folder or as another user";
+
 /// Reads the environment and folder from the Terraform process itself, since a wrapper may have
-/// given it other credentials than stagectl has. `attachments` is unique to the call, and so proves
-/// that this is the right process.
-pub fn context_of(
-    caller: UCred,
-    attachments: &str,
-    directory: &Path,
-) -> io::Result<ProcessContext> {
+/// given it other credentials than stagectl has.
+pub fn context_of(caller: UCred) -> io::Result<ProcessContext> {
     let pid = caller.pid().ok_or(io::ErrorKind::Unsupported)?;
     let is_same_user = caller.uid() == geteuid().as_raw() && caller.gid() == getegid().as_raw();
-    let is_like_us = is_same_user && shares_our_namespaces(pid);
+    if !is_same_user || !shares_our_namespaces(pid) {
+        return Err(io::Error::other(ELSEWHERE));
+    }
     let mut system = System::new().map_err(io::Error::other)?;
     let pid = Pid::from_u32(pid.cast_unsigned());
     let wanted = ProcessRefreshKind::nothing()
@@ -39,27 +38,29 @@ pub fn context_of(
         let mut half = || Some(OsStr::from_bytes(halves.next()?).to_owned());
         half().zip(half())
     }));
-    let texts = Environment::from_iter(
-        variables
-            .iter()
-            .map(|(name, value)| (name.display().to_string(), value.display().to_string())),
-    );
-    let directory = directory.canonicalize()?;
-    let is_this_call = texts
+    let directory = process.cwd().ok_or_else(|| io::Error::other(ELSEWHERE))?;
+    Ok(ProcessContext {
+        directory: directory.to_owned(),
+        variables,
+    })
+}
+
+/// `attachments` is unique to the call, and so proves that this is the right process.
+pub fn check_is_this_call(
+    context: &ProcessContext,
+    attachments: &str,
+    directory: &Path,
+) -> io::Result<()> {
+    let environment = context.environment();
+    let is_this_call = environment
         .get(REATTACH)
         .is_some_and(|value| value == attachments);
-    let is_in_directory = process.cwd() == Some(&directory);
-    if !is_like_us || !is_this_call || !is_in_directory {
-        return Err(io::Error::other(
-            "Terraform runs in a sandbox, in another folder or as another user",
-        ));
+    if !is_this_call || context.directory != directory.canonicalize()? {
+        return Err(io::Error::other(ELSEWHERE));
     }
-    match reason_not_to_relay(&texts, &directory) {
+    match reason_not_to_relay(&environment, &context.directory) {
         Some(reason) => Err(io::Error::other(reason)),
-        None => Ok(ProcessContext {
-            directory,
-            variables,
-        }),
+        None => Ok(()),
     }
 }
 

@@ -1,5 +1,5 @@
-//! Unary gRPC calls, with one request and one reply. A plan makes no other kind of call to a
-//! provider.
+//! gRPC calls with one request. A reply of several messages, such as an action's progress, is passed
+//! on whole.
 //!
 //! The messages hold credentials, so no type here implements `Debug` or is logged.
 
@@ -10,6 +10,7 @@ use h2::RecvStream;
 use h2::client::SendRequest;
 use h2::server::SendResponse;
 use http::{HeaderMap, Request, Response};
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
 /// The flow-control window. With HTTP/2's default, a large message would wait for many round trips.
 pub const WINDOW_BYTES: u32 = 16 << 20;
@@ -19,6 +20,7 @@ const PREFIX_BYTES: usize = 5;
 const STATUS: &str = "grpc-status";
 const OK: &str = "0";
 const UNIMPLEMENTED: &str = "12";
+const INTERNAL: &str = "13";
 
 pub struct Reply {
     head: Response<()>,
@@ -71,7 +73,12 @@ pub async fn read_to_end(stream: &mut RecvStream) -> Result<Bytes, h2::Error> {
     Ok(body.into())
 }
 
-fn framed(message: &[u8]) -> Bytes {
+/// The message in a body, unless that is compressed.
+pub fn unframed(body: &Bytes) -> Option<Bytes> {
+    matches!(body.get(..PREFIX_BYTES)?, [0, ..]).then(|| body.slice(PREFIX_BYTES..))
+}
+
+pub fn framed(message: &[u8]) -> Bytes {
     let mut body = vec![0];
     body.put_uint(message.len() as u64, PREFIX_BYTES - 1);
     body.put(message);
@@ -94,13 +101,23 @@ impl Reply {
         }
     }
 
+    /// Builds a reply that fails the request. Terraform shows the reason.
+    pub fn failure(reason: &str) -> Self {
+        let mut reply = Self::with(None);
+        let trailers = reply.trailers.get_or_insert_default();
+        trailers.insert(STATUS, http::HeaderValue::from_static(INTERNAL));
+        let encoded = utf8_percent_encode(reason, NON_ALPHANUMERIC).to_string();
+        if let Ok(encoded) = encoded.try_into() {
+            trailers.insert("grpc-message", encoded);
+        }
+        reply
+    }
+
     /// Returns None if the provider does not implement the method.
     pub fn message(&self) -> io::Result<Option<Bytes>> {
         let ending = self.trailers.as_ref().unwrap_or(self.head.headers());
-        match (ending.get(STATUS), self.body.get(..PREFIX_BYTES)) {
-            (Some(status), Some([0, ..])) if status == OK => {
-                Ok(Some(self.body.slice(PREFIX_BYTES..)))
-            }
+        match (ending.get(STATUS), unframed(&self.body)) {
+            (Some(status), Some(message)) if status == OK => Ok(Some(message)),
             (Some(status), _) if status == UNIMPLEMENTED => Ok(None),
             (status, _) => Err(io::Error::other(format!("its status is {status:?}"))),
         }

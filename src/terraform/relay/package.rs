@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use walkdir::WalkDir;
 
@@ -20,7 +21,7 @@ use crate::project::workspace::LockedProvider;
 /// again without getting a new timestamp.
 const SETTLED_SECONDS: i64 = 2;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Package {
     folder: PathBuf,
     /// The files are in the order in which they are hashed.
@@ -29,7 +30,7 @@ pub struct Package {
 
 /// One file of a package. Any write to the file, and any replacement of it, changes one of these
 /// fields.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 struct Member {
     name: String,
     size: u64,

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::ffi::OsString;
 use std::io::{self, PipeWriter, Write};
 use std::path::{Path, PathBuf};
-use std::process::Stdio;
+use std::process::{ExitStatus, Stdio};
 
 use bytes::Bytes;
 use h2::client::SendRequest;
@@ -17,6 +17,7 @@ use tokio::time::{Duration, timeout};
 
 use super::grpc;
 use super::schema::{self, Schema};
+use crate::model::Environment;
 use crate::process::group::Group;
 
 /// A provider checks this value to make sure that Terraform has started it.
@@ -25,15 +26,34 @@ const COOKIE: &str = "d602bf8f470bc67ca7faa0386276bbdd4330efaf76d1a219cb4d6991ca
 pub const TIME_TO_START: Duration = Duration::from_mins(1);
 
 /// A shell script that reads the IDs of process groups, and kills them all when its input ends. The
-/// input ends even if stagectl is killed.
-const WATCHDOG: &str =
-    r#"while read -r id; do set -- "$@" "-$id"; done; [ $# = 0 ] || kill -s KILL -- "$@""#;
+/// input ends even if stagectl is killed. It outlasts a signal that is sent to every process.
+const WATCHDOG: &str = r#"trap '' INT TERM
+while read -r id; do set -- "$@" "-$id"; done; [ $# = 0 ] || kill -s KILL -- "$@""#;
 
 /// What a provider inherits from Terraform.
 #[derive(Clone)]
 pub struct ProcessContext {
     pub directory: PathBuf,
     pub variables: Vec<(OsString, OsString)>,
+}
+
+impl ProcessContext {
+    pub fn new(directory: &Path, environment: &Environment) -> Self {
+        let variables = environment.iter();
+        Self {
+            directory: directory.to_owned(),
+            variables: variables
+                .map(|(name, value)| (name.into(), value.into()))
+                .collect(),
+        }
+    }
+
+    pub fn environment(&self) -> Environment {
+        let variables = self.variables.iter();
+        variables
+            .map(|(name, value)| (name.display().to_string(), value.display().to_string()))
+            .collect()
+    }
 }
 
 /// The providers of one call.
@@ -49,12 +69,12 @@ pub struct Providers {
 pub struct Provider {
     pub protocol: u32,
     pub client: SendRequest<Bytes>,
+    id: u32,
 }
 
 /// Starts the process in a session of its own, like Terraform, so that no terminal can stop or
 /// signal it.
-fn spawn(mut command: Command) -> io::Result<Box<dyn ChildWrapper>> {
-    command.stderr(Stdio::null());
+fn spawn(command: Command) -> io::Result<Box<dyn ChildWrapper>> {
     let child = CommandWrap::from(command).wrap(ProcessSession).spawn()?;
     Ok(child.into_inner())
 }
@@ -64,13 +84,34 @@ impl Providers {
         let (input, to_watchdog) = io::pipe()?;
         let mut watchdog = Command::new("/bin/sh");
         watchdog.args(["-c", WATCHDOG]).env_clear();
-        watchdog.stdin(input).stdout(Stdio::null());
+        watchdog
+            .stdin(input)
+            .stdout(Stdio::null())
+            .stderr(Stdio::null());
         Ok(Self {
             folder: folder.to_owned(),
             started: RefCell::default(),
             watchdog: spawn(watchdog)?,
             to_watchdog,
         })
+    }
+
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    fn watch(&self, child: Box<dyn ChildWrapper>) -> io::Result<u32> {
+        let id = child.id();
+        self.started.borrow_mut().push(child);
+        let id = id.ok_or(io::ErrorKind::NotFound)?;
+        (&self.to_watchdog).write_all(format!("{id}\n").as_bytes())?;
+        Ok(id)
+    }
+
+    /// Starts a process that is no provider, but must end just as surely. Drop the result before
+    /// calling `end`.
+    pub fn start_other(&self, command: Command) -> io::Result<Group> {
+        Ok(Group::led_by(Some(self.watch(spawn(command)?)?)))
     }
 
     pub async fn start(&self, program: &Path, context: &ProcessContext) -> io::Result<Provider> {
@@ -83,15 +124,14 @@ impl Providers {
             .env("PLUGIN_PROTOCOL_VERSIONS", "5,6")
             .env("PLUGIN_UNIX_SOCKET_DIR", &self.folder)
             .stdin(Stdio::null())
-            .stdout(Stdio::piped());
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null());
         // If stagectl dies before the watchdog has the ID, the provider dies at its first write to
         // stdout.
         let mut child = spawn(command)?;
-        let id = child.id();
         let stdout = child.stdout().take();
-        self.started.borrow_mut().push(child);
-        let (id, stdout) = id.zip(stdout).ok_or(io::ErrorKind::NotFound)?;
-        (&self.to_watchdog).write_all(format!("{id}\n").as_bytes())?;
+        let id = self.watch(child)?;
+        let stdout = stdout.ok_or(io::ErrorKind::NotFound)?;
 
         let mut stdout = BufReader::new(stdout);
         let mut handshake = String::new();
@@ -124,25 +164,37 @@ impl Providers {
             while grpc::next_part(&mut output).await?.is_some() {}
             Ok::<_, h2::Error>(())
         });
-        Ok(Provider { protocol, client })
+        Ok(Provider {
+            protocol,
+            client,
+            id,
+        })
     }
 
-    /// Kills the providers and waits until they are gone. If this value is merely dropped, the
-    /// watchdog kills them.
-    pub async fn end(mut self) {
+    /// Kills the processes that still run, and returns how each has ended. If this value is merely
+    /// dropped, the watchdog kills them.
+    pub async fn end(mut self) -> Vec<ExitStatus> {
         let mut started = self.started.take();
         for child in &started {
             Group::led_by(child.id()).signal(Signal::SIGKILL);
         }
         // The watchdog ends first, since it must not signal an ID that has been reaped.
         let _ = self.watchdog.start_kill();
-        for child in [&mut self.watchdog].into_iter().chain(&mut started) {
-            let _ = child.wait().await;
+        let _ = self.watchdog.wait().await;
+        let mut statuses = Vec::new();
+        for child in &mut started {
+            statuses.extend(child.wait().await);
         }
+        statuses
     }
 }
 
 impl Provider {
+    /// Ends the provider before its call does.
+    pub fn kill(self) {
+        Group::led_by(Some(self.id)).signal(Signal::SIGKILL);
+    }
+
     pub async fn schema(&self) -> io::Result<Schema> {
         let request = async |method: &str| {
             let path = format!("/tfplugin{}.Provider/{method}", self.protocol);

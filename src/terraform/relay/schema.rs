@@ -5,9 +5,11 @@
 
 use std::collections::BTreeSet;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use prost::encoding::{DecodeContext, decode_key, skip_field};
 use prost::{DecodeError, Message};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 /// The field numbers of the maps of resources, data sources, ephemeral resources and list
 /// resources.
@@ -27,6 +29,20 @@ pub struct Schema {
     /// This is None if the provider does not implement `GetResourceIdentitySchemas`.
     #[prost(bytes = "bytes", optional, tag = "3")]
     pub identities: Option<Bytes>,
+}
+
+/// An apply's relay gets its schemas in a line of JSON.
+impl Serialize for Schema {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&BASE64_STANDARD.encode(self.encode_to_vec()))
+    }
+}
+
+impl<'de> Deserialize<'de> for Schema {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let encoded = BASE64_STANDARD.decode(String::deserialize(deserializer)?);
+        Self::decode(&encoded.map_err(de::Error::custom)?[..]).map_err(de::Error::custom)
+    }
 }
 
 #[derive(Message)]
@@ -61,16 +77,20 @@ pub const IDENTITIES_METHOD: &str = "GetResourceIdentitySchemas";
 
 impl Schema {
     pub fn is_worth_relaying(&self) -> bool {
-        if self.types.len() < LARGE_BYTES {
-            return false;
-        }
-        let Ok(response) = SchemaResponse::decode(self.types.clone()) else {
-            return false;
-        };
-        let is_optional = response
-            .capabilities
-            .is_some_and(|capabilities| capabilities.get_provider_schema_optional);
-        is_optional && response.diagnostics.is_empty()
+        self.types.len() >= LARGE_BYTES && self.is_sound() && self.is_optional()
+    }
+
+    /// Whether the provider gave its schema without an error or a warning.
+    pub fn is_sound(&self) -> bool {
+        let response = SchemaResponse::decode(self.types.clone());
+        response.is_ok_and(|response| response.diagnostics.is_empty())
+    }
+
+    /// Whether a process of this provider works without having been asked for its schema.
+    pub fn is_optional(&self) -> bool {
+        let response = SchemaResponse::decode(self.types.clone()).ok();
+        let capabilities = response.and_then(|response| response.capabilities);
+        capabilities.is_some_and(|capabilities| capabilities.get_provider_schema_optional)
     }
 
     /// Returns the schema with only the types in use, and the names of the types that were left

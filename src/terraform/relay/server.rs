@@ -1,10 +1,11 @@
 //! Listens where Terraform expects a provider. It answers requests for the schema itself, and
 //! passes all others on to the real provider.
 
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 use std::io;
-use std::path::Path;
+use std::path::PathBuf;
 use std::rc::Rc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures::stream::{FuturesUnordered, StreamExt};
@@ -13,143 +14,256 @@ use h2::server::SendResponse;
 use http::Request;
 use tokio::net::unix::UCred;
 use tokio::net::{UnixListener, UnixStream};
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, watch};
 
+use super::examined::ExaminedProvider;
 use super::grpc::{self, Reply};
 use super::provider::{ProcessContext, Provider, Providers};
-use super::schema::{self, Schema};
-use super::{LargeProvider, caller};
+use super::tokens::configuration;
+use super::tokens::keeper::Keeper;
+use super::tokens::probes::Probes;
+use super::{caller, nested, schema};
 
-/// These methods are refused, and neither `plan` nor `show` needs them. With `ConfigureStateStore`,
-/// a state would be locked through the relay, and would stay locked if stagectl were killed.
-const CHANGING_METHODS: [&str; 3] = ["ApplyResourceChange", "InvokeAction", "ConfigureStateStore"];
+/// These methods are refused outside an apply.
+const CHANGING_METHODS: [&str; 2] = ["ApplyResourceChange", "InvokeAction"];
+
+/// With this method a state would be locked through the relay, and would stay locked if the relay
+/// were killed.
+const STATE_STORE_METHOD: &str = "ConfigureStateStore";
 
 /// The prefixes of the methods that reach a cloud or a cluster, and so need a configured provider.
-/// After half an hour of silence gRPC reconnects, and the new connection would get a process that
-/// nothing has configured.
-const CONFIGURED_METHODS: [&str; 6] = ["Read", "Plan", "Import", "Open", "Renew", "Close"];
+/// If gRPC reconnects, the new connection gets a process that nothing has configured.
+const CONFIGURED_METHODS: [&str; 8] = [
+    "Read", "Plan", "Import", "Open", "Renew", "Close", "Apply", "Invoke",
+];
+
+/// go-plugin's stream for a provider's output. The relay leaves it open and unanswered, since gRPC
+/// drops a connection that has had no open request for half an hour.
+const OUTPUT_STREAM: &str = "/plugin.GRPCStdio/StreamStdio";
+
+/// How long an apply's relay waits before it accepts again, for example if it is out of files.
+const PAUSE_AFTER_FAULT: Duration = Duration::from_millis(200);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    /// The call needs only the providers' schemas.
+    Show,
+    Plan,
+    /// An apply cannot be made again, so a fault fails only the request that has met it.
+    Apply,
+}
+
+/// Who sees how the providers are configured.
+#[derive(Clone, Copy)]
+pub enum Watcher<'a> {
+    Nobody,
+    Keeper(&'a Keeper<'a>),
+    Probes(&'a Probes),
+}
 
 /// What the servers of one call share.
-pub struct Call<'a> {
-    pub providers: &'a Providers,
-    pub directory: &'a Path,
-    /// A plan needs real providers, while `show` needs only their schemas.
-    pub is_plan: bool,
+pub struct Call {
+    pub providers: Providers,
+    pub folder: PathBuf,
+    pub directory: PathBuf,
+    pub purpose: Purpose,
     /// The value of `TF_REATTACH_PROVIDERS` that Terraform gets.
-    pub attachments: &'a str,
+    pub attachments: String,
     /// The value that the variable would have without the relay.
-    pub user_attachments: Option<&'a str>,
+    pub user_attachments: Option<String>,
     /// The first process to connect. That is Terraform, since it reads all schemas before it starts
     /// any other program.
     pub terraform: OnceCell<(UCred, ProcessContext)>,
+    pub connections: watch::Sender<usize>,
 }
 
 pub struct RelayServer<'a> {
-    pub large: &'a LargeProvider,
-    pub schema: Schema,
-    pub listener: UnixListener,
+    examined: &'a ExaminedProvider,
+    listener: UnixListener,
     /// One process that serves validation and functions for all connections that are not
     /// configured. Terraform closes no connection, so a process for each would double a plan's
     /// memory.
-    pub spare: Mutex<Option<Rc<Provider>>>,
+    spare: Mutex<Option<Rc<Provider>>>,
+    has_had_connection: Cell<bool>,
 }
 
-/// Each configured connection has a provider process of its own, since each alias has its own
-/// configuration.
-type OwnProvider = OnceCell<Rc<Provider>>;
+/// One of Terraform's connections, which stands for one provider block.
+struct Connection<'c> {
+    call: &'c Call,
+    watcher: Watcher<'c>,
+    context: &'c ProcessContext,
+    /// A configured connection has a process of its own, since each alias has its own
+    /// configuration.
+    own: OnceCell<Rc<Provider>>,
+    configure_request: OnceCell<Bytes>,
+}
 
-impl RelayServer<'_> {
+type Incoming = (Request<RecvStream>, SendResponse<Bytes>);
+type Accepted = h2::server::Connection<UnixStream, Bytes>;
+
+impl<'a> RelayServer<'a> {
+    pub fn new(examined: &'a ExaminedProvider, listener: UnixListener) -> Self {
+        Self {
+            examined,
+            listener,
+            spare: Mutex::default(),
+            has_had_connection: Cell::new(false),
+        }
+    }
+
     /// Serves connections until a fault occurs, and returns that fault.
-    pub async fn serve(&self, call: &Call<'_>) -> io::Error {
+    pub async fn serve(&self, call: &Call, watcher: Watcher<'_>) -> io::Error {
         let mut connections = FuturesUnordered::new();
         let fault = loop {
-            tokio::select! {
+            let fault = tokio::select! {
                 accepted = self.listener.accept() => match accepted {
-                    Ok((stream, _)) => connections.push(self.serve_connection(stream, call)),
-                    Err(fault) => break fault,
+                    Ok((stream, _)) => {
+                        connections.push(self.serve_connection(stream, call, watcher));
+                        continue;
+                    }
+                    Err(fault) => fault,
                 },
-                Some(ended) = connections.next() => if let Err(fault) = ended {
-                    break fault;
+                Some(ended) = connections.next() => match ended {
+                    Ok(()) => continue,
+                    Err(fault) => fault,
                 },
+            };
+            if call.purpose != Purpose::Apply || call.terraform.get().is_none() {
+                break fault;
             }
+            tokio::time::sleep(PAUSE_AFTER_FAULT).await;
         };
-        io::Error::other(format!("provider {}: {fault}", self.large.name()))
+        io::Error::other(format!("provider {}: {fault}", self.examined.name()))
     }
 
     /// Terraform keeps a connection until it exits. Before each one it probes the socket, so a
     /// failed handshake is not a fault.
-    async fn serve_connection(&self, stream: UnixStream, call: &Call<'_>) -> io::Result<()> {
+    async fn serve_connection(
+        &self,
+        stream: UnixStream,
+        call: &Call,
+        watcher: Watcher<'_>,
+    ) -> io::Result<()> {
         let caller = stream.peer_cred();
         let handshake = h2::server::Builder::new()
             .initial_window_size(grpc::WINDOW_BYTES)
             .initial_connection_window_size(grpc::WINDOW_BYTES)
             .handshake(stream);
-        let Ok(mut connection) = handshake.await else {
+        let Ok(accepted) = handshake.await else {
             return Ok(());
         };
-        let context = call.context_of(caller?)?;
-        let own = OwnProvider::new();
-        let mut answers = FuturesUnordered::new();
-        loop {
-            tokio::select! {
-                accepted = connection.accept() => match accepted {
-                    Some(Ok(request)) => answers.push(self.answer(request, &own, call, context)),
-                    Some(Err(fault)) if !fault.is_io() => return Err(io::Error::other(fault)),
-                    _ => return Ok(()),
-                },
-                Some(answered) = answers.next() => answered?,
-            }
-        }
-    }
-
-    /// Answers one request. If Terraform cancels the request, that is not a fault of the relay.
-    async fn answer(
-        &self,
-        (request, responder): (Request<RecvStream>, SendResponse<Bytes>),
-        own: &OwnProvider,
-        call: &Call<'_>,
-        context: &ProcessContext,
-    ) -> io::Result<()> {
-        let (head, mut body) = request.into_parts();
-        let service = format!("/tfplugin{}.Provider/", self.schema.protocol);
-        let answer = match head.uri.path().strip_prefix(&service) {
-            // Other paths are go-plugin's own streams, which Terraform can do without.
-            None => Reply::with(None),
-            Some(schema::IDENTITIES_METHOD) => Reply::with(self.schema.identities.as_ref()),
-            Some(method) if method == schema::method(self.schema.protocol) => {
-                let _ = Reply::with(Some(&self.schema.types)).send(responder);
-                // The provider is started now, so that it loads while Terraform reads the other
-                // schemas.
-                if call.is_plan {
-                    self.provider_for(method, own, call, context).await?;
-                }
-                return Ok(());
-            }
-            Some(method) if CHANGING_METHODS.contains(&method) => {
-                return Err(io::Error::other(format!("{method} is not relayed")));
-            }
-            Some(method) => {
-                let Ok(body) = grpc::read_to_end(&mut body).await else {
-                    return Ok(());
-                };
-                let provider = self.provider_for(method, own, call, context).await?;
-                let request = (Request::from_parts(head, ()), body);
-                let answer = grpc::call(&provider.client, request).await;
-                answer.map_err(|_| io::Error::other("it ended without an answer"))?
+        let caller = caller?;
+        let Some(context) = call.context_if_terraform(caller)? else {
+            return self.serve_nested(accepted, caller, call).await;
+        };
+        let connection = Connection {
+            call,
+            watcher,
+            context,
+            own: OnceCell::new(),
+            configure_request: OnceCell::new(),
+        };
+        call.connections.send_modify(|count| *count += 1);
+        let reply = async |request| self.reply(request, &connection).await;
+        // The provider is started now, so that it loads while Terraform reads the other schemas. If
+        // that fails, the first request that needs it tries again.
+        let start_early = async {
+            if call.purpose != Purpose::Show && !self.has_had_connection.replace(true) {
+                let _ = self.spare(&connection).await;
             }
         };
-        let _ = answer.send(responder);
-        Ok(())
+        let (served, ()) = tokio::join!(answer_all(accepted, call.purpose, reply), start_early);
+        call.connections.send_modify(|count| *count -= 1);
+        served
+    }
+
+    /// Serves a Terraform that a data source or a provisioner has started. It gets a provider of its
+    /// own, with the whole schema, and its tokens are left alone.
+    async fn serve_nested(&self, accepted: Accepted, caller: UCred, call: &Call) -> io::Result<()> {
+        let start = async {
+            let context = call.without_attachments(caller::context_of(caller)?);
+            nested::check_version(self.examined, &context.directory)?;
+            self.examined.start(&call.providers, &context).await
+        };
+        let provider = start.await;
+        let reply = async |request: (Request<()>, Bytes)| match &provider {
+            Ok(provider) => pass_on(provider, request).await,
+            Err(fault) => Err(io::Error::other(format!(
+                "another program has asked for it, but {fault}"
+            ))),
+        };
+        let served = answer_all(accepted, call.purpose, reply).await;
+        if let Ok(provider) = provider {
+            provider.kill();
+        }
+        served
+    }
+
+    async fn reply(
+        &self,
+        (head, body): (Request<()>, Bytes),
+        connection: &Connection<'_>,
+    ) -> io::Result<Reply> {
+        let schema = &self.examined.schema;
+        let purpose = connection.call.purpose;
+        let service = format!("/tfplugin{}.Provider/", schema.protocol);
+        let Some(method) = head.uri().path().strip_prefix(&service) else {
+            return Ok(Reply::with(None));
+        };
+        let method = method.to_owned();
+        if method == schema::IDENTITIES_METHOD {
+            return Ok(Reply::with(schema.identities.as_ref()));
+        }
+        if method == schema::method(schema.protocol) {
+            return Ok(match connection.watcher {
+                Watcher::Probes(probes) => Reply::with(Some(&probes.added_to(&schema.types))),
+                Watcher::Nobody | Watcher::Keeper(_) => Reply::with(Some(&schema.types)),
+            });
+        }
+        let changes = CHANGING_METHODS.contains(&&*method);
+        if method == STATE_STORE_METHOD || (changes && purpose != Purpose::Apply) {
+            return Err(io::Error::other(format!("{method} is not relayed")));
+        }
+        if let Watcher::Probes(probes) = connection.watcher
+            && let Some(reply) = probes.reply(&method, &body, connection.configure_request.get())
+        {
+            return Ok(reply);
+        }
+        let provider = self.provider_for(&method, connection).await?;
+        if method.starts_with("Configure") {
+            return self.configure(&provider, (head, body), connection).await;
+        }
+        pass_on(&provider, (head, body)).await
+    }
+
+    async fn configure(
+        &self,
+        provider: &Provider,
+        (head, mut body): (Request<()>, Bytes),
+        connection: &Connection<'_>,
+    ) -> io::Result<Reply> {
+        connection.configure_request.get_or_init(|| body.clone());
+        if let Watcher::Keeper(keeper) = connection.watcher
+            && let Some(replaced) = keeper.adopt(self.examined.name(), &body, connection.context)
+        {
+            // A provider whose `exec` has other arguments than we know refuses the plugin.
+            if let Some(with_plugin) = replaced.with_plugin {
+                let reply = pass_on(provider, (head.clone(), with_plugin)).await?;
+                if configuration::is_accepted(&reply) {
+                    return Ok(reply);
+                }
+            }
+            body = replaced.with_token;
+        }
+        pass_on(provider, (head, body)).await
     }
 
     async fn provider_for(
         &self,
         method: &str,
-        own: &OwnProvider,
-        call: &Call<'_>,
-        context: &ProcessContext,
+        connection: &Connection<'_>,
     ) -> io::Result<Rc<Provider>> {
-        if let Some(provider) = own.get() {
+        if let Some(provider) = connection.own.get() {
             return Ok(Rc::clone(provider));
         }
         if CONFIGURED_METHODS
@@ -158,45 +272,111 @@ impl RelayServer<'_> {
         {
             return Err(io::Error::other("Terraform has lost its connection"));
         }
-        let start = async || {
-            let program = self.large.program()?;
-            call.providers.start(&program, context).await.map(Rc::new)
-        };
-        let mut spare = self.spare.lock().await;
         if !method.starts_with("Configure") {
-            let provider = match spare.take() {
-                Some(provider) => provider,
-                None => start().await?,
-            };
-            return Ok(Rc::clone(spare.insert(provider)));
+            return self.spare(connection).await;
         }
         // The connection takes over the spare process, but only if no other request is using it.
+        let mut spare = self.spare.lock().await;
         let idle = spare.take_if(|provider| Rc::strong_count(provider) == 1);
         drop(spare);
         let provider = match idle {
             Some(provider) => provider,
-            None => start().await?,
+            None => self.start(connection).await?,
         };
-        Ok(Rc::clone(own.get_or_init(|| provider)))
+        Ok(Rc::clone(connection.own.get_or_init(|| provider)))
+    }
+
+    async fn spare(&self, connection: &Connection<'_>) -> io::Result<Rc<Provider>> {
+        let mut spare = self.spare.lock().await;
+        let provider = match spare.take() {
+            Some(provider) => provider,
+            None => self.start(connection).await?,
+        };
+        Ok(Rc::clone(spare.insert(provider)))
+    }
+
+    async fn start(&self, connection: &Connection<'_>) -> io::Result<Rc<Provider>> {
+        let providers = &connection.call.providers;
+        let provider = self.examined.start(providers, connection.context).await?;
+        if !self.examined.schema.is_optional() {
+            provider.schema().await?;
+        }
+        Ok(Rc::new(provider))
     }
 }
 
-impl Call<'_> {
-    /// Refuses every process but the first. If a data source starts another Terraform, that one
-    /// inherits the attachments, but has a lock file of its own.
-    fn context_of(&self, process: UCred) -> io::Result<&ProcessContext> {
-        if self.terraform.get().is_none() {
-            let mut context = caller::context_of(process, self.attachments, self.directory)?;
-            let variables = &mut context.variables;
-            variables.retain(|(name, _)| name != caller::REATTACH);
-            if let Some(value) = self.user_attachments {
-                variables.push((caller::REATTACH.into(), value.into()));
+/// Answers a connection's requests, side by side, until it is closed.
+async fn answer_all(
+    mut accepted: Accepted,
+    purpose: Purpose,
+    reply: impl AsyncFn((Request<()>, Bytes)) -> io::Result<Reply>,
+) -> io::Result<()> {
+    let mut answers = FuturesUnordered::new();
+    loop {
+        tokio::select! {
+            incoming = accepted.accept() => match incoming {
+                Some(Ok(incoming)) => answers.push(answer(incoming, purpose, &reply)),
+                Some(Err(fault)) if !fault.is_io() => return Err(io::Error::other(fault)),
+                _ => return Ok(()),
+            },
+            Some(answered) = answers.next() => answered?,
+        }
+    }
+}
+
+/// Answers one request. If Terraform cancels the request, that is not a fault of the relay.
+async fn answer(
+    (request, responder): Incoming,
+    purpose: Purpose,
+    reply: &impl AsyncFn((Request<()>, Bytes)) -> io::Result<Reply>,
+) -> io::Result<()> {
+    let (head, mut body) = request.into_parts();
+    if head.uri.path() == OUTPUT_STREAM {
+        return std::future::pending().await;
+    }
+    let answer = if head.uri.path().starts_with("/tfplugin") {
+        let Ok(body) = grpc::read_to_end(&mut body).await else {
+            return Ok(());
+        };
+        match reply((Request::from_parts(head, ()), body)).await {
+            Err(fault) if purpose == Purpose::Apply => {
+                Reply::failure(&format!("stagectl's relay to this provider: {fault}"))
             }
+            answer => answer?,
+        }
+    } else {
+        // The other paths are go-plugin's own streams, which Terraform can do without.
+        Reply::with(None)
+    };
+    let _ = answer.send(responder);
+    Ok(())
+}
+
+async fn pass_on(provider: &Provider, request: (Request<()>, Bytes)) -> io::Result<Reply> {
+    let answer = grpc::call(&provider.client, request).await;
+    answer.map_err(|_| io::Error::other("it ended without an answer"))
+}
+
+impl Call {
+    /// Returns None for every process but the first.
+    fn context_if_terraform(&self, process: UCred) -> io::Result<Option<&ProcessContext>> {
+        if self.terraform.get().is_none() {
+            let context = caller::context_of(process)?;
+            caller::check_is_this_call(&context, &self.attachments, &self.directory)?;
+            nested::note_that_terraform_runs(&self.folder)?;
+            let context = self.without_attachments(context);
             self.terraform.get_or_init(|| (process, context));
         }
-        match self.terraform.get() {
-            Some((first, context)) if *first == process => Ok(context),
-            _ => Err(io::Error::other("another program has asked for it")),
+        let first = self.terraform.get().filter(|(first, _)| *first == process);
+        Ok(first.map(|(_, context)| context))
+    }
+
+    fn without_attachments(&self, mut context: ProcessContext) -> ProcessContext {
+        let variables = &mut context.variables;
+        variables.retain(|(name, _)| name != caller::REATTACH);
+        if let Some(value) = &self.user_attachments {
+            variables.push((caller::REATTACH.into(), value.into()));
         }
+        context
     }
 }

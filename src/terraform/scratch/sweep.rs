@@ -10,6 +10,7 @@ use super::folder::Scratch;
 use crate::model::problem::Problem;
 use crate::ports::cloud::{CloudProvider, SweepTarget};
 use crate::ports::terraform::{Applied, Plan, PlanMode, PlanRequest, Scope};
+use crate::ports::tokens::Tokens;
 use crate::terraform::Driver;
 use crate::terraform::call::arguments::{with_path, words};
 
@@ -33,7 +34,7 @@ impl Driver<'_> {
         self.relay
             .keep_types(doomed.iter().map(|leftover| &leftover.r#type));
         let prepare = || self.prepare_in(&scratch, &arguments);
-        let (status, log) = self.stream_plan(prepare).await?;
+        let (status, log) = self.stream_plan(&Tokens::default(), prepare).await?;
         let can_be_checked = log.is_complete_plan() && log.unknown_change.is_none();
         if status.success() && !can_be_checked {
             return Err(Problem::failed(

@@ -8,8 +8,6 @@ use std::io;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
-use serde_json::{Value, json};
-
 use super::local;
 use crate::model::problem::{Problem, Result};
 use crate::model::stop::Stop;
@@ -40,7 +38,7 @@ impl Driver<'_> {
         Ok(backup)
     }
 
-    fn may_encrypt_state(&self) -> bool {
+    pub(in crate::terraform) fn may_encrypt_state(&self) -> bool {
         let from_environment = self.settings.environment.get("TF_ENCRYPTION");
         let is_configured =
             self.code_encrypts || from_environment.is_some_and(|text| text.contains("state"));
@@ -72,30 +70,21 @@ impl Driver<'_> {
     }
 }
 
-/// Makes a data directory whose backend is a file in that directory.
+/// Makes a data directory whose backend keeps the states in that directory.
 ///
-/// OpenTofu uses the backend that `init` has recorded, as long as the record's hash matches the
-/// backend block. If a later version did otherwise, no harm would follow: it would either refuse
-/// the push, or the real backend would get the state that it already has.
+/// If a later OpenTofu ignored the record, no harm would follow: it would either refuse the push, or
+/// the real backend would get the state that it already has.
 fn copy_with_local_backend(original: &Path, copy: &Path) -> io::Result<()> {
-    const RECORD: &str = "terraform.tfstate";
     fs::create_dir(copy)?;
     for name in ["modules", "providers"] {
         if original.join(name).exists() {
             symlink(original.join(name), copy.join(name))?;
         }
     }
-    let mut record: Value = serde_json::from_slice(&fs::read(original.join(RECORD))?)?;
-    let Some(backend) = record.get_mut("backend").and_then(Value::as_object_mut) else {
+    if !local::copy_record_as_local(original, copy, &copy.join("states"))? {
         return Err(io::Error::other("`init` has recorded no backend"));
-    };
-    let settings = json!({
-        "path": copy.join("backup.tfstate").to_string_lossy(),
-        "workspace_dir": copy.join("workspaces").to_string_lossy(),
-    });
-    backend.insert("type".to_owned(), "local".into());
-    backend.insert("config".to_owned(), settings);
-    fs::write(copy.join(RECORD), record.to_string())
+    }
+    fs::create_dir(copy.join("states"))
 }
 
 fn copy_durably(from: &Path, to: &Path) -> io::Result<()> {

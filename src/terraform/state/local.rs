@@ -1,9 +1,9 @@
 //! Finds the file of a state that the local backend stores.
 
-use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::terraform::{Driver, Settings};
 
@@ -38,6 +38,41 @@ fn recorded_path(settings: &Settings, setting: &str, default: &str) -> Option<Pa
     let is_local = has_no_backend || backend["type"] == "local";
     let path = backend["config"][setting].as_str().unwrap_or(default);
     is_local.then(|| settings.directory.join(path))
+}
+
+/// Where a local backend without settings keeps a workspace's state, if Terraform runs in `folder`.
+pub fn default_path(folder: &Path, workspace: &str) -> PathBuf {
+    match workspace {
+        "default" => folder.join(DEFAULT_FILE),
+        name => folder
+            .join(DEFAULT_WORKSPACES_FOLDER)
+            .join(name)
+            .join(DEFAULT_FILE),
+    }
+}
+
+/// Copies a data directory's record of its backend, changed so that the states are local files at
+/// their default paths in `folder`. Returns false if `init` has recorded no backend.
+///
+/// Terraform uses the recorded backend, as long as the record's hash matches the backend block. If
+/// it does not match, Terraform asks for an `init`.
+pub fn copy_record_as_local(original: &Path, copy: &Path, folder: &Path) -> io::Result<bool> {
+    const RECORD: &str = "terraform.tfstate";
+    let mut record: Value = match fs::read(original.join(RECORD)) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(false),
+        read => serde_json::from_slice(&read?)?,
+    };
+    let Some(backend) = record.get_mut("backend").and_then(Value::as_object_mut) else {
+        return Ok(false);
+    };
+    let settings = json!({
+        "path": default_path(folder, "default").to_string_lossy(),
+        "workspace_dir": folder.join(DEFAULT_WORKSPACES_FOLDER).to_string_lossy(),
+    });
+    backend.insert("type".to_owned(), "local".into());
+    backend.insert("config".to_owned(), settings);
+    fs::write(copy.join(RECORD), record.to_string())?;
+    Ok(true)
 }
 
 impl Driver<'_> {

@@ -20,20 +20,21 @@ use crate::terraform::call::arguments::{Arguments, lock};
 use crate::terraform::call::json_log::JsonLog;
 
 impl Driver<'_> {
-    /// Runs a plan or an apply, and waits for the lock if need be.
+    /// Runs a plan or an apply with `once`, and waits for the lock if need be.
     ///
     /// Terraform names a lock's holder only when it gives up, so the first attempt does not wait.
     /// An attempt that cannot get the lock has changed nothing, and is safe to repeat.
     pub(in crate::terraform) async fn stream(
         &self,
         arguments: Arguments,
+        once: impl AsyncFn(Arguments) -> Result<(ExitStatus, JsonLog)>,
     ) -> Result<(ExitStatus, JsonLog)> {
         let Some(timeout) = self
             .settings
             .lock_timeout
             .filter(|timeout| timeout.as_secs() > 0)
         else {
-            return self.stream_once(arguments).await;
+            return once(arguments).await;
         };
         let mut without_waiting = arguments.clone();
         let lock_flag = lock(&self.settings);
@@ -43,7 +44,7 @@ impl Driver<'_> {
         {
             *flag = "-lock-timeout=0s".into();
         }
-        let (status, log) = self.stream_once(without_waiting).await?;
+        let (status, log) = once(without_waiting).await?;
         let mut errors = log.applied.errors.iter();
         let Some(refusal) = errors.find(|error| error.summary == "Error acquiring the state lock")
         else {
@@ -55,7 +56,7 @@ impl Driver<'_> {
             let message = format!("waiting up to {seconds}s for the state's lock, which is {held}");
             self.events.emit(Event::Noted { message });
         }
-        self.stream_once(arguments).await
+        once(arguments).await
     }
 
     /// Reports the lock without taking it.

@@ -6,7 +6,7 @@ mod backup;
 mod edits;
 pub mod file;
 pub mod json_stream;
-mod local;
+pub mod local;
 mod local_backend;
 mod lock;
 mod lost;

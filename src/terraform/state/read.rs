@@ -5,7 +5,6 @@
 //! already running, so this module lists them all. Every call that does start a provider verifies
 //! it as usual.
 
-use std::fs;
 use std::path::PathBuf;
 
 use serde_json::{Map, Value};
@@ -14,8 +13,9 @@ use super::{file, local};
 use crate::model::problem::Problem;
 use crate::model::state::State;
 use crate::project::workspace::locked_providers;
+use crate::terraform::Driver;
 use crate::terraform::call::arguments::{early_variables, words};
-use crate::terraform::{Driver, relay};
+use crate::terraform::call::attachment::attachment;
 
 impl Driver<'_> {
     pub(in crate::terraform) async fn read_state(&self) -> Result<State, Problem> {
@@ -35,7 +35,7 @@ impl Driver<'_> {
         self.learn_from_state(&pulled);
         self.look_for_old_module_paths(&pulled);
         let state = file::read(&pulled, &self.keep_whole);
-        let _ = fs::remove_file(pulled);
+        self.relay.keep_pulled_state(pulled);
         state.map_err(|error| Problem::failed(format!("cannot read the state: {error}")))
     }
 
@@ -58,7 +58,7 @@ impl Driver<'_> {
     /// A value for `TF_REATTACH_PROVIDERS` that puts every provider in the lock file at a private
     /// socket that does not exist.
     fn pretend_attachments(&self) -> Value {
-        let nowhere = relay::attachment(&self.folder.fresh("socket"), 5);
+        let nowhere = attachment(&self.folder.fresh("socket"), 5);
         let locked = locked_providers(&self.settings.directory).into_iter();
         Map::from_iter(locked.map(|provider| (provider.source, nowhere.clone()))).into()
     }

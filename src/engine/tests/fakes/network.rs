@@ -127,6 +127,12 @@ impl Cluster for Api {
         vec![authority(self.name)]
     }
 
+    fn token(&self) -> Option<String> {
+        None
+    }
+
+    fn use_token(&self, _: &str) {}
+
     fn has_proxy(&self) -> bool {
         false
     }

@@ -14,6 +14,7 @@ use tokio::time::Instant;
 use super::World;
 use crate::engine::tests::decisions::{edit, error, instance, plan};
 use crate::engine::writer::permit::Permit;
+use crate::model::address::ProviderAddress;
 use crate::model::address::{Blocks, InstanceAddress, Key, Target};
 use crate::model::change::{Action, Change};
 use crate::model::drift::Refreshed;
@@ -23,7 +24,9 @@ use crate::model::problem::Problem;
 use crate::model::state::State;
 use crate::model::status::Lock;
 use crate::ports::cloud::{CloudProvider, DataSourceAnswer, Question, SweepTarget, Unanswered};
+use crate::ports::cluster::ProviderArguments;
 use crate::ports::terraform::{Applied, IsWanted, Plan, PlanMode, PlanRequest, Scope, Terraform};
+use crate::ports::tokens::Tokens;
 
 fn names<'a>(addresses: impl IntoIterator<Item = &'a InstanceAddress>) -> String {
     Vec::from_iter(addresses.into_iter().map(|address| &*address.resource.name)).join(" ")
@@ -118,7 +121,7 @@ impl Terraform for World {
         outcome(self.call("state").await).map(|()| self.state.borrow().clone())
     }
 
-    async fn plan(&self, request: &PlanRequest) -> Result<Plan, Problem> {
+    async fn plan(&self, request: &PlanRequest, _: &Tokens) -> Result<Plan, Problem> {
         let verb = match request.mode {
             PlanMode::Normal => "plan",
             PlanMode::RefreshOnly => "refresh",
@@ -156,7 +159,18 @@ impl Terraform for World {
     }
 
     /// An apply that fails has begun all its changes, and finished none.
-    async fn apply(&self, permit: &Permit, plan: &Plan) -> Result<Applied, Problem> {
+    async fn can_replace_tokens(&self, _: &Tokens) -> bool {
+        false
+    }
+
+    async fn configurations(
+        &self,
+        _: &Tokens,
+    ) -> Result<BTreeMap<ProviderAddress, ProviderArguments>, String> {
+        Ok(BTreeMap::new())
+    }
+
+    async fn apply(&self, permit: &Permit, plan: &Plan, _: &Tokens) -> Result<Applied, Problem> {
         let words = plan.changes.iter().map(|change| {
             let sign = match change.action {
                 Action::Create => '+',
