@@ -37,12 +37,9 @@ fn up_and_down_cost_two_calls_for_each_step_and_at_most_two_for_the_gate() {
             .stagectl("down --auto-approve --format json")
             .exits(0);
         let steps = down.stdout.matches("\"step_started\"").count();
-        // On a very slow machine the token gets old. It is then stored again, and the first plan is
-        // repeated.
-        let calls_besides = match workspace.count_refreshes() {
-            1 => STEP.len(),
-            _ => 2 * STEP.len() + 1,
-        };
+        // One refresh reads a token, which is not stored. A very slow machine needs a second.
+        let calls_besides = workspace.count_refreshes();
+        assert!((1..=2).contains(&calls_besides));
         assert_eq!(
             workspace.costly_calls().len(),
             steps * STEP.len() + calls_besides

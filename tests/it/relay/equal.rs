@@ -28,7 +28,10 @@ fn compare(workspace: &Workspace, arguments: &str) -> BTreeSet<String> {
 pub fn compare_latest(workspace: &Workspace) -> BTreeSet<String> {
     for call in workspace.calls() {
         let changes_nothing = ["plan", "show"].contains(&&*call.subcommand);
-        assert_eq!(call.is_relayed, changes_nothing, "{call:?}");
+        // An apply is relayed if it has a token to renew.
+        if call.subcommand != "apply" {
+            assert_eq!(call.is_relayed, changes_nothing, "{call:?}");
+        }
     }
     let mut kinds = BTreeSet::new();
     let files = Vec::from_iter(workspace.beside("both").read_dir().unwrap());

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::PathBuf;
 
 use super::{calls, edit_mirrored_provider};
-use crate::rig::{Finished, Workspace, isolated, wait_until};
+use crate::rig::{Finished, Workspace, isolated, tool, wait_until};
 
 const NOTE: &str = "going on without the relay";
 
@@ -196,11 +196,21 @@ fn an_unknown_type_gets_terraform_s_own_suggestion() {
 }
 
 #[test]
-fn a_terraform_that_a_data_source_starts_is_not_served() {
+fn a_nested_terraform_that_needs_another_version_of_the_provider_is_not_served() {
     with_workspace(|workspace| {
-        workspace.set_env("TF_VAR_script", "terraform validate");
-        workspace.stagectl("plan").exits(0).says("another program");
+        let code = "terraform {\n  required_providers {\n    kubernetes = \"2.38.0\"\n  }\n}\n";
+        workspace.write("nested/main.tf", code);
+        let nested = format!("{} -chdir=nested", tool("terraform").display());
+        let script = format!("{nested} init && {nested} validate");
+        workspace.set_env("TF_VAR_script", script);
+        let plan = workspace.stagectl("plan").exits(0);
+        plan.says("may need another version than 3.1.0");
         assert_eq!(calls(workspace), ["relayed plan", "plan"]);
+        assert!(
+            workspace
+                .read("nested/.terraform.lock.hcl")
+                .contains("2.38.0")
+        );
     });
 }
 
@@ -213,9 +223,18 @@ fn a_terraform_with_another_network_is_not_served() {
 }
 
 #[test]
-fn a_provider_that_cannot_listen_privately_is_remembered_as_not_to_be_relayed() {
+fn a_cluster_provider_from_before_go_plugin_1_5_is_relayed() {
     with_workspace(|workspace| {
         edit_mirrored_provider(workspace, "unset PLUGIN_UNIX_SOCKET_DIR");
+        plans(workspace, &["relayed plan"]).never_says(NOTE);
+    });
+}
+
+#[test]
+fn a_provider_that_cannot_listen_privately_is_remembered_as_not_to_be_relayed() {
+    with_workspace(|workspace| {
+        let elsewhere = "unset PLUGIN_UNIX_SOCKET_DIR; TMPDIR=${TMPDIR%/stagectl-*/relay-*}";
+        edit_mirrored_provider(workspace, elsewhere);
         plans(workspace, &["plan"]).never_says(NOTE);
         assert_eq!(workspace.beside("tmp").read_dir().unwrap().count(), 0);
         let sizes = cache(workspace).read_dir().unwrap().flatten();

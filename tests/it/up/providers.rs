@@ -51,7 +51,7 @@ fn a_cluster_made_elsewhere_is_gated_and_filled() {
 }
 
 #[test]
-fn an_ephemeral_token_is_unverified_until_a_command_gives_credentials() {
+fn without_the_relay_an_ephemeral_token_is_unverified_until_a_command_gives_credentials() {
     with_cloud("gate-token", |workspace, cloud| {
         use_ephemeral_token(workspace, cloud);
     });
@@ -78,6 +78,7 @@ fn use_ephemeral_token(workspace: &Workspace, cloud: &Cloud) {
     );
     workspace.write("provider.tf", provider + ephemeral);
     workspace.write("first.tf", config_map("first", ""));
+    workspace.write("stages.toml", "[terraform]\nrelay = false\n");
     let events = up(workspace, "");
     assert_eq!(events.of("gate_unverified", "provider"), ["kubernetes"]);
     assert_eq!(events.of("gate_opened", "provider"), [""; 0]);
