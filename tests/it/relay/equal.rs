@@ -135,7 +135,7 @@ fn the_eks_example(program: Program) {
     );
     assert!(workspace.read("terraform.tfstate").contains("Hello again"));
 
-    cloud.expire_tokens();
+    // The state's token must still work, since plain Terraform needs it to plan a manifest.
     let compared = compare(&workspace, "down --auto-approve");
     assert!(compared.is_superset(&kinds(["plan-destroy", "plan-refresh-only"])));
     assert_eq!(workspace.state().addresses(), [""; 0]);
