@@ -94,7 +94,7 @@ resource "helm_release" "shop" {
 /// This is how the public EKS module replaces a node pool.
 const CREATES_FIRST: &str = r#"
 resource "aws_eks_node_group" "main" {
-  name = "main-${var.release}"
+  name = "pool-${var.release}"
   lifecycle { create_before_destroy = true }
 }
 "#;
