@@ -4,14 +4,17 @@
 /// `r3` and `r3_1`.
 pub type Id = usize;
 
-/// The resource block that an address, of a block or of an instance, belongs to.
+/// Whether an address is that of a generated resource, and not of a data source or the like.
+pub fn is_resource(address: &str) -> bool {
+    address.contains("terraform_data.")
+}
+
+/// The resource block that an address, of a block or of an instance, belongs to. For a resource in
+/// a shared module, that is the call.
 pub fn block_of(address: &str) -> Id {
-    let (_, name) = address.split_once("terraform_data.r").expect(address);
-    name.split(['_', '['])
-        .next()
-        .unwrap()
-        .parse()
-        .expect(address)
+    let (_, name) = address.split_once(".r").expect(address);
+    let mut digits = name.split(|letter: char| !letter.is_ascii_digit());
+    digits.next().unwrap().parse().expect(address)
 }
 
 #[derive(Clone, Default, PartialEq)]
@@ -19,8 +22,15 @@ pub struct Code {
     /// A resource links only to earlier ones, so there is no cycle.
     pub groups: Vec<Group>,
     pub cluster: Option<Id>,
-    /// How many stages `stages.toml` may declare. If this is 0, the stages are automatic.
+    /// How many stages there may be. If this is 0, none is declared, and all is in one.
     pub stages: usize,
+    /// No stage is declared. The resources of the second stage depend on an in-cluster block.
+    pub has_automatic_stages: bool,
+    pub has_environments: bool,
+    /// The forms that a new resource may have. One that is listed twice is twice as likely.
+    pub forms: &'static [Form],
+    /// This resource has a precondition that fails.
+    pub failing: Option<Id>,
     /// The `removed` blocks of the latest edits.
     pub removed: Vec<Removed>,
     pub last_id: Id,
@@ -45,6 +55,7 @@ pub struct Module {
 #[derive(Clone, PartialEq)]
 pub struct Resource {
     pub id: Id,
+    pub form: Form,
     pub renames: usize,
     pub keys: Keys,
     /// The stage that has this resource as a target.
@@ -56,6 +67,37 @@ pub struct Resource {
     pub create_before_destroy: bool,
     pub has_output: bool,
     pub links: Vec<(Link, Id)>,
+}
+
+/// How a resource is written. Each but `Plain` and `Lookup` has a provisioner.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Form {
+    Plain,
+    /// A `timestamp()` trigger replaces it in every apply.
+    Migration,
+    /// It reads a data source that answers anew, and so is updated in every apply.
+    Lookup,
+    /// Its provisioner reads its module's ephemeral password.
+    PasswordReader,
+    /// It is a call of a local module whose resource is replaced in every apply.
+    JobCall,
+    /// It is a call of a local module whose resource is updated in every apply.
+    SyncCall,
+    /// It is a call of a downloaded module whose resource has `path.module` in a trigger.
+    DownloadCall,
+}
+
+impl Form {
+    pub fn is_call(self) -> bool {
+        matches!(self, Self::JobCall | Self::SyncCall | Self::DownloadCall)
+    }
+
+    pub fn is_in_every_plan(self) -> bool {
+        matches!(
+            self,
+            Self::Migration | Self::Lookup | Self::JobCall | Self::SyncCall
+        )
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -121,6 +163,35 @@ impl Code {
         })
     }
 
+    /// The resources that have an instance.
+    pub fn built(&self) -> impl Iterator<Item = (&Group, &Resource)> {
+        self.resources().filter(|(group, resource)| {
+            let module = group.module.as_ref();
+            resource.keys != Keys::Count(0)
+                && module.is_none_or(|module| module.keys != Keys::Count(0))
+        })
+    }
+
+    /// Whether the resource depends directly on the in-cluster block.
+    pub fn is_inside(&self, resource: &Resource) -> bool {
+        self.has_automatic_stages && resource.stage == Some(1) && self.cluster != Some(resource.id)
+    }
+
+    /// Every pair of blocks that may have to share a step although neither depends on the other.
+    pub fn ties(&self) -> Vec<(Id, Id)> {
+        let mut ties = Vec::new();
+        for (group, one) in self.resources() {
+            for (its_group, other) in self.resources().filter(|(_, other)| other.form == one.form) {
+                let shares_password =
+                    one.form == Form::PasswordReader && group.scope() == its_group.scope();
+                if shares_password || one.form == Form::SyncCall {
+                    ties.push((one.id, other.id));
+                }
+            }
+        }
+        ties
+    }
+
     pub fn resources_mut(&mut self) -> impl Iterator<Item = &mut Resource> {
         self.groups
             .iter_mut()
@@ -145,6 +216,7 @@ impl Code {
     pub fn can_follow(&self, before: &Self) -> bool {
         (3..=10).contains(&self.resources().count())
             && self.links_hold()
+            && self.calls_have_no_lifecycle()
             && self.has_one_cluster_at_most()
             && self.moves_can_be_written(before)
     }
@@ -166,11 +238,23 @@ impl Code {
             })
     }
 
+    fn calls_have_no_lifecycle(&self) -> bool {
+        let is_call = |id: Id| self.find(id).is_some_and(|(_, found)| found.form.is_call());
+        self.resources().all(|(_, resource)| {
+            let mut triggers = resource.linked(Link::ReplaceTriggeredBy);
+            if resource.form.is_call() {
+                return !resource.create_before_destroy && triggers.next().is_none();
+            }
+            !triggers.any(is_call)
+        })
+    }
+
     /// With several clusters, `--allow-cluster-destroy` would need their addresses.
     fn has_one_cluster_at_most(&self) -> bool {
         self.cluster.is_none_or(|id| {
-            self.find(id)
-                .is_some_and(|(group, cluster)| !group.is_keyed() && cluster.keys == Keys::Single)
+            self.find(id).is_some_and(|(group, cluster)| {
+                !group.is_keyed() && cluster.keys == Keys::Single && !cluster.form.is_call()
+            })
         })
     }
 

@@ -2,11 +2,15 @@
 
 use std::collections::BTreeSet;
 
+use serde_json::Value;
+
 use super::code::Code;
 use super::events::{self, Event};
-use super::hooks::Stages;
 use super::order::Order;
-use super::sides::Sides;
+use super::provisioners::Runs;
+use super::render::NOT_READY;
+use super::sides::{Complaint, Sides};
+use super::stages::Stages;
 use super::{state, steps};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -16,24 +20,58 @@ pub enum Direction {
 }
 
 pub enum Verdict {
-    Same,
+    /// Both sides agree, and these provisioners ran on each.
+    Same(Runs),
+    /// stagectl has refused changes that must share a step and cannot, and has changed nothing.
+    Refused,
     /// Plain Terraform fails, as it does on some cycles of deletes. stagectl has not run.
     NoComparison(String),
     Differs(String),
 }
 
-pub fn compare(sides: &Sides, code: &Code, direction: Direction) -> Verdict {
-    let (plain, order) = match plain_run(sides, code, direction) {
+/// Compares an `up` of code whose precondition fails. Neither side may change anything.
+pub fn stops(sides: &Sides, code: &Code) -> Verdict {
+    let complaint = sides.plain("plan").expect_err("the precondition fails");
+    if !complaint.text.contains(NOT_READY) {
+        return Verdict::NoComparison(complaint.text);
+    }
+    let before = sides.our_state();
+    match our_run(sides, code, Direction::Up, false) {
+        Ok(_) => Verdict::Differs("succeeds in spite of the precondition\n".into()),
+        Err(complaint) if !has_changed_nothing(sides, &before) => {
+            Verdict::Differs(format!("changes something, and then fails: {complaint}"))
+        }
+        Err(complaint) if !complaint.text.contains(NOT_READY) => {
+            Verdict::Differs(format!("does not name the precondition: {complaint}"))
+        }
+        Err(_) => Verdict::Same(Runs::read("")),
+    }
+}
+
+fn has_changed_nothing(sides: &Sides, before: &Value) -> bool {
+    let [ours, _] = sides.provisioner_runs();
+    ours.count() == 0 && state::is_unchanged(before, &sides.our_state())
+}
+
+/// With `checks_plan`, stagectl's run is also compared with what its `plan` shows.
+pub fn run(sides: &Sides, code: &Code, direction: Direction, checks_plan: bool) -> Verdict {
+    let (plain, order) = match plain_run(sides, direction) {
         Ok(found) => found,
-        Err(complaint) => return Verdict::NoComparison(complaint),
+        Err(complaint) => return Verdict::NoComparison(complaint.text),
     };
     let before = sides.our_state();
-    let (plan, run) = match our_run(sides, code, direction) {
+    let (plan, run) = match our_run(sides, code, direction, checks_plan) {
         Ok(events) => events,
         Err(complaint) => {
+            let is_by_design = complaint.code == Some(4)
+                && complaint.text.contains("these changes cannot share a step");
+            if is_by_design && has_changed_nothing(sides, &before) {
+                return Verdict::Refused;
+            }
             return Verdict::Differs(format!("fails: {complaint}{}", listed("the twin", &plain)));
         }
     };
+    let [our_runs, twin_runs] = sides.provisioner_runs();
     let ours = sides.our_state();
     let mut twins = vec![sides.twin_state()];
 
@@ -49,27 +87,41 @@ pub fn compare(sides: &Sides, code: &Code, direction: Direction) -> Verdict {
     if done != due {
         differences.push(format!("changes: {done:?}, and on the twin {due:?}"));
     }
+    if our_runs != twin_runs {
+        differences.push(format!(
+            "provisioners: {our_runs:?}, and on the twin {twin_runs:?}"
+        ));
+    }
     differences.extend(order.breaches(&run));
     if direction == Direction::Up && !state::differences(code, &before, &ours, &twins).is_empty() {
         // OpenTofu's update drops an inherited `create_before_destroy`, and its next apply stores
         // it again. A later step of stagectl is such an apply, so the twin may apply twice too.
         let again = events::read(&sides.plain("apply -auto-approve -json").unwrap());
-        assert_eq!(events::done(&again), [], "one apply settles the twin");
+        if !code
+            .resources()
+            .any(|(_, resource)| resource.form.is_in_every_plan())
+        {
+            assert_eq!(events::done(&again), [], "one apply settles the twin");
+        }
         twins.push(sides.twin_state());
     }
     differences.extend(state::differences(code, &before, &ours, &twins));
-    differences.extend(steps::differences(&plan, &run));
+    differences.extend(steps::unplanned(&run));
+    if checks_plan {
+        differences.extend(steps::differences(&plan, &run));
+    }
     if direction == Direction::Up && code.stages > 0 {
         let stages = Stages::read(&sides.stagectl("stages --format json").unwrap());
         let stored = [&before, &twins[0]]
             .into_iter()
             .flat_map(state::dependencies);
-        let dependencies = BTreeSet::from_iter(stored.chain(code.dependencies()));
-        differences.extend(stages.breaches(&run, &dependencies));
+        let dependencies =
+            BTreeSet::from_iter(stored.chain(code.dependencies()).chain(code.ties()));
+        differences.extend(stages.breaches(&run, &dependencies, !code.has_automatic_stages));
     }
 
     if differences.is_empty() {
-        return Verdict::Same;
+        return Verdict::Same(our_runs);
     }
     let stories = [
         listed("plan", &plan),
@@ -79,40 +131,41 @@ pub fn compare(sides: &Sides, code: &Code, direction: Direction) -> Verdict {
     Verdict::Differs(format!("{}\n{}", differences.join("\n"), stories.concat()))
 }
 
-fn plain_run(
-    sides: &Sides,
-    code: &Code,
-    direction: Direction,
-) -> Result<(Vec<Event>, Order), String> {
+fn plain_run(sides: &Sides, direction: Direction) -> Result<(Vec<Event>, Order), Complaint> {
     let mode = match direction {
         Direction::Up => "",
         Direction::Down => "-destroy",
     };
-    // The built-in provider needs no `init`.
-    if code.modules().next().is_some() {
-        sides.plain("get").unwrap();
+    let plan = sides.plain(&format!("plan {mode} -json -out=../plan"))?;
+    // A single change has no order, unless it is a replacement.
+    let has_order = plan.matches("\"planned_change\"").count() > 1 || plan.contains("\"replace\"");
+    let mut graph = None;
+    if has_order {
+        graph = Some(sides.plain("graph -plan=../plan")?);
     }
-    sides.plain(&format!("plan {mode} -out=../plan"))?;
-    let graph = sides.plain("graph -plan=../plan")?;
-    let events = events::read(&sides.plain(&format!("apply {mode} -auto-approve -json"))?);
-    let order = Order::among(&events::done(&events), &graph);
-    Ok((events, order))
+    let events = events::read(&sides.plain("apply -json ../plan")?);
+    let order = graph.map(|graph| Order::among(&events::done(&events), &graph));
+    Ok((events, order.unwrap_or_default()))
 }
 
-/// The events of `plan`, and of the run after it.
+/// The events of `plan` if it is asked for, and of the run after it.
 fn our_run(
     sides: &Sides,
     code: &Code,
     direction: Direction,
-) -> Result<(Vec<Event>, Vec<Event>), String> {
+    with_plan: bool,
+) -> Result<(Vec<Event>, Vec<Event>), Complaint> {
     let (plan, run) = match (direction, code.cluster) {
         (Direction::Up, None) => ("plan", "up"),
         (Direction::Up, Some(_)) => ("plan --allow-cluster-destroy", "up --allow-cluster-destroy"),
         (Direction::Down, _) => ("plan --destroy", "down"),
     };
-    let plan = sides.stagectl(&format!("{plan} --format json"))?;
+    let mut shown = String::new();
+    if with_plan {
+        shown = sides.stagectl(&format!("{plan} --format json"))?;
+    }
     let run = sides.stagectl(&format!("{run} --auto-approve --format json"))?;
-    Ok((events::read(&plan), events::read(&run)))
+    Ok((events::read(&shown), events::read(&run)))
 }
 
 fn listed(title: &str, events: &[Event]) -> String {

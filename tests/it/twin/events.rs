@@ -4,6 +4,8 @@ use std::fmt;
 
 use serde_json::Value;
 
+use super::code::is_resource;
+
 /// What is planned for an instance, or done to it. A replacement is done as a create and a delete.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Change {
@@ -42,7 +44,20 @@ pub fn read(log: &str) -> Vec<Event> {
     let lines = log
         .lines()
         .map(|line| serde_json::from_str(line).expect(line));
-    lines.filter_map(|line| event(&line)).collect()
+    let mut events = Vec::from_iter(lines.filter_map(|line| event(&line)));
+    // Reading a data source, or opening an ephemeral resource, is no change.
+    events.retain_mut(|event| {
+        match event {
+            Event::Started(change) | Event::Finished(change) => {
+                return is_resource(&change.address);
+            }
+            Event::Planned(changes) => changes.retain(|change| is_resource(&change.address)),
+            Event::Deferred(blocks) => blocks.retain(|block| is_resource(block)),
+            _ => {}
+        }
+        true
+    });
+    events
 }
 
 fn event(line: &Value) -> Option<Event> {

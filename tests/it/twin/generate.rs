@@ -1,22 +1,58 @@
 //! Makes a random workspace, and the random parts that edits add to one.
 
-use super::code::{Code, Group, Id, Keys, Link, Module, Resource};
+use super::code::{Code, Form, Group, Id, Keys, Link, Module, Resource};
 use super::dice::Dice;
 
-pub fn workspace(dice: &mut Dice) -> Code {
+pub fn workspace(seed: u64, dice: &mut Dice) -> Code {
     loop {
-        let code = draft(dice);
+        let code = draft(seed, dice);
         if code.can_follow(&Code::default()) {
             return code;
         }
     }
 }
 
-fn draft(dice: &mut Dice) -> Code {
-    let mut code = Code {
-        stages: [0, 2, 2, 3, 3, 3][dice.below(6)],
-        ..Code::default()
+/// An empty workspace of the kind that this seed has. A provider makes each call dearer, so only
+/// three kinds of the eleven need one.
+fn kind(seed: u64, dice: &mut Dice) -> Code {
+    use Form::*;
+    let forms: &'static [Form] = match seed % 11 {
+        0 => &[Plain, Plain, Plain, Lookup, Lookup, Migration],
+        1 => &[
+            Plain,
+            Plain,
+            PasswordReader,
+            PasswordReader,
+            PasswordReader,
+            Migration,
+        ],
+        2 | 4 => &[Plain, Plain, Plain, Plain, Migration],
+        3 => &[
+            Plain,
+            Plain,
+            Plain,
+            Migration,
+            JobCall,
+            JobCall,
+            DownloadCall,
+        ],
+        5 => &[Plain, Plain, Plain, JobCall, JobCall],
+        6 => &[Plain, Plain, Plain, SyncCall, SyncCall],
+        7 => &[Plain, Plain, Plain, DownloadCall],
+        _ => &[Plain],
     };
+    let has_automatic_stages = seed % 11 == 2;
+    let declared = [0, 2, 2, 3, 3, 3, 3, 3][dice.below(8)];
+    Code {
+        stages: if has_automatic_stages { 2 } else { declared },
+        has_automatic_stages,
+        forms,
+        ..Code::default()
+    }
+}
+
+fn draft(seed: u64, dice: &mut Dice) -> Code {
+    let mut code = kind(seed, dice);
     let size = 5 + dice.below(4);
     while code.resources().count() < size {
         let group = group(&mut code, dice);
@@ -33,7 +69,9 @@ fn draft(dice: &mut Dice) -> Code {
     for (place, resource) in code.resources_mut().enumerate() {
         resource.stage = dice.percent(80).then_some(place * stages / ids.len());
     }
-    if dice.percent(70) {
+    if code.has_automatic_stages {
+        code.cluster = dice.pick(ids[..2].iter().copied());
+    } else if dice.percent(70) {
         code.cluster = dice.pick(ids);
     }
     code
@@ -56,14 +94,16 @@ pub fn group(code: &mut Code, dice: &mut Dice) -> Group {
 }
 
 pub fn resource(code: &mut Code, dice: &mut Dice) -> Resource {
+    let form = code.forms[dice.below(code.forms.len())];
     Resource {
         id: code.new_id(),
+        form,
         renames: 0,
-        keys: keys(dice, 30),
+        keys: keys(dice, if form == Form::Migration { 50 } else { 30 }),
         stage: None,
         revision: 0,
         generation: 0,
-        create_before_destroy: dice.percent(15),
+        create_before_destroy: dice.percent(15) && !form.is_call(),
         has_output: dice.percent(25),
         links: Vec::new(),
     }

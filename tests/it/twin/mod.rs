@@ -1,8 +1,8 @@
 //! Random workspaces go through `up`, edits and `down`, and plain Terraform does the same on a
 //! twin.
 //!
-//! None of the differences that the manual lists can arise here. They need a value that changes in
-//! every plan, or objects in a cluster.
+//! None of the differences that the manual lists can arise here. They need objects in a cluster, or
+//! one fresh value that several resources read.
 
 mod code;
 mod compare;
@@ -10,68 +10,79 @@ pub mod dice;
 mod edits;
 mod events;
 mod generate;
-mod hooks;
 mod order;
+mod provisioners;
 mod render;
 mod seed;
+mod settings;
+mod shared_modules;
 mod sides;
+mod stages;
 mod state;
 mod steps;
+mod tally;
 
-use std::env;
 use std::ops::Range;
+use std::sync::Mutex;
+use std::{env, thread};
 
+use self::tally::Tally;
 use crate::rig::isolated;
 
-/// This variable names one seed for the sample to run, in place of its usual seeds.
+/// This variable names a seed, or a range such as `10..35`, for the sample to run in place of its
+/// usual seeds.
 const REPLAY: &str = "STAGECTL_TWIN_SEED";
 
 /// Tries every seed before it fails, so that one run tells how common a difference is.
-fn agree(seeds: Range<u64>, at_least: usize) {
-    let mut comparisons = 0;
-    let mut failed = Vec::new();
-    for seed in seeds {
-        let agreements = seed::run(seed);
-        comparisons += agreements.len();
-        if agreements.contains(&false) {
-            failed.push(seed);
+fn agree(seeds: Range<u64>, threads: usize) -> Tally {
+    let seeds = Mutex::new(seeds);
+    let tally = Mutex::new(Tally::default());
+    let next_seed = || seeds.lock().unwrap().next();
+    thread::scope(|scope| {
+        for _ in 0..threads {
+            scope.spawn(|| {
+                while let Some(seed) = next_seed() {
+                    seed::run(seed, &tally);
+                }
+            });
         }
-    }
-    eprintln!("{comparisons} comparisons");
+    });
+    let tally = tally.into_inner().unwrap();
+    eprintln!("{tally}");
     assert!(
-        failed.is_empty(),
-        "seeds {failed:?} fail: replay one with {REPLAY}"
+        tally.failed_seeds.is_empty(),
+        "seeds {:?} fail: replay one with {REPLAY}",
+        tally.failed_seeds
     );
-    assert!(comparisons >= at_least, "plain Terraform fails too often");
+    tally
+}
+
+fn cores() -> usize {
+    thread::available_parallelism().map_or(1, usize::from)
 }
 
 #[test]
 fn a_sample_of_workspaces_ends_as_under_plain_terraform() {
-    isolated(|| match env::var(REPLAY) {
-        Ok(seed) => {
-            let seed = seed.parse().expect("a seed is a number");
-            agree(seed..seed + 1, 1);
-        }
-        Err(_) => agree(2..4, 12),
+    isolated(|| {
+        let Ok(seeds) = env::var(REPLAY) else {
+            assert!(agree(2..4, 1).comparisons >= 12);
+            return;
+        };
+        let number = |text: &str| text.parse::<u64>().expect("a seed is a number");
+        let seeds = match seeds.split_once("..") {
+            Some((first, end)) => number(first)..number(end),
+            None => number(&seeds)..number(&seeds) + 1,
+        };
+        assert!(agree(seeds, cores()).comparisons > 0);
     });
 }
 
-/// Six tests of at least 50 comparisons each.
-macro_rules! slow {
-    ($($name:ident: $seeds:expr,)*) => {$(
-        #[test]
-        #[ignore = "slow: some 60 comparisons with plain Terraform"]
-        fn $name() {
-            isolated(|| agree($seeds, 50));
-        }
-    )*};
-}
-
-slow! {
-    seeds_from_10_end_as_under_plain_terraform: 10..20,
-    seeds_from_20_end_as_under_plain_terraform: 20..30,
-    seeds_from_30_end_as_under_plain_terraform: 30..40,
-    seeds_from_40_end_as_under_plain_terraform: 40..50,
-    seeds_from_50_end_as_under_plain_terraform: 50..60,
-    seeds_from_60_end_as_under_plain_terraform: 60..70,
+#[test]
+#[ignore = "slow: over 1,000 comparisons with plain Terraform"]
+fn a_thousand_runs_end_as_under_plain_terraform() {
+    isolated(|| {
+        let tally = agree(10..166, cores());
+        assert!(tally.comparisons >= 1000, "plain Terraform fails too often");
+        assert_eq!(tally.missing_features(), []);
+    });
 }

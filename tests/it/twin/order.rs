@@ -7,6 +7,7 @@ use regex::Regex;
 use super::events::{Change, Event};
 
 /// Pairs of changes, of which the first ends before the second begins.
+#[derive(Default)]
 pub struct Order(Vec<(Change, Change)>);
 
 impl Order {

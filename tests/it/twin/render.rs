@@ -5,7 +5,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::code::{Code, Group, Id, Keys, Link, Module, Resource};
+use super::code::{Code, Form, Group, Id, Keys, Link, Module, Resource};
+use super::{provisioners, settings, shared_modules};
+
+/// The message of the precondition that fails.
+pub const NOT_READY: &str = "The twin is not ready.";
+
+/// With `[catalog] providers`, this is an in-cluster block. It has no instances, so it needs no API
+/// server, but only a plan can tell that.
+const IN_CLUSTER: &str = "null_resource.inside";
 
 /// The text of each file, by its path.
 pub type Files = BTreeMap<String, String>;
@@ -17,6 +25,7 @@ pub fn files(code: &Code, before: &Code) -> Files {
         blocks: BTreeMap::from([(None, Vec::new())]),
         arguments: BTreeMap::new(),
     };
+    renderer.root();
     for (group, resource) in code.resources() {
         renderer.resource(group, resource);
     }
@@ -26,7 +35,15 @@ pub fn files(code: &Code, before: &Code) -> Files {
     renderer.moved(before);
     renderer.removed(before);
 
-    let mut files = Files::from([("stages.toml".into(), settings(code))]);
+    let mut files = Files::from([("stages.toml".into(), settings::text(code))]);
+    for form in code.forms {
+        if let Some(folder) = shared_modules::folder(*form) {
+            files.insert(
+                format!("modules/{folder}/main.tf"),
+                shared_modules::code(*form),
+            );
+        }
+    }
     for (scope, blocks) in renderer.blocks {
         let folder = scope
             .map(|id| format!("modules/m{id}/"))
@@ -54,6 +71,39 @@ impl Renderer<'_> {
         }
     }
 
+    fn root(&mut self) {
+        let code = self.code;
+        let mut providers = Vec::new();
+        for (name, is_needed) in [
+            ("external", code.forms.contains(&Form::Lookup)),
+            ("random", code.forms.contains(&Form::PasswordReader)),
+            ("null", code.has_automatic_stages),
+        ] {
+            if is_needed {
+                providers.push(format!("{name} = {{ source = \"hashicorp/{name}\" }}"));
+            }
+        }
+        if !providers.is_empty() {
+            self.add(
+                None,
+                "terraform",
+                &[nested("required_providers", &providers)],
+            );
+        }
+        if code.has_automatic_stages {
+            self.add(None, "variable \"objects\"", &["default = 0".into()]);
+            self.add(
+                None,
+                "resource \"null_resource\" \"inside\"",
+                &["count = var.objects".into()],
+            );
+        }
+        if code.has_environments {
+            self.add(None, "variable \"zone\"", &[]);
+            self.add(None, "output \"zone\"", &["value = var.zone".into()]);
+        }
+    }
+
     fn resource(&mut self, group: &Group, resource: &Resource) {
         let code = self.code;
         let scope = group.scope();
@@ -66,13 +116,17 @@ impl Renderer<'_> {
         let mut input = vec![format!(
             "\"r{id} revision {revision} generation {generation}\""
         )];
-        input.extend(match resource.keys {
-            Keys::Single => None,
-            Keys::Count(_) => Some("count.index".into()),
-            Keys::ForEach(_) => Some("each.key".into()),
-        });
+        input.extend(key(resource.keys).map(String::from));
         let mut triggers = vec![generation.to_string()];
+        match resource.form {
+            Form::Migration => triggers.push("timestamp()".into()),
+            Form::Lookup => input.push(self.look_up(scope, *id)),
+            _ => {}
+        }
         let mut depends_on = BTreeSet::new();
+        if scope.is_none() && code.is_inside(resource) {
+            depends_on.insert(IN_CLUSTER.to_owned());
+        }
         let mut triggered_by = Vec::new();
         for &(link, to) in &resource.links {
             let (its_group, other) = code.find(to).unwrap();
@@ -104,18 +158,29 @@ impl Renderer<'_> {
         if resource.create_before_destroy {
             lifecycle.push("create_before_destroy = true".into());
         }
-        if !lifecycle.is_empty() {
-            lines.push(format!(
-                "lifecycle {{\n    {}\n  }}",
-                lifecycle.join("\n    ")
+        if code.failing == Some(*id) {
+            self.add(scope, "variable \"is_ready\"", &["default = false".into()]);
+            let message = format!("error_message = {NOT_READY:?}");
+            lifecycle.push(nested(
+                "precondition",
+                &["condition = var.is_ready".into(), message],
             ));
         }
+        if !lifecycle.is_empty() {
+            lines.push(nested("lifecycle", &lifecycle));
+        }
         let name = name('r', resource.id, resource.renames);
-        self.add(
-            scope,
-            &format!("resource \"terraform_data\" \"{name}\""),
-            &lines,
-        );
+        if resource.form.is_call() {
+            lines.extend(call_of_shared_module(scope, resource));
+            self.add(scope, &format!("module \"{name}\""), &lines);
+        } else {
+            lines.extend(self.provisioner(scope, resource));
+            self.add(
+                scope,
+                &format!("resource \"terraform_data\" \"{name}\""),
+                &lines,
+            );
+        }
 
         if resource.has_output {
             let value = self.read(None, resource.id, "output");
@@ -125,6 +190,35 @@ impl Renderer<'_> {
                 &[format!("value = {value}")],
             );
         }
+    }
+
+    /// Adds a data source that answers with its program's process ID, and gives that answer.
+    fn look_up(&mut self, scope: Option<Id>, id: Id) -> String {
+        let program = r#"program = ["sh", "-c", "printf '{\"id\": \"%s\"}' $$"]"#;
+        self.add(
+            scope,
+            &format!("data \"external\" \"of_{id}\""),
+            &[program.into()],
+        );
+        format!("\"r{id} answer ${{data.external.of_{id}.result.id}}\"")
+    }
+
+    fn provisioner(&mut self, scope: Option<Id>, resource: &Resource) -> Option<String> {
+        let key = key(resource.keys).map(|key| format!("${{{key}}}"));
+        let instance = format!("r{} {}", resource.id, key.unwrap_or_default());
+        let mut lines = vec![format!("command = {:?}", provisioners::command(&instance))];
+        match resource.form {
+            Form::Migration => {}
+            Form::PasswordReader => {
+                let arguments = ["length = 20".into(), "special = false".into()];
+                self.add(scope, "ephemeral \"random_password\" \"main\"", &arguments);
+                lines.push(
+                    "environment = { PASSWORD = ephemeral.random_password.main.result }".into(),
+                );
+            }
+            _ => return None,
+        }
+        Some(nested("provisioner \"local-exec\"", &lines))
     }
 
     /// An expression for an attribute of all of a resource's instances. Adds the output and the
@@ -166,9 +260,18 @@ impl Renderer<'_> {
             .filter(|(its_group, _)| its_group.scope() != group.scope())
             .map(|(its_group, other)| seen_from_root(its_group, other));
 
+        let mut outside = BTreeSet::from_iter(outside);
+        if group
+            .resources
+            .iter()
+            .any(|resource| self.code.is_inside(resource))
+        {
+            outside.insert(IN_CLUSTER.to_owned());
+        }
+
         let mut lines = vec![format!("source = \"./modules/m{}\"", module.id)];
         lines.extend(repetition(module.keys));
-        lines.extend(list("depends_on", BTreeSet::from_iter(outside)));
+        lines.extend(list("depends_on", outside));
         lines.extend(self.arguments.remove(&module.id).unwrap_or_default());
         let name = name('m', module.id, module.renames);
         self.add(None, &format!("module \"{name}\""), &lines);
@@ -215,35 +318,45 @@ impl Renderer<'_> {
     }
 }
 
-fn settings(code: &Code) -> String {
-    let mut text = String::new();
-    if let Some((group, cluster)) = code.cluster.and_then(|id| code.find(id)) {
-        text += &format!("[catalog]\nclusters = [{:?}]\n", address(group, cluster));
-    }
-    for stage in 0..code.stages {
-        let modules = code.modules().filter(|module| module.stage == Some(stage));
-        let resources = code
-            .resources()
-            .filter(|(_, resource)| resource.stage == Some(stage));
-        let mut targets = Vec::from_iter(modules.map(module_address));
-        targets.extend(resources.map(|(group, resource)| address(group, resource)));
-        let head =
-            format!("[[stage]]\nname = \"s{stage}\"\nafter_up = [[\"true\", \"s{stage}\"]]\n");
-        if stage + 1 == code.stages {
-            text += &head;
-        } else if !targets.is_empty() {
-            text += &format!("{head}targets = {targets:?}\n");
-        }
-    }
-    text
+/// The arguments of a call that a resource would not have.
+fn call_of_shared_module(scope: Option<Id>, resource: &Resource) -> [String; 3] {
+    let source = match (shared_modules::folder(resource.form), scope) {
+        (Some(folder), None) => format!("./modules/{folder}"),
+        (Some(folder), Some(_)) => format!("../{folder}"),
+        (None, _) => shared_modules::ARCHIVE.to_owned(),
+    };
+    [
+        format!("source = {source:?}"),
+        format!("name = \"r{}\"", resource.id),
+        format!("key = {}", key(resource.keys).unwrap_or("\"\"")),
+    ]
 }
 
-/// The attribute that dependents read. A replacement by `replace_triggered_by` makes `output`
-/// unknown without changing its value, so such a resource is read through `input`.
+/// The attribute that dependents read. A replacement that leaves `input` as it is makes `output`
+/// unknown without changing its value, so a resource that can have one is read through `input`.
 fn value_attribute(resource: &Resource) -> &'static str {
-    match resource.linked(Link::ReplaceTriggeredBy).next() {
-        Some(_) => "input",
-        None => "output",
+    let is_triggered = resource.linked(Link::ReplaceTriggeredBy).next().is_some();
+    if is_triggered
+        || matches!(
+            resource.form,
+            Form::Migration | Form::JobCall | Form::DownloadCall
+        )
+    {
+        "input"
+    } else {
+        "output"
+    }
+}
+
+fn nested(head: &str, lines: &[String]) -> String {
+    format!("{head} {{\n    {}\n  }}", lines.join("\n    "))
+}
+
+fn key(keys: Keys) -> Option<&'static str> {
+    match keys {
+        Keys::Single => None,
+        Keys::Count(_) => Some("count.index"),
+        Keys::ForEach(_) => Some("each.key"),
     }
 }
 
@@ -274,18 +387,20 @@ fn name(letter: char, id: Id, renames: usize) -> String {
     }
 }
 
-fn module_address(module: &Module) -> String {
+pub fn module_address(module: &Module) -> String {
     format!("module.{}", name('m', module.id, module.renames))
 }
 
 fn local_address(resource: &Resource) -> String {
-    format!(
-        "terraform_data.{}",
-        name('r', resource.id, resource.renames)
-    )
+    let kind = if resource.form.is_call() {
+        "module"
+    } else {
+        "terraform_data"
+    };
+    format!("{kind}.{}", name('r', resource.id, resource.renames))
 }
 
-fn address(group: &Group, resource: &Resource) -> String {
+pub fn address(group: &Group, resource: &Resource) -> String {
     match &group.module {
         Some(module) => format!("{}.{}", module_address(module), local_address(resource)),
         None => local_address(resource),

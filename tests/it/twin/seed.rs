@@ -1,50 +1,115 @@
-//! The comparisons of one seed: a first `up`, one after each round of edits, and `down`.
+//! The comparisons of one seed: a first `up`, one after each round of edits, and `down`. Some
+//! rounds begin with an `up` that a precondition must stop.
 
-use super::code::Code;
-use super::compare::{Direction, Verdict, compare};
+use std::sync::Mutex;
+
+use super::code::{Code, Form};
+use super::compare::{self, Direction, Verdict};
 use super::dice::Dice;
 use super::render::{self, Files};
 use super::sides::Sides;
+use super::tally::{self, Feature, Tally};
 use super::{edits, generate};
 
-const ROUNDS_OF_EDITS: usize = 4;
+const ROUNDS_OF_EDITS: u64 = 4;
 
-/// For each comparison, whether both sides agree. Prints those in which they do not.
-pub fn run(seed: u64) -> Vec<bool> {
+/// Adds the seed's comparisons to the tally, and prints those in which the sides differ.
+pub fn run(seed: u64, tally: &Mutex<Tally>) {
     let program = if seed % 4 == 3 { "tofu" } else { "terraform" };
-    let sides = Sides::new(program);
+    let mut sides = Sides::new(program);
     let mut dice = Dice::new(seed);
+    // Some workspaces have their `[env]` tables from the start, and some get them when they exist.
+    let first_with_environments = dice.pick([Some(0), Some(2), None, None]).flatten();
     let mut applied = Code::default();
     let mut applied_files = Files::new();
-    let mut agreements = Vec::new();
     for round in 0..=ROUNDS_OF_EDITS + 1 {
-        let (direction, code) = match round {
-            0 => (Direction::Up, generate::workspace(&mut dice)),
+        let (direction, mut code) = match round {
+            0 => (Direction::Up, generate::workspace(seed, &mut dice)),
             1..=ROUNDS_OF_EDITS => (Direction::Up, edits::edited(&applied, &mut dice)),
             _ => (Direction::Down, code_for_down(&applied, &mut dice)),
         };
-        let files = render::files(&code, &applied);
-        sides.prepare(&files);
+        code.has_environments = first_with_environments.is_some_and(|first| round >= first);
         let title = format!("=== seed {seed}, round {round}: {direction:?} with {program}");
-        match compare(&sides, &code, direction) {
-            Verdict::Same => agreements.push(true),
-            Verdict::NoComparison(complaint) => {
-                assert!(round > 0, "{title}\n{complaint}{}", listed("after", &files));
-                eprintln!("{title} is not counted, since plain {complaint}");
-                continue;
+        let record = |verdict: &Verdict, files: &Files, features: Vec<Feature>| {
+            let mut tally = tally.lock().unwrap();
+            match verdict {
+                Verdict::Same(runs) => {
+                    tally.comparisons += 1;
+                    tally.provisioner_runs += runs.count();
+                    tally.add_features(features);
+                    if runs.has_shared_password() {
+                        tally.add_features([Feature::EphemeralValueWithTwoReaders]);
+                    }
+                }
+                Verdict::Refused => tally.refusals += 1,
+                Verdict::NoComparison(complaint) => {
+                    eprintln!("{title} is not counted, since plain {complaint}");
+                    tally.skipped += 1;
+                }
+                Verdict::Differs(report) => {
+                    let before = listed("before", &applied_files);
+                    eprintln!("{title}\n{report}{before}{}", listed("after", files));
+                    tally.comparisons += 1;
+                    tally.differences += 1;
+                    tally.failed_seeds.insert(seed);
+                }
             }
-            Verdict::Differs(report) => {
-                let before = listed("before", &applied_files);
-                let after = listed("after", &files);
-                eprintln!("{title}\n{report}{before}{after}");
-                agreements.push(false);
+        };
+
+        if direction == Direction::Up
+            && let Some(failing) = with_failing_precondition(&code, round == 0, &mut dice)
+        {
+            let files = render::files(&failing, &applied);
+            sides.prepare(&failing, &files);
+            let verdict = compare::stops(&sides, &failing);
+            let mut features = vec![Feature::FailedPrecondition];
+            if round == 0 {
+                features.push(Feature::FailedPreconditionInFirstBuild);
+            }
+            record(&verdict, &files, features);
+            if matches!(verdict, Verdict::Differs(_)) {
                 sides.take_twin_state();
             }
+        }
+
+        let files = render::files(&code, &applied);
+        sides.prepare(&code, &files);
+        // `plan` costs a third of a comparison, so only every other run is held against it.
+        let checks_plan = (seed + round).is_multiple_of(2);
+        let verdict = compare::run(&sides, &code, direction, checks_plan);
+        let features = match direction {
+            Direction::Up => tally::features_of(&code),
+            Direction::Down => Vec::new(),
+        };
+        record(&verdict, &files, features);
+        match verdict {
+            Verdict::Same(_) => {}
+            Verdict::NoComparison(_) => {
+                assert!(round > 0, "{title}\n{}", listed("after", &files));
+                continue;
+            }
+            Verdict::Refused | Verdict::Differs(_) => sides.take_twin_state(),
         }
         applied = code;
         applied_files = files;
     }
-    agreements
+}
+
+/// Sometimes gives the code with a precondition that fails.
+fn with_failing_precondition(code: &Code, is_first_build: bool, dice: &mut Dice) -> Option<Code> {
+    // Before a first build, stagectl runs no `external` program, and so cannot plan its readers.
+    let is_out_of_sight = is_first_build && code.forms.contains(&Form::Lookup);
+    let chance = if is_first_build { 40 } else { 12 };
+    if is_out_of_sight || !dice.percent(chance) {
+        return None;
+    }
+    let candidates = code
+        .built()
+        .filter(|(_, resource)| !resource.form.is_call());
+    Some(Code {
+        failing: Some(dice.pick(candidates)?.1.id),
+        ..code.clone()
+    })
 }
 
 /// The code that `down` runs on, which sometimes has edits that no `up` has applied.

@@ -1,10 +1,12 @@
 //! What two states that come from the same one must agree on.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::LazyLock;
 
+use regex::Regex;
 use serde_json::Value;
 
-use super::code::{Code, Id, block_of};
+use super::code::{Code, Id, block_of, is_resource};
 
 /// A line for each value of ours that none of the twin's states has.
 pub fn differences(code: &Code, before: &Value, ours: &Value, twins: &[Value]) -> Vec<String> {
@@ -26,9 +28,20 @@ pub fn differences(code: &Code, before: &Value, ours: &Value, twins: &[Value]) -
 pub fn dependencies(state: &Value) -> impl Iterator<Item = (Id, Id)> {
     instances(state).flat_map(|(address, instance)| {
         let block = block_of(&address);
-        members(&instance["dependencies"])
-            .map(move |other| (block, block_of(other.as_str().unwrap())))
+        stored_dependencies(instance).map(move |other| (block, block_of(other)))
     })
+}
+
+fn stored_dependencies(instance: &Value) -> impl Iterator<Item = &str> {
+    let all = members(&instance["dependencies"]).filter_map(Value::as_str);
+    all.filter(|block| is_resource(block))
+}
+
+/// Whether two states hold exactly the same resources and outputs.
+pub fn is_unchanged(before: &Value, after: &Value) -> bool {
+    let outputs = |state: &Value| state["outputs"].as_object().cloned().unwrap_or_default();
+    members(&before["resources"]).eq(members(&after["resources"]))
+        && outputs(before) == outputs(after)
 }
 
 /// A new ID is random, so its instance's address stands for it wherever it appears.
@@ -45,7 +58,7 @@ fn facts(state: &Value, before: &Value, code: &Code) -> BTreeMap<String, String>
             facts.insert(format!("{name} of {address}"), instance[name].to_string());
         }
         // A `depends_on` that names a module also stores the blocks that are just leaving it.
-        let stored = members(&instance["dependencies"]).filter_map(Value::as_str);
+        let stored = stored_dependencies(instance);
         let dependencies =
             BTreeSet::from_iter(stored.filter(|block| code.find(block_of(block)).is_some()));
         facts.insert(
@@ -65,11 +78,36 @@ fn facts(state: &Value, before: &Value, code: &Code) -> BTreeMap<String, String>
             *value = value.replace(&id(instance), &format!("new {address}"));
         }
     }
+    hide_fresh_values(state, &mut facts);
     facts
 }
 
+/// Hides each time, and each answer that the resource which asked for it still has. A dependent
+/// with any other answer then differs from its twin.
+fn hide_fresh_values(state: &Value, facts: &mut BTreeMap<String, String>) {
+    static TIME: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"[0-9-]{10}T[0-9:]{8}Z").unwrap());
+    static ANSWER: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r#"r([0-9]+) answer [0-9a-f-]+""#).unwrap());
+    for value in facts.values_mut() {
+        *value = TIME.replace_all(value, "now").into_owned();
+    }
+    for (address, instance) in instances(state) {
+        let asker = block_of(&address).to_string();
+        let input = instance["attributes"]["input"].to_string();
+        for found in ANSWER
+            .captures_iter(&input)
+            .filter(|found| found[1] == asker)
+        {
+            for value in facts.values_mut() {
+                *value = value.replace(&found[0], &format!("r{asker}'s answer\""));
+            }
+        }
+    }
+}
+
 fn instances(state: &Value) -> impl Iterator<Item = (String, &Value)> {
-    members(&state["resources"]).flat_map(|resource| {
+    let managed = members(&state["resources"]).filter(|resource| resource["mode"] == "managed");
+    managed.flat_map(|resource| {
         let parts = ["module", "type", "name"].map(|part| resource[part].as_str());
         let block = Vec::from_iter(parts.into_iter().flatten()).join(".");
         members(&resource["instances"]).map(move |instance| {

@@ -8,7 +8,8 @@ use super::events::{self, Change, Event};
 /// A step's stage and its sorted changes.
 type Step<'a> = (&'a str, Vec<Change>);
 
-pub fn differences(plan: &[Event], run: &[Event]) -> Vec<String> {
+/// The steps that did anything else than their own plans said.
+pub fn unplanned(run: &[Event]) -> Vec<String> {
     let mut differences = Vec::new();
     for (stage, events) in by_step(run) {
         let planned = planned(events);
@@ -20,6 +21,11 @@ pub fn differences(plan: &[Event], run: &[Event]) -> Vec<String> {
         }
     }
 
+    differences
+}
+
+pub fn differences(plan: &[Event], run: &[Event]) -> Vec<String> {
+    let mut differences = Vec::new();
     let mut deferred = BTreeSet::new();
     for event in plan {
         if let Event::Deferred(blocks) = event {

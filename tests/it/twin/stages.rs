@@ -1,10 +1,10 @@
-//! Whether each declared stage's hook ran after its own changes and before those of later stages.
+//! Whether each stage, with its hook if it is declared, ended before the changes of later stages.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
-use super::code::{Id, block_of};
+use super::code::{Id, block_of, is_resource};
 use super::events::{self, Change, Event};
 
 pub struct Stages {
@@ -23,7 +23,10 @@ impl Stages {
             names.push(stage["name"].as_str().unwrap().into());
             for step in stage["steps"].as_array().unwrap() {
                 for block in step["resources"].as_array().unwrap() {
-                    of_block.insert(block_of(block.as_str().unwrap()), place);
+                    let block = block.as_str().unwrap();
+                    if is_resource(block) {
+                        of_block.insert(block_of(block), place);
+                    }
                 }
             }
         }
@@ -31,12 +34,20 @@ impl Stages {
     }
 
     /// `dependencies` pairs each block with what it depends on, before the run or after it.
-    pub fn breaches(&self, run: &[Event], dependencies: &BTreeSet<(Id, Id)>) -> Vec<String> {
-        let hooks = Vec::from_iter(
-            self.names
-                .iter()
-                .map(|name| Event::Hook(format!("true {name}"))),
-        );
+    pub fn breaches(
+        &self,
+        run: &[Event],
+        dependencies: &BTreeSet<(Id, Id)>,
+        are_declared: bool,
+    ) -> Vec<String> {
+        let mut hooks = Vec::new();
+        if are_declared {
+            hooks.extend(
+                self.names
+                    .iter()
+                    .map(|name| Event::Hook(format!("true {name}"))),
+            );
+        }
         let ran = Vec::from_iter(run.iter().filter(|event| matches!(event, Event::Hook(_))));
         if ran != Vec::from_iter(&hooks) {
             return vec![format!("hooks: {ran:?} ran in place of {hooks:?}")];
@@ -44,26 +55,34 @@ impl Stages {
 
         let stage_of = |change: &Change| self.of_block.get(&block_of(&change.address)).copied();
         let mut breaches = Vec::new();
-        for (stage, (name, hook)) in self.names.iter().zip(&hooks).enumerate() {
-            let (before, after) = run.split_at(run.iter().position(|event| event == hook).unwrap());
+        for (stage, name) in self.names.iter().enumerate() {
+            // A declared stage ends with its hook, and an automatic one with its last change.
+            let end = run
+                .iter()
+                .rposition(|event| match (hooks.get(stage), event) {
+                    (Some(hook), _) => event == hook,
+                    (None, Event::Finished(change)) => stage_of(change) == Some(stage),
+                    _ => false,
+                });
+            let (before, after) = run.split_at(end.map_or(0, |end| end + 1));
             for change in events::done(after) {
                 if stage_of(&change) == Some(stage) {
-                    breaches.push(format!(
-                        "hooks: that of {name} ran before its own {change:?}"
-                    ));
+                    breaches.push(format!("stages: {name} ended before its own {change:?}"));
                 }
             }
-            let (later, due): (Vec<_>, Vec<_>) = events::done(before)
-                .into_iter()
-                .partition(|change| stage_of(change) > Some(stage));
+            let started = before.iter().filter_map(|event| match event {
+                Event::Started(change) => Some(change.clone()),
+                _ => None,
+            });
+            let (later, due): (Vec<_>, Vec<_>) =
+                started.partition(|change| stage_of(change) > Some(stage));
             let joint = joint_with(&due, &events::done(run), dependencies);
-            for change in later
-                .iter()
-                .filter(|change| !joint.contains(&block_of(&change.address)))
-            {
-                breaches.push(format!(
-                    "hooks: that of {name} ran after {change:?}, which could wait"
-                ));
+            for change in later {
+                if !joint.contains(&block_of(&change.address)) {
+                    breaches.push(format!(
+                        "stages: {name} ended after {change:?} began, which could wait"
+                    ));
+                }
             }
         }
         breaches
