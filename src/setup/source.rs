@@ -37,7 +37,9 @@ impl Source for ProjectFiles<'_> {
                 inputs.extend(other_files(folder));
             }
             let logs = kept_log::folder(&settings.data_directory);
-            inputs.retain(|file, _| !file.starts_with(&logs));
+            inputs.retain(|file, _| {
+                !file.starts_with(&logs) && !file.ends_with(workspace::OVERRIDE_FILE)
+            });
         }
         let mut code = Vec::new();
         for folder in &folders {

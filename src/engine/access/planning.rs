@@ -2,6 +2,7 @@
 
 use super::tunnels::rules::needed;
 use super::{Access, tunnels};
+use crate::engine::facts::repeats::Frozen;
 use crate::engine::facts::{moves, plans, targets};
 use crate::model::address::{Blocks, Target};
 use crate::model::change::Diagnostic;
@@ -37,14 +38,36 @@ impl Access<'_> {
             mode,
             scope,
             replace,
+            frozen: Blocks::new(),
         };
+        self.plan_for(activity, request).await
+    }
+
+    /// Makes a normal plan that leaves these blocks as they are.
+    pub async fn plan_frozen(&mut self, scope: Scope, frozen: &Frozen) -> Result<Plan> {
+        let mut request = PlanRequest {
+            mode: PlanMode::Normal,
+            scope,
+            replace: self.to_replace.clone(),
+            frozen: Blocks::new(),
+        };
+        request.replace.extend(frozen.replace.iter().cloned());
+        for declaration in &frozen.blocks {
+            request
+                .frozen
+                .extend(self.project.workspace.blocks_of(declaration));
+        }
+        self.plan_for(Activity::Planning, request).await
+    }
+
+    async fn plan_for(&mut self, activity: Activity, request: PlanRequest) -> Result<Plan> {
         if let Some(cached) = self.cached_plan.take_if(|cached| cached.request == request)
             && !plans::is_old(&cached, cached.made.elapsed())
         {
             return Ok(cached);
         }
         let mut plan = self.plan_through_tunnels(activity, &request).await?;
-        let destroys = matches!(mode, PlanMode::Destroy { .. });
+        let destroys = matches!(request.mode, PlanMode::Destroy { .. });
         for error in &mut plan.errors {
             error.is_of_delete = destroys;
         }

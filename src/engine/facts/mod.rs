@@ -4,20 +4,24 @@
 pub mod empty_identities;
 pub mod errors;
 pub mod inputs;
+pub mod made_up;
 pub mod moves;
 pub mod plans;
 pub mod releases;
+pub mod repeats;
 pub mod request;
 pub mod selection;
 pub mod step;
 pub mod survey;
 pub mod targets;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
 
 use self::request::Request;
 use crate::model::address::{Blocks, InstanceAddress};
 use crate::model::state::State;
+use crate::ports::terraform::Plan;
 use crate::project::Project;
 
 /// The inputs that all decisions share.
@@ -41,6 +45,9 @@ pub struct Done {
     pub has_changed_objects: bool,
     /// The resources that the run has created, or tried to create.
     pub created: BTreeSet<InstanceAddress>,
+    /// The resources that the run has created, updated or replaced, each with the plan that did so.
+    /// It does not change them again.
+    pub changed: BTreeMap<InstanceAddress, Rc<Plan>>,
     /// The blocks that the steps since the latest survey were allowed to change.
     pub blocks: Blocks,
 }

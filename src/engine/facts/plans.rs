@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::step::Step;
-use super::survey;
+use super::{made_up, survey};
 use crate::model::address::{Blocks, InstanceAddress, ProviderAddress, Providers};
 use crate::model::change::{Action, Diagnostic};
 use crate::model::state::{Instance, State};
@@ -101,13 +101,19 @@ pub fn producers(project: &Project, step: &Step, plan: &Plan) -> Option<Step> {
         .iter()
         .filter_map(|block| workspace.resources.get(block));
     // A producer inside a module that cannot be expanded is blocked too, so it is left out.
-    let blocks: Blocks = resources
+    let mut blocks: Blocks = resources
         .flat_map(|resource| &resource.expansion_parents)
         .filter(|producer| workspace.with_ancestors([*producer]).is_disjoint(&blocked))
         .cloned()
         .collect();
     if blocks.is_empty() {
         return None;
+    }
+    // All the readers of a made-up value need the same apply.
+    for readers in made_up::readers(project).values() {
+        if !readers.is_disjoint(&workspace.with_ancestors(&blocks)) {
+            blocks.extend(readers & &step.allowed);
+        }
     }
     Some(Step {
         stage: step.stage,

@@ -11,6 +11,7 @@ use crate::engine::drift::rules::Repair;
 use crate::engine::facts::survey::Survey;
 use crate::model::address::{InstanceAddress, Target};
 use crate::model::state::State;
+use crate::project::workspace::Declaration;
 
 /// Everything that a program is made from, besides the facts.
 #[derive(Default)]
@@ -33,6 +34,8 @@ pub struct Findings {
 
     /// Addresses from plans, which show the keys of modules that are not in the state yet.
     pub planned: BTreeSet<InstanceAddress>,
+    /// The blocks that a plan has had to freeze since the survey.
+    pub frozen: BTreeSet<Declaration>,
     /// The actions that are over, except for steps.
     pub taken: Vec<Action>,
     /// The clusters that `up` has drained.

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::identity::{self, EvidenceByProvider, ExpectedCluster};
-use super::{guard, selection};
+use super::{guard, once, selection};
 use crate::engine::approval::values::is_in_every_plan;
 use crate::engine::approval::{Item, id_digest, outdated};
 use crate::engine::facts::step::{PlannedWork, Step, StepKind};
@@ -173,7 +173,10 @@ pub fn plan<'p>(
     }
     identity::check_changes(facts, seen, &plan.changes)?;
     match step {
-        Some(step) if step.kind == StepKind::Build => guard::check(facts, plan.changes.iter())?,
+        Some(step) if step.kind == StepKind::Build => {
+            guard::check(facts, plan.changes.iter())?;
+            once::check(facts, plan)?;
+        }
         // A `Destroy` plan may omit resources that its refresh finds gone. A `DestroyInCluster`
         // plan has no refresh, so it must delete every object.
         Some(step) if step.kind == StepKind::DestroyInCluster => deletes_all(facts, plan, step)?,

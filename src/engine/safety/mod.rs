@@ -9,6 +9,7 @@ pub mod default_state;
 pub mod guard;
 pub mod identity;
 pub mod module_paths;
+pub mod once;
 pub mod ownership;
 pub mod protection;
 pub mod request;

@@ -41,6 +41,8 @@ pub struct Failure {
     pub plan: Option<Plan>,
     /// The failed Helm installs that could not be imported into the state.
     pub left_out: Vec<LeftOut>,
+    /// What the apply did before it failed.
+    pub applied: Applied,
 }
 
 impl Failure {
@@ -104,6 +106,7 @@ pub async fn step(
             changes: plan.changes.clone(),
         });
         access.list_invocations(&plan.invocations);
+        super::once::warn_of_repeats(access, writer, &plan);
         has_paused = let_stages_veto(access, writer, &plan, step).await?;
         match writer.review_plan(access, &plan).await? {
             Some(question) => {
@@ -177,6 +180,7 @@ pub async fn step(
         access.stop().check()?;
         return Ok(ApplyOutcome::Applied);
     }
+    failure.applied = applied;
     failure.plan = Some(plan);
     Ok(ApplyOutcome::Failed(Box::new(failure)))
 }

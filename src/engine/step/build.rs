@@ -6,28 +6,30 @@
 use std::rc::Rc;
 
 use super::recovery::StepHistory;
-use super::{Review, StepOutcome};
+use super::{Review, StepOutcome, once};
 use crate::engine::access::releases::unconfirmed_release;
 use crate::engine::access::{Access, gate};
-use crate::engine::facts::request::Request;
+
 use crate::engine::facts::step::Step;
 use crate::engine::facts::{Done, moves, plans, survey, targets};
 use crate::engine::program::Findings;
+use crate::engine::writer::Writer;
 use crate::model::address::Target;
 use crate::model::change::Diagnostic;
 use crate::model::problem::Result;
-use crate::ports::terraform::{Plan, PlanMode, Scope};
+use crate::ports::terraform::{Plan, Scope};
 use crate::project::catalog::Class;
 
 /// Returns None if the step has no instance to plan.
 pub async fn plan(
     access: &mut Access<'_>,
-    request: &Request,
+    writer: &Writer<'_>,
     findings: &mut Findings,
     step: &Step,
+    history: &mut StepHistory,
 ) -> Result<Option<Plan>> {
     if step.is_untargeted {
-        return access.plan(PlanMode::Normal, Scope::Whole).await.map(Some);
+        return once::plan_whole(access, writer, findings, step, history).await;
     }
     let project = Rc::clone(access.project());
     let mut targets = targets::to_build(&project, access.state(), step, &findings.planned);
@@ -48,9 +50,8 @@ pub async fn plan(
                 modules.push(Target::Module(path.unkeyed()));
             }
         }
-        let mut listing = access
-            .plan(PlanMode::Normal, Scope::Targets(modules))
-            .await?;
+        let mut listing =
+            once::plan(access, writer, findings, step, Scope::Targets(modules)).await?;
         findings
             .planned
             .extend(listing.changes.iter().map(|change| change.address.clone()));
@@ -68,12 +69,11 @@ pub async fn plan(
         }
         targets = targets::to_build(&project, access.state(), step, &findings.planned);
     }
-    let selected = request.selection.narrow(targets.list);
+    let selected = writer.request().selection.narrow(targets.list);
     if selected.is_empty() {
         return Ok(None);
     }
-    access
-        .plan(PlanMode::Normal, Scope::Targets(selected))
+    once::plan(access, writer, findings, step, Scope::Targets(selected))
         .await
         .map(Some)
 }

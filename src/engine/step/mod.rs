@@ -6,6 +6,7 @@ mod build;
 pub mod destroy;
 mod diagnose;
 pub mod module_paths;
+mod once;
 pub mod recover;
 pub mod recovery;
 pub mod retry;
@@ -19,7 +20,7 @@ use super::helm::failed_installs;
 use super::program::Findings;
 use super::writer::Writer;
 use crate::model::event::Event;
-use crate::model::problem::Result;
+use crate::model::problem::{Problem, Result};
 use crate::ports::terraform::Plan;
 
 /// How often one step applies what an unknown `count` or `for_each` needs, and plans again.
@@ -47,7 +48,12 @@ pub async fn take(
     step: &Step,
 ) -> Result<StepOutcome> {
     announce(access, step);
-    repeat(access, writer, findings, step, &mut StepHistory::default()).await
+    let mut history = StepHistory::default();
+    let outcome = repeat(access, writer, findings, step, &mut history).await?;
+    if outcome == StepOutcome::Done && history.owes_outputs {
+        Box::pin(recover::store_outputs(access, writer)).await?;
+    }
+    Ok(outcome)
 }
 
 /// Plans and checks a step without applying it. A drain cannot be undone, so the step after it must
@@ -90,13 +96,15 @@ async fn repeat(
     let mut attempts = Attempts::new(access.project().config.max_attempts, !builds);
     loop {
         let plan = if builds {
-            build::plan(access, request, findings, step).await
+            Box::pin(build::plan(access, writer, findings, step, history)).await
         } else {
             destroy::plan(access, writer, step, history).await
         };
         // If an input has changed, that is the cause of whatever went wrong with the plan.
         access.check_inputs(request.approval().is_some())?;
-        let Some(plan) = plan? else {
+        let plan = plan?;
+        once::check_retry(access, history, plan.as_ref())?;
+        let Some(plan) = plan else {
             return Ok(StepOutcome::Done);
         };
         if let Some(recovery) = recovery::after_plan(&plan.errors, history) {
@@ -145,6 +153,15 @@ async fn repeat(
                 }
             }
         };
+        if builds && let Some(split) = once::after_failure(access, writer, &failure, history) {
+            let mut no_retry = Attempts::new(0, false);
+            let explained = back_off(access, writer, step, failure, false, &mut no_retry).await;
+            return Err(split.explain(
+                explained
+                    .err()
+                    .unwrap_or_else(|| Problem::failed("the apply has failed")),
+            ));
+        }
         let recoveries = recovery::after_failure(
             writer.facts(access),
             step,

@@ -47,6 +47,12 @@ pub struct StepHistory {
     /// How many instances were left to destroy before the last apply that succeeded.
     pub instances_left: Option<usize>,
     pub has_recorded_moves: bool,
+    /// An untargeted step was given targets to avoid a repeat, so its apply stores only some outputs.
+    pub owes_outputs: bool,
+    /// The actions that the last failed apply has not run to their end.
+    pub owed_invocations: Vec<String>,
+    /// The errors of that apply.
+    pub apply_errors: Vec<Diagnostic>,
     pub has_awaited_addresses: bool,
     /// If something keeps making one of these again, deleting it again would not help.
     pub deleted_webhooks: BTreeSet<Object>,

@@ -1,6 +1,7 @@
 //! The survey: before anything has changed, it collects the findings that the program is made from.
 
 pub mod after_hook;
+pub mod applied;
 mod down;
 pub mod reachability;
 pub mod up;

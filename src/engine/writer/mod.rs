@@ -25,7 +25,7 @@ use super::approval::values::AgreedValues;
 use super::approval::{Item, Proposal};
 use super::facts::request::Request;
 use super::facts::{Done, Facts};
-use crate::model::address::Blocks;
+use crate::model::address::{Blocks, InstanceAddress};
 use crate::model::problem::Result;
 
 pub use self::bound_values::edits_so_far;
@@ -124,6 +124,11 @@ impl<'a> Writer<'a> {
     /// Notes that these blocks have had their step.
     pub fn finish_step(&mut self, blocks: Blocks) {
         self.done.blocks.extend(blocks);
+    }
+
+    /// Lets a later plan change a resource again that this run has changed.
+    pub fn allow_another_change(&mut self, address: &InstanceAddress) {
+        self.done.changed.remove(address);
     }
 
     /// After a new survey, each block may need a step again.

@@ -1,12 +1,14 @@
 //! The writes that apply a saved plan. Each takes only a plan that has passed its check.
 
 use std::collections::BTreeSet;
+use std::rc::Rc;
 
 use super::journal::Journal;
 use super::permit::Permit;
 use super::write::{Effect, Reach, Write};
 use crate::engine::access::Access;
 use crate::engine::facts::plans;
+use crate::engine::facts::step::sets_values;
 use crate::engine::facts::{Done, errors};
 use crate::engine::safety::check::{CheckedPlan, CheckedSweep};
 use crate::model::address::Providers;
@@ -105,6 +107,7 @@ impl Write for PlanWrite<'_> {
         if let Self::Step(checked) = self {
             count_changes(checked.plan(), applied, access, journal);
             note_new_resources(checked.plan(), applied, access, done);
+            note_changed(checked.plan(), applied, done);
         }
     }
 }
@@ -133,6 +136,15 @@ fn count_changes(
                     Counts::of([change.action]),
                 );
             }
+        }
+    }
+}
+
+fn note_changed(plan: &Plan, applied: &Applied, done: &mut Done) {
+    let plan = Rc::new(plan.clone());
+    for (address, action) in &applied.done {
+        if sets_values(*action) {
+            done.changed.insert(address.clone(), Rc::clone(&plan));
         }
     }
 }

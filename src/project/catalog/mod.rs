@@ -42,6 +42,8 @@ static TYPES: LazyLock<Types> = LazyLock::new(|| embedded(include_str!("resource
 struct Types {
     cluster_providers: BTreeSet<String>,
     offline: BTreeSet<String>,
+    make_up_values: BTreeSet<String>,
+    answer_anew: BTreeSet<String>,
     serverless_providers: BTreeSet<String>,
     inert_providers: BTreeSet<String>,
     cloud_providers: BTreeSet<String>,
@@ -133,6 +135,16 @@ impl Catalog {
     /// Whether this is a data source that never calls its provider's server.
     pub fn is_offline(&self, resource: &ResourceName) -> bool {
         resource.mode == Mode::Data && TYPES.offline.contains(&resource.r#type)
+    }
+
+    /// Whether this is an ephemeral resource that gives another value in each apply.
+    pub fn makes_up_value(&self, resource: &ResourceName) -> bool {
+        resource.mode == Mode::Ephemeral && TYPES.make_up_values.contains(&resource.r#type)
+    }
+
+    /// Whether this is a data source that may give another answer in each plan.
+    pub fn answers_anew(&self, resource: &ResourceName) -> bool {
+        resource.mode == Mode::Data && TYPES.answer_anew.contains(&resource.r#type)
     }
 
     pub fn is_in_cluster(&self, resource: &ResourceName, provider: &ProviderAddress) -> bool {

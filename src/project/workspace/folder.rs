@@ -12,6 +12,9 @@ use super::{WorkspaceError, syntax};
 
 pub const MAX_FILE_MIB: u64 = 16;
 
+/// The override file that a run keeps in a module's folder during one plan. It is not the user's code.
+pub const OVERRIDE_FILE: &str = "stagectl_once_override.tf";
+
 /// Reads one module. `folder` is relative to `root`, and so are the paths in locations and errors.
 pub fn read(root: &Path, folder: &Path, opentofu: bool) -> Result<Module, WorkspaceError> {
     let path = root.join(folder);
@@ -60,7 +63,7 @@ fn file_names(folder: &Path) -> io::Result<BTreeSet<String>> {
 
 /// The name without its ending, if the file is part of the configuration.
 fn stem<'a>(name: &'a str, names: &BTreeSet<String>, opentofu: bool) -> Option<&'a str> {
-    if name.starts_with('.') {
+    if name.starts_with('.') || name == OVERRIDE_FILE {
         return None;
     }
     let native = name.strip_suffix(".json").unwrap_or(name);

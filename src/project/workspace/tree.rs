@@ -34,6 +34,8 @@ pub struct Scope {
     pub path: ModulePath,
     /// The folder is relative to the root module, unless `init` recorded an absolute path.
     pub folder: PathBuf,
+    /// The folder as an absolute path without links, which tells whether two calls share it.
+    pub real_folder: PathBuf,
     pub module: Arc<Module>,
     pub parent: Option<ScopeId>,
     pub children: BTreeMap<String, ScopeId>,
@@ -59,15 +61,17 @@ pub fn root_module(dir: &Path, opentofu: bool) -> Result<Module, WorkspaceError>
 
 impl Tree {
     pub fn load(dir: &Path, options: &LoadOptions) -> Result<Self, WorkspaceError> {
+        let real = |path: PathBuf| path.canonicalize().unwrap_or(path);
         let mut scopes = vec![Scope {
             path: ModulePath::default(),
             folder: PathBuf::new(),
+            real_folder: real(dir.to_owned()),
             module: Arc::new(root_module(dir, options.opentofu)?),
             parent: None,
             children: BTreeMap::new(),
         }];
         let mut loader = Loader {
-            root: dir.canonicalize().unwrap_or_else(|_| dir.to_owned()),
+            root: real(dir.to_owned()),
             manifest: Manifest::read(&dir.join(&options.data_dir)),
             opentofu: options.opentofu,
             parsed: HashMap::new(),
@@ -86,6 +90,7 @@ impl Tree {
                 open.push(child);
                 scopes.push(Scope {
                     path,
+                    real_folder: real(loader.root.join(&folder)),
                     folder,
                     module,
                     parent: Some(parent),

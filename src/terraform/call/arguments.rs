@@ -158,6 +158,7 @@ mod tests {
                     .collect(),
             ),
             replace: Vec::new(),
+            frozen: [].into(),
         };
         plan(&settings((1, 15)), &request, Path::new("/p"))
     }

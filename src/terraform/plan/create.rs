@@ -16,10 +16,13 @@ impl Driver<'_> {
         tokens: &Tokens,
     ) -> Result<Plan, Problem> {
         let file = self.folder.fresh("plan");
-        let made = Instant::now();
+
         let arguments = arguments::plan(&self.settings, request, &file)?;
+        let override_files = self.freeze(&arguments, &request.frozen).await?;
+        let made = Instant::now();
         let once = async |arguments| self.stream_plan(tokens, || self.prepare(&arguments)).await;
         let (status, log) = self.stream(arguments, once).await?;
+        drop(override_files);
         if log.ran_remotely {
             return Err(Problem::usage("this workspace runs Terraform remotely")
                 .hint("set its execution mode to local; the state can stay where it is"));

@@ -13,6 +13,7 @@ pub mod edits;
 pub mod instance_values;
 mod json;
 mod marks;
+mod override_file;
 pub mod planned;
 mod refreshed;
 mod render;

@@ -47,6 +47,7 @@ impl Driver<'_> {
                 mode: PlanMode::Destroy { refresh: true },
                 scope: Scope::Whole,
                 replace: Vec::new(),
+                frozen: [].into(),
             },
             file,
             made,

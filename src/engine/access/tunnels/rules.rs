@@ -122,6 +122,7 @@ mod tests {
                 mode,
                 scope,
                 replace: Vec::new(),
+                frozen: [].into(),
             };
             let providers = needed(&project, &state, &request, |_| was_started);
             assert_eq!(

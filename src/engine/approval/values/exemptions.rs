@@ -88,7 +88,7 @@ impl<'p> Exemptions<'p> {
             Origin::PlanTime => Some("from `plantimestamp()`"),
             // Such an output only reports a resource's attribute, which any refresh may change.
             Origin::Resource if matches!(edited, Edited::Output(_)) => Some("read from a resource"),
-            Origin::Resource => None,
+            Origin::Resource | Origin::Sought => None,
             _ if self.horizon == Horizon::SameRun => None,
             Origin::Caller => Some("from the caller's identity"),
             Origin::CiVariable => Some("from a `TF_VAR_ci_*` variable"),

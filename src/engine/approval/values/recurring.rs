@@ -1,9 +1,11 @@
 //! Tells a change that can be in every plan from one that is over once it has been applied.
 
+use std::collections::BTreeSet;
+
 use serde_json::Value;
 
 use super::exemptions::{Exempt, Exemptions, Horizon};
-use super::part::Part;
+use super::part::{Part, is_empty};
 use crate::model::address::InstanceAddress;
 use crate::model::edits::{Edit, Edited, Edits};
 use crate::project::Project;
@@ -63,4 +65,39 @@ fn is_unsettled(edit: &Edit, exempt: &Exempt, path: &[Value]) -> bool {
     }
     let is_written = names.first().is_some_and(|name| !exempt.is_computed(name));
     is_written && (part.has_unknown() || exempt.frees_some_of(&names))
+}
+
+/// Whether `now` gives one of the `written` attributes another value than `earlier`, which has been
+/// applied, did.
+pub fn sets_other_values(earlier: &Edit, now: &Edit, written: &BTreeSet<String>) -> bool {
+    let forces_replacement = |name: &str| {
+        let mut paths = now.replace_paths.iter();
+        paths.any(|path| path.first().is_some_and(|first| first == name))
+    };
+    written.iter().any(|name| {
+        let part = Part::of(now).at(name);
+        // A replacement has no old values, so only an attribute that forces it is known to change.
+        let is_changed = !now.is_new() || (forces_replacement(name) && !part.has_unknown());
+        differs(Part::of(earlier).at(name), part, is_changed)
+    })
+}
+
+fn differs(earlier: Part<'_>, now: Part<'_>, is_changed: bool) -> bool {
+    if now.is_unknown() {
+        return false;
+    }
+    if earlier.is_unknown() {
+        return is_changed && !now.is_untouched();
+    }
+    match (earlier.after, now.after) {
+        (Value::Object(_), Value::Object(_)) => {
+            let names = &earlier.names() | &now.names();
+            let mut names = names.into_iter();
+            names.any(|name| differs(earlier.at(name), now.at(name), is_changed))
+        }
+        (Value::Array(one), Value::Array(other)) if one.len() == other.len() => {
+            (0..one.len()).any(|index| differs(earlier.at(index), now.at(index), is_changed))
+        }
+        (one, other) => one != other && !(is_empty(one) && is_empty(other)),
+    }
 }

@@ -65,6 +65,7 @@ impl Case {
                 mode: PlanMode::Normal,
                 scope: Scope::Whole,
                 replace: Vec::new(),
+                frozen: [].into(),
             },
             file: Default::default(),
             made: tokio::time::Instant::now(),

@@ -71,10 +71,16 @@ fn changes(world: &World, plan: &Plan) -> Vec<Change> {
                 .iter()
                 .filter(|address| address.is_managed() && state.find(address).is_none());
             let lost = stored().filter(|address| !project.is_configured(&address.block()));
+            let is_hidden = |change: &Change| {
+                matches!(change.action, Action::Update | Action::Replace)
+                    && plan.request.frozen.contains(&change.address.block())
+                    && !plan.request.replace.contains(&change.address)
+            };
             let reached = project.workspace.with_ancestors(&targeted);
             new.map(|address| change(address, Action::Create))
                 .chain(lost.map(|address| change(address, Action::Delete)))
                 .chain(world.pending.borrow().clone())
+                .filter(|change| !is_hidden(change))
                 .filter(|change| reached.contains(&change.address.block()))
                 .collect()
         }

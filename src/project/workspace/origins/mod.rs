@@ -7,12 +7,14 @@
 //! result has the origins of all that went in.
 
 mod sets;
+mod sought;
 #[cfg(test)]
 mod tests;
 
 use std::collections::{BTreeSet, HashMap};
 
 use self::sets::{any_item, keys, member, only, under, whole, without_checkout};
+pub use self::sought::Sought;
 use super::Workspace;
 use super::reference::{self, Referent};
 use super::syntax::{Block, Body, Expression, Step};
@@ -69,6 +71,8 @@ pub enum Origin {
     Checkout,
     /// An attribute of a managed resource.
     Resource,
+    /// What [`Workspace::users_of`] looks for.
+    Sought,
 }
 
 /// The parts of a value that have one of the origins, each by the names of the members that lead to
@@ -87,6 +91,7 @@ pub struct OriginTracer<'a> {
     workspace: &'a Workspace,
     tree: &'a Tree,
     caller_attributes: CallerAttributes,
+    sought: Sought,
     known: HashMap<(ScopeId, Declaration), Origins>,
     depth: usize,
 }
@@ -120,6 +125,7 @@ impl Workspace {
             workspace: self,
             tree: &self.tree,
             caller_attributes,
+            sought: Sought::default(),
             known: HashMap::new(),
             depth: 0,
         }
@@ -310,6 +316,7 @@ impl OriginTracer<'_> {
     fn call(&mut self, site: &Site, function: &str, arguments: &[Expression]) -> Origins {
         let reads_file = function.starts_with("file") || function == "templatefile";
         match (function, arguments) {
+            _ if self.sought.functions.contains(&function) => only(Origin::Sought),
             ("plantimestamp", _) => only(Origin::PlanTime),
             ("abspath" | "pathexpand", _) => {
                 let mut origins = whole(self.any_of(site, arguments));
@@ -379,8 +386,16 @@ impl OriginTracer<'_> {
         let within = within_instance(block, steps);
         let mut attributes = self.declared(site.scope, Declaration::Resource(name.clone()));
         if name.mode == Mode::Managed {
+            attributes.retain(|(_, origin)| *origin != Origin::Sought);
             attributes.extend(only(Origin::Resource));
         } else {
+            if self
+                .sought
+                .blocks
+                .contains(&tree.scopes[site.scope].address(&name))
+            {
+                attributes.extend(only(Origin::Sought));
+            }
             let wanted = within.and_then(|steps| steps.first()?.key());
             let reads_argument =
                 argument_names(&block.body).any(|argument| Some(argument) == wanted);

@@ -1,0 +1,177 @@
+//! Finds the changes that a plan would make for the second time in this run, and how to plan
+//! without them.
+//!
+//! A `timestamp()` trigger, or a password that a data source fetches anew, is a change in every
+//! plan. `-target` cannot leave out a dependency, so such a block is frozen: the plan is made with
+//! an override file that gives it `ignore_changes = all`. That hides the updates and replacements
+//! of all its instances, in every call of its module. It hides no create and no delete.
+
+use std::collections::BTreeSet;
+
+use super::step::Step;
+use super::{Facts, plans};
+use crate::model::address::{Blocks, InstanceAddress, ResourceAddress};
+use crate::model::change::{Action, Change};
+
+use crate::model::state::State;
+use crate::ports::terraform::Plan;
+use crate::project::Project;
+use crate::project::order::transitive_closure;
+use crate::project::workspace::{Declaration, Sought};
+
+/// The functions that give another result in each plan or apply.
+const IMPURE_FUNCTIONS: [&str; 4] = ["bcrypt", "plantimestamp", "timestamp", "uuid"];
+
+/// What a plan is to leave as it is.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Frozen {
+    pub blocks: BTreeSet<Declaration>,
+    /// The instances of those blocks that are yet to be replaced. `-replace` overrules
+    /// `ignore_changes`, and gives the new object all the values of the code.
+    pub replace: Vec<InstanceAddress>,
+}
+
+pub fn is_repeat(facts: Facts<'_>, change: &Change) -> bool {
+    matches!(change.action, Action::Update | Action::Replace)
+        && facts.done.changed.contains_key(&change.address)
+        && !facts.state.is_retried_by(change)
+}
+
+pub fn in_plan<'p>(facts: Facts<'_>, plan: &'p Plan) -> Vec<&'p Change> {
+    let changes = plan.changes.iter();
+    changes.filter(|change| is_repeat(facts, change)).collect()
+}
+
+/// The candidates whose code suggests a change in every plan.
+pub fn likely_among(project: &Project, candidates: Blocks) -> Blocks {
+    let blocks = project.workspace.resources.keys();
+    let lookups = blocks.filter(|block| project.catalog.answers_anew(&block.resource));
+    let sought = Sought {
+        blocks: lookups.cloned().collect(),
+        functions: &IMPURE_FUNCTIONS,
+    };
+    project.workspace.users_of(sought, candidates)
+}
+
+/// Of the blocks that earlier steps have frozen, those that this step's plan reaches and that have
+/// no change left. Freezing them at once spares a plan.
+pub fn still_frozen(facts: Facts<'_>, step: &Step, earlier: &BTreeSet<Declaration>) -> Frozen {
+    let workspace = &facts.project.workspace;
+    let mut frozen = Frozen::default();
+    if earlier.is_empty() {
+        return frozen;
+    }
+    let reached = workspace.with_ancestors(&step.blocks);
+    for declaration in earlier {
+        let calls = workspace.blocks_of(declaration);
+        let is_finished = |block: &ResourceAddress| {
+            facts.done.blocks.contains(block) || !step.allowed.contains(block)
+        };
+        let is_reached = step.is_untargeted || !calls.is_disjoint(&reached);
+        if is_reached && calls.iter().all(is_finished) {
+            frozen.blocks.insert(declaration.clone());
+        }
+    }
+    frozen
+}
+
+/// Adds each block that `plan` would change again, unless freezing it would hide a change that is
+/// due. Returns whether it has added any.
+pub fn freeze_more(facts: Facts<'_>, step: &Step, plan: &Plan, frozen: &mut Frozen) -> bool {
+    let mut has_added = false;
+    for declaration in repeated_declarations(facts, plan) {
+        if !frozen.blocks.contains(&declaration)
+            && let Some(replace) = due_replacements(facts, step, plan, &declaration)
+        {
+            frozen.blocks.insert(declaration);
+            frozen.replace.extend(replace);
+            has_added = true;
+        }
+    }
+    has_added
+}
+
+fn repeated_declarations(facts: Facts<'_>, plan: &Plan) -> BTreeSet<Declaration> {
+    let workspace = &facts.project.workspace;
+    let repeats = in_plan(facts, plan).into_iter();
+    repeats
+        .filter_map(|change| workspace.declaration_of(&change.address.block()))
+        .collect()
+}
+
+/// The instances of this declaration that the plan replaces for the first time. It is None if one
+/// of them may have an update left, which no flag can bring back into a frozen plan.
+fn due_replacements(
+    facts: Facts<'_>,
+    step: &Step,
+    plan: &Plan,
+    declaration: &Declaration,
+) -> Option<Vec<InstanceAddress>> {
+    let Facts {
+        project,
+        state,
+        done,
+        ..
+    } = facts;
+    let mut unfinished = project.workspace.blocks_of(declaration);
+    unfinished.retain(|block| step.allowed.contains(block) && !done.blocks.contains(block));
+    let is_due = |address: &InstanceAddress| {
+        unfinished.contains(&address.block()) && !done.changed.contains_key(address)
+    };
+    if !plan.errors.is_empty() {
+        let named = plan.named();
+        let mut stored = state.managed().map(|instance| &instance.address);
+        if stored.any(|address| is_due(address) && !named.contains(address)) {
+            return None;
+        }
+    }
+    let mut replace = Vec::new();
+    for change in plan.changes.iter().filter(|change| is_due(&change.address)) {
+        // A provider that cannot reach its server plans to create the objects that it has.
+        let may_be_misjudged = state.stored_for(change).is_some()
+            && project.gated_provider(&change.address.block()).is_some();
+        match change.action {
+            Action::Update => return None,
+            Action::Create if may_be_misjudged => return None,
+            Action::Replace => replace.push(change.address.clone()),
+            _ => {}
+        }
+    }
+    Some(replace)
+}
+
+/// If targets are enough to keep the repeats out of an untargeted plan, returns the blocks to
+/// target. There may be none.
+pub fn blocks_around(facts: Facts<'_>, step: &Step, plan: &Plan) -> Option<Blocks> {
+    let Facts { project, state, .. } = facts;
+    let repeats = in_plan(facts, plan);
+    if repeats.is_empty() || !plan.errors.is_empty() {
+        return None;
+    }
+    let repeated = repeats.iter().map(|change| change.address.block());
+    let out_of_reach = transitive_closure(repeated, &[&project.children]);
+    let mut wanted = Blocks::new();
+    for change in &plan.changes {
+        if change.address.is_managed() && !is_repeat(facts, change) {
+            wanted.insert(change.address.block());
+        }
+    }
+    if !wanted.is_disjoint(&out_of_reach) {
+        return None;
+    }
+    if !plans::has_stale_dependencies(project, state) {
+        return Some(wanted);
+    }
+    // An apply stores the dependencies only of the resources that its plan reaches.
+    let unreached = State {
+        instances: state.in_blocks(&out_of_reach).cloned().collect(),
+        ..State::default()
+    };
+    let can_freeze = repeated_declarations(facts, plan)
+        .iter()
+        .all(|declaration| due_replacements(facts, step, plan, declaration).is_some());
+    if can_freeze && plans::has_stale_dependencies(project, &unreached) {
+        return None;
+    }
+    Some(&step.allowed - &out_of_reach)
+}

@@ -1,0 +1,247 @@
+//! Finds the changes that give another result unless they are in one apply.
+//!
+//! Those are the readers of an ephemeral resource that makes up a value. They are also two calls of
+//! one module's block, if the first is a change in every plan and the second is an update: freezing
+//! the first would hide the second.
+
+
+
+use crate::engine::facts::step::{Step, sets_values};
+use crate::engine::facts::survey::Survey;
+use crate::engine::facts::{Facts, made_up, repeats};
+use crate::model::address::{Blocks, ResourceAddress};
+use crate::model::change::Action;
+use crate::model::problem::{Problem, Result};
+use crate::model::some_of;
+use crate::project::order::{self, Edges, Positions};
+use crate::project::split;
+
+/// The groups of blocks that must each share a step.
+pub struct Groups<'a> {
+    facts: Facts<'a>,
+    /// It is None for a first build, in which every block is created.
+    survey: Option<&'a Survey>,
+    homes: &'a Positions,
+    groups: Vec<Group>,
+}
+
+struct Group {
+    blocks: Blocks,
+    /// The ephemeral resource that they read. It is None for two calls of one block.
+    source: Option<ResourceAddress>,
+}
+
+impl<'a> Groups<'a> {
+    pub fn find(facts: Facts<'a>, survey: Option<&'a Survey>, homes: &'a Positions) -> Self {
+        let mut found = Self {
+            facts,
+            survey,
+            homes,
+            groups: Vec::new(),
+        };
+        let changing = found.blocks_that(sets_values);
+        for (source, readers) in made_up::readers(facts.project) {
+            let blocks = &readers & &changing;
+            if blocks.len() > 1 && blocks.iter().any(|block| found.is_in_run(block)) {
+                let source = Some(source);
+                found.groups.push(Group { blocks, source });
+            }
+        }
+        found.add_calls_of_one_block(&changing);
+        found
+    }
+
+    /// The managed blocks that have such a change, or may turn out to.
+    fn blocks_that(&self, test: fn(Action) -> bool) -> Blocks {
+        let mut blocks = self.surveyed(test);
+        for (block, resource) in &self.facts.project.workspace.resources {
+            if self.is_unplanned(block) && block.is_managed() && !resource.disabled {
+                blocks.insert(block.clone());
+            }
+        }
+        blocks
+    }
+
+    fn is_unplanned(&self, block: &ResourceAddress) -> bool {
+ self.survey.is_none_or(|survey| survey.unplanned.contains(block))
+ }
+
+ fn surveyed(&self, test: fn(Action) -> bool) -> Blocks {
+        let changes = self.survey.into_iter().flat_map(Survey::changes);
+        let changes = changes.filter(|change| test(change.action));
+        changes.map(|change| change.address.block()).collect()
+    }
+
+    fn is_in_run(&self, block: &ResourceAddress) -> bool {
+        let stage = self.facts.project.stage_of(self.homes, block);
+        self.facts.request.covers_block(stage, block)
+    }
+
+    fn add_calls_of_one_block(&mut self, changing: &Blocks) {
+        let project = self.facts.project;
+        let workspace = &project.workspace;
+        let homes = self.homes;
+        let mut updated = self.surveyed(|action| action == Action::Update);
+        updated.retain(|block| !block.module.0.is_empty() && self.is_in_run(block));
+        let mut pairs = Vec::new();
+        for later in updated {
+            let Some(declaration) = workspace.declaration_of(&later) else {
+                continue;
+            };
+            for earlier in &workspace.blocks_of(&declaration) & changing {
+                if homes.get(&earlier) < homes.get(&later) && self.is_in_run(&earlier) {
+                    pairs.push((earlier, later.clone()));
+                }
+            }
+        }
+        let candidates = pairs.iter().map(|(earlier, _)| earlier.clone());
+        let recurring = repeats::likely_among(project, candidates.collect());
+        for (earlier, later) in pairs {
+            if !recurring.contains(&earlier) {
+                continue;
+            }
+            // Targets keep a block out of a plan, unless something in the plan depends on it.
+            let dependents = order::transitive_closure([earlier.clone()], &[&project.children]);
+            let comes_later = |block: &ResourceAddress| homes.get(block) > homes.get(&earlier);
+            if dependents.intersection(changing).any(comes_later) {
+                let blocks = [earlier, later].into();
+                let source = None;
+                self.groups.push(Group { blocks, source });
+            }
+        }
+    }
+
+    /// The edges from each block to the blocks that must not be changed before it.
+    pub fn constraints(&self) -> Edges {
+        let mut edges = Edges::new();
+        for group in &self.groups {
+            let mut members = group.blocks.iter();
+            let Some(first) = members.next() else {
+                continue;
+            };
+            for other in members {
+                order::link(&mut edges, first, other);
+                order::link(&mut edges, other, first);
+            }
+        }
+        edges
+    }
+
+    /// Postpones the blocks of a first build, which has no other constraints.
+    pub fn postpone_first_build(&self, positions: &mut Positions) {
+        if !self.groups.is_empty() {
+            let children = &self.facts.project.children;
+            order::raise(positions, &[&self.constraints(), children]);
+        }
+    }
+
+    /// Mends the steps into which the groups have drawn other blocks. Refuses the run if a group is
+    /// not in one step after that.
+    pub fn settle(&self, steps: Vec<Step>) -> Result<Vec<Step>> {
+        if self.groups.is_empty() {
+            return Ok(steps);
+        }
+        let project = self.facts.project;
+        let members = self.groups.iter().flat_map(|group| group.blocks.clone());
+        let drawn_in = order::transitive_closure(members, &[&project.children]);
+        let mut settled = Vec::new();
+        for step in steps {
+            settled.extend(self.split_again(step, &drawn_in));
+        }
+        // The waits and hooks of a stage come after its last change, even without a survey.
+        let changing = &drawn_in & &self.blocks_that(sets_values);
+        for step in &mut settled {
+            for block in step.blocks.intersection(&changing) {
+                step.stages.insert(project.stage_of(self.homes, block));
+            }
+        }
+        self.check(&settled)?;
+        Ok(settled)
+    }
+
+    /// If a new server or CRD has been drawn into the step of an object that needs it, that object
+    /// and its dependents go into later steps.
+    fn split_again(&self, mut step: Step, drawn_in: &Blocks) -> Vec<Step> {
+        let project = self.facts.project;
+        let created = &(drawn_in & &step.blocks) & &self.blocks_that(Action::creates);
+        let mut waiting = step.blocks.clone();
+        waiting.retain(|block| self.is_unplanned(block) && self.awaits_any(block, &created));
+        let later = &order::transitive_closure(waiting, &[&project.children]) & &step.blocks;
+        if later.is_empty() {
+            return vec![step];
+        }
+        step.blocks = &step.blocks - &later;
+        step.allowed = &step.allowed - &later;
+        let mut steps = vec![step.clone()];
+        for piece in split::cut(&project.workspace, &project.catalog, &later) {
+            step.allowed.extend(piece.resources.iter().cloned());
+            step.blocks = piece.resources;
+            steps.push(step.clone());
+        }
+        steps
+    }
+
+    /// Whether the block can be planned only after one of these, which the split had put before it.
+    fn awaits_any(&self, block: &ResourceAddress, created: &Blocks) -> bool {
+        let project = self.facts.project;
+        let catalog = &project.catalog;
+        let Some(provider) = project.gated_provider(block) else {
+            return false;
+        };
+        let mut needed = project.behind([provider]);
+        needed.extend(project.hosts(provider));
+        if catalog.needs_crd(&block.resource) {
+            let mut ancestors = project.workspace.with_ancestors([block]);
+            ancestors.retain(|ancestor| catalog.can_install_crd(&ancestor.resource));
+            needed.extend(ancestors);
+        }
+        let mut needed = needed.intersection(created);
+        needed.any(|first| self.homes.get(first) < self.homes.get(block))
+    }
+
+    fn check(&self, steps: &[Step]) -> Result<()> {
+        let replaced = self.surveyed(|action| action == Action::Replace);
+        for group in &self.groups {
+            // If two calls cannot share a step, an update is repeated at worst.
+            if group.source.is_none() && group.blocks.is_disjoint(&replaced) {
+                continue;
+            }
+            let mut outside = group.blocks.clone();
+            outside.retain(|block| !self.is_in_run(block));
+            if !outside.is_empty() {
+                return Err(group
+                    .refusal()
+                    .note(format!("this run leaves out {}", some_of(outside)))
+                    .hint("run `up` for all of them at once"));
+            }
+            let mut steps = steps.iter();
+            let first = steps.find(|step| !step.allowed.is_disjoint(&group.blocks));
+            if first.is_some_and(|step| !step.allowed.is_superset(&group.blocks)) {
+                return Err(group
+                    .refusal()
+                    .note("one of them needs a server or a CRD that comes only after another")
+                    .hint(group.way_on()));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Group {
+    fn refusal(&self) -> Problem {
+        let names = some_of(&self.blocks);
+        let problem = Problem::refused(format!("these changes cannot share a step: {names}"));
+        problem.note(match &self.source {
+            Some(source) => format!("they read {source}, which has another value in each apply"),
+            None => "they are calls of one block, which would be replaced twice".to_owned(),
+        })
+    }
+
+    fn way_on(&self) -> &'static str {
+        if self.source.is_some() {
+            "store the value once, as in a secret manager, and read it back with an ephemeral resource; or use a `resource` in place of the `ephemeral` block"
+        } else {
+            "give one of the calls a copy of the module's folder"
+        }
+    }
+}
