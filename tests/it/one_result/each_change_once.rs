@@ -171,7 +171,7 @@ fn each_call_of_a_module_changes_once_whether_it_is_replaced_or_updated() {
 fn a_downloaded_module_with_a_lookup_that_answers_anew_changes_once() {
     isolated(|| {
         let mut workspace = staged("", &["module.job"]);
-        workspace.use_program(Program::OpenTofu);
+        workspace.use_program(Program::Tofu);
         let job = r#"
             data "external" "token" { program = ["sh", "-c", "echo '{\"token\": \"'$$'\"}'"] }
             resource "terraform_data" "release" {
