@@ -388,6 +388,9 @@ impl Run<'_> {
             if !self.request.destroys {
                 survey::up::take_again(&mut self.access, &mut self.writer, &mut self.findings)
                     .await?;
+                if let Some(survey) = &mut self.findings.survey {
+                    survey::applied::review(&self.access, &mut self.writer, survey).await?;
+                }
             }
         } else if let Some(progress) = &progress {
             is_outdated = survey::after_hook::take(

@@ -6,6 +6,7 @@ pub mod after_hook;
 pub mod down;
 pub mod findings;
 pub mod from_code;
+pub mod one_step;
 pub mod ordering_constraints;
 pub mod question;
 pub mod selection;

@@ -4,8 +4,6 @@
 //! one module's block, if the first is a change in every plan and the second is an update: freezing
 //! the first would hide the second.
 
-
-
 use crate::engine::facts::step::{Step, sets_values};
 use crate::engine::facts::survey::Survey;
 use crate::engine::facts::{Facts, made_up, repeats};
@@ -63,10 +61,11 @@ impl<'a> Groups<'a> {
     }
 
     fn is_unplanned(&self, block: &ResourceAddress) -> bool {
- self.survey.is_none_or(|survey| survey.unplanned.contains(block))
- }
+        self.survey
+            .is_none_or(|survey| survey.unplanned.contains(block))
+    }
 
- fn surveyed(&self, test: fn(Action) -> bool) -> Blocks {
+    fn surveyed(&self, test: fn(Action) -> bool) -> Blocks {
         let changes = self.survey.into_iter().flat_map(Survey::changes);
         let changes = changes.filter(|change| test(change.action));
         changes.map(|change| change.address.block()).collect()

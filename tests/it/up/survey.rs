@@ -170,7 +170,8 @@ fn a_change_that_appears_in_every_plan_ends_the_run_all_the_same() {
     with_cloud("cloud-only", |workspace, cloud| {
         workspace.edit("main.tf", "var.owner }", "var.owner, run = uuid() }");
         up(workspace, "");
-        assert_eq!(plans_and_applies(workspace), (3, 3));
+        assert_eq!(plans_and_applies(workspace), (4, 3));
+        assert_eq!(cloud.attempts(Update, "aws_vpc.main"), 0);
         assert_eq!(cloud.resources().len(), 5);
 
         let updates = cloud.attempts(Update, "aws_vpc.main");

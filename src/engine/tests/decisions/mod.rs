@@ -144,7 +144,7 @@ pub fn plan(changes: Vec<Change>) -> Plan {
             mode: PlanMode::Normal,
             scope: Scope::Whole,
             replace: Vec::new(),
-frozen: [].into(),
+            frozen: [].into(),
         },
         file: "plan".into(),
         made: tokio::time::Instant::now(),
