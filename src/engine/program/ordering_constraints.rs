@@ -301,10 +301,13 @@ impl<'a> ExpectedChanges<'a> {
         }
     }
 
-    /// Postpones changes as far as the constraints demand. Returns the edges from each block to the
-    /// blocks that must not come after it.
-    pub fn postpone(&self, positions: &mut Positions) -> Edges {
+    /// Postpones changes as far as the constraints, with the `further` ones, demand. Returns the
+    /// edges from each block to the blocks that must not come after it.
+    pub fn postpone(&self, positions: &mut Positions, further: Edges) -> Edges {
         let mut constraints = self.constraints();
+        for (block, others) in further {
+            constraints.entry(block).or_default().extend(others);
+        }
         self.keep_inheritance(positions, &mut constraints);
         for (parent, children) in &self.project.children {
             for child in children {

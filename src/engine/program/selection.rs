@@ -16,7 +16,7 @@ use crate::model::change::Change;
 use crate::model::problem::{Problem, Result};
 use crate::model::{quoted, some_of};
 use crate::project::config::Hook;
-use crate::project::order::{self, Positions};
+use crate::project::order::{self, Edges, Positions};
 
 /// Narrows each step to its selected changes and the unchanged blocks that they need.
 pub fn narrow(
@@ -124,7 +124,8 @@ fn needs(facts: Facts<'_>, survey: &Survey, homes: &Positions, mut blocks: Block
         .filter(|provider| !project.has_server(state, provider));
     let hosts = Blocks::from_iter(unbuilt.flat_map(|provider| project.hosts(provider)));
     blocks.extend(behind.into_iter().chain(hosts));
-    let edges = ExpectedChanges::new(project, state, survey).postpone(&mut homes.clone());
+    let edges =
+        ExpectedChanges::new(project, state, survey).postpone(&mut homes.clone(), Edges::new());
     order::transitive_closure(blocks, &[&edges])
 }
 

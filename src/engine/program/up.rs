@@ -1,5 +1,6 @@
 //! The program of `up`: the steps of each stage in order, with their hooks and waits.
 
+use super::one_step::Groups;
 use super::ordering_constraints::ExpectedChanges;
 use super::stage_order::StageOrder;
 use super::{Action, Findings, Program, selection};
@@ -26,7 +27,8 @@ pub fn program(facts: Facts<'_>, findings: &Findings) -> Result<Program> {
     // survey does not shape them.
     let survey = findings.survey.as_ref();
     let guide = survey.filter(|_| state.managed().next().is_some());
-    let mut steps = make_steps(facts, guide, &positions);
+    let groups = Groups::find(facts, guide, &positions);
+    let mut steps = groups.settle(make_steps(facts, guide, &positions, &groups))?;
     if let Some(survey) = survey {
         assign_changes(project, survey, &positions, &mut steps);
         selection::narrow(facts, survey, &positions, &mut steps)?;
@@ -130,14 +132,22 @@ fn conclude(
 }
 
 /// The steps of the split, with changes postponed as the ordering constraints demand.
-fn make_steps(facts: Facts<'_>, survey: Option<&Survey>, homes: &Positions) -> Vec<Step> {
+fn make_steps(
+    facts: Facts<'_>,
+    survey: Option<&Survey>,
+    homes: &Positions,
+    groups: &Groups<'_>,
+) -> Vec<Step> {
     let project = facts.project;
     let expected = survey.map(|survey| ExpectedChanges::new(project, facts.state, survey));
     let mut positions = homes.clone();
     let needs = expected.as_ref().map(|expected| {
         expected.join_steps(&mut positions);
-        expected.postpone(&mut positions)
+        expected.postpone(&mut positions, groups.constraints())
     });
+    if expected.is_none() {
+        groups.postpone_first_build(&mut positions);
+    }
     let mut shares = vec![Blocks::new(); project.step_stages.len()];
     for (block, position) in &positions {
         shares[*position].insert(block.clone());

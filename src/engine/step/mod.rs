@@ -20,7 +20,7 @@ use super::helm::failed_installs;
 use super::program::Findings;
 use super::writer::Writer;
 use crate::model::event::Event;
-use crate::model::problem::{Problem, Result};
+use crate::model::problem::Result;
 use crate::ports::terraform::Plan;
 
 /// How often one step applies what an unknown `count` or `for_each` needs, and plans again.
@@ -153,15 +153,7 @@ async fn repeat(
                 }
             }
         };
-        if builds && let Some(split) = once::after_failure(access, writer, &failure, history) {
-            let mut no_retry = Attempts::new(0, false);
-            let explained = back_off(access, writer, step, failure, false, &mut no_retry).await;
-            return Err(split.explain(
-                explained
-                    .err()
-                    .unwrap_or_else(|| Problem::failed("the apply has failed")),
-            ));
-        }
+        let split_value = once::after_failure(access, writer, &failure, history);
         let recoveries = recovery::after_failure(
             writer.facts(access),
             step,
@@ -174,10 +166,24 @@ async fn repeat(
             history,
         );
         let may_be_gone = recoveries.contains(&Recovery::RefreshDeleted);
-        if recover::try_all(access, writer, &findings.drains, step, history, recoveries).await? {
+        if split_value.is_some() {
+            attempts.limit = 0;
+        } else if recover::try_all(access, writer, &findings.drains, step, history, recoveries)
+            .await?
+        {
             continue;
         }
-        back_off(access, writer, step, failure, may_be_gone, &mut attempts).await?;
+        let backed_off = back_off(access, writer, step, failure, may_be_gone, &mut attempts).await;
+        if let Err(mut problem) = backed_off {
+            if let Some(split_value) = split_value {
+                problem = split_value.explain(problem);
+            }
+            return Err(once::name_actions(
+                access,
+                problem,
+                &history.owed_invocations,
+            ));
+        }
     }
 }
 

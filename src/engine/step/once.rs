@@ -1,6 +1,7 @@
 //! Plans a step of `up` without the changes that the run has made already, and keeps a retry from
 //! hiding what a failed apply has left undone.
 
+use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use super::apply::Failure;
@@ -12,7 +13,7 @@ use crate::engine::facts::targets;
 use crate::engine::program::Findings;
 use crate::engine::safety::once::{SplitValue, missing_invocations};
 use crate::engine::writer::Writer;
-use crate::model::problem::Result;
+use crate::model::problem::{Problem, Result};
 use crate::model::{quoted, some_of};
 use crate::ports::terraform::{Plan, Scope};
 
@@ -128,20 +129,27 @@ pub fn check_retry(access: &Access<'_>, history: &StepHistory, plan: Option<&Pla
         Some(plan) => plan.invocations.as_slice(),
         None => &[],
     };
-    let mut lost = missing_invocations(&history.owed_invocations, planned);
-    lost.sort();
-    lost.dedup();
+    let lost = missing_invocations(&history.owed_invocations, planned);
     if lost.is_empty() {
         return Ok(());
     }
-    let title = format!("an action has not run to its end: {}", some_of(&lost));
-    let mut problem = access
-        .failure(title, &history.apply_errors)
-        .note("the change that invokes it is done, so neither a retry nor another `up` runs it");
-    for address in lost {
+    let problem = access.failure("a retry would leave out an action", &history.apply_errors);
+    Err(name_actions(access, problem, &lost))
+}
+
+/// Adds the actions that have not run to their end to a problem, with the way to run each.
+pub fn name_actions(access: &Access<'_>, mut problem: Problem, owed: &[String]) -> Problem {
+    let owed = BTreeSet::from_iter(owed);
+    if owed.is_empty() {
+        return problem;
+    }
+    problem = problem.note(format!("not run to its end: {}", some_of(&owed)));
+    for address in owed {
         let invoke = format!("apply -invoke={}", quoted(address));
         let command = access.terraform().command_with_variables(&invoke);
-        problem = problem.hint(format!("to run it: {command}"));
+        problem = problem.hint(format!(
+            "if the next plan does not list that action, its resource is done; then run: {command}"
+        ));
     }
-    Err(problem)
+    problem
 }

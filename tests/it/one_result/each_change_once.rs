@@ -6,6 +6,7 @@ use nix::sys::signal::Signal;
 use crate::rig::{Program, STAGECTL, Workspace, isolated, wait_until, with_cloud};
 
 const UP: &str = "up --auto-approve";
+const RETRIED: &str = "[catalog]\ntransient_errors = [\"connection refused\"]\n";
 const OVERRIDE_FILE: &str = "stagectl_once_override.tf";
 
 /// A migration that runs in every apply, and a later stage that depends on it.
@@ -288,6 +289,7 @@ fn the_readers_of_a_made_up_password_get_the_same_one_or_none() {
 fn a_made_up_password_that_has_reached_only_one_reader_is_not_retried() {
     isolated(|| {
         let workspace = staged(READERS, &["terraform_data.database"]);
+        workspace.write("stages.toml", workspace.read("stages.toml") + RETRIED);
         workspace.write("fails", "");
         let up = workspace.stagectl(UP).exits(1).says("connection refused");
         up.says("terraform_data.database may have this run's value");
@@ -333,8 +335,9 @@ fn a_failed_action_that_no_retry_would_run_fails_the_run() {
         let workspace = Workspace::fixture("servers/actions");
         let failing = "test -e up || { echo connection refused >&2; exit 1; }; touch told";
         workspace.edit("main.tf", "touch told", failing);
+        workspace.write("stages.toml", RETRIED);
         let up = workspace.stagectl(UP).exits(1).says("connection refused");
-        let up = up.says("has not run to its end: action.local_command.tell");
+        let up = up.says("a retry would leave out an action");
         up.says("apply -invoke=action.local_command.tell");
         assert!(!workspace.path("told").exists());
     });
