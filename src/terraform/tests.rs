@@ -119,7 +119,7 @@ async fn the_json_log_is_complete_for_every_binary_and_plan_mode() {
                         mode,
                         scope,
                         replace,
-frozen: [].into(),
+                        frozen: [].into(),
                     },
                     &Default::default(),
                 )

@@ -140,6 +140,7 @@ async fn repeat(
                 ApplyOutcome::Applied if builds => return Ok(StepOutcome::Done),
                 ApplyOutcome::Applied => {
                     history.instances_left = Some(instances_left);
+                    history.owed_invocations.clear();
                     continue;
                 }
                 ApplyOutcome::TooOld => {

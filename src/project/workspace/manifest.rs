@@ -74,12 +74,6 @@ impl Manifest {
     }
 }
 
-/// The folder of each module call, local or not, by the names of the calls with dots between them.
-pub fn installed_folders(data_dir: &Path) -> HashMap<String, PathBuf> {
-    let records = Manifest::read(data_dir).0.into_iter();
-    records.map(|(key, record)| (key, record.dir)).collect()
-}
-
 /// `init` normalizes a source before it records it: it adds the registry and the scheme, and sorts
 /// the query. So two sources are compared by the words that this does not change.
 fn same_source(written: &str, recorded: &str) -> bool {

@@ -16,9 +16,8 @@ impl Driver<'_> {
         tokens: &Tokens,
     ) -> Result<Plan, Problem> {
         let file = self.folder.fresh("plan");
-
         let arguments = arguments::plan(&self.settings, request, &file)?;
-        let override_files = self.freeze(&arguments, &request.frozen).await?;
+        let override_files = self.freeze(&request.frozen).await?;
         let made = Instant::now();
         let once = async |arguments| self.stream_plan(tokens, || self.prepare(&arguments)).await;
         let (status, log) = self.stream(arguments, once).await?;

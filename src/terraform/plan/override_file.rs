@@ -16,9 +16,8 @@ use crate::model::address::{Blocks, ResourceName};
 use crate::model::event::Event;
 use crate::model::problem::Problem;
 use crate::model::some_of;
-use crate::project::workspace::{OVERRIDE_FILE, installed_folders};
+use crate::project::workspace::{Manifest, OVERRIDE_FILE};
 use crate::terraform::Driver;
-use crate::terraform::call::arguments::Arguments;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 /// A shorter wait is not worth a message.
@@ -50,12 +49,8 @@ pub struct OverrideFiles {
 
 impl Driver<'_> {
     /// Call this before every plan, even one that freezes nothing, and keep the result until its end.
-    pub(super) async fn freeze(
-        &self,
-        arguments: &Arguments,
-        blocks: &Blocks,
-    ) -> Result<OverrideFiles, Problem> {
-        let folders = self.module_folders(arguments);
+    pub(super) async fn freeze(&self, blocks: &Blocks) -> Result<OverrideFiles, Problem> {
+        let folders = self.module_folders();
         let mut frozen = Overrides::new();
         for block in blocks {
             let Some(folder) = folders.by_call.get(&block.module.0.join(".")) else {
@@ -95,26 +90,22 @@ impl Driver<'_> {
         Ok(written)
     }
 
-    /// Finds the folders as the call with these arguments will, through its data directory.
-    fn module_folders(&self, arguments: &Arguments) -> ModuleFolders {
+    /// Finds the folders as the plan will. Under `--env`, it reads copies of the downloaded modules.
+    fn module_folders(&self) -> ModuleFolders {
         let real = |path: PathBuf| path.canonicalize().unwrap_or(path);
         let root = real(self.settings.directory.clone());
-        let command = self.prepare(arguments);
-        let mut environment = command.as_std().get_envs();
-        let given = environment.find(|(name, _)| *name == "TF_DATA_DIR");
-        let given = given
-            .and_then(|(_, value)| value)
-            .filter(|value| !value.is_empty());
-        let usual = real(root.join(".terraform"));
-        let data_directory = given.map_or(usual.clone(), |given| real(root.join(given)));
+        let own = real(root.join(&self.settings.data_directory));
+        let plain = self.settings.plain_data_directory.as_ref();
+        let plain = plain.map_or(own.clone(), |plain| real(root.join(plain)));
+        let planning = self.planning_data_directory().unwrap_or(own.clone());
 
         let mut by_call = BTreeMap::from([(String::new(), root.clone())]);
-        for (call, folder) in installed_folders(&data_directory) {
-            by_call.insert(call, real(root.join(folder)));
+        for record in Manifest::read(&planning).into_records() {
+            by_call.insert(record.key, real(root.join(record.dir)));
         }
         let mut local = BTreeSet::from_iter(by_call.values().cloned());
         local.retain(|folder| {
-            *folder != root && !folder.starts_with(&data_directory) && !folder.starts_with(&usual)
+            *folder != root && !folder.starts_with(&own) && !folder.starts_with(&plain)
         });
         let to_lock = [root].into_iter().chain(local).collect();
         ModuleFolders { by_call, to_lock }
