@@ -149,7 +149,9 @@ impl Access<'_> {
         // Only one refresh can be stored, so this one also covers the providers of the last one.
         let earlier = self.renewal.iter().flat_map(|(earlier, _)| earlier);
         let all: Providers = earlier.chain(providers).cloned().collect();
-        let plan = self.refresh(&self.credential_sources(&all)).await?;
+        let plan = self
+            .refresh_for(&all, &self.credential_sources(&all))
+            .await?;
         if !plan.errors.is_empty() {
             let title = format!(
                 "the credentials of provider {} cannot be read",

@@ -4,12 +4,13 @@ use super::tunnels::rules::needed;
 use super::{Access, tunnels};
 use crate::engine::facts::repeats::Frozen;
 use crate::engine::facts::{moves, plans, targets};
-use crate::model::address::{Blocks, Target};
+use crate::model::address::{Blocks, Providers, Target};
 use crate::model::change::Diagnostic;
 use crate::model::event::{Activity, Event};
 use crate::model::problem::{Problem, Result};
 use crate::model::state::Version;
 use crate::ports::terraform::{Plan, PlanMode, PlanRequest, Scope};
+use crate::project::catalog::Class;
 
 /// How often one plan is tried while its tunnel keeps ending.
 const MAX_PLANS: u32 = 3;
@@ -186,6 +187,20 @@ impl Access<'_> {
     pub async fn refresh(&mut self, blocks: &Blocks) -> Result<Plan> {
         let targets = targets::to_refresh(&self.project, &self.state, blocks);
         self.plan_with_moves(PlanMode::RefreshOnly, targets).await
+    }
+
+    /// Plans a refresh of the blocks that give these providers their credentials. If another
+    /// instance of such a block fails, as the lookup of a deleted cluster does, only the instances
+    /// that these providers read are refreshed.
+    pub async fn refresh_for(&mut self, providers: &Providers, sources: &Blocks) -> Result<Plan> {
+        let plan = self.refresh(sources).await?;
+        if plan.errors.is_empty() || self.project.has_error(&plan.errors, Class::Locked) {
+            return Ok(plan);
+        }
+        match targets::to_refresh_for(&self.project, &self.state, providers, sources) {
+            Some(targets) => self.plan_with_moves(PlanMode::RefreshOnly, targets).await,
+            None => Ok(plan),
+        }
     }
 
     /// A plan holds what its data sources read when it was made. So it must not be applied after

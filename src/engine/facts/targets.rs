@@ -3,10 +3,11 @@
 use std::collections::BTreeSet;
 
 use super::step::Step;
-use crate::model::address::{Blocks, InstanceAddress, ModulePath, Target};
+use crate::model::address::{Blocks, InstanceAddress, ModulePath, Providers, Target};
 use crate::model::state::State;
 use crate::project::Project;
 use crate::project::split::{self, Targets};
+use crate::project::workspace::{Follow, Start};
 
 /// How many bytes of targets are sure to fit on a command line, on Linux and on macOS.
 const MOST_BYTES: usize = 96 << 10;
@@ -45,6 +46,36 @@ pub fn to_refresh(project: &Project, state: &State, blocks: &Blocks) -> Vec<Targ
         return Vec::from_iter(blocks.iter().flat_map(|block| block.to_string().parse()));
     }
     targets
+}
+
+/// The targets that refresh these sources without the instances that none of the providers reads.
+/// Returns None if the state has no such instance.
+pub fn to_refresh_for(
+    project: &Project,
+    state: &State,
+    providers: &Providers,
+    sources: &Blocks,
+) -> Option<Vec<Target>> {
+    let trace = |provider| project.trace_to_clusters(Start::Provider(provider), Follow::Nothing);
+    let traces = Vec::from_iter(providers.iter().map(trace));
+    let mut targets = Vec::new();
+    let mut whole = Blocks::new();
+    for source in sources {
+        let stored = state.instances.iter().map(|instance| &instance.address);
+        let (read, unread): (Vec<_>, Vec<_>) = stored
+            .filter(|address| address.block() == *source)
+            .partition(|address| traces.iter().any(|traced| traced.has(address)));
+        if read.is_empty() || unread.is_empty() {
+            whole.insert(source.clone());
+        } else {
+            targets.extend(read.into_iter().cloned().map(Target::Resource));
+        }
+    }
+    if targets.is_empty() {
+        return None;
+    }
+    targets.extend(to_refresh(project, state, &whole));
+    Some(targets)
 }
 
 /// The targets of a destroy plan. They are resource addresses if those fit on a command line,

@@ -1,7 +1,18 @@
 //! OpenTofu's provider `for_each`: each instance has its own gate, credentials and drain.
 
+use crate::rig::Action::Delete;
 use crate::rig::{Cloud, Finished, Program, Workspace, with_cloud};
 use crate::teardown::add_balancer;
+
+/// OpenTofu wants a provider's keys to outlive its resources, so some may have no cluster.
+const WITH_SPARE_KEYS: &str = r#"variable "spare" { default = [] }
+    provider "kubernetes" {
+      alias                  = "by_cluster"
+      for_each               = setunion(var.clusters, var.spare)
+      host                   = try(aws_eks_cluster.this[each.key].endpoint, "https://127.0.0.1:1")
+      cluster_ca_certificate = try(base64decode(aws_eks_cluster.this[each.key].certificate_authority[0].data), null)
+      token                  = try(data.aws_eks_cluster_auth.this[each.key].token, null)
+    }"#;
 
 fn with_clusters(test: impl FnOnce(&mut Workspace, &Cloud)) {
     with_cloud("provider-for-each", |workspace, cloud| {
@@ -83,6 +94,7 @@ fn a_provider_key_without_a_cluster_blocks_nothing_and_can_get_one_later() {
               metadata { name = each.key }
             }"#;
         workspace.write("app.tofu", app);
+        workspace.write("provider.tofu", WITH_SPARE_KEYS);
         let with_spare = |clusters| format!("clusters = {clusters}\nspare = [\"b\", \"c\"]");
         workspace.write("terraform.tfvars", with_spare(r#"["a"]"#));
         up_through_gates(workspace, &["a"]);
@@ -107,9 +119,11 @@ fn a_provider_key_without_a_cluster_blocks_nothing_and_can_get_one_later() {
 #[ignore = "slow: a variant of another test"]
 fn only_the_objects_of_the_provider_instance_whose_cluster_is_gone_are_forgotten() {
     with_clusters(|workspace, cloud| {
+        workspace.write("provider.tofu", WITH_SPARE_KEYS);
         workspace.stagectl("up --auto-approve").exits(0);
         add_balancer(cloud, "a", "web");
         cloud.delete("aws_eks_cluster.b");
+        cloud.expire_tokens();
 
         workspace
             .stagectl("down --auto-approve")
@@ -117,7 +131,7 @@ fn only_the_objects_of_the_provider_instance_whose_cluster_is_gone_are_forgotten
             .says(r#"provider kubernetes.by_cluster["b"] gets no answer"#)
             .says("delete Service default/web");
         assert_nothing_is_left(workspace, cloud);
-        for entry in cloud.ledger().entries(crate::rig::Action::Delete) {
+        for entry in cloud.ledger().entries(Delete) {
             if entry.resource == "aws_eks_cluster.a" {
                 assert_eq!(entry.objects_left, [""; 0]);
             }

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use super::identity::seen_at;
 use super::*;
-use crate::engine::facts::plans;
+use crate::engine::facts::{plans, targets};
 use crate::engine::safety::identity::{ExpectedCluster, Identity, reached_clusters};
 use crate::engine::safety::request::check_down;
 use crate::engine::survey::reachability::{Observations, Reachability, decide};
-use crate::model::address::Key;
+use crate::model::address::{Key, Providers};
 use crate::model::some_of;
 use crate::ports::cluster::Layer;
 
@@ -20,7 +20,9 @@ provider "kubernetes" {
   alias    = "by"
   for_each = var.clusters
   host     = aws_eks_cluster.eks[each.key].endpoint
+  token    = data.aws_eks_cluster_auth.auth[each.key].token
 }
+data "aws_eks_cluster_auth" "auth" { for_each = var.clusters }
 resource "kubernetes_secret" "keyed" {
   for_each = var.clusters
   provider = kubernetes.by[each.key]
@@ -174,6 +176,19 @@ fn a_deleted_cluster_has_only_the_objects_of_its_own_provider_instance_forgotten
         let expected = ExpectedCluster::of(&project, &state, &provider);
         let fate = decide(expected, &observed, false).unwrap();
         assert_eq!(matches!(fate, Reachability::Gone(_)), is_gone, "{key}");
+    }
+}
+
+#[test]
+fn a_failed_renewal_is_narrowed_to_the_data_sources_of_its_own_provider_instances() {
+    let own = r#"data.aws_eks_cluster_auth.auth["a"]"#;
+    let state = state_with(&[(own, "a"), (r#"data.aws_eks_cluster_auth.auth["b"]"#, "b")]);
+    let project = with_keys(Some("a b"), &state);
+    for (renewed, expected) in [("a", Some(own)), ("a b", None)] {
+        let providers = Providers::from_iter(renewed.split_whitespace().map(provider));
+        let sources = project.data_sources(&providers);
+        let found = targets::to_refresh_for(&project, &state, &providers, &sources);
+        assert_eq!(found.map(some_of).as_deref(), expected, "{renewed}");
     }
 }
 
