@@ -44,6 +44,8 @@ pub struct Connection {
     /// The saved plan that the arguments were taken from, if any.
     pub plan_file: Option<PathBuf>,
     pub made: Instant,
+    /// The same time by the wall clock, which goes on while a laptop sleeps.
+    pub read_at: jiff::Timestamp,
     /// How old the connection must be before a 401 leads to a renewal.
     pub renewal_pause: Duration,
 }

@@ -73,6 +73,7 @@ impl Access<'_> {
                 client,
                 plan_file: None,
                 made: Instant::now(),
+                read_at: jiff::Timestamp::now(),
                 renewal_pause: Duration::ZERO,
             };
             connections.insert(provider.clone(), connection);

@@ -2,8 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use jiff::Timestamp;
-
 use super::Access;
 use super::connections::Client;
 use crate::model::address::{Blocks, Mode, ProviderAddress, Providers, Target};
@@ -31,7 +29,11 @@ impl Access<'_> {
         let mut providers = Providers::new();
         for provider in self.project.cluster_providers() {
             let sets_token = self.project.workspace.token_inputs(provider).is_some();
-            if sets_token && takes_token_plugin(provider.r#type()) {
+            // A renewal cannot read the block of a cluster that is yet to be built.
+            if sets_token
+                && takes_token_plugin(provider.r#type())
+                && self.project.has_server(&self.state, provider)
+            {
                 providers.insert(provider.clone());
             }
         }
@@ -44,7 +46,7 @@ impl Access<'_> {
         for provider in providers {
             let place = workspace.provider_reference(provider);
             let cluster = self.connections.cluster(provider);
-            let age = self.connections.age(provider).unwrap_or_default();
+            let connection = self.connections.known.get(provider);
             tokens.blocks.push(TokenBlock {
                 provider: provider.clone(),
                 place: place.map(|(folder, reference)| BlockPlace {
@@ -54,7 +56,7 @@ impl Access<'_> {
                 }),
                 can_expire: !self.token_inputs(provider).is_empty(),
                 has_work: at_work.is_none_or(|at_work| at_work.contains(provider)),
-                connection: cluster.map(|cluster| (cluster, Timestamp::now() - age)),
+                connection: cluster.zip(connection.map(|connection| connection.read_at)),
                 stored_token: self.token_history.stored.get(provider).cloned(),
             });
         }

@@ -38,10 +38,28 @@ impl Driver<'_> {
         if !sets_up && let Some(data_directory) = self.planning_data_directory() {
             command.env("TF_DATA_DIR", data_directory);
         }
+        if matches!(&*subcommand, "plan" | "apply") && self.settings.plain_data_directory.is_some()
+        {
+            command.env("TF_DATA_DIR", self.data_directory_for_plans());
+        }
         if let Some(workspace) = &self.settings.workspace {
             command.env("TF_WORKSPACE", workspace);
         }
         command
+    }
+
+    /// The data directory of plans and applies, relative to the root module if it lies inside.
+    ///
+    /// A Terraform that a data source or a provisioner starts in another folder inherits the path.
+    /// If that were absolute, its `init` would offer to copy this state into its own backend.
+    pub(in crate::terraform) fn data_directory_for_plans(&self) -> PathBuf {
+        let settings = &self.settings;
+        let planning = self.planning_data_directory();
+        let path = planning.unwrap_or_else(|| settings.data_directory.clone());
+        match path.strip_prefix(&settings.directory) {
+            Ok(inside) if !inside.as_os_str().is_empty() => inside.to_owned(),
+            _ => path,
+        }
     }
 
     /// Runs a plan, and passes its progress on. A stop interrupts it.

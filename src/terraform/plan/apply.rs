@@ -1,5 +1,7 @@
 //! Applies a saved plan, and works out what was done even if the log was cut short.
 
+use std::fs;
+
 use jiff::Timestamp;
 
 use crate::model::change::Diagnostic;
@@ -20,7 +22,10 @@ impl Driver<'_> {
         self.keep_state_before(plan).await?;
         self.is_workspace_unused.set(false);
         let arguments = arguments::apply(&self.settings, &plan.file);
-        let planned_at = Timestamp::now() - plan.made.elapsed();
+        // The file's time counts a laptop's sleep, which `plan.made` does not.
+        let written = fs::metadata(&plan.file).and_then(|file| file.modified());
+        let written = written.ok().and_then(|time| Timestamp::try_from(time).ok());
+        let planned_at = written.unwrap_or_else(Timestamp::now) - plan.took;
         let relayed = Box::pin(self.apply_through_relay(arguments.clone(), tokens, planned_at));
         let (status, mut log) = match relayed.await? {
             Some(ended) => ended,

@@ -21,7 +21,11 @@ use crate::project::workspace::{self, LoadOptions, locked_providers};
 const MARK: &str = "running";
 
 /// Returns the `PATH` that Terraform is to get, or None if it keeps its own.
-pub fn install_shims(offer: &Offer, folder: &Path) -> io::Result<Option<String>> {
+pub fn install_shims(
+    offer: &Offer,
+    attachments: &str,
+    folder: &Path,
+) -> io::Result<Option<String>> {
     let shims = folder.join("bin");
     let shims_text = shims.to_str().filter(|text| !text.contains(':'));
     let (Some(search_path), Some(shims_text)) = (&offer.search_path, shims_text) else {
@@ -32,6 +36,7 @@ pub fn install_shims(offer: &Offer, folder: &Path) -> io::Result<Option<String>>
         None => format!("unset {REATTACH}"),
     };
     let entry = quoted(format!("{shims_text}:"));
+    let attachments = quoted(attachments);
     let mark = quoted(folder.join(MARK).display());
     let mut names = BTreeSet::from(["terraform".as_ref(), "tofu".as_ref()]);
     names.extend(offer.program.file_name());
@@ -45,7 +50,7 @@ pub fn install_shims(offer: &Offer, folder: &Path) -> io::Result<Option<String>>
             "#!/bin/sh\n\
              entry={entry}\n\
              case $PATH in *\"$entry\"*) PATH=${{PATH%%\"$entry\"*}}${{PATH#*\"$entry\"}} ;; esac\n\
-             if [ -e {mark} ]; then {restore}; fi\n\
+             if [ -e {mark} ] && [ \"${REATTACH}\" = {attachments} ]; then {restore}; fi\n\
              exec {} \"$@\"\n",
             quoted(real.display()),
         );

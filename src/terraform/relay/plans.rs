@@ -99,6 +99,7 @@ impl Driver<'_> {
         let directory = directory.unwrap_or(&self.settings.directory);
         let sockets = Sockets::open(offer, |_| true, folder, directory, purpose)?;
         command.envs(sockets.variables());
+        let connections = sockets.connections();
 
         let result = if needed.is_empty() {
             sockets.serve(Watcher::Nobody, call(command)).await?
@@ -117,8 +118,14 @@ impl Driver<'_> {
             };
             tokio::join!(serving, listening).0?
         };
+        let errors = errors(&result);
+        // A teardown must not rely on a relay that a wrapper keeps from Terraform.
+        let was_used = connections.borrow().has_changed();
+        if !needed.is_empty() && !was_used && errors.is_empty() {
+            self.give_up_relay("Terraform has not connected to it");
+        }
         let is_suspect = |error| is_suspect(error, &offer.providers, &prepared.left_out);
-        if errors(&result).iter().any(is_suspect) {
+        if errors.iter().any(is_suspect) {
             Ok(Attempt::Suspect)
         } else {
             Ok(Attempt::Done(result))

@@ -12,7 +12,9 @@ use nix::sys::signal::Signal;
 use process_wrap::tokio::{ChildWrapper, CommandWrap, ProcessSession};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::net::UnixStream;
-use tokio::process::Command;
+use tokio::process::{ChildStderr, Command};
+use tokio::sync::Mutex;
+use tokio::task::JoinHandle;
 use tokio::time::{Duration, timeout};
 
 use super::grpc;
@@ -24,6 +26,9 @@ use crate::process::group::Group;
 const COOKIE: &str = "d602bf8f470bc67ca7faa0386276bbdd4330efaf76d1a219cb4d6991ca9872b2";
 /// Terraform waits just as long for a provider to start.
 pub const TIME_TO_START: Duration = Duration::from_mins(1);
+
+const TIME_TO_CRASH: Duration = Duration::from_secs(1);
+const CRASH_LINES: usize = 30;
 
 /// A shell script that reads the IDs of process groups, and kills them all when its input ends. The
 /// input ends even if stagectl is killed. It outlasts a signal that is sent to every process.
@@ -64,12 +69,16 @@ pub struct Providers {
     started: RefCell<Vec<Box<dyn ChildWrapper>>>,
     watchdog: Box<dyn ChildWrapper>,
     to_watchdog: PipeWriter,
+    /// Whether each provider's stderr is read, which has its whole log.
+    pub reads_crashes: bool,
 }
 
 pub struct Provider {
     pub protocol: u32,
     pub client: SendRequest<Bytes>,
     id: u32,
+    /// Gives the start of a Go panic, once the provider has ended.
+    crash: Mutex<Option<JoinHandle<String>>>,
 }
 
 /// Starts the process in a session of its own, like Terraform, so that no terminal can stop or
@@ -93,6 +102,7 @@ impl Providers {
             started: RefCell::default(),
             watchdog: spawn(watchdog)?,
             to_watchdog,
+            reads_crashes: false,
         })
     }
 
@@ -124,12 +134,17 @@ impl Providers {
             .env("PLUGIN_PROTOCOL_VERSIONS", "5,6")
             .env("PLUGIN_UNIX_SOCKET_DIR", &self.folder)
             .stdin(Stdio::null())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::null());
+            .stdout(Stdio::piped());
+        if self.reads_crashes {
+            command.stderr(Stdio::piped());
+        } else {
+            command.stderr(Stdio::null());
+        }
         // If stagectl dies before the watchdog has the ID, the provider dies at its first write to
         // stdout.
         let mut child = spawn(command)?;
         let stdout = child.stdout().take();
+        let crash = child.stderr().take().map(read_crash).map(tokio::spawn);
         let id = self.watch(child)?;
         let stdout = stdout.ok_or(io::ErrorKind::NotFound)?;
 
@@ -168,6 +183,7 @@ impl Providers {
             protocol,
             client,
             id,
+            crash: Mutex::new(crash),
         })
     }
 
@@ -190,6 +206,13 @@ impl Providers {
 }
 
 impl Provider {
+    /// What the provider has printed as it crashed. Only the first caller gets it.
+    pub async fn take_crash(&self) -> Option<String> {
+        let reading = self.crash.lock().await.take()?;
+        let crash = timeout(TIME_TO_CRASH, reading).await.ok()?.ok()?;
+        (!crash.is_empty()).then_some(crash)
+    }
+
     /// Ends the provider before its call does.
     pub fn kill(self) {
         Group::led_by(Some(self.id)).signal(Signal::SIGKILL);
@@ -209,6 +232,18 @@ impl Provider {
             identities: request(schema::IDENTITIES_METHOD).await?,
         })
     }
+}
+
+async fn read_crash(stderr: ChildStderr) -> String {
+    let mut lines = BufReader::new(stderr).split(b'\n');
+    let mut kept = Vec::new();
+    while let Ok(Some(line)) = lines.next_segment().await {
+        let starts_crash = line.starts_with(b"panic: ") || line.starts_with(b"fatal error: ");
+        if (starts_crash || !kept.is_empty()) && kept.len() < CRASH_LINES {
+            kept.push(String::from_utf8_lossy(&line).into_owned());
+        }
+    }
+    kept.join("\n")
 }
 
 /// The protocol and the socket, from a line such as `1|5|unix|/tmp/plugin1|grpc|`.

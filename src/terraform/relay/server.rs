@@ -353,8 +353,14 @@ async fn answer(
 }
 
 async fn pass_on(provider: &Provider, request: (Request<()>, Bytes)) -> io::Result<Reply> {
-    let answer = grpc::call(&provider.client, request).await;
-    answer.map_err(|_| io::Error::other("it ended without an answer"))
+    if let Ok(reply) = grpc::call(&provider.client, request).await {
+        return Ok(reply);
+    }
+    let mut reason = "it ended without an answer".to_owned();
+    if let Some(crash) = provider.take_crash().await {
+        reason += &format!("\n\n{crash}");
+    }
+    Err(io::Error::other(reason))
 }
 
 impl Call {

@@ -45,16 +45,20 @@ impl<'a> Sockets<'a> {
         if servers.is_empty() {
             return Err(io::Error::other("it has no provider to serve"));
         }
+        let attachments = Value::Object(attachments).to_string();
         let search_path = match purpose {
             Purpose::Show => None,
-            Purpose::Plan | Purpose::Apply => nested::install_shims(offer, folder)?,
+            Purpose::Plan | Purpose::Apply => nested::install_shims(offer, &attachments, folder)?,
         };
+        let mut providers = Providers::new(folder)?;
+        // A plan whose provider crashes is made again plainly, and Terraform then shows the crash.
+        providers.reads_crashes = purpose == Purpose::Apply;
         let call = Call {
-            providers: Providers::new(folder)?,
+            providers,
             folder: folder.to_owned(),
             directory: directory.to_owned(),
             purpose,
-            attachments: Value::Object(attachments).to_string(),
+            attachments,
             user_attachments: offer.user_attachments.clone(),
             terraform: OnceCell::new(),
             connections: tokio::sync::watch::Sender::new(0),

@@ -71,7 +71,7 @@ pub fn copy_record_as_local(original: &Path, copy: &Path, folder: &Path) -> io::
     });
     backend.insert("type".to_owned(), "local".into());
     backend.insert("config".to_owned(), settings);
-    fs::write(copy.join(RECORD), record.to_string())?;
+    serde_json::to_writer(fs::File::create_new(copy.join(RECORD))?, &record)?;
     Ok(true)
 }
 

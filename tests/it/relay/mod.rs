@@ -2,7 +2,7 @@
 
 pub mod equal;
 mod plain;
-mod processes;
+pub mod processes;
 
 use std::fs;
 

@@ -11,7 +11,7 @@ use crate::rig::{Running, Workspace, isolated, wait_until};
 const HOLD: &str = "touch held; until [ -e go ]; do sleep 0.05; done";
 
 /// The relayed providers that run in the test's namespace, each with its environment.
-fn relayed_providers() -> Vec<(Pid, String)> {
+pub fn relayed_providers() -> Vec<(Pid, String)> {
     assert_eq!(
         fs::read_link("/proc/self").unwrap().to_str().unwrap(),
         std::process::id().to_string()

@@ -2,12 +2,14 @@
 //!
 //! It is made of links, so it costs little. The folders above the root module are mirrored too, so
 //! that a path such as `../modules/eks` leads to the same file. It has two things of its own: a file
-//! with the probes, and a data directory whose backend is a local file.
+//! with the probes, and a data directory whose backend is a local file. Each of its own files is
+//! created anew, so none can be written through a link.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fs::{self, File};
+use std::io::{self, Write};
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
-use std::{fs, io};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -25,7 +27,7 @@ pub struct Mirror {
     pub folder: PathBuf,
     /// The real root module, by a path without links.
     pub root: PathBuf,
-    /// The real data directory.
+    /// The real data directory, by a path without `..`.
     pub data_directory: PathBuf,
     pub workspace: String,
 }
@@ -35,8 +37,13 @@ impl Mirror {
         self.mirrored(&self.root)
     }
 
-    pub fn mirrored_data_directory(&self) -> PathBuf {
-        self.folder.join("data")
+    /// The mirror's `TF_DATA_DIR`. It is relative if it can be, since a Terraform that a data source
+    /// starts in another folder inherits it.
+    pub fn data_directory_variable(&self) -> PathBuf {
+        match self.data_directory.strip_prefix(&self.root) {
+            Ok(inside) => Path::new(".").join(inside),
+            Err(_) => self.mirrored(&self.data_directory),
+        }
     }
 
     fn mirrored(&self, path: &Path) -> PathBuf {
@@ -60,10 +67,11 @@ impl Mirror {
             moved_modules.insert(place.module.join("."), self.mirrored(&folder));
             *probes_by_folder.entry(folder).or_default() += &probes::code(*index, place);
         }
-        self.link_files(probes_by_folder.keys())?;
+        let modules = self.data_directory.join("modules");
+        self.link_files(probes_by_folder.keys().chain([&modules]))?;
         for (folder, code) in &probes_by_folder {
-            let mut file = fs::File::create_new(self.mirrored(folder).join(PROBES_FILE))?;
-            io::Write::write_all(&mut file, code.as_bytes())?;
+            File::create_new(self.mirrored(folder).join(PROBES_FILE))?
+                .write_all(code.as_bytes())?;
         }
         if let Some(folder) = self.state_file().parent() {
             fs::create_dir_all(folder)?;
@@ -80,11 +88,13 @@ impl Mirror {
             for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
                 let path = entry.path();
                 let name = entry.file_name().to_string_lossy().into_owned();
-                let is_state = *folder == self.root
+                // A data directory's record of its backend is named like a state.
+                let is_state = (*folder == self.root || *folder == self.data_directory)
                     && name
                         .trim_start_matches('.')
                         .starts_with("terraform.tfstate");
-                if !is_state && !real.contains(&*path) {
+                let is_manifest = path == self.data_directory.join(MANIFEST);
+                if !is_state && !is_manifest && !real.contains(&*path) {
                     symlink(&path, self.mirrored(&path))?;
                 }
             }
@@ -94,12 +104,7 @@ impl Mirror {
 
     /// `moved_modules` has the mirrored folder of each module that holds a probe, by its key.
     fn make_data_directory(&self, moved_modules: &BTreeMap<String, PathBuf>) -> io::Result<()> {
-        let copy = self.mirrored_data_directory();
-        fs::create_dir_all(copy.join("modules"))?;
-        symlink(
-            self.data_directory.join("providers"),
-            copy.join("providers"),
-        )?;
+        let copy = self.mirrored(&self.data_directory);
         local::copy_record_as_local(&self.data_directory, &copy, &self.mirrored_root())?;
 
         // A workspace that calls no module has no manifest.
@@ -114,6 +119,9 @@ impl Mirror {
                 module["Dir"] = folder.to_string_lossy().into();
             }
         }
-        fs::write(copy.join(MANIFEST), manifest.to_string())
+        Ok(serde_json::to_writer(
+            File::create_new(copy.join(MANIFEST))?,
+            &manifest,
+        )?)
     }
 }

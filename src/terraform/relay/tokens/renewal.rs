@@ -69,10 +69,15 @@ impl Driver<'_> {
     /// Copies the state into `folder`. All else is done only if a renewal is needed.
     pub(super) fn prepare_renewal(&self, tokens: &Tokens, folder: &Path) -> io::Result<Renewal> {
         let settings = &self.settings;
+        let root = settings.directory.canonicalize()?;
+        let mut data_directory = root.join(self.data_directory_for_plans());
+        if data_directory.iter().any(|part| part == "..") {
+            data_directory = data_directory.canonicalize()?;
+        }
         let mirror = Mirror {
             folder: folder.join("mirror"),
-            root: settings.directory.canonicalize()?,
-            data_directory: settings.directory.join(&settings.data_directory),
+            root,
+            data_directory,
             workspace: settings.workspace_name(),
         };
         let copy = folder.join("state");
@@ -88,9 +93,11 @@ impl Driver<'_> {
 
         let call = |arguments: Arguments| {
             let mut environment = environment_for(settings, &arguments[0].to_string_lossy());
-            let data_directory = mirror.mirrored_data_directory().display().to_string();
+            let data_directory = mirror.data_directory_variable().display().to_string();
             environment.insert("TF_DATA_DIR".to_owned(), data_directory);
-            environment.insert("TF_WORKSPACE".to_owned(), mirror.workspace.clone());
+            if let Some(workspace) = &settings.workspace {
+                environment.insert("TF_WORKSPACE".to_owned(), workspace.clone());
+            }
             environment.insert("TF_IN_AUTOMATION".to_owned(), "1".to_owned());
             environment.retain(|name, _| !name.starts_with("TF_LOG"));
             Call {
@@ -152,7 +159,10 @@ impl Renewal {
         let folder = folder.path();
         match (&self.push, &self.state) {
             (Some(push), _) => finish(self.command(offer, push), folder, stop).await?,
-            (None, Some(state)) => drop(fs::copy(state, self.mirror.state_file())?),
+            (None, Some(state)) => {
+                let mut copy = fs::File::create_new(self.mirror.state_file())?;
+                io::copy(&mut fs::File::open(state)?, &mut copy)?;
+            }
             (None, None) => {}
         }
 

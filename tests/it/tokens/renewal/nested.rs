@@ -1,7 +1,7 @@
 //! A Terraform that a data source or a provisioner starts works as under plain Terraform.
 
 use super::*;
-use crate::rig::{Program, tool};
+use crate::rig::{Program, isolated, tool};
 
 /// The nested workspace has the outer one's provider, but the identity of a client certificate.
 const NESTED: &str = r#"
@@ -73,5 +73,46 @@ fn a_nested_opentofu_can_init_and_apply_with_the_same_provider() {
     with_held_apply(|workspace, cloud| {
         workspace.use_program(Program::Tofu);
         nested_runs_work(workspace, cloud, "tofu");
+    });
+}
+
+/// With this run's data directory, the nested `init` would take this state for its own earlier one,
+/// and copy it over the other workspace's.
+#[test]
+fn a_nested_init_behind_the_token_never_gets_this_workspace_s_state() {
+    isolated(|| {
+        let workspace = Workspace::empty();
+        let backend =
+            |name| format!("terraform {{\n  backend \"local\" {{ path = \"{name}\" }}\n}}\n");
+        let output = "output \"token\" { value = \"of-the-other\" }\n";
+        workspace.write("other/main.tf", backend("other.state") + output);
+        let terraform = format!("{} -chdir=other", tool("terraform").display());
+        workspace.run(&format!("{terraform} init")).exits(0);
+        workspace
+            .run(&format!("{terraform} apply -auto-approve"))
+            .exits(0);
+        let others_state = workspace.read("other/other.state");
+        let script = format!(
+            "{terraform} init -force-copy >&2 && echo \"{{\\\"token\\\": $({terraform} output -json token)}}\""
+        );
+        workspace.install("login", &script);
+        let code = r#"resource "terraform_data" "own" {}
+            data "external" "login" {
+              program    = ["login"]
+              depends_on = [terraform_data.own]
+            }
+            provider "kubernetes" {
+              host  = "https://127.0.0.1:1"
+              token = issensitive(1) ? "" : data.external.login.result.token
+            }"#;
+        workspace.write("main.tf", backend("own.state") + code);
+        workspace.write("stages.toml", "[env.prod]\n");
+
+        workspace.stagectl("up --auto-approve --env prod").exits(0);
+        workspace.stagectl("up --auto-approve --env prod").exits(0);
+        assert_eq!(workspace.read("other/other.state"), others_state);
+        // Only a renewal can evaluate the provider's block.
+        workspace.stagectl("exec --env prod -- true").exits(0);
+        assert_eq!(workspace.read("other/other.state"), others_state);
     });
 }

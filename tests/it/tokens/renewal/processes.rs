@@ -76,3 +76,20 @@ fn sigterm_to_every_process_ends_a_relayed_apply_cleanly() {
         assert_a_plain_plan_is_empty(workspace, cloud);
     });
 }
+
+#[test]
+#[ignore = "slow: needs a cluster, and checks one message"]
+fn a_provider_that_crashes_in_an_apply_fails_its_resource_with_its_stack_trace() {
+    with_cloud("renewal/held", |workspace, _cloud| {
+        let up = start_held(workspace, UP);
+        for (pid, _) in crate::relay::processes::relayed_providers() {
+            let stderr = format!("/proc/{pid}/fd/2");
+            std::fs::write(stderr, "panic: on purpose\n\ngoroutine 1\n").unwrap();
+            nix::sys::signal::kill(pid, Signal::SIGKILL).unwrap();
+        }
+        workspace.write("go", "");
+        up.finish().exits(1).says("panic: on purpose");
+        let early = "kubernetes_config_map_v1.early".to_owned();
+        assert!(workspace.state().addresses().contains(&early));
+    });
+}
