@@ -239,7 +239,7 @@ impl Run<'_> {
                 .add_invocations(&program.invocations);
             self.preview = Some(preview);
         } else if self.request.destroys && !self.writer.is_question_due() {
-            preview::check_teardown_plan(&mut self.access, self.request, &self.findings, program)
+            preview::check_teardown_plan(&mut self.access, &self.writer, &self.findings, program)
                 .await?;
         }
         Ok(())
@@ -301,6 +301,10 @@ impl Run<'_> {
         } = self;
         match action {
             Action::Step(step) => {
+                Box::pin(survey::later_steps::check_first_build(
+                    access, writer, findings, step,
+                ))
+                .await?;
                 return Box::pin(step::take(access, writer, findings, step)).await;
             }
             Action::Hook(stage, hook) => return Box::pin(self.run_hook(*stage, *hook)).await,

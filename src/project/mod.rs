@@ -53,6 +53,9 @@ impl Project {
         for provider in tunnelled {
             split.servers.entry(provider).or_default();
         }
+        for (name, at) in &config.skipped_gates {
+            tunnelled::find(&workspace, name, at)?;
+        }
         let mut children = Edges::new();
         for (block, resource) in &workspace.resources {
             for parent in &resource.parents {

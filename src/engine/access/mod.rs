@@ -7,6 +7,7 @@ pub mod credentials;
 pub mod evidence;
 pub mod exec_plugins;
 pub mod gate;
+pub mod kubeconfig_writers;
 pub mod kubeconfigs;
 pub mod planning;
 pub mod poll;
@@ -182,6 +183,12 @@ impl<'a> Access<'a> {
     /// Takes the input files as they are now as the baseline for `check_inputs`.
     pub fn accept_inputs(&mut self) {
         self.inputs = self.ports.source.inputs(&self.project, false);
+    }
+
+    /// Like `accept_inputs`, but only for templates, local charts and YAML files.
+    pub fn accept_values_files(&mut self) {
+        let now = self.ports.source.inputs(&self.project, false);
+        inputs::accept_values(&mut self.inputs, now);
     }
 
     pub async fn reload_project(&mut self) -> Result<()> {

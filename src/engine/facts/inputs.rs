@@ -59,6 +59,13 @@ pub fn check(
     Err(problem.note("nothing more was applied; within a run, only a hook may change its inputs"))
 }
 
+/// Takes the values files as they are now as the baseline, and keeps it for all other inputs.
+pub fn accept_values(baseline: &mut Inputs, mut now: Inputs) {
+    baseline.retain(|_, (kind, _)| *kind != Input::Values);
+    now.retain(|_, (kind, _)| *kind == Input::Values);
+    baseline.extend(now);
+}
+
 /// The most important kind of input that a hook has changed, if it has changed any.
 pub fn changed_by_hook(before: &Inputs, now: &Inputs, is_approved: bool) -> Result<Option<Input>> {
     let changed = changed(before, now);

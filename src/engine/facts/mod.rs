@@ -4,6 +4,7 @@
 pub mod empty_identities;
 pub mod errors;
 pub mod inputs;
+pub mod later_steps;
 pub mod made_up;
 pub mod moves;
 pub mod plans;

@@ -25,6 +25,8 @@ pub struct Survey {
     /// The survey follows a hook, and an untargeted step could apply a change for the second time.
     /// So every step has targets, and a refresh stores the outputs.
     pub needs_targets: bool,
+    /// The resources whose provisioners may write a kubeconfig that a provider is waiting for.
+    pub kubeconfig_writers: Blocks,
 }
 
 impl Survey {
@@ -78,6 +80,7 @@ impl Survey {
             has_closed_gate: false,
             stores_dependencies: false,
             needs_targets: false,
+            kubeconfig_writers: Blocks::new(),
         }
     }
 

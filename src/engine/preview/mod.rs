@@ -2,6 +2,7 @@
 
 mod diff_plan;
 pub mod question;
+mod teardown;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{BuildHasher, RandomState};
@@ -14,12 +15,14 @@ use super::facts::moves;
 use super::facts::request::Request;
 use super::facts::step::{Step, keep_shown};
 use super::program::{Action, Findings, Program};
+use super::safety::check;
 use super::stage::hooks;
 use super::step::{self, recover};
 use super::sweep::LeftoverLedger;
+use super::writer::Writer;
 use super::writer::journal::Journal;
 use super::{claims, drain, sweep};
-use crate::model::change::{Change, Counts};
+use crate::model::change::{self, Change, Counts};
 use crate::model::event::Event;
 use crate::model::problem::Result;
 use crate::model::state::State;
@@ -75,14 +78,15 @@ impl Planned {
 }
 
 /// Plans the whole teardown before an unattended `down` starts, if a stage has a `check_plan` hook
-/// or if only a plan can tell what `prevent_destroy` protects. Either can stop the run, and must do
-/// so before anything is destroyed.
+/// or if only a plan can tell what `prevent_destroy` protects or whether the approval suffices. Each
+/// can stop the run, and must do so before anything is destroyed.
 pub async fn check_teardown_plan(
     access: &mut Access<'_>,
-    request: &Request,
+    writer: &Writer<'_>,
     findings: &Findings,
     program: &Program,
 ) -> Result<()> {
+    let request = writer.request();
     let project = access.project();
     let stages = BTreeSet::from_iter(program.steps().flat_map(|step| &step.stages).copied());
     let can_be_vetoed = stages
@@ -92,9 +96,13 @@ pub async fn check_teardown_plan(
         .changes()
         .filter_map(|change| project.workspace.resources.get(&change.address.block()));
     let may_be_protected = doomed.any(|resource| resource.may_prevent_destroy);
-    if (can_be_vetoed || may_be_protected)
+    let mut possible = Proposal::default();
+    teardown::complete(&mut possible, project, program, None);
+    let may_exceed_approval = request.approval().is_some() && possible != Proposal::default();
+    if (can_be_vetoed || may_be_protected || may_exceed_approval)
         && let Some(plan) = diff_plan::of_teardown(access, request, findings, program).await?
     {
+        check::approved(writer.facts(access), &teardown::unforeseen(program, &plan))?;
         hooks::check_plan(access, stages.into_iter().rev(), &plan).await?;
     }
     Ok(())
@@ -121,7 +129,10 @@ impl Preview {
                     access.pending_moves(),
                 );
                 preview.proposal.changes.extend(Item::all_of(renamed));
+                access.list_invocations(&plan.invocations);
             }
+            let plan = preview.plan.as_ref();
+            teardown::complete(&mut preview.proposal, access.project(), program, plan);
         } else {
             let (plan, reason) = diff_plan::of_build(access, request, findings, program).await?;
             preview.plan = plan;
@@ -192,7 +203,8 @@ impl Preview {
         step::announce(access, step);
         let mut stages = BTreeSet::new();
         let mut blocks = step.deferred.clone();
-        for change in &step.changes {
+        let changes = self.as_planned(access, request, step);
+        for change in &changes {
             journal.count(project, &change.address, Counts::of([change.action]));
             stages.insert(journal.stage_of(project, &change.address.block()));
             blocks.insert(change.address.block());
@@ -207,7 +219,6 @@ impl Preview {
             });
         }
 
-        let changes = self.as_planned(access, request, step);
         if !changes.is_empty() {
             access.emit(Event::PlanMade {
                 changes: changes.clone(),
@@ -240,7 +251,7 @@ impl Preview {
 
     /// The step's changes, under the addresses that the plan gives them. A teardown's deletes come
     /// from the state, and only its plan knows the new address of a resource that has gained or
-    /// lost `count`.
+    /// lost `count`, and which resources are only forgotten.
     fn as_planned(&self, access: &Access<'_>, request: &Request, step: &Step) -> Vec<Change> {
         let plan = match &self.plan {
             Some(plan) if request.destroys => plan,
@@ -250,6 +261,11 @@ impl Preview {
         for change in moves::implied_deletes(&step.changes, &plan.changes, access.pending_moves()) {
             if let Some(old_address) = &change.moved_from {
                 by_old_address.insert(old_address, change);
+            }
+        }
+        for change in &plan.changes {
+            if change.action == change::Action::Forget {
+                by_old_address.insert(&change.address, change);
             }
         }
         let planned = step.changes.iter().map(|change| {

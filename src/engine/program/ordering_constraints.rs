@@ -49,6 +49,7 @@ impl<'a> ExpectedChanges<'a> {
             .values()
             .flat_map(|server| &server.hosts);
         behind_providers.extend(project.workspace.with_ancestors(hosts));
+        behind_providers.extend(project.workspace.with_ancestors(&survey.kubeconfig_writers));
         Self {
             project,
             survey,

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use super::reachability::{self, Observations, Reachability, offer_forgetting};
-use crate::engine::access::{Access, evidence, exec_plugins, gate, tunnels};
+use crate::engine::access::{Access, evidence, exec_plugins, gate, kubeconfig_writers, tunnels};
 use crate::engine::drain;
 use crate::engine::facts::request::Request;
 use crate::engine::program::{self, Findings};
@@ -227,9 +227,9 @@ async fn find_lost(
             observed.failing = access.probe_once(provider).await?;
         }
         let expected = ExpectedCluster::of(access.project(), access.state(), provider);
-        match reachability::decide(expected, &observed, request.may_forget(provider))
-            .map_err(Halt::Unreachable)?
-        {
+        match reachability::decide(expected, &observed, request.may_forget(provider)).map_err(
+            |problem| Halt::Unreachable(kubeconfig_writers::advise(access, provider, problem)),
+        )? {
             Reachability::Awaited => continue,
             Reachability::Gone(note) => access.note(note),
             Reachability::GivenUp(warning) => access.warn(warning),
@@ -283,9 +283,11 @@ async fn wait_at_gates(
             &passage.closed.into_keys().collect(),
         )));
     }
-    let passage = gate::try_all(
+    // Only a closed gate lets objects be forgotten, so none is skipped here.
+    let passage = gate::try_all_but(
         access,
         &(providers - &required),
+        &Providers::new(),
         patience.min(WAIT_BEFORE_FORGETTING),
     )
     .await?;

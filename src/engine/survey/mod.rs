@@ -3,6 +3,7 @@
 pub mod after_hook;
 pub mod applied;
 mod down;
+pub mod later_steps;
 pub mod reachability;
 pub mod up;
 
@@ -27,6 +28,7 @@ pub async fn take(
         down::take(access, writer, findings).await?;
     } else {
         up::take(access, writer, findings).await?;
+        later_steps::check_charts(access, writer, findings)?;
     }
 
     let program = program::make(writer.facts(access), findings)?;

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use super::start_afresh;
 use crate::engine::access::releases::unconfirmed_release;
-use crate::engine::access::{Access, evidence, exec_plugins};
+use crate::engine::access::{Access, evidence, exec_plugins, kubeconfig_writers};
 use crate::engine::facts::releases::tainted_to_replace;
 use crate::engine::facts::survey::{self, Survey};
 use crate::engine::facts::{empty_identities, plans};
@@ -15,7 +15,7 @@ use crate::engine::step::recovery::Attempts;
 use crate::engine::step::retry::{self, Failure};
 use crate::engine::writer::Writer;
 use crate::engine::{drain, drift};
-use crate::model::address::{Providers, Target};
+use crate::model::address::{Blocks, Providers, Target};
 use crate::model::event::Activity;
 use crate::model::problem::Result;
 use crate::model::some_of;
@@ -149,6 +149,7 @@ async fn examine(access: &mut Access<'_>, writer: &Writer<'_>, plan: Plan) -> Re
     let state = Rc::clone(access.state());
     let providers = plans::providers_at_work(&project, &state, &plan);
     let mut unconfirmed = None;
+    let mut awaited_writers = Blocks::new();
     if plan.errors.is_empty() {
         access.connect_from(&providers, &plan).await?;
         let seen = evidence::check(access, &providers).await?;
@@ -159,15 +160,20 @@ async fn examine(access: &mut Access<'_>, writer: &Writer<'_>, plan: Plan) -> Re
         if dropped.is_subset(&providers) {
             unconfirmed = unconfirmed_release(access, &plan).await;
         }
+        if unconfirmed.is_some() {
+            awaited_writers = kubeconfig_writers::awaited(access, &providers).await?;
+        }
         access.cache_plan(plan.clone());
     } else {
         // A failed plan may not have read its credentials, so this check uses the stored ones.
         let with_objects = &providers & &project.providers_of(state.managed());
         evidence::check(access, &with_objects).await?;
+        awaited_writers = kubeconfig_writers::awaited(access, &with_objects).await?;
         access.forget_credentials();
     }
 
     let mut survey = Survey::new(&project, &state, plan, unconfirmed);
+    survey.kubeconfig_writers = awaited_writers;
     if survey.is_complete() && survey.spans_steps(&project, &state) {
         for provider in &providers {
             let failing = access.probe_once(provider).await?;

@@ -108,8 +108,23 @@ impl Write for PlanWrite<'_> {
             count_changes(checked.plan(), applied, access, journal);
             note_new_resources(checked.plan(), applied, access, done);
             note_changed(checked.plan(), applied, done);
+            // The inputs were checked just before this apply, so a change is the script's work.
+            if has_run_script(checked.plan(), applied, access) {
+                access.accept_values_files();
+            }
         }
     }
+}
+
+/// Whether the apply has come to a provisioner or an `action`.
+fn has_run_script(plan: &Plan, applied: &Applied, access: &Access<'_>) -> bool {
+    let workspace = &access.project().workspace;
+    let has_provisioned = plan.changes.iter().any(|change| {
+        (change.action.creates() || change.action.deletes())
+            && applied.begun.contains(&change.address)
+            && workspace.has_provisioner(&change.address.block())
+    });
+    has_provisioned || !applied.invoked.is_empty()
 }
 
 fn count_changes(

@@ -83,6 +83,8 @@ pub struct Gate {
     pub timeout: Option<TimeLimit>,
     /// Prints a kubeconfig, for providers whose own credentials cannot be evaluated.
     pub kubeconfig_command: Option<Arguments>,
+    /// The providers whose gates are not waited at, such as "argocd" or "vault.eu".
+    pub skip: Texts,
 }
 
 /// What happens after a transient failure.

@@ -26,7 +26,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use self::source::Source;
-use crate::model::address::Target;
+use crate::model::address::{ProviderAddress, Target};
 use crate::model::problem::Snippet;
 
 pub use self::approval::MayDiffer;
@@ -65,6 +65,8 @@ pub struct Config {
     pub gate_timeout: Duration,
     /// Prints a kubeconfig, for providers whose own credentials cannot be evaluated.
     pub kubeconfig_command: Option<Vec<String>>,
+    /// The providers whose gates are not waited at, each with the place where it is named.
+    pub skipped_gates: Vec<(String, Snippet)>,
     /// The number of attempts for each step, including the first.
     pub max_attempts: u32,
     pub drain_timeout: Duration,
@@ -78,6 +80,13 @@ pub struct Config {
     pub stages: Vec<DeclaredStage>,
     pub tunnels: Vec<Tunnel>,
     pub ci: CiSettings,
+}
+
+impl Config {
+    pub fn skips_gate(&self, provider: &ProviderAddress) -> bool {
+        let mut skipped = self.skipped_gates.iter();
+        skipped.any(|(name, _)| *name == provider.block().to_string())
+    }
 }
 
 /// A command that must run for some providers to reach their server.

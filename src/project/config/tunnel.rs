@@ -32,7 +32,7 @@ pub fn tunnels(source: &Source, written: Vec<file::Tunnel>) -> Checked<Vec<Tunne
     Ok(tunnels)
 }
 
-fn provider(source: &Source, at: &At<String>) -> Checked<String> {
+pub fn provider(source: &Source, at: &At<String>) -> Checked<String> {
     let name = text(source, at)?;
     let is_word = |word: &str| {
         let is_allowed = |c: char| c.is_alphanumeric() || matches!(c, '_' | '-');

@@ -22,6 +22,12 @@ pub fn config(source: &Source, directory: &Path) -> Checked<Config> {
         terraform: terraform(source, file.terraform, directory)?,
         gate_timeout: or_minutes(file.gate.timeout, 15),
         kubeconfig_command: file.gate.kubeconfig_command.map(|command| command.0),
+        skipped_gates: each(&file.gate.skip, |at| {
+            Ok((
+                tunnel::provider(source, at)?,
+                source.snippet(at.span.clone()),
+            ))
+        })?,
         max_attempts: attempts.transpose()?.unwrap_or(3),
         drain_timeout: or_minutes(file.down.drain_timeout, 10),
         sweep: file.down.sweep.unwrap_or_default(),

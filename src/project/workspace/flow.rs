@@ -111,6 +111,8 @@ pub struct Flow<'a> {
     seen: HashSet<(ScopeId, Keys<'a>, *const Expression, MemberPath<'a>)>,
     /// The resources found so far, each with the site of its own arguments.
     found: Vec<(Site<'a>, ResourceName)>,
+    /// The functions that the expressions seen so far call.
+    functions: BTreeSet<&'a str>,
 }
 
 /// The one output that these steps read of a module call, if they read only one.
@@ -126,6 +128,7 @@ impl<'a> Flow<'a> {
             pending: Vec::new(),
             seen: HashSet::new(),
             found: Vec::new(),
+            functions: BTreeSet::new(),
         }
     }
 
@@ -170,6 +173,12 @@ impl<'a> Flow<'a> {
             }
         }
         resources
+    }
+
+    /// The functions that are called on the way to the nearest resources.
+    pub fn functions(mut self) -> BTreeSet<&'a str> {
+        while self.next_resource().is_some() {}
+        self.functions
     }
 
     /// Runs a search that was made with `FlowKind::Instances`. It does not continue past a block
@@ -343,6 +352,9 @@ impl<'a> Flow<'a> {
             _ => {
                 if let Expression::Name(root, steps) = expression {
                     self.name(site, root, steps, path);
+                }
+                if let Expression::Call { function, .. } = expression {
+                    self.functions.insert(function);
                 }
                 for child in expression.children() {
                     self.add(site, child, Vec::new());

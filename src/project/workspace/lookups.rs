@@ -49,7 +49,7 @@ impl Workspace {
 
     /// Whether the block is a data source or an ephemeral resource that looks something up. One
     /// without arguments or dependencies, such as `aws_caller_identity`, only describes the caller.
-    fn is_lookup(&self, address: &ResourceAddress) -> bool {
+    pub(super) fn is_lookup(&self, address: &ResourceAddress) -> bool {
         let Some((_, Block { body, .. })) = self.resource_block(address) else {
             return false;
         };

@@ -4,6 +4,7 @@ mod arguments;
 mod attachments;
 mod backend_settings;
 mod before_init;
+mod conditions;
 mod constant;
 mod declarations;
 mod error;
@@ -20,6 +21,7 @@ mod projection;
 mod providers;
 mod reference;
 mod requirements;
+mod side_effects;
 mod summary;
 mod syntax;
 #[cfg(test)]
@@ -35,6 +37,7 @@ use std::sync::Arc;
 
 pub use self::backend_settings::{BackendCode, BackendSettings, Setting, VariableSource};
 pub use self::before_init::{local_folders, nonsensitive_outputs};
+pub use self::conditions::Condition;
 pub use self::declarations::Declaration;
 pub use self::error::WorkspaceError;
 pub use self::folder::{OVERRIDE_FILE, files as code_files};

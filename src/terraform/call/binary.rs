@@ -26,6 +26,12 @@ impl Binary {
         self.version >= first_version
     }
 
+    /// Whether a destroy that only forgets an object, under `destroy = false`, ends with an error
+    /// unless it is given `-suppress-forget-errors`.
+    pub fn fails_after_forgetting(&self) -> bool {
+        self.opentofu && self.version >= (1, 12)
+    }
+
     /// Whether a subcommand that makes no plan takes variables. OpenTofu reads them for the
     /// backend, module sources and encryption; Terraform reads `const` ones for module sources.
     pub fn takes_early_variables(&self, subcommand: &str) -> bool {

@@ -14,13 +14,14 @@ const VARIABLE_FLAGS: [&str; 2] = ["var", "var-file"];
 
 /// These flags are refused, since Terraform would add them to stagectl's arguments and change what
 /// a step covers.
-const RESERVED_FLAGS: [&str; 10] = [
+const RESERVED_FLAGS: [&str; 11] = [
     "target",
     "target-file",
     "exclude",
     "exclude-file",
     "destroy",
     "refresh-only",
+    "minimal-refresh",
     "replace",
     "out",
     "state",
@@ -221,6 +222,7 @@ mod tests {
             ("--target a.b", true),
             ("-no-color '-destroy'", true),
             ("-refresh=false", true),
+            ("-minimal-refresh", true),
             ("-refresh=true -parallelism=3", false),
         ] {
             for suffix in ["", "_plan", "_apply", "_destroy"] {

@@ -162,7 +162,7 @@ impl JsonLog {
     }
 
     fn record_change(&mut self, change: &Value) -> Option<Event> {
-        match (address(&change["resource"]), action(&change["action"])) {
+        match (address(&change["resource"]), planned_action(change)) {
             // OpenTofu lists the opening of an ephemeral resource, which changes nothing.
             (Some(instance), _) if instance.resource.mode == Mode::Ephemeral => {}
             (Some(instance), Some(action)) => self.changes.push(Change {
@@ -277,6 +277,24 @@ fn address(resource: &Value) -> Option<InstanceAddress> {
     text(&resource["addr"]).parse().ok()
 }
 
+/// OpenTofu 1.12 has no word for the replacement of a resource with `destroy = false`. It prints
+/// `noop`, or `move` or `import` if that happens too, and only the reason tells what it is.
+fn planned_action(change: &Value) -> Option<Action> {
+    let may_hide_action = matches!(text(&change["action"]), "noop" | "move" | "import");
+    let is_reason_to_replace = matches!(
+        text(&change["reason"]),
+        "tainted"
+            | "requested"
+            | "replace_triggered_by"
+            | "cannot_update"
+            | "forgot_because_lifecycle_destroy_in_config"
+    );
+    if may_hide_action && is_reason_to_replace {
+        return Some(Action::Replace);
+    }
+    action(&change["action"])
+}
+
 /// `noop` is left out on purpose. Terraform prints it for any action that its JSON log has no word
 /// for, so it may hide a real change.
 fn action(word: &Value) -> Option<Action> {
@@ -319,6 +337,24 @@ mod tests {
         let (log, _) = parse_failed_call(&[change.to_string()]);
         assert_eq!(log.changes[0].moved_from, "a.old".parse().ok());
         assert!(log.changes[0].importing);
+    }
+
+    #[test]
+    fn a_reason_to_replace_reveals_a_replacement_under_another_word() {
+        for (action, reason, expected) in [
+            ("noop", "cannot_update", Some(Action::Replace)),
+            ("move", "tainted", Some(Action::Replace)),
+            ("move", "", Some(Action::Move)),
+            ("noop", "unknown", None),
+            (
+                "remove",
+                "forgot_because_lifecycle_destroy_in_config",
+                Some(Action::Forget),
+            ),
+        ] {
+            let change = json!({"action": action, "reason": reason});
+            assert_eq!(planned_action(&change), expected, "{change}");
+        }
     }
 
     #[test]

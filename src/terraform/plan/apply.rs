@@ -4,13 +4,27 @@ use std::fs;
 
 use jiff::Timestamp;
 
-use crate::model::change::Diagnostic;
+use crate::model::address::InstanceAddress;
+use crate::model::change::{Action, Diagnostic};
 use crate::model::event::Event;
 use crate::model::problem::Problem;
-use crate::ports::terraform::{Applied, Plan};
+use crate::model::some_of;
+use crate::ports::terraform::{Applied, Plan, PlanMode};
 use crate::ports::tokens::Tokens;
 use crate::terraform::Driver;
 use crate::terraform::call::{arguments, completeness, disk};
+
+/// The objects that a destroy plan only takes out of the state.
+fn survivors(plan: &Plan) -> Vec<&InstanceAddress> {
+    if !matches!(plan.request.mode, PlanMode::Destroy { .. }) {
+        return Vec::new();
+    }
+    let forgets = plan
+        .changes
+        .iter()
+        .filter(|change| change.action == Action::Forget);
+    forgets.map(|change| &change.address).collect()
+}
 
 impl Driver<'_> {
     pub(in crate::terraform) async fn apply_plan(
@@ -21,7 +35,11 @@ impl Driver<'_> {
         self.learn_before_apply(plan).await?;
         self.keep_state_before(plan).await?;
         self.is_workspace_unused.set(false);
-        let arguments = arguments::apply(&self.settings, &plan.file);
+        let mut arguments = arguments::apply(&self.settings, &plan.file);
+        let survivors = survivors(plan);
+        if !survivors.is_empty() && self.settings.binary.fails_after_forgetting() {
+            arguments.insert(1, "-suppress-forget-errors".into());
+        }
         // The file's time counts a laptop's sleep, which `plan.made` does not.
         let written = fs::metadata(&plan.file).and_then(|file| file.modified());
         let written = written.ok().and_then(|time| Timestamp::try_from(time).ok());
@@ -41,6 +59,13 @@ impl Driver<'_> {
                 self.stream(arguments, once).await?
             }
         };
+        if status.success() && !survivors.is_empty() {
+            let message = format!(
+                "forgotten and not destroyed, because of `destroy = false`: {}",
+                some_of(survivors)
+            );
+            self.events.emit(Event::Warned { message });
+        }
         if status.success() && log.is_complete_apply() {
             return Ok(log.applied);
         }

@@ -2,6 +2,7 @@
 
 pub mod late;
 pub mod rules;
+mod skip;
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
@@ -48,6 +49,17 @@ pub async fn try_all(
     providers: &Providers,
     timeout: Duration,
 ) -> Result<GateResults> {
+    let skipped = skip::among(access, providers).await?;
+    try_all_but(access, providers, &skipped, timeout).await
+}
+
+/// Like `try_all`, but the caller says which gates are not probed, whatever `stages.toml` skips.
+pub async fn try_all_but(
+    access: &mut Access<'_>,
+    providers: &Providers,
+    skipped: &Providers,
+    timeout: Duration,
+) -> Result<GateResults> {
     let started = Instant::now();
     let mut waiting = BTreeMap::new();
     for provider in providers {
@@ -70,6 +82,7 @@ pub async fn try_all(
             let _connected = access.client(provider).await?;
             gates.results.has_waited |= tunnels::start(access, provider).await?;
             match access.server(provider) {
+                _ if skipped.contains(provider) => gates.let_through(provider, Some(skip::REASON)),
                 Ok(server) => {
                     servers.insert(provider, server);
                 }
@@ -229,11 +242,12 @@ pub fn closed(
         Layer::Api => "check the health of the server",
     };
     let seconds = waited.as_secs();
-    Problem::failed(format!(
+    let problem = Problem::failed(format!(
         "the gate of provider {provider} stayed closed for {seconds} s"
     ))
     .note(fault.to_string())
     .notes(Tunnels::last_output(access, provider))
     .hint(hint)
-    .hint("to wait longer, set `timeout` under [gate] in stages.toml")
+    .hint("to wait longer, set `timeout` under [gate] in stages.toml");
+    skip::advise(access, provider, fault, problem)
 }

@@ -6,8 +6,8 @@ mod stuck;
 
 use std::collections::BTreeSet;
 
-use crate::engine::access::Access;
 use crate::engine::access::releases::{self, Presence};
+use crate::engine::access::{Access, kubeconfig_writers};
 use crate::engine::facts::errors;
 use crate::engine::facts::releases::is_unfinished_install;
 use crate::model::address::InstanceAddress;
@@ -27,6 +27,11 @@ pub async fn explain(
     errors: &[Diagnostic],
     plan: Option<&Plan>,
 ) -> Problem {
+    if plan.is_none()
+        && let Some(problem) = kubeconfig_writers::explain(access, &title, errors)
+    {
+        return problem;
+    }
     let mut problem = Problem::failed(title);
     for error in errors.iter().take(MAX_LOOKED_UP) {
         let lookup = access.project().catalog.classify(error).lookup;

@@ -12,6 +12,7 @@ mod failure;
 mod guard;
 mod identity;
 mod inputs;
+mod later_steps;
 mod moves;
 mod provider_instances;
 mod reach;

@@ -97,7 +97,7 @@ fn label_count(parent: &str, name: &str) -> Option<usize> {
         | ("terraform", "required_providers" | "cloud" | "encryption")
         | ("encryption", "state")
         | ("resource" | "data" | "ephemeral" | "module" | "removed", "lifecycle")
-        | ("lifecycle", "action_trigger")
+        | ("lifecycle", "action_trigger" | "precondition")
         | ("variable", "validation")
         | ("output", "precondition")
         | ("dynamic", "content") => 0,

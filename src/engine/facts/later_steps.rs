@@ -1,0 +1,189 @@
+//! Decides which faults of a later step are certain before the first step is applied.
+//!
+//! One apply would build nothing if a validation or a precondition fails anywhere. But an earlier
+//! step or a hook may still change what such a condition reads, and then the run must go on.
+
+use std::collections::BTreeSet;
+
+use super::Facts;
+use super::step::Step;
+use super::survey::Survey;
+use crate::model::address::{Blocks, ResourceAddress};
+use crate::model::change::Diagnostic;
+use crate::ports::terraform::Plan;
+use crate::project::config::Hook;
+use crate::project::order::{Positions, transitive_closure};
+use crate::project::workspace::Condition;
+use crate::project::{Project, is_local_file};
+
+/// The providers whose blocks may write files, besides those of `is_local_file`.
+const FILE_WRITERS: [&str; 3] = ["archive", "external", "shell"];
+
+/// The providers whose data sources can reach any server, a cluster too.
+const GENERAL_CLIENTS: [&str; 3] = ["external", "http", "shell"];
+
+/// What a run has still to do, as far as it can change the inputs of a step.
+pub struct LaterSteps<'a> {
+    facts: Facts<'a>,
+    positions: Positions,
+    /// The first stage whose steps follow a hook that is yet to run.
+    first_stage_after_hook: Option<usize>,
+    /// The first step that has a provisioner, an action or a resource that writes files.
+    first_writer: Option<usize>,
+}
+
+impl<'a> LaterSteps<'a> {
+    /// `has_run` tells whether a stage's hook is over.
+    pub fn new(facts: Facts<'a>, has_run: impl Fn(usize, Hook) -> bool) -> Self {
+        let project = facts.project;
+        let positions = project.positions(facts.state);
+        let mut after_hooks = BTreeSet::new();
+        for stage in 0..project.split.stages.len() {
+            for (hook, next_stage) in [(Hook::BeforeUp, stage), (Hook::AfterUp, stage + 1)] {
+                if !project.commands(stage, hook).is_empty() && !has_run(stage, hook) {
+                    after_hooks.insert(next_stage);
+                }
+            }
+        }
+        let writers = positions
+            .iter()
+            .filter(|(block, _)| may_write_files(project, block));
+        Self {
+            facts,
+            first_stage_after_hook: after_hooks.first().copied(),
+            first_writer: writers.map(|(_, position)| *position).min(),
+            positions,
+        }
+    }
+
+    /// Whether a plan of more than the first step could find a condition that must stop the run.
+    pub fn have_conditions(&self, conditions: &[Condition], first: &Step) -> bool {
+        let is_checked_by_first_step = |condition: &Condition| {
+            !condition.guarded.is_empty() && condition.guarded.is_subset(&first.allowed)
+        };
+        !first.is_untargeted
+            && conditions
+                .iter()
+                .any(|condition| !is_checked_by_first_step(condition) && self.is_final(condition))
+    }
+
+    /// The plan's errors from conditions that nothing can make true before their step.
+    pub fn failed_conditions(&self, conditions: &[Condition], plan: &Plan) -> Vec<Diagnostic> {
+        let mut failed = Vec::new();
+        for error in &plan.errors {
+            // If a module is called twice, the error does not say for which call it is.
+            let mut candidates = conditions
+                .iter()
+                .filter(|condition| condition.is_failed_in(error))
+                .peekable();
+            if candidates.peek().is_some() && candidates.all(|condition| self.is_final(condition)) {
+                failed.push(error.clone());
+            }
+        }
+        failed
+    }
+
+    /// Whether the run comes to this condition, and finds its inputs as they are now.
+    fn is_final(&self, condition: &Condition) -> bool {
+        let project = self.facts.project;
+        let guarded = condition.guarded.iter();
+        let position = guarded.filter_map(|block| self.positions.get(block)).max();
+        let position = position.copied().unwrap_or(project.last_position());
+        let stage = project.step_stages[position];
+        let file_may_change =
+            condition.may_read_file && self.first_writer.is_some_and(|writer| writer < position);
+        self.facts.request.covers_stage(stage)
+            && !self.follows_hook(stage)
+            && !condition.reads_lookup
+            && !file_may_change
+    }
+
+    fn follows_hook(&self, stage: usize) -> bool {
+        self.first_stage_after_hook
+            .is_some_and(|first| first <= stage)
+    }
+
+    /// Whether the run comes to this block, and nothing may write a file for it first.
+    pub fn finds_files_unchanged(&self, block: &ResourceAddress) -> bool {
+        let stage = self.facts.project.stage_of(&self.positions, block);
+        // Helm reads a chart during the apply, so a writer in the same step can be early enough.
+        let follows_writer = self
+            .first_writer
+            .is_some_and(|writer| writer <= self.positions[block]);
+        self.facts.request.covers_block(stage, block)
+            && !self.follows_hook(stage)
+            && !follows_writer
+    }
+}
+
+/// Whether Helm is sure to need this release's chart. It needs none for a block without instances,
+/// and Helm provider 2 needs none for a release without changes.
+pub fn needs_chart(facts: Facts<'_>, release: &ResourceAddress, survey: Option<&Survey>) -> bool {
+    let is_new = !facts.state.blocks().contains(release);
+    (is_new && facts.project.workspace.has_one_instance(release))
+        || survey.is_some_and(|survey| installs(&survey.plan, release))
+}
+
+/// Whether the plan sets values for the release, or has failed on its chart.
+pub fn installs(plan: &Plan, release: &ResourceAddress) -> bool {
+    let mut changes = plan.changes.iter();
+    let is_changed = changes.any(|change| {
+        change.address.block() == *release && super::step::sets_values(change.action)
+    });
+    let has_failed = plan.errors.iter().any(|error| {
+        let is_own = error.address.iter().any(|at| at.block() == *release);
+        is_own && error.text().contains("not found")
+    });
+    is_changed || has_failed
+}
+
+fn may_write_files(project: &Project, block: &ResourceAddress) -> bool {
+    let workspace = &project.workspace;
+    let resource = workspace.resources.get(block);
+    resource.is_some_and(|resource| {
+        let writes = is_local_file(block)
+            || FILE_WRITERS.contains(&resource.provider.r#type())
+            || workspace.has_provisioner(block)
+            || !workspace.action_events(block).is_empty();
+        writes && !resource.disabled
+    })
+}
+
+/// The blocks that a plan can cover before any cluster or other server exists. A provider whose
+/// address is unknown falls back to localhost or to the ambient kubeconfig, so this leaves out each
+/// block whose plan may send a request through one, and all that depends on such a block.
+pub fn plannable_without_servers(project: &Project) -> Blocks {
+    let all = Blocks::from_iter(project.workspace.resources.keys().cloned());
+    let dialling = all.iter().filter(|block| may_dial(project, block)).cloned();
+    &all - &transitive_closure(dialling, &[&project.children])
+}
+
+fn may_dial(project: &Project, block: &ResourceAddress) -> bool {
+    let workspace = &project.workspace;
+    let resource = &workspace.resources[block];
+    let provider = &resource.provider;
+    if !project.has_gate(provider) {
+        let is_read = !block.is_managed() && !resource.disabled;
+        return is_read && GENERAL_CLIENTS.contains(&provider.r#type());
+    }
+    // Some providers log in as soon as they are configured, even for a disabled block.
+    if !matches!(&*provider.source, "hashicorp/kubernetes" | "hashicorp/helm") {
+        return true;
+    }
+    if resource.disabled {
+        return false;
+    }
+    if !block.is_managed() || workspace.is_imported(block) {
+        return true;
+    }
+    match &*block.resource.r#type {
+        "kubernetes_manifest" => true,
+        "helm_release" => {
+            let renders_manifest = workspace.providers[provider]
+                .arguments
+                .contains("experiments");
+            renders_manifest || workspace.has_argument(block, "upgrade_install")
+        }
+        _ => false,
+    }
+}

@@ -1,0 +1,120 @@
+//! Stops `up` before its first apply if a later step is certain to fail.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::rc::Rc;
+
+use crate::engine::access::Access;
+use crate::engine::facts::later_steps::{self, LaterSteps};
+use crate::engine::facts::step::Step;
+use crate::engine::program::{Action, Findings};
+use crate::engine::writer::Writer;
+use crate::model::address::ResourceAddress;
+use crate::model::event::Activity;
+use crate::model::problem::{Problem, Result};
+use crate::ports::terraform::{Plan, PlanMode, Scope};
+use crate::project::catalog::Class;
+use crate::project::{Project, split};
+
+/// Stops at a local chart that is missing, and that nothing may write before its step. `plan` only
+/// warns, since the job that deploys may be the one that packages the chart.
+pub fn check_charts(access: &Access<'_>, writer: &Writer<'_>, findings: &Findings) -> Result<()> {
+    let facts = writer.facts(access);
+    let project = facts.project;
+    for (release, chart) in project.workspace.missing_charts(access.root()) {
+        if !outlook(access, writer, findings).finds_files_unchanged(&release)
+            || !later_steps::needs_chart(facts, &release, findings.survey.as_ref())
+        {
+            continue;
+        }
+        let problem = missing_chart(project, &release, &chart);
+        if !facts.request.only_plans {
+            return Err(problem);
+        }
+        access.warn(format!("{}, so `up` would stop", problem.title));
+    }
+    Ok(())
+}
+
+/// An unattended first build has no survey. So before its first step, one plan checks the
+/// conditions of the later steps, if they have any. That plan is never applied, and its other
+/// errors are expected: much of what it reads is yet to be built.
+pub async fn check_first_build(
+    access: &mut Access<'_>,
+    writer: &Writer<'_>,
+    findings: &Findings,
+    first: &Step,
+) -> Result<()> {
+    let has_begun = writer.done().has_applied || !writer.done().blocks.is_empty();
+    if writer.request().destroys || findings.survey.is_some() || has_begun || first.is_untargeted {
+        return Ok(());
+    }
+    // A hook that has run by now was the last that could write some of the charts.
+    check_charts(access, writer, findings)?;
+
+    let project = Rc::clone(access.project());
+    let conditions = project.workspace.conditions();
+    let later = outlook(access, writer, findings);
+    // Only a plan can tell whether these releases have an instance.
+    let mut charts = project.workspace.missing_charts(access.root());
+    charts.retain(|(release, _)| later.finds_files_unchanged(release));
+    if charts.is_empty() && !later.have_conditions(&conditions, first) {
+        return Ok(());
+    }
+    let Some(plan) = plan_without_servers(access).await? else {
+        return Ok(());
+    };
+    let is_hopeless = project.has_error(&plan.errors, Class::Locked)
+        || plan
+            .errors
+            .iter()
+            .any(|error| error.summary == "No value for required variable");
+    if is_hopeless {
+        return Err(access.failure("Terraform could not plan", &plan.errors));
+    }
+    let failed = outlook(access, writer, findings).failed_conditions(&conditions, &plan);
+    if !failed.is_empty() {
+        return Err(access.failure("a precondition fails, so nothing was built", &failed));
+    }
+    for (release, chart) in &charts {
+        if later_steps::installs(&plan, release) {
+            return Err(missing_chart(&project, release, chart));
+        }
+    }
+    Ok(())
+}
+
+fn outlook<'a>(
+    access: &'a Access<'_>,
+    writer: &'a Writer<'_>,
+    findings: &Findings,
+) -> LaterSteps<'a> {
+    LaterSteps::new(writer.facts(access), |stage, hook| {
+        findings.taken.contains(&Action::Hook(stage, hook))
+    })
+}
+
+/// Returns None if nothing can be planned in this way.
+async fn plan_without_servers(access: &mut Access<'_>) -> Result<Option<Plan>> {
+    let project = Rc::clone(access.project());
+    let blocks = later_steps::plannable_without_servers(&project);
+    let mut scope = Scope::Whole;
+    if blocks.len() < project.workspace.resources.len() {
+        let is_allowed = |block: &ResourceAddress| blocks.contains(block);
+        let targets = split::targets(&project.workspace, &blocks, &is_allowed, &BTreeSet::new());
+        if targets.list.is_empty() {
+            return Ok(None);
+        }
+        scope = Scope::Targets(targets.list);
+    }
+    let plan = access.plan_as(Activity::Surveying, PlanMode::Normal, scope);
+    plan.await.map(Some)
+}
+
+fn missing_chart(project: &Project, release: &ResourceAddress, chart: &Path) -> Problem {
+    let location = &project.workspace.resources[release].location;
+    Problem::usage(format!("the chart of {release} does not exist"))
+        .note(format!("{location} names {}", chart.display()))
+        .hint("correct the path, which starts at the root module")
+        .hint("if the run is to make the chart, do that in a `before_up` hook or a provisioner")
+}

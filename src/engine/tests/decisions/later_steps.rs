@@ -1,0 +1,70 @@
+//! Which conditions of later steps stop a first build, and what its plan may cover.
+
+use super::{Case, EKS, project};
+use crate::engine::facts::later_steps::{LaterSteps, plannable_without_servers};
+use crate::engine::facts::step::Step;
+
+#[test]
+fn a_later_condition_is_checked_first_only_if_nothing_can_change_its_inputs() {
+    let script = r#"provisioner "local-exec" {}"#;
+    let hook = r#"after_up = [["true"]]"#;
+    for (condition, repetition, in_first, hook, expected) in [
+        ("var.size > 2", "", "", "", true),
+        ("var.size > 2", "", script, "", true),
+        ("var.size > 2", "", "", hook, false),
+        ("data.a_b.caller.id == 1", "", "", "", true),
+        ("data.a_b.lookup.id == 1", "", "", "", false),
+        ("var.size > 2", "count = data.a_b.lookup.id", "", "", false),
+        ("var.size > 2", "count = 0", "", "", false),
+        ("local.has_file", "", "", "", true),
+        ("local.has_file", "", script, "", false),
+    ] {
+        let code = format!(
+            r#"locals {{ has_file = fileexists("key") }}
+               data "a_b" "caller" {{}}
+               data "a_b" "lookup" {{ name = "a" }}
+               resource "a_b" "first" {{
+                 {in_first}
+               }}
+               resource "a_b" "second" {{
+                 {repetition}
+                 lifecycle {{
+                   precondition {{ condition = {condition} }}
+                 }}
+               }}"#
+        );
+        let stages = format!(
+            "[[stage]]\nname = \"one\"\ntargets = [\"a_b.first\"]\n{hook}\n[[stage]]\nname = \"two\""
+        );
+        let case = Case::new(&code, &stages);
+        let first = Step {
+            allowed: case.blocks("first"),
+            ..Step::default()
+        };
+        let later = LaterSteps::new(case.facts(), |_, _| false);
+        let conditions = case.project.workspace.conditions();
+        assert_eq!(
+            later.have_conditions(&conditions, &first),
+            expected,
+            "{code}\n{stages}"
+        );
+    }
+}
+
+#[test]
+fn the_plan_before_a_first_build_leaves_out_all_that_may_dial_a_cluster() {
+    let objects = r#"
+        resource "kubernetes_config_map_v1" "plain" {}
+        resource "helm_release" "release" {}
+        resource "helm_release" "upgraded" { upgrade_install = true }
+        resource "kubernetes_manifest" "manifest" {}
+        resource "kubernetes_namespace_v1" "imported" {}
+        import { to = kubernetes_namespace_v1.imported }
+        data "kubernetes_service_v1" "read" {}
+        data "external" "script" {}
+        resource "aws_route53_record" "dependent" { to = data.kubernetes_service_v1.read.ip }"#;
+    let blocks = plannable_without_servers(&project(&format!("{EKS}{objects}"), ""));
+    let mut names = Vec::from_iter(blocks.iter().map(|block| &*block.resource.name));
+    names.sort_unstable();
+    assert_eq!(names, ["eks", "plain", "release", "vpc"]);
+}
