@@ -19,8 +19,8 @@ fn add_slow_work(workspace: &mut Workspace) {
     workspace.set_env("TF_VAR_life_in_seconds", SHORT_LIFE.as_secs().to_string());
 }
 
-/// Stands in for slow nodes until the run ends. A pod or a deployment becomes ready, and later goes
-/// away, after as many lives of a token as its annotation `lives` says.
+/// Stands in for slow nodes until the run ends. A pod or a deployment becomes ready, and a deleted
+/// pod goes away, after as many lives of a token as its annotation `lives` says.
 #[track_caller]
 fn finish_on_slow_nodes(cloud: &Cloud, mut run: Running) -> Finished {
     let ready_pod = json!({"conditions": [{"type": "Ready", "status": "True"}]});
@@ -201,7 +201,11 @@ fn plain_terraform_fails_on_each_slow_release_rollout_and_delete() {
             .exits(0);
         let destroy = workspace.start_terraform("destroy -auto-approve");
         let destroy = finish_on_slow_nodes(cloud, destroy).exits(1);
-        assert!(fails_with_a_401(&destroy, "kubernetes_config_map_v1.pause"));
+        // The error of a delete names no address.
+        let destroy = destroy.says("Failed to purge the release");
+        destroy.says("Error: Unauthorized");
+        assert!(workspace.state().holds("helm_release.upgraded"));
+        assert!(workspace.state().holds("kubernetes_config_map_v1.pause"));
     });
 }
 

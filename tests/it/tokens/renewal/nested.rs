@@ -16,15 +16,13 @@ resource "kubernetes_config_map_v1" "nested" {
   }
 }"#;
 
-/// `nest PROGRAM NAME` applies the nested workspace in the folder `nested-NAME`. An `init` that
-/// takes the provider for attached leaves it out of the lock file.
+/// `nest PROGRAM NAME` applies the nested workspace in the folder `nested-NAME`.
 const NEST: &str = r#"set -e
 mkdir -p "nested-$2"
 cd "nested-$2"
 cp ../nested.txt main.tf
 rm -rf .terraform .terraform.lock.hcl
 "$1" init -input=false >&2
-grep -q hashicorp/kubernetes .terraform.lock.hcl
 "$1" apply -auto-approve -var "name=$2" >&2
 echo {}"#;
 
@@ -59,6 +57,11 @@ fn nested_runs_work(workspace: &Workspace, cloud: &Cloud, program: &str) {
         names.map(|name| format!("configmap/kube-public/{name}"))
     );
     assert_eq!(cloud.creators_in("kube-public"), [""]);
+    // A program that is started by its path installs no provider, and the relay serves it instead.
+    for name in ["data-by-name", "provisioner-by-name"] {
+        let lock_file = workspace.read(&format!("nested-{name}/.terraform.lock.hcl"));
+        assert!(lock_file.contains("hashicorp/kubernetes"));
+    }
 }
 
 #[test]
