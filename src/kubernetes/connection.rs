@@ -16,7 +16,7 @@ use crate::engine::writer::permit::Permit;
 use crate::model::leftovers::Volume;
 use crate::model::state::Instance;
 use crate::ports::cluster::{
-    Cluster, Fault, Match, Object, ObjectClass, Obstacle, Readiness, Release,
+    Cluster, Fault, Match, Object, ObjectClass, Obstacle, PendingRecord, Readiness, Release,
 };
 use crate::ports::contents::{Awaited, Compared, Unready};
 use crate::ports::drain::{BoundClaim, NotedObject};
@@ -98,6 +98,24 @@ impl Cluster for Connection {
         name: &str,
     ) -> Result<(), Fault> {
         helm::delete_first_record(&self.api, &self.driver, namespace, name).await
+    }
+
+    async fn pending_helm_record(
+        &self,
+        namespace: &str,
+        name: &str,
+    ) -> Result<Option<PendingRecord>, Fault> {
+        helm::pending_record(&self.api, &self.driver, namespace, name).await
+    }
+
+    async fn fail_helm_record(
+        &self,
+        _: &Permit,
+        namespace: &str,
+        name: &str,
+        record: &PendingRecord,
+    ) -> Result<(), Fault> {
+        helm::fail_record(&self.api, &self.driver, namespace, name, record).await
     }
 
     async fn compare_release(&self, namespace: &str, name: &str) -> Result<Vec<Compared>, Fault> {

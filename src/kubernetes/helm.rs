@@ -1,20 +1,25 @@
-//! Reads the records that Helm keeps of its releases, and deletes that of a first revision.
+//! Reads the records that Helm keeps of its releases. It can delete that of a first revision, and
+//! mark a pending one as failed.
 
-use std::io::{BufReader, Read};
+use std::collections::BTreeMap;
+use std::io::{BufReader, Read, Write};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use flate2::Compression;
 use flate2::read::GzDecoder;
+use flate2::write::GzEncoder;
 use http::Method;
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+use serde_json::value::{RawValue, to_raw_value};
 
 use super::Connector;
-use super::api::{self, ApiClient, METADATA};
+use super::api::{self, ApiClient, JSON, METADATA};
 use super::json::Fields;
 use crate::net::transport::fault;
-use crate::ports::cluster::{Fault, Layer, ProviderArguments, Release};
+use crate::ports::cluster::{Fault, Layer, PendingRecord, ProviderArguments, Release};
 
 /// The most bytes that are unpacked of a record. The cluster stores at most 1 MiB, compressed.
 const LARGEST_RECORD: u64 = 64 << 20;
@@ -109,8 +114,91 @@ async fn read<T: DeserializeOwned>(
     let path = record_path(plural, namespace, name, release.revision);
     let record = api.get(&path).await?.json()?;
     let record = unpack(record.text("/data/release"), plural == "secrets");
-    let unreadable = || fault(Layer::Api, "Helm's record is not in a known form");
     record.map(Some).ok_or_else(unreadable)
+}
+
+fn unreadable() -> Fault {
+    fault(Layer::Api, "Helm's record is not in a known form")
+}
+
+pub async fn pending_record(
+    api: &ApiClient,
+    driver: &Driver,
+    namespace: &str,
+    name: &str,
+) -> Result<Option<PendingRecord>, Fault> {
+    #[derive(Deserialize)]
+    struct Record {
+        info: Info,
+    }
+    #[derive(Deserialize)]
+    struct Info {
+        last_deployed: Timestamp,
+        status: String,
+    }
+    let Some((plural, release)) = find(api, driver, namespace, name).await? else {
+        return Ok(None);
+    };
+    let path = record_path(plural, namespace, name, release.revision);
+    let object = api.get(&path).await?.json()?;
+    let record = unpack(object.text("/data/release"), plural == "secrets");
+    let Record { info } = record.ok_or_else(unreadable)?;
+    if !info.status.starts_with("pending") {
+        return Ok(None);
+    }
+    let writers = object.items("/metadata/managedFields").iter();
+    Ok(Some(PendingRecord {
+        revision: release.revision,
+        status: info.status,
+        started: info.last_deployed,
+        writers: writers
+            .map(|entry| entry.text("/manager").to_owned())
+            .collect(),
+        resource_version: object.text("/metadata/resourceVersion").to_owned(),
+    }))
+}
+
+/// Replaces the record as Helm itself does, so that this needs no right that Helm lacks.
+pub async fn fail_record(
+    api: &ApiClient,
+    driver: &Driver,
+    namespace: &str,
+    name: &str,
+    pending: &PendingRecord,
+) -> Result<(), Fault> {
+    let Some((plural, _)) = find(api, driver, namespace, name).await? else {
+        return Err(fault(Layer::Api, "the record has gone meanwhile"));
+    };
+    let path = record_path(plural, namespace, name, pending.revision);
+    let mut object = api.get(&path).await?.json()?;
+    let failed = repack_as_failed(object.text("/data/release"), plural == "secrets");
+    object["data"]["release"] = failed.ok_or_else(unreadable)?.into();
+    object["metadata"]["labels"]["status"] = "failed".into();
+    // With this, the server refuses the write if anyone has touched the record since it was judged.
+    object["metadata"]["resourceVersion"] = pending.resource_version.clone().into();
+    let answer = api.send(Method::PUT, &path, JSON, Some(&object)).await?;
+    answer.json().map(drop)
+}
+
+/// Changes the status and its description. All else, such as the values, stays byte for byte.
+fn repack_as_failed(data: &str, is_secret: bool) -> Option<String> {
+    let mut record: BTreeMap<String, Box<RawValue>> = unpack(data, is_secret)?;
+    let mut info: BTreeMap<String, Value> = serde_json::from_str(record.get("info")?.get()).ok()?;
+    let description = "Marked as failed by stagectl: Terraform ended before Helm recorded a result";
+    info.insert("status".to_owned(), "failed".into());
+    info.insert("description".to_owned(), description.into());
+    record.insert("info".to_owned(), to_raw_value(&info).ok()?);
+    pack(&serde_json::to_vec(&record).ok()?, is_secret)
+}
+
+fn pack(json: &[u8], is_secret: bool) -> Option<String> {
+    let mut encoder = GzEncoder::new(Vec::new(), Compression::best());
+    encoder.write_all(json).ok()?;
+    let mut packed = BASE64_STANDARD.encode(encoder.finish().ok()?);
+    if is_secret {
+        packed = BASE64_STANDARD.encode(packed);
+    }
+    Some(packed)
 }
 
 /// A record is JSON, compressed and in base64. A Secret adds its own base64.
@@ -181,6 +269,22 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn marking_a_record_as_failed_keeps_all_else_in_it() {
+        let values = r#"{"z":123456789012345678901234567890,"a":0.10}"#;
+        let info = r#"{"notes":"hello","status":"pending-rollback"}"#;
+        let json = format!(r#"{{"config":{values},"info":{info}}}"#);
+        for is_secret in [true, false] {
+            let pending = pack(json.as_bytes(), is_secret).unwrap();
+            let failed = repack_as_failed(&pending, is_secret).unwrap();
+            let raw: BTreeMap<String, Box<RawValue>> = unpack(&failed, is_secret).unwrap();
+            assert_eq!(raw["config"].get(), values);
+            let record: Value = unpack(&failed, is_secret).unwrap();
+            assert_eq!(record["info"]["status"], "failed");
+            assert_eq!(record["info"]["notes"], "hello");
+        }
+    }
 
     #[test]
     fn the_highest_revision_gives_a_release_its_status() {

@@ -136,6 +136,20 @@ pub trait Cluster {
         namespace: &str,
         name: &str,
     ) -> Result<(), Fault>;
+    /// The newest revision's record, if that is pending.
+    async fn pending_helm_record(
+        &self,
+        namespace: &str,
+        name: &str,
+    ) -> Result<Option<PendingRecord>, Fault>;
+    /// Marks a pending record as failed. It fails if the record has changed since it was read.
+    async fn fail_helm_record(
+        &self,
+        _: &Permit,
+        namespace: &str,
+        name: &str,
+        record: &PendingRecord,
+    ) -> Result<(), Fault>;
     /// Compares the newest revision's manifest with the live objects, using server-side dry runs.
     async fn compare_release(&self, namespace: &str, name: &str) -> Result<Vec<Compared>, Fault>;
     /// Creates a deleted object, or patches an edited one. Returns false if the object already
@@ -248,6 +262,18 @@ pub struct Release {
     pub status: String,
     /// When this revision's record was made, by the server's clock.
     pub created: Option<jiff::Timestamp>,
+}
+
+/// Helm's record of an operation that still runs, or that was cut off.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PendingRecord {
+    pub revision: u32,
+    pub status: String,
+    /// When the operation began, by the clock of the machine on which Helm ran.
+    pub started: jiff::Timestamp,
+    /// The programs that have written the record, as its `managedFields` name them.
+    pub writers: Vec<String>,
+    pub resource_version: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

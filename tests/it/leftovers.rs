@@ -76,7 +76,7 @@ impl Account {
     fn looks(&self) -> usize {
         let calls = self.workspace.calls().into_iter();
         calls
-            .filter(|call| call.subcommand == "plan" && !call.arguments.contains("-out="))
+            .filter(|call| call.subcommand == "plan" && !call.arguments.contains(" -out"))
             .count()
     }
 }

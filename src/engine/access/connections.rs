@@ -58,6 +58,7 @@ pub struct Connections {
     /// The resource types for which each provider's right to write has been checked since then.
     pub(super) checked_writes: BTreeSet<(ProviderAddress, String)>,
     pub(super) has_changed_cloud: bool,
+    pub(super) has_run_hook: bool,
     /// The endpoints that `down` has checked. Someone can switch a kubeconfig's context mid-run.
     pinned: BTreeMap<ProviderAddress, String>,
     /// The endpoint at which this run has found one of each provider's objects. The run may have

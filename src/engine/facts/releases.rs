@@ -49,6 +49,11 @@ pub fn is_unfinished_install(record: &Release) -> bool {
     record.revision == 1 && is_unfinished_status(&record.status)
 }
 
+/// Helm is at work on such a release, or was cut off.
+pub fn is_pending(record: &Release) -> bool {
+    record.status.starts_with("pending")
+}
+
 pub fn is_unfinished_status(status: &str) -> bool {
     matches!(status, "failed" | "pending-install")
 }

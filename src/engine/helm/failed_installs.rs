@@ -5,8 +5,7 @@
 //! anew (see `reinstall`). It is not tainted, since Terraform would then uninstall it. Where an
 //! import would do harm, this run deletes Helm's record of the release instead.
 
-use jiff::Timestamp;
-
+use super::pending::{self, ApplyTime};
 use super::rules::failed_installs::{self as rules, RecordFate};
 use super::rules::may_be_atomic;
 use super::{record_of, reinstall};
@@ -14,6 +13,7 @@ use crate::engine::access::Access;
 use crate::engine::access::releases::{
     Presence, ReleaseName, has_secret_values, is_in_state, planned_name, presence,
 };
+use crate::engine::facts::releases::is_pending;
 use crate::engine::writer::{StateEdit, Writer};
 use crate::model::address::InstanceAddress;
 use crate::model::problem::{Problem, Result};
@@ -35,7 +35,7 @@ pub async fn adopt(
     writer: &mut Writer<'_>,
     plan: &Plan,
     applied: &Applied,
-    began: Timestamp,
+    time: &ApplyTime,
 ) -> Result<Vec<LeftOut>> {
     let mut left_out = Vec::new();
     for address in rules::failed_releases(access.project(), access.state(), applied) {
@@ -43,7 +43,13 @@ pub async fn adopt(
             continue;
         };
         let found = presence(access, &name).await;
-        if !rules::is_own_record(record_of(&found), began, is_in_state(access, &name)) {
+        if !rules::is_own_record(record_of(&found), *time.start(), is_in_state(access, &name)) {
+            continue;
+        }
+        if let Presence::Installed(release, cluster) = &found
+            && is_pending(release)
+            && pending::own_record(&**cluster, &name, time).await.is_err()
+        {
             continue;
         }
         let is_secret = has_secret_values(access, plan, address).await;

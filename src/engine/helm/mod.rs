@@ -2,6 +2,7 @@
 //! uninstalls a release.
 
 pub mod failed_installs;
+pub mod pending;
 pub mod reinstall;
 pub mod restore;
 mod rules;

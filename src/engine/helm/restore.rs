@@ -1,16 +1,12 @@
-//! Keeps the state true to Helm's own records after an apply.
+//! Puts back the releases that an apply has wrongly dropped from the state.
 //!
-//! With an expired token the Helm provider reports an uninstall that did not happen. And when a
-//! token expires at the very end, Helm reports success but leaves its record pending, which blocks
-//! every later upgrade.
+//! With an expired token the Helm provider reports an uninstall that did not happen.
 
 use std::collections::BTreeSet;
-use std::rc::Rc;
 
 use crate::engine::access::Access;
 use crate::engine::access::releases::{Presence, is_in_state, presence, stored_name, unconfirmed};
 use crate::engine::facts::plans::is_release;
-use crate::engine::facts::releases::is_unfinished_install;
 use crate::engine::safety::ownership::own_clusters;
 use crate::engine::writer::{StateEdit, Writer};
 use crate::model::address::InstanceAddress;
@@ -147,41 +143,4 @@ fn may_have_been_cut_off(
         let is_transient = matches!(class, Class::Transient | Class::TransientAfterGrant);
         !was_deleted || is_own || is_transient
     })
-}
-
-/// Finds the releases that this apply has finished, but whose records are still pending. A first
-/// install is returned, and the next attempt installs it anew. An upgrade only gets a warning.
-pub async fn still_pending(access: &mut Access<'_>, applied: &Applied) -> Vec<Diagnostic> {
-    let state = Rc::clone(access.state());
-    let mut findings = Vec::new();
-    for (address, action) in &applied.done {
-        if !is_release(address) || *action == Action::Delete {
-            continue;
-        }
-        let Some(stored) = state.find(address) else {
-            continue;
-        };
-        let name = stored_name(access, stored);
-        let release = match presence(access, &name).await {
-            Presence::Installed(release, _) if release.status.starts_with("pending") => release,
-            _ => continue,
-        };
-        let summary = format!("Helm has left its record of the release {}", release.status);
-        if is_unfinished_install(&release) {
-            findings.push(unconfirmed(
-                address,
-                &summary,
-                "it cannot be upgraded like that, and must be installed anew",
-            ));
-        } else {
-            access.warn(format!(
-                "{address}: {summary}, which blocks upgrades; to clear that, run \
-                 `{} helm rollback {} --namespace {}`, then `up`",
-                access.exec_command(&name.provider),
-                name.name,
-                name.namespace
-            ));
-        }
-    }
-    findings
 }

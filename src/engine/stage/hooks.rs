@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use crate::engine::access::Access;
+use crate::engine::access::{Access, gate};
 use crate::engine::facts::inputs::{self, Input};
 use crate::model::event::Event;
 use crate::model::problem::{Problem, ProblemKind, Result};
@@ -26,6 +26,7 @@ pub async fn run(
     execute(access, stage, hook, None).await?;
     // The hook may have changed what a data source reads, or a kubeconfig.
     access.drop_cached_plans();
+    gate::late::expect_grant_by_hook(access);
     let after = source.inputs(access.project(), watches_all_files);
     let changed = inputs::changed_by_hook(&before, &after, is_approved)?;
     if changed.is_some() {

@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use super::diagnose::workloads;
 use super::module_paths;
 use super::recovery::Attempts;
+use super::refused::{self, ApplyCredentials};
 use super::retry;
 use crate::engine::access::releases::unconfirmed_release;
 use crate::engine::access::{Access, evidence, tunnels};
@@ -16,12 +17,14 @@ use crate::engine::approval::Item;
 use crate::engine::facts::step::Step;
 use crate::engine::facts::{errors, plans};
 use crate::engine::helm::failed_installs::{self, LeftOut};
+use crate::engine::helm::pending::{self, ApplyTime};
 use crate::engine::helm::{reinstall, restore};
 use crate::engine::program::Findings;
 use crate::engine::safety::check::{self, CheckedPlan};
 use crate::engine::stage::hooks;
 use crate::engine::writer::{PlanWrite, Writer};
 use crate::engine::{claims, drain};
+use crate::model::address::Providers;
 use crate::model::change::Diagnostic;
 use crate::model::event::{Activity, Event};
 use crate::model::problem::{Problem, Result};
@@ -43,6 +46,8 @@ pub struct Failure {
     pub left_out: Vec<LeftOut>,
     /// What the apply did before it failed.
     pub applied: Applied,
+    /// The providers whose clusters have answered the apply's credentials with a 401 afterwards.
+    pub refused: Providers,
 }
 
 impl Failure {
@@ -154,13 +159,16 @@ pub async fn step(
     }
 
     let before = Rc::clone(access.state());
+    let credentials = ApplyCredentials::of(access, &plan);
     let began = Timestamp::now();
     let applied = apply_and_watch(access, writer, checked, &items, lacks_diff).await?;
     if applied.was_withheld {
         access.store_credentials_from_now_on();
         return Ok(ApplyOutcome::Outdated);
     }
+    let time = began..=Timestamp::now();
     let mut failure = Failure::of(applied.errors.clone());
+    failure.refused = credentials.refused(access, &applied).await;
     if has_saved_state(access, &applied) {
         let mended = mend_releases(
             access,
@@ -168,10 +176,10 @@ pub async fn step(
             &before,
             &plan,
             &applied,
-            began,
+            &time,
             &mut failure,
         );
-        mended
+        Box::pin(mended)
             .await
             .map_err(|problem| with_errors_first(problem, &applied))?;
     }
@@ -339,16 +347,17 @@ async fn mend_releases(
     before: &State,
     plan: &Plan,
     applied: &Applied,
-    began: Timestamp,
+    time: &ApplyTime,
     failure: &mut Failure,
 ) -> Result<()> {
     access.read_state().await?;
     failure.unconfirmed_releases = restore::dropped(access, writer, before, plan, applied).await?;
-    failure
-        .unconfirmed_releases
-        .extend(restore::still_pending(access, applied).await);
-    failure.left_out = failed_installs::adopt(access, writer, plan, applied, began).await?;
-    Ok(())
+    // Even if the gate stays closed, another provider of the cluster may reach the records.
+    let regained = refused::regain_access(access, &failure.refused, applied).await;
+    let unfinished = pending::settle(access, writer, plan, applied, time).await;
+    failure.unconfirmed_releases.extend(unfinished);
+    failure.left_out = failed_installs::adopt(access, writer, plan, applied, time).await?;
+    regained
 }
 
 fn with_errors_first(mut problem: Problem, applied: &Applied) -> Problem {

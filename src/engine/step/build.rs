@@ -88,15 +88,13 @@ pub async fn pass_gates(
 ) -> Result<Review> {
     let providers = plans::gates(access.project(), access.state(), step, plan);
     access.connect_from(&providers, plan).await?;
-    let mut has_waited = gate::pass(access, &providers).await?;
+    let mut has_waited = gate::pass_for(access, &providers, plan).await?;
     let catalog = &access.project().catalog;
     let has_created_grant = done
         .created
         .iter()
         .any(|created| catalog.is_grant(&created.resource));
-    if has_created_grant {
-        has_waited |= gate::late::await_write_access(access, plan).await?;
-    }
+    has_waited |= gate::late::await_write_access(access, plan, has_created_grant).await?;
     let is_sound = plan.errors.is_empty() && unconfirmed_release(access, plan).await.is_none();
     let may_have_met_closed_gate = (has_waited || !is_sound) && !providers.is_empty();
     if may_have_met_closed_gate && !history.has_replanned_after_gates {

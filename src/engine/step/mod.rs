@@ -9,6 +9,7 @@ pub mod module_paths;
 mod once;
 pub mod recover;
 pub mod recovery;
+mod refused;
 pub mod retry;
 
 use self::apply::{ApplyOutcome, Failure};

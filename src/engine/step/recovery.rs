@@ -6,9 +6,12 @@ use std::time::Duration;
 
 use crate::engine::facts::step::{Step, StepKind};
 use crate::engine::facts::{Done, Facts, empty_identities, errors, moves, plans};
-use crate::model::address::{InstanceAddress, Target};
-use crate::model::change::Diagnostic;
+use crate::model::address::{InstanceAddress, Providers, Target};
+use crate::model::change::{Change, Diagnostic};
+use crate::model::state::State;
 use crate::ports::cluster::Object;
+use crate::ports::terraform::Applied;
+use crate::project::Project;
 use crate::project::catalog::Class;
 
 const FIRST_DELAY: Duration = Duration::from_secs(5);
@@ -119,10 +122,58 @@ pub fn may_await_grant(done: &Done, errors: &[Diagnostic]) -> bool {
     done.created.iter().any(|created| !failed.contains(created))
 }
 
+/// The class of an apply's error, given the providers whose credentials have got a 401 since. An
+/// error of such a provider is transient, whatever it says. A cloud's own error keeps its class.
+pub fn class_after_probe(
+    project: &Project,
+    state: &State,
+    error: &Diagnostic,
+    refused: &Providers,
+) -> Class {
+    let class = project.class_of(error);
+    let is_about_state = matches!(
+        class,
+        Class::StateNotSaved | Class::Locked | Class::StalePlan
+    );
+    let is_of_refused_provider = match (&error.address, &error.provider) {
+        (Some(address), _) => {
+            let providers = project.possible_providers(state, address);
+            providers
+                .into_iter()
+                .any(|provider| refused.contains(provider))
+        }
+        (None, Some(block)) => refused
+            .iter()
+            .any(|provider| provider.block() == block.block()),
+        // The error of a delete can lack its address.
+        (None, None) => !refused.is_empty(),
+    };
+    if is_of_refused_provider && !is_about_state {
+        Class::Transient
+    } else {
+        class
+    }
+}
+
+/// The resources that a failed apply has finished. Half a replacement is not finished, nor is a
+/// release about which the cluster says otherwise.
+pub fn completed(applied: &Applied, unconfirmed: &[Diagnostic]) -> BTreeSet<InstanceAddress> {
+    let errors = applied.errors.iter().chain(unconfirmed);
+    let failed = BTreeSet::from_iter(errors.flat_map(|error| &error.address));
+    let done = applied.done.iter().map(|(address, _)| address);
+    done.filter(|address| address.is_managed() && !failed.contains(address))
+        .cloned()
+        .collect()
+}
+
 /// Counts the failures of one survey, step or refresh.
 pub struct Attempts {
     pub failed: u32,
+    /// The failures that count against the limit, which are those without progress.
+    pub counted: u32,
     pub limit: u32,
+    /// What the first failed apply was to change, less all that an attempt has completed since.
+    unfinished: Option<BTreeSet<InstanceAddress>>,
     destroying: bool,
     /// An error that is worth only one retry has had that retry.
     tried_once: bool,
@@ -132,15 +183,42 @@ impl Attempts {
     pub fn new(limit: u32, destroying: bool) -> Self {
         Self {
             failed: 0,
+            counted: 0,
+            unfinished: None,
             limit,
             destroying,
             tried_once: false,
         }
     }
 
+    /// Returns whether a failed apply of these changes has got the step further. Each resource of
+    /// the first such apply counts once, and no other does. So the attempts end even if a resource
+    /// changes in every plan, or gets a new key in each.
+    pub fn note_progress(
+        &mut self,
+        changes: &[Change],
+        completed: &BTreeSet<InstanceAddress>,
+    ) -> bool {
+        let planned = || {
+            changes
+                .iter()
+                .map(|change| change.address.clone())
+                .collect()
+        };
+        let unfinished = self.unfinished.get_or_insert_with(planned);
+        let has_progressed = !unfinished.is_disjoint(completed);
+        unfinished.retain(|address| !completed.contains(address));
+        has_progressed
+    }
+
     /// Counts a failure with errors of these classes. Returns the delay before the next attempt, or
     /// None if the run should give up.
-    pub fn after(&mut self, classes: &[Class], may_await_grant: bool) -> Option<Duration> {
+    pub fn after(
+        &mut self,
+        classes: &[Class],
+        may_await_grant: bool,
+        has_progressed: bool,
+    ) -> Option<Duration> {
         let may_heal = classes.iter().all(|class| match class {
             Class::Transient | Class::StalePlan => true,
             Class::TransientOnce => !self.tried_once,
@@ -152,13 +230,17 @@ impl Attempts {
         });
         self.tried_once |= classes.contains(&Class::TransientOnce);
         self.failed += 1;
-        if !may_heal || self.failed >= self.limit {
+        if !has_progressed {
+            self.counted += 1;
+        }
+        if !may_heal || self.counted >= self.limit {
             return None;
         }
         if classes == [Class::StalePlan] {
             return Some(Duration::ZERO);
         }
-        let delay = FIRST_DELAY.saturating_mul(4_u32.saturating_pow(self.failed - 1));
+        let delay =
+            FIRST_DELAY.saturating_mul(4_u32.saturating_pow(self.counted.saturating_sub(1)));
         Some(delay.min(LONGEST_DELAY))
     }
 }

@@ -20,12 +20,10 @@ pub async fn wait_or_explain(
     failure: Failure,
     attempts: &mut Attempts,
 ) -> Result<()> {
-    let mut classes = Vec::from_iter(
-        failure
-            .errors
-            .iter()
-            .map(|error| access.project().class_of(error)),
-    );
+    let mut classes = Vec::from_iter(failure.errors.iter().map(|error| {
+        recovery::class_after_probe(access.project(), access.state(), error, &failure.refused)
+    }));
+    let completed = recovery::completed(&failure.applied, &failure.unconfirmed_releases);
     let errors = [failure.errors, failure.unconfirmed_releases].concat();
     if classes.contains(&Class::StateNotSaved) {
         return Err(diagnose::unsaved_state(access, errors));
@@ -39,10 +37,17 @@ pub async fn wait_or_explain(
         classes = vec![Class::Transient];
     }
     let may_await_grant = recovery::may_await_grant(writer.done(), &errors);
-    if let Some(delay) = attempts.after(&classes, may_await_grant) {
+    let has_progressed = failure
+        .plan
+        .as_ref()
+        .is_some_and(|plan| attempts.note_progress(&plan.changes, &completed));
+    if let Some(delay) = attempts.after(&classes, may_await_grant, has_progressed) {
+        if has_progressed {
+            access.note("this attempt has completed a resource, so it does not count");
+        }
         writer.journal_mut().count_retry();
         access.emit(Event::RetryScheduled {
-            attempt: attempts.failed + 1,
+            attempt: attempts.counted + 1,
             of: attempts.limit,
             delay_seconds: delay.as_secs(),
             cause: errors.first().map(errors::cause).unwrap_or_default(),

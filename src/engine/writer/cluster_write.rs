@@ -13,7 +13,7 @@ use crate::model::change::{Action, Counts};
 use crate::model::drift::Drifted;
 use crate::model::problem::Result;
 use crate::model::some_of;
-use crate::ports::cluster::{Cluster, Fault, Object};
+use crate::ports::cluster::{Cluster, Fault, Object, PendingRecord};
 use crate::ports::drain::NotedObject;
 
 /// A write to a cluster. Its output says whether anything has changed, or holds the cluster's
@@ -48,6 +48,12 @@ pub enum ClusterChange<'w> {
         release: &'w InstanceAddress,
         name: &'w ReleaseName,
     },
+    /// Marks as failed the pending record that this run's apply has left.
+    FailHelmRecord {
+        release: &'w InstanceAddress,
+        name: &'w ReleaseName,
+        record: &'w PendingRecord,
+    },
 }
 
 impl Write for ClusterWrite<'_> {
@@ -67,6 +73,9 @@ impl Write for ClusterWrite<'_> {
             ClusterChange::DeleteHelmRecord { release, .. } => {
                 ("delete_helm_record", release.to_string())
             }
+            ClusterChange::FailHelmRecord { release, .. } => {
+                ("fail_helm_record", release.to_string())
+            }
         }
     }
 
@@ -80,7 +89,8 @@ impl Write for ClusterWrite<'_> {
             ClusterChange::Resume(_)
             | ClusterChange::Recreate { .. }
             | ClusterChange::Repair { .. }
-            | ClusterChange::DeleteHelmRecord { .. } => Ok(self.request(permit).await),
+            | ClusterChange::DeleteHelmRecord { .. }
+            | ClusterChange::FailHelmRecord { .. } => Ok(self.request(permit).await),
             _ => access.stop().unless_stopped(self.request(permit)).await,
         }
     }
@@ -147,6 +157,11 @@ impl ClusterWrite<'_> {
             ClusterChange::DeleteHelmRecord { name, .. } => {
                 cluster
                     .delete_first_helm_record(permit, &name.namespace, &name.name)
+                    .await?;
+            }
+            ClusterChange::FailHelmRecord { name, record, .. } => {
+                cluster
+                    .fail_helm_record(permit, &name.namespace, &name.name, record)
                     .await?;
             }
         }

@@ -6,6 +6,7 @@ use std::fs::{self, File};
 use std::io;
 use std::path::Path;
 
+use super::shim::link_hidden_files;
 use crate::model::problem::Problem;
 use crate::terraform::Driver;
 use crate::terraform::call::arguments::{variable, words};
@@ -17,14 +18,16 @@ impl Driver<'_> {
         files: &[(&str, &str)],
         expression: &str,
     ) -> Result<String, Problem> {
-        let scratch = self.folder.fresh("console");
+        let scratch = self
+            .create_scratch_folder("console")
+            .map_err(file_problem)?;
         let input = self
             .write_console_files(&scratch, files, expression)
             .map_err(file_problem)?;
         let mut arguments = words(&["console", "-no-color"]);
         arguments.extend(self.settings.variables.iter().map(variable));
         let mut command = self.prepare(&arguments);
-        command.current_dir(&scratch).stdin(input);
+        command.current_dir(&scratch);
         for name in [
             "TF_DATA_DIR",
             "TF_WORKSPACE",
@@ -34,15 +37,26 @@ impl Driver<'_> {
         ] {
             command.env_remove(name);
         }
-        let output = self.capture_command(command).await;
+        let mut command = self.start_from_root(&command);
+        command.stdin(input);
+        let output = match self.capture_command(command).await {
+            Ok(output) => Ok(output),
+            Err(problem) => Err(self.explain_console_failure(problem, &scratch).await),
+        };
         let _ = fs::remove_dir_all(scratch);
-        // The errors of `console` are dropped, since they can quote the values of variables.
-        let output = output.map_err(|problem| Problem {
-            diagnostics: Vec::new(),
-            ..problem
-        })?;
-        let printed = fs::read(output).map_err(file_problem)?;
+        let printed = fs::read(output?).map_err(file_problem)?;
         Ok(String::from_utf8_lossy(&printed).into_owned())
+    }
+
+    /// The errors of `console` are dropped, since they can quote the values of variables. What a
+    /// version manager's shim says is kept.
+    async fn explain_console_failure(&self, mut problem: Problem, scratch: &Path) -> Problem {
+        problem.diagnostics.clear();
+        problem.title = match self.reason_not_to_start(scratch).await {
+            Some(reason) => format!("{}: {reason}", problem.title),
+            None => format!("{} in `console`", problem.title),
+        };
+        problem
     }
 
     fn write_console_files(
@@ -51,7 +65,7 @@ impl Driver<'_> {
         files: &[(&str, &str)],
         expression: &str,
     ) -> io::Result<File> {
-        fs::create_dir(scratch)?;
+        link_hidden_files(&self.settings.directory, scratch)?;
         for (name, text) in files {
             fs::write(scratch.join(name), text)?;
         }

@@ -91,11 +91,12 @@ impl Driver<'_> {
     /// stopping.
     async fn plan_within(
         &self,
-        mut command: Command,
+        prepared: Command,
         limit: Duration,
         on_line: &mut dyn FnMut(&str),
     ) -> io::Result<Option<ExitStatus>> {
-        let call = subcommand(&command);
+        let call = subcommand(&prepared);
+        let mut command = self.start_from_root(&prepared);
         let log = self.folder.fresh("log");
         let output = create_log(&log)?;
         command.stdout(output.try_clone()?).stderr(output);

@@ -54,7 +54,7 @@ impl Drop for Scratch {
 impl Driver<'_> {
     pub(in crate::terraform) fn scratch(&self, provider: &CloudProvider) -> io::Result<Scratch> {
         let root = &self.settings.directory;
-        let scratch = Scratch(self.folder.fresh("cloud"));
+        let scratch = Scratch(self.create_scratch_folder("cloud")?);
         let data = scratch.0.join(".terraform");
         fs::create_dir_all(&data)?;
         let installed = root.join(&self.settings.data_directory).join("providers");
@@ -86,7 +86,7 @@ impl Driver<'_> {
     }
 
     /// Prepares a call in the scratch folder. It gets the run's environment, except for the
-    /// variables that choose the workspace's arguments and state.
+    /// variables that choose the workspace's arguments and state. Start it with `start_from_root`.
     pub(in crate::terraform) fn prepare_in(
         &self,
         scratch: &Scratch,
@@ -115,7 +115,7 @@ impl Driver<'_> {
 }
 
 /// Whether Terraform would read or write a file of this name by itself.
-fn is_terraform_file(name: &str) -> bool {
+pub(super) fn is_terraform_file(name: &str) -> bool {
     let stem = name.strip_suffix(".json").unwrap_or(name);
     let endings = [".tf", ".tofu", ".tfvars", ".tfplan"];
     endings.iter().any(|ending| stem.ends_with(ending))

@@ -4,4 +4,5 @@
 mod console;
 mod data_sources;
 mod folder;
+mod shim;
 mod sweep;

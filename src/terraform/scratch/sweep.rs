@@ -2,17 +2,19 @@
 //! IDs, and destroys that state.
 
 use std::io;
+use std::process::ExitStatus;
 
 use serde_json::{Value, json};
+use tokio::process::Command;
 use tokio::time::Instant;
 
 use super::folder::Scratch;
 use crate::model::problem::Problem;
 use crate::ports::cloud::{CloudProvider, SweepTarget};
 use crate::ports::terraform::{Applied, Plan, PlanMode, PlanRequest, Scope};
-use crate::ports::tokens::Tokens;
 use crate::terraform::Driver;
-use crate::terraform::call::arguments::{with_path, words};
+use crate::terraform::call::arguments::words;
+use crate::terraform::call::json_log::JsonLog;
 
 impl Driver<'_> {
     pub(in crate::terraform) async fn plan_deletes(
@@ -30,11 +32,17 @@ impl Driver<'_> {
         let file = scratch.path().join("sweep.tfplan");
         let made = Instant::now();
         let mut arguments = words(&["plan", "-json", "-input=false", "-destroy"]);
-        arguments.push(with_path("-out=", &file));
+        // A plan that `-out=FILE` names is taken for one of the workspace, so these are two words.
+        arguments.extend(["-out".into(), file.clone().into()]);
         self.relay
             .keep_types(doomed.iter().map(|leftover| &leftover.r#type));
         let prepare = || self.prepare_in(&scratch, &arguments);
-        let (status, log) = self.stream_plan(&Tokens::default(), prepare).await?;
+        let call = async |prepared| self.stream_in_scratch(prepared).await;
+        let errors = |ended: &Result<(ExitStatus, JsonLog), Problem>| match ended {
+            Ok((_, log)) => log.applied.errors.clone(),
+            Err(_) => Vec::new(),
+        };
+        let (status, log) = self.relayed(prepare, call, errors).await?;
         let can_be_checked = log.is_complete_plan() && log.unknown_change.is_none();
         if status.success() && !can_be_checked {
             return Err(Problem::failed(
@@ -69,9 +77,14 @@ impl Driver<'_> {
         let mut arguments = words(&["apply", "-json", "-input=false"]);
         arguments.push(plan.file.clone().into());
         let command = self.prepare_in(&scratch, &arguments);
-        let (status, mut log) = self.stream_command(command).await?;
-        log.ensure_error(status.success(), status);
+        let (_, log) = self.stream_in_scratch(command).await?;
         Ok(without_code(log.applied))
+    }
+
+    async fn stream_in_scratch(&self, prepared: Command) -> Result<(ExitStatus, JsonLog), Problem> {
+        let (status, mut log) = self.stream_command(self.start_from_root(&prepared)).await?;
+        log.ensure_error(status.success(), status);
+        Ok((status, log))
     }
 }
 

@@ -11,6 +11,12 @@ import sys
 from pathlib import Path
 
 folder, program, subcommand, *flags = sys.argv[1:]
+if subcommand.startswith("-chdir="):
+    os.chdir(subcommand.removeprefix("-chdir="))
+    subcommand, *flags = flags
+if "-out" in flags:
+    at = flags.index("-out")
+    flags[at : at + 2] = [f"-out={flags[at + 1]}"]
 attached = json.loads(os.environ.get("TF_REATTACH_PROVIDERS", "{}"))
 own = {name: it for name, it in attached.items() if "/relay-" not in it["Addr"]["String"]}
 out = next((flag for flag in flags if flag.startswith("-out=")), None)

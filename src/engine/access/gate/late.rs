@@ -1,12 +1,11 @@
 //! Waits for what can come after a cluster's gate has opened: the right to write, and a load
 //! balancer's address.
 
-use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use tokio::time::Instant;
 
-use super::rules::GRANT_TIME;
+use super::rules::{GRANT_TIME, write_samples};
 use crate::engine::access::Access;
 use crate::engine::access::poll::{Ending, PAUSE, Poll};
 use crate::model::address::{InstanceAddress, ProviderAddress};
@@ -15,22 +14,58 @@ use crate::model::problem::Result;
 use crate::ports::cluster::{Cluster, Layer, Readiness};
 use crate::ports::terraform::Plan;
 
+/// A hook may have granted access, so each right to write is checked again.
+pub fn expect_grant_by_hook(access: &mut Access<'_>) {
+    access.connections.has_run_hook = true;
+    access.connections.checked_writes.clear();
+}
+
+/// Whether the provider may create one of the plan's objects in its namespace, but not everywhere.
+/// Its grant has then arrived, and it may never be allowed to list namespaces.
+pub(super) async fn is_confined(
+    access: &Access<'_>,
+    provider: &ProviderAddress,
+    plan: &Plan,
+) -> Result<bool> {
+    let Some(cluster) = access.connections.verified(provider) else {
+        return Ok(false);
+    };
+    let stop = access.stop();
+    let samples = write_samples(&access.project, &access.state, &plan.changes, true);
+    for ((owner, r#type), address) in samples {
+        if owner != provider {
+            continue;
+        }
+        let everywhere = stop.unless_stopped(cluster.may_write(r#type, None)).await?;
+        if !everywhere.is_err_and(|fault| fault.layer == Layer::Forbidden) {
+            continue;
+        }
+        let namespace = planned_namespace(access, plan, address).await;
+        let in_namespace = cluster.may_write(r#type, Some(&namespace));
+        if stop.unless_stopped(in_namespace).await?.is_ok() {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
 /// Waits until each provider may write the resource types that the plan creates, since a new grant
-/// can allow reading well before writing. Returns whether it had to wait.
-pub async fn await_write_access(access: &mut Access<'_>, plan: &Plan) -> Result<bool> {
+/// can allow reading well before writing. Any cloud change or hook of this run may have been such a
+/// grant, and `has_created_grant` says that one certainly was. Returns whether it had to wait.
+pub async fn await_write_access(
+    access: &mut Access<'_>,
+    plan: &Plan,
+    has_created_grant: bool,
+) -> Result<bool> {
+    let connections = &access.connections;
+    if !has_created_grant && !connections.has_changed_cloud && !connections.has_run_hook {
+        return Ok(false);
+    }
     let project = Rc::clone(&access.project);
     let state = Rc::clone(&access.state);
     let started = Instant::now();
     let timeout = GRANT_TIME.min(project.config.gate_timeout);
-
-    // One resource stands for all those of its provider and type.
-    let mut samples = BTreeMap::new();
-    for change in plan.changes.iter().filter(|change| change.action.creates()) {
-        let address = &change.address;
-        for provider in project.possible_providers(&state, address) {
-            samples.insert((provider, &address.resource.r#type), address);
-        }
-    }
+    let samples = write_samples(&project, &state, &plan.changes, has_created_grant);
 
     let mut has_waited = false;
     for ((provider, r#type), address) in samples {
@@ -40,8 +75,8 @@ pub async fn await_write_access(access: &mut Access<'_>, plan: &Plan) -> Result<
         let is_first_check = access
             .connections
             .checked_writes
-            .insert((provider.clone(), r#type.clone()));
-        if !is_first_check {
+            .insert((provider.clone(), r#type.to_owned()));
+        if !is_first_check || project.config.skips_gate(provider) {
             continue;
         }
         // Finding the namespace costs a Terraform call, so the cluster-wide right is tried first.

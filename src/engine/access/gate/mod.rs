@@ -21,6 +21,7 @@ use crate::model::event::Event;
 use crate::model::problem::{Problem, Result};
 use crate::ports::cluster::{Fault, Layer};
 use crate::ports::server::Probe;
+use crate::ports::terraform::Plan;
 
 /// The time between the successful probes that a new cluster must answer in a row.
 const SHORT_PAUSE: Duration = Duration::from_millis(250);
@@ -35,8 +36,22 @@ pub struct GateResults {
 
 /// Waits until all these providers' gates are open, and returns whether it had to wait.
 pub async fn pass(access: &mut Access<'_>, providers: &Providers) -> Result<bool> {
+    pass_all(access, providers, None).await
+}
+
+/// Like `pass`, but a 403 is not waited out if the identity is confined to the plan's namespaces.
+pub async fn pass_for(access: &mut Access<'_>, providers: &Providers, plan: &Plan) -> Result<bool> {
+    pass_all(access, providers, Some(plan)).await
+}
+
+async fn pass_all(
+    access: &mut Access<'_>,
+    providers: &Providers,
+    plan: Option<&Plan>,
+) -> Result<bool> {
     let timeout = access.project.config.gate_timeout;
-    let mut results = try_all(access, providers, timeout).await?;
+    let skipped = skip::among(access, providers).await?;
+    let mut results = wait_at_all(access, providers, &skipped, timeout, plan).await?;
     match results.closed.pop_first() {
         Some((provider, fault)) => Err(closed(access, &provider, &fault, timeout)),
         None => Ok(results.has_waited),
@@ -59,6 +74,16 @@ pub async fn try_all_but(
     providers: &Providers,
     skipped: &Providers,
     timeout: Duration,
+) -> Result<GateResults> {
+    wait_at_all(access, providers, skipped, timeout, None).await
+}
+
+async fn wait_at_all(
+    access: &mut Access<'_>,
+    providers: &Providers,
+    skipped: &Providers,
+    timeout: Duration,
+    plan: Option<&Plan>,
 ) -> Result<GateResults> {
     let started = Instant::now();
     let mut waiting = BTreeMap::new();
@@ -98,6 +123,13 @@ pub async fn try_all_but(
             PAUSE
         };
         for (provider, fault) in faults {
+            if fault.layer == Layer::Forbidden
+                && let Some(plan) = plan
+                && late::is_confined(access, provider, plan).await?
+            {
+                gates.let_through(provider, None);
+                continue;
+            }
             // A renewal runs a plan, which must never be cancelled. The probes go on beside it, and
             // only the renewal can end this `select!`.
             let is_renewed = tokio::select! {

@@ -1,8 +1,13 @@
-//! Decides from a series of probes whether a gate is open.
+//! Decides from a series of probes whether a gate is open, and which rights it waits for.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
+use crate::model::address::{Blocks, InstanceAddress, ProviderAddress, ResourceAddress};
+use crate::model::change::Change;
+use crate::model::state::State;
 use crate::ports::cluster::{Fault, Layer};
+use crate::project::Project;
 
 /// How long a new grant may take to spread. Azure's role assignments are the slowest.
 pub const GRANT_TIME: Duration = Duration::from_secs(600);
@@ -93,9 +98,62 @@ impl ProbeSeries {
     }
 }
 
+/// Chooses one new object to stand for all those of its provider and type.
+///
+/// An object that depends on another change of the plan may get its right from that change, such
+/// as a script, a namespace or a role binding. Waiting before the apply would then be in vain, so
+/// such an object is chosen only `with_dependents`.
+pub fn write_samples<'p>(
+    project: &'p Project,
+    state: &'p State,
+    changes: &'p [Change],
+    with_dependents: bool,
+) -> BTreeMap<(&'p ProviderAddress, &'p str), &'p InstanceAddress> {
+    let managed = changes.iter().filter(|change| change.address.is_managed());
+    let changed: Blocks = managed.map(|change| change.address.block()).collect();
+    let follows_a_change = |block: &ResourceAddress| {
+        let mut ancestors = project.workspace.with_ancestors([block]);
+        ancestors.remove(block);
+        !ancestors.is_disjoint(&changed)
+    };
+    let mut blocks = changed.clone();
+    blocks.retain(|block| project.cluster_provider(block).is_some());
+    blocks.retain(|block| with_dependents || !follows_a_change(block));
+    let mut samples = BTreeMap::new();
+    for change in changes {
+        let address = &change.address;
+        if change.action.creates() && blocks.contains(&address.block()) {
+            for provider in project.possible_providers(state, address) {
+                samples.insert((provider, address.resource.r#type.as_str()), address);
+            }
+        }
+    }
+    samples
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::engine::tests::decisions::project;
+    use crate::model::change::Action;
+
+    #[test]
+    fn no_right_is_awaited_that_the_same_plan_may_grant() {
+        let code = r#"resource "terraform_data" "grant" {}
+            resource "helm_release" "app" { depends_on = [terraform_data.grant] }"#;
+        let project = project(code, "");
+        for (created, with_dependents, expected) in [
+            ("helm_release.app", false, 1),
+            ("terraform_data.grant helm_release.app", false, 0),
+            ("terraform_data.grant helm_release.app", true, 1),
+        ] {
+            let create = |address: &str| Change::new(address.parse().unwrap(), Action::Create);
+            let changes = Vec::from_iter(created.split(' ').map(create));
+            let state = State::default();
+            let samples = write_samples(&project, &state, &changes, with_dependents);
+            assert_eq!(samples.len(), expected, "{created}");
+        }
+    }
 
     /// Judges one probe a second: `.` succeeds, `1` is a 401 and `3` is a 403.
     fn verdicts(probes: &str) -> String {

@@ -41,6 +41,14 @@ pub struct Difference {
     pub attribute: String,
 }
 
+/// The Helm provider always plans `deployed`, so the status is a change only after an attempt has
+/// failed. Nobody can choose another value, and the next attempt must not be refused for it.
+fn is_release_status(edited: &Edited, attribute: &str) -> bool {
+    let is_release =
+        matches!(edited, Edited::Resource(address) if address.resource.r#type == "helm_release");
+    is_release && attribute == "status"
+}
+
 impl AgreedValues {
     pub fn new(salt: String, edits: &Edits, exemptions: &mut Exemptions<'_>) -> Self {
         let bound = BTreeMap::new();
@@ -73,6 +81,9 @@ impl AgreedValues {
             };
             let binder = self.binder(edited, exemptions);
             for attribute in binder.differences(binding, edit, was_applied) {
+                if is_release_status(edited, &attribute) {
+                    continue;
+                }
                 let edited = edited.clone();
                 differences.insert(Difference { edited, attribute });
             }

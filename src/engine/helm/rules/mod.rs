@@ -9,6 +9,7 @@
 //! such a release stays, and the run stops.
 
 pub mod failed_installs;
+pub mod pending;
 pub mod reinstall;
 
 use serde_json::Value;

@@ -16,8 +16,8 @@ use crate::engine::writer::permit::Permit;
 use crate::model::leftovers::Volume;
 use crate::model::state::Instance;
 use crate::ports::cluster::{
-    Cluster, Fault, Layer, Match, Network, Object, ObjectClass, Obstacle, ProviderArguments,
-    Readiness, Release, Unresolved,
+    Cluster, Fault, Layer, Match, Network, Object, ObjectClass, Obstacle, PendingRecord,
+    ProviderArguments, Readiness, Release, Unresolved,
 };
 use crate::ports::contents::{Awaited, Compared, Unready};
 use crate::ports::drain::{BoundClaim, NotedObject};
@@ -171,6 +171,21 @@ impl Cluster for Api {
         self.write(permit, &format!("unrecord {name} in")).await?;
         self.releases.borrow_mut().remove(name);
         Ok(())
+    }
+
+    /// No fake apply leaves a record pending.
+    async fn pending_helm_record(&self, _: &str, _: &str) -> Result<Option<PendingRecord>, Fault> {
+        self.answer(None).map(|()| None)
+    }
+
+    async fn fail_helm_record(
+        &self,
+        permit: &Permit,
+        _: &str,
+        name: &str,
+        _: &PendingRecord,
+    ) -> Result<(), Fault> {
+        self.write(permit, &format!("fail {name} in")).await
     }
 
     async fn compare_release(&self, _: &str, name: &str) -> Result<Vec<Compared>, Fault> {

@@ -26,6 +26,8 @@ pub enum Access {
     Forbidden,
     /// Tokens and client certificates get a 403 for everything but reading.
     ReadOnly,
+    /// Tokens and client certificates get a 403 for everything outside the namespace `default`.
+    Confined,
 }
 
 /// Why a cluster turned a request down.
@@ -200,6 +202,7 @@ fn authorize(inventory: &Inventory, cluster: &str, request: &Value) -> bool {
     let verb = request["resourceAttributes"]["verb"].as_str();
     let allows_verb = match inventory.identity.access {
         Access::Forbidden => false,
+        Access::Confined => request["resourceAttributes"]["namespace"] == "default",
         Access::ReadOnly => matches!(verb, Some("get" | "list")),
         Access::Granted | Access::Revoked => true,
     };
