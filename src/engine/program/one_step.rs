@@ -126,14 +126,6 @@ impl<'a> Groups<'a> {
         edges
     }
 
-    /// Postpones the blocks of a first build, which has no other constraints.
-    pub fn postpone_first_build(&self, positions: &mut Positions) {
-        if !self.groups.is_empty() {
-            let children = &self.facts.project.children;
-            order::raise(positions, &[&self.constraints(), children]);
-        }
-    }
-
     /// Mends the steps into which the groups have drawn other blocks. Refuses the run if a group is
     /// not in one step after that.
     pub fn settle(&self, steps: Vec<Step>) -> Result<Vec<Step>> {

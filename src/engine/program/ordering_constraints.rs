@@ -17,7 +17,8 @@ use crate::project::{Project, split};
 /// The changes that the survey expects for each block.
 pub struct ExpectedChanges<'a> {
     project: &'a Project,
-    survey: &'a Survey,
+    /// It is None for a first build, in which every block is created.
+    survey: Option<&'a Survey>,
     state: &'a State,
     actions: BTreeMap<ResourceAddress, BTreeSet<Action>>,
     creates_first: Blocks,
@@ -26,10 +27,11 @@ pub struct ExpectedChanges<'a> {
 }
 
 impl<'a> ExpectedChanges<'a> {
-    pub fn new(project: &'a Project, state: &'a State, survey: &'a Survey) -> Self {
+    pub fn new(project: &'a Project, state: &'a State, survey: Option<&'a Survey>) -> Self {
         let mut actions = BTreeMap::<_, BTreeSet<_>>::new();
         for change in survey
-            .changes()
+            .into_iter()
+            .flat_map(Survey::changes)
             .filter(|change| change.action != Action::Move)
         {
             actions
@@ -67,11 +69,16 @@ impl<'a> ExpectedChanges<'a> {
     }
 
     fn is_unplanned(&self, block: &ResourceAddress) -> bool {
-        self.survey.unplanned.contains(block)
+        self.survey
+            .is_some_and(|survey| survey.unplanned.contains(block))
     }
 
     pub fn may_change(&self, block: &ResourceAddress) -> bool {
-        block.is_managed() && (self.actions.contains_key(block) || self.is_unplanned(block))
+        let resource = self.project.workspace.resources.get(block);
+        let is_first_built =
+            self.survey.is_none() && resource.is_some_and(|resource| !resource.disabled);
+        block.is_managed()
+            && (is_first_built || self.actions.contains_key(block) || self.is_unplanned(block))
     }
 
     /// Whether the block needs a server, or could not be planned.
@@ -110,8 +117,8 @@ impl<'a> ExpectedChanges<'a> {
             .behind(providers.iter().copied())
             .is_disjoint(earlier);
         let has_gate = later.iter().any(|block| self.is_behind_gate(block));
-        let may_be_closed =
-            self.survey.has_closed_gate || earlier.iter().any(|block| self.affects_gates(block));
+        let may_be_closed = self.survey.is_some_and(|survey| survey.has_closed_gate)
+            || earlier.iter().any(|block| self.affects_gates(block));
         // Any in-cluster object may be the Vault or the database that another provider talks to.
         let may_restart_server = providers
             .iter()
@@ -125,7 +132,7 @@ impl<'a> ExpectedChanges<'a> {
     /// Joins the steps of a stage whose changes need no gate between them. Most cuts exist because a
     /// block may be impossible to plan yet, and a complete survey has planned every block.
     pub fn join_steps(&self, positions: &mut Positions) {
-        if !self.survey.is_complete() {
+        if !self.survey.is_some_and(Survey::is_complete) {
             return;
         }
         let stages = &self.project.step_stages;
@@ -157,7 +164,7 @@ impl<'a> ExpectedChanges<'a> {
     /// Whether the survey deletes every instance of a cluster, and makes no new one.
     fn is_deleted_for_good(&self, block: &ResourceAddress) -> bool {
         let is_deleted = |instance: &Instance| {
-            let mut changes = self.survey.changes();
+            let mut changes = self.survey.into_iter().flat_map(Survey::changes);
             changes.any(|change| change.address == instance.address && change.action.deletes())
         };
         let mut instances = self

@@ -124,8 +124,8 @@ fn needs(facts: Facts<'_>, survey: &Survey, homes: &Positions, mut blocks: Block
         .filter(|provider| !project.has_server(state, provider));
     let hosts = Blocks::from_iter(unbuilt.flat_map(|provider| project.hosts(provider)));
     blocks.extend(behind.into_iter().chain(hosts));
-    let edges =
-        ExpectedChanges::new(project, state, survey).postpone(&mut homes.clone(), Edges::new());
+    let edges = ExpectedChanges::new(project, state, Some(survey))
+        .postpone(&mut homes.clone(), Edges::new());
     order::transitive_closure(blocks, &[&edges])
 }
 

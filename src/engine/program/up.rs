@@ -139,15 +139,17 @@ fn make_steps(
     groups: &Groups<'_>,
 ) -> Vec<Step> {
     let project = facts.project;
-    let expected = survey.map(|survey| ExpectedChanges::new(project, facts.state, survey));
+    let expected = ExpectedChanges::new(project, facts.state, survey);
     let mut positions = homes.clone();
-    let needs = expected.as_ref().map(|expected| {
-        expected.join_steps(&mut positions);
-        expected.postpone(&mut positions, groups.constraints())
-    });
-    if expected.is_none() {
-        groups.postpone_first_build(&mut positions);
-    }
+    expected.join_steps(&mut positions);
+    let needs = expected.postpone(&mut positions, groups.constraints());
+    let order = StageOrder {
+        facts,
+        expected: &expected,
+        homes,
+        positions: &positions,
+        needs: &needs,
+    };
     let mut shares = vec![Blocks::new(); project.step_stages.len()];
     for (block, position) in &positions {
         shares[*position].insert(block.clone());
@@ -158,28 +160,21 @@ fn make_steps(
     for (position, share) in shares.into_iter().enumerate() {
         let stage = project.step_stages[position];
         let blocks = &share - &allowed;
-        let pieces = match (&expected, &needs) {
-            (Some(expected), Some(needs)) => {
-                let order = StageOrder {
-                    facts,
-                    expected,
-                    homes,
-                    positions: &positions,
-                    needs,
-                };
-                order.cut(position, blocks, &allowed)
-            }
-            _ => vec![blocks],
-        };
-        for blocks in pieces {
+        for blocks in order.cut(position, blocks, &allowed) {
             allowed.extend(blocks.iter().cloned());
             let is_last = position == project.last_position();
             if is_last || blocks.iter().any(ResourceAddress::is_managed) {
                 let is_inside = blocks
                     .iter()
                     .any(|block| project.cluster_provider(block).is_some());
+                // A first build may have no survey to say which other stages a step changes.
+                let changing = blocks
+                    .iter()
+                    .filter(|block| survey.is_none() && expected.may_change(block));
+                let stages = changing.map(|block| project.stage_of(homes, block));
                 steps.push(Step {
                     stage,
+                    stages: stages.filter(|other| *other != stage).collect(),
                     purpose: if is_inside {
                         "in-cluster objects"
                     } else {

@@ -295,3 +295,31 @@ fn down_stops_at_an_index_that_its_block_has_just_gained_or_lost() {
         }
     });
 }
+
+#[test]
+fn a_first_build_gives_the_readers_of_a_made_up_password_a_step_of_their_own() {
+    isolated(|| {
+        let reader = |name: &str| {
+            format!(
+                r#"
+resource "terraform_data" "{name}" {{
+  provisioner "local-exec" {{
+    command     = "echo reader >> log"
+    environment = {{ PASSWORD = ephemeral.random_password.main.result }}
+  }}
+}}"#
+            )
+        };
+        let others = r#"
+ephemeral "random_password" "main" { length = 20 }
+resource "terraform_data" "app" {
+  provisioner "local-exec" { command = "echo app >> log" }
+}"#;
+        let workspace = Workspace::empty();
+        workspace.write("main.tf", reader("db") + &reader("secret") + others);
+        let hook = "after_up = [[\"sh\", \"-c\", \"echo hook >> log\"]]\ntargets";
+        workspace.write("stages.toml", STAGES.replace("targets", hook));
+        workspace.stagectl(UP).exits(0);
+        assert_eq!(workspace.read("log"), "reader\nreader\nhook\napp\n");
+    });
+}
