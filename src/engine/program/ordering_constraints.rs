@@ -51,7 +51,9 @@ impl<'a> ExpectedChanges<'a> {
             .values()
             .flat_map(|server| &server.hosts);
         behind_providers.extend(project.workspace.with_ancestors(hosts));
-        behind_providers.extend(project.workspace.with_ancestors(&survey.kubeconfig_writers));
+        if let Some(survey) = survey {
+            behind_providers.extend(project.workspace.with_ancestors(&survey.kubeconfig_writers));
+        }
         Self {
             project,
             survey,
