@@ -1,12 +1,12 @@
 //! The values that a plan gives resources and outputs, before and after.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Display, Formatter};
 
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::address::InstanceAddress;
+use super::address::{InstanceAddress, ModulePath};
 
 /// Each resource that a plan creates, updates or replaces, and each output that it has evaluated.
 pub type Edits = BTreeMap<Edited, Edit>;
@@ -47,7 +47,17 @@ impl Edit {
 /// The part of a path that leads from plain Terraform's data directory to those of the environments.
 pub const ENVIRONMENTS_FOLDER: &str = "/stagectl/env/";
 
+/// The signs that the `path.module` of an environment's downloaded modules may be in its state.
+#[derive(Default)]
+pub struct ModulePathUse {
+    /// The state names an environment's data directory, as release 0.2.0 left it.
+    pub is_old_path_stored: bool,
+    /// The downloaded modules that do more with their path than read files.
+    pub passed_on_by: BTreeSet<ModulePath>,
+}
+
 /// A plan's values with nothing left out, and where its downloaded modules are.
+#[derive(Default)]
 pub struct ModulePathEdits {
     /// How `path.module` starts, such as `.terraform/modules/`.
     pub folder: String,
@@ -58,6 +68,7 @@ pub struct ModulePathEdits {
 }
 
 /// A change to one text among an object's attributes. It may hold secrets.
+#[derive(Clone)]
 pub struct TextEdit {
     /// The names and indexes that lead to the text.
     pub place: Vec<Value>,

@@ -15,7 +15,7 @@ use crate::engine::writer::permit::Permit;
 use crate::model::address::{Blocks, InstanceAddress, ProviderAddress, Target};
 use crate::model::change::{Action, Change, Diagnostic};
 use crate::model::drift::Refreshed;
-use crate::model::edits::{Edits, ModulePathEdits, TextEdit};
+use crate::model::edits::{Edits, ModulePathEdits, ModulePathUse, TextEdit};
 use crate::model::planned::Planned;
 use crate::model::problem::Problem;
 use crate::model::state::{State, Version};
@@ -126,9 +126,18 @@ pub trait Terraform {
         _: &Permit,
         addresses: &BTreeSet<InstanceAddress>,
     ) -> Result<PathBuf, Problem>;
-    /// The plan's values, if the state holds a path in an environment's data directory. Otherwise it
-    /// returns None, and makes no call.
-    async fn module_path_edits(&self, plan: &Plan) -> Result<Option<ModulePathEdits>, Problem>;
+    /// This makes no call, and finds nothing without an environment.
+    fn module_path_use(&self) -> ModulePathUse;
+    /// The plan's values, with nothing blanked.
+    async fn module_path_edits(&self, plan: &Plan) -> Result<ModulePathEdits, Problem>;
+    /// The changes of the same plan with the `path.module` that release 0.2.0 gave in this checkout.
+    /// Returns None if that plan fails, or if an earlier one has destroyed all `suspects` too.
+    async fn plan_with_old_module_paths(
+        &self,
+        plan: &Plan,
+        suspects: &[&Change],
+        tokens: &Tokens,
+    ) -> Result<Option<Vec<Change>>, Problem>;
     /// Changes texts in these objects' attributes, after a backup. Fails unless each old one is there.
     async fn edit_texts(
         &self,

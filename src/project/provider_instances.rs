@@ -12,7 +12,14 @@ use crate::model::address::{InstanceAddress, Key, ProviderAddress, Providers};
 use crate::model::state::{Instance, State};
 
 /// The instances of each gated provider block that has `for_each`.
-pub type ProviderInstances = BTreeMap<ProviderAddress, Vec<ProviderAddress>>;
+pub type ProviderInstances = BTreeMap<ProviderAddress, BlockInstances>;
+
+#[derive(Clone, Debug)]
+pub struct BlockInstances {
+    known: Vec<ProviderAddress>,
+    /// False if `for_each` could not be evaluated, so that there may be more.
+    is_complete: bool,
+}
 
 impl Project {
     /// The gated provider blocks that have `for_each`.
@@ -48,7 +55,13 @@ impl Project {
         self.provider_instances.get_or_init(|| {
             let blocks = self.repeated_providers().into_iter();
             blocks
-                .map(|block| (block.clone(), instances(block)))
+                .map(|block| {
+                    let found = BlockInstances {
+                        known: instances(block),
+                        is_complete: keys.contains_key(block),
+                    };
+                    (block.clone(), found)
+                })
                 .collect()
         });
     }
@@ -57,7 +70,7 @@ impl Project {
     pub fn instances_of<'s>(&'s self, provider: &'s ProviderAddress) -> &'s [ProviderAddress] {
         let known = self.provider_instances.get();
         match known.and_then(|known| known.get(provider)) {
-            Some(instances) => instances,
+            Some(instances) => &instances.known,
             None => std::slice::from_ref(provider),
         }
     }
@@ -113,8 +126,8 @@ impl Project {
         block
     }
 
-    /// All the gated providers that a change to this address may go through.
-    pub fn possible_providers<'s>(
+    /// The gated providers through which the object at this address is found and deleted.
+    pub fn present_providers<'s>(
         &'s self,
         state: &'s State,
         address: &InstanceAddress,
@@ -132,6 +145,28 @@ impl Project {
         found
     }
 
+    /// All the gated providers that a create or an update of this address may go through. A key that
+    /// only a plan can tell may have changed since the object was made.
+    pub fn possible_providers<'s>(
+        &'s self,
+        state: &'s State,
+        address: &InstanceAddress,
+    ) -> Vec<&'s ProviderAddress> {
+        let mut found = self.present_providers(state, address);
+        if let Some(block) = self.gated_provider(&address.block())
+            && self.written_instance(address).is_none()
+        {
+            found.extend(self.usable_instances(state, block));
+            // The block stands for the instances that are not known. Its gate is unverified.
+            if self.may_have_more_instances(block) {
+                found.push(block);
+            }
+        }
+        found.sort();
+        found.dedup();
+        found
+    }
+
     /// The provider of an in-cluster resource, if it is certain which instance that is.
     pub fn certain_cluster_provider<'s>(
         &'s self,
@@ -139,14 +174,22 @@ impl Project {
         address: &InstanceAddress,
     ) -> Option<&'s ProviderAddress> {
         let block = self.cluster_provider(&address.block())?;
-        if let [only] = self.instances_of(block) {
+        if let [only] = self.instances_of(block)
+            && (only.key.is_none() || !self.may_have_more_instances(block))
+        {
             return Some(only);
         }
+        let written = self.written_instance(address)?;
         let stored = state.find(address).map(|stored| self.provider_of(stored));
-        match (stored, self.written_instance(address)) {
-            (Some(stored), Some(written)) if stored != written => None,
-            (stored, written) => stored.or(written),
-        }
+        stored
+            .is_none_or(|stored| stored == written)
+            .then_some(written)
+    }
+
+    fn may_have_more_instances(&self, block: &ProviderAddress) -> bool {
+        let all = self.provider_instances.get();
+        all.and_then(|all| all.get(block))
+            .is_some_and(|instances| !instances.is_complete)
     }
 
     /// The provider instance that the code gives a resource, if its key can be told without a plan.
@@ -154,7 +197,7 @@ impl Project {
         let resource = self.workspace.resources.get(&address.block())?;
         let instances = self.provider_instances.get()?.get(&resource.provider)?;
         let key = Some(self.workspace.provider_key(address)?);
-        instances.iter().find(|instance| instance.key == key)
+        instances.known.iter().find(|instance| instance.key == key)
     }
 
     /// Whether the user's name stands for this provider. A block's name does if the block has no

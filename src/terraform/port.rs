@@ -13,8 +13,9 @@ use super::call::disk::file_problem;
 use super::plan::{drift, edits, instance_values, planned};
 use crate::engine::writer::permit::Permit;
 use crate::model::address::{InstanceAddress, ProviderAddress};
+use crate::model::change::Change;
 use crate::model::drift::Refreshed;
-use crate::model::edits::{Edits, ModulePathEdits, TextEdit};
+use crate::model::edits::{Edits, ModulePathEdits, ModulePathUse, TextEdit};
 use crate::model::planned::Planned;
 use crate::model::problem::Problem;
 use crate::model::state::{State, Version};
@@ -174,7 +175,21 @@ impl Terraform for Driver<'_> {
         self.remove_identities(addresses).await
     }
 
-    async fn module_path_edits(&self, plan: &Plan) -> Result<Option<ModulePathEdits>, Problem> {
+    fn module_path_use(&self) -> ModulePathUse {
+        self.find_module_path_use()
+    }
+
+    async fn plan_with_old_module_paths(
+        &self,
+        plan: &Plan,
+        suspects: &[&Change],
+        tokens: &Tokens,
+    ) -> Result<Option<Vec<Change>>, Problem> {
+        self.plan_in_own_data_directory(plan, suspects, tokens)
+            .await
+    }
+
+    async fn module_path_edits(&self, plan: &Plan) -> Result<ModulePathEdits, Problem> {
         self.read_module_path_edits(plan).await
     }
 

@@ -17,10 +17,16 @@ impl Access<'_> {
         let wanted = Vec::from_iter(blocks.iter().copied().cloned().map(Wanted::ProviderKeys));
         let evaluated = self.evaluate(&wanted, &self.state).await;
         let mut keys = BTreeMap::new();
-        for (block, answer) in blocks.into_iter().zip(evaluated.unwrap_or_default()) {
+        for (block, answer) in blocks.iter().copied().zip(evaluated.unwrap_or_default()) {
             if let Some(found) = keys_in(&answer) {
                 keys.insert(block, found);
             }
+        }
+        for block in blocks.iter().filter(|block| !keys.contains_key(*block)) {
+            self.warn(format!(
+        "the `for_each` of {block} cannot be evaluated, so only the instances that the state \
+                 names have a verified gate"
+    ));
         }
         self.project.learn_provider_keys(&keys, &self.state);
     }

@@ -8,7 +8,7 @@ use super::{made_up, survey};
 use crate::model::address::{Blocks, InstanceAddress, ProviderAddress, Providers};
 use crate::model::change::{Action, Diagnostic};
 use crate::model::state::{Instance, State};
-use crate::ports::terraform::Plan;
+use crate::ports::terraform::{Plan, PlanMode};
 use crate::project::Project;
 use crate::project::catalog::Class;
 use crate::project::workspace::{Follow, Start};
@@ -25,12 +25,25 @@ pub fn is_old(plan: &Plan, age: Duration) -> bool {
 /// The providers whose objects this plan changes, drops or fails on. A provider is left out if the
 /// same apply creates its server, as under `single_step`, because there is nothing to probe yet.
 pub fn providers_at_work(project: &Project, state: &State, plan: &Plan) -> Providers {
-    let changed = plan.changes.iter().map(|change| &change.address);
     let failed = plan.errors.iter().flat_map(|error| &error.address);
-    let addresses = changed.chain(&plan.vanished).chain(failed);
-    let mut providers = BTreeSet::from_iter(
-        addresses.flat_map(|address| project.possible_providers(state, address)),
+    let mut touched = Vec::from_iter(
+        plan.vanished
+            .iter()
+            .chain(failed)
+            .map(|address| (address, true)),
     );
+    for change in &plan.changes {
+        let stays = !matches!(change.action, Action::Delete | Action::Forget);
+        touched.push((&change.address, stays));
+    }
+    let mut providers = BTreeSet::new();
+    for (address, stays) in touched {
+        if stays && plan.request.mode == PlanMode::Normal {
+            providers.extend(project.possible_providers(state, address));
+        } else {
+            providers.extend(project.present_providers(state, address));
+        }
+    }
     for provider in plan.errors.iter().flat_map(|error| &error.provider) {
         if project.has_gate(provider) && project.workspace.provider(provider).is_some() {
             providers.extend(project.usable_instances(state, provider));

@@ -3,17 +3,25 @@
 //! Under `--env`, release 0.2.0 gave a downloaded module an absolute path in the environment's data
 //! directory, such as `/builds/app/.terraform/stagectl/env/prod/modules/NAME`. A state that it wrote
 //! may hold that path, from any checkout. The path is now `.terraform/modules/NAME`.
+//!
+//! A path that has been hashed or encoded cannot be seen. It shows only in a second plan, with the
+//! path that 0.2.0 gave in this checkout.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
 use crate::engine::facts::Facts;
-use crate::model::address::InstanceAddress;
+use crate::model::address::{InstanceAddress, ResourceAddress};
 use crate::model::change::{Action, Change};
-use crate::model::edits::{ENVIRONMENTS_FOLDER, Edit, Edited, ModulePathEdits, TextEdit};
+use crate::model::edits::{
+    ENVIRONMENTS_FOLDER, Edit, Edited, ModulePathEdits, ModulePathUse, TextEdit,
+};
 use crate::model::problem::Problem;
 use crate::model::{quoted, some_of};
+
+/// The arguments that exist only in the state, so that a hash in them can be rewritten.
+const TRIGGERS: [&str; 4] = ["triggers", "triggers_replace", "keepers", "input"];
 
 #[derive(Default)]
 pub struct OldPaths {
@@ -23,6 +31,36 @@ pub struct OldPaths {
     pub edits: BTreeMap<InstanceAddress, Vec<TextEdit>>,
     /// The old and the new address of each instance whose key has the path in it.
     pub renamed: Vec<(InstanceAddress, InstanceAddress)>,
+    /// The resources that the path replaces, or may replace, and that no edit keeps.
+    pub undecided: BTreeSet<InstanceAddress>,
+    /// The instances whose key is made from the path, but does not show it.
+    pub rekeyed: BTreeSet<InstanceAddress>,
+}
+
+/// What a plan with the old paths says.
+pub struct SecondPlan<'a> {
+    pub suspects: &'a [&'a Change],
+    /// None if there is no such plan.
+    pub changes: Option<&'a [Change]>,
+}
+
+impl SecondPlan<'_> {
+    /// Whether the new path is the only reason why this change destroys its object.
+    pub fn keeps(&self, change: &Change) -> bool {
+        let destroys = |other: &Change| other.address == change.address && other.action.deletes();
+        self.suspects.contains(&change)
+            && self
+                .changes
+                .is_some_and(|changes| !changes.iter().any(destroys))
+    }
+
+    /// Whether the new path is the only reason for all of this change.
+    fn lacks(&self, change: &Change) -> bool {
+        let edits =
+            |other: &Change| other.address == change.address && other.action != Action::Move;
+        self.changes
+            .is_some_and(|changes| !changes.iter().any(edits))
+    }
 }
 
 /// How a plan changes one value. A part that is not known yet counts as unchanged.
@@ -30,23 +68,88 @@ pub struct OldPaths {
 struct Differences {
     paths: Vec<TextEdit>,
     has_other: bool,
+    /// Any changed text in a trigger counts as a path, since the second plan has no such change.
+    trusts_triggers: bool,
+}
+
+/// The changes that destroy an object in or behind a module that passes its path on, for no reason
+/// that is known without the plan's values.
+pub fn suspects<'c>(
+    facts: Facts<'_>,
+    changes: &[&'c Change],
+    used: &ModulePathUse,
+) -> Vec<&'c Change> {
+    let mut suspects = Vec::new();
+    if used.passed_on_by.is_empty() {
+        return suspects;
+    }
+    // A module can hand its path to those that it calls, and as an output to its caller.
+    let is_near = |block: &ResourceAddress| {
+        used.passed_on_by
+            .iter()
+            .any(|module| module.0.first() == block.module.0.first())
+    };
+    let creates = changes
+        .iter()
+        .filter(|change| change.action == Action::Create);
+    let with_new_key = BTreeSet::from_iter(creates.map(|change| change.address.block()));
+    for &change in changes {
+        let block = change.address.block();
+        let is_destroyed = match change.action {
+            Action::Replace => !is_wanted(facts, change),
+            Action::Delete => with_new_key.contains(&block),
+            _ => false,
+        };
+        if is_destroyed
+            && facts
+                .project
+                .workspace
+                .with_ancestors([&block])
+                .iter()
+                .any(is_near)
+        {
+            suspects.push(change);
+        }
+    }
+    suspects
+}
+
+fn is_wanted(facts: Facts<'_>, replacement: &Change) -> bool {
+    let stored = facts.state.stored_for(replacement);
+    facts.request.replace.contains(&replacement.address)
+        || stored.is_some_and(|instance| instance.tainted)
 }
 
 /// `changes` are those of the plan that the run would make.
-pub fn find(facts: Facts<'_>, changes: &[&Change], planned: &ModulePathEdits) -> OldPaths {
+pub fn find(
+    facts: Facts<'_>,
+    changes: &[&Change],
+    planned: &ModulePathEdits,
+    second: &SecondPlan<'_>,
+) -> OldPaths {
     let edit_of = |change: &Change| planned.edits.get(&Edited::Resource(change.address.clone()));
     let with_action = |action| changes.iter().filter(move |change| change.action == action);
     let mut found = OldPaths::default();
+    let mut unexplained = BTreeSet::new();
     for change in with_action(Action::Replace) {
-        let is_asked_for = facts.request.replace.contains(&change.address);
-        let stored = facts.state.stored_for(change);
-        let is_tainted = stored.is_some_and(|instance| instance.tainted);
         let Some(edit) = edit_of(change) else {
             continue;
         };
-        let cause = cause_of_replacement(edit, planned);
-        if is_asked_for || is_tainted || cause.has_other {
+        if is_wanted(facts, change) {
             continue;
+        }
+        let is_by_path = second.keeps(change);
+        let cause = cause_of_replacement(edit, planned, is_by_path);
+        if cause.has_other {
+            if is_by_path {
+                found.undecided.insert(change.address.clone());
+            } else if second.suspects.contains(change) {
+                unexplained.insert(change.address.clone());
+            }
+            continue;
+        }
+        if is_by_path {
+            found.replaced.insert(change.address.clone());
         }
         let mut holders = vec![*change];
         if cause.paths.is_empty() {
@@ -61,13 +164,25 @@ pub fn find(facts: Facts<'_>, changes: &[&Change], planned: &ModulePathEdits) ->
             let Some(edit) = edit_of(holder) else {
                 continue;
             };
-            let paths = differences_at(edit, &[], planned).paths;
+            let mut paths = differences_at(edit, &[], planned, second.lacks(holder)).paths;
+            for forcing in &cause.paths {
+                if !paths.iter().any(|path| path.place == forcing.place) {
+                    paths.push(forcing.clone());
+                }
+            }
             if !paths.is_empty() {
                 let stored = holder.moved_from.as_ref().unwrap_or(&holder.address);
                 found.edits.insert(stored.clone(), paths);
                 found.replaced.insert(change.address.clone());
             }
         }
+    }
+    if found.edits.is_empty() {
+        found.undecided.append(&mut found.replaced);
+    } else {
+        // The state is of 0.2.0, and may have the hash of another checkout's path, which no plan here
+        // can show.
+        found.undecided.append(&mut unexplained);
     }
 
     for deleted in with_action(Action::Delete) {
@@ -78,6 +193,8 @@ pub fn find(facts: Facts<'_>, changes: &[&Change], planned: &ModulePathEdits) ->
         {
             let addresses = (deleted.address.clone(), created.address.clone());
             found.renamed.push(addresses);
+        } else if second.keeps(deleted) {
+            found.rekeyed.insert(deleted.address.clone());
         }
     }
     found
@@ -87,7 +204,8 @@ impl OldPaths {
     /// Returns None if nothing would be destroyed. `command` starts Terraform on this state.
     pub fn refusal(&self, command: &str) -> Option<Problem> {
         let renamed = self.renamed.iter().map(|(old, _)| old);
-        let destroyed = Vec::from_iter(self.replaced.iter().chain(renamed));
+        let replaced = self.replaced.iter().chain(&self.undecided);
+        let destroyed = Vec::from_iter(replaced.chain(renamed).chain(&self.rekeyed));
         if destroyed.is_empty() {
             return None;
         }
@@ -107,6 +225,20 @@ impl OldPaths {
                 )
                 .hint("to replace one all the same, name it with --replace");
         }
+        if !self.undecided.is_empty() {
+            problem = problem.hint(format!(
+                "the path may be hashed or encoded in {}, which --update-module-paths cannot mend; \
+                 first name each with --replace, or keep it with `ignore_changes`",
+                some_of(&self.undecided)
+            ));
+        }
+        for old in &self.rekeyed {
+            problem = problem.hint(format!(
+                "to keep an instance whose key is made from the path, take its new address from \
+                 `stagectl plan`: {command} state mv {} NEW",
+                quoted(old)
+            ));
+        }
         for (old, new) in &self.renamed {
             let (old, new) = (quoted(old), quoted(new));
             problem = problem.hint(format!(
@@ -117,17 +249,26 @@ impl OldPaths {
     }
 }
 
-fn cause_of_replacement(edit: &Edit, planned: &ModulePathEdits) -> Differences {
+fn cause_of_replacement(
+    edit: &Edit,
+    planned: &ModulePathEdits,
+    trusts_triggers: bool,
+) -> Differences {
     let mut cause = Differences::default();
     for place in &edit.replace_paths {
-        let found = differences_at(edit, place, planned);
+        let found = differences_at(edit, place, planned, trusts_triggers);
         cause.paths.extend(found.paths);
         cause.has_other |= found.has_other;
     }
     cause
 }
 
-fn differences_at(edit: &Edit, place: &[Value], planned: &ModulePathEdits) -> Differences {
+fn differences_at(
+    edit: &Edit,
+    place: &[Value],
+    planned: &ModulePathEdits,
+    trusts_triggers: bool,
+) -> Differences {
     let mut values = [&edit.before, &edit.after, &edit.after_unknown];
     let mut reached = Vec::new();
     for step in place {
@@ -140,7 +281,10 @@ fn differences_at(edit: &Edit, place: &[Value], planned: &ModulePathEdits) -> Di
         values = values.map(|value| part(value, step));
         reached.push(step.clone());
     }
-    let mut found = Differences::default();
+    let mut found = Differences {
+        trusts_triggers,
+        ..Differences::default()
+    };
     compare(values, &mut reached, planned, &mut found);
     found
 }
@@ -163,6 +307,10 @@ fn compare(
     if *unknown == true {
         return;
     }
+    let is_trigger = place
+        .first()
+        .is_some_and(|name| TRIGGERS.iter().any(|trigger| name == trigger));
+    let is_trusted = found.trusts_triggers && is_trigger;
     let steps: Vec<Value> = match (before, after) {
         (Value::Object(old), Value::Object(new)) => {
             let names = BTreeSet::from_iter(old.keys().chain(new.keys()));
@@ -172,7 +320,9 @@ fn compare(
             (0..old.len()).map(Value::from).collect()
         }
         _ if before == after => return,
-        (Value::String(old), Value::String(new)) if differs_by_path(old, new, planned) => {
+        (Value::String(old), Value::String(new))
+            if is_trusted || differs_by_path(old, new, planned) =>
+        {
             found.paths.push(TextEdit {
                 place: place.clone(),
                 old: old.clone(),
@@ -272,8 +422,26 @@ mod tests {
                 replace_paths: vec![vec![json!("triggers")], vec![json!("id")]],
                 ..Edit::default()
             };
-            let cause = cause_of_replacement(&edit, &planned());
+            let cause = cause_of_replacement(&edit, &planned(), false);
             assert_eq!((cause.paths.len(), cause.has_other), expected);
+        }
+    }
+
+    #[test]
+    fn a_hash_is_rewritten_only_in_a_trigger_and_on_the_word_of_the_second_plan() {
+        for (argument, is_by_path, expected) in [
+            ("triggers", true, (1, false)),
+            ("triggers", false, (0, true)),
+            ("name", true, (0, true)),
+        ] {
+            let edit = Edit {
+                before: json!({argument: "0a1b"}),
+                after: json!({argument: "2c3d"}),
+                replace_paths: vec![vec![json!(argument)]],
+                ..Edit::default()
+            };
+            let cause = cause_of_replacement(&edit, &planned(), is_by_path);
+            assert_eq!((cause.paths.len(), cause.has_other), expected, "{argument}");
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Keeps the resources that a plan would replace because their state has an old `path.module`.
 
 use crate::engine::access::Access;
-use crate::engine::safety::module_paths::{self, OldPaths};
+use crate::engine::safety::module_paths::{self, OldPaths, SecondPlan};
 use crate::engine::writer::{StateEdit, Writer};
 use crate::model::problem::Result;
 use crate::model::some_of;
@@ -12,7 +12,8 @@ use crate::ports::terraform::{Plan, Scope};
 pub async fn settle(access: &mut Access<'_>, writer: &mut Writer<'_>, plan: &Plan) -> Result<bool> {
     let request = writer.request();
     let found = find(access, writer, plan).await?;
-    if request.updates_module_paths && !found.edits.is_empty() {
+    // An edit removes the evidence against the other replacements, so those are decided first.
+    if request.updates_module_paths && !found.edits.is_empty() && found.undecided.is_empty() {
         let names = some_of(found.edits.keys());
         let question = format!("Write the new `path.module` of {names} into the state?");
         writer.agree(access, &[], Some(&question)).await?;
@@ -49,9 +50,30 @@ async fn find(access: &Access<'_>, writer: &Writer<'_>, plan: &Plan) -> Result<O
     if request.destroys || !changes.iter().any(|change| change.action.deletes()) {
         return Ok(OldPaths::default());
     }
-    match access.terraform().module_path_edits(plan).await {
-        Ok(Some(planned)) => Ok(module_paths::find(writer.facts(access), &changes, &planned)),
-        Ok(None) => Ok(OldPaths::default()),
+    let terraform = access.terraform();
+    let used = terraform.module_path_use();
+    let suspects = module_paths::suspects(writer.facts(access), &changes, &used);
+    let mut with_old_paths = None;
+    if !suspects.is_empty() && plan.errors.is_empty() {
+        let tokens = access.tokens(None);
+        with_old_paths = terraform
+            .plan_with_old_module_paths(plan, &suspects, &tokens)
+            .await?;
+    }
+    let second = SecondPlan {
+        suspects: &suspects,
+        changes: with_old_paths.as_deref(),
+    };
+    if !used.is_old_path_stored && !suspects.iter().any(|suspect| second.keeps(suspect)) {
+        return Ok(OldPaths::default());
+    }
+    match terraform.module_path_edits(plan).await {
+        Ok(planned) => Ok(module_paths::find(
+            writer.facts(access),
+            &changes,
+            &planned,
+            &second,
+        )),
         // A failed survey may have saved no plan. Each step's plan comes here too.
         Err(_) if !plan.errors.is_empty() => Ok(OldPaths::default()),
         Err(problem) => Err(problem),

@@ -2,32 +2,35 @@
 //!
 //! `path.module` is the folder that the data directory's `modules.json` names. `init` downloads an
 //! environment's modules into its own data directory, where no other environment can change them.
-//! Before a run plans, it copies them to `.terraform/modules`, unless they are there already. It
-//! then plans in a second data directory, whose `modules.json` names those copies.
+//! Before a run plans, it puts its working copies of them into `.terraform/modules`. It then plans
+//! in a second data directory, whose `modules.json` names those copies.
 //!
-//! All environments share that folder, so a run holds a shared lock on it until it ends. Runs with
-//! the same modules go side by side. A run with other modules waits until it has the folder alone.
+//! All environments share that folder, so a run holds a shared lock on it until it ends. Two
+//! environments go side by side if they have the same modules, and those only read their folders.
+//! Otherwise the second waits until it has the folder alone.
 
+mod files;
+mod in_use;
+mod old_paths;
+mod owners;
+mod path_use;
 mod shared_folder;
 
 use std::cell::{Cell, RefCell};
-use std::fs::File;
-use std::io::{self, BufRead, BufReader};
-use std::path::{Path, PathBuf};
+use std::collections::BTreeSet;
+use std::io;
+use std::path::PathBuf;
 use std::time::Duration;
 
+use self::in_use::InUse;
 use self::shared_folder::SharedFolder;
-use super::call::disk::file_problem;
-use super::plan::edits;
 use super::{Driver, Settings};
-use crate::model::edits::{ENVIRONMENTS_FOLDER, ModulePathEdits};
+use crate::model::address::{InstanceAddress, ModulePath};
 use crate::model::event::Event;
 use crate::model::problem::{Problem, Result};
-use crate::ports::terraform::Plan;
 use crate::process::file_lock::{FileLock, Sharing};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
-const WAITING: &str = "waiting for another run in this checkout, which uses other modules";
 
 /// What a command does while another run uses the shared folder for other modules.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -35,7 +38,7 @@ pub enum IfModulesBusy {
     #[default]
     Wait,
     /// For a command that does not compare the code with the state. Its `path.module` is then in
-    /// the environment's data directory.
+    /// the environment's data directory. It still waits if files have been written into a module.
     UseOwnCopy,
 }
 
@@ -45,25 +48,35 @@ pub struct Modules {
     shared: RefCell<Option<SharedModules>>,
     /// Whether the state names an environment's data directory, as release 0.2.0 left it.
     is_old_path_stored: Cell<bool>,
+    /// What a plan with that release's paths has destroyed too, and so needs no second such plan.
+    destroyed_with_old_path: RefCell<BTreeSet<InstanceAddress>>,
 }
 
 /// While this exists, the shared folder holds the environment's modules.
 pub struct SharedModules {
     /// The data directory whose `modules.json` names the shared folder.
     pub data_directory: PathBuf,
-    _lock: FileLock,
+    passing_path_on: BTreeSet<ModulePath>,
+    _lock: InUse,
 }
 
 impl Settings {
     /// The file of a lock that all environments in this checkout share.
     pub(super) fn checkout_lock_file(&self, name: &str) -> PathBuf {
-        let plain = self.plain_data_directory.as_ref();
-        let folder = self.directory.join(plain.unwrap_or(&self.data_directory));
-        folder.join("stagectl/locks").join(name)
+        self.checkout_folder().join("locks").join(name)
     }
 
-    fn modules_lock_file(&self) -> PathBuf {
-        self.checkout_lock_file("modules")
+    /// stagectl's folder in plain Terraform's data directory.
+    fn checkout_folder(&self) -> PathBuf {
+        let plain = self.plain_data_directory.as_ref();
+        let folder = self.directory.join(plain.unwrap_or(&self.data_directory));
+        folder.join("stagectl")
+    }
+
+    /// Whether a hook or a provisioner of a run that uses the shared folder has started this run.
+    fn is_inside_run_with_modules(&self) -> bool {
+        let mut above = self.data_directory.ancestors().skip(1);
+        above.any(|folder| folder.ends_with("planning") && self.is_of_an_environment(folder))
     }
 }
 
@@ -83,8 +96,15 @@ impl Driver<'_> {
                 self.modules.shared.replace(Some(shared));
                 return Ok(());
             }
-            if self.modules.if_busy == IfModulesBusy::UseOwnCopy {
+            if self.modules.if_busy == IfModulesBusy::UseOwnCopy && !folder.has_written_files() {
                 return Ok(());
+            }
+            if self.settings.is_inside_run_with_modules() {
+                let title =
+                    "the run that started this one needs the downloaded modules' folder for itself";
+                return Err(
+                    Problem::failed(title).hint("run this after that run, or in a second checkout")
+                );
             }
             if !has_waited {
                 self.note_wait_for_modules();
@@ -103,26 +123,31 @@ impl Driver<'_> {
         // An exclusive lock cannot become a shared one without a gap, so runs take turns here.
         let turn = self.settings.checkout_lock_file("modules-turn");
         let _turn = FileLock::acquire(&turn, Sharing::Exclusive, self.stop, || {}).await?;
-        let in_use = self.settings.modules_lock_file();
+
         let differing = folder.differing_packages();
         if !differing.is_empty() {
-            let Some(_alone) = FileLock::try_acquire(&in_use, Sharing::Exclusive)? else {
+            let Some(_alone) = self.settings.try_to_have_modules_alone()? else {
                 return Ok(None);
             };
-            folder.replace(&differing).map_err(failed)?;
+            folder.bring_in(&differing).map_err(failed)?;
         }
-        let Some(lock) = FileLock::try_acquire(&in_use, Sharing::Shared)? else {
+        let Some(lock) = self.settings.try_to_use_modules()? else {
             return Ok(None);
         };
-        lock.pass_to_children().map_err(failed)?;
+        folder.confirm_owners().map_err(failed)?;
         Ok(Some(SharedModules {
             data_directory: folder.make_data_directory().map_err(failed)?,
+            passing_path_on: folder.modules_passing_path_on(),
             _lock: lock,
         }))
     }
 
     fn note_wait_for_modules(&self) {
-        let message = WAITING.to_owned();
+        let message = format!(
+            "waiting for another run in this checkout, which uses other modules or may write into \
+             them; if there is none, delete {}",
+            self.settings.inherited_lock_file().display()
+        );
         self.events.emit(Event::Noted { message });
     }
 
@@ -133,9 +158,17 @@ impl Driver<'_> {
         if self.settings.plain_data_directory.is_some() || !file.exists() {
             return Ok(None);
         }
-        let on_wait = || self.note_wait_for_modules();
-        let lock = FileLock::acquire(&file, Sharing::Exclusive, self.stop, on_wait).await?;
-        Ok(Some(lock))
+        let mut has_waited = false;
+        loop {
+            if let Some(lock) = self.settings.try_to_have_modules_alone()? {
+                return Ok(Some(lock));
+            }
+            if !has_waited {
+                self.note_wait_for_modules();
+                has_waited = true;
+            }
+            self.stop.sleep(POLL_INTERVAL).await?;
+        }
     }
 
     /// The folder is free for other runs once the result is dropped.
@@ -147,39 +180,5 @@ impl Driver<'_> {
     pub fn planning_data_directory(&self) -> Option<PathBuf> {
         let shared = self.modules.shared.borrow();
         shared.as_ref().map(|shared| shared.data_directory.clone())
-    }
-
-    /// Looks through the state's text, so that no plan has to be rendered for a state that has no
-    /// old path.
-    pub(super) fn look_for_old_module_paths(&self, state: &Path) {
-        if self.modules.shared.borrow().is_none() {
-            return;
-        }
-        let Ok(file) = File::open(state) else {
-            return;
-        };
-        let mut pieces = BufReader::new(file).split(b'"').map_while(io::Result::ok);
-        let is_stored =
-            pieces.any(|piece| String::from_utf8_lossy(&piece).contains(ENVIRONMENTS_FOLDER));
-        self.modules.is_old_path_stored.set(is_stored);
-    }
-
-    pub(super) async fn read_module_path_edits(
-        &self,
-        plan: &Plan,
-    ) -> Result<Option<ModulePathEdits>> {
-        let Some(plain) = &self.settings.plain_data_directory else {
-            return Ok(None);
-        };
-        if !self.modules.is_old_path_stored.get() {
-            return Ok(None);
-        }
-        let json = self.plan_as_json(&plan.file).await?;
-        let folder = plain.join("modules");
-        Ok(Some(ModulePathEdits {
-            absolute_folder: format!("{}/", self.settings.directory.join(&folder).display()),
-            folder: format!("{}/", folder.display()),
-            edits: edits::read_verbatim(&json).map_err(file_problem)?,
-        }))
     }
 }

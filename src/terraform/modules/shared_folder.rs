@@ -1,17 +1,22 @@
-//! Compares an environment's downloaded modules with those in the shared folder, and copies them
-//! there.
+//! Puts an environment's working copies of its downloaded modules into the shared folder.
 //!
 //! A package is what `init` downloads for one module call. It has a folder of its own, and can hold
-//! the modules of further calls.
+//! the modules of further calls. Resources write into `path.module`, so each environment has a
+//! working copy of each package, which lasts until `init` downloads that package again. While
+//! another's copy is in the shared folder, it is parked.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
-use std::io::{self, ErrorKind};
+use std::io;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
-use walkdir::{DirEntry, WalkDir};
+use serde_json::Value;
 
+use super::files::{self, COPIED_MARK};
+use super::owners::Owners;
+use super::path_use::passes_path_on;
+use crate::model::address::ModulePath;
 use crate::model::edits::ENVIRONMENTS_FOLDER;
 use crate::process::whole_file::{self, Readers};
 use crate::project::workspace::{Manifest, ModuleRecord};
@@ -27,12 +32,17 @@ const LINKED: [&str; 5] = [
 ];
 
 pub struct SharedFolder {
+    environment: String,
+    workspace: String,
     own_data_directory: PathBuf,
     plain_data_directory: PathBuf,
     /// The environment's manifest, with the folders that plain Terraform would have recorded.
     records: Vec<ModuleRecord>,
     /// For the name of each package's folder, the modules in it.
     packages: BTreeMap<PathBuf, Vec<ModuleRecord>>,
+    /// The keys of the modules that do more with `path.module` than read files.
+    passing_path_on: BTreeSet<String>,
+    owners: Owners,
 }
 
 impl SharedFolder {
@@ -46,12 +56,16 @@ impl SharedFolder {
         let start = format!("{ENVIRONMENTS_FOLDER}{environment}/modules/");
         let mut records = Manifest::read(&settings.data_directory).into_records();
         let mut packages = BTreeMap::<PathBuf, Vec<ModuleRecord>>::new();
+        let mut passing_path_on = BTreeSet::new();
         for record in &mut records {
             let recorded = record.dir.display().to_string();
             if let Some((_, below)) = recorded.split_once(&start)
                 && let Some(package) = below.split('/').next()
                 && own.join(package).exists()
             {
+                if passes_path_on(&own.join(below)) {
+                    passing_path_on.insert(record.key.clone());
+                }
                 record.dir = plain.join("modules").join(below);
                 let modules = packages.entry(package.into()).or_default();
                 modules.push(record.clone());
@@ -61,6 +75,10 @@ impl SharedFolder {
             return None;
         }
         Some(Self {
+            environment: environment.to_string(),
+            workspace: settings.workspace_name(),
+            passing_path_on,
+            owners: Owners::of(&settings.directory.join(plain)),
             own_data_directory: settings.data_directory.clone(),
             plain_data_directory: settings.directory.join(plain),
             records,
@@ -72,63 +90,146 @@ impl SharedFolder {
         self.plain_data_directory.join("modules")
     }
 
-    /// The packages that the shared folder lacks, or has in another form.
+    pub fn modules_passing_path_on(&self) -> BTreeSet<ModulePath> {
+        let path = |key: &String| ModulePath(key.split('.').map(str::to_owned).collect());
+        self.passing_path_on.iter().map(path).collect()
+    }
+
+    /// The packages that the environment cannot use as they are in the shared folder.
     pub fn differing_packages(&self) -> Vec<&Path> {
         let recorded = Manifest::read(&self.plain_data_directory).into_records();
         let mut differing = Vec::new();
         for (package, modules) in &self.packages {
             let is_recorded = modules.iter().all(|module| recorded.contains(module));
-            if !is_recorded || !self.has_same_files(package).unwrap_or(false) {
+            if !is_recorded || !self.is_usable(package) {
                 differing.push(package.as_path());
             }
         }
         differing
     }
 
-    /// One source can give different files, as a branch does. The shared copy may have more files
-    /// than the download, since resources write into `path.module`. So the list that is kept with a
-    /// copy tells whether such files came with another environment's download.
-    fn has_same_files(&self, package: &Path) -> io::Result<bool> {
-        let own = self.own_package(package);
+    fn is_usable(&self, package: &Path) -> bool {
+        let download = self.download(package);
         let shared = self.path().join(package);
-        if own.is_symlink() {
-            return is_same_file(&own, &shared);
+        if download.is_symlink() {
+            return files::is_same_file(&download, &shared).unwrap_or(false);
         }
-        let files = files_in(&own)?;
-        let copied = fs::read_to_string(self.list_file(package));
-        if copied.is_ok_and(|copied| copied != as_list(&files)) {
-            return Ok(false);
+        let is_own = self.owner(package).as_ref() == Some(&self.environment);
+        if is_own && self.is_up_to_date(package, &shared) {
+            return true;
         }
-        for file in files {
-            if !is_same_file(&own.join(&file), &shared.join(&file))? {
-                return Ok(false);
-            }
-        }
-        Ok(true)
+        // Another's copy will do if nobody writes into it.
+        !self.may_be_written(package) && files::is_exact_copy(&download, &shared)
     }
 
-    /// Replaces these packages. Plain Terraform reads the shared folder too, so its manifest names
-    /// a package only while the whole of it is there.
-    pub fn replace(&self, packages: &[&Path]) -> io::Result<()> {
+    fn may_be_written(&self, package: &Path) -> bool {
+        let mut modules = self.packages.get(package).into_iter().flatten();
+        modules.any(|module| self.passing_path_on.contains(&module.key))
+    }
+
+    /// Whether this working copy of the environment's was made from its present download.
+    fn is_up_to_date(&self, package: &Path, copy: &Path) -> bool {
+        let download = self.download(package);
+        // A run that a hook starts has a second download, below the outer run's data directory.
+        let own = self.own_data_directory.to_string_lossy();
+        if own.matches(ENVIRONMENTS_FOLDER).count() > 1 {
+            return files::has_files_of(&download, copy, files::is_code);
+        }
+        copy.is_dir() && download.join(COPIED_MARK).exists()
+    }
+
+    /// Whether a run would miss files that it has written, or could find another environment's
+    /// under a path from its state, if it used its download while the shared folder stays as it is.
+    pub fn has_written_files(&self) -> bool {
+        let is_written =
+            |download: &Path, copy: &Path| copy.is_dir() && !files::is_exact_copy(download, copy);
+        self.packages.keys().any(|package| {
+            let parked = self.parked(Some(&self.environment), package);
+            let other = self
+                .owner(package)
+                .filter(|owner| *owner != self.environment);
+            let has_others = other.is_some_and(|other| {
+                let folder = self.plain_data_directory.join("stagectl/env").join(other);
+                is_written(
+                    &folder.join("modules").join(package),
+                    &self.path().join(package),
+                )
+            });
+            self.may_be_written(package)
+                && (has_others || is_written(&self.download(package), &parked))
+        })
+    }
+
+    /// Brings in the environment's copies of these packages. Plain Terraform reads the shared
+    /// folder too, so its manifest names a package only while the whole of it is there.
+    pub fn bring_in(&self, packages: &[&Path]) -> io::Result<()> {
         let plain = &self.plain_data_directory;
         let mut recorded = Manifest::read(plain).into_records();
         let own_keys = BTreeSet::from_iter(self.records.iter().map(|record| &record.key));
         recorded.retain(|record| !own_keys.contains(&record.key));
         write_manifest(plain, &recorded)?;
         for package in packages {
-            let own = self.own_package(package);
             let shared = self.path().join(package);
-            match fs::remove_dir_all(&shared) {
-                Err(error) if error.kind() == ErrorKind::NotFound => {}
-                removed => removed?,
+            if shared.is_symlink() {
+                files::remove(&shared)?;
+            } else if shared.exists() {
+                let owner = self.owner(package);
+                files::move_over(&shared, &self.parked(owner.as_deref(), package))?;
             }
-            copy(&own, &shared)?;
-            if !own.is_symlink() {
-                write(&self.list_file(package), &as_list(&files_in(&own)?))?;
+            let download = self.download(package);
+            if download.is_symlink() {
+                files::copy(&download, &shared)?;
+                continue;
             }
+            let copy = self.parked(Some(&self.environment), package);
+            if !self.is_up_to_date(package, &copy) {
+                self.make_working_copy(package, &copy)?;
+            }
+            // The record comes first, so that a run that is killed leaves no copy without an owner.
+            self.owners.record(package, &copy, &self.environment)?;
+            files::move_over(&copy, &shared)?;
+            self.owners.record(package, &shared, &self.environment)?;
         }
         recorded.extend(self.records.iter().cloned());
         write_manifest(plain, &recorded)
+    }
+
+    fn make_working_copy(&self, package: &Path, copy: &Path) -> io::Result<()> {
+        let download = self.download(package);
+        let mark = download.join(COPIED_MARK);
+        files::remove(&mark)?;
+        let plain = self.parked(None, package);
+        if self.has_plain_state() && files::has_files_of(&download, &plain, |_| true) {
+            // What plain Terraform has written there belongs to this environment's resources.
+            files::move_over(&plain, copy)?;
+        } else {
+            files::remove(copy)?;
+            files::copy(&download, copy)?;
+        }
+        fs::write(mark, "")
+    }
+
+    /// Whether plain Terraform in this checkout has the environment's backend and workspace.
+    fn has_plain_state(&self) -> bool {
+        let backend = |data_directory: &Path| {
+            let record = fs::read(data_directory.join("terraform.tfstate")).ok()?;
+            let record: Value = serde_json::from_slice(&record).ok()?;
+            Some(["type", "config"].map(|name| record["backend"][name].clone()))
+        };
+        let selected = fs::read_to_string(self.plain_data_directory.join("environment"));
+        selected.as_deref().unwrap_or("default").trim() == self.workspace
+            && backend(&self.plain_data_directory) == backend(&self.own_data_directory)
+    }
+
+    /// Brings the records of owners up to date in a checkout that has been copied.
+    pub fn confirm_owners(&self) -> io::Result<()> {
+        for package in self.packages.keys() {
+            if let Some(owner) = self.owner(package) {
+                let shared = self.path().join(package);
+                self.owners.record(package, &shared, &owner)?;
+            }
+        }
+        Ok(())
     }
 
     /// Makes a data directory that is the environment's in all but the folders of its modules.
@@ -146,64 +247,26 @@ impl SharedFolder {
         Ok(folder)
     }
 
-    fn own_package(&self, package: &Path) -> PathBuf {
+    fn download(&self, package: &Path) -> PathBuf {
         self.own_data_directory.join("modules").join(package)
     }
 
-    fn list_file(&self, package: &Path) -> PathBuf {
-        let folder = self.plain_data_directory.join("stagectl/module-files");
-        folder.join(package)
+    fn owner(&self, package: &Path) -> Option<String> {
+        self.owners.find(package, &self.path().join(package))
+    }
+
+    /// Without an environment, this is the place for plain Terraform's download.
+    fn parked(&self, environment: Option<&str>, package: &Path) -> PathBuf {
+        let all = self.plain_data_directory.join("stagectl/parked");
+        match environment {
+            Some(name) => all.join("environments").join(name).join(package),
+            None => all.join("plain").join(package),
+        }
     }
 }
 
 fn write_manifest(data_directory: &Path, records: &[ModuleRecord]) -> io::Result<()> {
     let file = data_directory.join(Manifest::FILE);
-    write(&file, &Manifest::text_of(records)?)
-}
-
-fn write(file: &Path, text: &str) -> io::Result<()> {
-    whole_file::write(file, text.as_bytes(), Readers::AsBefore)
-}
-
-/// A package's files and links. Git's own files differ between two clones of one commit, and are
-/// left out.
-fn files_in(package: &Path) -> io::Result<Vec<PathBuf>> {
-    let entries = WalkDir::new(package).sort_by_file_name().into_iter();
-    let mut files = Vec::new();
-    for entry in entries.filter_entry(|entry: &DirEntry| entry.file_name() != ".git") {
-        let entry = entry?;
-        if !entry.file_type().is_dir()
-            && let Ok(file) = entry.path().strip_prefix(package)
-        {
-            files.push(file.to_owned());
-        }
-    }
-    Ok(files)
-}
-
-fn as_list(files: &[PathBuf]) -> String {
-    Vec::from_iter(files.iter().map(|file| file.to_string_lossy())).join("\n")
-}
-
-fn is_same_file(one: &Path, other: &Path) -> io::Result<bool> {
-    if one.is_symlink() {
-        return Ok(fs::read_link(one)? == fs::read_link(other)?);
-    }
-    Ok(fs::read(one)? == fs::read(other)?)
-}
-
-/// Links stay links. A package whose source is an absolute path is itself one.
-fn copy(from: &Path, to: &Path) -> io::Result<()> {
-    if from.is_symlink() {
-        return symlink(fs::read_link(from)?, to);
-    }
-    if !from.is_dir() {
-        return fs::copy(from, to).map(drop);
-    }
-    fs::create_dir(to)?;
-    for entry in fs::read_dir(from)? {
-        let name = entry?.file_name();
-        copy(&from.join(&name), &to.join(&name))?;
-    }
-    Ok(())
+    let text = Manifest::text_of(records)?;
+    whole_file::write(&file, text.as_bytes(), Readers::AsBefore)
 }

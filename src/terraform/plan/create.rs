@@ -1,5 +1,7 @@
 //! Runs `plan`, and refuses a plan whose list of changes cannot be trusted.
 
+use std::path::Path;
+
 use tokio::time::Instant;
 
 use super::archive;
@@ -15,11 +17,30 @@ impl Driver<'_> {
         request: &PlanRequest,
         tokens: &Tokens,
     ) -> Result<Plan, Problem> {
+        self.create_plan_in(None, request, tokens).await
+    }
+
+    /// Without a data directory, this plans in the run's usual one.
+    pub(in crate::terraform) async fn create_plan_in(
+        &self,
+        data_directory: Option<&Path>,
+        request: &PlanRequest,
+        tokens: &Tokens,
+    ) -> Result<Plan, Problem> {
         let file = self.folder.fresh("plan");
         let arguments = arguments::plan(&self.settings, request, &file)?;
         let override_files = self.freeze(&request.frozen).await?;
         let made = Instant::now();
-        let once = async |arguments| self.stream_plan(tokens, || self.prepare(&arguments)).await;
+        let once = async |arguments| {
+            let prepare = || {
+                let mut command = self.prepare(&arguments);
+                if let Some(folder) = data_directory {
+                    command.env("TF_DATA_DIR", folder);
+                }
+                command
+            };
+            self.stream_plan(tokens, prepare).await
+        };
         let (status, log) = self.stream(arguments, once).await?;
         drop(override_files);
         if log.ran_remotely {

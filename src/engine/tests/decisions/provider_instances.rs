@@ -110,7 +110,8 @@ fn a_change_is_gated_at_each_instance_that_it_may_go_through() {
         ),
         // The key `unbuilt` has no cluster, so it is no candidate.
         (computed, None, "a, b", ""),
-        (computed, Some("b"), "b", "b"),
+        // A computed key may have changed since the object was made.
+        (computed, Some("b"), "a, b", ""),
         // The code has given the object to another instance.
         ("kubernetes_secret.fixed", Some("a"), "a, b", ""),
         // The key was renamed, and the object has moved along.
@@ -125,6 +126,46 @@ fn a_change_is_gated_at_each_instance_that_it_may_go_through() {
         assert_eq!(keys(&found), gated, "{address} {stored:?}");
         let found = project.certain_cluster_provider(&state, &address);
         assert_eq!(keys(found), certain, "{address} {stored:?}");
+    }
+}
+
+#[test]
+fn an_object_with_a_computed_key_is_deleted_through_its_stored_instance_alone() {
+    let computed = r#"kubernetes_secret.computed["web"]"#;
+    let state = state_with(&[(computed, "b")]);
+    let project = with_keys(Some("a b"), &state);
+    for (action, gated) in [
+        (Action::Delete, "b"),
+        (Action::Replace, "a, b"),
+        (Action::Create, "a, b"),
+    ] {
+        let plan = plan(vec![Change::new(computed.parse().unwrap(), action)]);
+        let found = plans::providers_at_work(&project, &state, &plan);
+        assert_eq!(keys(&found), gated, "{action:?}");
+    }
+}
+
+#[test]
+fn the_state_s_only_key_is_not_taken_for_all_if_for_each_cannot_be_evaluated() {
+    let state = state_with(&[(r#"kubernetes_secret.keyed["b"]"#, "b")]);
+    let project = with_keys(None, &state);
+    for (address, gated, certain) in [
+        ("kubernetes_secret.fixed", "b", "b"),
+        (r#"kubernetes_secret.keyed["c"]"#, "kubernetes.by, b", ""),
+        (
+            r#"kubernetes_secret.computed["web"]"#,
+            "kubernetes.by, b",
+            "",
+        ),
+    ] {
+        let address: InstanceAddress = address.parse().unwrap();
+        assert_eq!(
+            keys(project.possible_providers(&state, &address)),
+            gated,
+            "{address}"
+        );
+        let found = project.certain_cluster_provider(&state, &address);
+        assert_eq!(keys(found), certain, "{address}");
     }
 }
 

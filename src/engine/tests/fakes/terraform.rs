@@ -18,7 +18,7 @@ use crate::model::address::ProviderAddress;
 use crate::model::address::{Blocks, InstanceAddress, Key, Target};
 use crate::model::change::{Action, Change};
 use crate::model::drift::Refreshed;
-use crate::model::edits::{Edit, Edited, Edits, ModulePathEdits, TextEdit};
+use crate::model::edits::{Edit, Edited, Edits, ModulePathEdits, ModulePathUse, TextEdit};
 use crate::model::planned::Planned;
 use crate::model::problem::Problem;
 use crate::model::state::State;
@@ -354,7 +354,20 @@ impl Terraform for World {
         Ok("backup".into())
     }
 
-    async fn module_path_edits(&self, _: &Plan) -> Result<Option<ModulePathEdits>, Problem> {
+    fn module_path_use(&self) -> ModulePathUse {
+        ModulePathUse::default()
+    }
+
+    async fn module_path_edits(&self, _: &Plan) -> Result<ModulePathEdits, Problem> {
+        Ok(ModulePathEdits::default())
+    }
+
+    async fn plan_with_old_module_paths(
+        &self,
+        _: &Plan,
+        _: &[&Change],
+        _: &Tokens,
+    ) -> Result<Option<Vec<Change>>, Problem> {
         Ok(None)
     }
 

@@ -1,6 +1,8 @@
 //! `init` works wherever plain Terraform's does, and leaves the same modules in the same place.
 
+mod hashed_paths;
 mod modules;
+mod written_files;
 
 use crate::rig::{Program, Workspace, repository, tool};
 

@@ -25,7 +25,7 @@ resource "terraform_data" "follower" {
 "#;
 
 /// Packs these files as a module that `init` must download, and returns its source.
-fn publish(workspace: &Workspace, name: &str, files: &[(&str, &str)]) -> String {
+pub fn publish(workspace: &Workspace, name: &str, files: &[(&str, &str)]) -> String {
     for (file, text) in files {
         workspace.write(&format!("../{name}/{file}"), text);
     }
@@ -40,7 +40,7 @@ fn publish(workspace: &Workspace, name: &str, files: &[(&str, &str)]) -> String 
 }
 
 /// A workspace that plain Terraform has built, and that has got an `[env.prod]` since.
-fn built_by_terraform(program: Program, files: &[(&str, &str)]) -> Workspace {
+pub fn built_by_terraform(program: Program, files: &[(&str, &str)]) -> Workspace {
     let mut workspace = Workspace::empty();
     workspace.use_program(program);
     let source = publish(&workspace, "app", files);
@@ -146,15 +146,17 @@ fn an_old_module_path_stops_only_the_replacements_that_it_causes() {
 
 #[test]
 fn runs_with_the_same_modules_overlap_and_one_with_other_modules_waits() {
-    // The provisioner reads the module's file only after the test has let it go on.
+    // The second provisioner reads the module's file only after the test has let it go on.
     let module = r#"
         resource "terraform_data" "reader" {
           provisioner "local-exec" {
             command = <<-END
               touch started-${terraform.workspace}
               until [ -e go-${terraform.workspace} ]; do sleep 0.05; done
-              cp ${path.module}/version seen-${terraform.workspace}
             END
+          }
+          provisioner "local-exec" {
+            command = "printf ${file("${path.module}/version")} > seen-${terraform.workspace}"
           }
         }
     "#;
