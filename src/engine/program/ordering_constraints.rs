@@ -219,6 +219,33 @@ impl<'a> ExpectedChanges<'a> {
         must_wait && !self.is_unblocked_by(block, dependency)
     }
 
+    /// For a block that has left a module, the changing blocks that the module's call may depend on.
+    /// A plan that targets the block takes those in. They are among its `stored` dependencies, or
+    /// among those that the module's other blocks all have.
+    fn needed_by_its_module(&self, block: &ResourceAddress, stored: &Blocks) -> Blocks {
+        let workspace = &self.project.workspace;
+        let calls = workspace.modules.keys();
+        let call = calls.filter(|call| call.contains(&block.module)).max();
+        let Some(call) = call.filter(|_| !self.project.is_configured(block)) else {
+            return Blocks::new();
+        };
+        let neighbours = workspace
+            .resources
+            .keys()
+            .filter(|other| call.contains(&other.module));
+        let lineages = neighbours.map(|other| workspace.with_ancestors([other]));
+        let shared = lineages
+            .reduce(|one, other| &one & &other)
+            .unwrap_or_default();
+        let mut needed = &shared | stored;
+        needed.retain(|other| {
+            !call.contains(&other.module)
+                && self.project.is_configured(other)
+                && self.may_change(other)
+        });
+        needed
+    }
+
     /// The edges from each block to the blocks that must not be changed before it.
     fn constraints(&self) -> Edges {
         let project = self.project;
@@ -242,6 +269,9 @@ impl<'a> ExpectedChanges<'a> {
                 .workspace
                 .with_ancestors(resource.iter().flat_map(|resource| &resource.parents));
             all.extend(stored.remove(&block).unwrap_or_default());
+            for needed in self.needed_by_its_module(&block, &all) {
+                link(&mut constraints, &needed, &block);
+            }
             for dependency in all.iter().filter(|dependency| dependency.is_managed()) {
                 if self.holds_back(&block, dependency) {
                     link(&mut constraints, &block, dependency);

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::rig::Action::{Create, Delete};
-use crate::rig::{Finished, Workspace, isolated, with_cloud};
+use crate::rig::{Finished, Program, Workspace, isolated, with_cloud};
 
 const UP: &str = "up --auto-approve";
 const UPGRADE: &str = "up --auto-approve --var release=2 --format json";
@@ -321,5 +321,23 @@ resource "terraform_data" "app" {
         workspace.write("stages.toml", STAGES.replace("targets", hook));
         workspace.stagectl(UP).exits(0);
         assert_eq!(workspace.read("log"), "reader\nreader\nhook\napp\n");
+    });
+}
+
+#[test]
+fn a_block_that_leaves_a_module_waits_for_a_postponed_change_that_the_call_depends_on() {
+    isolated(|| {
+        let call = "module \"jobs\" {\n source = \"./jobs\"\n count = 1\n depends_on = [terraform_data.db]\n}";
+        let mut workspace = Workspace::empty();
+        workspace.use_program(Program::Tofu);
+        workspace.write("main.tf", [TIED, call].concat());
+        workspace.write("jobs/main.tf", "resource \"terraform_data\" \"old\" {}");
+        workspace.write("stages.toml", STAGES);
+        workspace.terraform("apply -auto-approve").exits(0);
+        workspace.write("jobs/main.tf", "resource \"terraform_data\" \"new\" {}");
+        workspace.stagectl(UPGRADE).exits(0);
+        workspace
+            .terraform("plan -detailed-exitcode -var release=2")
+            .exits(0);
     });
 }

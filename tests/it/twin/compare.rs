@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::code::Code;
+use super::code::{Code, block_of};
 use super::events::{self, Event};
 use super::order::Order;
 use super::provisioners::Runs;
@@ -72,6 +72,13 @@ pub fn run(sides: &Sides, code: &Code, direction: Direction, checks_plan: bool) 
         }
     };
     let [our_runs, twin_runs] = sides.provisioner_runs();
+    // A new `depends_on` on a module also takes in a block that is just leaving the module. Neither
+    // the old code nor the new has that dependency, so stagectl does not keep it.
+    let stored = BTreeSet::from_iter(state::dependencies(&before));
+    let order = order.without(|earlier, later| {
+        let has_left_module = later.starts_with("module.m") && code.find(block_of(later)).is_none();
+        has_left_module && !stored.contains(&(block_of(earlier), block_of(later)))
+    });
     let ours = sides.our_state();
     let mut twins = vec![sides.twin_state()];
 

@@ -22,19 +22,17 @@ mod state;
 mod steps;
 mod tally;
 
-use std::ops::Range;
 use std::sync::Mutex;
 use std::{env, thread};
 
 use self::tally::Tally;
 use crate::rig::isolated;
 
-/// This variable names a seed, or a range such as `10..35`, for the sample to run in place of its
-/// usual seeds.
+/// This variable names seeds, as in `7,10..35`, for the sample to run in place of its usual ones.
 const REPLAY: &str = "STAGECTL_TWIN_SEED";
 
 /// Tries every seed before it fails, so that one run tells how common a difference is.
-fn agree(seeds: Range<u64>, threads: usize) -> Tally {
+fn agree(seeds: impl Iterator<Item = u64> + Send, threads: usize) -> Tally {
     let seeds = Mutex::new(seeds);
     let tally = Mutex::new(Tally::default());
     let next_seed = || seeds.lock().unwrap().next();
@@ -69,10 +67,12 @@ fn a_sample_of_workspaces_ends_as_under_plain_terraform() {
             return;
         };
         let number = |text: &str| text.parse::<u64>().expect("a seed is a number");
-        let seeds = match seeds.split_once("..") {
-            Some((first, end)) => number(first)..number(end),
-            None => number(&seeds)..number(&seeds) + 1,
-        };
+        let seeds = seeds
+            .split(',')
+            .flat_map(|item| match item.split_once("..") {
+                Some((first, end)) => number(first)..number(end),
+                None => number(item)..number(item) + 1,
+            });
         assert!(agree(seeds, cores()).comparisons > 0);
     });
 }

@@ -48,6 +48,15 @@ impl Order {
         Self(pairs)
     }
 
+    /// Drops the order between two deletes if `is_accidental` says so of their addresses.
+    pub fn without(mut self, is_accidental: impl Fn(&str, &str) -> bool) -> Self {
+        self.0.retain(|(earlier, later)| {
+            let are_deletes = earlier.action == "delete" && later.action == "delete";
+            !(are_deletes && is_accidental(&earlier.address, &later.address))
+        });
+        self
+    }
+
     pub fn breaches(&self, events: &[Event]) -> Vec<String> {
         let place = |wanted: Event| events.iter().position(|event| *event == wanted);
         let is_breached = |(earlier, later): &&(Change, Change)| {
