@@ -88,6 +88,8 @@ pub trait Terraform {
     /// Registers the values of sensitive variables with the run's `Secrets`. Call it before showing
     /// text from another source, such as a pod's log.
     async fn learn_secrets(&self);
+    /// The errors from evaluating every variable and output, without a plan and without a server.
+    async fn check_variables_and_outputs(&self) -> Result<Vec<Diagnostic>, Problem>;
     /// Runs `console` on a configuration that has no providers, with this run's variables.
     async fn console(&self, files: &[(&str, &str)], expression: &str) -> Result<String, Problem>;
     /// Reads data sources outside the workspace in one Terraform call, and returns the results in
@@ -228,6 +230,9 @@ pub struct Applied {
     /// The plan holds an old token, which the relay could not replace. So nothing was applied.
     pub was_withheld: bool,
     pub begun: BTreeSet<InstanceAddress>,
+    /// When the work on each resource began and ended, as far as the log says.
+    pub began_at: BTreeMap<InstanceAddress, jiff::Timestamp>,
+    pub ended_at: BTreeMap<InstanceAddress, jiff::Timestamp>,
     /// A replacement appears as a delete and a create.
     pub done: Vec<(InstanceAddress, Action)>,
     /// The address of each `action` that ran to its end.

@@ -13,7 +13,7 @@ use super::call::disk::file_problem;
 use super::plan::{drift, edits, instance_values, planned};
 use crate::engine::writer::permit::Permit;
 use crate::model::address::{InstanceAddress, ProviderAddress};
-use crate::model::change::Change;
+use crate::model::change::{Change, Diagnostic};
 use crate::model::drift::Refreshed;
 use crate::model::edits::{Edits, ModulePathEdits, ModulePathUse, TextEdit};
 use crate::model::planned::Planned;
@@ -127,6 +127,10 @@ impl Terraform for Driver<'_> {
 
     async fn learn_secrets(&self) {
         self.learn_sensitive_values().await;
+    }
+
+    async fn check_variables_and_outputs(&self) -> Result<Vec<Diagnostic>, Problem> {
+        self.errors_of_console().await
     }
 
     async fn console(&self, files: &[(&str, &str)], expression: &str) -> Result<String, Problem> {

@@ -10,6 +10,7 @@ use super::step::Step;
 use super::survey::Survey;
 use crate::model::address::{Blocks, ResourceAddress};
 use crate::model::change::Diagnostic;
+
 use crate::ports::terraform::Plan;
 use crate::project::config::Hook;
 use crate::project::order::{Positions, transitive_closure};
@@ -67,10 +68,20 @@ impl<'a> LaterSteps<'a> {
                 .any(|condition| !is_checked_by_first_step(condition) && self.is_final(condition))
     }
 
-    /// The plan's errors from conditions that nothing can make true before their step.
-    pub fn failed_conditions(&self, conditions: &[Condition], plan: &Plan) -> Vec<Diagnostic> {
+    /// Whether `console` could find a condition that must stop the run.
+    pub fn have_conditions_for_console(&self, conditions: &[Condition]) -> bool {
+        let mut conditions = conditions.iter();
+        conditions.any(|condition| condition.needs_no_plan && self.is_final(condition))
+    }
+
+    /// The errors from conditions that nothing can make true before their step.
+    pub fn failed_conditions(
+        &self,
+        conditions: &[Condition],
+        errors: &[Diagnostic],
+    ) -> Vec<Diagnostic> {
         let mut failed = Vec::new();
-        for error in &plan.errors {
+        for error in errors {
             // If a module is called twice, the error does not say for which call it is.
             let mut candidates = conditions
                 .iter()

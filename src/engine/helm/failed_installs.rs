@@ -48,8 +48,15 @@ pub async fn adopt(
         }
         if let Presence::Installed(release, cluster) = &found
             && is_pending(release)
-            && pending::own_record(&**cluster, &name, time).await.is_err()
+            && let Err(reason) =
+                pending::own_record(access, &**cluster, address, &name, applied, time).await
         {
+            access.warn(format!(
+                "{address} is not imported, so `down` does not know its objects: its record is {}, \
+                 and {reason}; if no Helm is at work on it, then {}",
+                release.status,
+                name.advice_to_install_anew(access)
+            ));
             continue;
         }
         let is_secret = has_secret_values(access, plan, address).await;

@@ -8,7 +8,7 @@
 use std::rc::Rc;
 
 use super::rules::pending as rules;
-pub use super::rules::pending::ApplyTime;
+pub use super::rules::pending::{ApplyTime, may_be_left_pending};
 use crate::engine::access::Access;
 use crate::engine::access::releases::{
     Presence, ReleaseName, planned_name, presence, stored_name, unconfirmed,
@@ -47,18 +47,36 @@ pub async fn settle(
         let Some(name) = name else {
             continue;
         };
-        let Presence::Installed(release, cluster) = presence(access, &name).await else {
-            continue;
+        let (release, cluster) = match presence(access, &name).await {
+            Presence::Installed(release, cluster) => (release, cluster),
+            Presence::Unanswered(reason) if cut_off.contains(address) => {
+                access.warn(format!(
+                    "{address}: its record cannot be read, and may have been left pending: \
+                     {reason}; once the cluster answers, see `{} helm history {} --namespace {}`",
+                    access.exec_command(&name.provider),
+                    name.name,
+                    name.namespace
+                ));
+                continue;
+            }
+            _ => continue,
         };
         if !is_pending(&release) {
             continue;
         }
         let summary = format!("Helm has left its record of the release {}", release.status);
-        let detail = if is_unfinished_install(&release) {
-            "it cannot be upgraded like that, and must be installed anew"
-        } else if let Err(reason) =
-            mark_failed(access, writer, &*cluster, address, &name, time).await
-        {
+        if is_unfinished_install(&release) {
+            if applied.done.contains(&(address.clone(), Action::Create)) {
+                let detail = "it cannot be upgraded like that, and must be installed anew";
+                findings.push(unconfirmed(address, &summary, detail));
+            }
+            continue;
+        }
+        let marked = match own_record(access, &*cluster, address, &name, applied, time).await {
+            Ok(record) => mark_failed(access, writer, &*cluster, address, &name, &record).await,
+            Err(reason) => Err(reason),
+        };
+        if let Err(reason) = marked {
             access.warn(format!(
                 "{address}: its record is {}, which blocks upgrades, and {reason}; if no Helm is \
                  at work on it, run `{} helm rollback {} --namespace {}`, then `up`",
@@ -67,12 +85,8 @@ pub async fn settle(
                 name.name,
                 name.namespace
             ));
-            continue;
-        } else {
-            "it must be upgraded again"
-        };
-        if !cut_off.contains(address) {
-            findings.push(unconfirmed(address, &summary, detail));
+        } else if !cut_off.contains(address) {
+            findings.push(unconfirmed(address, &summary, "it must be upgraded again"));
         }
     }
     findings
@@ -80,13 +94,18 @@ pub async fn settle(
 
 /// Returns the release's pending record if this apply has made it, or else why it may be another's.
 pub(super) async fn own_record(
+    access: &Access<'_>,
     cluster: &dyn Cluster,
+    address: &InstanceAddress,
     name: &ReleaseName,
+    applied: &Applied,
     time: &ApplyTime,
 ) -> Result<PendingRecord, String> {
     let found = cluster.pending_helm_record(&name.namespace, &name.name);
     match found.await {
-        Ok(Some(record)) if rules::is_own(&record, time) => Ok(record),
+        Ok(Some(record)) if rules::is_own(access.project(), &record, address, applied, time) => {
+            Ok(record)
+        }
         Ok(_) => Err("someone else may have made it".to_owned()),
         Err(fault) => Err(format!("it cannot be read: {fault}")),
     }
@@ -99,14 +118,13 @@ async fn mark_failed(
     cluster: &dyn Cluster,
     address: &InstanceAddress,
     name: &ReleaseName,
-    time: &ApplyTime,
+    record: &PendingRecord,
 ) -> Result<(), String> {
-    let record = own_record(cluster, name, time).await?;
     // The consent to install or upgrade the release covers this.
     let change = ClusterChange::FailHelmRecord {
         release: address,
         name,
-        record: &record,
+        record,
     };
     let write = ClusterWrite { cluster, change };
     let answer = writer.perform(access, write, &[]).await;

@@ -7,7 +7,7 @@ use std::time::Duration;
 use crate::engine::facts::step::{Step, StepKind};
 use crate::engine::facts::{Done, Facts, empty_identities, errors, moves, plans};
 use crate::model::address::{InstanceAddress, Providers, Target};
-use crate::model::change::{Change, Diagnostic};
+use crate::model::change::{Action, Change, Diagnostic};
 use crate::model::state::State;
 use crate::ports::cluster::Object;
 use crate::ports::terraform::Applied;
@@ -157,9 +157,23 @@ pub fn class_after_probe(
 
 /// The resources that a failed apply has finished. Half a replacement is not finished, nor is a
 /// release about which the cluster says otherwise.
-pub fn completed(applied: &Applied, unconfirmed: &[Diagnostic]) -> BTreeSet<InstanceAddress> {
+pub fn completed(
+    changes: &[Change],
+    applied: &Applied,
+    unconfirmed: &[Diagnostic],
+) -> BTreeSet<InstanceAddress> {
     let errors = applied.errors.iter().chain(unconfirmed);
-    let failed = BTreeSet::from_iter(errors.flat_map(|error| &error.address));
+    let mut failed = BTreeSet::from_iter(errors.flat_map(|error| &error.address));
+    // If a dependency has failed between the two halves, the resource has no error of its own.
+    for change in changes
+        .iter()
+        .filter(|change| change.action == Action::Replace)
+    {
+        let is_done = |half| applied.done.contains(&(change.address.clone(), half));
+        if !is_done(Action::Delete) || !is_done(Action::Create) {
+            failed.insert(&change.address);
+        }
+    }
     let done = applied.done.iter().map(|(address, _)| address);
     done.filter(|address| address.is_managed() && !failed.contains(address))
         .cloned()

@@ -10,12 +10,14 @@ use futures::future::join_all;
 
 use crate::engine::access::{Access, gate};
 use crate::engine::facts::plans;
+use crate::engine::helm::pending;
 use crate::model::address::{ProviderAddress, Providers};
 use crate::model::problem::Result;
 use crate::ports::cluster::{Cluster, Layer};
 use crate::ports::terraform::{Applied, Plan};
 
-/// The connections that have an apply's own credentials.
+/// The connections that have an apply's own credentials. The relay gives each token that it renews
+/// to these very connections, so a token that has merely been replaced causes no 401.
 pub struct ApplyCredentials(BTreeMap<ProviderAddress, Rc<dyn Cluster>>);
 
 impl ApplyCredentials {
@@ -50,19 +52,15 @@ impl ApplyCredentials {
     }
 }
 
-/// Waits until Helm's records can be read again, if a refused provider has begun a release. Only
-/// this run can tell which of those records its apply has made.
+/// Waits until Helm's records can be read again, if a refused provider may have left one pending.
+/// Only this run can tell which of those records its apply has made.
 pub async fn regain_access(
     access: &mut Access<'_>,
     refused: &Providers,
     applied: &Applied,
 ) -> Result<()> {
     let mut providers = Providers::new();
-    for address in applied
-        .begun
-        .iter()
-        .filter(|begun| plans::is_release(begun))
-    {
+    for address in pending::may_be_left_pending(access.project(), applied) {
         for provider in access.project().possible_providers(access.state(), address) {
             if refused.contains(provider) {
                 providers.insert(provider.clone());

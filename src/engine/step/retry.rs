@@ -23,7 +23,11 @@ pub async fn wait_or_explain(
     let mut classes = Vec::from_iter(failure.errors.iter().map(|error| {
         recovery::class_after_probe(access.project(), access.state(), error, &failure.refused)
     }));
-    let completed = recovery::completed(&failure.applied, &failure.unconfirmed_releases);
+    let changes = failure
+        .plan
+        .as_ref()
+        .map_or(&[][..], |plan| &plan.changes[..]);
+    let completed = recovery::completed(changes, &failure.applied, &failure.unconfirmed_releases);
     let errors = [failure.errors, failure.unconfirmed_releases].concat();
     if classes.contains(&Class::StateNotSaved) {
         return Err(diagnose::unsaved_state(access, errors));

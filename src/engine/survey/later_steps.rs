@@ -10,9 +10,10 @@ use crate::engine::facts::step::Step;
 use crate::engine::program::{Action, Findings};
 use crate::engine::writer::Writer;
 use crate::model::address::ResourceAddress;
+use crate::model::change::Diagnostic;
 use crate::model::event::Activity;
 use crate::model::problem::{Problem, Result};
-use crate::ports::terraform::{Plan, PlanMode, Scope};
+use crate::ports::terraform::{PlanMode, Scope};
 use crate::project::catalog::Class;
 use crate::project::{Project, split};
 
@@ -58,12 +59,25 @@ pub async fn check_first_build(
     // Only a plan can tell whether these releases have an instance.
     let mut charts = project.workspace.missing_charts(access.root());
     charts.retain(|(release, _)| later.finds_files_unchanged(release));
-    if charts.is_empty() && !later.have_conditions(&conditions, first) {
-        return Ok(());
+    let mut scope = None;
+    if !charts.is_empty() || later.have_conditions(&conditions, first) {
+        scope = scope_without_servers(&project);
     }
-    let Some(plan) = plan_without_servers(access).await? else {
+    // A targeted plan, such as a step's, skips each variable and output that no planned resource reads.
+    if scope != Some(Scope::Whole) && later.have_conditions_for_console(&conditions) {
+        let mut errors = access.terraform().check_variables_and_outputs().await?;
+        errors.retain(|error| {
+            let mut failed = conditions.iter().filter(|rule| rule.is_failed_in(error));
+            failed.all(|condition| condition.needs_no_plan)
+        });
+        stop_at(access, &later.failed_conditions(&conditions, &errors))?;
+    }
+    let Some(scope) = scope else {
         return Ok(());
     };
+    let plan = access
+        .plan_as(Activity::Surveying, PlanMode::Normal, scope)
+        .await?;
     let is_hopeless = project.has_error(&plan.errors, Class::Locked)
         || plan
             .errors
@@ -72,10 +86,8 @@ pub async fn check_first_build(
     if is_hopeless {
         return Err(access.failure("Terraform could not plan", &plan.errors));
     }
-    let failed = outlook(access, writer, findings).failed_conditions(&conditions, &plan);
-    if !failed.is_empty() {
-        return Err(access.failure("a precondition fails, so nothing was built", &failed));
-    }
+    let failed = outlook(access, writer, findings).failed_conditions(&conditions, &plan.errors);
+    stop_at(access, &failed)?;
     for (release, chart) in &charts {
         if later_steps::installs(&plan, release) {
             return Err(missing_chart(&project, release, chart));
@@ -94,21 +106,22 @@ fn outlook<'a>(
     })
 }
 
-/// Returns None if nothing can be planned in this way.
-async fn plan_without_servers(access: &mut Access<'_>) -> Result<Option<Plan>> {
-    let project = Rc::clone(access.project());
-    let blocks = later_steps::plannable_without_servers(&project);
-    let mut scope = Scope::Whole;
-    if blocks.len() < project.workspace.resources.len() {
-        let is_allowed = |block: &ResourceAddress| blocks.contains(block);
-        let targets = split::targets(&project.workspace, &blocks, &is_allowed, &BTreeSet::new());
-        if targets.list.is_empty() {
-            return Ok(None);
-        }
-        scope = Scope::Targets(targets.list);
+fn stop_at(access: &Access<'_>, failed: &[Diagnostic]) -> Result<()> {
+    if failed.is_empty() {
+        return Ok(());
     }
-    let plan = access.plan_as(Activity::Surveying, PlanMode::Normal, scope);
-    plan.await.map(Some)
+    Err(access.failure("a precondition fails, so nothing was built", failed))
+}
+
+/// Returns None if nothing can be planned in this way.
+fn scope_without_servers(project: &Project) -> Option<Scope> {
+    let blocks = later_steps::plannable_without_servers(project);
+    if blocks.len() == project.workspace.resources.len() {
+        return Some(Scope::Whole);
+    }
+    let is_allowed = |block: &ResourceAddress| blocks.contains(block);
+    let targets = split::targets(&project.workspace, &blocks, &is_allowed, &BTreeSet::new());
+    (!targets.list.is_empty()).then_some(Scope::Targets(targets.list))
 }
 
 fn missing_chart(project: &Project, release: &ResourceAddress, chart: &Path) -> Problem {

@@ -20,6 +20,8 @@ pub struct Condition {
     pub reads_lookup: bool,
     /// It reads a file, or a resource whose arguments may come from one.
     pub may_read_file: bool,
+    /// It belongs to a variable or an output, and `console` gives it the result that a plan would.
+    pub needs_no_plan: bool,
     is_validation: bool,
     file: PathBuf,
     lines: RangeInclusive<usize>,
@@ -95,6 +97,9 @@ impl Workspace {
             guarded,
             reads_lookup: read.iter().any(|block| self.is_lookup(block)),
             may_read_file: calls_file_function || read.iter().any(|block| block.is_managed()),
+            needs_no_plan: matches!(&*owner.kind, "variable" | "output")
+                && read.is_empty()
+                && !functions.contains("plantimestamp"),
             is_validation: rule.kind == "validation",
             lines: start.line..=last.max().unwrap_or(start.line),
             file: start.file,

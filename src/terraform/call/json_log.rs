@@ -119,7 +119,10 @@ impl JsonLog {
             // A `log` message is never shown, since Terraform logs the whole state when it cannot
             // save it.
             "log" => return (None, self.classify_text(text(&message["@message"]))),
-            kind => self.record_progress(kind, &message["hook"]),
+            kind => {
+                self.record_time(kind, &message);
+                self.record_progress(kind, &message["hook"])
+            }
         };
         (event, Line::Ordinary)
     }
@@ -229,6 +232,19 @@ impl JsonLog {
             error.code = None;
         }
         self.applied.errors.push(error);
+    }
+
+    fn record_time(&mut self, kind: &str, message: &Value) {
+        let address = address(&message["hook"]["resource"]);
+        let (Some(address), Ok(time)) = (address, text(&message["@timestamp"]).parse()) else {
+            return;
+        };
+        if kind == "apply_start" {
+            self.applied.ended_at.remove(&address);
+            self.applied.began_at.entry(address).or_insert(time);
+        } else if matches!(kind, "apply_complete" | "apply_errored") {
+            self.applied.ended_at.insert(address, time);
+        }
     }
 
     fn record_progress(&mut self, kind: &str, hook: &Value) -> Option<Event> {

@@ -240,7 +240,7 @@ impl Driver<'_> {
     }
 
     /// Passes each line of stderr to `on_line`. If `stdout` is None, its lines go there too.
-    async fn launch(
+    pub(in crate::terraform) async fn launch(
         &self,
         mut command: Command,
         stdout: Option<Stdio>,

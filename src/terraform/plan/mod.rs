@@ -6,6 +6,7 @@
 
 mod apply;
 mod archive;
+mod conditions;
 mod create;
 mod diff;
 pub mod drift;

@@ -11,7 +11,7 @@ use jiff::Timestamp;
 
 use crate::engine::facts::plans::is_release;
 use crate::model::address::InstanceAddress;
-use crate::model::change::Diagnostic;
+use crate::model::change::{Action, Diagnostic};
 use crate::ports::cluster::PendingRecord;
 use crate::ports::terraform::Applied;
 use crate::project::Project;
@@ -49,9 +49,43 @@ pub fn cut_off_releases<'a>(
     &failed - &blocked
 }
 
+/// The releases whose record this apply may have left pending. Helm ignores a failure to record
+/// the end of an install, but an upgrade that has succeeded has been recorded.
+pub fn may_be_left_pending<'a>(
+    project: &Project,
+    applied: &'a Applied,
+) -> BTreeSet<&'a InstanceAddress> {
+    let mut releases = cut_off_releases(project, applied);
+    for (address, action) in &applied.done {
+        if is_release(address) && *action == Action::Create {
+            releases.insert(address);
+        }
+    }
+    releases
+}
+
+/// When the apply was at work on this release. The rest of an apply can take much longer.
+fn time_of(release: &InstanceAddress, applied: &Applied, apply: &ApplyTime) -> ApplyTime {
+    let began = applied.began_at.get(release).unwrap_or(apply.start());
+    let ended = applied.ended_at.get(release).unwrap_or(apply.end());
+    *began..=*ended
+}
+
 /// The provider runs on this machine, so the time in its record needs no allowance for clocks.
-pub fn is_own(record: &PendingRecord, apply: &ApplyTime) -> bool {
-    let began_in_apply = apply.contains(&record.started);
+pub fn is_own(
+    project: &Project,
+    record: &PendingRecord,
+    release: &InstanceAddress,
+    applied: &Applied,
+    apply: &ApplyTime,
+) -> bool {
+    let is_installed = applied.done.contains(&(release.clone(), Action::Create));
+    if !may_be_left_pending(project, applied).contains(release)
+        || (is_installed && record.status != "pending-install")
+    {
+        return false;
+    }
+    let began_in_apply = time_of(release, applied, apply).contains(&record.started);
     let is_provider = |writer: &String| writer.starts_with(PROVIDER_PROGRAM);
     let is_by_provider = !record.writers.is_empty() && record.writers.iter().all(is_provider);
     began_in_apply && is_by_provider
@@ -62,30 +96,72 @@ mod tests {
     use super::*;
     use crate::engine::tests::decisions::{error, project};
 
+    /// An apply from second 0 to 900, which has worked on the release from 100 to 200. Without an
+    /// action, that work has failed.
+    fn apply_of(release: &InstanceAddress, done: Option<Action>) -> Applied {
+        let mut applied = Applied::default();
+        applied.begun.insert(release.clone());
+        applied.began_at.insert(release.clone(), at(100));
+        applied.ended_at.insert(release.clone(), at(200));
+        match done {
+            Some(action) => applied.done.push((release.clone(), action)),
+            None => applied.errors.push(Diagnostic {
+                address: Some(release.clone()),
+                ..error("Unauthorized")
+            }),
+        }
+        applied
+    }
+
+    fn at(second: i64) -> Timestamp {
+        Timestamp::from_second(second).unwrap()
+    }
+
     #[test]
-    fn a_record_is_ours_only_if_the_provider_alone_wrote_it_during_the_apply() {
-        let at = |second| Timestamp::from_second(second).unwrap();
+    fn a_record_is_ours_only_if_the_provider_alone_wrote_it_while_at_work_on_that_release() {
+        let project = project(r#"resource "helm_release" "app" {}"#, "");
+        let release: InstanceAddress = "helm_release.app".parse().unwrap();
         let provider = "terraform-provider-helm_v3.1.2_x5";
-        for (started, writers, expected) in [
-            (150, vec![provider], true),
-            (99, vec![provider], false),
-            (201, vec![provider], false),
-            (150, vec!["Helm"], false),
-            (150, vec![provider, "helm-controller"], false),
-            (150, vec![], false),
+        let (install, upgrade) = ("pending-install", "pending-upgrade");
+        for (done, status, started, writers, expected) in [
+            (None, upgrade, 150, vec![provider], true),
+            (None, upgrade, 99, vec![provider], false),
+            (None, upgrade, 201, vec![provider], false),
+            (None, upgrade, 150, vec!["Helm"], false),
+            (None, upgrade, 150, vec![provider, "helm-controller"], false),
+            (None, upgrade, 150, vec![], false),
+            (Some(Action::Update), upgrade, 150, vec![provider], false),
+            (Some(Action::Delete), install, 150, vec![provider], false),
+            (Some(Action::Create), install, 150, vec![provider], true),
+            (Some(Action::Create), install, 201, vec![provider], false),
+            (Some(Action::Create), upgrade, 150, vec![provider], false),
         ] {
             let record = PendingRecord {
                 revision: 2,
-                status: "pending-upgrade".to_owned(),
+                status: status.to_owned(),
                 started: at(started),
                 writers: writers.into_iter().map(str::to_owned).collect(),
                 resource_version: "7".to_owned(),
             };
-            assert_eq!(
-                is_own(&record, &(at(100)..=at(200))),
-                expected,
-                "{record:?}"
-            );
+            let applied = apply_of(&release, done);
+            let found = is_own(&project, &record, &release, &applied, &(at(0)..=at(900)));
+            assert_eq!(found, expected, "{done:?} {record:?}");
+        }
+    }
+
+    #[test]
+    fn no_gate_is_awaited_for_a_release_that_was_upgraded_or_uninstalled() {
+        let project = project(r#"resource "helm_release" "app" {}"#, "");
+        let release: InstanceAddress = "helm_release.app".parse().unwrap();
+        for (done, expected) in [
+            (None, true),
+            (Some(Action::Create), true),
+            (Some(Action::Update), false),
+            (Some(Action::Delete), false),
+        ] {
+            let applied = apply_of(&release, done);
+            let found = may_be_left_pending(&project, &applied).contains(&release);
+            assert_eq!(found, expected, "{done:?}");
         }
     }
 

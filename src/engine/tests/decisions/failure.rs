@@ -104,14 +104,15 @@ fn half_a_replacement_and_an_unconfirmed_uninstall_are_not_completed() {
         ..error("failed")
     };
     let applied = Applied {
-        done: ["gone", "half", "kept"]
+        done: ["gone", "half", "cut_off", "kept"]
             .map(|name| (resource(name), Action::Delete))
             .into(),
         errors: vec![error_of("half")],
         ..Applied::default()
     };
+    let changes = [Change::new(resource("cut_off"), Action::Replace)];
     assert_eq!(
-        completed(&applied, &[error_of("kept")]),
+        completed(&changes, &applied, &[error_of("kept")]),
         BTreeSet::from([resource("gone")])
     );
 }

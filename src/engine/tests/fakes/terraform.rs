@@ -16,6 +16,7 @@ use crate::engine::tests::decisions::{edit, error, instance, plan};
 use crate::engine::writer::permit::Permit;
 use crate::model::address::ProviderAddress;
 use crate::model::address::{Blocks, InstanceAddress, Key, Target};
+use crate::model::change::Diagnostic;
 use crate::model::change::{Action, Change};
 use crate::model::drift::Refreshed;
 use crate::model::edits::{Edit, Edited, Edits, ModulePathEdits, ModulePathUse, TextEdit};
@@ -271,6 +272,10 @@ impl Terraform for World {
     }
 
     async fn learn_secrets(&self) {}
+
+    async fn check_variables_and_outputs(&self) -> Result<Vec<Diagnostic>, Problem> {
+        Ok(Vec::new())
+    }
 
     async fn console(&self, _: &[(&str, &str)], _: &str) -> Result<String, Problem> {
         outcome(self.call("console").await).map(|()| r#"["stagectl:end"]"#.to_owned())

@@ -28,6 +28,24 @@ fn assert_nothing_is_built(workspace: &Workspace) {
     assert_eq!(workspace.state().addresses(), [""; 0]);
 }
 
+/// Names a server in `KUBE_CONFIG_PATH`, and returns the count of its requests.
+fn serve_ambient_cluster(workspace: &mut Workspace) -> Arc<AtomicUsize> {
+    let requests = Arc::new(AtomicUsize::new(0));
+    let counted = Arc::clone(&requests);
+    let ambient = serve(move |_| {
+        counted.fetch_add(1, Ordering::SeqCst);
+        (404, String::new())
+    });
+    let kubeconfig = serde_json::json!({
+        "current-context": "theirs",
+        "contexts": [{"name": "theirs", "context": {"cluster": "theirs"}}],
+        "clusters": [{"name": "theirs", "cluster": {"server": format!("http://{ambient}")}}],
+    });
+    workspace.write("ambient", kubeconfig.to_string());
+    workspace.set_env("KUBE_CONFIG_PATH", workspace.path("ambient"));
+    requests
+}
+
 #[test]
 fn a_precondition_of_a_later_stage_stops_a_first_build() {
     let workspace = in_two_stages(&[NETWORK, PRECONDITION].concat());
@@ -67,6 +85,47 @@ fn a_validation_in_a_later_stage_s_module_stops_a_first_build() {
 }
 
 #[test]
+fn a_guard_that_no_resource_reads_stops_a_first_build_whose_plan_is_targeted() {
+    let code = r#"
+        variable "zones" { default = 1 }
+        data "external" "script" {
+          program    = ["echo", "{}"]
+          depends_on = [terraform_data.network]
+        }
+        module "pool" {
+          source = "./pool"
+          count  = 1
+          size   = var.size
+        }
+        output "guard" {
+          value = 1
+          precondition {
+            condition     = var.zones > 1
+            error_message = "Too few zones."
+          }
+        }"#;
+    let module = r#"
+        variable "size" {
+          validation {
+            condition     = var.size > 2
+            error_message = "Too few nodes."
+          }
+        }
+        resource "terraform_data" "nodes" {}"#;
+    for program in [Program::Terraform, Program::Tofu] {
+        let mut workspace = in_two_stages(&[NETWORK, code].concat());
+        workspace.use_program(program);
+        workspace.write("pool/main.tf", module);
+        let up = workspace.stagectl(UP);
+        assert_nothing_is_built(&workspace);
+        up.exits(1).says("Too few nodes.").says("Too few zones.");
+        workspace
+            .stagectl(&format!("{UP} --var size=3 --var zones=2"))
+            .exits(0);
+    }
+}
+
+#[test]
 fn a_precondition_that_a_hook_makes_true_costs_no_plan_and_stops_nothing() {
     let workspace = in_two_stages(&[NETWORK, PRECONDITION].concat());
     let hook = r#"before_up = [["sh", "-c", "echo size = 3 > size.auto.tfvars"]]"#;
@@ -78,12 +137,6 @@ fn a_precondition_that_a_hook_makes_true_costs_no_plan_and_stops_nothing() {
 #[test]
 fn the_plan_before_a_first_build_does_not_reach_the_ambient_cluster() {
     isolated(|| {
-        let requests = Arc::new(AtomicUsize::new(0));
-        let counted = Arc::clone(&requests);
-        let ambient = serve(move |_| {
-            counted.fetch_add(1, Ordering::SeqCst);
-            (404, String::new())
-        });
         let objects = r#"
             provider "kubernetes" { host = terraform_data.network.id }
             provider "helm" { kubernetes = { host = terraform_data.network.id } }
@@ -101,13 +154,7 @@ fn the_plan_before_a_first_build_does_not_reach_the_ambient_cluster() {
         let guarded = PRECONDITION.replace("terraform_data.network.id", "helm_release.app.name");
         let mut workspace = in_two_stages(&[NETWORK, &guarded, objects].concat());
         workspace.copy_in("tests/fixtures/eks/chart", "chart");
-        let kubeconfig = serde_json::json!({
-            "current-context": "theirs",
-            "contexts": [{"name": "theirs", "context": {"cluster": "theirs"}}],
-            "clusters": [{"name": "theirs", "cluster": {"server": format!("http://{ambient}")}}],
-        });
-        workspace.write("ambient", kubeconfig.to_string());
-        workspace.set_env("KUBE_CONFIG_PATH", workspace.path("ambient"));
+        let requests = serve_ambient_cluster(&mut workspace);
 
         let up = workspace.stagectl(UP);
         assert_nothing_is_built(&workspace);

@@ -10,7 +10,7 @@ use flate2::write::GzEncoder;
 use serde_json::{Value, json};
 
 use super::UP;
-use crate::rig::Action::Create;
+use crate::rig::Action::{self, Create};
 use crate::rig::{Cloud, Workspace, with_cloud};
 
 const HELM: &str = r#"
@@ -218,5 +218,91 @@ fn a_pending_rollback_is_settled_under_an_approval() {
         );
         assert_upgraded(workspace, cloud, &claim);
         workspace.terraform("plan -detailed-exitcode").exits(0);
+    });
+}
+
+#[test]
+#[ignore = "slow: waits until a token has ended"]
+fn a_real_failure_after_a_renewal_is_not_taken_for_a_401() {
+    with_cloud("gate-token", |workspace, cloud| {
+        install(workspace, cloud, HELM);
+        workspace.edit("helm.tf", "second", "Not_A_Name");
+        workspace.edit(
+            "helm.tf",
+            "wait ",
+            "depends_on = [terraform_data.slow]\nwait ",
+        );
+        let slow = r#"resource "terraform_data" "slow" {
+              depends_on = [kubernetes_config_map_v1.early]
+              provisioner "local-exec" {
+                command = "touch held; until [ -e go ]; do sleep 0.5; done"
+              }
+            }
+            provider "kubernetes" {
+              host                   = local.endpoint
+              cluster_ca_certificate = local.authority
+              token                  = local.token
+            }
+            resource "kubernetes_config_map_v1" "early" {
+              metadata { name = "early" }
+            }"#;
+        workspace.write("slow.tf", slow);
+        cloud.set_short_tokens(true);
+
+        let mut up = workspace.start(UP);
+        up.wait_until("Terraform waits", |_| workspace.path("held").exists());
+        let applies = workspace.count_calls("apply");
+        cloud.outlast_short_tokens();
+        workspace.write("go", "");
+        up.finish().exits(1).never_says("with a 401");
+        assert_eq!(workspace.count_calls("apply"), applies);
+        assert_eq!(history(cloud), ["deployed", "failed"]);
+    });
+}
+
+#[test]
+#[ignore = "slow: a variant of another test"]
+fn a_gate_that_stays_closed_does_not_hide_what_the_apply_has_left() {
+    with_cloud("gate-token", |workspace, cloud| {
+        install(workspace, cloud, HELM);
+        workspace.write("stages.toml", "[gate]\ntimeout = \"5s\"\n");
+        let fault = || cloud.on(Create, "configmaps.default").times(1);
+        let hold = fault().hold();
+        fault().take(LONGER_THAN_A_TOKEN);
+        fault().fail("not now");
+        let mut up = workspace.start(UP);
+        hold.wait_for(&mut up);
+        cloud
+            .on(Action::Read, "data.aws_eks_cluster_auth")
+            .fail("the login has ended");
+        hold.release();
+
+        let up = up.finish().exits(1).says("not now");
+        up.says("may have been left pending");
+        assert_eq!(history(cloud), ["deployed", "pending-upgrade"]);
+    });
+}
+
+#[test]
+#[ignore = "slow: a variant of another test"]
+fn a_pending_install_that_may_be_another_s_is_named_and_not_imported() {
+    with_cloud("gate-token", |workspace, cloud| {
+        workspace.copy_in("tests/fixtures/eks/chart", "chart");
+        workspace.write("chart/templates/round.yaml", ROUND);
+        workspace.write("helm.tf", HELM);
+        let fault = || cloud.on(Create, "configmaps.default").times(1);
+        let hold = fault().hold();
+        fault().take(LONGER_THAN_A_TOKEN);
+        fault().fail("not now");
+        let mut up = workspace.start(UP);
+        hold.wait_for(&mut up);
+        let label = "label secret sh.helm.release.v1.app.v1 seen=yes";
+        cloud.cluster("main").kubectl(label);
+        hold.release();
+
+        let up = up.finish().exits(1);
+        up.says("helm_release.app is not imported")
+            .says("to have it installed anew");
+        assert_eq!(history(cloud), ["pending-install"]);
     });
 }
