@@ -325,7 +325,6 @@ impl Run<'_> {
             Action::RecordMoves(ends) => {
                 Box::pin(recover::record_moves(access, writer, ends.clone())).await?;
             }
-            Action::StoreOutputs => Box::pin(recover::store_outputs(access, writer)).await?,
             Action::ConfirmClaims(loss) => claims::confirm(access, writer, loss).await?,
             Action::ConfirmDrain(drain) => {
                 drain::confirm(access, writer, drain, &drain.objects).await?;
@@ -393,7 +392,8 @@ impl Run<'_> {
                 survey::up::take_again(&mut self.access, &mut self.writer, &mut self.findings)
                     .await?;
                 if let Some(survey) = &mut self.findings.survey {
-                    survey::applied::review(&self.access, &mut self.writer, survey).await?;
+                    survey::applied::review(&self.access, &mut self.writer, survey, changed)
+                        .await?;
                 }
             }
         } else if let Some(progress) = &progress {
@@ -405,6 +405,7 @@ impl Run<'_> {
             )
             .await?;
         }
+        self.findings.before_hook = self.writer.done().changed.keys().cloned().collect();
         if let Some(watch) = watch {
             let new_survey = self.findings.survey.as_ref().filter(|_| is_outdated);
             let new_survey = new_survey.map(|survey| survey.plan.clone());

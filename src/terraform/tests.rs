@@ -120,6 +120,7 @@ async fn the_json_log_is_complete_for_every_binary_and_plan_mode() {
                         scope,
                         replace,
                         frozen: [].into(),
+                        pinned: [].into(),
                     },
                     &Default::default(),
                 )

@@ -40,7 +40,7 @@ use crate::model::stop::Stop;
 use crate::ports::cluster::Network;
 use crate::ports::host::Host;
 use crate::ports::terraform::{Plan, Terraform};
-use crate::project::workspace::{Evaluated, ProjectionContext, Wanted};
+use crate::project::workspace::{Evaluated, Pins, ProjectionContext, Wanted};
 use crate::project::{Project, is_local_file};
 
 #[derive(Clone, Copy)]
@@ -79,6 +79,8 @@ pub struct Access<'a> {
     renewal: Option<(Providers, Plan)>,
     /// What `--replace` has yet to replace.
     to_replace: Vec<InstanceAddress>,
+    /// It is None until a step pins a value.
+    pins: Option<Pins>,
     /// A plan has shown that someone else wrote the state during this run.
     state_changed_elsewhere: bool,
     /// The input files as they were when the run began, or when a hook last changed them.
@@ -102,6 +104,7 @@ impl<'a> Access<'a> {
             cached_plan: None,
             renewal: None,
             to_replace: Vec::new(),
+            pins: None,
             state_changed_elsewhere: false,
             inputs: Inputs::default(),
             written: BTreeSet::new(),

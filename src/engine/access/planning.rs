@@ -1,16 +1,22 @@
 //! Makes plans, and keeps the one that a later request may use again.
 
+use std::collections::{BTreeMap, BTreeSet};
+use std::hash::{BuildHasher, RandomState};
+
+use jiff::Timestamp;
+
 use super::tunnels::rules::needed;
 use super::{Access, tunnels};
-use crate::engine::facts::repeats::Frozen;
+use crate::engine::facts::repeats::{self, Frozen};
 use crate::engine::facts::{moves, plans, targets};
-use crate::model::address::{Blocks, Providers, Target};
+use crate::model::address::{Blocks, ModulePath, Providers, Target};
 use crate::model::change::Diagnostic;
 use crate::model::event::{Activity, Event};
 use crate::model::problem::{Problem, Result};
 use crate::model::state::Version;
 use crate::ports::terraform::{Plan, PlanMode, PlanRequest, Scope};
 use crate::project::catalog::Class;
+use crate::project::workspace::{CallSite, Pins};
 
 /// How often one plan is tried while its tunnel keeps ending.
 const MAX_PLANS: u32 = 3;
@@ -40,17 +46,55 @@ impl Access<'_> {
             scope,
             replace,
             frozen: Blocks::new(),
+            pinned: BTreeMap::new(),
         };
         self.plan_for(activity, request).await
     }
 
-    /// Makes a normal plan that leaves these blocks as they are.
+    /// Gives these calls one result in the plans of all steps from now on.
+    pub fn pin_values(&mut self, sites: &BTreeSet<CallSite>) {
+        if sites.is_empty() {
+            return;
+        }
+        let pins = self.pins.get_or_insert_with(|| {
+            // The standard library takes this hasher's 128-bit key from the operating system.
+            let random = RandomState::new();
+            Pins {
+                sites: BTreeSet::new(),
+                time: format!("{:.0}", Timestamp::now()),
+                seed: format!("{:?}", [random.hash_one(0), random.hash_one(1)]),
+            }
+        });
+        pins.sites.extend(sites.iter().cloned());
+    }
+
+    fn pinning_overrides(&self) -> BTreeMap<ModulePath, String> {
+        match &self.pins {
+            Some(pins) => self.project.workspace.pinning_overrides(pins),
+            None => BTreeMap::new(),
+        }
+    }
+
+    /// Plans a refresh that gives the outputs the values that the steps have had.
+    pub async fn plan_outputs(&mut self) -> Result<Plan> {
+        let request = PlanRequest {
+            mode: PlanMode::RefreshOnly,
+            scope: Scope::Whole,
+            replace: Vec::new(),
+            frozen: Blocks::new(),
+            pinned: self.pinning_overrides(),
+        };
+        self.plan_for(Activity::Refreshing, request).await
+    }
+
+    /// Makes a step's plan, which leaves these blocks as they are.
     pub async fn plan_frozen(&mut self, scope: Scope, frozen: &Frozen) -> Result<Plan> {
         let mut request = PlanRequest {
             mode: PlanMode::Normal,
             scope,
             replace: self.to_replace.clone(),
             frozen: Blocks::new(),
+            pinned: self.pinning_overrides(),
         };
         request.replace.extend(frozen.replace.iter().cloned());
         for declaration in &frozen.blocks {
@@ -67,6 +111,7 @@ impl Access<'_> {
         {
             return Ok(cached);
         }
+        repeats::check_filesets(&self.project, &request)?;
         let mut plan = self.plan_through_tunnels(activity, &request).await?;
         let destroys = matches!(request.mode, PlanMode::Destroy { .. });
         for error in &mut plan.errors {

@@ -49,6 +49,8 @@ pub struct Done {
     /// The resources that the run has created, updated or replaced, each with the plan that did so.
     /// It does not change them again.
     pub changed: BTreeMap<InstanceAddress, Rc<Plan>>,
+    /// The resources whose update, as a survey has shown, does not use the ephemeral value that they read.
+    pub plain_updates: BTreeSet<InstanceAddress>,
     /// The blocks that the steps since the latest survey were allowed to change.
     pub blocks: Blocks,
 }

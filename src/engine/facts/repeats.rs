@@ -8,16 +8,18 @@
 
 use std::collections::BTreeSet;
 
+use super::inputs::Input;
 use super::step::Step;
-use super::{Facts, plans};
+use super::{Facts, made_up, plans};
 use crate::model::address::{Blocks, InstanceAddress, ResourceAddress};
 use crate::model::change::{Action, Change};
-
+use crate::model::problem::{Problem, Result};
+use crate::model::some_of;
 use crate::model::state::State;
-use crate::ports::terraform::Plan;
+use crate::ports::terraform::{Plan, PlanRequest};
 use crate::project::Project;
 use crate::project::order::transitive_closure;
-use crate::project::workspace::{Declaration, Sought};
+use crate::project::workspace::{Declaration, OVERRIDE_FILE, Sought};
 
 /// The functions that give another result in each plan or apply.
 const IMPURE_FUNCTIONS: [&str; 4] = ["bcrypt", "plantimestamp", "timestamp", "uuid"];
@@ -49,8 +51,40 @@ pub fn likely_among(project: &Project, candidates: Blocks) -> Blocks {
     let sought = Sought {
         blocks: lookups.cloned().collect(),
         functions: &IMPURE_FUNCTIONS,
+        ..Sought::default()
     };
     project.workspace.users_of(sought, candidates)
+}
+
+/// The candidates whose code leaves no doubt of a change in every plan.
+pub fn certain_among(project: &Project, mut candidates: Blocks) -> Blocks {
+    let workspace = &project.workspace;
+    candidates.retain(|block| {
+        workspace
+            .resources
+            .get(block)
+            .is_some_and(|resource| resource.ignored_arguments.is_empty())
+    });
+    let sought = Sought {
+        functions: &IMPURE_FUNCTIONS,
+        ..Sought::default()
+    };
+    workspace.users_of(sought, candidates)
+}
+
+/// Whether the block has a value that no plan shows, and that a change to such an input may alter.
+/// An example is a `jsonencode()` of `timestamp()` and a variable.
+pub fn may_hide_input(project: &Project, block: &ResourceAddress, changed: Input) -> bool {
+    let unknown = Sought {
+        functions: &["bcrypt", "timestamp", "uuid"],
+        ..Sought::default()
+    };
+    let inputs = Sought {
+        variables: changed >= Input::Variables,
+        files: true,
+        ..Sought::default()
+    };
+    project.workspace.combines(block, [unknown, inputs])
 }
 
 /// Of the blocks that earlier steps have frozen, those that this step's plan reaches and that have
@@ -89,6 +123,39 @@ pub fn freeze_more(facts: Facts<'_>, step: &Step, plan: &Plan, frozen: &mut Froz
         }
     }
     has_added
+}
+
+/// Refuses a plan whose override file a `fileset()` would list. Its apply would fail half-way.
+pub fn check_filesets(project: &Project, request: &PlanRequest) -> Result<()> {
+    let frozen = request.frozen.iter().map(|block| &block.module);
+    for module in BTreeSet::from_iter(frozen.chain(request.pinned.keys())) {
+        if let Some(location) = project.workspace.fileset_over(module) {
+            return Err(override_is_listed(format!(
+                "the `fileset()` in {location} would list {OVERRIDE_FILE}"
+            )));
+        }
+    }
+    Ok(())
+}
+
+/// Freezing only takes changes away, unless a `fileset()` with a computed path lists the file.
+pub fn check_nothing_added(before: &Plan, frozen: &Plan) -> Result<()> {
+    let known = before.named();
+    let mut added = frozen.named();
+    added.retain(|address| address.is_managed() && !known.contains(address));
+    if added.is_empty() || !before.errors.is_empty() {
+        return Ok(());
+    }
+    Err(override_is_listed(format!(
+        "with {OVERRIDE_FILE}, the plan would also change {}",
+        some_of(added)
+    )))
+}
+
+fn override_is_listed(title: String) -> Problem {
+    Problem::failed(title)
+        .note("this plan needs that file, so that each change is made once and with one value")
+        .hint("narrow the pattern of the `fileset()`, so that it does not match that name")
 }
 
 fn repeated_declarations(facts: Facts<'_>, plan: &Plan) -> BTreeSet<Declaration> {
@@ -159,6 +226,35 @@ pub fn blocks_around(facts: Facts<'_>, step: &Step, plan: &Plan) -> Option<Block
     if !wanted.is_disjoint(&out_of_reach) {
         return None;
     }
+    // A later refresh would give the output another value than the resource has.
+    for (source, readers) in made_up::readers(project) {
+        if source.is_in_output && !readers.is_disjoint(&wanted) {
+            return None;
+        }
+    }
+    let can_freeze = repeated_declarations(facts, plan)
+        .iter()
+        .all(|declaration| due_replacements(facts, step, plan, declaration).is_some());
+    // A block inherits `create_before_destroy` only from a dependent in the same plan.
+    let mut heirs = project.create_before_destroy_blocks();
+    heirs.retain(|block| {
+        project
+            .workspace
+            .resources
+            .get(block)
+            .is_some_and(|resource| !resource.create_before_destroy)
+    });
+    let replaces_heir = plan.changes.iter().any(|change| {
+        let block = change.address.block();
+        change.action == Action::Replace && wanted.contains(&block) && heirs.contains(&block)
+    });
+    let reaches_heir = !project
+        .workspace
+        .with_ancestors(&wanted)
+        .is_disjoint(&heirs);
+    if replaces_heir || (reaches_heir && can_freeze) {
+        return None;
+    }
     if !plans::has_stale_dependencies(project, state) {
         return Some(wanted);
     }
@@ -167,9 +263,6 @@ pub fn blocks_around(facts: Facts<'_>, step: &Step, plan: &Plan) -> Option<Block
         instances: state.in_blocks(&out_of_reach).cloned().collect(),
         ..State::default()
     };
-    let can_freeze = repeated_declarations(facts, plan)
-        .iter()
-        .all(|declaration| due_replacements(facts, step, plan, declaration).is_some());
     if can_freeze && plans::has_stale_dependencies(project, &unreached) {
         return None;
     }

@@ -6,6 +6,7 @@ use crate::engine::approval::Proposal;
 use crate::model::address::{Blocks, InstanceAddress};
 use crate::model::change::{Action, Change};
 use crate::model::edits::{Edited, Edits};
+use crate::project::workspace::CallSite;
 
 /// One plan and its apply, behind the gates of the providers that the plan has work for.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -28,6 +29,8 @@ pub struct Step {
     pub deferred: Blocks,
     /// The stages to which those changes and blocks belong.
     pub stages: BTreeSet<usize>,
+    /// The calls of `timestamp()` and `uuid()` that have one result for the whole run.
+    pub pinned: BTreeSet<CallSite>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

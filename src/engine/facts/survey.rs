@@ -22,9 +22,6 @@ pub struct Survey {
     pub has_closed_gate: bool,
     /// The plan has no changes, but applying it would update the dependencies in the state.
     pub stores_dependencies: bool,
-    /// The survey follows a hook, and an untargeted step could apply a change for the second time.
-    /// So every step has targets, and a refresh stores the outputs.
-    pub needs_targets: bool,
     /// The resources whose provisioners may write a kubeconfig that a provider is waiting for.
     pub kubeconfig_writers: Blocks,
 }
@@ -79,7 +76,6 @@ impl Survey {
             unconfirmed_release,
             has_closed_gate: false,
             stores_dependencies: false,
-            needs_targets: false,
             kubeconfig_writers: Blocks::new(),
         }
     }

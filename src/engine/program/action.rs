@@ -37,8 +37,6 @@ pub enum Action {
     /// Puts back the objects of a release that have drifted.
     Repair(Repair),
     Step(Step),
-    /// Stores the outputs of a whole `up` that has no untargeted step.
-    StoreOutputs,
     Wait(usize),
     Drain(Drain, Round),
     Sweep(Sweep),
@@ -82,7 +80,6 @@ impl Action {
             Self::Hook(stage, hook) => ("hook", format!("{} of {}", hook.name(), name(stage))),
             Self::Repair(repair) => ("repair", repair.release.to_string()),
             Self::Step(step) => ("step", step.purpose.to_owned()),
-            Self::StoreOutputs => ("state", "store the outputs".to_owned()),
             Self::Wait(stage) => ("wait", format!("the waits of {}", name(stage))),
             Self::Drain(drain, _) => ("drain", drain.cluster.to_string()),
             Self::Sweep(sweep) if sweep.deletes => ("sweep", sweep.subject()),

@@ -25,8 +25,6 @@ pub struct Progress {
     taken: Blocks,
     /// An untargeted step is yet to come, and will apply whatever no other step has.
     pub has_untargeted_step: bool,
-    /// That step comes after others, so it already repeats a change that is in every plan.
-    pub repeats_changes: bool,
 }
 
 impl Progress {
@@ -51,14 +49,12 @@ impl Progress {
         let taken = facts.done.blocks.clone();
         let has_untargeted_step =
             program.steps().any(|step| step.is_untargeted) && program.has_steps_beyond(&taken);
-        let has_other_steps = !taken.is_empty() || program.steps().count() > 1;
         Ok(Some(Self {
             next_stage,
             positions: program.positions,
             surveyed: survey.plan.changes.clone(),
             taken,
             has_untargeted_step,
-            repeats_changes: has_untargeted_step && has_other_steps,
         }))
     }
 
@@ -73,11 +69,6 @@ impl Progress {
             return self.taken.contains(&block);
         }
         self.is_behind(project, &block)
-    }
-
-    /// Whether the run has gone past this change, and may have applied it already.
-    pub fn may_repeat(&self, project: &Project, change: &Change) -> bool {
-        self.is_past(project, change) && self.taken.contains(&change.address.block())
     }
 
     /// Whether the hook has made this change for a stage that the run has left.

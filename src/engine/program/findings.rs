@@ -36,6 +36,8 @@ pub struct Findings {
     pub planned: BTreeSet<InstanceAddress>,
     /// The blocks that a plan has had to freeze since the survey.
     pub frozen: BTreeSet<Declaration>,
+    /// The resources that the run had changed when its latest hook ran.
+    pub before_hook: BTreeSet<InstanceAddress>,
     /// The actions that are over, except for steps.
     pub taken: Vec<Action>,
     /// The clusters that `up` has drained.

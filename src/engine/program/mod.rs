@@ -8,6 +8,7 @@ pub mod findings;
 pub mod from_code;
 pub mod one_step;
 pub mod ordering_constraints;
+pub mod pins;
 pub mod question;
 pub mod selection;
 pub mod stage_order;

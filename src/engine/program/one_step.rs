@@ -1,9 +1,10 @@
 //! Finds the changes that give another result unless they are in one apply.
 //!
-//! Those are the readers of an ephemeral resource that makes up a value. They are also two calls of
+//! Those are the readers of a made-up value that cannot be pinned. They are also two calls of
 //! one module's block, if the first is a change in every plan and the second is an update: freezing
 //! the first would hide the second.
 
+use crate::engine::facts::made_up::Source;
 use crate::engine::facts::step::{Step, sets_values};
 use crate::engine::facts::survey::Survey;
 use crate::engine::facts::{Facts, made_up, repeats};
@@ -25,8 +26,8 @@ pub struct Groups<'a> {
 
 struct Group {
     blocks: Blocks,
-    /// The ephemeral resource that they read. It is None for two calls of one block.
-    source: Option<ResourceAddress>,
+    /// What they read. It is None for two calls of one block.
+    source: Option<Source>,
 }
 
 impl<'a> Groups<'a> {
@@ -37,9 +38,17 @@ impl<'a> Groups<'a> {
             homes,
             groups: Vec::new(),
         };
-        let changing = found.blocks_that(sets_values);
+        let changing = found.changing();
         for (source, readers) in made_up::readers(facts.project) {
-            let blocks = &readers & &changing;
+            let mut blocks = &readers & &changing;
+            blocks.retain(|block| {
+                let mut changes = survey.into_iter().flat_map(Survey::changes);
+                found.is_unplanned(block)
+                    || changes.any(|change| {
+                        change.address.block() == *block
+                            && made_up::is_used_by(facts.done, &source, change)
+                    })
+            });
             if blocks.len() > 1 && blocks.iter().any(|block| found.is_in_run(block)) {
                 let source = Some(source);
                 found.groups.push(Group { blocks, source });
@@ -47,6 +56,19 @@ impl<'a> Groups<'a> {
         }
         found.add_calls_of_one_block(&changing);
         found
+    }
+
+    /// The managed blocks that are created, updated or replaced, or may turn out to be.
+    pub fn changing(&self) -> Blocks {
+        self.blocks_that(sets_values)
+    }
+
+    /// Whether a step may have to apply some of its blocks first, for a `count` or `for_each`.
+    pub fn may_meet_unknown_count(&self) -> bool {
+        let mut resources = self.facts.project.workspace.resources.iter();
+        resources.any(|(block, resource)| {
+            self.is_unplanned(block) && !resource.expansion_parents.is_empty()
+        })
     }
 
     /// The managed blocks that have such a change, or may turn out to.
@@ -71,7 +93,7 @@ impl<'a> Groups<'a> {
         changes.map(|change| change.address.block()).collect()
     }
 
-    fn is_in_run(&self, block: &ResourceAddress) -> bool {
+    pub fn is_in_run(&self, block: &ResourceAddress) -> bool {
         let stage = self.facts.project.stage_of(self.homes, block);
         self.facts.request.covers_block(stage, block)
     }
@@ -140,7 +162,7 @@ impl<'a> Groups<'a> {
             settled.extend(self.split_again(step, &drawn_in));
         }
         // The waits and hooks of a stage come after its last change, even without a survey.
-        let changing = &drawn_in & &self.blocks_that(sets_values);
+        let changing = &drawn_in & &self.changing();
         for step in &mut settled {
             for block in step.blocks.intersection(&changing) {
                 step.stages.insert(project.stage_of(self.homes, block));
@@ -193,8 +215,11 @@ impl<'a> Groups<'a> {
     fn check(&self, steps: &[Step]) -> Result<()> {
         let replaced = self.surveyed(|action| action == Action::Replace);
         for group in &self.groups {
-            // If two calls cannot share a step, an update is repeated at worst.
-            if group.source.is_none() && group.blocks.is_disjoint(&replaced) {
+            // A lookup may give the same answer again. If it does not, the later step stops.
+            if group.source.is_none()
+                && group.blocks.is_disjoint(&replaced)
+                && repeats::certain_among(self.facts.project, group.blocks.clone()).is_empty()
+            {
                 continue;
             }
             let mut outside = group.blocks.clone();
@@ -224,15 +249,17 @@ impl Group {
         let problem = Problem::refused(format!("these changes cannot share a step: {names}"));
         problem.note(match &self.source {
             Some(source) => format!("they read {source}, which has another value in each apply"),
-            None => "they are calls of one block, which would be replaced twice".to_owned(),
+            None => "they are calls of one block, which would be changed twice".to_owned(),
         })
     }
 
     fn way_on(&self) -> &'static str {
-        if self.source.is_some() {
-            "store the value once, as in a secret manager, and read it back with an ephemeral resource; or use a `resource` in place of the `ephemeral` block"
-        } else {
-            "give one of the calls a copy of the module's folder"
+        match &self.source {
+            Some(source) if source.is_ephemeral => {
+                "store the value once, as in a secret manager, and read it back with an ephemeral resource; or use a `resource` in place of the `ephemeral` block"
+            }
+            Some(_) => made_up::KEEP_IT,
+            None => "give one of the calls a copy of the module's folder",
         }
     }
 }

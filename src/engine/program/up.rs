@@ -3,7 +3,7 @@
 use super::one_step::Groups;
 use super::ordering_constraints::ExpectedChanges;
 use super::stage_order::StageOrder;
-use super::{Action, Findings, Program, selection};
+use super::{Action, Findings, Program, pins, selection};
 use crate::engine::drain::rules::before_replace;
 use crate::engine::facts::Facts;
 use crate::engine::facts::empty_identities;
@@ -41,9 +41,8 @@ pub fn program(facts: Facts<'_>, findings: &Findings) -> Result<Program> {
     let left_out = left_out
         .filter(|change| !matches!(change.action, Move | Read))
         .collect();
-    let needs_targets = survey.is_some_and(|survey| survey.needs_targets);
+
     if request.covers_everything()
-        && !needs_targets
         && let Some(last) = steps.last_mut()
     {
         last.is_untargeted = true;
@@ -51,6 +50,7 @@ pub fn program(facts: Facts<'_>, findings: &Findings) -> Result<Program> {
     if let Some(survey) = guide.filter(|survey| survey.is_complete()) {
         steps = shorten(facts, survey, steps);
     }
+    pins::assign(facts, &groups, &mut steps)?;
 
     let invocations = survey
         .iter()
@@ -97,11 +97,6 @@ pub fn program(facts: Facts<'_>, findings: &Findings) -> Result<Program> {
             }
             program.actions.push((Some(stage), Action::Step(step)));
             conclude(project, &mut program, stage, &mut unconcluded, &steps);
-        }
-        let is_last = stage + 1 == project.split.stages.len();
-        let has_outputs = !project.workspace.outputs.is_empty();
-        if is_last && needs_targets && has_outputs && request.covers_everything() {
-            program.actions.push((Some(stage), Action::StoreOutputs));
         }
         unconcluded.push(stage);
         conclude(project, &mut program, stage, &mut unconcluded, &steps);
@@ -250,7 +245,7 @@ fn shorten(facts: Facts<'_>, survey: &Survey, mut steps: Vec<Step>) -> Vec<Step>
 /// Whether the survey's own plan can be applied in place of the only step that has changes.
 fn can_go_at_once(facts: Facts<'_>, survey: &Survey) -> bool {
     let project = facts.project;
-    if !facts.request.covers_everything() || survey.has_closed_gate || survey.needs_targets {
+    if !facts.request.covers_everything() || survey.has_closed_gate {
         return false;
     }
     let changed = survey.changes().filter(|change| change.action != Move);

@@ -1,12 +1,16 @@
-//! Refuses a plan or a retry whose result one apply could not have: a second replacement, two
+//! Refuses a plan or a retry whose result one apply could not have: a second change, two
 //! made-up values where the code has one, or an action that never ran.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 
-use crate::engine::facts::step::sets_values;
+use crate::engine::approval::values::sets_same_values;
+use crate::engine::facts::made_up::Source;
+
 use crate::engine::facts::{Facts, made_up, repeats};
-use crate::model::address::{Blocks, InstanceAddress, ResourceAddress};
+use crate::model::address::{Blocks, InstanceAddress};
 use crate::model::change::{Action, Change};
+use crate::model::edits::{Edited, Edits};
 use crate::model::problem::{Problem, Result};
 use crate::model::some_of;
 use crate::ports::terraform::{Applied, Plan};
@@ -22,26 +26,24 @@ pub fn check(facts: Facts<'_>, plan: &Plan) -> Result<()> {
         let block = change.address.block();
         change.action == Action::Replace || readers.values().any(|all| all.contains(&block))
     });
-    if !harmful.is_empty() {
-        let names = some_of(harmful.iter().map(|change| &change.address));
-        let apply = &facts.request.command;
-        return Err(Problem::failed(format!(
-            "the plan would change {names} for the second time in this run"
-        ))
-        .note(
-            "it was not applied: that change is in every plan, and cannot be left out of this one",
-        )
-        .hint(format!(
-            "put it into the same stage as what depends on it, or finish with `{apply} apply`"
-        )));
-    }
-    let changed = BTreeSet::from_iter(facts.done.changed.keys());
+    refuse_repeats(facts, &harmful)?;
+    let changed = &facts.done.changed;
     for (source, blocks) in &readers {
-        let planned = reading(plan, blocks).map(|change| &change.address);
-        let planned = planned.filter(|address| !changed.contains(address));
-        let set = changed.iter().copied();
-        let set = set.filter(|address| blocks.contains(&address.block()));
-        if let Some(split) = SplitValue::between(facts, source, set.collect(), planned.collect()) {
+        let planned = reading(facts, plan, source, blocks)
+            .into_iter()
+            .map(|change| &change.address);
+        let planned = planned.filter(|address| !changed.contains_key(*address));
+        let mut set = Vec::new();
+        for (address, applied) in changed {
+            if blocks.contains(&address.block())
+                && reading(facts, applied, source, blocks)
+                    .iter()
+                    .any(|change| change.address == *address)
+            {
+                set.push(address);
+            }
+        }
+        if let Some(split) = SplitValue::between(source, set, planned.collect()) {
             let title = format!("the plan would use a second value of {source}");
             return Err(split.explain(Problem::failed(title)));
         }
@@ -49,14 +51,66 @@ pub fn check(facts: Facts<'_>, plan: &Plan) -> Result<()> {
     Ok(())
 }
 
-fn reading<'p>(plan: &'p Plan, readers: &'p Blocks) -> impl Iterator<Item = &'p Change> {
-    let changes = plan.changes.iter();
-    changes.filter(|change| sets_values(change.action) && readers.contains(&change.address.block()))
+/// Refuses the repeated updates that may set other values than this run has set. `earlier` has the
+/// edits of the plans that it has applied, by their files.
+pub fn check_updates(
+    facts: Facts<'_>,
+    plan: &Plan,
+    edits: &Edits,
+    earlier: &BTreeMap<PathBuf, Edits>,
+) -> Result<()> {
+    let workspace = &facts.project.workspace;
+    let mut repeated = repeats::in_plan(facts, plan);
+    let blocks = repeated.iter().map(|change| change.address.block());
+    let recurring = repeats::likely_among(facts.project, blocks.collect());
+    let changing = Blocks::from_iter(plan.changes.iter().map(|change| change.address.block()));
+    repeated.retain(|change| {
+        let block = change.address.block();
+        let edited = Edited::Resource(change.address.clone());
+        let applied = earlier.get(&facts.done.changed[&change.address].file);
+        let (Some(first), Some(second)) = (
+            applied.and_then(|edits| edits.get(&edited)),
+            edits.get(&edited),
+        ) else {
+            return true;
+        };
+        let has_steady_inputs =
+            !recurring.contains(&block) && workspace.read_by(&block).is_disjoint(&changing);
+        let written = workspace.written_attributes(&block);
+        !sets_same_values(first, second, &written, has_steady_inputs)
+    });
+    refuse_repeats(facts, &repeated)
+}
+
+fn refuse_repeats(facts: Facts<'_>, repeated: &[&Change]) -> Result<()> {
+    if repeated.is_empty() {
+        return Ok(());
+    }
+    let names = some_of(repeated.iter().map(|change| &change.address));
+    let terraform = &facts.request.command;
+    Err(Problem::failed(format!("the plan would change {names} for the second time in this run"))
+.note("it was not applied: that change is in every plan, and cannot be left out of this one")
+.hint("if this was a retry, run this command again")
+.hint(format!("otherwise put it into the same stage as what depends on it, or finish with `{terraform} apply`")))
+}
+
+/// The plan's changes that use the value of `source`.
+fn reading<'p>(
+    facts: Facts<'_>,
+    plan: &'p Plan,
+    source: &Source,
+    readers: &Blocks,
+) -> Vec<&'p Change> {
+    let mut changes = Vec::from_iter(&plan.changes);
+    changes.retain(|change| {
+        readers.contains(&change.address.block()) && made_up::is_used_by(facts.done, source, change)
+    });
+    changes
 }
 
 /// A made-up value that some of its readers have been given, and that the others can no longer get.
 pub struct SplitValue {
-    source: ResourceAddress,
+    source: Source,
     set: BTreeSet<InstanceAddress>,
     unset: BTreeSet<InstanceAddress>,
 }
@@ -67,7 +121,7 @@ impl SplitValue {
         for (source, blocks) in made_up::readers(facts.project) {
             let mut set = Vec::new();
             let mut unset = Vec::new();
-            for change in reading(plan, &blocks) {
+            for change in reading(facts, plan, &source, &blocks) {
                 let is_done = facts.done.changed.contains_key(&change.address);
                 // A provider may store an update that has failed, and no retry would then have it.
                 let may_be_stored =
@@ -79,7 +133,7 @@ impl SplitValue {
                     unset.push(&change.address);
                 }
             }
-            if let Some(split) = Self::between(facts, &source, set, unset) {
+            if let Some(split) = Self::between(&source, set, unset) {
                 return Some(split);
             }
         }
@@ -87,8 +141,7 @@ impl SplitValue {
     }
 
     fn between(
-        facts: Facts<'_>,
-        source: &ResourceAddress,
+        source: &Source,
         set: Vec<&InstanceAddress>,
         unset: Vec<&InstanceAddress>,
     ) -> Option<Self> {
@@ -99,7 +152,7 @@ impl SplitValue {
         };
         for one in set {
             for &other in &unset {
-                if made_up::may_share_value(facts.project, source, one, other) {
+                if made_up::may_share_value(source, one, other) {
                     split.set.insert(one.clone());
                     split.unset.insert(other.clone());
                 }
@@ -112,13 +165,18 @@ impl SplitValue {
         let source = &self.source;
         let set = some_of(&self.set);
         let unset = some_of(&self.unset);
+        let way_on = if source.is_ephemeral {
+            format!(
+                "raise the version beside the write-only argument of {set} (or pass --replace), and run this command again"
+            )
+        } else {
+            format!("run this command again, with --replace if {set} ignores a new value")
+        };
         problem
             .note(format!(
                 "{set} may have this run's value of {source}, and another apply would give {unset} a different one"
             ))
-            .hint(format!(
-                "to set them all again, raise the version beside the write-only argument of {set} (or pass --replace), and run this command again"
-            ))
+.hint(format!("to set them all again, {way_on}"))
     }
 }
 

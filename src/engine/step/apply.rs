@@ -103,6 +103,8 @@ pub async fn step(
         return Ok(ApplyOutcome::Outdated);
     }
 
+    Box::pin(super::once::check_repeats(access, writer, &plan)).await?;
+
     // A hook or a question can take any time, so the plan is checked again after either.
     let mut has_paused = false;
     let mut lacks_diff = false;
@@ -111,7 +113,7 @@ pub async fn step(
             changes: plan.changes.clone(),
         });
         access.list_invocations(&plan.invocations);
-        super::once::warn_of_repeats(access, writer, &plan);
+
         has_paused = let_stages_veto(access, writer, &plan, step).await?;
         match writer.review_plan(access, &plan).await? {
             Some(question) => {

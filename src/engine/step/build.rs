@@ -23,7 +23,7 @@ use crate::project::catalog::Class;
 /// Returns None if the step has no instance to plan.
 pub async fn plan(
     access: &mut Access<'_>,
-    writer: &Writer<'_>,
+    writer: &mut Writer<'_>,
     findings: &mut Findings,
     step: &Step,
     history: &mut StepHistory,

@@ -94,6 +94,7 @@ async fn repeat(
 ) -> Result<StepOutcome> {
     let request = writer.request();
     let builds = step.kind == StepKind::Build;
+    access.pin_values(&step.pinned);
     let mut attempts = Attempts::new(access.project().config.max_attempts, !builds);
     loop {
         let plan = if builds {

@@ -1,31 +1,38 @@
 //! Plans a step of `up` without the changes that the run has made already, and keeps a retry from
 //! hiding what a failed apply has left undone.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 use std::rc::Rc;
 
 use super::apply::Failure;
 use super::recovery::StepHistory;
 use crate::engine::access::Access;
+use crate::engine::approval::values::sets_other_values;
 use crate::engine::facts::repeats;
 use crate::engine::facts::step::Step;
 use crate::engine::facts::targets;
 use crate::engine::program::Findings;
-use crate::engine::safety::once::{SplitValue, missing_invocations};
-use crate::engine::writer::Writer;
+use crate::engine::safety::once::{SplitValue, check_updates, missing_invocations};
+use crate::engine::writer::{Writer, edits_so_far};
+use crate::model::address::Blocks;
+use crate::model::change::Change;
+use crate::model::edits::{Edited, Edits};
 use crate::model::problem::{Problem, Result};
 use crate::model::{quoted, some_of};
 use crate::ports::terraform::{Plan, Scope};
+use crate::project::order::transitive_closure;
 
 pub async fn plan(
     access: &mut Access<'_>,
-    writer: &Writer<'_>,
+    writer: &mut Writer<'_>,
     findings: &mut Findings,
     step: &Step,
     scope: Scope,
 ) -> Result<Plan> {
     let frozen = repeats::still_frozen(writer.facts(access), step, &findings.frozen);
     let plan = access.plan_frozen(scope, &frozen).await?;
+    allow_new_answers(access, writer, findings, &plan).await?;
     freeze_repeats(access, writer, findings, step, plan, frozen).await
 }
 
@@ -33,13 +40,14 @@ pub async fn plan(
 /// then returns None if nothing is left to target.
 pub async fn plan_whole(
     access: &mut Access<'_>,
-    writer: &Writer<'_>,
+    writer: &mut Writer<'_>,
     findings: &mut Findings,
     step: &Step,
     history: &mut StepHistory,
 ) -> Result<Option<Plan>> {
     let frozen = repeats::still_frozen(writer.facts(access), step, &findings.frozen);
     let mut plan = access.plan_frozen(Scope::Whole, &frozen).await?;
+    allow_new_answers(access, writer, findings, &plan).await?;
     history.owes_outputs = false;
     if frozen.blocks.is_empty()
         && let Some(blocks) = repeats::blocks_around(writer.facts(access), step, &plan)
@@ -66,6 +74,72 @@ pub async fn plan_whole(
     Ok(Some(plan))
 }
 
+/// A hook can change what a data source reads. A resource that gets other values in this way may
+/// change again, and so may its dependents.
+async fn allow_new_answers(
+    access: &Access<'_>,
+    writer: &mut Writer<'_>,
+    findings: &Findings,
+    plan: &Plan,
+) -> Result<()> {
+    let project = access.project();
+    let repeated = repeats::in_plan(writer.facts(access), plan);
+    let mut candidates = repeated.clone();
+    candidates.retain(|change| findings.before_hook.contains(&change.address));
+    if candidates.is_empty() {
+        return Ok(());
+    }
+    let blocks = candidates.iter().map(|change| change.address.block());
+    let recurring = repeats::likely_among(project, blocks.collect());
+    candidates.retain(|change| !recurring.contains(&change.address.block()));
+    if candidates.is_empty() {
+        return Ok(());
+    }
+    let Some(edits) = edits_so_far(access, plan).await? else {
+        return Ok(());
+    };
+    let earlier = applied_edits(access, writer, &candidates).await?;
+    let mut dependents = Blocks::new();
+    for change in candidates {
+        let block = change.address.block();
+        let edited = Edited::Resource(change.address.clone());
+        let applied = &earlier[&writer.done().changed[&change.address].file];
+        if let Some(first) = applied.get(&edited)
+            && let Some(second) = edits.get(&edited)
+            && sets_other_values(first, second, &project.workspace.written_attributes(&block))
+        {
+            writer.allow_another_change(&change.address);
+            dependents.extend(project.children.get(&block).cloned().unwrap_or_default());
+        }
+    }
+    let dependents = transitive_closure(dependents, &[&project.children]);
+    for change in repeated {
+        if dependents.contains(&change.address.block()) {
+            writer.allow_another_change(&change.address);
+        }
+    }
+    Ok(())
+}
+
+/// The edits of the plans with which the run has made these changes before, by their files.
+async fn applied_edits(
+    access: &Access<'_>,
+    writer: &Writer<'_>,
+    repeated: &[&Change],
+) -> Result<BTreeMap<PathBuf, Edits>> {
+    let mut all = BTreeMap::new();
+    for change in repeated {
+        let applied = &writer.done().changed[&change.address];
+        if !all.contains_key(&applied.file) {
+            all.insert(
+                applied.file.clone(),
+                access.terraform().edits(applied).await?,
+            );
+        }
+    }
+    Ok(all)
+}
+
 /// Plans again until no block is left that would change twice and can be frozen. A failed plan is
 /// included, since a repeat makes values unknown that a `count` or a provider may need.
 async fn freeze_repeats(
@@ -81,7 +155,11 @@ async fn freeze_repeats(
             "this run has changed {} already, so the plan is made again without that",
             names_of_repeats(access, writer, &plan)
         ));
-        plan = access.plan_frozen(plan.request.scope, &frozen).await?;
+        let next = access
+            .plan_frozen(plan.request.scope.clone(), &frozen)
+            .await?;
+        repeats::check_nothing_added(&plan, &next)?;
+        plan = next;
     }
     findings.frozen.extend(frozen.blocks);
     Ok(plan)
@@ -92,14 +170,22 @@ fn names_of_repeats(access: &Access<'_>, writer: &Writer<'_>, plan: &Plan) -> St
     some_of(repeats.iter().map(|change| &change.address))
 }
 
-/// Call this with a checked plan, whose only repeats are updates in place.
-pub fn warn_of_repeats(access: &Access<'_>, writer: &Writer<'_>, plan: &Plan) {
-    if !repeats::in_plan(writer.facts(access), plan).is_empty() {
-        access.warn(format!(
-            "{} is updated for the second time: its update is in every plan, and cannot be left out of this one",
-            names_of_repeats(access, writer, plan)
-        ));
+/// Call this with a checked plan, whose only repeats are updates in place. It fails unless each of
+/// them sets the values that this run has set.
+pub async fn check_repeats(access: &Access<'_>, writer: &Writer<'_>, plan: &Plan) -> Result<()> {
+    let facts = writer.facts(access);
+    let repeated = repeats::in_plan(facts, plan);
+    if repeated.is_empty() {
+        return Ok(());
     }
+    let earlier = applied_edits(access, writer, &repeated).await?;
+    let edits = access.terraform().edits(plan).await?;
+    check_updates(facts, plan, &edits, &earlier)?;
+    access.note(format!(
+        "{} gets the same values again: its provider shows that update in every plan",
+        names_of_repeats(access, writer, plan)
+    ));
+    Ok(())
 }
 
 /// Notes what a failed apply has left undone. Returns the value that forbids a retry, if any.

@@ -17,7 +17,7 @@ use crate::model::change::Action;
 use crate::model::problem::Result;
 use crate::model::some_of;
 use crate::ports::cluster::{Object, ObjectClass};
-use crate::ports::terraform::{PlanMode, Scope};
+use crate::ports::terraform::PlanMode;
 
 /// Tries the recoveries in order, and returns whether the step should now be planned again.
 pub(super) async fn try_all(
@@ -92,7 +92,7 @@ pub(super) async fn perform(
 
 /// Stores the outputs with a refresh, which changes no resource.
 pub async fn store_outputs(access: &mut Access<'_>, writer: &mut Writer<'_>) -> Result<()> {
-    let plan = access.plan(PlanMode::RefreshOnly, Scope::Whole).await?;
+    let plan = access.plan_outputs().await?;
     if !plan.errors.is_empty() {
         return Err(access.failure("the outputs cannot be stored", &plan.errors));
     }

@@ -25,9 +25,6 @@ pub async fn take(
     if let Some(survey) = &mut findings.survey {
         let project = access.project();
         let changes = &mut survey.plan.changes;
-        let has_repeats = changes
-            .iter()
-            .any(|change| progress.may_repeat(project, change));
         let late = changes
             .iter()
             .filter(|change| progress.comes_too_late(project, change));
@@ -35,9 +32,8 @@ pub async fn take(
         changes.retain(|change| !progress.is_past(project, change));
         writer.finish_step(progress.finished_blocks(project, changes));
 
-        let would_repeat = has_repeats || survey.spans_steps(project, access.state());
-        survey.needs_targets = would_repeat && !progress.repeats_changes;
-        if survey.needs_targets && !late.is_empty() {
+        // In a whole run, the last step has no targets and applies these too.
+        if !late.is_empty() && !writer.request().covers_everything() {
             access.warn(format!(
                 "the hook has also changed {}, whose stage is over; run `up` again to apply that",
                 some_of(late)

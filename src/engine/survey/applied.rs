@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use crate::engine::access::Access;
 use crate::engine::approval::values::{is_in_every_plan, sets_other_values};
+use crate::engine::facts::inputs::Input;
 use crate::engine::facts::repeats;
 use crate::engine::facts::survey::Survey;
 use crate::engine::safety::selection::is_work;
@@ -20,6 +21,7 @@ pub async fn review(
     access: &Access<'_>,
     writer: &mut Writer<'_>,
     survey: &mut Survey,
+    changed: Input,
 ) -> Result<()> {
     let project = Rc::clone(access.project());
     let repeated = repeats::in_plan(writer.facts(access), &survey.plan);
@@ -44,6 +46,7 @@ pub async fn review(
             if let Some(earlier) = earlier_edits[&plan.file].get(&edited)
                 && let Some(now) = edits.get(&edited)
                 && !sets_other_values(earlier, now, &written)
+                && !repeats::may_hide_input(&project, &address.block(), changed)
             {
                 recurring.push(address);
             }

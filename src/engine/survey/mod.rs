@@ -6,6 +6,7 @@ mod down;
 pub mod later_steps;
 pub mod reachability;
 pub mod up;
+mod write_only;
 
 use std::collections::BTreeSet;
 use std::rc::Rc;

@@ -77,6 +77,7 @@ pub async fn take_again(
     if Box::pin(module_paths::settle(access, writer, &survey.plan)).await? {
         return Box::pin(take_again(access, writer, findings)).await;
     }
+    Box::pin(super::write_only::review(access, writer, &survey.plan)).await?;
     for change in &survey.plan.changes {
         findings.planned.insert(change.address.clone());
     }

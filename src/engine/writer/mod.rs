@@ -131,6 +131,15 @@ impl<'a> Writer<'a> {
         self.done.changed.remove(address);
     }
 
+    /// Notes whether a resource's update does without the ephemeral value that the resource reads.
+    pub fn note_plain_update(&mut self, address: &InstanceAddress, is_plain: bool) {
+        if is_plain {
+            self.done.plain_updates.insert(address.clone());
+        } else {
+            self.done.plain_updates.remove(address);
+        }
+    }
+
     /// After a new survey, each block may need a step again.
     pub fn forget_steps(&mut self) {
         self.done.blocks.clear();

@@ -137,9 +137,9 @@ impl Catalog {
         resource.mode == Mode::Data && TYPES.offline.contains(&resource.r#type)
     }
 
-    /// Whether this is an ephemeral resource that gives another value in each apply.
+    /// Whether this is an ephemeral resource or a data source that gives another value in each apply.
     pub fn makes_up_value(&self, resource: &ResourceName) -> bool {
-        resource.mode == Mode::Ephemeral && TYPES.make_up_values.contains(&resource.r#type)
+        resource.mode != Mode::Managed && TYPES.make_up_values.contains(&resource.r#type)
     }
 
     /// Whether this is a data source that may give another answer in each plan.

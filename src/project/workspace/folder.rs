@@ -23,7 +23,7 @@ pub fn read(root: &Path, folder: &Path, opentofu: bool) -> Result<Module, Worksp
         .iter()
         .filter_map(|name| {
             let stem = stem(name, &names, opentofu)?;
-            Some((stem == "override" || stem.ends_with("_override"), name))
+            Some((is_override(stem), name))
         })
         .collect();
     chosen.sort();
@@ -39,6 +39,11 @@ pub fn read(root: &Path, folder: &Path, opentofu: bool) -> Result<Module, Worksp
     }
     module.digest = digest.finalize().to_vec();
     Ok(module)
+}
+
+/// `stem` is a file's name without its ending.
+pub fn is_override(stem: &str) -> bool {
+    stem == "override" || stem.ends_with("_override")
 }
 
 /// The configuration files that a folder has now.

@@ -2,14 +2,14 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::{Component, Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use sha2::{Digest, Sha256};
 
 use super::manifest::Manifest;
 use super::module::Module;
 use super::syntax::{Block, Expression};
-use super::{LoadOptions, WorkspaceError, folder};
+use super::{FreshValue, LoadOptions, WorkspaceError, folder};
 use crate::model::address::{ModulePath, ResourceAddress, ResourceName};
 use crate::model::hex;
 
@@ -26,6 +26,8 @@ pub const ROOT: ScopeId = 0;
 pub struct Tree {
     /// A parent comes before its children.
     pub scopes: Vec<Scope>,
+    /// They are traced through the whole tree, so that is done once.
+    pub fresh_values: OnceLock<Vec<FreshValue>>,
 }
 
 /// One call of a module, or the root module.
@@ -98,7 +100,10 @@ impl Tree {
                 });
             }
         }
-        Ok(Self { scopes })
+        Ok(Self {
+            scopes,
+            ..Self::default()
+        })
     }
 
     /// The scope that calls this one, and its `module` block.

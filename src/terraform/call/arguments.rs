@@ -159,6 +159,7 @@ mod tests {
             ),
             replace: Vec::new(),
             frozen: [].into(),
+            pinned: [].into(),
         };
         plan(&settings((1, 15)), &request, Path::new("/p"))
     }

@@ -29,7 +29,7 @@ impl Driver<'_> {
     ) -> Result<Plan, Problem> {
         let file = self.folder.fresh("plan");
         let arguments = arguments::plan(&self.settings, request, &file)?;
-        let override_files = self.freeze(&request.frozen).await?;
+        let override_files = self.write_overrides(request).await?;
         let made = Instant::now();
         let once = async |arguments| {
             let prepare = || {

@@ -1,4 +1,4 @@
-//! Writes the override files that freeze blocks for one plan.
+//! Writes the override files that freeze blocks and pin values for one plan.
 //!
 //! Terraform reads such a file only from the module's own folder, where other runs would see it too.
 //! So every plan holds a shared lock on the folders of its modules, and a plan with an override
@@ -12,10 +12,11 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
-use crate::model::address::{Blocks, ResourceName};
+use crate::model::address::{ModulePath, ResourceName};
 use crate::model::event::Event;
 use crate::model::problem::Problem;
 use crate::model::some_of;
+use crate::ports::terraform::PlanRequest;
 use crate::project::workspace::{Manifest, OVERRIDE_FILE};
 use crate::terraform::Driver;
 
@@ -29,8 +30,8 @@ const HEADER: &str = "# stagectl keeps this file only during one plan. It is saf
 /// signal every process, so it ignores those signals.
 const REMOVER: &str = r#"trap '' HUP INT QUIT TERM; read -r line; command -p rm -f -- "$@""#;
 
-/// The blocks to freeze in each folder.
-type Overrides<'b> = BTreeMap<PathBuf, BTreeSet<&'b ResourceName>>;
+/// The text of the blocks for each folder.
+type Overrides = BTreeMap<PathBuf, BTreeSet<String>>;
 
 struct ModuleFolders {
     /// By the key of `modules.json`, which is empty for the root module.
@@ -49,22 +50,32 @@ pub struct OverrideFiles {
 
 impl Driver<'_> {
     /// Call this before every plan, even one that freezes nothing, and keep the result until its end.
-    pub(super) async fn freeze(&self, blocks: &Blocks) -> Result<OverrideFiles, Problem> {
+    pub(super) async fn write_overrides(
+        &self,
+        request: &PlanRequest,
+    ) -> Result<OverrideFiles, Problem> {
         let folders = self.module_folders();
-        let mut frozen = Overrides::new();
-        for block in blocks {
-            let Some(folder) = folders.by_call.get(&block.module.0.join(".")) else {
+        let frozen = request
+            .frozen
+            .iter()
+            .map(|block| (&block.module, freezing(&block.resource)));
+        let pinned = request
+            .pinned
+            .iter()
+            .map(|(module, text)| (module, text.clone()));
+        let mut overrides = Overrides::new();
+        for (module, text) in frozen.chain(pinned) {
+            let Some(folder) = folders.by_call.get(&module.0.join(".")) else {
                 let error = io::Error::other("`init` has not recorded its module's folder");
-                return Err(unwritable(blocks, &error));
+                return Err(unwritable(request, &error));
             };
-            let resources = frozen.entry(folder.clone()).or_default();
-            resources.insert(&block.resource);
+            overrides.entry(folder.clone()).or_default().insert(text);
         }
         let mut waited = Duration::ZERO;
         let locks = loop {
-            match try_locks(&folders.to_lock, &frozen) {
+            match try_locks(&folders.to_lock, &overrides) {
                 Ok(locks) => break locks,
-                Err(TryLockError::Error(error)) => return Err(unwritable(blocks, &error)),
+                Err(TryLockError::Error(error)) => return Err(unwritable(request, &error)),
                 Err(TryLockError::WouldBlock) => {}
             }
             if waited == QUIET_WAIT {
@@ -82,10 +93,10 @@ impl Driver<'_> {
             remover: None,
             locks,
         };
-        if !frozen.is_empty() {
+        if !overrides.is_empty() {
             written
-                .write(&frozen)
-                .map_err(|error| unwritable(blocks, &error))?;
+                .write(&overrides)
+                .map_err(|error| unwritable(request, &error))?;
         }
         Ok(written)
     }
@@ -113,10 +124,10 @@ impl Driver<'_> {
 }
 
 /// Takes all the locks or none, so two runs cannot wait for each other.
-fn try_locks(folders: &[PathBuf], frozen: &Overrides<'_>) -> Result<Vec<File>, TryLockError> {
+fn try_locks(folders: &[PathBuf], overrides: &Overrides) -> Result<Vec<File>, TryLockError> {
     let mut locks = Vec::new();
     for (index, folder) in folders.iter().enumerate() {
-        let is_exclusive = frozen.contains_key(folder) || (index == 0 && !frozen.is_empty());
+        let is_exclusive = overrides.contains_key(folder) || (index == 0 && !overrides.is_empty());
         match try_lock(folder, is_exclusive) {
             Ok(lock) => locks.push(lock),
             // Where the file system has no locks, no run writes an override file.
@@ -153,25 +164,34 @@ fn remove_stale(file: &Path) -> Result<(), Problem> {
     }
 }
 
-fn unwritable(blocks: &Blocks, error: &io::Error) -> Problem {
-    let names = some_of(blocks);
+fn unwritable(request: &PlanRequest, error: &io::Error) -> Problem {
+    if request.frozen.is_empty() {
+        let name = |module: &ModulePath| {
+            if module.0.is_empty() {
+                "the root module".to_owned()
+            } else {
+                module.to_string()
+            }
+        };
+        let names = some_of(request.pinned.keys().map(name));
+        return Problem::failed(format!("cannot write {OVERRIDE_FILE} in {names}: {error}"))
+.note("without that file, each step would get another result from `timestamp()` or `uuid()`")
+.hint("make that module's folder writable, or keep the value in a `terraform_data`");
+    }
+    let names = some_of(&request.frozen);
     Problem::failed(format!("cannot write {OVERRIDE_FILE} beside {names}: {error}"))
-        .note("without that file, the next plan would repeat a change that this run has made")
-        .hint("make that module's folder writable, or put the block into the same stage as what depends on it")
+.note("without that file, the next plan would repeat a change that this run has made")
+.hint("make that module's folder writable, or put the block into the same stage as what depends on it")
 }
 
-fn text_of(resources: &BTreeSet<&ResourceName>) -> String {
-    let mut text = HEADER.to_owned();
-    for ResourceName { r#type, name, .. } in resources {
-        text += &format!(
-            "resource \"{type}\" \"{name}\" {{\n  lifecycle {{\n    ignore_changes = all\n  }}\n}}\n"
-        );
-    }
-    text
+fn freezing(ResourceName { r#type, name, .. }: &ResourceName) -> String {
+    format!(
+        "resource \"{type}\" \"{name}\" {{\n  lifecycle {{\n    ignore_changes = all\n  }}\n}}\n"
+    )
 }
 
 impl OverrideFiles {
-    fn write(&mut self, frozen: &Overrides<'_>) -> io::Result<()> {
+    fn write(&mut self, overrides: &Overrides) -> io::Result<()> {
         // The remover shares the root module's lock, so no other run starts before it has finished.
         let lock = match self.locks.first() {
             Some(lock) => Stdio::from(lock.try_clone()?),
@@ -179,7 +199,7 @@ impl OverrideFiles {
         };
         let remover = Command::new("/bin/sh")
             .args(["-c", REMOVER, "sh"])
-            .args(frozen.keys().map(|folder| folder.join(OVERRIDE_FILE)))
+            .args(overrides.keys().map(|folder| folder.join(OVERRIDE_FILE)))
             .env_clear()
             .stdin(Stdio::piped())
             .stdout(lock)
@@ -187,11 +207,12 @@ impl OverrideFiles {
             .process_group(0)
             .spawn()?;
         self.remover = Some(remover);
-        for (folder, resources) in frozen {
+        for (folder, blocks) in overrides {
             let path = folder.join(OVERRIDE_FILE);
             let mut file = File::create_new(&path)?;
             self.files.push(path);
-            file.write_all(text_of(resources).as_bytes())?;
+            let text = String::from_iter(blocks.iter().map(String::as_str));
+            file.write_all(format!("{HEADER}{text}").as_bytes())?;
         }
         Ok(())
     }

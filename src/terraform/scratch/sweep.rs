@@ -56,6 +56,7 @@ impl Driver<'_> {
                 scope: Scope::Whole,
                 replace: Vec::new(),
                 frozen: [].into(),
+                pinned: [].into(),
             },
             file,
             made,

@@ -5,7 +5,7 @@ use nix::sys::signal::Signal;
 
 use crate::rig::{Program, STAGECTL, Workspace, isolated, wait_until, with_cloud};
 
-const UP: &str = "up --auto-approve";
+pub const UP: &str = "up --auto-approve";
 const RETRIED: &str = "[catalog]\ntransient_errors = [\"connection refused\"]\n";
 const OVERRIDE_FILE: &str = "stagectl_once_override.tf";
 
@@ -40,7 +40,7 @@ const READERS: &str = r#"
 "#;
 
 /// A workspace with a stage for each target, and a last one for the rest.
-fn staged(code: &str, targets: &[&str]) -> Workspace {
+pub fn staged(code: &str, targets: &[&str]) -> Workspace {
     let workspace = Workspace::empty();
     workspace.write("main.tf", code);
     let mut stages = String::new();

@@ -3,4 +3,5 @@
 mod before_any_change;
 mod each_change_once;
 mod initialization;
+mod one_value;
 mod order;

@@ -123,6 +123,7 @@ mod tests {
                 scope,
                 replace: Vec::new(),
                 frozen: [].into(),
+                pinned: [].into(),
             };
             let providers = needed(&project, &state, &request, |_| was_started);
             assert_eq!(

@@ -21,7 +21,7 @@ use serde::{Deserialize, Serialize};
 use self::binding::{Binder, Binding};
 pub use self::exemptions::{Exemptions, Horizon};
 use self::part::Part;
-pub use self::recurring::{is_in_every_plan, sets_other_values};
+pub use self::recurring::{is_in_every_plan, sets_other_values, sets_same_values};
 use crate::model::address::Blocks;
 use crate::model::edits::{Edit, Edited, Edits};
 

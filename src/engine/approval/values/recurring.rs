@@ -82,6 +82,43 @@ pub fn sets_other_values(earlier: &Edit, now: &Edit, written: &BTreeSet<String>)
     })
 }
 
+/// Whether the update `now` is sure to give the `written` attributes the values that `earlier` did.
+/// An unknown or blanked part cannot be compared, and is the same only if the block's inputs are.
+pub fn sets_same_values(
+    earlier: &Edit,
+    now: &Edit,
+    written: &BTreeSet<String>,
+    has_steady_inputs: bool,
+) -> bool {
+    written.iter().all(|name| {
+        is_same(
+            Part::of(earlier).at(name),
+            Part::of(now).at(name),
+            has_steady_inputs,
+        )
+    })
+}
+
+fn is_same(earlier: Part<'_>, now: Part<'_>, has_steady_inputs: bool) -> bool {
+    if now.is_untouched() {
+        return true;
+    }
+    if now.is_unknown() || earlier.is_unknown() {
+        return has_steady_inputs;
+    }
+    match (earlier.after, now.after) {
+        (Value::Object(_), Value::Object(_)) => {
+            let mut names = (&earlier.names() | &now.names()).into_iter();
+            names.all(|name| is_same(earlier.at(name), now.at(name), has_steady_inputs))
+        }
+        (Value::Array(one), Value::Array(other)) if one.len() == other.len() => {
+            (0..one.len()).all(|index| is_same(earlier.at(index), now.at(index), has_steady_inputs))
+        }
+        (_, Value::String(text)) if text.contains('\0') && !has_steady_inputs => false,
+        (one, other) => one == other || (is_empty(one) && is_empty(other)),
+    }
+}
+
 fn differs(earlier: Part<'_>, now: Part<'_>, is_changed: bool) -> bool {
     if now.is_unknown() {
         return false;
@@ -99,5 +136,39 @@ fn differs(earlier: Part<'_>, now: Part<'_>, is_changed: bool) -> bool {
             (0..one.len()).any(|index| differs(earlier.at(index), now.at(index), is_changed))
         }
         (one, other) => one != other && !(is_empty(one) && is_empty(other)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_repeated_update_passes_only_if_it_sets_the_same_values() {
+        // Null stands for an unknown value.
+        let update = |after: &Value| Edit {
+            before: json!({"policy": "as the cloud writes it"}),
+            after: json!({"policy": after}),
+            after_unknown: json!({"policy": after.is_null(), "revision": true}),
+            ..Edit::default()
+        };
+        let written = ["policy".to_owned()].into();
+        for (first, second, has_steady_inputs, is_same) in [
+            (json!("a"), json!("a"), false, true),
+            (json!("a"), json!("b"), true, false),
+            (json!(null), json!("a"), true, true),
+            (json!(null), json!(null), false, false),
+            (json!("\0"), json!("\0"), false, false),
+        ] {
+            let found = sets_same_values(
+                &update(&first),
+                &update(&second),
+                &written,
+                has_steady_inputs,
+            );
+            assert_eq!(found, is_same, "{first} {second}");
+        }
     }
 }

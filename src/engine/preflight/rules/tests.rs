@@ -66,6 +66,7 @@ impl Case {
                 scope: Scope::Whole,
                 replace: Vec::new(),
                 frozen: [].into(),
+                pinned: [].into(),
             },
             file: Default::default(),
             made: tokio::time::Instant::now(),

@@ -146,6 +146,7 @@ pub fn plan(changes: Vec<Change>) -> Plan {
             scope: Scope::Whole,
             replace: Vec::new(),
             frozen: [].into(),
+            pinned: [].into(),
         },
         file: "plan".into(),
         made: tokio::time::Instant::now(),

@@ -91,7 +91,7 @@ pub struct OriginTracer<'a> {
     workspace: &'a Workspace,
     tree: &'a Tree,
     caller_attributes: CallerAttributes,
-    sought: Sought,
+    sought: Sought<'a>,
     known: HashMap<(ScopeId, Declaration), Origins>,
     depth: usize,
 }
@@ -198,6 +198,9 @@ impl OriginTracer<'_> {
                 let value = module.outputs.get(name)?.body.get("value")?;
                 self.expression(&Site::of(scope), value)
             }
+            Declaration::Variable(_) if scope == ROOT && self.sought.variables => {
+                only(Origin::Sought)
+            }
             Declaration::Variable(name) if scope == ROOT => {
                 if !is_ci_variable(name) {
                     return None;
@@ -267,6 +270,7 @@ impl OriginTracer<'_> {
         }
         self.depth += 1;
         let origins = match expression {
+            _ if self.sought.has_call(site.scope, expression) => only(Origin::Sought),
             Expression::Name(root, steps) => self.name(site, root, steps),
             Expression::Traversal(base, steps) => {
                 let origins = self.expression(site, base);
@@ -332,6 +336,9 @@ impl OriginTracer<'_> {
             (_, [path, rest @ ..]) if reads_file => {
                 let mut origins = without_checkout(self.expression(site, path));
                 origins.extend(self.any_of(site, rest));
+                if self.sought.files {
+                    origins.extend(only(Origin::Sought));
+                }
                 whole(origins)
             }
             _ if KEEP_MEMBERS.contains(&function) => self.any_of(site, arguments),

@@ -1,21 +1,36 @@
 //! Finds the resources that use the value of certain blocks or functions. `depends_on` does not
 //! count, and neither does what a resource reads from another managed resource.
 
-use super::{Origin, Origins};
+use super::{META_ARGUMENTS, Origin, Origins};
 use crate::model::address::{Blocks, ResourceAddress};
 use crate::project::workspace::Workspace;
+use crate::project::workspace::syntax::{Body, Expression};
+use crate::project::workspace::tree::ScopeId;
 
 /// The values to look for.
 #[derive(Clone, Default)]
-pub struct Sought {
+pub struct Sought<'a> {
     /// Data sources or ephemeral resources.
     pub blocks: Blocks,
     pub functions: &'static [&'static str],
+    /// Single calls in the workspace's own tree, each with the module call in which it counts.
+    pub calls: Vec<(ScopeId, &'a Expression)>,
+    /// The root module's variables.
+    pub variables: bool,
+    /// What any function reads from a file.
+    pub files: bool,
+}
+
+impl Sought<'_> {
+    pub(super) fn has_call(&self, scope: ScopeId, expression: &Expression) -> bool {
+        let mut calls = self.calls.iter();
+        calls.any(|(own, call)| *own == scope && std::ptr::eq(*call, expression))
+    }
 }
 
 impl Workspace {
     /// The candidates that use a sought value in an argument, a provisioner or a connection.
-    pub fn users_of(&self, sought: Sought, mut candidates: Blocks) -> Blocks {
+    pub fn users_of(&self, sought: Sought<'_>, mut candidates: Blocks) -> Blocks {
         let mut tracer = self.origin_tracer(|_| &[]);
         tracer.sought = sought;
         candidates.retain(|candidate| {
@@ -30,11 +45,70 @@ impl Workspace {
         candidates
     }
 
+    /// Whether a single value among the block's arguments is computed from both.
+    pub fn combines(&self, block: &ResourceAddress, both: [Sought<'_>; 2]) -> bool {
+        let Some((scope, block)) = self.resource_block(block) else {
+            return false;
+        };
+        let values = single_values(&block.body);
+        let [one, other] = both.map(|sought| {
+            let mut tracer = self.origin_tracer(|_| &[]);
+            tracer.sought = sought;
+            let site = tracer.inside(scope, block);
+            let mut paths = Vec::new();
+            for (index, value) in values.iter().enumerate() {
+                for (path, origin) in tracer.expression(&site, value) {
+                    if origin == Origin::Sought {
+                        paths.push((index, path));
+                    }
+                }
+            }
+            paths
+        });
+        one.iter().any(|(index, path)| {
+            other.iter().any(|(same, inner)| {
+                index == same && (path.starts_with(inner) || inner.starts_with(path))
+            })
+        })
+    }
+
+    /// Whether the block uses a sought value in an argument, and not only in a provisioner.
+    pub fn has_in_argument(&self, block: &ResourceAddress, sought: Sought<'_>) -> bool {
+        let mut tracer = self.origin_tracer(|_| &[]);
+        tracer.sought = sought;
+        has_sought_value(&tracer.of_resource(block))
+    }
+
+    /// Whether an output of the root module uses a sought value.
+    pub fn is_in_output(&self, sought: Sought<'_>) -> bool {
+        let mut tracer = self.origin_tracer(|_| &[]);
+        tracer.sought = sought;
+        let mut names = self.outputs.keys();
+        names.any(|name| has_sought_value(&tracer.of_output(name)))
+    }
+
     /// Whether the block has `count` or `for_each`.
     pub fn is_repeated(&self, address: &ResourceAddress) -> bool {
         let written = self.resource_block(address);
         written.is_some_and(|(_, block)| block.body.repetition().is_some())
     }
+}
+
+/// The arguments of a body and of its nested blocks. A plan shows each item of a list on its own.
+fn single_values(body: &Body) -> Vec<&Expression> {
+    let mut values = Vec::new();
+    for attribute in &body.attributes {
+        match &attribute.value {
+            Expression::Tuple(items) => values.extend(items),
+            value => values.push(value),
+        }
+    }
+    for block in &body.blocks {
+        if !META_ARGUMENTS.contains(&block.kind.as_str()) {
+            values.extend(single_values(&block.body));
+        }
+    }
+    values
 }
 
 fn has_sought_value(origins: &Origins) -> bool {

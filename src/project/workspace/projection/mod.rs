@@ -18,6 +18,9 @@ mod resolver;
 mod shape;
 mod translate;
 
+pub(super) use self::code::{Code, quote};
+pub(super) use self::translate::{Names, translate};
+
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::PathBuf;
 

@@ -34,6 +34,11 @@ pub trait Names {
     fn has_maps_as_objects(&self) -> bool {
         false
     }
+    /// The text of a call with this function and these arguments, if it needs none of the changes
+    /// that a scratch configuration does.
+    fn call(&self, _function: &str, _arguments: &str) -> Option<String> {
+        None
+    }
 }
 
 struct Verbatim;
@@ -155,6 +160,10 @@ fn join(names: &dyn Names, expression: &Expression, mut parts: Vec<String>) -> O
             },
             _,
         ) => {
+            let dots = if *expand_last { " ..." } else { "" };
+            if let Some(call) = names.call(function, &(parts.join(", ") + dots)) {
+                return Some(call);
+            }
             let function = function.strip_prefix("core::").unwrap_or(function);
             if function.contains("::") || MARK_FUNCTIONS.contains(&function) {
                 return None;
@@ -163,7 +172,6 @@ fn join(names: &dyn Names, expression: &Expression, mut parts: Vec<String>) -> O
                 let path = parts.first_mut()?;
                 *path = from_root(path, &names.root_folder());
             }
-            let dots = if *expand_last { " ..." } else { "" };
             format!("{function}({}{dots})", parts.join(", "))
         }
         _ => return None,
