@@ -140,6 +140,12 @@ pub trait Terraform {
         suspects: &[&Change],
         tokens: &Tokens,
     ) -> Result<Option<Vec<Change>>, Problem>;
+    /// Gives objects new addresses of the same type, after a backup.
+    async fn move_objects(
+        &self,
+        _: &Permit,
+        moves: &[(InstanceAddress, InstanceAddress)],
+    ) -> Result<PathBuf, Problem>;
     /// Changes texts in these objects' attributes, after a backup. Fails unless each old one is there.
     async fn edit_texts(
         &self,
@@ -200,6 +206,8 @@ pub struct Plan {
     pub invocations: Vec<String>,
     /// Objects in the state that the refresh did not find.
     pub vanished: BTreeSet<InstanceAddress>,
+    /// The old and the new address of each object that a refresh-only plan moves.
+    pub refreshed_moves: Vec<(InstanceAddress, InstanceAddress)>,
     pub errors: Vec<Diagnostic>,
 }
 

@@ -197,6 +197,14 @@ impl Terraform for Driver<'_> {
         self.read_module_path_edits(plan).await
     }
 
+    async fn move_objects(
+        &self,
+        _: &Permit,
+        moves: &[(InstanceAddress, InstanceAddress)],
+    ) -> Result<PathBuf, Problem> {
+        self.edit_state(|state| state.move_objects(moves)).await
+    }
+
     async fn edit_texts(
         &self,
         _: &Permit,

@@ -7,6 +7,8 @@ use std::sync::Arc;
 use crate::model::address::{Blocks, InstanceAddress, Target};
 use crate::model::change::{Change, Diagnostic};
 use crate::model::state::State;
+use crate::project::Project;
+use crate::project::catalog::Class;
 use crate::project::workspace::Moved;
 
 /// Maps an object's address in the state to the address that a `moved` block gives it.
@@ -87,6 +89,27 @@ pub fn implied_deletes<'e, 'p>(
     planned
         .filter(|change| change.moved_from.as_ref().is_some_and(is_doomed_as_stored))
         .collect()
+}
+
+/// Whether the refresh that was to record these moves has failed only on values that it cannot know.
+/// An output may read a resource that is yet to be created, and then the plan fails, or Terraform
+/// will not apply it. The moves can then be made in the state's text, unless one changes a type.
+pub fn may_edit_state(
+    project: &Project,
+    moves: &[(InstanceAddress, InstanceAddress)],
+    errors: &[Diagnostic],
+) -> bool {
+    let is_about_a_value = |error: &Diagnostic| {
+        let is_in_expression = error.location.is_some()
+            && error.address.is_none()
+            && error.provider.is_none()
+            && !error.is_about_input()
+            && project.class_of(error) == Class::Permanent;
+        is_in_expression || error.summary.contains("non-applyable")
+    };
+    let mut pairs = moves.iter();
+    let keeps_types = pairs.all(|(old, new)| old.resource.r#type == new.resource.r#type);
+    !moves.is_empty() && keeps_types && !errors.is_empty() && errors.iter().all(is_about_a_value)
 }
 
 /// The targets that Terraform asks for when a targeted plan lacks one end of a pending move. They

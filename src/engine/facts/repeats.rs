@@ -11,7 +11,7 @@ use std::collections::BTreeSet;
 use super::inputs::Input;
 use super::step::Step;
 use super::{Facts, made_up, plans};
-use crate::model::address::{Blocks, InstanceAddress, ResourceAddress};
+use crate::model::address::{Blocks, InstanceAddress, Mode, ResourceAddress};
 use crate::model::change::{Action, Change};
 use crate::model::problem::{Problem, Result};
 use crate::model::some_of;
@@ -213,6 +213,12 @@ pub fn blocks_around(facts: Facts<'_>, step: &Step, plan: &Plan) -> Option<Block
     let Facts { project, state, .. } = facts;
     let repeats = in_plan(facts, plan);
     if repeats.is_empty() || !plan.errors.is_empty() {
+        return None;
+    }
+    // The outputs would need an untargeted refresh, which OpenTofu 1.11 refuses to make if the code
+    // has an ephemeral resource.
+    let mut blocks = project.workspace.resources.keys();
+    if blocks.any(|block| block.resource.mode == Mode::Ephemeral) {
         return None;
     }
     let repeated = repeats.iter().map(|change| change.address.block());

@@ -9,6 +9,7 @@ use crate::engine::access::{Access, evidence, gate};
 use crate::engine::approval::Item;
 use crate::engine::drain;
 use crate::engine::drain::rules::{Drain, kind_of};
+use crate::engine::facts::moves;
 use crate::engine::facts::step::Step;
 use crate::engine::safety::identity::{ExpectedCluster, Identity};
 use crate::engine::writer::{ClusterChange, ClusterWrite, StateEdit, Writer};
@@ -126,13 +127,31 @@ pub async fn record_moves(
             .map(Target::Resource),
     );
     let plan = access.plan_with_moves(PlanMode::RefreshOnly, ends).await?;
-    if !plan.errors.is_empty() {
-        let problem = access.failure("the pending moves cannot be recorded", &plan.errors);
-        return Err(problem.hint("if the error is in an output that reads a resource yet to be created, leave that output out for this run"));
+    let moves = plan.refreshed_moves.clone();
+    let problem = if plan.errors.is_empty() {
+        match apply::refresh(access, writer, plan, apply::RefreshPurpose::RecordMoves).await {
+            Ok(()) => {
+                access.note("recorded the pending moves in the state");
+                return Ok(());
+            }
+            Err(problem) => problem,
+        }
+    } else {
+        access.failure("the pending moves cannot be recorded", &plan.errors)
+    };
+    if !moves::may_edit_state(access.project(), &moves, &problem.diagnostics) {
+        return Err(problem);
     }
-    apply::refresh(access, writer, plan, apply::RefreshPurpose::RecordMoves).await?;
-    access.note("recorded the pending moves in the state");
-    Ok(())
+    let listed = moves.iter().map(|(old, new)| format!("{old} to {new}"));
+    access.list(
+        "a refresh cannot store these moves, so the state is edited",
+        listed,
+    );
+    let question = "Record these moves in the state?";
+    writer.agree(access, &[], Some(question)).await?;
+    let backup = writer.perform(access, StateEdit::Move(&moves), &[]).await?;
+    access.note(format!("the state from before is in {}", backup.display()));
+    access.read_state().await
 }
 
 /// Takes empty identities out of the state, and leaves their objects in it.

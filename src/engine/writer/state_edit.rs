@@ -21,6 +21,8 @@ pub enum StateEdit<'e> {
     ClearIdentities(&'e BTreeSet<InstanceAddress>),
     /// Writes the new `path.module` into these objects, which are given by their stored addresses.
     UpdateModulePaths(&'e BTreeMap<InstanceAddress, Vec<TextEdit>>),
+    /// Records moves that no refresh can store. Each pair is an old and a new address.
+    Move(&'e [(InstanceAddress, InstanceAddress)]),
     /// Imports a Helm release that a failed install has left out of the state.
     Import {
         address: &'e InstanceAddress,
@@ -46,6 +48,7 @@ impl Write for StateEdit<'_> {
             Self::UpdateModulePaths(edits) => {
                 ("update_module_path", all(&edits.keys().cloned().collect()))
             }
+            Self::Move(_) => ("record_moves", "the pending moves".to_owned()),
             Self::Import { address, .. } => ("import", address.to_string()),
             Self::RestoreReleases { releases, .. } => ("restore_release", all(releases)),
         }
@@ -74,6 +77,7 @@ impl Write for StateEdit<'_> {
                     .await
             }
             Self::UpdateModulePaths(edits) => terraform.edit_texts(permit, edits).await,
+            Self::Move(moves) => terraform.move_objects(permit, moves).await,
             Self::Import { address, id } => terraform.import(permit, address, id).await,
             Self::RestoreReleases { plan, releases } => {
                 terraform.restore(permit, plan, releases).await

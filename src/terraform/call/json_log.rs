@@ -36,6 +36,7 @@ pub struct JsonLog {
     pub changes: Vec<Change>,
     pub invocations: Vec<String>,
     pub vanished: BTreeSet<InstanceAddress>,
+    pub refreshed_moves: Vec<(InstanceAddress, InstanceAddress)>,
     pub applied: Applied,
     pub unknown_change: Option<String>,
     pub ran_remotely: bool,
@@ -184,6 +185,8 @@ impl JsonLog {
     }
 
     fn record_drift(&mut self, change: &Value) -> Option<Event> {
+        let ends = address(&change["previous_resource"]).zip(address(&change["resource"]));
+        self.refreshed_moves.extend(ends);
         if action(&change["action"])? == Action::Delete {
             // If the plan moves the object, the state still has it under its old address.
             let stored = address(&change["previous_resource"]);

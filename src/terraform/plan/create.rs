@@ -85,6 +85,7 @@ impl Driver<'_> {
             changes: log.changes,
             invocations: log.invocations,
             vanished: log.vanished,
+            refreshed_moves: log.refreshed_moves,
             errors: log.applied.errors,
         })
     }

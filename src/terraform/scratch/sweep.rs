@@ -66,6 +66,7 @@ impl Driver<'_> {
             changes: log.changes,
             invocations: log.invocations,
             vanished: log.vanished,
+            refreshed_moves: log.refreshed_moves,
             errors: without_code(log.applied).errors,
         })
     }

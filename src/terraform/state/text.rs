@@ -10,7 +10,7 @@ use serde_json::Value;
 use serde_json::value::{RawValue, to_raw_value};
 
 use super::file::StoredResource;
-use crate::model::address::InstanceAddress;
+use crate::model::address::{InstanceAddress, Key};
 use crate::model::edits::TextEdit;
 use crate::model::problem::{Problem, Result};
 
@@ -81,6 +81,36 @@ impl StateText {
         for resource in &mut self.resources {
             let instances = &mut resource.instances;
             instances.retain(|instance| !forgotten.contains(&instance.address));
+        }
+        Ok(())
+    }
+
+    /// Gives instances, with their deposed objects, new addresses. Each old one must be in the state,
+    /// and each new one must be free once the others have moved.
+    pub fn move_objects(&mut self, moves: &[(InstanceAddress, InstanceAddress)]) -> Result<()> {
+        let mut moved = Vec::new();
+        for (old, new) in moves {
+            if !self.contains(old) || old.resource.r#type != new.resource.r#type {
+                return Err(Problem::failed(format!("{old} cannot be moved to {new}")));
+            }
+            for resource in &mut self.resources {
+                let is_meant = |instance: &mut Instance| instance.address == *old;
+                let instances = Vec::from_iter(resource.instances.extract_if(.., is_meant));
+                if !instances.is_empty() {
+                    let members = resource.members.clone();
+                    moved.push((Resource { members, instances }.at(new)?, new));
+                }
+            }
+        }
+        for (source, new) in moved {
+            if self.contains(new) {
+                return Err(Problem::failed(format!("{new} is in the state already")));
+            }
+            let mut resources = self.resources.iter_mut();
+            match resources.find(|held| !held.instances.is_empty() && held.is_same_as(&source)) {
+                Some(resource) => resource.instances.extend(source.instances),
+                None => self.resources.push(source),
+            }
         }
         Ok(())
     }
@@ -174,6 +204,25 @@ impl Resource {
             });
         }
         Ok(Self { members, instances })
+    }
+
+    /// The same objects, which are those of one instance, at another address.
+    fn at(mut self, address: &InstanceAddress) -> Result<Self> {
+        set_member(&mut self.members, "name", &address.resource.name)?;
+        self.members.remove("module");
+        if !address.module.0.is_empty() {
+            set_member(&mut self.members, "module", &address.module.to_string())?;
+        }
+        for instance in &mut self.instances {
+            instance.address = address.clone();
+            let members = &mut instance.members;
+            match &address.key {
+                Some(Key::Index(index)) => set_member(members, "index_key", index)?,
+                Some(Key::Name(name)) => set_member(members, "index_key", name)?,
+                None => drop(members.remove("index_key")),
+            }
+        }
+        Ok(self)
     }
 
     fn is_same_as(&self, other: &Self) -> bool {

@@ -76,6 +76,7 @@ impl Case {
             changes: self.resources.iter().map(create).collect(),
             invocations: Vec::new(),
             vanished: BTreeSet::new(),
+            refreshed_moves: Vec::new(),
             errors: Vec::new(),
         };
         let step = Step {

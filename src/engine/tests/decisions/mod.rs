@@ -156,6 +156,7 @@ pub fn plan(changes: Vec<Change>) -> Plan {
         changes,
         invocations: Vec::new(),
         vanished: [].into(),
+        refreshed_moves: Vec::new(),
         errors: Vec::new(),
     }
 }

@@ -376,6 +376,15 @@ impl Terraform for World {
         Ok(None)
     }
 
+    async fn move_objects(
+        &self,
+        permit: &Permit,
+        _: &[(InstanceAddress, InstanceAddress)],
+    ) -> Result<PathBuf, Problem> {
+        outcome(self.write(permit, "move".to_owned()).await)?;
+        Ok("backup".into())
+    }
+
     async fn edit_texts(
         &self,
         permit: &Permit,
