@@ -12,7 +12,7 @@ use super::cloud::{CloudProvider, DataSourceAnswer, Question, SweepTarget, Unans
 use super::cluster::ProviderArguments;
 use super::tokens::Tokens;
 use crate::engine::writer::permit::Permit;
-use crate::model::address::{ModulePath,Blocks, InstanceAddress, ProviderAddress, Target};
+use crate::model::address::{Blocks, InstanceAddress, ModulePath, ProviderAddress, Target};
 use crate::model::change::{Action, Change, Diagnostic};
 use crate::model::drift::Refreshed;
 use crate::model::edits::{Edits, ModulePathEdits, ModulePathUse, TextEdit};
@@ -188,8 +188,8 @@ pub struct PlanRequest {
     pub replace: Vec<InstanceAddress>,
     /// The blocks that are planned with `ignore_changes = all`, as is every other call of them.
     pub frozen: Blocks,
-/// The override blocks that pin results of `timestamp()` and `uuid()`, by their module.
-pub pinned: BTreeMap<ModulePath, String>,
+    /// The override blocks that pin results of `timestamp()` and `uuid()`, by their module.
+    pub pinned: BTreeMap<ModulePath, String>,
 }
 
 #[derive(Clone, Debug)]

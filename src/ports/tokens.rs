@@ -16,6 +16,9 @@ pub struct Tokens {
     pub blocks: Vec<TokenBlock>,
     /// Both ends of each pending `moved` block, without which a targeted plan fails.
     pub moves: Vec<Target>,
+    /// No cluster is built yet, and a plan could send its credentials to the server of the
+    /// environment's kubeconfig. So this plan does not get that kubeconfig.
+    pub may_go_astray: bool,
 }
 
 #[derive(Clone)]

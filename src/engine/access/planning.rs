@@ -7,6 +7,7 @@ use jiff::Timestamp;
 
 use super::tunnels::rules::needed;
 use super::{Access, tunnels};
+use crate::engine::facts::later_steps::may_reach_ambient_cluster;
 use crate::engine::facts::repeats::{self, Frozen};
 use crate::engine::facts::{moves, plans, targets};
 use crate::model::address::{Blocks, ModulePath, Providers, Target};
@@ -188,11 +189,11 @@ impl Access<'_> {
         loop {
             let mut down = tunnels::open(self, &providers).await?;
             self.emit(Event::ActivityStarted { activity });
-            let mut plan = self
-                .ports
-                .terraform
-                .plan(request, &self.tokens(None))
-                .await?;
+            let mut tokens = self.tokens(None);
+            // A step's plan keeps the kubeconfig, since a `host` may turn out to be null.
+            tokens.may_go_astray = matches!(activity, Activity::Surveying)
+                && may_reach_ambient_cluster(&self.project, &self.state);
+            let mut plan = self.ports.terraform.plan(request, &tokens).await?;
             // An interrupted plan is incomplete, whatever it says.
             self.ports.stop.check()?;
             let ended = tunnels::ended(self, &providers);

@@ -8,9 +8,9 @@ use std::collections::BTreeSet;
 use super::Facts;
 use super::step::Step;
 use super::survey::Survey;
-use crate::model::address::{Blocks, ResourceAddress};
+use crate::model::address::{Blocks, ProviderAddress, ResourceAddress};
 use crate::model::change::Diagnostic;
-
+use crate::model::state::State;
 use crate::ports::terraform::Plan;
 use crate::project::config::Hook;
 use crate::project::order::{Positions, transitive_closure};
@@ -167,6 +167,42 @@ pub fn plannable_without_servers(project: &Project) -> Blocks {
     let all = Blocks::from_iter(project.workspace.resources.keys().cloned());
     let dialling = all.iter().filter(|block| may_dial(project, block)).cloned();
     &all - &transitive_closure(dialling, &[&project.children])
+}
+
+/// Whether a plan may use the environment's kubeconfig, and can only do so by mistake: each cluster
+/// provider names a host of its own, which is yet to be built.
+pub fn may_reach_ambient_cluster(project: &Project, state: &State) -> bool {
+    let workspace = &project.workspace;
+    let backend = workspace.backend.as_ref();
+    if backend.is_some_and(|backend| backend.kind == "kubernetes") {
+        return false;
+    }
+    let is_host = |argument: &String| argument.rsplit('.').next() == Some("host");
+    let mut may_reach = false;
+    for block in workspace.resources.keys() {
+        let Some(provider) = project.cluster_provider(block) else {
+            continue;
+        };
+        let declared = workspace.providers.get(provider);
+        let names_host = declared.is_some_and(|declared| declared.arguments.iter().any(is_host));
+        if !names_host || !is_unbuilt(project, state, provider) {
+            return false;
+        }
+        may_reach |= may_dial(project, block);
+    }
+    may_reach
+}
+
+fn is_unbuilt(project: &Project, state: &State, provider: &ProviderAddress) -> bool {
+    if !project.hosts(provider).is_empty() {
+        return !project.has_server(state, provider);
+    }
+    // The catalogue does not know this cluster's type.
+    let built = state.blocks();
+    let mut inputs = project.inputs(provider);
+    let mut users = project.providers_of(state.managed()).into_iter();
+    inputs.any(|input| input.is_managed() && !built.contains(input))
+        && !users.any(|user| user.block() == *provider)
 }
 
 fn may_dial(project: &Project, block: &ResourceAddress) -> bool {

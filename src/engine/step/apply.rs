@@ -48,6 +48,8 @@ pub struct Failure {
     pub applied: Applied,
     /// The providers whose clusters have answered the apply's credentials with a 401 afterwards.
     pub refused: Providers,
+    /// The gate of such a provider has stayed closed, so there is no other attempt.
+    pub closed_gate: Option<Problem>,
 }
 
 impl Failure {
@@ -356,10 +358,11 @@ async fn mend_releases(
     failure.unconfirmed_releases = restore::dropped(access, writer, before, plan, applied).await?;
     // Even if the gate stays closed, another provider of the cluster may reach the records.
     let regained = refused::regain_access(access, &failure.refused, applied).await;
+    failure.closed_gate = regained.err();
     let unfinished = pending::settle(access, writer, plan, applied, time).await;
     failure.unconfirmed_releases.extend(unfinished);
     failure.left_out = failed_installs::adopt(access, writer, plan, applied, time).await?;
-    regained
+    Ok(())
 }
 
 fn with_errors_first(mut problem: Problem, applied: &Applied) -> Problem {

@@ -169,7 +169,7 @@ async fn repeat(
             history,
         );
         let may_be_gone = recoveries.contains(&Recovery::RefreshDeleted);
-        if split_value.is_some() {
+        if split_value.is_some() || failure.closed_gate.is_some() {
             attempts.limit = 0;
         } else if recover::try_all(access, writer, &findings.drains, step, history, recoveries)
             .await?

@@ -36,6 +36,10 @@ pub async fn wait_or_explain(
         stopped.diagnostics = errors;
         return Err(stopped);
     }
+    if let Some(mut closed_gate) = failure.closed_gate {
+        closed_gate.diagnostics.splice(..0, errors);
+        return Err(closed_gate);
+    }
     if failure.plan.is_some() && access.has_a_tunnel_ended() {
         // The tunnel explains whatever error its provider gave, and the next attempt restarts it.
         classes = vec![Class::Transient];

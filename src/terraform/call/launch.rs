@@ -20,6 +20,9 @@ use crate::process::private_folder::{create_log, create_private};
 use crate::process::supervise::{Detached, Line};
 use crate::terraform::Driver;
 
+/// The variables that name the kubeconfig to which a provider without a known `host` falls back.
+const KUBECONFIGS: [&str; 2] = ["KUBE_CONFIG_PATH", "KUBE_CONFIG_PATHS"];
+
 impl Driver<'_> {
     pub(in crate::terraform) fn prepare(&self, arguments: &Arguments) -> Command {
         let mut command = Command::new(&self.settings.binary.path);
@@ -72,6 +75,15 @@ impl Driver<'_> {
             let (status, mut log) = self.stream_command(command).await?;
             log.ensure_error(matches!(status.code(), Some(0 | 2)), status);
             Ok((status, log))
+        };
+        let prepare = || {
+            let mut command = prepare();
+            if tokens.may_go_astray {
+                for name in KUBECONFIGS {
+                    command.env_remove(name);
+                }
+            }
+            command
         };
         self.relayed_with(tokens, prepare, call, |ended| match ended {
             Ok((_, log)) => log.applied.errors.clone(),

@@ -3,10 +3,10 @@
 //! `console` in the root module evaluates them all. It configures no provider and reads no data
 //! source, so it contacts no server but the backend. It has no `-json`, so its errors are text.
 
-use crate::model::address::Blocks;
 use crate::model::change::Diagnostic;
 use crate::model::problem::{Location, Problem};
 use crate::model::stop::Stop;
+use crate::ports::terraform::{PlanMode, PlanRequest, Scope};
 use crate::process::supervise::Line;
 use crate::terraform::Driver;
 use crate::terraform::call::arguments::{variable, words};
@@ -30,7 +30,14 @@ impl Driver<'_> {
             command.env_remove(name);
         }
         // Like a plan, this must see its environment's modules, and no other run's override file.
-        let _checkout = self.freeze(&Blocks::new()).await?;
+        let no_overrides = PlanRequest {
+            mode: PlanMode::Normal,
+            scope: Scope::Whole,
+            replace: Vec::new(),
+            frozen: Default::default(),
+            pinned: Default::default(),
+        };
+        let _checkout = self.write_overrides(&no_overrides).await?;
         self.stop.check()?;
         let mut printed = String::new();
         let mut on_line = |line: &str| {

@@ -1,8 +1,11 @@
 //! Which conditions of later steps stop a first build, and what its plan may cover.
 
 use super::{Case, EKS, project};
-use crate::engine::facts::later_steps::{LaterSteps, plannable_without_servers};
+use crate::engine::facts::later_steps::{
+    LaterSteps, may_reach_ambient_cluster, plannable_without_servers,
+};
 use crate::engine::facts::step::Step;
+use crate::model::state::State;
 
 #[test]
 fn a_later_condition_is_checked_first_only_if_nothing_can_change_its_inputs() {
@@ -67,4 +70,24 @@ fn the_plan_before_a_first_build_leaves_out_all_that_may_dial_a_cluster() {
     let mut names = Vec::from_iter(blocks.iter().map(|block| &*block.resource.name));
     names.sort_unstable();
     assert_eq!(names, ["eks", "plain", "release", "vpc"]);
+}
+
+#[test]
+fn the_ambient_kubeconfig_is_hidden_only_if_no_provider_can_mean_it() {
+    let read = r#"data "kubernetes_service_v1" "read" {}"#;
+    let of_ambient = r#"
+        provider "kubernetes" { alias = "ambient" }
+        resource "kubernetes_secret_v1" "copy" { provider = kubernetes.ambient }"#;
+    let backend = "terraform {\nbackend \"kubernetes\" {}\n}";
+    for (blocks, expected) in [
+        (vec![EKS, read], true),
+        (vec![EKS], false),
+        (vec![read], false),
+        (vec![EKS, read, of_ambient], false),
+        (vec![EKS, read, backend], false),
+    ] {
+        let code = blocks.join("\n");
+        let found = may_reach_ambient_cluster(&project(&code, ""), &State::default());
+        assert_eq!(found, expected, "{code}");
+    }
 }

@@ -126,6 +126,27 @@ fn a_guard_that_no_resource_reads_stops_a_first_build_whose_plan_is_targeted() {
 }
 
 #[test]
+fn the_first_plan_does_not_send_a_new_cluster_s_token_to_the_ambient_cluster() {
+    isolated(|| {
+        let objects = r#"
+            provider "kubernetes" {
+              host  = terraform_data.network.id
+              token = "of-the-new-cluster"
+            }
+            data "kubernetes_config_map_v1" "read" {
+              metadata { name = "read" }
+            }"#;
+        let mut workspace = in_two_stages(&[NETWORK, objects].concat());
+        let requests = serve_ambient_cluster(&mut workspace);
+        workspace.stagectl("plan").exits(0);
+        assert_eq!(requests.load(Ordering::SeqCst), 0);
+
+        workspace.terraform("plan");
+        assert_ne!(requests.load(Ordering::SeqCst), 0);
+    });
+}
+
+#[test]
 fn a_precondition_that_a_hook_makes_true_costs_no_plan_and_stops_nothing() {
     let workspace = in_two_stages(&[NETWORK, PRECONDITION].concat());
     let hook = r#"before_up = [["sh", "-c", "echo size = 3 > size.auto.tfvars"]]"#;

@@ -262,10 +262,23 @@ fn a_real_failure_after_a_renewal_is_not_taken_for_a_401() {
 
 #[test]
 #[ignore = "slow: a variant of another test"]
-fn a_gate_that_stays_closed_does_not_hide_what_the_apply_has_left() {
+fn a_gate_that_stays_closed_hides_neither_the_record_nor_an_action_that_never_ran() {
     with_cloud("gate-token", |workspace, cloud| {
         install(workspace, cloud, HELM);
         workspace.write("stages.toml", "[gate]\ntimeout = \"5s\"\n");
+        let action = r#"action "local_command" "announce" {
+              config { command = "true" }
+            }
+            resource "terraform_data" "after" {
+              input = helm_release.app.values
+              lifecycle {
+                action_trigger {
+                  events  = [after_create]
+                  actions = [action.local_command.announce]
+                }
+              }
+            }"#;
+        workspace.write("action.tf", action);
         let fault = || cloud.on(Create, "configmaps.default").times(1);
         let hold = fault().hold();
         fault().take(LONGER_THAN_A_TOKEN);
@@ -278,7 +291,8 @@ fn a_gate_that_stays_closed_does_not_hide_what_the_apply_has_left() {
         hold.release();
 
         let up = up.finish().exits(1).says("not now");
-        up.says("may have been left pending");
+        up.says("may have been left pending")
+            .says("apply -invoke=action.local_command.announce");
         assert_eq!(history(cloud), ["deployed", "pending-upgrade"]);
     });
 }
