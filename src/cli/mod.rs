@@ -35,8 +35,21 @@ use crate::project::config;
 use crate::report;
 use crate::setup::{Invocation, job_log};
 
+/// A run is one deeply nested future, whose stack must not depend on the shell's `ulimit -s`.
+const STACK_BYTES: usize = 32 << 20;
+
 /// Runs `stagectl` with this process's arguments and returns its exit code.
 pub fn main() -> ExitCode {
+    let builder = std::thread::Builder::new().stack_size(STACK_BYTES);
+    match builder.spawn(parse_and_run) {
+        Ok(thread) => thread
+            .join()
+            .unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
+        Err(_) => parse_and_run(),
+    }
+}
+
+fn parse_and_run() -> ExitCode {
     let arguments = match arguments::parse(std::env::args_os()) {
         Ok(arguments) => arguments,
         Err(error) => {

@@ -207,6 +207,18 @@ fn due_replacements(
     Some(replace)
 }
 
+/// A refresh leaves out an output that is unknown until an apply, as with `timestamp()`. And OpenTofu
+/// 1.11 refuses an untargeted refresh if the code has an ephemeral resource.
+fn can_refresh_store_outputs(project: &Project) -> bool {
+    let impure = Sought {
+        functions: &IMPURE_FUNCTIONS,
+        ..Sought::default()
+    };
+    let mut blocks = project.workspace.resources.keys();
+    let has_ephemeral = blocks.any(|block| block.resource.mode == Mode::Ephemeral);
+    !has_ephemeral && !project.workspace.is_in_output(impure)
+}
+
 /// If targets are enough to keep the repeats out of an untargeted plan, returns the blocks to
 /// target. There may be none.
 pub fn blocks_around(facts: Facts<'_>, step: &Step, plan: &Plan) -> Option<Blocks> {
@@ -215,10 +227,7 @@ pub fn blocks_around(facts: Facts<'_>, step: &Step, plan: &Plan) -> Option<Block
     if repeats.is_empty() || !plan.errors.is_empty() {
         return None;
     }
-    // The outputs would need an untargeted refresh, which OpenTofu 1.11 refuses to make if the code
-    // has an ephemeral resource.
-    let mut blocks = project.workspace.resources.keys();
-    if blocks.any(|block| block.resource.mode == Mode::Ephemeral) {
+    if !can_refresh_store_outputs(project) {
         return None;
     }
     let repeated = repeats.iter().map(|change| change.address.block());
