@@ -54,6 +54,8 @@ pub struct ModulePathUse {
     pub is_old_path_stored: bool,
     /// The downloaded modules that do more with their path than read files.
     pub passed_on_by: BTreeSet<ModulePath>,
+    /// Files have been written into the modules, which a plan with the old paths would not see.
+    pub has_written_files: bool,
 }
 
 /// A plan's values with nothing left out, and where its downloaded modules are.

@@ -1,7 +1,7 @@
 //! The settings with which the driver runs Terraform.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::binary::Binary;
@@ -34,6 +34,17 @@ pub struct Settings {
 }
 
 impl Settings {
+    /// Spells a data directory for `TF_DATA_DIR`: relative to the root module, if it lies inside.
+    ///
+    /// A Terraform that a data source or a provisioner starts in another folder inherits the path.
+    /// If that were absolute, its `init` would offer to copy this state into its own backend.
+    pub(super) fn relative_if_inside(&self, data_directory: &Path) -> PathBuf {
+        match data_directory.strip_prefix(&self.directory) {
+            Ok(inside) if !inside.as_os_str().is_empty() => inside.to_owned(),
+            _ => data_directory.to_owned(),
+        }
+    }
+
     /// The Terraform workspace in use: the one in these settings, else the one in `TF_WORKSPACE`,
     /// else the one that is selected in the data directory.
     pub(super) fn workspace_name(&self) -> String {

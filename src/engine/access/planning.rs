@@ -103,7 +103,22 @@ impl Access<'_> {
                 .frozen
                 .extend(self.project.workspace.blocks_of(declaration));
         }
-        self.plan_for(Activity::Planning, request).await
+        // If a `fileset()` may list the override file, only a plan without that file can show it.
+        let has_file = !request.pinned.is_empty() || !request.frozen.is_empty();
+        let mut bare = None;
+        if has_file && self.project.workspace.has_computed_fileset() {
+            let without_file = PlanRequest {
+                frozen: Blocks::new(),
+                pinned: BTreeMap::new(),
+                ..request.clone()
+            };
+            bare = Some(Box::pin(self.plan_for(Activity::Planning, without_file)).await?);
+        }
+        let plan = Box::pin(self.plan_for(Activity::Planning, request)).await?;
+        if let Some(bare) = &bare {
+            repeats::check_nothing_added(bare, &plan)?;
+        }
+        Ok(plan)
     }
 
     async fn plan_for(&mut self, activity: Activity, request: PlanRequest) -> Result<Plan> {

@@ -52,12 +52,14 @@ fn step_of(steps: &[Step], block: &ResourceAddress) -> Option<usize> {
     steps.iter().position(|step| step.allowed.contains(block))
 }
 
-/// A hook can give work to a step that had none.
+/// A hook can give work to a step of another stage that had none.
 fn has_hooks(project: &Project) -> bool {
-    (0..project.split.stages.len()).any(|stage| {
-        let mut hooks = [Hook::BeforeUp, Hook::AfterUp].into_iter();
-        hooks.any(|hook| !project.commands(stage, hook).is_empty())
-    })
+    let count = project.split.stages.len();
+    count > 1
+        && (0..count).any(|stage| {
+            let mut hooks = [Hook::BeforeUp, Hook::AfterUp].into_iter();
+            hooks.any(|hook| !project.commands(stage, hook).is_empty())
+        })
 }
 
 fn is_keyed(project: &Project, block: &ResourceAddress) -> bool {

@@ -68,12 +68,15 @@ async fn find(access: &Access<'_>, writer: &Writer<'_>, plan: &Plan) -> Result<O
         return Ok(OldPaths::default());
     }
     match terraform.module_path_edits(plan).await {
-        Ok(planned) => Ok(module_paths::find(
-            writer.facts(access),
-            &changes,
-            &planned,
-            &second,
-        )),
+        Ok(planned) => {
+            let mut found = module_paths::find(writer.facts(access), &changes, &planned, &second);
+            // Those files, and not the path, may be why the two plans differ.
+            if used.has_written_files && !used.is_old_path_stored {
+                found.edits.clear();
+                found.undecided.append(&mut found.replaced);
+            }
+            Ok(found)
+        }
         // A failed survey may have saved no plan. Each step's plan comes here too.
         Err(_) if !plan.errors.is_empty() => Ok(OldPaths::default()),
         Err(problem) => Err(problem),

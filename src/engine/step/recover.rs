@@ -151,6 +151,9 @@ pub async fn record_moves(
     writer.agree(access, &[], Some(question)).await?;
     let backup = writer.perform(access, StateEdit::Move(&moves), &[]).await?;
     access.note(format!("the state from before is in {}", backup.display()));
+    if moves.iter().any(|(old, new)| old.module != new.module) {
+        access.note("Terraform may warn that a module could not move, since its data sources are still at the old address");
+    }
     access.read_state().await
 }
 

@@ -21,32 +21,44 @@ impl Workspace {
         let file = scopes[self.tree.descend(ROOT, module)?]
             .real_folder
             .join(OVERRIDE_FILE);
-        for (scope, owner) in scopes.iter().enumerate() {
+        self.find_fileset(&file, Some(true))
+    }
+
+    /// Whether only a plan can tell what some `fileset()` lists.
+    pub fn has_computed_fileset(&self) -> bool {
+        self.find_fileset(Path::new(OVERRIDE_FILE), None).is_some()
+    }
+
+    /// The first call for which `lists` gives this answer.
+    fn find_fileset(&self, file: &Path, answer: Option<bool>) -> Option<Location> {
+        for (scope, owner) in self.tree.scopes.iter().enumerate() {
             for argument in arguments_of(&owner.module) {
-                let mut calls = argument.calls().into_iter();
-                if calls.any(|call| self.lists(scope, call.expression, &file) == Some(true)) {
-                    return Some(argument.place.location());
+                for call in argument.calls() {
+                    if let Expression::Call {
+                        function,
+                        arguments,
+                        ..
+                    } = call.expression
+                        && function == "fileset"
+                        && self.lists(scope, arguments, file) == answer
+                    {
+                        return Some(argument.place.location());
+                    }
                 }
             }
         }
         None
     }
 
-    fn lists(&self, scope: ScopeId, call: &Expression, file: &Path) -> Option<bool> {
-        let Expression::Call {
-            function,
-            arguments,
-            ..
-        } = call
-        else {
-            return None;
-        };
-        let ("fileset", [folder, pattern]) = (function.as_str(), arguments.as_slice()) else {
+    /// Returns None if the folder or the pattern is not spelled out.
+    fn lists(&self, scope: ScopeId, arguments: &[Expression], file: &Path) -> Option<bool> {
+        let [folder, pattern] = arguments else {
             return None;
         };
         let root = &self.tree.scopes[ROOT].real_folder;
         let folder = root.join(self.path_text(scope, folder, 0)?);
-        let whole = without_dots(&folder.join(self.path_text(scope, pattern, 0)?));
+        let pattern = self.path_text(scope, pattern, 0)?;
+        let whole = without_dots(&folder.join(pattern.trim_start_matches('/')));
         let matcher = Regex::new(&glob_as_regex(whole.to_str()?)).ok()?;
         Some(matcher.is_match(file.to_str()?))
     }

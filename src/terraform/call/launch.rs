@@ -51,18 +51,11 @@ impl Driver<'_> {
         command
     }
 
-    /// The data directory of plans and applies, relative to the root module if it lies inside.
-    ///
-    /// A Terraform that a data source or a provisioner starts in another folder inherits the path.
-    /// If that were absolute, its `init` would offer to copy this state into its own backend.
+    /// The value of `TF_DATA_DIR` in plans and applies.
     pub(in crate::terraform) fn data_directory_for_plans(&self) -> PathBuf {
         let settings = &self.settings;
         let planning = self.planning_data_directory();
-        let path = planning.unwrap_or_else(|| settings.data_directory.clone());
-        match path.strip_prefix(&settings.directory) {
-            Ok(inside) if !inside.as_os_str().is_empty() => inside.to_owned(),
-            _ => path,
-        }
+        settings.relative_if_inside(planning.as_ref().unwrap_or(&settings.data_directory))
     }
 
     /// Runs a plan, and passes its progress on. A stop interrupts it.

@@ -75,7 +75,7 @@ impl Settings {
         let is_of_checkout = |variable: &OsString| {
             let text = variable.to_string_lossy();
             let folder = text.strip_prefix("TF_DATA_DIR=");
-            folder.is_some_and(|folder| self.is_of_an_environment(Path::new(folder)))
+            folder.is_some_and(|folder| self.is_of_an_environment(&self.directory.join(folder)))
         };
         let mut commands = Vec::new();
         for process in system.processes().values() {

@@ -5,6 +5,7 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader};
 use std::path::Path;
 
+use super::shared_folder::SharedFolder;
 use crate::model::change::Change;
 use crate::model::edits::{ENVIRONMENTS_FOLDER, ModulePathEdits, ModulePathUse};
 use crate::model::problem::Result;
@@ -35,6 +36,8 @@ impl Driver<'_> {
             Some(shared) => ModulePathUse {
                 is_old_path_stored: self.modules.is_old_path_stored.get(),
                 passed_on_by: shared.passing_path_on.clone(),
+                has_written_files: SharedFolder::of(&self.settings)
+                    .is_some_and(|folder| !folder.is_as_downloaded()),
             },
             None => ModulePathUse::default(),
         }
@@ -67,8 +70,10 @@ impl Driver<'_> {
         if suspects.iter().all(is_cleared) {
             return Ok(None);
         }
-        let own = Some(self.settings.data_directory.as_path());
-        let other = self.create_plan_in(own, &plan.request, tokens).await?;
+        let own = self.settings.data_directory.as_path();
+        let other = self
+            .create_plan_in(Some(own), &plan.request, tokens)
+            .await?;
         self.stop.check()?;
         if !other.errors.is_empty() {
             return Ok(None);

@@ -8,10 +8,13 @@ use regex::Regex;
 
 use super::files::is_code;
 
-/// A mention of `path.module`, with the call around it if that only reads files.
+/// A mention of `path.module`, with the call around it if that only reads files, or with the name of
+/// the template that follows it.
 static MENTION: LazyLock<Regex> = LazyLock::new(|| {
     let reader = r"templatefile|file(?:set|exists|md5|(?:base64)?(?:sha\d+)?)";
-    let pattern = format!(r#"(\b(?:{reader})\(\s*(?:"\$\{{\s*)?)?\bpath\s*\.\s*module\b"#);
+    let template = r#"\}/[\w./-]+\.(?:tpl|tftpl|tmpl)""#;
+    let pattern =
+        format!(r#"(\b(?:{reader})\(\s*(?:"\$\{{\s*)?)?\bpath\s*\.\s*module\b({template})?"#);
     Regex::new(&pattern).expect("the pattern is valid")
 });
 
@@ -31,7 +34,7 @@ pub fn passes_path_on(module: &Path) -> bool {
 
 fn is_passed_on_in(code: &str) -> bool {
     let mut mentions = MENTION.captures_iter(code);
-    mentions.any(|mention| mention.get(1).is_none())
+    mentions.any(|mention| mention.get(1).is_none() && mention.get(2).is_none())
 }
 
 #[cfg(test)]
@@ -48,6 +51,10 @@ mod tests {
             (r#"a = fileset(path.module, "*")"#, false),
             (r#"filename = "${path.module}/a""#, true),
             ("a = abspath(path.module)", true),
+            (
+                r#"a = coalesce(var.a, "${path.module}/../user_data.tpl")"#,
+                false,
+            ),
             (
                 r#"a = templatefile("${path.module}/a", {b = path.module})"#,
                 true,

@@ -155,8 +155,17 @@ impl SharedFolder {
                     &self.path().join(package),
                 )
             });
-            self.may_be_written(package)
-                && (has_others || is_written(&self.download(package), &parked))
+            let has_own = self.is_up_to_date(package, &parked)
+                && is_written(&self.download(package), &parked);
+            self.may_be_written(package) && (has_others || has_own)
+        })
+    }
+
+    /// Whether no file has been written into the environment's copies in the shared folder.
+    pub fn is_as_downloaded(&self) -> bool {
+        self.packages.keys().all(|package| {
+            let download = self.download(package);
+            download.is_symlink() || files::is_exact_copy(&download, &self.path().join(package))
         })
     }
 

@@ -35,7 +35,7 @@ impl Driver<'_> {
             let prepare = || {
                 let mut command = self.prepare(&arguments);
                 if let Some(folder) = data_directory {
-                    command.env("TF_DATA_DIR", folder);
+                    command.env("TF_DATA_DIR", self.settings.relative_if_inside(folder));
                 }
                 command
             };

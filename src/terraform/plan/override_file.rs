@@ -17,6 +17,7 @@ use crate::model::event::Event;
 use crate::model::problem::Problem;
 use crate::model::some_of;
 use crate::ports::terraform::PlanRequest;
+use crate::process::private_folder::create_private;
 use crate::project::workspace::{Manifest, OVERRIDE_FILE};
 use crate::terraform::Driver;
 
@@ -209,7 +210,8 @@ impl OverrideFiles {
         self.remover = Some(remover);
         for (folder, blocks) in overrides {
             let path = folder.join(OVERRIDE_FILE);
-            let mut file = File::create_new(&path)?;
+            // A pinned UUID may be a password.
+            let mut file = create_private(&path)?;
             self.files.push(path);
             let text = String::from_iter(blocks.iter().map(String::as_str));
             file.write_all(format!("{HEADER}{text}").as_bytes())?;

@@ -102,6 +102,35 @@ fn a_pin_that_cannot_hold_stops_the_run_before_any_change() {
 }
 
 #[test]
+fn a_pin_deletes_nothing_through_a_computed_fileset_and_its_file_is_private() {
+    isolated(|| {
+        let image = r#"
+            locals { folder = dirname("${path.module}/main.tf") }
+            resource "terraform_data" "image" { triggers_replace = length(fileset(local.folder, "*.tf")) }
+            data "external" "mode" {
+              program = ["sh", "-c", "ls -l stagectl_once_override.tf >>modes; echo {}"]
+            }
+            "#;
+        let workspace = staged(image, &["terraform_data.image"]);
+        workspace.stagectl(UP).exits(0);
+        let id = || workspace.state().instance("terraform_data.image")["attributes"]["id"].clone();
+        let before = id();
+
+        let readers = r#"
+            locals { time = timestamp() }
+            resource "terraform_data" "first" { input = [local.time, data.external.mode.id] }
+            resource "terraform_data" "second" { input = local.time }"#;
+        workspace.write("main.tf", [image, readers].concat());
+        let both = r#""terraform_data.image", "terraform_data.first""#;
+        workspace.edit("stages.toml", r#""terraform_data.image""#, both);
+        let up = workspace.stagectl(UP).exits(1);
+        up.says("the plan would also change terraform_data.image");
+        assert_eq!(id(), before);
+        assert!(workspace.read("modes").starts_with("-rw-------"));
+    });
+}
+
+#[test]
 #[ignore = "slow: a module that is called twice, and a cause that the code does not show"]
 fn an_update_that_would_set_another_value_is_not_repeated() {
     isolated(|| {

@@ -202,16 +202,22 @@ fn plans_with_a_move_across_types_are_equal() {
     });
 }
 
+#[test]
+#[ignore = "needs the large AWS provider, and moto"]
+fn the_eks_example_s_plans_are_equal_with_terraform() {
+    isolated(|| the_eks_example(Program::Terraform));
+}
+
+#[test]
+#[ignore = "needs the large AWS provider, and moto"]
+fn the_eks_example_s_plans_are_equal_with_opentofu() {
+    isolated(|| the_eks_example(Program::Tofu));
+}
+
 macro_rules! on_each_program {
     ($($module:ident: $program:ident),*) => {$(
         mod $module {
             use super::*;
-
-            #[test]
-            #[ignore = "needs the large AWS provider, and moto"]
-            fn the_eks_example_s_plans_are_equal() {
-                isolated(|| the_eks_example(Program::$program));
-            }
 
             #[test]
             #[ignore = "needs the large AWS provider, and moto"]

@@ -74,3 +74,30 @@ fn a_plain_path_of_another_checkout_is_updated_only_once_a_hashed_one_is_decided
         .exits(0);
     assert_eq!(id(&workspace, "plain"), kept);
 }
+
+/// The plan with the old paths lacks the written file too, so it is no evidence of an old path.
+#[test]
+fn a_trigger_that_reads_a_written_file_is_never_edited_as_an_old_path() {
+    let module = r#"
+        resource "terraform_data" "writer" {
+          input = path.module
+          provisioner "local-exec" { command = "echo new >${path.module}/written" }
+        }
+        resource "terraform_data" "hashed" {
+          triggers_replace = try(file("${path.module}/late"), "none")
+        }"#;
+    let workspace = Workspace::empty();
+    let source = publish(&workspace, "app", &[("main.tf", module)]);
+    workspace.write(
+        "main.tf",
+        format!("module \"app\" {{ source = \"{source}\" }}"),
+    );
+    workspace.write("stages.toml", "[env.prod]");
+    workspace.stagectl(UP).exits(0);
+    let before = workspace.read("terraform.tfstate");
+
+    workspace.write(".terraform/modules/app/late", "new");
+    let up = workspace.stagectl(&format!("{UP} --update-module-paths"));
+    up.exits(4).says("--replace");
+    assert_eq!(workspace.read("terraform.tfstate"), before);
+}
