@@ -141,6 +141,7 @@ mod tests {
             (r#"path.module, "*.yaml""#, false),
             (r#"path.module, "app/**""#, false),
             (r#""${path.module}/app", "**""#, false),
+            (r#""${path.module}/app", "/**""#, false),
         ] {
             let code = format!("locals {{\nhere = path.module\nall = fileset({arguments})\n}}");
             let workspace = from_files(&[("main.tf", &code)]);

@@ -53,7 +53,8 @@ fn two_stages_and_an_output_get_the_same_uuid_and_time() {
         let workspace = staged(SHARED, &["terraform_data.first"]);
         workspace.write("id/main.tf.json", MODULE);
         add_hook(&workspace, "! grep -q second terraform.tfstate");
-        let values = up_with_one_value(&workspace, UP);
+        let values = up_with_one_value(&workspace, &format!("{UP} --report report.json"));
+        assert_eq!(workspace.read_json("report.json")["update"], 0);
         let other = values[0]["other"].as_str().unwrap();
         assert_eq!(other.len(), 36);
         assert_ne!(values[0]["name"], format!("db-{other}"));

@@ -73,6 +73,8 @@ resource "kubernetes_config_map_v1" "app" {
                 "update kubernetes_config_map_v1.app",
             ])
         );
+        // In one apply, that order would be luck.
+        assert_eq!(workspace.count_calls("apply"), 2);
     });
 }
 
