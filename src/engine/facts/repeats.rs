@@ -207,16 +207,19 @@ fn due_replacements(
     Some(replace)
 }
 
-/// A refresh leaves out an output that is unknown until an apply, as with `timestamp()`. And OpenTofu
-/// 1.11 refuses an untargeted refresh if the code has an ephemeral resource.
-fn can_refresh_store_outputs(project: &Project) -> bool {
+/// A refresh leaves out an output that is unknown until an apply, as with `timestamp()`, and keeps
+/// one that has left the code. And OpenTofu 1.11 refuses an untargeted refresh if the code has an
+/// ephemeral resource.
+fn can_refresh_store_outputs(project: &Project, state: &State) -> bool {
     let impure = Sought {
         functions: &IMPURE_FUNCTIONS,
         ..Sought::default()
     };
     let mut blocks = project.workspace.resources.keys();
     let has_ephemeral = blocks.any(|block| block.resource.mode == Mode::Ephemeral);
-    !has_ephemeral && !project.workspace.is_in_output(impure)
+    let mut stored = state.outputs.keys();
+    let has_removed_output = stored.any(|name| !project.workspace.outputs.contains_key(name));
+    !has_ephemeral && !has_removed_output && !project.workspace.is_in_output(impure)
 }
 
 /// If targets are enough to keep the repeats out of an untargeted plan, returns the blocks to
@@ -227,7 +230,7 @@ pub fn blocks_around(facts: Facts<'_>, step: &Step, plan: &Plan) -> Option<Block
     if repeats.is_empty() || !plan.errors.is_empty() {
         return None;
     }
-    if !can_refresh_store_outputs(project) {
+    if !can_refresh_store_outputs(project, state) {
         return None;
     }
     let repeated = repeats.iter().map(|change| change.address.block());

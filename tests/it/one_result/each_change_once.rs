@@ -342,3 +342,23 @@ fn a_failed_action_that_no_retry_would_run_fails_the_run() {
         assert!(!workspace.path("told").exists());
     });
 }
+
+#[test]
+fn an_output_that_has_left_the_code_is_removed_although_a_change_is_in_every_plan() {
+    isolated(|| {
+        let code = r#"
+            resource "terraform_data" "migration" { triggers_replace = timestamp() }
+            resource "terraform_data" "app" {}
+            "#;
+        let with_output = format!("{code}output \"old\" {{ value = 1 }}");
+        let workspace = staged(&with_output, &["terraform_data.migration"]);
+        workspace.stagectl(UP).exits(0);
+        assert_eq!(workspace.state().output("old"), 1);
+
+        let changed = code.replace("\"app\" {}", "\"app\" { input = 2 }");
+        workspace.write("main.tf", changed);
+        let up = workspace.stagectl(UP).exits(0);
+        up.says("1 created, 1 updated, 1 deleted");
+        assert_eq!(workspace.state().0["outputs"], serde_json::json!({}));
+    });
+}

@@ -11,7 +11,11 @@ use super::code::{Code, Id, block_of, is_resource};
 /// A line for each value of ours that none of the twin's states has.
 pub fn differences(code: &Code, before: &Value, ours: &Value, twins: &[Value]) -> Vec<String> {
     let ours = facts(ours, before, code);
-    let twins = Vec::from_iter(twins.iter().map(|twin| facts(twin, before, code)));
+    let inherited = inherited_flags(&twins[0]);
+    let mut twins = Vec::from_iter(twins.iter().map(|twin| facts(twin, before, code)));
+    let mut after_no_change = twins[0].clone();
+    after_no_change.extend(inherited);
+    twins.push(after_no_change);
     let names = BTreeSet::from_iter(ours.keys().chain(twins[0].keys()));
     let differing = names
         .into_iter()
@@ -22,6 +26,28 @@ pub fn differences(code: &Code, before: &Value, ours: &Value, twins: &[Value]) -
         format!("state: {name} is {ours}, and on the twin {plain}")
     });
     lines.collect()
+}
+
+/// OpenTofu can drop an inherited `create_before_destroy` from a resource that it updates, and stores
+/// it in the next apply that leaves the resource alone. If every plan updates the resource, only a
+/// later step of `up` is such an apply.
+fn inherited_flags(twin: &Value) -> BTreeMap<String, String> {
+    let mut heirs = BTreeSet::new();
+    for (_, instance) in instances(twin) {
+        if instance["create_before_destroy"] == true {
+            heirs.extend(stored_dependencies(instance).map(block_of));
+        }
+    }
+    let addresses = instances(twin).map(|(address, _)| address);
+    addresses
+        .filter(|address| heirs.contains(&block_of(address)))
+        .map(|address| {
+            (
+                format!("create_before_destroy of {address}"),
+                "true".to_owned(),
+            )
+        })
+        .collect()
 }
 
 /// Every pair of a block and a block that the state says it depends on, directly or not.
