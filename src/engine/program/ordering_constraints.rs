@@ -7,6 +7,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use crate::engine::facts::step::sets_values;
 use crate::engine::facts::survey::Survey;
 use crate::model::address::{Blocks, ResourceAddress};
 use crate::model::change::Action;
@@ -249,7 +250,6 @@ impl<'a> ExpectedChanges<'a> {
     /// The edges from each block to the blocks that must not be changed before it.
     fn constraints(&self) -> Edges {
         let project = self.project;
-        let mut constraints = Edges::new();
         // If a server is replaced, its objects disappear with it, and their order does not matter.
         let is_lost = |instance: &Instance| {
             let hosts = || project.hosts(project.provider_of(instance));
@@ -262,7 +262,13 @@ impl<'a> ExpectedChanges<'a> {
             .filter(|instance| self.may_change(&instance.address.block()));
         let changing = Vec::from_iter(changing.filter(|instance| !is_lost(instance)));
         let mut stored = order::reversed(&order::stored_dependents(changing.iter().copied()));
-        for block in Blocks::from_iter(changing.iter().map(|instance| instance.address.block())) {
+        let blocks = Blocks::from_iter(changing.iter().map(|instance| instance.address.block()));
+        // A plan that targets a dependent of a whole module takes in the blocks that have left the
+        // module, even if that dependent has no change.
+        let mut orphans = blocks.clone();
+        orphans.retain(|block| !project.is_configured(block));
+        let mut constraints = project.workspace.dependents_of_modules(orphans);
+        for block in blocks {
             // A plan's refresh adds the code's dependencies to the stored ones.
             let resource = project.workspace.resources.get(&block);
             let mut all = project
@@ -281,6 +287,13 @@ impl<'a> ExpectedChanges<'a> {
                     action.creates() || action == Action::Update
                 });
                 if builds && self.has(dependency, Action::deletes) {
+                    link(&mut constraints, dependency, &block);
+                }
+                // Under `create_before_destroy`, Terraform deletes an object only after its old
+                // dependencies are created or updated.
+                let is_deleted_last =
+                    self.creates_first.contains(&block) && self.has(&block, Action::deletes);
+                if is_deleted_last && self.has(dependency, sets_values) {
                     link(&mut constraints, dependency, &block);
                 }
             }

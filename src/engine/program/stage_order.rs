@@ -53,6 +53,18 @@ impl StageOrder<'_> {
             .collect()
     }
 
+    /// The stage of a step at this position, which follows a step of the stage `previous`.
+    ///
+    /// Blocks may have been postponed behind a change that an earlier step has then taken in. If the
+    /// step holds nothing else, it stays in their own stage, where a new survey would put it too.
+    pub fn stage_of_step(&self, position: usize, blocks: &Blocks, previous: usize) -> usize {
+        let stage = self.facts.project.step_stages[position];
+        let latest = blocks.iter().map(|block| self.stage_of(block)).max();
+        latest
+            .filter(|latest| (previous..stage).contains(latest) && self.has_changes(blocks))
+            .unwrap_or(stage)
+    }
+
     /// The changes that should have been made before this position, with all that they need.
     fn joint(&self, position: usize, blocks: &Blocks, taken: &Blocks) -> Blocks {
         let is_owed = |block: &&ResourceAddress| self.is_owed(position, block);

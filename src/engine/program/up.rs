@@ -150,13 +150,19 @@ fn make_steps(
         shares[*position].insert(block.clone());
     }
 
-    let mut steps = Vec::new();
+    let mut steps = Vec::<Step>::new();
     let mut allowed = Blocks::new();
     for (position, share) in shares.into_iter().enumerate() {
-        let stage = project.step_stages[position];
         let blocks = &share - &allowed;
         for blocks in order.cut(position, blocks, &allowed) {
             allowed.extend(blocks.iter().cloned());
+            let mut stage = project.step_stages[position];
+            // The last step may have no targets, so it stays in the last stage.
+            if allowed.len() < positions.len()
+                && let Some(previous) = steps.last()
+            {
+                stage = order.stage_of_step(position, &blocks, previous.stage);
+            }
             let is_last = position == project.last_position();
             if is_last || blocks.iter().any(ResourceAddress::is_managed) {
                 let is_inside = blocks

@@ -192,6 +192,26 @@ impl Workspace {
         output.is_some_and(|output| output.body.flag("sensitive") != Some(true))
     }
 
+    /// For each of these blocks, the nearest resources that depend on its module as a whole, as with
+    /// `depends_on = [module.name]`. The block need not be in the code.
+    pub fn dependents_of_modules(
+        &self,
+        mut blocks: BTreeSet<ResourceAddress>,
+    ) -> BTreeMap<ResourceAddress, BTreeSet<ResourceAddress>> {
+        let mut found = BTreeMap::new();
+        blocks.retain(|block| self.modules.contains_key(&block.module));
+        if blocks.is_empty() {
+            return found;
+        }
+        let graph = graph::Graph::build(&self.tree).expect("the graph was built when loading");
+        for block in blocks {
+            if let Some(scope) = self.tree.descend(tree::ROOT, &block.module) {
+                found.insert(block, graph.dependents_of_module(scope));
+            }
+        }
+        found
+    }
+
     /// The given resources and all that they depend on.
     pub fn with_ancestors<'a>(
         &self,

@@ -339,3 +339,73 @@ fn the_last_step_may_change_what_the_code_has_switched_off_or_lost() {
         assert!(last.is_untargeted && last.allowed.is_superset(&case.blocks(changed)));
     }
 }
+
+#[test]
+fn a_delete_under_create_before_destroy_follows_its_dependency_s_postponed_update() {
+    let end = "wait(data) | after_up(data) | worker *";
+    for (creates_first, start) in [
+        (true, "before_up(apps) | old role web"),
+        (false, "old | before_up(apps) | role web"),
+    ] {
+        let old = r#"resource "aws_instance" "old" { role = aws_iam_role.role.name }"#;
+        let case = Case::new(&format!("{PLAIN}{old}"), DECLARED)
+            .with("old", |old| old.create_before_destroy = creates_first)
+            .edited(PLAIN, DECLARED);
+        let program = case.sketch(&case.surveyed("~role -web -old ~worker"));
+        assert_eq!(program, format!("{start} | {end}"));
+    }
+}
+
+#[test]
+fn a_dependent_of_a_whole_module_is_not_targeted_before_a_block_that_has_left_it() {
+    for (reference, is_postponed) in [("module.roles", true), ("module.roles.kept", false)] {
+        let code = format!(
+            r#"{EKS}
+module "roles" {{ source = "./roles" }}
+resource "aws_s3_bucket" "bucket" {{ tags = {reference} }}
+resource "helm_release" "app" {{ values = [module.roles.used] }}
+"#
+        );
+        let using = |role: &str| {
+            let module = format!(
+                r#"
+resource "aws_iam_role" "kept" {{}}
+resource "aws_iam_role" "{role}" {{}}
+output "kept" {{ value = aws_iam_role.kept.arn }}
+output "used" {{ value = aws_iam_role.{role}.arn }}
+"#
+            );
+            let files = [("main.tf", &*code), ("roles/main.tf", &*module)];
+            Project::new(project("", "").config, workspace::from_files(&files)).unwrap()
+        };
+        let mut case = Case::on_eks("");
+        case.state = state(&using("old"));
+        case.project = using("new");
+        let program = case.program(&case.surveyed("+new -old ~app"));
+        let first = program.steps().next().unwrap();
+        assert_eq!(first.changes, case.changes("+new"));
+        let is_targeted = first.allowed.is_superset(&case.blocks("bucket"));
+        assert_eq!(is_targeted, !is_postponed, "{reference}");
+    }
+}
+
+#[test]
+fn a_change_stays_in_its_stage_if_the_change_that_postponed_it_has_gone_ahead() {
+    let code = PLAIN.replace(r#""db" {}"#, r#""db" { role = aws_iam_role.role.name }"#);
+    let stages = r#"
+[[stage]]
+name = "roles"
+targets = ["aws_iam_role.role"]
+[[stage]]
+name = "data"
+targets = ["aws_db_instance.db"]
+[[stage]]
+name = "apps"
+"#;
+    let case = Case::new(&code, stages);
+    let findings = case.surveyed("~role -web ~db ~worker");
+    assert_eq!(case.sketch(&findings), "role web | db | worker *");
+    let program = case.program(&findings);
+    let stages = Vec::from_iter(program.steps().map(|step| step.stage));
+    assert_eq!(stages, [1, 1, 2]);
+}

@@ -8,6 +8,7 @@ mod edges;
 use std::collections::{BTreeSet, HashMap};
 use std::rc::Rc;
 
+use petgraph::Direction::Incoming;
 use petgraph::algo::{kosaraju_scc, toposort};
 use petgraph::graph::{DiGraph, NodeIndex};
 
@@ -86,6 +87,22 @@ impl<'a> Graph<'a> {
                 _ => None,
             })
             .collect()
+    }
+
+    /// The nearest resources that depend on a module as a whole.
+    pub fn dependents_of_module(&self, scope: ScopeId) -> BTreeSet<ResourceAddress> {
+        let mut dependents = BTreeSet::new();
+        let mut seen = BTreeSet::new();
+        let mut open = Vec::from_iter(self.find(scope, Node::End));
+        while let Some(index) = open.pop() {
+            let Vertex { scope, node, .. } = &self.edges[index];
+            if let Node::Resource(name) = node {
+                dependents.insert(self.tree.scopes[*scope].address(name));
+            } else if seen.insert(index) {
+                open.extend(self.edges.neighbors_directed(index, Incoming));
+            }
+        }
+        dependents
     }
 
     fn find(&self, scope: ScopeId, node: Node<'a>) -> Option<NodeIndex> {
