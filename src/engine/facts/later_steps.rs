@@ -59,13 +59,10 @@ impl<'a> LaterSteps<'a> {
 
     /// Whether a plan of more than the first step could find a condition that must stop the run.
     pub fn have_conditions(&self, conditions: &[Condition], first: &Step) -> bool {
-        let is_checked_by_first_step = |condition: &Condition| {
-            !condition.guarded.is_empty() && condition.guarded.is_subset(&first.allowed)
-        };
         !first.is_untargeted
             && conditions
                 .iter()
-                .any(|condition| !is_checked_by_first_step(condition) && self.is_final(condition))
+                .any(|condition| !is_checked_by(first, condition) && self.is_final(condition))
     }
 
     /// Whether `console` could find a condition that must stop the run.
@@ -125,6 +122,20 @@ impl<'a> LaterSteps<'a> {
             && !self.follows_hook(stage)
             && !follows_writer
     }
+}
+
+fn is_checked_by(step: &Step, condition: &Condition) -> bool {
+    !condition.guarded.is_empty() && condition.guarded.is_subset(&step.allowed)
+}
+
+/// Whether the error is from a condition that guards only this step's blocks or their ancestors.
+/// Terraform gives such an error no address.
+pub fn fails_condition_of(step: &Step, conditions: &[Condition], error: &Diagnostic) -> bool {
+    let mut candidates = conditions
+        .iter()
+        .filter(|condition| condition.is_failed_in(error))
+        .peekable();
+    candidates.peek().is_some() && candidates.all(|condition| is_checked_by(step, condition))
 }
 
 /// Whether Helm is sure to need this release's chart. It needs none for a block without instances,

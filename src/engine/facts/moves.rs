@@ -91,25 +91,28 @@ pub fn implied_deletes<'e, 'p>(
         .collect()
 }
 
-/// Whether the refresh that was to record these moves has failed only on values that it cannot know.
+/// Whether the refresh that was to record these moves has failed for a reason other than the moves.
 /// An output may read a resource that is yet to be created, and then the plan fails, or Terraform
-/// will not apply it. The moves can then be made in the state's text, unless one changes a type.
+/// will not apply it. OpenTofu 1.11 also refuses any refresh that opens an ephemeral resource. The
+/// moves can then be made in the state's text, unless one changes a type.
 pub fn may_edit_state(
     project: &Project,
     moves: &[(InstanceAddress, InstanceAddress)],
     errors: &[Diagnostic],
 ) -> bool {
-    let is_about_a_value = |error: &Diagnostic| {
+    let is_unrelated = |error: &Diagnostic| {
         let is_in_expression = error.location.is_some()
             && error.address.is_none()
             && error.provider.is_none()
             && !error.is_about_input()
             && project.class_of(error) == Class::Permanent;
-        is_in_expression || error.summary.contains("non-applyable")
+        is_in_expression
+            || error.summary.contains("non-applyable")
+            || error.summary == "Invalid refresh-only plan"
     };
     let mut pairs = moves.iter();
     let keeps_types = pairs.all(|(old, new)| old.resource.r#type == new.resource.r#type);
-    !moves.is_empty() && keeps_types && !errors.is_empty() && errors.iter().all(is_about_a_value)
+    !moves.is_empty() && keeps_types && !errors.is_empty() && errors.iter().all(is_unrelated)
 }
 
 /// The targets that Terraform asks for when a targeted plan lacks one end of a pending move. They

@@ -11,7 +11,7 @@ use crate::engine::access::releases::unconfirmed_release;
 use crate::engine::access::{Access, gate};
 
 use crate::engine::facts::step::Step;
-use crate::engine::facts::{Done, moves, plans, survey, targets};
+use crate::engine::facts::{Done, later_steps, moves, plans, survey, targets};
 use crate::engine::program::Findings;
 use crate::engine::writer::Writer;
 use crate::model::address::Target;
@@ -57,8 +57,10 @@ pub async fn plan(
             .extend(listing.changes.iter().map(|change| change.address.clone()));
         // An error in this step's blocks or their ancestors may have hidden keys, so it fails the
         // step. Errors elsewhere in the module are left to later steps.
+        let conditions = project.workspace.conditions();
         let is_own = |error: &Diagnostic| {
             !survey::blocks_at(&project, error).is_disjoint(&step.allowed)
+                || later_steps::fails_condition_of(step, &conditions, error)
                 || project.class_of(error) == Class::Locked
         };
         if moves::missing_targets(&listing.errors).is_empty() {

@@ -109,12 +109,16 @@ pub async fn record_moves(
     writer: &mut Writer<'_>,
     mut ends: Vec<Target>,
 ) -> Result<()> {
-    // An earlier action may have forgotten all the objects that were to move.
+    // An earlier action may have forgotten all the objects that were to move. If a module has gained
+    // or lost `count`, OpenTofu may name only the new end, which differs from the old in its keys.
     let is_stored = |end: &Target| {
         let stored = access.state().managed().map(|instance| &instance.address);
         stored
             .chain(access.pending_moves().keys())
-            .any(|address| end.covers(address))
+            .any(|address| match end {
+                Target::Resource(end) => end.block() == address.block(),
+                Target::Module(_) => end.covers(address),
+            })
     };
     if !ends.iter().any(is_stored) {
         return Ok(());

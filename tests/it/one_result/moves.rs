@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::rig::{Workspace, isolated};
+use crate::rig::{Program, Workspace, isolated};
 
 const BEFORE: &str = r#"
 resource "terraform_data" "network" { input = 1 }
@@ -54,5 +54,63 @@ fn moves_are_recorded_although_an_output_reads_what_is_yet_to_be_created() {
         assert_eq!(moved.map(id), kept);
         assert_eq!(workspace.state().0["outputs"]["second"]["value"], json!(1));
         workspace.terraform("plan -detailed-exitcode").exits(0);
+    });
+}
+
+const FIRST_AND_REST: &str = "[[stage]]\nname = 'network'\ntargets = 'terraform_data.network'\n\
+                              [[stage]]\nname = 'rest'";
+
+#[test]
+fn opentofu_records_the_move_of_a_resource_that_reads_an_ephemeral_one() {
+    isolated(|| {
+        let code = |input: u32, name: &str| {
+            format!(
+                r#"
+                resource "terraform_data" "network" {{ input = {input} }}
+                ephemeral "random_password" "main" {{ length = 20 }}
+                resource "terraform_data" "{name}" {{
+                  provisioner "local-exec" {{
+                    command     = "true"
+                    environment = {{ PASSWORD = ephemeral.random_password.main.result }}
+                  }}
+                }}
+                "#
+            )
+        };
+        let mut workspace = Workspace::empty();
+        workspace.use_program(Program::Tofu);
+        workspace.write("stages.toml", FIRST_AND_REST);
+        workspace.write("main.tf", code(1, "old"));
+        workspace.stagectl("up --auto-approve").exits(0);
+
+        let moved = "moved {\nfrom = terraform_data.old\nto = terraform_data.new\n}\n";
+        workspace.write("main.tf", code(2, "new") + moved);
+        let up = workspace.stagectl("up --auto-approve").exits(0);
+        up.says("0 created, 1 updated, 0 deleted");
+        let addresses = workspace.state().addresses();
+        assert!(addresses.iter().any(|at| at == "terraform_data.new"));
+    });
+}
+
+#[test]
+fn opentofu_destroys_a_module_that_has_gained_count() {
+    isolated(|| {
+        let code = |count: &str| {
+            format!(
+                "resource \"terraform_data\" \"network\" {{}}\n\
+                 module \"app\" {{\nsource = \"./app\"\n{count}\n}}\n"
+            )
+        };
+        let mut workspace = Workspace::empty();
+        workspace.use_program(Program::Tofu);
+        workspace.write("stages.toml", FIRST_AND_REST);
+        workspace.write("app/main.tf", r#"resource "terraform_data" "app" {}"#);
+        workspace.write("main.tf", code(""));
+        workspace.stagectl("up --auto-approve").exits(0);
+
+        workspace.write("main.tf", code("count = 2"));
+        let down = workspace.stagectl("down --auto-approve").exits(0);
+        down.says("0 created, 0 updated, 2 deleted");
+        assert_eq!(workspace.state().addresses(), [""; 0]);
     });
 }

@@ -59,6 +59,37 @@ fn a_precondition_of_a_later_stage_stops_a_first_build() {
 }
 
 #[test]
+fn a_precondition_that_hides_the_keys_of_a_module_fails_its_own_stage() {
+    let call = r#"
+        module "pool" {
+          source   = "./pool"
+          for_each = toset(["a"])
+        }"#;
+    let workspace = in_two_stages(&[NETWORK, call].concat());
+    workspace.write(
+        "pool/main.tf",
+        [
+            NETWORK,
+            PRECONDITION,
+            "resource \"terraform_data\" \"later\" {}",
+        ]
+        .concat(),
+    );
+    let stages = r#"
+        [[stage]]
+        name = "network"
+        targets = ["terraform_data.network", "module.pool.terraform_data.app"]
+
+        [[stage]]
+        name = "apps"
+    "#;
+    workspace.write("stages.toml", stages);
+    let up = workspace.stagectl(UP);
+    assert_nothing_is_built(&workspace);
+    up.exits(1).says("Too few nodes.");
+}
+
+#[test]
 fn a_validation_in_a_later_stage_s_module_stops_a_first_build() {
     let call = r#"
         module "pool" {
