@@ -190,6 +190,14 @@ impl<'a> Sweep<'a> {
                 fault.times(1).fail("a fault of the sweep");
             }
             let failed = self.workspace.stagectl(command(case.action));
+            // A 403 may be a grant that is still spreading, so `up` tries again if the attempt has
+            // completed the step's other object.
+            let is_retried = case.action == Create
+                && OBJECTS.contains(&case.resource)
+                && failed.stderr.contains("so it does not count");
+            if is_retried {
+                return failed.exits(0);
+            }
             return failed.exits(1).says("command again");
         }
         let hold = fault.hold();

@@ -190,13 +190,13 @@ fn replace_replaces_exactly_once_however_many_plans_cover_the_resource() {
         workspace.terraform("apply -auto-approve").exits(0);
         let both = "--replace aws_iam_role.app --replace kubernetes_config_map_v1.app";
 
-        for walks in [false, true] {
-            if walks {
+        for upgrades in [false, true] {
+            if upgrades {
                 upgrade_cluster(workspace, "2");
             }
             let deleted = cloud.attempts(Delete, "aws_iam_role.app");
             let events = up(workspace, both);
-            assert_eq!(went_step_by_step(workspace), walks);
+            assert!(went_step_by_step(workspace));
             assert_eq!(cloud.attempts(Delete, "aws_iam_role.app"), deleted + 1);
             let mut finished = events.of("resource_finished", "address");
             finished.retain(|address| *address == "kubernetes_config_map_v1.app");
