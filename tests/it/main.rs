@@ -12,6 +12,7 @@ mod aws;
 mod choice;
 mod cost;
 mod cut_logs;
+mod deciding;
 mod default_state;
 mod drift;
 mod empty_identity;

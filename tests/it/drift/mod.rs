@@ -1,6 +1,8 @@
 //! `drift`, `--repair`, and the warning about a local chart.
 
 mod causes;
+mod fields;
+mod verdicts;
 
 use serde_json::json;
 

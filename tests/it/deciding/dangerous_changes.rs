@@ -1,0 +1,1 @@
+//! Dangerous changes are named before the question.

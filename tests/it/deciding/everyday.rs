@@ -1,0 +1,1 @@
+//! What `status`, `stages` and a run's messages tell.

@@ -1,0 +1,1 @@
+//! The last screen before the question.

@@ -1,0 +1,7 @@
+//! A plan shows all that a user needs in order to decide.
+
+mod dangerous_changes;
+mod everyday;
+mod last_screen;
+mod pipelines;
+mod release_changes;

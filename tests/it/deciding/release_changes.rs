@@ -1,0 +1,1 @@
+//! What a release's change does to its objects.

@@ -1,0 +1,1 @@
+//! Which fields count as drift, and what a repair changes.
