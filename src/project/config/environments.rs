@@ -220,6 +220,7 @@ fn settings(source: &Source, file: file::Environment) -> Checked<EnvironmentSett
         state_name: state_name(source, file.state_name.as_ref())?,
         own_state: file.own_state,
         protected: file.protected,
+        refuse_deletes: file.refuse_deletes,
         lifetime: lifetime.transpose()?,
     })
 }

@@ -146,6 +146,8 @@ pub struct Environment {
     pub own_state: bool,
     /// Whether `down` needs --confirm with the environment's name.
     pub protected: bool,
+    /// Whether an unattended `up` stops before it would delete or replace anything.
+    pub refuse_deletes: bool,
     /// For a pattern: how long its environments are meant to live, as in 3d.
     pub lifetime: Option<At<String>>,
 }

@@ -130,6 +130,7 @@ pub struct EnvironmentSettings {
     pub state_name: Option<String>,
     pub own_state: bool,
     pub protected: bool,
+    pub refuse_deletes: bool,
     pub lifetime: Option<Duration>,
 }
 
