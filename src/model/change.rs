@@ -118,4 +118,11 @@ impl Diagnostic {
     pub fn text(&self) -> String {
         format!("{}\n{}", self.summary, self.detail)
     }
+
+    /// Summary and detail, to be quoted within a sentence.
+    pub fn one_line(&self) -> String {
+        let text = format!("{}: {}", self.summary, self.detail);
+        let words = Vec::from_iter(text.split_whitespace());
+        words.join(" ").trim_end_matches(':').to_owned()
+    }
 }

@@ -12,8 +12,7 @@ use tokio::net::unix::UCred;
 
 use super::provider::ProcessContext;
 use crate::model::Environment;
-
-pub const REATTACH: &str = "TF_REATTACH_PROVIDERS";
+use crate::terraform::call::attachment::REATTACH;
 
 const ELSEWHERE: &str = "Terraform runs in a sandbox, in another folder or as another user";
 

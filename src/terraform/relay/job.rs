@@ -11,13 +11,14 @@ use serde_json::{Map, Value};
 use tempfile::TempDir;
 
 use super::cache::Cache;
-use super::caller::{self, REATTACH};
+use super::caller;
 use super::examined::{self, ExaminedProvider, short_name};
 use super::package::Package;
 use super::provider::ProcessContext;
 use crate::ports::tokens::Tokens;
 use crate::project::workspace::{LockedProvider, locked_providers};
 use crate::terraform::Driver;
+use crate::terraform::call::attachment::REATTACH;
 
 /// The providers that the relay can serve, and what Terraform would get without it.
 #[derive(Clone, Serialize, Deserialize)]

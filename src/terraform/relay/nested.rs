@@ -10,11 +10,11 @@ use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
-use super::caller::REATTACH;
 use super::examined::{ExaminedProvider, without_host};
 use super::job::Offer;
 use crate::model::quoted;
 use crate::project::workspace::{self, LoadOptions, locked_providers};
+use crate::terraform::call::attachment::REATTACH;
 
 /// This file exists once the call's own Terraform has connected. Before that, a shim is called only
 /// by a wrapper that starts that Terraform, which must keep the variable.

@@ -23,6 +23,7 @@ use super::tokens::configuration;
 use super::tokens::keeper::Keeper;
 use super::tokens::probes::Probes;
 use super::{caller, nested, schema};
+use crate::terraform::call::attachment::REATTACH;
 
 /// These methods are refused outside an apply.
 const CHANGING_METHODS: [&str; 2] = ["ApplyResourceChange", "InvokeAction"];
@@ -379,9 +380,9 @@ impl Call {
 
     fn without_attachments(&self, mut context: ProcessContext) -> ProcessContext {
         let variables = &mut context.variables;
-        variables.retain(|(name, _)| name != caller::REATTACH);
+        variables.retain(|(name, _)| name != REATTACH);
         if let Some(value) = &self.user_attachments {
-            variables.push((caller::REATTACH.into(), value.into()));
+            variables.push((REATTACH.into(), value.into()));
         }
         context
     }

@@ -9,13 +9,12 @@ use futures::future::select_all;
 use serde_json::Value;
 use tokio::net::UnixListener;
 
-use super::caller::REATTACH;
 use super::examined::ExaminedProvider;
 use super::job::{Offer, parse_attachments};
 use super::nested;
 use super::provider::Providers;
 use super::server::{Call, Purpose, RelayServer, Watcher};
-use crate::terraform::call::attachment::attachment;
+use crate::terraform::call::attachment::{REATTACH, attachment};
 
 pub struct Sockets<'a> {
     servers: Vec<RelayServer<'a>>,

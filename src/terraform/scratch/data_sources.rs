@@ -82,7 +82,7 @@ impl Driver<'_> {
             self.learn_sensitive_values().await;
         }
         match log.applied.errors.first() {
-            Some(error) => Err(Unanswered::CannotAsk(one_line(error))),
+            Some(error) => Err(Unanswered::CannotAsk(error.one_line())),
             None => Ok(answers),
         }
     }
@@ -163,13 +163,7 @@ fn answer(number: usize, warnings: &[Diagnostic]) -> DataSourceAnswer {
         own().filter(|warning| !warning.summary.starts_with("Check block assertion"));
     match (result, failures.next_back()) {
         (Some(result), _) => serde_json::from_str(result).map_err(|error| error.to_string()),
-        (None, Some(failure)) => Err(one_line(failure)),
+        (None, Some(failure)) => Err(failure.one_line()),
         (None, None) => Err("Terraform gave no result".to_owned()),
     }
-}
-
-fn one_line(diagnostic: &Diagnostic) -> String {
-    let text = format!("{}: {}", diagnostic.summary, diagnostic.detail);
-    let words = Vec::from_iter(text.split_whitespace());
-    words.join(" ").trim_end_matches(':').to_owned()
 }

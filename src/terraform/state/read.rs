@@ -15,7 +15,7 @@ use crate::model::state::State;
 use crate::project::workspace::locked_providers;
 use crate::terraform::Driver;
 use crate::terraform::call::arguments::{early_variables, words};
-use crate::terraform::call::attachment::attachment;
+use crate::terraform::call::attachment::{REATTACH, attachment};
 
 impl Driver<'_> {
     pub(in crate::terraform) async fn read_state(&self) -> Result<State, Problem> {
@@ -44,10 +44,7 @@ impl Driver<'_> {
         let mut arguments = words(&["state", "pull"]);
         arguments.extend(early_variables(&self.settings, "state"));
         let mut quick = self.prepare(&arguments);
-        quick.env(
-            "TF_REATTACH_PROVIDERS",
-            self.pretend_attachments().to_string(),
-        );
+        quick.env(REATTACH, self.pretend_attachments().to_string());
         match self.capture_command(quick).await {
             Ok(file) => Ok(file),
             // A state store is implemented by a provider, and then that provider must really run.

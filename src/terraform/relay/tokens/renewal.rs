@@ -222,15 +222,16 @@ async fn finish(mut command: Command, folder: &Path, stop: &Stop) -> io::Result<
 
     let text = match log.applied.errors.first() {
         _ if !has_ended => format!("it took more than {} s", TIME_LIMIT.as_secs()),
-        Some(error) => format!("{}: {}", error.summary, error.detail),
+        Some(error) => error.one_line(),
         None if statuses
             .iter()
             .all(|status| status.code().unwrap_or(0) == 0) =>
         {
             return Ok(());
         }
-        None => plain_lines.join(" "),
+        None => {
+            Vec::from_iter(plain_lines.iter().flat_map(|line| line.split_whitespace())).join(" ")
+        }
     };
-    let words = Vec::from_iter(text.split_whitespace()).join(" ");
-    Err(io::Error::other(words.trim_end_matches(':').to_owned()))
+    Err(io::Error::other(text))
 }
