@@ -13,6 +13,7 @@ use crate::setup::{self, Invocation};
 const EXAMPLES: &str = "\
 Examples:
   stagectl stages
+  stagectl stages -v
   stagectl stages --format toml > starter.toml";
 
 #[derive(Debug, Args)]

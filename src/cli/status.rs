@@ -30,7 +30,7 @@ pub async fn run(flags: &Flags, invocation: &Invocation) -> Result<u8, Problem> 
     let status = invocation
         .with_access(options, &notices, None, async |mut access, request, _| {
             Ok(Status {
-                stages: inspect::status(&mut access).await?,
+                stages: inspect::status(&mut access, &request).await?,
                 lock: access.terraform().lock().await,
                 environment: request.environment,
                 workspace: request.workspace,

@@ -248,11 +248,14 @@ impl Run<'_> {
     /// Takes the program's actions, until one of them makes the rest out of date.
     async fn take_actions(&mut self, program: Program) -> Result<StepOutcome> {
         if self.writer.is_question_due() {
+            // The preview finds what the live clusters have, such as their nodes. The run may yet
+            // delete those, so they stay out of its own ledger.
+            let mut foreseen = self.leftovers.clone();
             preview::question::ask(
                 &mut self.access,
                 &mut self.writer,
                 &self.findings,
-                &mut self.leftovers,
+                &mut foreseen,
                 &program,
             )
             .await?;

@@ -224,7 +224,8 @@ async fn find(
         let records = api
             .list(&path, METADATA, &[("labelSelector", &selector)])
             .await?;
-        if let Some(release) = newest(&records) {
+        if let Some(mut release) = newest(&records) {
+            release.is_in_config_maps = *plural == "configmaps";
             return Ok(Some((plural, release)));
         }
     }
@@ -254,10 +255,17 @@ fn record_path(plural: &str, namespace: &str, name: &str, revision: u32) -> Stri
 }
 
 fn newest(records: &[Value]) -> Option<Release> {
+    let last_deployed = records
+        .iter()
+        .filter(|record| record.label("status") == "deployed")
+        .filter_map(|record| record.label("version").parse::<u32>().ok())
+        .max();
     let releases = records.iter().map(|record| Release {
         revision: record.label("version").parse().unwrap_or_default(),
         status: record.label("status").to_owned(),
         created: record.text("/metadata/creationTimestamp").parse().ok(),
+        last_deployed,
+        is_in_config_maps: false,
     });
     releases
         .max_by_key(|release| release.revision)
@@ -295,6 +303,7 @@ mod tests {
         let mut records = vec![record("10", "failed"), record("9", "deployed")];
         let release = newest(&records).unwrap();
         assert_eq!((release.revision, release.status.as_str()), (10, "failed"));
+        assert_eq!(release.last_deployed, Some(9));
         records.push(record("11", "uninstalled"));
         assert_eq!(newest(&records), None);
     }

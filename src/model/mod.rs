@@ -16,6 +16,7 @@ pub mod state;
 pub mod status;
 pub mod stop;
 pub mod token;
+pub mod variables;
 
 /// Environment variables, passed as a value so that decisions stay pure.
 pub type Environment = std::collections::BTreeMap<String, String>;

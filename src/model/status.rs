@@ -72,6 +72,23 @@ pub struct StageStatus {
     pub resources: Vec<InstanceAddress>,
     pub tainted: Vec<InstanceAddress>,
     pub gates: Vec<GateStatus>,
+    /// The Helm releases that are not known to be `deployed`, where their cluster answers.
+    pub releases: Vec<ReleaseStatus>,
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct ReleaseStatus {
+    pub address: String,
+    /// `namespace/name`
+    pub release: String,
+    /// Helm's own word, such as `failed` or `pending-upgrade`, or else `missing` or `unknown`.
+    pub status: String,
+    pub revision: Option<u32>,
+    pub since: Option<Timestamp>,
+    /// Why the status is unknown.
+    pub reason: Option<String>,
+    /// The command that puts back the last revision that was deployed.
+    pub rollback: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize)]

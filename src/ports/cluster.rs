@@ -255,13 +255,17 @@ impl Display for Layer {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Release {
     pub revision: u32,
     /// The status as Helm records it, such as `deployed`, `failed` or `pending-install`.
     pub status: String,
     /// When this revision's record was made, by the server's clock.
     pub created: Option<jiff::Timestamp>,
+    /// The newest revision that is `deployed`. It keeps that status while later ones fail.
+    pub last_deployed: Option<u32>,
+    /// Helm keeps the records in ConfigMaps, where its CLI does not look by default.
+    pub is_in_config_maps: bool,
 }
 
 /// Helm's record of an operation that still runs, or that was cut off.

@@ -27,7 +27,8 @@ pub enum Format {
     Mermaid,
 }
 
-/// The result ends with a line break. `verbose` adds the dependency graph to JSON.
+/// The result ends with a line break. `verbose` lists every block in the text, and adds the
+/// dependency graph to JSON.
 pub fn render(
     workspace: &Workspace,
     catalog: &Catalog,
@@ -37,7 +38,7 @@ pub fn render(
 ) -> String {
     let clusters = Clusters::of(workspace, catalog);
     match format {
-        Format::Text => text::render(workspace, &clusters, split),
+        Format::Text => text::render(workspace, &clusters, split, verbose),
         Format::Json => json::render(workspace, &clusters, split, verbose),
         Format::Toml => starter::render(workspace, split),
         Format::Mermaid => mermaid::render(split),

@@ -4,7 +4,7 @@ use super::json;
 use super::text::{Cleaner, counted};
 use crate::model::Environment;
 use crate::model::secrets::Secrets;
-use crate::model::status::{GateState, Status};
+use crate::model::status::{GateState, ReleaseStatus, Status};
 
 pub fn render(
     status: &Status,
@@ -37,6 +37,9 @@ pub fn render(
                 .iter()
                 .map(|address| format!("  tainted: {address}")),
         );
+        for release in &stage.releases {
+            lines.extend(release_lines(release));
+        }
         for gate in &stage.gates {
             let state = match gate.state {
                 GateState::Open => "open",
@@ -55,4 +58,30 @@ pub fn render(
         }
     }
     lines.iter().map(|line| cleaner.line(line) + "\n").collect()
+}
+
+fn release_lines(release: &ReleaseStatus) -> Vec<String> {
+    let mut line = format!(
+        "  release {} ({}): {}",
+        release.release, release.address, release.status
+    );
+    if let Some(revision) = release.revision {
+        line += &format!(" at revision {revision}");
+    }
+    if let Some(since) = release.since {
+        line += &format!(", since {since}");
+    }
+    if let Some(reason) = &release.reason {
+        line += &format!(" ({reason})");
+    }
+    let mut lines = vec![line];
+    if let Some(rollback) = &release.rollback {
+        let lead = if release.status == "failed" {
+            "to roll it back"
+        } else {
+            "if no Helm is at work on it, roll it back"
+        };
+        lines.push(format!("    {lead}: {rollback}"));
+    }
+    lines
 }

@@ -13,6 +13,7 @@ use super::state::{IfAbsent, TemporaryWorkspace};
 use super::{Invocation, project};
 use crate::engine::access::{Access, Ports};
 use crate::engine::approval::Subject;
+use crate::engine::approval::variables::VariableChecksums;
 use crate::engine::facts::request::{Consent, Request};
 use crate::kubernetes::Connector;
 use crate::model::Environment;
@@ -171,6 +172,10 @@ impl Invocation {
                 workspace: driver.workspace_name(),
                 configuration_digest: self.configuration_digest(&project),
                 variables_digest: driver.variables_digest(&project.workspace)?,
+                variable_checksums: Some(VariableChecksums::new(
+                    &driver.variable_values(&project.workspace)?,
+                    &project.workspace.secret_variables(),
+                )),
                 selection: options.selection.as_flags(),
             })
         };

@@ -37,6 +37,21 @@ impl ReleaseName {
         format!("{}/{}", self.namespace, self.name)
     }
 
+    /// The command that puts back the last revision that was deployed. Without its number, Helm
+    /// would take the revision before the newest, which may have failed too.
+    pub fn rollback_command(&self, access: &Access<'_>, release: &Release) -> String {
+        let mut words = vec![access.exec_command(&self.provider)];
+        if release.is_in_config_maps {
+            words.push("env HELM_DRIVER=configmap".to_owned());
+        }
+        words.push(format!("helm rollback {}", quoted(&self.name)));
+        if let Some(revision) = release.last_deployed {
+            words.push(revision.to_string());
+        }
+        words.push(format!("--namespace {}", quoted(&self.namespace)));
+        words.join(" ")
+    }
+
     /// The hint for a release with only one revision. Helm keeps its record in a Secret or in a
     /// ConfigMap, so the command names both.
     pub fn advice_to_install_anew(&self, access: &Access<'_>) -> String {

@@ -1,6 +1,7 @@
 //! What a reviewer has agreed to, and whether a fresh plan stays within it.
 
 pub mod values;
+pub mod variables;
 
 use std::collections::BTreeSet;
 use std::fmt::{self, Display, Formatter};
@@ -10,6 +11,7 @@ use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256};
 
 use self::values::{AgreedValues, Difference};
+use self::variables::VariableChecksums;
 use crate::model::address::InstanceAddress;
 use crate::model::change::{Action, Change};
 use crate::model::event::Command;
@@ -45,6 +47,9 @@ pub struct Subject {
     pub workspace: String,
     pub configuration_digest: String,
     pub variables_digest: String,
+    /// They only serve to name a variable that has changed. Older approvals lack them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub variable_checksums: Option<VariableChecksums>,
     /// The flags `--only` and `--target`, with their values.
     #[serde(rename = "choice", default, skip_serializing_if = "BTreeSet::is_empty")]
     pub selection: BTreeSet<String>,
@@ -229,8 +234,9 @@ impl Approval {
                 .hint("a YAML file that each job writes anew is left out if a local reads it"));
         }
         if then.variables_digest != now.variables_digest {
-            return Err(outdated(
-                "the variables have changed since the approval was made",
+            return Err(variables::refusal(
+                then.variable_checksums.as_ref(),
+                now.variable_checksums.as_ref(),
             ));
         }
         Ok(())

@@ -85,7 +85,10 @@ async fn empty(
         if lacking.is_empty() {
             return Ok(Readiness::Ready);
         }
-        Ok(Readiness::Pending(some_of(&lacking)))
+        let progress = left.as_deref().and_then(rules::progress);
+        Ok(Readiness::Pending(
+            progress.unwrap_or_else(|| lacking[0].clone()),
+        ))
     };
     let mut poll = Poll::following_a_change(name.clone(), timeout);
     if let Ending::Ready = poll.until_over(access, &drain.provider, look).await? {

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::model::change::{Action, Diagnostic};
 use crate::model::problem::{Problem, ProblemKind};
+use crate::model::variables;
 use crate::ports::terraform::{Applied, Plan, PlanMode};
 use crate::project::Project;
 use crate::project::catalog::Class;
@@ -113,13 +114,15 @@ pub fn explain(
     }
     problem.notes.splice(..0, notes);
     problem.hints.splice(..0, hints);
-    let mut last = "once the cause is mended, run this command again; it goes on from here";
     if !errors.is_empty() && errors.iter().all(Diagnostic::is_about_input) {
         problem.kind = ProblemKind::Usage;
         problem.title = "the variables are missing or wrong".to_owned();
-        last = "give them with --var or --var-file, or under [terraform] in stages.toml";
+        let secret = project.workspace.secret_variables();
+        problem.hints.extend(variables::advice(errors, &secret));
+    } else {
+        let again = "once the cause is mended, run this command again; it goes on from here";
+        problem.hints.push(again.to_owned());
     }
-    problem.hints.push(last.to_owned());
     for lines in [&mut problem.notes, &mut problem.hints] {
         let mut seen = BTreeSet::new();
         lines.retain(|line| seen.insert(line.clone()));

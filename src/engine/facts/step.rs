@@ -15,6 +15,8 @@ pub struct Step {
     /// The step's number within its stage, and the number of steps in that stage.
     pub number: (usize, usize),
     pub purpose: &'static str,
+    /// Why each of its blocks outlasts the other in-cluster objects of a teardown.
+    pub reasons: Vec<String>,
     pub kind: StepKind,
     /// The blocks that the step's plan targets.
     pub blocks: Blocks,

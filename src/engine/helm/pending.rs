@@ -79,11 +79,9 @@ pub async fn settle(
         if let Err(reason) = marked {
             access.warn(format!(
                 "{address}: its record is {}, which blocks upgrades, and {reason}; if no Helm is \
-                 at work on it, run `{} helm rollback {} --namespace {}`, then `up`",
+                 at work on it, run `{}`, then `up`",
                 release.status,
-                access.exec_command(&name.provider),
-                name.name,
-                name.namespace
+                name.rollback_command(access, &release)
             ));
         } else if !cut_off.contains(address) {
             findings.push(unconfirmed(address, &summary, "it must be upgraded again"));

@@ -1,9 +1,15 @@
 //! Reads the state and the clusters for `status` and `exec`. It changes neither, and writes no
 //! file.
 
+mod releases;
+
+use std::collections::BTreeMap;
+
 use secrecy::SecretString;
 
 use super::access::{Access, evidence, kubeconfigs, tunnels};
+use super::facts::plans::is_release;
+use super::facts::request::Request;
 use crate::model::address::{ProviderAddress, Providers};
 use crate::model::event::RunSummary;
 use crate::model::problem::{Problem, Result};
@@ -21,18 +27,29 @@ async fn prepare(access: &mut Access<'_>) -> Result<()> {
     Ok(())
 }
 
-pub async fn status(access: &mut Access<'_>) -> Result<Vec<StageStatus>> {
+pub async fn status(access: &mut Access<'_>, request: &Request) -> Result<Vec<StageStatus>> {
+    access.start_run(request);
     prepare(access).await?;
     let project = access.project().clone();
     let state = access.state().clone();
     let gates = project.split.steps().flat_map(|(_, step)| &step.gates);
     let gates = gates.flat_map(|block| project.instances_of(block));
+    // In a `single_step` stage, a release's provider may have no gate.
+    let of_releases = state
+        .managed()
+        .filter(|instance| is_release(&instance.address));
+    let of_releases = of_releases.map(|release| project.provider_of(release));
+    let of_releases = of_releases.filter(|provider| project.workspace.provider(provider).is_some());
+    let mut providers = Providers::from_iter(gates.cloned());
+    providers.extend(of_releases.cloned());
     let built = Providers::from_iter(
-        gates
+        providers
+            .iter()
             .filter(|provider| project.has_server(&state, provider))
             .cloned(),
     );
     let renewal = access.renew(&built).await;
+    let mut gate_states = BTreeMap::new();
     let mut stages = Vec::new();
     for stage in &project.split.stages {
         let mut status = StageStatus {
@@ -58,6 +75,7 @@ pub async fn status(access: &mut Access<'_>) -> Result<Vec<StageStatus>> {
                     (GateState::Unverified, Some(reason))
                 }
             };
+            gate_states.insert(provider.clone(), state);
             let cluster = access.connections().cluster(&provider);
             status.gates.push(GateStatus {
                 endpoint: cluster.map(|cluster| cluster.endpoint().to_owned()),
@@ -75,6 +93,21 @@ pub async fn status(access: &mut Access<'_>) -> Result<Vec<StageStatus>> {
         stage.resources.push(address.clone());
         if instance.tainted {
             stage.tainted.push(address.clone());
+        }
+        let provider = project.provider_of(instance);
+        let may_be_read = renewal.is_ok() && built.contains(provider);
+        if !is_release(&instance.address) || instance.deposed || !may_be_read {
+            continue;
+        }
+        if !gate_states.contains_key(provider) {
+            let (gate, _) = gate_state(access, provider).await?;
+            gate_states.insert(provider.clone(), gate);
+        }
+        if gate_states[provider] == GateState::Open {
+            access.stop().check()?;
+            stage
+                .releases
+                .extend(releases::trouble_of(access, instance).await);
         }
     }
     access.stop().check()?;

@@ -130,6 +130,7 @@ fn steps(facts: Facts<'_>, findings: &Findings, program: &Program) -> Result<Vec
         let step = Step {
             stage,
             purpose: part.purpose(),
+            reasons: teardown::reasons(facts, has_pools, part, &blocks),
             kind,
             stages: stages.collect(),
             allowed: allowed.clone(),

@@ -40,10 +40,10 @@ impl Part {
         match self {
             Self::Settings => "settings of applications in the cluster",
             Self::Objects => "in-cluster objects",
-            Self::OnNodes => "held-back controllers that need nodes",
-            Self::HeldBack => "held-back controllers",
-            Self::Foundations => "in-cluster objects that nodes or clusters rest on",
-            Self::Access => "access to the cluster",
+            Self::OnNodes => "controllers that must go before the nodes, and what they depend on",
+            Self::HeldBack => "controllers, and what they depend on",
+            Self::Foundations => "in-cluster objects that nodes or clusters depend on",
+            Self::Access => "aws-auth, and what it depends on",
             Self::Contents => "objects in servers",
             Self::Cloud => "cloud resources",
         }
@@ -63,40 +63,20 @@ impl Part {
 /// destroy target takes that too. `has_pools` says that a drain will remove Karpenter's nodes.
 pub fn order(facts: Facts<'_>, has_pools: bool) -> Vec<(Part, usize, Blocks)> {
     let Facts { project, state, .. } = facts;
-    // The state's dependencies and the configuration's differ after an edit, and both count.
-    let mut dependents = order::stored_dependents(state.managed());
-    for (parent, children) in &project.children {
-        for child in children {
-            order::link(&mut dependents, parent, child);
-        }
-    }
+    let dependents = dependents(facts);
     let dependencies = order::reversed(&dependents);
     let homes = project.positions(state);
     let mut positions = homes.clone();
     raise(&mut positions, &[&dependents]);
 
-    let with_ancestors = |test: &dyn Fn(&Instance) -> bool| {
-        let found = state.managed().filter(|instance| test(instance));
-        transitive_closure(
-            found.map(|instance| instance.address.block()),
-            &[&dependencies],
-        )
+    let with_ancestors = |part| {
+        let anchors = anchors(facts, has_pools, part);
+        transitive_closure(anchors.into_keys(), &[&dependencies])
     };
-    let catalog = &project.catalog;
-    let needs_nodes = |instance: &Instance| has_pools && catalog.uninstalls_on_nodes(instance);
-    let on_nodes = with_ancestors(&needs_nodes);
-    let held_back = with_ancestors(&|instance| {
-        let can_go_without_nodes = catalog.is_held_back(instance) && !needs_nodes(instance);
-        let keeps_nodes_running = !on_nodes.is_empty() && makes_nodes(instance);
-        can_go_without_nodes || keeps_nodes_running
-    });
-    let access = with_ancestors(&|instance| catalog.holds_access(instance));
-    let foundations = with_ancestors(&|instance| {
-        let block = instance.address.block();
-        catalog.is_cluster(&block)
-            || catalog.is_slow_block(&block)
-            || catalog.is_grant(&block.resource)
-    });
+    let on_nodes = with_ancestors(Part::OnNodes);
+    let held_back = with_ancestors(Part::HeldBack);
+    let access = with_ancestors(Part::Access);
+    let foundations = with_ancestors(Part::Foundations);
     let stage_of = |block: &ResourceAddress| project.stage_of(&positions, block);
     let clients = clients(project, state, &dependents, &foundations, &stage_of);
     let part_of_object = |block: &ResourceAddress| {
@@ -160,6 +140,77 @@ pub fn order(facts: Facts<'_>, has_pools: bool) -> Vec<(Part, usize, Blocks)> {
         }
     }
     steps
+}
+
+/// The state's dependencies and the configuration's differ after an edit, and both count.
+fn dependents(facts: Facts<'_>) -> Edges {
+    let mut dependents = order::stored_dependents(facts.state.managed());
+    for (parent, children) in &facts.project.children {
+        for child in children {
+            order::link(&mut dependents, parent, child);
+        }
+    }
+    dependents
+}
+
+/// The blocks for whose sake this part goes late, each with the reason. The part also has all that
+/// they depend on.
+fn anchors(
+    facts: Facts<'_>,
+    has_pools: bool,
+    part: Part,
+) -> BTreeMap<ResourceAddress, &'static str> {
+    let catalog = &facts.project.catalog;
+    let needs_nodes = |instance: &Instance| has_pools && catalog.uninstalls_on_nodes(instance);
+    let keeps_nodes = facts.state.managed().any(needs_nodes);
+    let is_foundation = |block: &ResourceAddress| {
+        catalog.is_cluster(block)
+            || catalog.is_slow_block(block)
+            || catalog.is_grant(&block.resource)
+    };
+    let mut anchors = BTreeMap::new();
+    for instance in facts.state.managed() {
+        let block = instance.address.block();
+        let reason = match part {
+            Part::OnNodes if needs_nodes(instance) => {
+                "it is a controller whose uninstall needs running pods"
+            }
+            Part::HeldBack if catalog.is_held_back(instance) && !needs_nodes(instance) => {
+                "other objects may need it while they are deleted"
+            }
+            Part::HeldBack if keeps_nodes && makes_nodes(instance) => {
+                "controllers run on its nodes"
+            }
+            Part::Access if catalog.holds_access(instance) => {
+                "without it, the providers may be locked out of the cluster"
+            }
+            Part::Foundations if is_foundation(&block) => "a cluster's objects may need it",
+            _ => continue,
+        };
+        anchors.insert(block, reason);
+    }
+    anchors
+}
+
+/// A line for each of a step's blocks that goes after the other in-cluster objects, with the reason.
+pub fn reasons(facts: Facts<'_>, has_pools: bool, part: Part, blocks: &Blocks) -> Vec<String> {
+    let anchors = anchors(facts, has_pools, part);
+    if anchors.is_empty() {
+        return Vec::new();
+    }
+    let dependents = dependents(facts);
+    let mut lines = Vec::new();
+    for block in blocks {
+        if let Some(reason) = anchors.get(block) {
+            lines.push(format!("{block}: {reason}"));
+            continue;
+        }
+        let above = transitive_closure([block.clone()], &[&dependents]);
+        if let Some(anchor) = anchors.keys().find(|anchor| above.contains(*anchor)) {
+            lines.push(format!("{block}: {anchor} depends on it"));
+        }
+    }
+    lines
 }
 
 /// The sources of the providers, such as Vault's or Keycloak's, whose server may run in a cluster:

@@ -82,6 +82,12 @@ pub fn announce(access: &Access<'_>, step: &Step) {
         of,
         purpose: step.purpose.to_owned(),
     });
+    if !step.reasons.is_empty() {
+        access.list(
+            "why these go after the other in-cluster objects",
+            &step.reasons,
+        );
+    }
 }
 
 /// Plans and applies until nothing is left of the step, or until no further attempt can help.

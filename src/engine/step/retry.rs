@@ -72,6 +72,11 @@ pub async fn wait_or_explain(
         (Some(stage), count) => format!("stage {stage} failed after {count} attempts"),
     };
     let mut problem = diagnose::explain(access, title, &errors, failure.plan.as_ref()).await;
+    if let Some(plan) = &failure.plan {
+        let way_back =
+            diagnose::failed_upgrades::offer_way_back(access, plan, &errors, &mut problem);
+        Box::pin(way_back).await;
+    }
     let tainted = tainted_to_replace(access.state());
     if failure.plan.is_some() && !writer.request().destroys && !tainted.is_empty() {
         problem.notes.push(format!(

@@ -17,7 +17,7 @@ use crate::ports::cluster::Fault;
 use crate::project::catalog::Basis;
 use crate::project::catalog::leftovers::commands;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct LeftoverLedger {
     /// The state as the run found it.
     before: Rc<State>,
@@ -230,7 +230,11 @@ fn print(access: &Access<'_>, report: &LeftoverReport, is_preview: bool) {
     let lines = report.lines();
     if lines.is_empty() && !report.looked_for.is_empty() {
         let kinds = Vec::from_iter(report.looked_for.iter().cloned()).join(", ");
-        access.note(format!("found nothing left behind; looked for {kinds}"));
+        access.note(if report.not_checked.is_empty() {
+            format!("found nothing left behind; looked for {kinds}")
+        } else {
+            format!("the search for leftovers is incomplete; there are none among {kinds}")
+        });
     } else if !lines.is_empty() && !is_preview {
         access.warn(format!(
             "left behind, and may cost money: {} in all",

@@ -122,7 +122,7 @@ async fn a_release_whose_uninstall_did_not_happen_is_put_back_and_keeps_its_clus
     let release = Release {
         revision: 1,
         status: "deployed".to_owned(),
-        created: None,
+        ..Release::default()
     };
     world.api("eks").releases.replace([("app", release)].into());
     assert_eq!(world.run(down()).await.result, Failed);

@@ -7,6 +7,7 @@ mod failures;
 mod fakes;
 mod gates;
 mod layouts;
+mod messages;
 mod once;
 mod plans;
 mod question;

@@ -29,6 +29,7 @@ fn release(status: &str) -> Release {
         revision: 1,
         status: status.to_owned(),
         created: Some(Timestamp::MAX),
+        ..Release::default()
     }
 }
 

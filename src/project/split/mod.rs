@@ -4,6 +4,7 @@ mod aws_auth;
 mod declared;
 mod graph;
 mod idle;
+mod notes;
 mod servers;
 mod stages;
 mod steps;
@@ -49,6 +50,8 @@ pub struct Stage {
     pub steps: Vec<Step>,
     /// The stage has `single_step = true` in `stages.toml`, so it is not cut into steps.
     pub single_step: bool,
+    /// Why the stage has nothing to build, or why a cluster is in it although it is the last.
+    pub notes: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -81,11 +84,19 @@ pub fn split(
     } else {
         stages::declared(workspace, &graph, declared)?
     };
+    let assignment = notes::Assignment {
+        workspace,
+        graph: &graph,
+        declared,
+        stages: &uncut,
+    };
     let mut stages: Vec<Stage> = uncut
-        .into_iter()
-        .map(|stage| Stage {
+        .iter()
+        .enumerate()
+        .map(|(index, stage)| Stage {
             steps: steps::cut(&graph, &stage.members, stage.single_step),
-            name: stage.name,
+            name: stage.name.clone(),
+            notes: assignment.notes(index),
             single_step: stage.single_step,
         })
         .collect();

@@ -31,13 +31,16 @@ mod tests;
 mod tokens;
 mod trace;
 mod tree;
+mod variables;
 mod written;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-pub use self::backend_settings::{BackendCode, BackendSettings, Setting, VariableSource};
+pub use self::backend_settings::{
+    BackendCode, BackendSettings, Setting, VariableSource, given_values,
+};
 pub use self::before_init::{local_folders, nonsensitive_outputs};
 pub use self::conditions::Condition;
 pub use self::declarations::Declaration;
@@ -52,6 +55,7 @@ use self::requirements::Requirements;
 pub use self::trace::{Follow, Start, Traced};
 use self::tree::Tree;
 pub use self::tree::relative_path;
+pub use self::variables::secret_variables;
 use crate::model::address::{ModulePath, ProviderAddress, ResourceAddress, Target};
 use crate::model::problem::Location;
 

@@ -38,6 +38,8 @@ struct JsonServer<'a> {
 struct JsonStage<'a> {
     name: &'a str,
     steps: Vec<JsonStep<'a>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    notes: Vec<String>,
 }
 
 #[derive(Serialize)]
@@ -45,6 +47,9 @@ struct JsonStep<'a> {
     gates: &'a BTreeSet<ProviderAddress>,
     targets: Vec<String>,
     resources: &'a BTreeSet<ResourceAddress>,
+    /// Those of `resources` that have no instance, whatever the variables are.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    disabled: Vec<&'a ResourceAddress>,
     #[serde(skip_serializing_if = "Option::is_none")]
     reason: Option<&'a str>,
 }
@@ -56,6 +61,7 @@ pub fn render(workspace: &Workspace, clusters: &Clusters, split: &Split, verbose
         .map(|stage| JsonStage {
             name: &stage.name,
             steps: Vec::new(),
+            notes: stage.notes.clone(),
         })
         .collect();
     let mut so_far = BTreeSet::new();
@@ -70,6 +76,11 @@ pub fn render(workspace: &Workspace, clusters: &Clusters, split: &Split, verbose
                 .map(|target| with_wildcards(workspace, target))
                 .collect(),
             resources: &step.resources,
+            disabled: step
+                .resources
+                .iter()
+                .filter(|block| workspace.resources[*block].disabled)
+                .collect(),
             reason: step.reason.as_deref(),
         });
     }

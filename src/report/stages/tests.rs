@@ -70,8 +70,7 @@ fn text_gives_each_steps_reason_gates_and_contents() {
 
     Cluster: aws_eks_cluster.main, known by its type
 
-    3 stages, 4 steps. Not shown: 1 disabled block. For every address, use --format
-    json.
+    3 stages, 4 steps. Not shown: 1 disabled block. To list every block, use -v.
     ");
 }
 

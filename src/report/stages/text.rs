@@ -1,4 +1,5 @@
-//! The split as a summary for people. It stays short however large the workspace is.
+//! The split as a summary for people. It stays short however large the workspace is, unless it is
+//! asked to list every block.
 
 use std::collections::BTreeMap;
 
@@ -16,7 +17,7 @@ const MOST_NAMED: usize = 3;
 /// The most lines that list the resources of one step.
 const MOST_LINES: usize = 30;
 
-pub fn render(workspace: &Workspace, clusters: &Clusters, split: &Split) -> String {
+pub fn render(workspace: &Workspace, clusters: &Clusters, split: &Split, verbose: bool) -> String {
     let is_shown = |address: &&ResourceAddress| {
         workspace
             .resources
@@ -31,12 +32,20 @@ pub fn render(workspace: &Workspace, clusters: &Clusters, split: &Split) -> Stri
         if stage.steps.is_empty() {
             text += "  Nothing is left for it to build.\n";
         }
+        for note in &stage.notes {
+            text += &wrapped("  ", 2, &note.replace(char::is_control, " "));
+        }
         for (number, step) in (1..).zip(&stage.steps) {
             let shown: Vec<_> = step.resources.iter().filter(is_shown).collect();
             let size = counted(shown.len(), "block");
             text += &format!("  Step {number} of {}: {size}\n", stage.steps.len());
             text += &conditions(step);
-            for line in contents(&grouped(shown), &sizes) {
+            let lines = if verbose {
+                shown.iter().map(ToString::to_string).collect()
+            } else {
+                contents(&grouped(shown), &sizes)
+            };
+            for line in lines {
                 text += &wrapped("    - ", 8, &line);
             }
         }
@@ -57,7 +66,10 @@ pub fn render(workspace: &Workspace, clusters: &Clusters, split: &Split) -> Stri
     if count > 0 {
         summary += &format!(" Not shown: {}.", counted(count, "disabled block"));
     }
-    text + &wrapped("", 0, &(summary + " For every address, use --format json."))
+    if !verbose {
+        summary += " To list every block, use -v.";
+    }
+    text + &wrapped("", 0, &summary)
 }
 
 /// Returns one paragraph about the clusters and other servers, and then one for each note.

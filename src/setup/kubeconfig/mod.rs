@@ -2,6 +2,7 @@
 
 pub mod credential;
 pub mod merge;
+mod own_program;
 mod private_files;
 mod stored_flags;
 pub mod temporary;
@@ -156,8 +157,7 @@ impl ClusterLogin {
     /// The `exec` entry of the kubeconfig's user. kubectl may start the plugin from any folder and
     /// any shell, so the entry repeats every flag and variable that chose this state.
     fn plugin(&self, invocation: &Invocation, files: &PluginFiles) -> Result<Value> {
-        let program = std::env::current_exe()
-            .map_err(|error| Problem::failed(format!("cannot find stagectl itself: {error}")))?;
+        let program = own_program::lasting_name()?;
         let text = |path: PathBuf| path.display().to_string();
         let flags = &invocation.flags;
         let given = [

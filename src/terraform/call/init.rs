@@ -12,9 +12,10 @@ use crate::model::change::Diagnostic;
 use crate::model::event::{Activity, Event};
 use crate::model::hex;
 use crate::model::problem::Problem;
+use crate::model::variables;
 use crate::process::file_lock::{FileLock, Sharing};
 use crate::project::workspace::{self, LOCK_FILE, LoadOptions, Workspace};
-use crate::terraform::Driver;
+use crate::terraform::{Driver, Settings};
 
 /// How `init` says that the chosen workspace does not exist, or that there is none at all.
 const MISSING: [&str; 2] = ["Currently selected workspace", "No existing workspaces"];
@@ -44,12 +45,13 @@ fn mentions(problem: &Problem, wordings: &[&str]) -> bool {
 }
 
 /// In versions whose `init` takes variables, a wrong variable fails `init` before any plan runs.
-fn explain_wrong_variables(problem: Problem) -> Problem {
+fn explain_wrong_variables(settings: &Settings, problem: Problem) -> Problem {
     if !problem.diagnostics.iter().any(Diagnostic::is_about_input) {
         return problem;
     }
-    let mut explained = Problem::usage("the variables are missing or wrong")
-        .hint("give them with --var or --var-file, or under [terraform] in stages.toml");
+    let mut explained = Problem::usage("the variables are missing or wrong");
+    let secret = workspace::secret_variables(&settings.directory, settings.binary.opentofu);
+    explained.hints = variables::advice(&problem.diagnostics, &secret.unwrap_or_default());
     explained.diagnostics = problem.diagnostics;
     explained
 }
@@ -193,7 +195,7 @@ impl Driver<'_> {
         let printed = self
             .capture_command(command)
             .await
-            .map_err(explain_wrong_variables)
+            .map_err(|problem| explain_wrong_variables(&self.settings, problem))
             .map_err(explain_changed_backend)?;
         if fs::read_to_string(printed).is_ok_and(|text| text.contains(CREATED)) {
             self.is_workspace_unused.set(true);
@@ -226,7 +228,7 @@ impl Driver<'_> {
         }
         let ended = self.run_command(command, self.stop).await;
         ended
-            .map_err(explain_wrong_variables)
+            .map_err(|problem| explain_wrong_variables(&self.settings, problem))
             .map_err(explain_changed_backend)
     }
 

@@ -1,5 +1,6 @@
 //! Knows every source from which Terraform takes the values of variables.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::{fs, io};
 
@@ -9,7 +10,7 @@ use super::disk::file_problem;
 use super::extra_arguments;
 use crate::model::hex;
 use crate::model::problem::Problem;
-use crate::project::workspace::{Workspace, is_ci_variable};
+use crate::project::workspace::{VariableSource, Workspace, given_values, is_ci_variable};
 use crate::terraform::settings::variable_name;
 use crate::terraform::{Driver, Settings, Variables};
 
@@ -51,15 +52,14 @@ impl Driver<'_> {
         files
     }
 
-    /// A digest that changes with any value that Terraform would get for a variable. It leaves out
-    /// ephemeral variables and those that describe a CI job, which are meant to differ between a
-    /// plan and its deployment.
-    pub fn variables_digest(&self, workspace: &Workspace) -> Result<String, Problem> {
+    /// The sources of the values that an approval is tied to, in Terraform's order, which decides
+    /// which value wins. It leaves out ephemeral variables and those that describe a CI job, which
+    /// are meant to differ between a plan and its deployment.
+    fn lasting_sources(&self, workspace: &Workspace) -> Result<Vec<VariableSource>, Problem> {
         let files = self
             .settings
             .automatic_variable_files()
             .map_err(file_problem)?;
-        // The sources are hashed in Terraform's order, since that decides which value wins.
         let mut all = Vec::new();
         for (variable, value) in &self.settings.environment {
             if let Some(name) = variable.strip_prefix("TF_VAR_")
@@ -70,22 +70,43 @@ impl Driver<'_> {
         }
         all.extend(files.into_iter().map(Variables::File));
         all.extend(self.given_variables());
-        let mut digest = Sha256::new();
+        let mut sources = Vec::new();
         for variables in all {
-            let content = match variables {
-                Variables::File(file) => fs::read(&file).map_err(|error| {
-                    Problem::usage(format!("cannot read {}: {error}", file.display()))
-                })?,
+            match variables {
+                Variables::File(file) => sources.push(VariableSource::File(file)),
                 Variables::Pair(pair) => {
                     let declared = workspace.variables.get(variable_name(&pair));
-                    if declared.is_none_or(|variable| variable.ephemeral) {
-                        continue;
+                    if declared.is_some_and(|variable| !variable.ephemeral) {
+                        sources.push(VariableSource::Pair(pair));
                     }
-                    pair.into_bytes()
                 }
+            }
+        }
+        Ok(sources)
+    }
+
+    /// A digest that changes with any lasting value that Terraform would get for a variable.
+    pub fn variables_digest(&self, workspace: &Workspace) -> Result<String, Problem> {
+        let mut digest = Sha256::new();
+        for source in self.lasting_sources(workspace)? {
+            let content = match source {
+                VariableSource::File(file) => fs::read(&file).map_err(|error| {
+                    Problem::usage(format!("cannot read {}: {error}", file.display()))
+                })?,
+                VariableSource::Pair(pair) => pair.into_bytes(),
             };
             digest.update(Sha256::digest(content));
         }
         Ok(hex(&digest.finalize()))
+    }
+
+    /// The values that `variables_digest` covers, for the variables that the code declares.
+    pub fn variable_values(
+        &self,
+        workspace: &Workspace,
+    ) -> Result<BTreeMap<String, String>, Problem> {
+        let mut values = given_values(&self.lasting_sources(workspace)?);
+        values.retain(|name, _| workspace.variables.contains_key(name));
+        Ok(values)
     }
 }

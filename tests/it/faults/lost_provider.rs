@@ -126,7 +126,9 @@ fn a_release_that_leaves_with_its_provider_block_stays_in_the_state_until_it_is_
         // With another change to apply, Terraform would record in the state that the release is
         // gone.
         workspace.write("next.tf", r#"resource "terraform_data" "next" {}"#);
-        stops(workspace, UP, 1).says(reason);
+        stops(workspace, UP, 1)
+            .says(reason)
+            .says("are meant to configure it, add a block with no arguments");
         assert_eq!(cloud.cluster("main").objects(), RELEASED);
 
         workspace.write("app.tf", HELM);

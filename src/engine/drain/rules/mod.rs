@@ -224,6 +224,20 @@ pub fn managed_object(instance: &Instance) -> Option<String> {
     Some(format!("{kind} {}/{}", text("namespace")?, text("name")?))
 }
 
+/// A short line on what a drain still waits for. A drain that times out names every object.
+pub fn progress(left: &[Object]) -> Option<String> {
+    let first = left.first()?;
+    let state = if action(first) == Action::Update {
+        "not paused yet"
+    } else {
+        "not gone yet"
+    };
+    Some(match left.len() {
+        1 => format!("{first} is {state}"),
+        count => format!("{first} and {} more are {state}", count - 1),
+    })
+}
+
 /// Says what keeps an object from going, such as a finalizer.
 pub fn held_by(object: &Object) -> String {
     match &object.finalizers[..] {

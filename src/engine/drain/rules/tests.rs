@@ -73,3 +73,17 @@ fn of_one_block_s_ingresses_only_those_that_terraform_deletes_are_spared() {
         ["Ingress shop/dropped"]
     );
 }
+
+#[test]
+fn a_drains_progress_names_one_object_and_counts_the_others() {
+    let left = ["a", "b", "c"].map(load_balancer);
+    assert_eq!(progress(&[]), None);
+    assert_eq!(
+        progress(&left[..1]).unwrap(),
+        "Service default/a is not gone yet"
+    );
+    assert_eq!(
+        progress(&left).unwrap(),
+        "Service default/a and 2 more are not gone yet"
+    );
+}

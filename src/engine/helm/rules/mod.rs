@@ -39,6 +39,6 @@ fn release(revision: u32, status: &str) -> Release {
     Release {
         revision,
         status: status.to_owned(),
-        created: None,
+        ..Release::default()
     }
 }

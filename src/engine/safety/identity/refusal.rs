@@ -58,7 +58,8 @@ impl ExpectedCluster<'_> {
             _ if self.has_lost_block() => Problem::failed(format!(
                 "provider {provider} has lost its block, but still has objects"
             ))
-            .hint("put the block back until they are gone; an empty one stands for the environment's"),
+            .hint("put the `provider` block back until those objects are gone")
+            .hint("if KUBE_CONFIG_PATH or other environment variables are meant to configure it, add a block with no arguments"),
             _ if self.has_lost_address(seen) => Problem::failed(format!(
                 "provider {provider} still has objects, but its address has become empty"
             ))

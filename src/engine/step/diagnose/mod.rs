@@ -1,5 +1,6 @@
 //! Turns a failure into a problem with its cause and the next command. It changes nothing.
 
+pub mod failed_upgrades;
 pub mod workloads;
 
 mod stuck;
@@ -132,12 +133,10 @@ async fn release_status(
         let hint = "to take it over without an import, set `upgrade_install = true` on it";
         problem.hints.push(hint.to_owned());
     } else if release.revision > 1 {
-        let rollback = format!("helm rollback {name} --namespace {namespace}");
-        let hint = format!(
-            "to clear it: {} {rollback}",
-            access.exec_command(&planned.provider)
-        );
-        problem.hints.push(hint);
+        let rollback = planned.rollback_command(access, &release);
+        problem.hints.push(format!(
+            "if no Helm is at work on it, roll it back: {rollback}"
+        ));
     }
     Some(())
 }

@@ -10,6 +10,7 @@ use crate::model::leftovers::{Leftover, Volume};
 use crate::model::state::State;
 
 /// A volume that the run has seen in a cluster.
+#[derive(Clone)]
 pub struct SeenVolume {
     pub cluster: InstanceAddress,
     pub volume: Volume,

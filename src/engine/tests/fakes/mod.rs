@@ -45,6 +45,8 @@ pub struct World {
     pub gone: RefCell<Vec<&'static str>>,
     /// Whether the cloud says that the cluster exists, whatever the state says.
     pub lists_cluster: Cell<bool>,
+    /// Whether the cloud has the instance `i-node`, which Karpenter has started for the cluster `eks`.
+    pub has_node: Cell<bool>,
     inputs: RefCell<Inputs>,
     /// The name of the cluster to which every provider leads.
     pub context: Cell<&'static str>,

@@ -293,6 +293,17 @@ impl Terraform for World {
         }
         let answer = |question: &Question| match &*question.data_source {
             "aws_eks_clusters" if self.lists_cluster.get() => json!({"names": ["eks"]}),
+            "aws_instances" if self.has_node.get() => json!({"ids": ["i-node"]}),
+            "aws_resourcegroupstaggingapi_resources"
+                if self.has_node.get()
+                    && question.arguments["resource_type_filters"][0] == "ec2:instance" =>
+            {
+                let tags =
+                    json!({"karpenter.sh/nodepool": "all", "kubernetes.io/cluster/eks": "owned"});
+                let node =
+                    json!({"resource_arn": "arn:aws:ec2:here:1:instance/i-node", "tags": tags});
+                json!({"resource_tag_mapping_list": [node]})
+            }
             "aws_ebs_volumes" => json!({"ids": question.arguments["filter"][0]["values"]}),
             _ => json!({}),
         };

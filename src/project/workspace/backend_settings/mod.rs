@@ -28,6 +28,43 @@ pub enum VariableSource {
     File(PathBuf),
 }
 
+/// The value that each variable gets from these sources, as text. Later sources win, and a file
+/// that cannot be read gives none.
+pub fn given_values(sources: &[VariableSource]) -> BTreeMap<String, String> {
+    let evaluator = Evaluator {
+        module: &Module::default(),
+        variables: &[],
+    };
+    let as_text = |value: Value| text_of(&value).unwrap_or_else(|| value.to_string());
+    let mut values = BTreeMap::new();
+    for source in sources {
+        match source {
+            VariableSource::Pair(pair) => {
+                if let Some((name, text)) = pair.split_once('=') {
+                    values.insert(name.to_owned(), text.to_owned());
+                }
+            }
+            VariableSource::File(file) => match read_values_file(file) {
+                Some(ValuesFile::Native(body)) => {
+                    for attribute in body.attributes {
+                        // The syntax tree stands for a value that only Terraform can work out.
+                        let value = evaluator.evaluate(&attribute.value, 0);
+                        let text = value.map_or_else(|| format!("{:?}", attribute.value), as_text);
+                        values.insert(attribute.name, text);
+                    }
+                }
+                Some(ValuesFile::Json(members)) => {
+                    for (name, value) in members {
+                        values.insert(name, as_text(value));
+                    }
+                }
+                None => {}
+            },
+        }
+    }
+    values
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Setting<'a> {
     Unset,
