@@ -95,6 +95,7 @@ impl Project {
         self.consulted.contains(block)
             || self.catalog.is_cluster(block)
             || is_local_file(block)
+            || !self.catalog.answer_attributes(&block.resource).is_empty()
             || is_moved_away()
     }
 

@@ -1,6 +1,7 @@
 //! `Access` is everything that a run can do without changing anything: it reads the state, makes
 //! plans, and reaches servers with the providers' own credentials.
 
+pub mod answers;
 pub mod cloud;
 mod connections;
 pub mod credentials;

@@ -10,6 +10,7 @@ use super::step::Step;
 use super::survey::Survey;
 use crate::model::address::{Blocks, ProviderAddress, ResourceAddress};
 use crate::model::change::Diagnostic;
+use crate::model::planned::UNKNOWN;
 use crate::model::state::State;
 use crate::ports::terraform::Plan;
 use crate::project::config::Hook;
@@ -71,6 +72,27 @@ impl<'a> LaterSteps<'a> {
         conditions.any(|condition| condition.needs_no_plan && self.is_final(condition))
     }
 
+    /// The conditions that must stop the run if they are false, and that guard one of these blocks,
+    /// which a plan has not reached.
+    pub fn unplanned_conditions<'c>(
+        &self,
+        conditions: &'c [Condition],
+        first: &Step,
+        unplanned: &Blocks,
+    ) -> Vec<&'c Condition> {
+        // A selection may leave out any instance, and Terraform then skips its conditions.
+        if self.facts.request.selection.is_made() {
+            return Vec::new();
+        }
+        let mut found = Vec::from_iter(conditions);
+        found.retain(|condition| {
+            let is_unplanned =
+                condition.guarded.is_empty() || !condition.guarded.is_disjoint(unplanned);
+            is_unplanned && !is_checked_by(first, condition) && self.is_final(condition)
+        });
+        found
+    }
+
     /// The errors from conditions that nothing can make true before their step.
     pub fn failed_conditions(
         &self,
@@ -121,6 +143,25 @@ impl<'a> LaterSteps<'a> {
         self.facts.request.covers_block(stage, block)
             && !self.follows_hook(stage)
             && !follows_writer
+    }
+}
+
+/// The planned values from which `console` gets the result that a plan would. A plan's JSON does
+/// not tell a set from a list or a map from an object, so only strings, numbers and bools are known.
+pub fn values_for_conditions(planned: State, unplanned: &Blocks) -> State {
+    let mut instances = Vec::from_iter(planned.instances);
+    instances.retain(|instance| !unplanned.contains(&instance.address.block()));
+    for instance in &mut instances {
+        let attributes = instance.attributes.as_object_mut().into_iter();
+        for value in attributes.flat_map(|all| all.values_mut()) {
+            if value.is_array() || value.is_object() {
+                *value = UNKNOWN.into();
+            }
+        }
+    }
+    State {
+        instances: instances.into_iter().collect(),
+        ..State::default()
     }
 }
 

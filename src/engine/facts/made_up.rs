@@ -4,10 +4,11 @@
 use std::collections::BTreeMap;
 use std::fmt::{self, Display, Formatter};
 
-use super::Done;
 use super::step::sets_values;
-use crate::model::address::{Blocks, InstanceAddress, Mode, ModulePath};
+use super::{Done, Facts};
+use crate::model::address::{Blocks, InstanceAddress, Mode, ModulePath, ResourceAddress};
 use crate::model::change::{Action, Change};
+use crate::model::problem::Problem;
 use crate::project::Project;
 use crate::project::order::transitive_closure;
 use crate::project::workspace::Sought;
@@ -26,6 +27,31 @@ pub struct Source {
     is_repeated: bool,
     pub is_ephemeral: bool,
     pub is_in_output: bool,
+    /// It is an `external` or `http` data source, of which only its answers tell.
+    is_answer: bool,
+}
+
+impl Source {
+    pub fn of_answer(project: &Project, block: &ResourceAddress, is_in_output: bool) -> Self {
+        Self {
+            name: block.to_string(),
+            module: block.module.clone(),
+            is_repeated: project.workspace.is_repeated(block),
+            is_ephemeral: false,
+            is_in_output,
+            is_answer: true,
+        }
+    }
+
+    /// Adds the key with which a user can say that the readers need not get the same answer.
+    pub fn offer_exception(&self, problem: Problem) -> Problem {
+        if !self.is_answer {
+            return problem;
+        }
+        problem.hint(format!(
+            "if any answer will do, as with a login token, add \"{self}\" to `answers_may_differ` under [catalog] in stages.toml"
+        ))
+    }
 }
 
 impl Display for Source {
@@ -35,7 +61,21 @@ impl Display for Source {
 }
 
 /// Each such value, with the managed blocks that read it.
-pub fn readers(project: &Project) -> BTreeMap<Source, Blocks> {
+pub fn readers(facts: Facts<'_>) -> BTreeMap<Source, Blocks> {
+    let mut all = readers_by_code(facts.project);
+    let answers = &facts.done.made_up_answers;
+    for block in answers.differing.keys() {
+        // A hook may have taken the block out of the code since.
+        if facts.project.is_configured(block) {
+            let (source, readers) = answers.readers(facts.project, block);
+            all.insert(source, readers);
+        }
+    }
+    all
+}
+
+/// Like `readers`, but only for the values of which the code alone shows that they are made up.
+pub fn readers_by_code(project: &Project) -> BTreeMap<Source, Blocks> {
     let workspace = &project.workspace;
     let mut all = BTreeMap::<Source, Blocks>::new();
     for value in workspace.fresh_values() {
@@ -46,6 +86,7 @@ pub fn readers(project: &Project) -> BTreeMap<Source, Blocks> {
                 is_repeated: false,
                 is_ephemeral: false,
                 is_in_output: value.is_in_output,
+                is_answer: false,
             };
             all.entry(source).or_default().extend(value.readers.clone());
         }
@@ -75,6 +116,7 @@ pub fn readers(project: &Project) -> BTreeMap<Source, Blocks> {
             is_repeated: workspace.is_repeated(source),
             is_ephemeral,
             is_in_output: !is_ephemeral && workspace.is_in_output(sought),
+            is_answer: false,
         };
         all.insert(source, readers);
     }

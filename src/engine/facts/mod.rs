@@ -1,6 +1,7 @@
 //! The inputs of every decision: the request, the project, the state, what a plan says, and what
 //! the run has done so far. Nothing here waits, reads, writes, emits or looks at a clock.
 
+pub mod answers;
 pub mod empty_identities;
 pub mod errors;
 pub mod inputs;
@@ -51,6 +52,10 @@ pub struct Done {
     pub changed: BTreeMap<InstanceAddress, Rc<Plan>>,
     /// The resources whose update, as a survey has shown, does not use the ephemeral value that they read.
     pub plain_updates: BTreeSet<InstanceAddress>,
+    /// The `external` and `http` data sources that were seen to make up a value before any change.
+    pub made_up_answers: answers::Comparison,
+    /// What such data sources have answered in each apply.
+    pub given_answers: Vec<answers::Given>,
     /// The blocks that the steps since the latest survey were allowed to change.
     pub blocks: Blocks,
 }

@@ -123,7 +123,7 @@ pub fn producers(project: &Project, step: &Step, plan: &Plan) -> Option<Step> {
         return None;
     }
     // All the readers of a made-up value need the same apply.
-    for readers in made_up::readers(project).values() {
+    for readers in made_up::readers_by_code(project).values() {
         if !readers.is_disjoint(&workspace.with_ancestors(&blocks)) {
             blocks.extend(readers & &step.allowed);
         }

@@ -245,7 +245,7 @@ pub fn blocks_around(facts: Facts<'_>, step: &Step, plan: &Plan) -> Option<Block
         return None;
     }
     // A later refresh would give the output another value than the resource has.
-    for (source, readers) in made_up::readers(project) {
+    for (source, readers) in made_up::readers(facts) {
         if source.is_in_output && !readers.is_disjoint(&wanted) {
             return None;
         }

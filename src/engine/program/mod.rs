@@ -3,6 +3,7 @@
 
 pub mod action;
 pub mod after_hook;
+pub mod answers;
 pub mod down;
 pub mod findings;
 pub mod from_code;

@@ -39,7 +39,7 @@ impl<'a> Groups<'a> {
             groups: Vec::new(),
         };
         let changing = found.changing();
-        for (source, readers) in made_up::readers(facts.project) {
+        for (source, readers) in made_up::readers(facts) {
             let mut blocks = &readers & &changing;
             blocks.retain(|block| {
                 let mut changes = survey.into_iter().flat_map(Survey::changes);
@@ -225,18 +225,14 @@ impl<'a> Groups<'a> {
             let mut outside = group.blocks.clone();
             outside.retain(|block| !self.is_in_run(block));
             if !outside.is_empty() {
-                return Err(group
-                    .refusal()
-                    .note(format!("this run leaves out {}", some_of(outside)))
-                    .hint("run `up` for all of them at once"));
+                let cause = format!("this run leaves out {}", some_of(outside));
+                return Err(group.refusal(&cause, "run `up` for all of them at once"));
             }
             let mut steps = steps.iter();
             let first = steps.find(|step| !step.allowed.is_disjoint(&group.blocks));
             if first.is_some_and(|step| !step.allowed.is_superset(&group.blocks)) {
-                return Err(group
-                    .refusal()
-                    .note("one of them needs a server or a CRD that comes only after another")
-                    .hint(group.way_on()));
+                let cause = "one of them needs a server or a CRD that comes only after another";
+                return Err(group.refusal(cause, group.way_on()));
             }
         }
         Ok(())
@@ -244,13 +240,18 @@ impl<'a> Groups<'a> {
 }
 
 impl Group {
-    fn refusal(&self) -> Problem {
+    fn refusal(&self, cause: &str, way_on: &str) -> Problem {
         let names = some_of(&self.blocks);
         let problem = Problem::refused(format!("these changes cannot share a step: {names}"));
-        problem.note(match &self.source {
+        let problem = problem.note(match &self.source {
             Some(source) => format!("they read {source}, which has another value in each apply"),
             None => "they are calls of one block, which would be changed twice".to_owned(),
-        })
+        });
+        let problem = problem.note(cause).hint(way_on);
+        match &self.source {
+            Some(source) => source.offer_exception(problem),
+            None => problem,
+        }
     }
 
     fn way_on(&self) -> &'static str {

@@ -101,11 +101,11 @@ fn check_outputs(facts: Facts<'_>, changing: &Blocks, steps: &[Step]) -> Result<
     if !facts.request.covers_everything() {
         return Ok(());
     }
-    for (source, readers) in made_up::readers(facts.project) {
+    for (source, readers) in made_up::readers(facts) {
         let mut early = &readers & changing;
         early.retain(|block| step_of(steps, block).is_some_and(|step| step + 1 < steps.len()));
         if source.is_in_output && !early.is_empty() {
-            return Err(Problem::refused(format!(
+            let problem = Problem::refused(format!(
                 "an output cannot share a step with {}",
                 some_of(early)
             ))
@@ -115,7 +115,8 @@ fn check_outputs(facts: Facts<'_>, changing: &Blocks, steps: &[Step]) -> Result<
             .hint(format!(
                 "let the output read the resource's attribute, or {}",
                 made_up::KEEP_IT
-            )));
+            ));
+            return Err(source.offer_exception(problem));
         }
     }
     Ok(())

@@ -2,6 +2,7 @@
 //! state's cluster, and what must not be destroyed. They are plain functions of what the run has
 //! found.
 
+pub mod answers;
 pub mod check;
 pub mod confirmation;
 pub mod declared_clusters;

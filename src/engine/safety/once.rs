@@ -20,7 +20,7 @@ pub fn check(facts: Facts<'_>, plan: &Plan) -> Result<()> {
     if facts.done.changed.is_empty() {
         return Ok(());
     }
-    let readers = made_up::readers(facts.project);
+    let readers = made_up::readers(facts);
     let mut harmful = repeats::in_plan(facts, plan);
     harmful.retain(|change| {
         let block = change.address.block();
@@ -118,7 +118,7 @@ pub struct SplitValue {
 impl SplitValue {
     /// Finds a value that this failed apply has given to only some of its readers.
     pub fn after_failure(facts: Facts<'_>, plan: &Plan, applied: &Applied) -> Option<Self> {
-        for (source, blocks) in made_up::readers(facts.project) {
+        for (source, blocks) in made_up::readers(facts) {
             let mut set = Vec::new();
             let mut unset = Vec::new();
             for change in reading(facts, plan, &source, &blocks) {
@@ -172,11 +172,12 @@ impl SplitValue {
         } else {
             format!("run this command again, with --replace if {set} ignores a new value")
         };
-        problem
+        let problem = problem
             .note(format!(
                 "{set} may have this run's value of {source}, and another apply would give {unset} a different one"
             ))
-.hint(format!("to set them all again, {way_on}"))
+.hint(format!("to set them all again, {way_on}"));
+        source.offer_exception(problem)
     }
 }
 

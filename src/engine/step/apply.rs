@@ -14,7 +14,7 @@ use super::retry;
 use crate::engine::access::releases::unconfirmed_release;
 use crate::engine::access::{Access, evidence, tunnels};
 use crate::engine::approval::Item;
-use crate::engine::facts::step::Step;
+use crate::engine::facts::step::{Step, StepKind};
 use crate::engine::facts::{errors, plans};
 use crate::engine::helm::failed_installs::{self, LeftOut};
 use crate::engine::helm::pending::{self, ApplyTime};
@@ -106,6 +106,13 @@ pub async fn step(
     }
 
     Box::pin(super::once::check_repeats(access, writer, &plan)).await?;
+    Box::pin(super::answers::check(
+        access,
+        writer,
+        &findings.before_hook,
+        &plan,
+    ))
+    .await?;
 
     // A hook or a question can take any time, so the plan is checked again after either.
     let mut has_paused = false;
@@ -186,6 +193,9 @@ pub async fn step(
         Box::pin(mended)
             .await
             .map_err(|problem| with_errors_first(problem, &applied))?;
+        if step.kind == StepKind::Build {
+            writer.note_given_answers(access, &applied);
+        }
     }
     if failure.errors.is_empty() && failure.unconfirmed_releases.is_empty() {
         // An apply that is interrupted between two resources can end without an error.

@@ -1,6 +1,7 @@
 //! Takes one step of `up` or `down`: it plans, passes the gates, checks the plan and applies it.
 //! After a failure, `recovery` decides what to try, `recover` does it, and the step plans again.
 
+mod answers;
 mod apply;
 mod build;
 pub mod destroy;
@@ -52,7 +53,12 @@ pub async fn take(
     let mut history = StepHistory::default();
     let outcome = repeat(access, writer, findings, step, &mut history).await?;
     if outcome == StepOutcome::Done && history.owes_outputs {
-        Box::pin(recover::store_outputs(access, writer)).await?;
+        Box::pin(recover::store_outputs(
+            access,
+            writer,
+            &findings.before_hook,
+        ))
+        .await?;
     }
     Ok(outcome)
 }

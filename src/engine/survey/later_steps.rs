@@ -4,17 +4,22 @@ use std::collections::BTreeSet;
 use std::path::Path;
 use std::rc::Rc;
 
+use serde_json::Value;
+
 use crate::engine::access::Access;
 use crate::engine::facts::later_steps::{self, LaterSteps};
 use crate::engine::facts::step::Step;
+use crate::engine::facts::survey::blocks_at;
 use crate::engine::program::{Action, Findings};
 use crate::engine::writer::Writer;
-use crate::model::address::ResourceAddress;
+use crate::model::address::{Blocks, ResourceAddress};
 use crate::model::change::Diagnostic;
 use crate::model::event::Activity;
 use crate::model::problem::{Problem, Result};
-use crate::ports::terraform::{PlanMode, Scope};
+use crate::model::state::State;
+use crate::ports::terraform::{Plan, PlanMode, Scope};
 use crate::project::catalog::Class;
+use crate::project::workspace::{Condition, Wanted};
 use crate::project::{Project, split};
 
 /// Stops at a local chart that is missing, and that nothing may write before its step. `plan` only
@@ -39,7 +44,8 @@ pub fn check_charts(access: &Access<'_>, writer: &Writer<'_>, findings: &Finding
 
 /// An unattended first build has no survey. So before its first step, one plan checks the
 /// conditions of the later steps, if they have any. That plan is never applied, and its other
-/// errors are expected: much of what it reads is yet to be built.
+/// errors are expected: much of what it reads is yet to be built. `console` checks the conditions
+/// that this plan, or a survey, has not reached.
 pub async fn check_first_build(
     access: &mut Access<'_>,
     writer: &Writer<'_>,
@@ -47,14 +53,23 @@ pub async fn check_first_build(
     first: &Step,
 ) -> Result<()> {
     let has_begun = writer.done().has_applied || !writer.done().blocks.is_empty();
-    if writer.request().destroys || findings.survey.is_some() || has_begun || first.is_untargeted {
+    if writer.request().destroys || has_begun || first.is_untargeted {
         return Ok(());
+    }
+    if let Some(survey) = &findings.survey {
+        if survey.unplanned.is_empty() {
+            return Ok(());
+        }
+        let conditions = access.project().workspace.conditions();
+        let later = outlook(access, writer, findings);
+        let unchecked = later.unplanned_conditions(&conditions, first, &survey.unplanned);
+        return evaluate(access, &unchecked, Some((&survey.plan, &survey.unplanned))).await;
     }
     // A hook that has run by now was the last that could write some of the charts.
     check_charts(access, writer, findings)?;
 
     let project = Rc::clone(access.project());
-    let conditions = project.workspace.conditions();
+    let mut conditions = project.workspace.conditions();
     let later = outlook(access, writer, findings);
     // Only a plan can tell whether these releases have an instance.
     let mut charts = project.workspace.missing_charts(access.root());
@@ -72,8 +87,11 @@ pub async fn check_first_build(
         });
         stop_at(access, &later.failed_conditions(&conditions, &errors))?;
     }
+    let mut unplanned = Blocks::from_iter(project.workspace.resources.keys().cloned());
     let Some(scope) = scope else {
-        return Ok(());
+        conditions.retain(|condition| !condition.needs_no_plan);
+        let unchecked = later.unplanned_conditions(&conditions, first, &unplanned);
+        return evaluate(access, &unchecked, None).await;
     };
     let plan = access
         .plan_as(Activity::Surveying, PlanMode::Normal, scope)
@@ -93,7 +111,67 @@ pub async fn check_first_build(
             return Err(missing_chart(&project, release, chart));
         }
     }
-    Ok(())
+    if plan.request.scope != Scope::Whole {
+        conditions.retain(|condition| !condition.needs_no_plan);
+    } else if plan.errors.is_empty() {
+        return Ok(());
+    }
+    let failed = plan
+        .errors
+        .iter()
+        .flat_map(|error| blocks_at(&project, error));
+    let failed = Blocks::from_iter(failed);
+    for change in &plan.changes {
+        unplanned.remove(&change.address.block());
+    }
+    unplanned.extend(failed.iter().cloned());
+    let later = outlook(access, writer, findings);
+    let unchecked = later.unplanned_conditions(&conditions, first, &unplanned);
+    evaluate(access, &unchecked, Some((&plan, &failed))).await
+}
+
+/// Checks these conditions in a scratch folder. They get the values of the plan, if there is one,
+/// except for the blocks beside it. A condition that cannot be evaluated is left to its own step.
+async fn evaluate(
+    access: &Access<'_>,
+    conditions: &[&Condition],
+    plan: Option<(&Plan, &Blocks)>,
+) -> Result<()> {
+    let mut pending = Vec::new();
+    for condition in conditions {
+        pending.extend(condition.check.clone().map(|check| (*condition, check)));
+    }
+    let mut values = State::default();
+    if pending.iter().any(|(condition, _)| condition.reads_blocks)
+        && let Some((plan, unplanned)) = plan
+        && let Ok(planned) = access.terraform().planned(plan).await
+    {
+        values = later_steps::values_for_conditions(planned.after, unplanned);
+    }
+    let mut failed = Vec::new();
+    while !pending.is_empty() {
+        let asked = std::mem::take(&mut pending);
+        let wanted = Vec::from_iter(
+            asked
+                .iter()
+                .map(|(_, check)| Wanted::Condition(check.clone())),
+        );
+        let answers = access.evaluate(&wanted, &values).await.unwrap_or_default();
+        access.stop().check()?;
+        for ((condition, check), answer) in asked.into_iter().zip(answers) {
+            match answer.values.get("value") {
+                Some(Value::Array(keys)) => {
+                    let checks = check.for_keys(keys).into_iter();
+                    pending.extend(checks.map(|check| (condition, check)));
+                }
+                Some(Value::Bool(false)) if !failed.contains(&condition.failure()) => {
+                    failed.push(condition.failure());
+                }
+                _ => {}
+            }
+        }
+    }
+    stop_at(access, &failed)
 }
 
 fn outlook<'a>(

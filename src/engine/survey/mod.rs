@@ -1,6 +1,7 @@
 //! The survey: before anything has changed, it collects the findings that the program is made from.
 
 pub mod after_hook;
+mod answers;
 pub mod applied;
 mod down;
 pub mod later_steps;
@@ -30,6 +31,7 @@ pub async fn take(
     } else {
         up::take(access, writer, findings).await?;
         later_steps::check_charts(access, writer, findings)?;
+        Box::pin(answers::observe(access, writer, findings)).await?;
     }
 
     let program = program::make(writer.facts(access), findings)?;

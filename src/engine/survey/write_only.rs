@@ -14,7 +14,7 @@ use crate::ports::terraform::Plan;
 pub async fn review(access: &Access<'_>, writer: &mut Writer<'_>, plan: &Plan) -> Result<()> {
     let project = access.project();
     let mut readers = Blocks::new();
-    for (source, blocks) in made_up::readers(project) {
+    for (source, blocks) in made_up::readers_by_code(project) {
         if source.is_ephemeral {
             readers.extend(blocks);
         }

@@ -15,6 +15,8 @@ mod seen_values;
 mod state_edit;
 mod write;
 
+use std::collections::BTreeSet;
+
 use self::consent::Answer;
 use self::journal::Journal;
 use self::permit::Permit;
@@ -23,10 +25,13 @@ use self::write::{Effect, Reach, Write};
 use super::access::Access;
 use super::approval::values::AgreedValues;
 use super::approval::{Item, Proposal};
+use super::facts::answers::{self, Comparison, Given};
 use super::facts::request::Request;
+use super::facts::step::sets_values;
 use super::facts::{Done, Facts};
 use crate::model::address::{Blocks, InstanceAddress};
 use crate::model::problem::Result;
+use crate::ports::terraform::Applied;
 
 pub use self::bound_values::edits_so_far;
 pub use self::cluster_write::{ClusterChange, ClusterWrite};
@@ -138,6 +143,28 @@ impl<'a> Writer<'a> {
         } else {
             self.done.plain_updates.remove(address);
         }
+    }
+
+    /// Notes which data sources make up a value, so that their readers share a step.
+    pub fn note_made_up_answers(&mut self, comparison: Comparison) {
+        self.done.made_up_answers = comparison;
+    }
+
+    /// Notes which answers an apply has used. Call it once the state has been read again.
+    pub fn note_given_answers(&mut self, access: &Access<'_>, applied: &Applied) {
+        let reading = answers::reading(access.project(), access.state());
+        if reading.is_empty() {
+            return;
+        }
+        let done = applied
+            .done
+            .iter()
+            .filter(|(_, action)| sets_values(*action));
+        let changed = BTreeSet::from_iter(done.map(|(address, _)| address.clone()));
+        for earlier in &mut self.done.given_answers {
+            earlier.changed = &earlier.changed - &changed;
+        }
+        self.done.given_answers.push(Given { changed, reading });
     }
 
     /// After a new survey, each block may need a step again.

@@ -44,6 +44,7 @@ struct Types {
     offline: BTreeSet<String>,
     make_up_values: BTreeSet<String>,
     answer_anew: BTreeSet<String>,
+    answers: BTreeMap<String, Vec<String>>,
     serverless_providers: BTreeSet<String>,
     inert_providers: BTreeSet<String>,
     cloud_providers: BTreeSet<String>,
@@ -145,6 +146,14 @@ impl Catalog {
     /// Whether this is a data source that may give another answer in each plan.
     pub fn answers_anew(&self, resource: &ResourceName) -> bool {
         resource.mode == Mode::Data && TYPES.answer_anew.contains(&resource.r#type)
+    }
+
+    /// If only its answers can tell whether this data source makes up a value, these attributes hold them.
+    pub fn answer_attributes(&self, resource: &ResourceName) -> &'static [String] {
+        match TYPES.answers.get(&resource.r#type) {
+            Some(attributes) if resource.mode == Mode::Data => attributes,
+            _ => &[],
+        }
     }
 
     pub fn is_in_cluster(&self, resource: &ResourceName, provider: &ProviderAddress) -> bool {

@@ -124,6 +124,8 @@ pub struct Catalog {
     pub providers: Texts,
     /// Addresses of in-cluster objects that `down` removes last.
     pub controllers: Texts,
+    /// Addresses of `external` and `http` data sources whose readers need not all get the same answer.
+    pub answers_may_differ: Texts,
     /// Regular expressions for errors that are worth another attempt.
     pub transient_errors: Texts,
 }

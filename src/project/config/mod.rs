@@ -140,6 +140,7 @@ pub struct CatalogAdditions {
     /// `namespace/type`, in lower case.
     pub providers: Vec<String>,
     pub controllers: Vec<Written<Target>>,
+    pub answers_may_differ: Vec<Written<Target>>,
     pub transient_errors: Vec<regex::Regex>,
 }
 

@@ -91,6 +91,7 @@ fn catalog(source: &Source, file: &file::Catalog) -> Checked<CatalogAdditions> {
         clusters: targets(source, &file.clusters)?,
         providers: each(&file.providers, |at| provider_source(source, at))?,
         controllers: targets(source, &file.controllers)?,
+        answers_may_differ: targets(source, &file.answers_may_differ)?,
         transient_errors: each(&file.transient_errors, |at| pattern(source, at))?,
     })
 }

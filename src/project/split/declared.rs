@@ -27,13 +27,17 @@ impl From<SplitError> for Problem {
     }
 }
 
-/// Checks that each entry of `[catalog] controllers` names something. An entry of `clusters` may
-/// name a resource that is only in the state, so those entries are not checked here.
+/// Checks that each entry of `controllers` and `answers_may_differ` names something. An entry of
+/// `clusters` may name a resource that is only in the state, so those entries are not checked here.
 pub fn check_additions(
     workspace: &Workspace,
     additions: &CatalogAdditions,
 ) -> Result<(), SplitError> {
-    for target in &additions.controllers {
+    for target in additions
+        .controllers
+        .iter()
+        .chain(&additions.answers_may_differ)
+    {
         matches(workspace, target)?;
     }
     Ok(())

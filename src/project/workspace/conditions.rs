@@ -4,11 +4,13 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
 use super::Workspace;
+use super::condition_checks::{ConditionCheck, Owner, rules};
 use super::flow::{Flow, FlowKind, Site};
-use super::syntax::Block;
+use super::syntax::{Block, Expression};
 use super::tree::ScopeId;
 use crate::model::address::Blocks;
 use crate::model::change::Diagnostic;
+use crate::model::problem::Location;
 
 /// A `validation` or `precondition` block, in one call of its module.
 #[derive(Debug)]
@@ -22,12 +24,36 @@ pub struct Condition {
     pub may_read_file: bool,
     /// It belongs to a variable or an output, and `console` gives it the result that a plan would.
     pub needs_no_plan: bool,
+    /// It reads a resource or a data source.
+    pub reads_blocks: bool,
+    /// How a scratch configuration checks it. It is None if only an apply knows its result.
+    pub check: Option<ConditionCheck>,
+    /// The `error_message`, without the values in it, which may be sensitive.
+    message: String,
     is_validation: bool,
     file: PathBuf,
     lines: RangeInclusive<usize>,
 }
 
 impl Condition {
+    /// The error for a condition that a scratch configuration has found to be false.
+    pub fn failure(&self) -> Diagnostic {
+        let summary = if self.is_validation {
+            "Validation failed"
+        } else {
+            "Precondition failed"
+        };
+        Diagnostic {
+            summary: summary.to_owned(),
+            detail: self.message.clone(),
+            location: Some(Location {
+                file: self.file.clone(),
+                line: *self.lines.start(),
+            }),
+            ..Diagnostic::default()
+        }
+    }
+
     /// Whether the error says that this condition is false.
     pub fn is_failed_in(&self, error: &Diagnostic) -> bool {
         if self.is_validation {
@@ -54,19 +80,18 @@ impl Workspace {
                 if self.resources[&address].disabled {
                     continue;
                 }
-                let lifecycle = block.body.lifecycle().into_iter();
-                for rule in lifecycle.flat_map(|body| body.blocks("precondition")) {
-                    conditions.push(self.condition(id, block, rule, [address.clone()].into()));
-                }
+                let owner = Owner::Resource(name.clone());
+                conditions.extend(self.conditions_of(id, &owner, block, &[address].into()));
             }
-            let mut rules = Vec::new();
-            for block in scope.module.variables.values() {
-                rules.extend(block.body.blocks("validation").map(|rule| (block, rule)));
+            let mut owners = Vec::new();
+            for (name, block) in &scope.module.variables {
+                owners.push((Owner::Variable(name.clone()), block));
             }
-            for block in scope.module.outputs.values() {
-                rules.extend(block.body.blocks("precondition").map(|rule| (block, rule)));
+            for (name, block) in &scope.module.outputs {
+                owners.push((Owner::Output(name.clone()), block));
             }
-            if rules.is_empty() {
+            owners.retain(|(owner, block)| !rules(owner, block).is_empty());
+            if owners.is_empty() {
                 continue;
             }
             let all = self.resources.keys();
@@ -75,20 +100,45 @@ impl Workspace {
             let is_disabled =
                 !inside.is_empty() && inside.iter().all(|block| self.resources[block].disabled);
             if !is_disabled {
-                for (block, rule) in rules {
-                    conditions.push(self.condition(id, block, rule, inside.clone()));
+                for (owner, block) in owners {
+                    conditions.extend(self.conditions_of(id, &owner, block, &inside));
                 }
             }
         }
         conditions
     }
 
-    fn condition(&self, scope: ScopeId, owner: &Block, rule: &Block, guarded: Blocks) -> Condition {
+    fn conditions_of(
+        &self,
+        scope: ScopeId,
+        owner: &Owner,
+        block: &Block,
+        guarded: &Blocks,
+    ) -> Vec<Condition> {
+        let mut conditions = Vec::new();
+        for (index, rule) in rules(owner, block).into_iter().enumerate() {
+            let check = self.condition_check(scope, (owner.clone(), block), index);
+            conditions.push(self.condition(scope, block, rule, guarded.clone(), check));
+        }
+        conditions
+    }
+
+    fn condition(
+        &self,
+        scope: ScopeId,
+        owner: &Block,
+        rule: &Block,
+        guarded: Blocks,
+        check: ConditionCheck,
+    ) -> Condition {
         let read = self.with_ancestors(&self.inputs_of(scope, owner, rule).resources());
         let functions = self.inputs_of(scope, owner, rule).functions();
         let calls_file_function = functions
             .iter()
             .any(|name| name.starts_with("file") || *name == "templatefile");
+        let needs_apply = ["bcrypt", "timestamp", "uuid"]
+            .iter()
+            .any(|name| functions.contains(name));
         let start = rule.place.location();
         // A block in a JSON file has no recorded end.
         let arguments = rule.body.attributes.iter().map(|argument| &argument.place);
@@ -100,6 +150,13 @@ impl Workspace {
             needs_no_plan: matches!(&*owner.kind, "variable" | "output")
                 && read.is_empty()
                 && !functions.contains("plantimestamp"),
+            reads_blocks: !read.is_empty(),
+            check: (!needs_apply).then_some(check),
+            message: rule
+                .body
+                .get("error_message")
+                .map(without_values)
+                .unwrap_or_default(),
             is_validation: rule.kind == "validation",
             lines: start.line..=last.max().unwrap_or(start.line),
             file: start.file,
@@ -121,5 +178,13 @@ impl Workspace {
             around = self.tree.call(scope);
         }
         flow
+    }
+}
+
+fn without_values(message: &Expression) -> String {
+    match message {
+        Expression::String(text) => text.to_string(),
+        Expression::Template(parts) => parts.iter().map(without_values).collect(),
+        _ => "(a value)".to_owned(),
     }
 }

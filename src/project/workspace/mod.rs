@@ -4,6 +4,7 @@ mod arguments;
 mod attachments;
 mod backend_settings;
 mod before_init;
+mod condition_checks;
 mod conditions;
 mod constant;
 mod declarations;
@@ -42,6 +43,7 @@ pub use self::backend_settings::{
     BackendCode, BackendSettings, Setting, VariableSource, given_values,
 };
 pub use self::before_init::{local_folders, nonsensitive_outputs};
+pub use self::condition_checks::ConditionCheck;
 pub use self::conditions::Condition;
 pub use self::declarations::Declaration;
 pub use self::error::WorkspaceError;

@@ -257,11 +257,24 @@ fn the_override_file_goes_after_a_kill_without_any_further_run() {
         workspace.start_program_with(&format!(
             "if [ $1 = plan ] && cp {OVERRIDE_FILE} copy 2>/dev/null; then kill -9 $PPID; exit 1; fi; exec"
         ));
+        // Apart from the test's own copy, this is what any Terraform repository ignores.
+        workspace.write(".gitignore", ".terraform/\n*.tfstate*\n/copy\n/ran\n");
+        workspace.run("git init -q").exits(0);
+        workspace.run("git add .").exits(0);
+        workspace
+            .run("git -c user.name=test -c user.email=test@example.com commit -qm code")
+            .exits(0);
+
         workspace.stagectl(UP).exits(-9);
+        assert!(workspace.read("copy").contains("ignore_changes"));
         wait_until("the file is gone", || {
             !workspace.path(OVERRIDE_FILE).exists()
         });
-        workspace.terraform("plan").says("must be replaced");
+        assert_eq!(workspace.run("git status --porcelain").exits(0).stdout, "");
+        workspace
+            .terraform("plan")
+            .exits(0)
+            .says("must be replaced");
 
         // If the machine went down instead, the next run removes the file before it plans.
         workspace.write(OVERRIDE_FILE, workspace.read("copy"));

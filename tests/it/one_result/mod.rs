@@ -4,5 +4,6 @@ mod before_any_change;
 mod each_change_once;
 mod initialization;
 mod moves;
+mod one_answer;
 mod one_value;
 mod order;

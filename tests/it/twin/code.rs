@@ -140,6 +140,10 @@ impl Group {
 }
 
 impl Resource {
+    /// Whether it reads its module's common data source, and not one of its own.
+    pub fn shares_lookup(&self) -> bool {
+        self.form == Form::Lookup && !self.id.is_multiple_of(4)
+    }
     pub fn linked(&self, link: Link) -> impl Iterator<Item = Id> {
         self.links
             .iter()
@@ -184,7 +188,10 @@ impl Code {
             for (its_group, other) in self.resources().filter(|(_, other)| other.form == one.form) {
                 let shares_password =
                     one.form == Form::PasswordReader && group.scope() == its_group.scope();
-                if shares_password || one.form == Form::SyncCall {
+                let shares_lookup = one.shares_lookup()
+                    && other.shares_lookup()
+                    && group.scope() == its_group.scope();
+                if shares_password || shares_lookup || one.form == Form::SyncCall {
                     ties.push((one.id, other.id));
                 }
             }

@@ -24,6 +24,9 @@ pub enum Verdict {
     Same(Runs),
     /// stagectl has refused changes that must share a step and cannot, and has changed nothing.
     Refused,
+    /// stagectl has stopped before a second answer of a data source that it could not read early,
+    /// and running it again has given all readers the same one.
+    Stopped,
     /// Plain Terraform fails, as it does on some cycles of deletes. stagectl has not run.
     NoComparison(String),
     Differs(String),
@@ -68,6 +71,9 @@ pub fn run(sides: &Sides, code: &Code, direction: Direction, checks_plan: bool) 
             if is_by_design && has_changed_nothing(sides, &before) {
                 return Verdict::Refused;
             }
+            if is_stop_at_second_answer(&complaint) {
+                return run_again(sides, code);
+            }
             return Verdict::Differs(format!("fails: {complaint}{}", listed("the twin", &plain)));
         }
     };
@@ -100,6 +106,7 @@ pub fn run(sides: &Sides, code: &Code, direction: Direction, checks_plan: bool) 
         ));
     }
     differences.extend(order.breaches(&run));
+    differences.extend(state::split_answers(code, &ours));
     if direction == Direction::Up && !state::differences(code, &before, &ours, &twins).is_empty() {
         // OpenTofu's update drops an inherited `create_before_destroy`, and its next apply stores
         // it again. A later step of stagectl is such an apply, so the twin may apply twice too.
@@ -136,6 +143,34 @@ pub fn run(sides: &Sides, code: &Code, direction: Direction, checks_plan: bool) 
         listed("the twin", &plain),
     ];
     Verdict::Differs(format!("{}\n{}", differences.join("\n"), stories.concat()))
+}
+
+/// A data source of the root module depends on nothing, so it can always be read before any change.
+fn is_stop_at_second_answer(complaint: &Complaint) -> bool {
+    complaint.code == Some(1)
+        && complaint
+            .text
+            .contains("would use a second value of module.")
+}
+
+/// Each run gets past one more module's data source.
+fn run_again(sides: &Sides, code: &Code) -> Verdict {
+    for _ in code.modules() {
+        match our_run(sides, code, Direction::Up, false) {
+            Err(complaint) if is_stop_at_second_answer(&complaint) => {}
+            Err(complaint) => {
+                return Verdict::Differs(format!("stops, and then fails: {complaint}"));
+            }
+            Ok(_) => {
+                let split = state::split_answers(code, &sides.our_state());
+                if split.is_empty() {
+                    return Verdict::Stopped;
+                }
+                return Verdict::Differs(format!("stops, and then {}\n", split.join("\n")));
+            }
+        }
+    }
+    Verdict::Differs("stops at a second answer in every run\n".into())
 }
 
 fn plain_run(sides: &Sides, direction: Direction) -> Result<(Vec<Event>, Order), Complaint> {

@@ -1,8 +1,8 @@
 //! Random workspaces go through `up`, edits and `down`, and plain Terraform does the same on a
 //! twin.
 //!
-//! None of the differences that the manual lists can arise here. They need objects in a cluster, or
-//! one fresh value that several resources read.
+//! None of the differences that the manual lists can arise here. They need objects in a cluster.
+//! Only its stops at a made-up value can, and those are counted apart.
 
 mod code;
 mod compare;

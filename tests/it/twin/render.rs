@@ -120,7 +120,7 @@ impl Renderer<'_> {
         let mut triggers = vec![generation.to_string()];
         match resource.form {
             Form::Migration => triggers.push("timestamp()".into()),
-            Form::Lookup => input.push(self.look_up(scope, *id)),
+            Form::Lookup => input.push(self.look_up(scope, resource)),
             _ => {}
         }
         let mut depends_on = BTreeSet::new();
@@ -193,14 +193,20 @@ impl Renderer<'_> {
     }
 
     /// Adds a data source that answers with its program's process ID, and gives that answer.
-    fn look_up(&mut self, scope: Option<Id>, id: Id) -> String {
+    fn look_up(&mut self, scope: Option<Id>, resource: &Resource) -> String {
+        let id = resource.id;
+        let name = if resource.shares_lookup() {
+            "common".to_owned()
+        } else {
+            format!("of_{id}")
+        };
         let program = r#"program = ["sh", "-c", "printf '{\"id\": \"%s\"}' $$"]"#;
         self.add(
             scope,
-            &format!("data \"external\" \"of_{id}\""),
+            &format!("data \"external\" \"{name}\""),
             &[program.into()],
         );
-        format!("\"r{id} answer ${{data.external.of_{id}.result.id}}\"")
+        format!("\"r{id} answer ${{data.external.{name}.result.id}}\"")
     }
 
     fn provisioner(&mut self, scope: Option<Id>, resource: &Resource) -> Option<String> {

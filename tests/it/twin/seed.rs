@@ -42,6 +42,7 @@ pub fn run(seed: u64, tally: &Mutex<Tally>) {
                     }
                 }
                 Verdict::Refused => tally.refusals += 1,
+                Verdict::Stopped => tally.stops += 1,
                 Verdict::NoComparison(complaint) => {
                     eprintln!("{title} is not counted, since plain {complaint}");
                     tally.skipped += 1;
@@ -56,8 +57,16 @@ pub fn run(seed: u64, tally: &Mutex<Tally>) {
             }
         };
 
+        // This choice has dice of its own, so that the rest of each such seed stays as it is known.
+        let mut own_dice = Dice::new(!seed);
+        let has_own_dice = round == 0 && code.forms.contains(&Form::Lookup);
+        let chooser = if has_own_dice {
+            &mut own_dice
+        } else {
+            &mut dice
+        };
         if direction == Direction::Up
-            && let Some(failing) = with_failing_precondition(&code, round == 0, &mut dice)
+            && let Some(failing) = with_failing_precondition(&code, round == 0, chooser)
         {
             let files = render::files(&failing, &applied);
             sides.prepare(&failing, &files);
@@ -88,7 +97,7 @@ pub fn run(seed: u64, tally: &Mutex<Tally>) {
                 assert!(round > 0, "{title}\n{}", listed("after", &files));
                 continue;
             }
-            Verdict::Refused | Verdict::Differs(_) => sides.take_twin_state(),
+            Verdict::Refused | Verdict::Stopped | Verdict::Differs(_) => sides.take_twin_state(),
         }
         applied = code;
         applied_files = files;
@@ -97,10 +106,8 @@ pub fn run(seed: u64, tally: &Mutex<Tally>) {
 
 /// Sometimes gives the code with a precondition that fails.
 fn with_failing_precondition(code: &Code, is_first_build: bool, dice: &mut Dice) -> Option<Code> {
-    // Before a first build, stagectl runs no `external` program, and so cannot plan its readers.
-    let is_out_of_sight = is_first_build && code.forms.contains(&Form::Lookup);
     let chance = if is_first_build { 40 } else { 12 };
-    if is_out_of_sight || !dice.percent(chance) {
+    if !dice.percent(chance) {
         return None;
     }
     let candidates = code

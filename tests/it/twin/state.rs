@@ -108,6 +108,36 @@ fn facts(state: &Value, before: &Value, code: &Code) -> BTreeMap<String, String>
     facts
 }
 
+/// For each module instance, the answer that each reader of its common data source has.
+fn common_answers(code: &Code, state: &Value) -> Vec<BTreeMap<String, String>> {
+    let mut by_module = BTreeMap::<String, BTreeMap<String, String>>::new();
+    for (address, instance) in instances(state) {
+        let reader = block_of(&address);
+        if !code
+            .find(reader)
+            .is_some_and(|(_, resource)| resource.shares_lookup())
+        {
+            continue;
+        }
+        let input = instance["attributes"]["input"].to_string();
+        let (_, rest) = input.split_once(&format!("\"r{reader} answer ")).unwrap();
+        let (answer, _) = rest.split_once('"').unwrap();
+        let (module, _) = address.split_once("terraform_data.").unwrap();
+        let answers = by_module.entry(module.to_owned()).or_default();
+        answers.insert(address.clone(), answer.to_owned());
+    }
+    by_module.into_values().collect()
+}
+
+/// A line for each data source whose readers have several answers.
+pub fn split_answers(code: &Code, state: &Value) -> Vec<String> {
+    let mut all = common_answers(code, state);
+    all.retain(|answers| BTreeSet::from_iter(answers.values()).len() > 1);
+    all.iter()
+        .map(|answers| format!("one data source has given {answers:?}"))
+        .collect()
+}
+
 /// Hides each time, and each answer that the resource which asked for it still has. A dependent
 /// with any other answer then differs from its twin.
 fn hide_fresh_values(state: &Value, facts: &mut BTreeMap<String, String>) {

@@ -12,6 +12,7 @@ pub enum Feature {
     TimestampTriggerInModuleCalledTwice,
     UpdateInModuleCalledTwice,
     DataSourceThatAnswersAnew,
+    AnswerWithTwoReaders,
     EphemeralValueWithTwoReaders,
     DownloadedModule,
     DownloadedModuleUnderEnv,
@@ -21,12 +22,13 @@ pub enum Feature {
     AutomaticStagesAroundCluster,
 }
 
-const FEATURES: [Feature; 12] = [
+const FEATURES: [Feature; 13] = [
     Feature::TimestampTrigger,
     Feature::TimestampTriggerUnderForEach,
     Feature::TimestampTriggerInModuleCalledTwice,
     Feature::UpdateInModuleCalledTwice,
     Feature::DataSourceThatAnswersAnew,
+    Feature::AnswerWithTwoReaders,
     Feature::EphemeralValueWithTwoReaders,
     Feature::DownloadedModule,
     Feature::DownloadedModuleUnderEnv,
@@ -43,6 +45,8 @@ pub struct Tally {
     pub differences: usize,
     /// The runs that stagectl rightly refused before any change. They are not comparisons.
     pub refusals: usize,
+    /// The runs that stopped before a second answer, and were run again. They are not comparisons.
+    pub stops: usize,
     /// The rounds that plain Terraform could not make.
     pub skipped: usize,
     pub provisioner_runs: usize,
@@ -69,6 +73,7 @@ impl fmt::Display for Tally {
         writeln!(f, "{:5} comparisons", self.comparisons)?;
         writeln!(f, "{:5} of them differ", self.differences)?;
         writeln!(f, "{:5} refusals before any change", self.refusals)?;
+        writeln!(f, "{:5} stops before a second answer", self.stops)?;
         writeln!(f, "{:5} rounds that plain Terraform fails", self.skipped)?;
         writeln!(f, "{:5} runs of a provisioner", self.provisioner_runs)?;
         for feature in FEATURES {
@@ -88,6 +93,11 @@ pub fn features_of(code: &Code) -> Vec<Feature> {
     });
     let has_objects = built.iter().any(|(_, resource)| code.is_inside(resource));
     let downloads = count(Form::DownloadCall) > 0;
+    let sharers = built
+        .iter()
+        .filter(|(_, resource)| resource.shares_lookup());
+    let scopes = Vec::from_iter(sharers.map(|(group, _)| group.scope()));
+    let shares_answer = BTreeSet::from_iter(&scopes).len() < scopes.len();
     let mut features = Vec::new();
     for (feature, is_met) in [
         (Feature::TimestampTrigger, count(Form::Migration) > 0),
@@ -101,6 +111,7 @@ pub fn features_of(code: &Code) -> Vec<Feature> {
             count(Form::SyncCall) > 1,
         ),
         (Feature::DataSourceThatAnswersAnew, count(Form::Lookup) > 0),
+        (Feature::AnswerWithTwoReaders, shares_answer),
         (Feature::DownloadedModule, downloads),
         (
             Feature::DownloadedModuleUnderEnv,

@@ -4,6 +4,7 @@
 //! for create, update, delete and replace. `>name` is a move, `!name` forgets the resource, and
 //! `?name` is a block that the survey could not plan.
 
+mod answers;
 mod approval;
 mod check;
 mod default_state;

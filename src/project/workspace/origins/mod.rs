@@ -410,6 +410,11 @@ impl OriginTracer<'_> {
                 // A data source's answer can depend on any of its arguments.
                 attributes.extend(whole(without_checkout(attributes.clone())));
             }
+            let address = tree.scopes[site.scope].address(&name);
+            if !reads_argument && let Some(members) = self.sought.members.get(&address) {
+                attributes.retain(|(_, origin)| *origin != Origin::Sought);
+                attributes.extend(members.iter().map(|path| (path.clone(), Origin::Sought)));
+            }
             for attribute in (self.caller_attributes)(&name.r#type) {
                 attributes.extend(under(attribute, only(Origin::Caller)));
             }

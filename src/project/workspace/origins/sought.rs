@@ -1,6 +1,8 @@
 //! Finds the resources that use the value of certain blocks or functions. `depends_on` does not
 //! count, and neither does what a resource reads from another managed resource.
 
+use std::collections::BTreeMap;
+
 use super::{META_ARGUMENTS, Origin, Origins};
 use crate::model::address::{Blocks, ResourceAddress};
 use crate::project::workspace::Workspace;
@@ -12,6 +14,11 @@ use crate::project::workspace::tree::ScopeId;
 pub struct Sought<'a> {
     /// Data sources or ephemeral resources.
     pub blocks: Blocks,
+    /// Data sources of which only these members count, each by its path. Nothing else that is
+    /// sought passes through one of them.
+    pub members: BTreeMap<ResourceAddress, Vec<Vec<String>>>,
+    /// A resource that has a sought value only in these arguments is no user of it.
+    pub except_arguments: &'static [&'static str],
     pub functions: &'static [&'static str],
     /// Single calls in the workspace's own tree, each with the module call in which it counts.
     pub calls: Vec<(ScopeId, &'a Expression)>,
@@ -40,6 +47,11 @@ impl Workspace {
             let site = tracer.inside(scope, block);
             let mut origins = tracer.body(&site, &block.body);
             origins.extend(tracer.provider_defaults(candidate).unwrap_or_default());
+            let excepted = tracer.sought.except_arguments;
+            origins.retain(|(path, _)| {
+                path.first()
+                    .is_none_or(|name| !excepted.contains(&name.as_str()))
+            });
             has_sought_value(&origins)
         });
         candidates

@@ -1,6 +1,6 @@
 //! Generates a local for each local, module input, module output and resource that is read.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::ProjectionContext;
 use super::code::{Code, Gaps, quote};
@@ -46,6 +46,8 @@ pub enum View {
     Remaining,
     /// The instances that a plan will leave. Their values may be partly unknown.
     Planned,
+    /// Like `Planned`, but the plan has left blocks out. Nothing is known of a block that it lacks.
+    PartlyPlanned,
 }
 
 type Definition = (ScopeId, ModuleInstance, Subject);
@@ -160,13 +162,15 @@ impl<'a> Definitions<'a> {
             // A definition that fails becomes an empty tuple, so only the expressions that read it
             // fail.
             let name = match self.view {
-                View::Stored | View::Planned => format!("s{}", self.defined.len()),
+                View::Stored | View::Planned | View::PartlyPlanned => {
+                    format!("s{}", self.defined.len())
+                }
                 View::Remaining => format!("r{}", self.defined.len()),
             };
             let reader = code.map(|text| {
                 self.locals += &match self.view {
                     // `try` makes all of a value unknown if a part of it is.
-                    View::Planned => format!("  {name} = [{text}]\n"),
+                    View::Planned | View::PartlyPlanned => format!("  {name} = [{text}]\n"),
                     _ => format!("  {name} = try([{text}], [])\n"),
                 };
                 format!("local.{name}[0]")
@@ -239,8 +243,12 @@ impl<'a> Definitions<'a> {
                 let values =
                     instances.map(|found| (found.address.key.clone(), object(&found.attributes)));
                 let block = &module.resources.get(name)?.body;
-                let stored = collection(block, values.collect())?;
-                if self.view == View::Planned {
+                let values = BTreeMap::from_iter(values);
+                if self.view == View::PartlyPlanned && values.is_empty() {
+                    return None;
+                }
+                let stored = collection(block, values)?;
+                if matches!(self.view, View::Planned | View::PartlyPlanned) {
                     return Some(stored);
                 }
                 match self.repetition(&position, block) {

@@ -29,11 +29,11 @@ use serde_json::{Map, Value};
 
 use self::definitions::{Definitions, View};
 use self::shape::{Shape, Shaper};
-use super::Workspace;
 use super::arguments::Arguments;
 use super::flow::{Flow, FlowKind, Site};
 use super::syntax::{Block, Expression, Step};
 use super::tree::{ROOT, ScopeId};
+use super::{ConditionCheck, Workspace};
 use crate::model::address::{InstanceAddress, ProviderAddress, ResourceAddress};
 use crate::model::state::State;
 
@@ -54,6 +54,9 @@ pub enum Wanted {
     /// block does not set it. The state must come from a plan, and hold the values that the apply
     /// will leave.
     Argument(InstanceAddress, String),
+    /// Under the key `value` this gives a list of keys for `ConditionCheck::for_keys`, or else
+    /// whether the condition holds. The state may lack any block.
+    Condition(ConditionCheck),
 }
 
 #[derive(Clone, Debug, Default)]
@@ -97,7 +100,12 @@ impl Workspace {
         let wants_argument = wanted
             .iter()
             .any(|wanted| matches!(wanted, Wanted::Argument(..)));
-        let view = if wants_argument {
+        let wants_condition = wanted
+            .iter()
+            .any(|wanted| matches!(wanted, Wanted::Condition(_)));
+        let view = if wants_condition {
+            View::PartlyPlanned
+        } else if wants_argument {
             View::Planned
         } else {
             View::Stored
@@ -112,7 +120,7 @@ impl Workspace {
             remaining = self.shapes(wanted, &mut definitions, &mut members);
             locals += definitions.locals();
         }
-        if !remaining.is_empty() || view == View::Planned {
+        if !remaining.is_empty() || view != View::Stored {
             variables += &format!("variable \"{}\" {{}}\n", instances::NEVER_SET);
         }
 
@@ -168,6 +176,10 @@ impl Workspace {
                 let steps = vec![Step::Attribute(name.clone())];
                 shaper.output(Some(&Expression::Name("var".to_owned(), steps)))
             }
+            Wanted::Condition(check) => match self.next_question(check) {
+                Some(question) => shaper.condition(question),
+                None => shaper.output(None),
+            },
             Wanted::Argument(address, name) => match self.resource_block(&address.block()) {
                 Some((scope, block)) => shaper.argument(scope, address, &block.body, name),
                 None => shaper.output(None),
@@ -192,7 +204,10 @@ impl Workspace {
                         flow.add(Site::of(ROOT), value, Vec::new());
                     }
                 }
-                Wanted::ProviderKeys(_) | Wanted::Variable(_) | Wanted::Argument(..) => {}
+                Wanted::ProviderKeys(_)
+                | Wanted::Variable(_)
+                | Wanted::Argument(..)
+                | Wanted::Condition(_) => {}
             }
         }
         flow.resources()

@@ -31,6 +31,12 @@ impl Names for Resolver<'_, '_> {
         self.definitions.view == View::Planned
     }
 
+    fn call(&self, function: &str, _arguments: &str) -> Option<String> {
+        // `console` makes no plan, and so has no time of one.
+        let is_now = function == "plantimestamp" && self.definitions.view == View::PartlyPlanned;
+        is_now.then(|| "timestamp()".to_owned())
+    }
+
     fn root_folder(&self) -> String {
         self.definitions.context.root.to_string_lossy().into_owned()
     }
@@ -124,6 +130,9 @@ impl<'a> Resolver<'_, 'a> {
     /// The keys of a module's instances in the state. Returns None for a module without resources,
     /// because the state does not record its instances.
     fn keys_in_state(&self, child: ScopeId, name: &str) -> Option<BTreeSet<Option<Key>>> {
+        if self.definitions.view == View::PartlyPlanned {
+            return None;
+        }
         let scopes = &self.definitions.tree.scopes;
         let mut inside = scopes
             .iter()

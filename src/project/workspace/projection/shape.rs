@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use super::code::{Code, Gaps};
 use super::definitions::{Definitions, Position, iterator};
 use crate::model::address::{InstanceAddress, Key};
+use crate::project::workspace::condition_checks::Question;
 use crate::project::workspace::providers::META_ARGUMENTS;
 use crate::project::workspace::syntax::{Block, Body, Expression};
 use crate::project::workspace::tree::{ROOT, ScopeId};
@@ -96,6 +97,34 @@ impl<'s, 'a> Shaper<'s, 'a> {
             None => Code::known("null"),
         };
         Shape::Object(vec![("value".to_owned(), self.member(code))])
+    }
+
+    /// A condition in one instance, or else the keys of the block's instances. An instance without a
+    /// key has null.
+    pub fn condition(&mut self, question: Question<'a>) -> Shape {
+        let block = question.block;
+        let position = Position {
+            scope: question.scope,
+            instance: question.instance,
+            each: question.key.map(|key| (key, block.get("for_each"))),
+            iterators: Vec::new(),
+        };
+        let mut code = |expression| self.definitions.code(&position, expression);
+        let text = if let Some(condition) = question.condition {
+            code(condition)
+                .whole()
+                .map(|holds| format!("tobool({holds})"))
+        } else if let Some(count) = block.get("count") {
+            code(count).whole().map(|count| format!("range({count})"))
+        } else if let Some(for_each) = block.get("for_each") {
+            // Only the keys matter, so the values may have gaps.
+            let all = Some(code(for_each)).filter(|all| !matches!(all.gaps, Gaps::All));
+            all.map(|all| format!("[for k, v in {} : k]", all.text))
+        } else {
+            let enabled = block.enabled().and_then(|enabled| code(enabled).whole());
+            enabled.map(|enabled| format!("[for _ in [0] : null if {enabled}]"))
+        };
+        Shape::Object(vec![("value".to_owned(), self.member(text.into()))])
     }
 
     fn body(&mut self, position: &Position<'a>, body: &Body, skip: &[&str]) -> Shape {

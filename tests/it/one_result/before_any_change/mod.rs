@@ -4,6 +4,7 @@ mod first_build;
 mod newer_engines;
 mod provisioners;
 mod skipped_gates;
+mod unplanned_conditions;
 
 use crate::rig::Workspace;
 
