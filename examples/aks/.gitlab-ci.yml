@@ -130,6 +130,20 @@
   artifacts:
     paths: [stagectl-drift.json, stagectl-drift.md]
 
+# It fails if this file is out of date. `check = false` under [ci] leaves it out.
+"check-pipeline":
+  extends: .stagectl
+  stage: test
+  needs: []
+  rules:
+    - if: $CI_PIPELINE_SOURCE == "merge_request_event"
+  interruptible: true
+  cache: []
+  before_script: []
+  script:
+    - >-
+      stagectl ci gitlab -C . --check
+
 # It needs GITLAB_TOKEN, and without it only prints a note.
 "comment":
   extends: .stagectl

@@ -5,6 +5,7 @@ pub mod comment;
 mod github;
 mod gitlab;
 mod job;
+pub mod manual_run;
 pub mod pipeline;
 
 pub use gitlab::{LISTING_NEEDS_TOKEN, listing_token};

@@ -84,6 +84,8 @@ pub enum Subcommand {
     Output(output::Flags),
     /// Run Terraform with an environment's folder, backend, workspace and variables
     Terraform(terraform::Flags),
+    /// Write a first stages.toml, with the environments that exist
+    Init,
     /// Print the last run's log
     Logs,
     /// List the environments, and those that exist for each pattern
@@ -118,6 +120,7 @@ impl Subcommand {
                 | Self::Stages(_)
                 | Self::Status(_)
                 | Self::Drift(_)
+                | Self::Init
                 | Self::Logs
                 | Self::Envs(_)
         )

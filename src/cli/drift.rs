@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use clap::Args;
 
 use super::arguments::Format;
-use super::exit;
 use super::stdout::print_escaped;
+use super::{exit, repair_offer};
 use crate::model::drift::{Drift, Verdict};
 use crate::model::problem::Problem;
 use crate::setup::Invocation;
@@ -43,8 +43,11 @@ pub async fn run(flags: &Flags, invocation: &Invocation) -> Result<u8, Problem> 
     let mut options = RunOptions::read_only();
     // With another `path.module`, the code would seem to differ from the state.
     options.if_modules_busy = IfModulesBusy::Wait;
+    let mut version = None;
     let found = invocation.with_access(options, &notices, None, async |mut access, _, _| {
-        engine::drift::find(&mut access, &mut drift).await
+        let found = engine::drift::find(&mut access, &mut drift).await;
+        version = Some(access.state().version.clone());
+        found
     });
     if let Err(problem) = found.await {
         drift.problem = Some(problem);
@@ -61,6 +64,9 @@ pub async fn run(flags: &Flags, invocation: &Invocation) -> Result<u8, Problem> 
     let secrets = invocation.secrets.clone();
     let (text, written) = report::drift::render(&drift, &options, &environment, secrets, &notices);
     print_escaped(&text, invocation)?;
+    if let Some(version) = &version {
+        repair_offer::print(&drift, version, invocation);
+    }
     let code = match drift.verdict() {
         Verdict::NoDrift => exit::DONE,
         Verdict::Drift => exit::CHANGES_PENDING,

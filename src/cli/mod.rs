@@ -10,11 +10,13 @@ mod drift;
 mod envs;
 mod exec;
 mod exit;
+mod init;
 mod kubeconfig;
 mod logs;
 mod output;
 mod plan;
 mod relay;
+mod repair_offer;
 mod run_flags;
 mod stages;
 mod status;
@@ -118,6 +120,7 @@ async fn dispatch(command: Subcommand, invocation: &Invocation) -> Result<u8, Pr
         Subcommand::Relay(flags) => relay::run(&flags).await,
         Subcommand::Output(flags) => output::run(&flags, invocation).await,
         Subcommand::Terraform(flags) => terraform::run(&flags, invocation).await,
+        Subcommand::Init => init::run(invocation).await,
         Subcommand::Logs => logs::run(invocation),
         Subcommand::Envs(flags) => envs::run(&flags, invocation).await,
         Subcommand::Apply(_) => Err(no_such_command("apply", "up")),

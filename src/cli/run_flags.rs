@@ -4,9 +4,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
+use jiff::Timestamp;
 
 use super::arguments::{Format, duration};
-use crate::ci;
+use crate::ci::manual_run;
 use crate::engine::facts::request::{Permission, Request, TypedLosses};
 use crate::model::address::Target;
 use crate::report;
@@ -114,12 +115,13 @@ pub struct LossFlags {
 impl LossFlags {
     pub fn add_to(&self, request: Request, invocation: &Invocation) -> Request {
         let environment = &invocation.environment;
-        let typed = environment.get("STAGECTL_ALLOW_LOSS");
+        let typed = environment.get(manual_run::ALLOW_LOSS);
         Request {
             typed_losses: TypedLosses {
                 text: typed.cloned().unwrap_or_default(),
-                is_offered: ci::Job::of(environment).is_some(),
-                accepted_for: None,
+                place: manual_run::where_to_type(environment, request.destroys),
+                is_started_by_hand: manual_run::is_started_by_hand(environment, Timestamp::now()),
+                ..TypedLosses::default()
             },
             delete_volumes: self.delete_volumes,
             no_drain: self.no_drain,

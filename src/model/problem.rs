@@ -25,12 +25,18 @@ pub enum ProblemKind {
 }
 
 /// A loss that a run accepts only when it is told to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Loss {
     /// What `--delete-volumes` allows.
     Volumes,
     /// What `--no-drain` allows.
     Undrained,
+    /// What `--allow-cluster-destroy` allows for the cluster at this address.
+    Cluster(String),
+    /// What `--forget-unreachable` allows for these providers.
+    Unreachable(Vec<String>),
+    /// The changes by hand that `--repair` overwrites.
+    Drift,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -69,7 +75,7 @@ pub struct Problem {
     pub hints: Vec<String>,
     /// The run would have gone on if the user had allowed this loss.
     #[serde(skip)]
-    pub avoided_loss: Option<Loss>,
+    pub avoided_loss: Option<Box<Loss>>,
 }
 
 impl Problem {
@@ -103,7 +109,7 @@ impl Problem {
     }
 
     pub fn avoiding(mut self, loss: Loss) -> Self {
-        self.avoided_loss = Some(loss);
+        self.avoided_loss = Some(Box::new(loss));
         self
     }
 

@@ -1,6 +1,7 @@
 //! Shows a split: to people, to programs, as a starter `stages.toml` and as a diagram.
 
 mod clusters;
+mod first_file;
 mod json;
 mod mermaid;
 mod starter;
@@ -13,6 +14,7 @@ use crate::project::catalog::Catalog;
 use crate::project::split::Split;
 use crate::project::workspace::Workspace;
 use clusters::Clusters;
+pub use first_file::first_file;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {

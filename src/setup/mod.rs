@@ -21,6 +21,7 @@ pub mod run;
 pub mod selection;
 mod settings;
 mod source;
+pub mod starter;
 pub mod state;
 
 pub use invocation::{GlobalFlags, Invocation};

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::{Member, Vendor, folder_word};
 use crate::model::problem::{Problem, Result};
-use crate::project::config::{ArtifactAccess, Config};
+use crate::project::config::{ArtifactAccess, Config, EnvironmentSettings};
 
 /// GitLab refuses a `changes` rule with more globs than this.
 const MOST_GLOBS: usize = 50;
@@ -48,6 +48,10 @@ struct Target {
     names: Names,
     flags: String,
     protected: bool,
+    refuses_deletes: bool,
+    has_stop_job: bool,
+    /// The flags of `drift`, beyond `flags`.
+    drift_flags: &'static str,
     needs: Vec<Names>,
     /// The environments that cannot be deployed without this one.
     followers: Vec<Names>,
@@ -114,16 +118,24 @@ impl<'a> Jobs<'a> {
         }
 
         let names = |environment: &str| Names::new(&name, environment);
-        let target = |&(environment, protected): &(Option<&str>, bool)| {
+        let target = |(environment, settings): &(Option<&str>, EnvironmentSettings)| {
             let own = environment.unwrap_or("default");
             let others = || chosen.iter().filter_map(|(other, _)| *other);
             let direct = ci.needs.get(own).map_or(&[][..], Vec::as_slice);
             let needs = others().filter(|other| direct.iter().any(|needed| needed == other));
             let followers = others().filter(|other| ci.waits_for(other, own));
+            let is_in = |listed: &[String]| listed.iter().any(|other| other == own);
             Target {
                 names: names(own),
                 flags: environment.map_or(flags.clone(), |name| format!("{flags} --env {name}")),
-                protected,
+                protected: settings.protected,
+                refuses_deletes: settings.refuse_deletes,
+                has_stop_job: !is_in(&ci.no_stop_job),
+                drift_flags: if is_in(&ci.drift_ignores_pending) {
+                    " --ignore-pending"
+                } else {
+                    ""
+                },
                 needs: needs.map(names).collect(),
                 followers: followers.map(names).collect(),
             }
@@ -159,6 +171,11 @@ impl<'a> Jobs<'a> {
 
     pub fn is_empty(&self) -> bool {
         self.environments.is_empty() && self.review.is_none()
+    }
+
+    pub fn refuses_deletes(&self) -> bool {
+        let mut environments = self.environments.iter();
+        environments.any(|target| target.refuses_deletes)
     }
 
     /// Returns the names that must be unique in the pipeline, each worded for an error message.
@@ -205,26 +222,23 @@ impl Review {
     }
 }
 
-/// Returns the environments that get jobs, each with whether it is protected. A name of `None`
+/// Returns the environments that get jobs, each with its settings. A name of `None`
 /// means that the jobs pass no `--env`.
 fn chosen<'a>(
     config: &'a Config,
     only: Option<&'a str>,
     review: Option<&str>,
-) -> Result<Vec<(Option<&'a str>, bool)>> {
+) -> Result<Vec<(Option<&'a str>, EnvironmentSettings)>> {
     let declared = config.environments.iter();
     Ok(match only {
         Some(_) if review.is_some() => Vec::new(),
-        Some(_) => vec![(
-            only,
-            config
-                .environment(only)?
-                .is_some_and(|settings| settings.protected),
-        )],
-        None if config.environments.is_empty() && config.patterns.is_empty() => vec![(None, false)],
-        None => Vec::from_iter(
-            declared.map(|(name, settings)| (Some(name.as_str()), settings.protected)),
-        ),
+        Some(_) => vec![(only, config.environment(only)?.unwrap_or_default())],
+        None if config.environments.is_empty() && config.patterns.is_empty() => {
+            vec![(None, EnvironmentSettings::default())]
+        }
+        None => {
+            Vec::from_iter(declared.map(|(name, settings)| (Some(name.as_str()), settings.clone())))
+        }
     })
 }
 
@@ -243,6 +257,14 @@ fn warnings_about(vendor: Vendor, config: &Config, only: Option<&str>) -> Vec<St
                 ));
             }
         }
+    }
+    if let Some(pattern) = &ci.review
+        && config.patterns[pattern].refuse_deletes
+    {
+        warnings.push(format!(
+            "`{pattern}` refuses deletes, and no job allows them; such a review must be stopped \
+             and deployed again"
+        ));
     }
     for needed in only
         .and_then(|name| ci.needs.get(name))

@@ -75,6 +75,10 @@ struct Pipeline<'a> {
     /// pipelines. It may be empty.
     id: String,
     branch: &'a str,
+    /// Whether a job checks that the pipeline's file is up to date.
+    checks: bool,
+    /// Whether any environment has a job that allows its deletes.
+    refuses_deletes: bool,
     /// The globs that start the pipeline. This is empty unless every workspace limits its changes.
     changes: Vec<String>,
     include: BTreeSet<&'a String>,
@@ -107,6 +111,8 @@ pub fn generate(vendor: Vendor, members: &[Member], only: Option<&str>) -> Resul
         command: command(vendor, members, only),
         id: Vec::from_iter(id).join(":").replace('*', ""),
         branch: branch(members)?,
+        refuses_deletes: workspaces.iter().any(Jobs::refuses_deletes),
+        checks: settings().all(|ci| ci.check) && !workspaces.iter().all(Jobs::is_empty),
         changes: changes.map_or_else(Vec::new, |all| jobs::globs(vendor, &all.concat())),
         include: members.iter().flat_map(|member| &member.include).collect(),
         schedules: settings().flat_map(|ci| &ci.drift_schedule).collect(),

@@ -15,7 +15,7 @@ pub struct Flags {
     /// The workspaces' folders [default: the working directory]
     #[arg(value_name = "DIR")]
     folders: Vec<PathBuf>,
-    /// Print nothing, and fail if the pipeline's usual file, or FILE, is out of date
+    /// Print nothing, and fail if the pipeline's file, or FILE, is out of date
     #[arg(long, value_name = "FILE", require_equals = true)]
     check: Option<Option<PathBuf>>,
 }

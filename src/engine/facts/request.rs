@@ -4,6 +4,7 @@ use super::selection::Selection;
 use crate::engine::approval::Approval;
 use crate::model::address::{InstanceAddress, ProviderAddress, ResourceAddress, Target};
 use crate::model::event::Command;
+use crate::model::problem::Loss;
 
 #[derive(Clone, Debug, Default)]
 pub struct Request {
@@ -68,14 +69,17 @@ pub enum Consent {
     Approved(Box<Approval>),
 }
 
-/// What a CI job has in place of `--delete-volumes` and `--no-drain`, since nobody can add a flag
-/// to it.
+/// What a CI job has in place of flags such as `--no-drain`, since nobody can add a flag to it.
 #[derive(Clone, Debug, Default)]
 pub struct TypedLosses {
     /// The value of `STAGECTL_ALLOW_LOSS`, which is usually empty.
     pub text: String,
-    /// Whether a refusal says what to type. It does in a CI job.
-    pub is_offered: bool,
+    /// In a CI job, the hint that says where to type such a value.
+    pub place: Option<String>,
+    /// Whether this is a job's first attempt, in a pipeline that a person has just started.
+    pub is_started_by_hand: bool,
+    /// The losses that the text has allowed.
+    pub accepted: Vec<Loss>,
     /// If the text has allowed a loss, the version of the state for which it did.
     pub accepted_for: Option<String>,
 }

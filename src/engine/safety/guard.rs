@@ -3,7 +3,7 @@
 use crate::engine::facts::Facts;
 use crate::model::address::{Blocks, InstanceAddress, Target};
 use crate::model::change::{Action, Change};
-use crate::model::problem::{Problem, Result};
+use crate::model::problem::{Loss, Problem, Result};
 use crate::model::quoted;
 use crate::model::state::{Instance, State};
 use crate::project::Project;
@@ -102,6 +102,7 @@ pub fn check_permission(facts: Facts<'_>, change: &Change) -> Result<()> {
     let is_replaced = change.action == Action::Replace;
     let verb = if is_replaced { "replace" } else { "destroy" };
     let problem = Problem::refused(format!("the plan would {verb} the cluster {address}"))
+        .avoiding(Loss::Cluster(address.to_string()))
         .note("everything that runs in it would be lost");
     let has_left_the_code = !facts.project.is_configured(&address.block());
     let problem = if has_left_the_code {

@@ -1,14 +1,22 @@
-//! The words in `STAGECTL_ALLOW_LOSS`, with which someone gives a CI job `--delete-volumes` or
+//! The words in `STAGECTL_ALLOW_LOSS`, with which someone gives a CI job a flag such as
 //! `--no-drain`.
 //!
 //! A word such as `no-drain:prod@17-3fa9c2d1` names one version of one state. So it allows nothing
 //! when an old job runs again, when it is saved as a project's variable, or when it reaches the jobs
 //! of another environment. `plan` writes no state, so one word serves a plan and its deployment.
+//!
+//! A repair writes no state either, so its word holds only in a job that a person has just started.
+
+use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
 
 use super::confirmation::value_for;
 use crate::engine::facts::request::Request;
 use crate::model::problem::{Loss, Problem, Result};
 use crate::model::state::Version;
+
+/// What an instance's key may hold and a word may not: the separators, and the `$` that GitLab
+/// expands in a variable.
+const RESERVED: &AsciiSet = &CONTROLS.add(b' ').add(b',').add(b'+').add(b'%').add(b'$');
 
 pub fn is_any_given(request: &Request) -> bool {
     !own_words(request).is_empty()
@@ -16,12 +24,21 @@ pub fn is_any_given(request: &Request) -> bool {
 
 /// Sets the flag of each loss that was typed for this version of the state.
 pub fn accept(request: &mut Request, state: &Version) {
-    let typed = own_words(request);
-    let deletes_volumes = typed.contains(&word_for(Loss::Volumes, request, state));
-    let skips_drain = typed.contains(&word_for(Loss::Undrained, request, state));
-    request.delete_volumes |= deletes_volumes;
-    request.no_drain |= skips_drain;
-    if deletes_volumes || skips_drain {
+    for word in own_words(request) {
+        let Ok(loss) = read(&word, request, state) else {
+            continue;
+        };
+        match &loss {
+            Loss::Volumes => request.delete_volumes = true,
+            Loss::Undrained => request.no_drain = true,
+            Loss::Drift => request.repairs = true,
+            Loss::Cluster(address) => request.allow_cluster_destroy.names.push(address.clone()),
+            Loss::Unreachable(providers) => {
+                let names = &mut request.forget_unreachable.names;
+                names.extend_from_slice(providers);
+            }
+        }
+        request.typed_losses.accepted.push(loss);
         request.typed_losses.accepted_for = Some(value_for(name(request), state));
     }
 }
@@ -35,14 +52,11 @@ pub fn check(request: &Request, state: &Version) -> Result<Vec<String>> {
         let title = "the state has just changed, so STAGECTL_ALLOW_LOSS no longer holds";
         return Err(Problem::refused(title).hint("run the job again; it prints the new value"));
     }
-    let current = [Loss::Volumes, Loss::Undrained].map(|loss| word_for(loss, request, state));
     let mut warnings = Vec::new();
     for word in own_words(request) {
-        if !current.contains(&word) {
+        if let Err(reason) = read(&word, request, state) {
             warnings.push(format!(
-                "`{word}` in STAGECTL_ALLOW_LOSS is ignored, since it is not a value for the \
-                 current state of {}",
-                name(request)
+                "`{word}` in STAGECTL_ALLOW_LOSS is ignored, since {reason}"
             ));
         }
     }
@@ -51,40 +65,83 @@ pub fn check(request: &Request, state: &Version) -> Result<Vec<String>> {
 
 /// If a CI job has stopped to avoid a loss, this adds what to type in order to allow it.
 pub fn offer(problem: Problem, request: &Request, state: &Version) -> Problem {
-    let Some(avoided) = problem.avoided_loss else {
+    let typed = &request.typed_losses;
+    let (Some(avoided), Some(place)) = (&problem.avoided_loss, &typed.place) else {
         return problem;
     };
-    if !request.typed_losses.is_offered {
-        return problem;
-    }
-    // The next job also needs what this one was allowed, and the state may have changed since.
+    // The next job also needs what was typed for this one, and the state may have changed since.
     let mut words = Vec::new();
-    for (loss, is_allowed) in [
-        (Loss::Volumes, request.delete_volumes),
-        (Loss::Undrained, request.no_drain),
-    ] {
-        if is_allowed || loss == avoided {
-            words.push(word_for(loss, request, state));
+    for loss in typed.accepted.iter().chain([&**avoided]) {
+        let word = word_for(loss, request.environment.as_deref(), state);
+        if !words.contains(&word) {
+            words.push(word);
         }
     }
-    problem
+    let words = words.join(",");
+    let problem = problem
         .hint(format!(
-            "to give a pipeline's jobs that flag once, type {}",
-            words.join(",")
+            "to give a pipeline's jobs that flag once, type {words}"
         ))
-        .hint("it goes into STAGECTL_ALLOW_LOSS on GitLab, or `allow_loss` on GitHub")
+        .hint(place);
+    if request.confirmed_state.is_none() {
+        return problem;
+    }
+    let confirmation = value_for(name(request), state);
+    problem.hint(format!(
+        "the job needs its confirmation too, which is now {confirmation}"
+    ))
+}
+
+/// The word that allows this loss for this version of an environment's state.
+pub fn word_for(loss: &Loss, environment: Option<&str>, state: &Version) -> String {
+    let encoded = |name: &String| utf8_percent_encode(name, RESERVED).to_string();
+    let flag = match loss {
+        Loss::Volumes => "delete-volumes".to_owned(),
+        Loss::Undrained => "no-drain".to_owned(),
+        Loss::Drift => "repair".to_owned(),
+        Loss::Cluster(address) => format!("allow-cluster-destroy={}", encoded(address)),
+        Loss::Unreachable(providers) => {
+            let names = Vec::from_iter(providers.iter().map(encoded));
+            format!("forget-unreachable={}", names.join("+"))
+        }
+    };
+    let value = value_for(environment.unwrap_or("default"), state);
+    format!("{flag}:{value}")
+}
+
+/// Returns the loss that the word allows in this run, or the reason why it allows none.
+fn read(word: &str, request: &Request, state: &Version) -> Result<Loss, String> {
+    let current = value_for(name(request), state);
+    let Some(flag) = word.strip_suffix(&format!(":{current}")) else {
+        return Err(format!(
+            "it is not a value for the current state of {}",
+            name(request)
+        ));
+    };
+    let decoded = |name: &str| percent_decode_str(name).decode_utf8_lossy().into_owned();
+    let loss = match flag.split_once('=') {
+        None if flag == "delete-volumes" => Loss::Volumes,
+        None if flag == "no-drain" => Loss::Undrained,
+        None if flag == "repair" => Loss::Drift,
+        Some(("allow-cluster-destroy", address)) => Loss::Cluster(decoded(address)),
+        Some(("forget-unreachable", providers)) => {
+            Loss::Unreachable(providers.split('+').map(decoded).collect())
+        }
+        _ => return Err("no job prints such a value".to_owned()),
+    };
+    let reason = match loss {
+        Loss::Drift | Loss::Cluster(_) if request.destroys => "only a deployment takes that flag",
+        Loss::Unreachable(_) if !request.destroys => "only a teardown takes that flag",
+        Loss::Drift if !request.typed_losses.is_started_by_hand => {
+            "a repair needs the first attempt of a job, in a pipeline that was just started by hand"
+        }
+        _ => return Ok(loss),
+    };
+    Err(reason.to_owned())
 }
 
 fn name(request: &Request) -> &str {
     request.environment.as_deref().unwrap_or("default")
-}
-
-fn word_for(loss: Loss, request: &Request, state: &Version) -> String {
-    let flag = match loss {
-        Loss::Volumes => "delete-volumes",
-        Loss::Undrained => "no-drain",
-    };
-    format!("{flag}:{}", value_for(name(request), state))
 }
 
 /// The typed words, without those that name another environment.
@@ -92,7 +149,7 @@ fn own_words(request: &Request) -> Vec<String> {
     let mut words = Vec::new();
     let text = &request.typed_losses.text;
     for word in text.replace(',', " ").split_whitespace() {
-        let value = word.split_once(':').map(|(_, value)| value);
+        let value = word.rsplit_once(':').map(|(_, value)| value);
         let named = value.and_then(|value| value.split_once('@'));
         if named.is_none_or(|(environment, _)| environment == name(request)) {
             words.push(word.to_owned());
@@ -113,18 +170,24 @@ mod tests {
         }
     }
 
-    fn job_with(text: &str) -> Request {
+    fn job(text: &str, destroys: bool, is_started_by_hand: bool) -> Request {
         let mut request = Request {
             environment: Some("prod".to_owned()),
+            destroys,
             typed_losses: TypedLosses {
                 text: text.to_owned(),
-                is_offered: true,
-                accepted_for: None,
+                place: Some("here".to_owned()),
+                is_started_by_hand,
+                ..TypedLosses::default()
             },
             ..Request::default()
         };
         accept(&mut request, &version(17));
         request
+    }
+
+    fn job_with(text: &str) -> Request {
+        job(text, false, false)
     }
 
     #[test]
@@ -139,6 +202,7 @@ mod tests {
             ("no-drain:prod@16-3fa9c2d1", false, false, 1),
             ("no-drain:prod@17-00000000", false, false, 1),
             ("no-drain true prod@17-3fa9c2d1", false, false, 3),
+            ("allow-cluster-destroy:prod@17-3fa9c2d1", false, false, 1),
         ] {
             let request = job_with(text);
             let warned = check(&request, &version(17)).unwrap().len();
@@ -153,6 +217,27 @@ mod tests {
     }
 
     #[test]
+    fn a_word_keeps_any_name_and_holds_only_for_its_own_command() {
+        let address = "module.eks[\"a:b@c, $d+%20 é=\"].aws_eks_cluster.this".to_owned();
+        let providers = vec!["helm".to_owned(), "kubernetes.by[\"a+b\"]".to_owned()];
+        let losses = [
+            Loss::Cluster(address.clone()),
+            Loss::Unreachable(providers.clone()),
+            Loss::Drift,
+        ];
+        let words = losses.map(|loss| word_for(&loss, Some("prod"), &version(17)));
+        let text = words.join(",");
+
+        let up = job(&text, false, true);
+        assert_eq!(up.allow_cluster_destroy.names, [address]);
+        assert!(up.repairs && up.forget_unreachable.names.is_empty());
+        let down = job(&text, true, true);
+        assert_eq!(down.forget_unreachable.names, providers);
+        assert!(!down.repairs && down.allow_cluster_destroy.names.is_empty());
+        assert!(!job(&text, false, false).repairs);
+    }
+
+    #[test]
     fn only_a_job_that_has_avoided_a_loss_is_told_what_to_type() {
         let stop = Problem::failed("stop").avoiding(Loss::Undrained);
         let job = job_with("delete-volumes:prod@17-3fa9c2d1");
@@ -162,5 +247,14 @@ mod tests {
         for (problem, request) in [(stop, Request::default()), (Problem::failed("other"), job)] {
             assert!(offer(problem, &request, &version(18)).hints.is_empty());
         }
+    }
+
+    #[test]
+    fn a_flag_in_the_jobs_script_is_not_offered_as_a_word() {
+        let mut review_stop = job("", true, false);
+        review_stop.delete_volumes = true;
+        let stop = Problem::failed("stop").avoiding(Loss::Undrained);
+        let hints = offer(stop, &review_stop, &version(17)).hints;
+        assert!(hints[0].ends_with("type no-drain:prod@17-3fa9c2d1"));
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::engine::safety::identity::{ClusterEvidence, ExpectedCluster};
 use crate::model::address::{InstanceAddress, Providers};
-use crate::model::problem::{Problem, Result};
+use crate::model::problem::{Loss, Problem, Result};
 use crate::model::{quoted, some_of};
 use crate::ports::cluster::{Layer, Unresolved};
 
@@ -35,7 +35,8 @@ pub fn offer_forgetting(problem: Problem, providers: &Providers) -> Problem {
     for provider in providers {
         hint += &format!(" --forget-unreachable={}", quoted(provider));
     }
-    problem.hint(hint)
+    let names = providers.iter().map(ToString::to_string).collect();
+    problem.avoiding(Loss::Unreachable(names)).hint(hint)
 }
 
 /// Finds the cases in which waiting at the gate would be of no use. Its error always suggests

@@ -1,6 +1,7 @@
 //! The `[ci]` table: what a generated pipeline needs beyond the environments.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::path::PathBuf;
 
 use schemars::JsonSchema;
@@ -37,6 +38,12 @@ pub struct Ci {
     review: Option<At<String>>,
     /// Allow a state that is a file in the checkout, although it ends with the job.
     local_state: bool,
+    /// The environments that get no stop job, so that the pipeline cannot tear them down.
+    no_stop_job: Texts,
+    /// The environments whose drift job passes although some code is not applied yet.
+    drift_ignores_pending: Texts,
+    /// Whether a job on each merge request fails if the pipeline's file is out of date. Default: true.
+    check: Option<bool>,
     /// GitLab: files with the team's own jobs.
     include: Texts,
     /// GitLab: the lowest role that may download a rescued state and the state's backups. Default: maintainer, which needs GitLab 18.4.
@@ -79,6 +86,9 @@ pub struct CiSettings {
     /// The pattern for review environments. It is declared, and not protected.
     pub review: Option<String>,
     pub local_state: bool,
+    pub no_stop_job: Vec<String>,
+    pub drift_ignores_pending: Vec<String>,
+    pub check: bool,
     pub include: Vec<Written<PathBuf>>,
     pub state_artifacts_access: ArtifactAccess,
     pub action: Option<String>,
@@ -112,6 +122,16 @@ pub fn read(
         .review
         .map(|at| review(source, &at, environments, patterns));
     let schedule = file.drift_schedule.map(|at| schedule(source, &at));
+    // A file without environments has the jobs of one, which is named `default`.
+    let has_no_tables = environments.is_empty() && patterns.is_empty();
+    let with_jobs = |texts| {
+        each(texts, |at| {
+            if has_no_tables && at.value == "default" {
+                return Ok(at.value.clone());
+            }
+            declared(source, environments, &at.value, at.span.clone())
+        })
+    };
     Ok(CiSettings {
         name: name.transpose()?,
         image: optional(&file.image)?,
@@ -123,6 +143,9 @@ pub fn read(
         url_output: url_output.transpose()?,
         review: review.transpose()?,
         local_state: file.local_state,
+        no_stop_job: with_jobs(&file.no_stop_job)?,
+        drift_ignores_pending: with_jobs(&file.drift_ignores_pending)?,
+        check: file.check.unwrap_or(true),
         include: paths(&file.include)?,
         state_artifacts_access: file.state_artifacts_access,
         action: optional(&file.action)?,
@@ -197,23 +220,30 @@ fn review(
     }
 }
 
+fn declared(
+    source: &Source,
+    environments: &ByName,
+    name: &str,
+    span: Range<usize>,
+) -> Checked<String> {
+    if environments.contains_key(name) {
+        return Ok(name.to_owned());
+    }
+    let error = source.error(span, format!("environment `{name}` is not declared"));
+    let hint = if environments.is_empty() {
+        format!("add [env.{name}]")
+    } else {
+        choices(name, environments.keys().map(String::as_str))
+    };
+    Err(error.hint(hint))
+}
+
 fn needs(
     source: &Source,
     written: &BTreeMap<String, At<Texts>>,
     environments: &ByName,
 ) -> Checked<BTreeMap<String, Vec<String>>> {
-    let declared = |name: &String, span| {
-        if environments.contains_key(name) {
-            return Ok(name.clone());
-        }
-        let error = source.error(span, format!("environment `{name}` is not declared"));
-        let hint = if environments.is_empty() {
-            format!("add [env.{name}]")
-        } else {
-            choices(name, environments.keys().map(String::as_str))
-        };
-        Err(error.hint(hint))
-    };
+    let declared = |name: &str, span| declared(source, environments, name, span);
     let mut needs = BTreeMap::new();
     for (name, at) in written {
         let mut earlier = each(&at.value, |at| declared(&at.value, at.span.clone()))?;
@@ -266,6 +296,8 @@ mod tests {
             ("review = 'r-*'", "is protected"),
             ("needs = { prd = 'a' }", "did you mean `prod`?"),
             ("needs = { a = 'r-1' }", "`r-1` is not declared"),
+            ("no_stop_job = 'prd'", "did you mean `prod`?"),
+            ("drift_ignores_pending = 'default'", "is not declared"),
             ("needs = { a = 'a' }", "its own deployment"),
             ("needs = { a = 'b', b = 'prod', prod = 'a' }", "its own"),
         ] {

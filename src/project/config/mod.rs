@@ -12,6 +12,7 @@ mod outputs;
 mod parse;
 mod source;
 mod stage;
+pub mod starter;
 #[cfg(test)]
 mod tests;
 mod tunnel;
@@ -48,6 +49,12 @@ pub fn load(directory: &Path, file: Option<&Path>) -> Result<Config, ConfigError
         None if usual.symlink_metadata().is_ok() => Source::read(&usual)?,
         None => Source::decode(&usual, b"")?,
     };
+    validate::config(&source, directory)
+}
+
+/// Reads a text as if it were the `stages.toml` in `directory`.
+pub fn from_text(directory: &Path, text: &str) -> Result<Config, ConfigError> {
+    let source = Source::decode(&directory.join(FILE_NAME), text.as_bytes())?;
     validate::config(&source, directory)
 }
 

@@ -9,6 +9,8 @@ use crate::project::workspace::Workspace;
 pub struct Clusters<'a> {
     /// The clusters, except those whose block is disabled.
     pub found: BTreeMap<&'a ResourceAddress, Basis>,
+    /// There are in-cluster objects, but no cluster.
+    pub is_missing: bool,
     pub notes: Vec<String>,
 }
 
@@ -40,7 +42,8 @@ impl<'a> Clusters<'a> {
                 presumed.join(", ")
             ));
         }
-        if found.is_empty() && has_objects {
+        let is_missing = found.is_empty() && has_objects;
+        if is_missing {
             notes.push(
                 "There are in-cluster objects, but no cluster was found, so it is taken to be \
                  built elsewhere: no resource is guarded against being replaced, and `down` \
@@ -49,6 +52,10 @@ impl<'a> Clusters<'a> {
                     .to_owned(),
             );
         }
-        Self { found, notes }
+        Self {
+            found,
+            is_missing,
+            notes,
+        }
     }
 }

@@ -7,6 +7,8 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use walkdir::{DirEntry, WalkDir};
+
 use super::Invocation;
 use super::repository::Repository;
 use crate::ci::Vendor;
@@ -14,6 +16,9 @@ use crate::ci::pipeline::{self, Generated};
 use crate::model::event::{Event, Events};
 use crate::model::problem::{Problem, Result};
 use crate::model::quoted;
+
+/// The folders in which no pipeline of this repository is kept.
+const DOWNLOADS: [&str; 4] = [".git", ".gitlab-ci-local", ".terraform", "node_modules"];
 
 /// A generated pipeline, with the place of the repository that it is for.
 pub struct RepositoryPipeline {
@@ -111,11 +116,32 @@ impl RepositoryPipeline {
         &self.generated.text
     }
 
-    /// Fails unless `file`, or else the vendor's usual file, holds this pipeline.
+    /// The file whose first line names this pipeline's command. A job that checks its own pipeline
+    /// cannot know where the team keeps it. If there is no such file, it is the vendor's usual one.
+    fn own_file(&self) -> PathBuf {
+        let usual = self.root.join(self.vendor.file());
+        let header = self.generated.text.lines().next();
+        let is_own = |file: &Path| {
+            let is_yaml = file
+                .extension()
+                .is_some_and(|end| end == "yml" || end == "yaml");
+            is_yaml && fs::read_to_string(file).is_ok_and(|text| text.lines().next() == header)
+        };
+        if is_own(&usual) {
+            return usual;
+        }
+        let is_source = |entry: &DirEntry| !DOWNLOADS.iter().any(|name| entry.file_name() == *name);
+        let walk = WalkDir::new(&self.root).sort_by_file_name().into_iter();
+        let mut entries = walk.filter_entry(is_source).flatten();
+        let found = entries.find(|entry| entry.file_type().is_file() && is_own(entry.path()));
+        found.map_or(usual, DirEntry::into_path)
+    }
+
+    /// Fails unless `file`, or else the pipeline's own file, holds this pipeline.
     pub fn check_up_to_date(&self, file: Option<&Path>) -> Result<()> {
         let file = match file {
             Some(given) => self.directory.join(given),
-            None => self.root.join(self.vendor.file()),
+            None => self.own_file(),
         };
         let generated = &self.generated;
         let name = file.strip_prefix(&self.root).unwrap_or(&file).display();

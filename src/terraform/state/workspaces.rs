@@ -88,6 +88,25 @@ impl Driver<'_> {
         in_default.list_workspaces().await
     }
 
+    /// Lists the workspaces, and says whether the default one holds any resource. That is looked up
+    /// only if there are others. It runs no `init`, so it changes nothing in the checkout.
+    pub async fn workspaces_without_init(
+        &self,
+        backend: Option<&Backend>,
+    ) -> Result<(Vec<String>, bool)> {
+        let in_default = self.in_default_workspace();
+        let names = match self.local_workspaces(backend) {
+            Some(names) => names,
+            None => in_default.list_workspaces().await?,
+        };
+        if names == [DEFAULT] {
+            return Ok((names, false));
+        }
+        let is_missing = local::path(&in_default.settings).is_some_and(|file| !file.exists());
+        let is_used = !is_missing && !in_default.read_state().await?.instances.is_empty();
+        Ok((names, is_used))
+    }
+
     /// Returns false only if the list proves that the driver's own workspace does not exist.
     pub fn may_be_among(&self, listed: &[String]) -> bool {
         let settings = &self.settings;

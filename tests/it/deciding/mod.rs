@@ -2,6 +2,7 @@
 
 mod dangerous_changes;
 mod everyday;
+mod init;
 mod last_screen;
 mod pipelines;
 mod release_changes;

@@ -59,6 +59,7 @@ fn env_chooses_the_jobs_and_the_shells_variable_does_not() {
     assert_eq!(
         jobs(&generated(&workspace, "gitlab app --env prod")),
         [
+            "check-pipeline:prod",
             "comment:prod",
             "deploy:prod",
             "drift:prod",
@@ -75,7 +76,7 @@ fn env_chooses_the_jobs_and_the_shells_variable_does_not() {
         .says("did you mean `prod`?");
     assert_eq!(
         jobs(&generated(&workspace, "github app --env 'review-*'")),
-        ["review-deploy", "review-stop"]
+        ["check-pipeline", "review-deploy", "review-stop"]
     );
     workspace.set_env("STAGECTL_ENV", "prod");
     assert!(jobs(&generated(&workspace, "gitlab app")).contains(&"deploy:staging"));

@@ -263,7 +263,7 @@ fn a_merge_request_gets_plans_a_comment_and_an_environment_of_its_own() {
         let fork = [&ours[..], &["CI_MERGE_REQUEST_SOURCE_PROJECT_ID=6"]].concat();
         assert_eq!(
             listed(&workspace, &fork),
-            ["comment", "plan:prod", "plan:staging"]
+            ["check-pipeline", "comment", "plan:prod", "plan:staging"]
         );
 
         local(&workspace, "--shell-isolation", &ours)

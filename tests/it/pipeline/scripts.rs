@@ -58,12 +58,16 @@ fn hostile_paths_and_branches_stay_text() {
             .as_object()
             .unwrap();
         let jobs = Vec::from_iter(jobs.iter().filter(|(_, job)| !scripts(job).is_empty()));
-        assert_eq!(jobs.len(), 11);
+        assert_eq!(jobs.len(), 12);
         for (name, job) in jobs {
             assert!(!scripts(job).concat().contains("${{"), "{name}");
             let ran = run(&workspace, &scripts(job)).exits(0);
             if name.starts_with("review") {
                 ran.says(&format!("[--env][r-{HOSTILE_BRANCH}]"));
+            } else if name == "check-pipeline" {
+                ran.says(&format!(
+                    "[./{folder}][--config][./{folder}][-C][.][--check]"
+                ));
             } else if name != "comment" {
                 ran.says(&format!("[-C][./{folder}][--config][./{folder}][--env]"));
             }

@@ -159,7 +159,7 @@ impl ClaimLoss {
             return self.check_unattended();
         }
         let typed = &request.typed_losses;
-        if !is_review || !typed.is_offered || typed.accepted_for.is_some() {
+        if !is_review || typed.place.is_none() || typed.accepted.contains(&Loss::Volumes) {
             return Ok(());
         }
         let foreign = self

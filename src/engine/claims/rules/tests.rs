@@ -113,8 +113,12 @@ fn a_review_s_stop_job_deletes_no_claim_that_goes_with_a_crd_unless_that_was_typ
             delete_volumes: true,
             ..Request::default()
         };
-        request.typed_losses.is_offered = is_job;
-        request.typed_losses.accepted_for = is_typed.then(String::new);
+        request.typed_losses.place = is_job.then(String::new);
+        // Another typed flag does not stand in for this one.
+        request.typed_losses.accepted.push(Loss::Undrained);
+        if is_typed {
+            request.typed_losses.accepted.push(Loss::Volumes);
+        }
         assert_eq!(
             loss.check(&request, is_review).is_ok(),
             passes,
