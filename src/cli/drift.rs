@@ -21,11 +21,14 @@ Examples:
   stagectl up --repair              put back what has drifted
 
 Exit codes:
-  0 no drift, 2 drift, 1 something was not checked";
+  0 everything matches, 2 drift or code that is not applied yet, 1 something was not checked";
 
 #[derive(Debug, Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Flags {
+    /// Exit 0 for code that is not applied yet, though that may be drift which an apply has stored
+    #[arg(long)]
+    ignore_pending: bool,
     /// Write the result as JSON, which GitLab takes as a Terraform report
     #[arg(long, value_name = "FILE")]
     report: Option<PathBuf>,
@@ -39,8 +42,12 @@ pub struct Flags {
 
 pub async fn run(flags: &Flags, invocation: &Invocation) -> Result<u8, Problem> {
     let notices = invocation.notices();
-    let mut drift = Drift::default();
+    let mut drift = Drift {
+        ignores_pending: flags.ignore_pending,
+        ..Drift::default()
+    };
     let mut options = RunOptions::read_only();
+    options.keeps_releases_whole = true;
     // With another `path.module`, the code would seem to differ from the state.
     options.if_modules_busy = IfModulesBusy::Wait;
     let mut version = None;

@@ -342,6 +342,10 @@ impl Run<'_> {
                 Box::pin(drain::undo::conclude(access, writer, drain)).await?;
             }
             Action::Repair(repair) => {
+                let stage = writer
+                    .journal()
+                    .stage_of(access.project(), &repair.release.block());
+                hooks::check_repair(access, stage, &repair.as_plan()).await?;
                 drift::repair(access, writer, repair).await?;
                 // Even if someone else has just mended the objects, a cached plan has read the old ones.
                 access.drop_cached_plans();

@@ -3,9 +3,10 @@
 
 use std::cell::RefCell;
 use std::rc::Rc;
+use std::time::Duration;
 
-use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, USER_AGENT};
-use http::{HeaderValue, Method, Request, StatusCode};
+use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, RETRY_AFTER, USER_AGENT};
+use http::{HeaderMap, HeaderValue, Method, Request, StatusCode};
 use jiff::Timestamp;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
@@ -25,6 +26,8 @@ pub const METADATA: &str =
     "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
 pub const ANONYMOUS: &str = "system:anonymous";
 
+/// How long one request waits in all for a server that answers 429.
+const THROTTLING_LIMIT: Duration = Duration::from_secs(30);
 const PAGE_SIZE: usize = 250;
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 
@@ -54,6 +57,8 @@ pub struct ApiResponse {
     pub bytes: Vec<u8>,
     /// Whether the request carried a bearer token.
     pub had_token: bool,
+    /// After a 429, how long to wait before the request is sent again.
+    retry_after: Option<Duration>,
     /// The server's explanation of a failure, masked.
     message: String,
 }
@@ -166,7 +171,30 @@ impl ApiClient {
             .await
     }
 
+    /// A server that answers 429 has not acted on the request, so even a write can be sent again.
     async fn send_as(
+        &self,
+        method: Method,
+        path: &str,
+        accept: &str,
+        content_type: &str,
+        body: Option<&Value>,
+    ) -> Result<ApiResponse, Fault> {
+        let mut patience = THROTTLING_LIMIT;
+        loop {
+            let sending = self.send_once(method.clone(), path, accept, content_type, body);
+            let answer = Box::pin(sending).await?;
+            match answer.retry_after {
+                Some(pause) if pause <= patience => {
+                    patience -= pause;
+                    tokio::time::sleep(pause).await;
+                }
+                _ => return Ok(answer),
+            }
+        }
+    }
+
+    async fn send_once(
         &self,
         method: Method,
         path: &str,
@@ -209,6 +237,7 @@ impl ApiClient {
         Ok(ApiResponse {
             status: head.status,
             had_token: session.has_token,
+            retry_after: retry_after(head.status, &head.headers, Timestamp::now()),
             message: one_line(&self.context.secrets().mask(body.text("/message"))),
             body,
             bytes,
@@ -308,6 +337,24 @@ impl ApiResponse {
     }
 }
 
+/// The API server gives seconds, and a proxy may give a date or nothing. The pause is at least a
+/// second, so that the attempts come to an end.
+fn retry_after(status: StatusCode, headers: &HeaderMap, now: Timestamp) -> Option<Duration> {
+    if status != StatusCode::TOO_MANY_REQUESTS {
+        return None;
+    }
+    let text = headers
+        .get(RETRY_AFTER)
+        .and_then(|value| value.to_str().ok());
+    let text = text.unwrap_or_default();
+    let until_date = || {
+        let date = jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(text);
+        u64::try_from(date.ok()?.as_second() - now.as_second()).ok()
+    };
+    let seconds = text.parse().ok().or_else(until_date).unwrap_or_default();
+    Some(Duration::from_secs(seconds.max(1)))
+}
+
 pub fn anonymous() -> Fault {
     fault(
         Layer::Unauthorized,
@@ -332,4 +379,25 @@ pub fn collection(api_version: &str, plural: &str, namespace: Option<&str>) -> S
 
 pub fn escape(text: &str) -> String {
     utf8_percent_encode(text, RESERVED).to_string()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_429_is_sent_again_and_when_the_server_says() {
+        let now = "2030-01-01T00:00:00Z".parse().unwrap();
+        for (status, header, expected) in [
+            (429, "7", Some(7)),
+            (429, "0", Some(1)),
+            (429, "", Some(1)),
+            (429, "Tue, 01 Jan 2030 00:00:09 GMT", Some(9)),
+            (500, "7", None),
+        ] {
+            let headers = HeaderMap::from_iter([(RETRY_AFTER, HeaderValue::from_static(header))]);
+            let pause = retry_after(StatusCode::from_u16(status).unwrap(), &headers, now);
+            assert_eq!(pause, expected.map(Duration::from_secs), "{header}");
+        }
+    }
 }

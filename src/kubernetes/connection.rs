@@ -1,5 +1,6 @@
 //! Implements the engine's `Cluster` port by passing each call to the module for its subject.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use async_trait::async_trait;
@@ -10,13 +11,14 @@ use super::api::ApiClient;
 use super::discovery::KnownKinds;
 use super::{
     chart, claims, discovery, drain, drain_note, drift, helm, identity, obstacles, permission,
-    probe, stuck, troubles, unready, volumes, waits,
+    probe, release_values, stuck, troubles, unready, volumes, waits,
 };
 use crate::engine::writer::permit::Permit;
 use crate::model::leftovers::Volume;
 use crate::model::state::Instance;
 use crate::ports::cluster::{
-    Cluster, Fault, Match, Object, ObjectClass, Obstacle, PendingRecord, Readiness, Release,
+    Cluster, Fault, HelmRecord, Match, Object, ObjectClass, Obstacle, PendingRecord, Readiness,
+    Release,
 };
 use crate::ports::contents::{Awaited, Compared, Unready};
 use crate::ports::drain::{BoundClaim, NotedObject};
@@ -85,6 +87,24 @@ impl Cluster for Connection {
 
     async fn helm_release(&self, namespace: &str, name: &str) -> Result<Option<Release>, Fault> {
         helm::release(&self.api, &self.driver, namespace, name).await
+    }
+
+    async fn newest_helm_record(
+        &self,
+        namespace: &str,
+        name: &str,
+    ) -> Result<Option<HelmRecord>, Fault> {
+        helm::newest_record(&self.api, &self.driver, namespace, name).await
+    }
+
+    async fn changed_values(
+        &self,
+        namespace: &str,
+        name: &str,
+        arguments: &Value,
+    ) -> Result<Option<BTreeSet<String>>, Fault> {
+        let record = helm::record(&self.api, &self.driver, namespace, name).await?;
+        Ok(release_values::changed_keys(arguments, &record["config"]))
     }
 
     fn has_helm_records(&self) -> bool {

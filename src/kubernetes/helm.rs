@@ -19,7 +19,7 @@ use super::Connector;
 use super::api::{self, ApiClient, JSON, METADATA};
 use super::json::Fields;
 use crate::net::transport::fault;
-use crate::ports::cluster::{Fault, Layer, PendingRecord, ProviderArguments, Release};
+use crate::ports::cluster::{Fault, HelmRecord, Layer, PendingRecord, ProviderArguments, Release};
 
 /// The most bytes that are unpacked of a record. The cluster stores at most 1 MiB, compressed.
 const LARGEST_RECORD: u64 = 64 << 20;
@@ -146,14 +146,12 @@ pub async fn pending_record(
     if !info.status.starts_with("pending") {
         return Ok(None);
     }
-    let writers = object.items("/metadata/managedFields").iter();
+
     Ok(Some(PendingRecord {
         revision: release.revision,
         status: info.status,
         started: info.last_deployed,
-        writers: writers
-            .map(|entry| entry.text("/manager").to_owned())
-            .collect(),
+        writers: writers(&object),
         resource_version: object.text("/metadata/resourceVersion").to_owned(),
     }))
 }
@@ -218,18 +216,53 @@ async fn find(
     namespace: &str,
     name: &str,
 ) -> Result<Option<(&'static str, Release)>, Fault> {
-    let selector = format!("owner=helm,name={name}");
     for plural in driver.record_plurals()? {
-        let path = api::collection("v1", plural, Some(namespace));
-        let records = api
-            .list(&path, METADATA, &[("labelSelector", &selector)])
-            .await?;
-        if let Some(mut release) = newest(&records) {
+        if let Some(mut release) = newest(&list_records(api, plural, namespace, name).await?) {
             release.is_in_config_maps = *plural == "configmaps";
             return Ok(Some((plural, release)));
         }
     }
     Ok(None)
+}
+
+pub async fn newest_record(
+    api: &ApiClient,
+    driver: &Driver,
+    namespace: &str,
+    name: &str,
+) -> Result<Option<HelmRecord>, Fault> {
+    for plural in driver.record_plurals()? {
+        let objects = list_records(api, plural, namespace, name).await?;
+        let records = objects.iter().map(|object| HelmRecord {
+            revision: object.label("version").parse().unwrap_or_default(),
+            status: object.label("status").to_owned(),
+            writers: writers(object),
+        });
+        if let Some(record) = records.max_by_key(|record| record.revision) {
+            return Ok(Some(record));
+        }
+    }
+    Ok(None)
+}
+
+/// The metadata of each of the release's records.
+async fn list_records(
+    api: &ApiClient,
+    plural: &str,
+    namespace: &str,
+    name: &str,
+) -> Result<Vec<Value>, Fault> {
+    let selector = format!("owner=helm,name={name}");
+    let path = api::collection("v1", plural, Some(namespace));
+    api.list(&path, METADATA, &[("labelSelector", &selector)])
+        .await
+}
+
+fn writers(record: &Value) -> Vec<String> {
+    let entries = record.items("/metadata/managedFields").iter();
+    entries
+        .map(|entry| entry.text("/manager").to_owned())
+        .collect()
 }
 
 pub async fn delete_first_record(

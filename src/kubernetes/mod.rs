@@ -27,6 +27,7 @@ mod permission;
 mod pods;
 mod probe;
 mod readiness;
+mod release_values;
 mod stuck;
 #[cfg(test)]
 mod tests;

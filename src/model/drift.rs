@@ -21,8 +21,17 @@ pub struct Drift {
     pub resources: usize,
     pub drifted: Vec<Drifted>,
     pub not_checked: Vec<NotChecked>,
-    /// The planned changes that come from an edit of the code, and so are not drift.
+    /// The resources that the state lacks, though others in it depend on them. Either they were
+    /// deleted and an apply has stored that, or their creation has failed.
+    pub missing: Vec<InstanceAddress>,
+    /// The planned changes that come from an edit of the code, or from drift that an apply has
+    /// stored. The two look the same.
     pub pending: Vec<Change>,
+    pub pending_outputs: Vec<String>,
+    /// The planned changes that no apply can settle. They do not count.
+    pub in_every_plan: Vec<Recurring>,
+    #[serde(skip)]
+    pub ignores_pending: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub problem: Option<Problem>,
 }
@@ -63,6 +72,13 @@ pub struct Field {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Recurring {
+    #[serde(flatten)]
+    pub change: Change,
+    pub reason: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct NotChecked {
     pub subject: String,
     pub reason: String,
@@ -74,11 +90,20 @@ impl Drift {
     pub fn verdict(&self) -> Verdict {
         if self.problem.is_some() || !self.not_checked.is_empty() {
             Verdict::NotChecked
-        } else if self.drifted.is_empty() {
-            Verdict::NoDrift
-        } else {
+        } else if self.places() > 0 || (self.pending_count() > 0 && !self.ignores_pending) {
             Verdict::Drift
+        } else {
+            Verdict::NoDrift
         }
+    }
+
+    /// How many resources and objects have drifted or are missing.
+    pub fn places(&self) -> usize {
+        self.drifted.len() + self.missing.len()
+    }
+
+    pub fn pending_count(&self) -> usize {
+        self.pending.len() + self.pending_outputs.len()
     }
 
     /// The changes that would undo all of the drift.

@@ -29,6 +29,8 @@ pub const OUTPUT_VALUE: &str = "value";
 pub struct Edit {
     /// Null if the object is created or replaced.
     pub before: Value,
+    /// The values of the object that is replaced, if there is one.
+    pub replaced: Value,
     pub after: Value,
     pub after_unknown: Value,
     pub before_sensitive: Value,

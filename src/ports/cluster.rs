@@ -97,7 +97,7 @@ pub enum Unresolved {
     Invalid(String),
 }
 
-/// Every call has a deadline of its own, and none retries.
+/// Every call has a deadline of its own. A request is repeated only after a 429.
 #[async_trait(?Send)]
 pub trait Cluster {
     /// The server's URL.
@@ -127,6 +127,20 @@ pub trait Cluster {
 
     /// The newest revision in Helm's own records, unless that one is uninstalled.
     async fn helm_release(&self, namespace: &str, name: &str) -> Result<Option<Release>, Fault>;
+    /// The newest record, even that of an uninstalled revision.
+    async fn newest_helm_record(
+        &self,
+        namespace: &str,
+        name: &str,
+    ) -> Result<Option<HelmRecord>, Fault>;
+    /// The keys in which the newest revision's values differ from those that these arguments of a
+    /// `helm_release` give. Returns None if the arguments do not tell, as with write-only values.
+    async fn changed_values(
+        &self,
+        namespace: &str,
+        name: &str,
+        arguments: &Value,
+    ) -> Result<Option<BTreeSet<String>>, Fault>;
     /// False under Helm's `sql` and `memory` drivers.
     fn has_helm_records(&self) -> bool;
     /// Makes Helm forget a release that has one revision. Its objects stay.
@@ -266,6 +280,15 @@ pub struct Release {
     pub last_deployed: Option<u32>,
     /// Helm keeps the records in ConfigMaps, where its CLI does not look by default.
     pub is_in_config_maps: bool,
+}
+
+/// Helm's record of one revision.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct HelmRecord {
+    pub revision: u32,
+    pub status: String,
+    /// The programs that have written the record, as its `managedFields` name them.
+    pub writers: Vec<String>,
 }
 
 /// Helm's record of an operation that still runs, or that was cut off.

@@ -22,6 +22,8 @@ pub trait Host {
     ) -> Result<Box<dyn Tunnel>, CommandFailure>;
     fn is_on_path(&self, program: &str) -> bool;
     fn read(&self, path: &Path) -> Option<String>;
+    /// Writes a file into the run's private folder, and returns its path.
+    fn write_private(&self, name: &str, content: &str) -> Result<PathBuf, Problem>;
     /// Locks this file, so that no other run changes its content until this run ends. If `content`
     /// is given, it is first written there as a private file.
     fn claim(

@@ -7,8 +7,8 @@ use super::text::{Cleaner, Palette, counted, verb};
 use super::{Options, job_summary, json, problem};
 use crate::ci;
 use crate::model::Environment;
-use crate::model::change::Counts;
-use crate::model::drift::{Drift, Verdict};
+use crate::model::change::{Change, Counts};
+use crate::model::drift::{Drift, Recurring, Verdict};
 use crate::model::event::{Event, Events};
 use crate::model::problem::Problem;
 use crate::model::secrets::Secrets;
@@ -73,11 +73,15 @@ pub fn render(
 }
 
 fn verdict(drift: &Drift) -> String {
-    let found = format!("drift in {}", counted(drift.drifted.len(), "place"));
+    let found = format!("drift in {}", counted(drift.places(), "place"));
+    let clean = format!("no drift in {}", counted(drift.resources, "resource"));
+    let pending = counted(drift.pending_count(), "pending change");
     match drift.verdict() {
-        Verdict::NoDrift => format!("no drift in {}", counted(drift.resources, "resource")),
+        Verdict::NoDrift if drift.pending_count() == 0 => clean,
+        Verdict::NoDrift => format!("{clean}, ignoring {pending}"),
+        Verdict::Drift if drift.places() == 0 => format!("{pending}, from the code or from drift"),
         Verdict::Drift => found,
-        Verdict::NotChecked if drift.drifted.is_empty() => "not checked in full".to_owned(),
+        Verdict::NotChecked if drift.places() == 0 => "not checked in full".to_owned(),
         Verdict::NotChecked => format!("{found}, and not checked in full"),
     }
 }
@@ -101,13 +105,26 @@ fn lines(drift: &Drift) -> Vec<String> {
     }
     let gaps = drift.not_checked.iter();
     let gaps = gaps.map(|gap| format!("{}: {}", gap.subject, gap.reason));
-    let pending = drift.pending.iter();
-    let pending = pending.map(|change| format!("{} {}", verb(change.action).base, change.address));
+    let missing = drift.missing.iter().map(ToString::to_string);
+    let describe = |change: &Change| format!("{} {}", verb(change.action).base, change.address);
+    let mut pending = Vec::from_iter(drift.pending.iter().map(describe));
+    for name in &drift.pending_outputs {
+        pending.push(format!("change output.{name}"));
+    }
+    let mut recurring = Vec::new();
+    for Recurring { change, reason } in &drift.in_every_plan {
+        recurring.push(format!("{}: {reason}", describe(change)));
+    }
     let mut lines = Vec::new();
     for (title, items) in [
         ("changed outside Terraform:", drifted),
+        (
+            "missing, though resources in the state depend on it:",
+            missing.collect(),
+        ),
         ("not checked:", gaps.collect()),
-        ("in the code, and not applied yet:", pending.collect()),
+        ("in the code, and not applied yet:", pending),
+        ("in every plan, and not counted:", recurring),
     ] {
         if !items.is_empty() {
             lines.push(title.to_owned());

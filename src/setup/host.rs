@@ -1,7 +1,7 @@
 //! Implements the engine's `Host` port with this machine's terminal, processes and files.
 
 use std::io::{self, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
 use secrecy::SecretString;
@@ -9,6 +9,7 @@ use secrecy::SecretString;
 use super::kubeconfig_lock::KubeconfigLocks;
 use crate::model::problem::Problem;
 use crate::ports::host::{Afterwards, CommandFailure, Host, Tunnel, UserCommand};
+use crate::process::private_folder::create_private;
 use crate::process::user_command::Launcher;
 use crate::report::Reporter;
 
@@ -68,6 +69,16 @@ impl Host for LocalHost<'_> {
 
     fn read(&self, path: &Path) -> Option<String> {
         std::fs::read_to_string(path).ok()
+    }
+
+    fn write_private(&self, name: &str, content: &str) -> Result<PathBuf, Problem> {
+        let path = self.launcher.folder.fresh(name);
+        create_private(&path)
+            .and_then(|mut file| file.write_all(content.as_bytes()))
+            .map_err(|error| {
+                Problem::failed(format!("cannot write {}: {error}", path.display()))
+            })?;
+        Ok(path)
     }
 
     fn claim(

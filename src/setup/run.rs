@@ -44,6 +44,8 @@ pub struct RunOptions {
     pub unlocked: bool,
     /// Whether a missing Terraform workspace stays missing. In a teardown it always does.
     pub creates_nothing: bool,
+    /// Whether the state is read with all attributes of its Helm releases, such as their values.
+    pub keeps_releases_whole: bool,
     pub if_modules_busy: IfModulesBusy,
     pub deadline: Option<Duration>,
     /// The run sets this if it finds its state to be new, so that its report can say so.
@@ -146,7 +148,12 @@ impl Invocation {
         driver.record_backend_given();
         let project = Rc::new(project);
         current = RefCell::new(Rc::clone(&project));
-        driver.keep_whole = Box::new(|block| current.borrow().needs_all_attributes(block));
+        let keeps_releases_whole = options.keeps_releases_whole;
+        let loaded = &current;
+        driver.keep_whole = Box::new(move |block| {
+            let is_release = block.resource.r#type == "helm_release";
+            (keeps_releases_whole && is_release) || loaded.borrow().needs_all_attributes(block)
+        });
         driver.code_encrypts = project.workspace.encrypts_state;
         driver.mask_sensitive_values(&project.workspace, self.secrets.clone());
         self.secrets.add_name(name.unwrap_or_default());

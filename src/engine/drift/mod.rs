@@ -4,6 +4,7 @@
 mod act;
 mod charts;
 mod observe;
+mod records;
 mod releases;
 pub mod rules;
 

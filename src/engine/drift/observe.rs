@@ -3,11 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
-use super::rules::{self, Edits};
+use super::records::{self, Undeployed};
+use super::rules::{self, Edits, Evidence, every_plan};
 use crate::engine::access::releases::{self, Presence};
 use crate::engine::access::{Access, evidence, kubeconfigs};
 use crate::engine::facts::plans;
-use crate::engine::facts::survey::Survey;
+
 use crate::engine::safety::identity::{ExpectedCluster, Identity};
 use crate::model::address::{ProviderAddress, Providers};
 use crate::model::change::Action;
@@ -24,7 +25,9 @@ pub async fn find(access: &mut Access<'_>, drift: &mut Drift) -> Result<()> {
     let state = Rc::clone(access.state());
     drift.resources = state.managed().count();
     if drift.resources == 0 {
-        access.warn("the state is empty, so there is nothing to compare");
+        let reason = "it is empty; if something was built, the state is lost, or the environment, \
+                      workspace or backend is the wrong one";
+        drift.skip("the state", reason);
         return Ok(());
     }
     kubeconfigs::place(access, Afterwards::Undo)?;
@@ -32,8 +35,7 @@ pub async fn find(access: &mut Access<'_>, drift: &mut Drift) -> Result<()> {
     evidence::check_providers_without_block(access).await?;
 
     let plan = access.plan_as(Activity::Surveying, PlanMode::Normal, Scope::Whole);
-    let survey = Survey::new(&project, &state, plan.await?, None);
-    let plan = &survey.plan;
+    let plan = &plan.await?;
     if !plan.errors.is_empty() {
         let problem = access.failure("Terraform could not plan", &plan.errors);
         if plan.errors.iter().any(|error| error.is_about_input()) {
@@ -72,15 +74,51 @@ pub async fn find(access: &mut Access<'_>, drift: &mut Drift) -> Result<()> {
         drift.skip(&release.address, reason);
         unconfirmed.insert(&release.address);
     }
-    let edits = edits(access, plan).await?;
-    rules::classify_changes(&state, &survey, &edits, &unconfirmed, drift);
+
+    let mut edits = edits(access, plan).await?;
+    let mut uninstalled = BTreeSet::new();
+    let mut comparable = Vec::new();
+    let changed = plan.named();
     for release in installed {
-        let repair = super::releases::compare(access, plan, release, drift).await?;
-        if !plan.named().contains(&release.address)
-            && let Some(repair) = repair
-            && let Some(drifted) = rules::other_revision(release, repair.revision)
+        let address = &release.address;
+        // The provider plans a change for every release that is not deployed.
+        let mut undeployed = None;
+        if changed.contains(address) {
+            undeployed = records::undeployed(access, release).await;
+        }
+        match undeployed {
+            Some(Undeployed::Uninstalled) => {
+                uninstalled.insert(address);
+            }
+            Some(Undeployed::OwnAttempt(record)) => {
+                edits.remove(address);
+                let reason = format!(
+                    "Terraform's own revision {} is {}, so an `up` has yet to finish",
+                    record.revision, record.status
+                );
+                drift.skip(address, reason);
+            }
+            None => comparable.push(release),
+        }
+    }
+    let mut planned = BTreeMap::new();
+    if plan.has_changes && plan.errors.is_empty() {
+        planned = access.terraform().edits(plan).await?;
+    }
+    let evidence = Evidence {
+        edits,
+        in_every_plan: every_plan::find(&project, &state, &plan.changes, &planned),
+        unconfirmed,
+        uninstalled,
+    };
+    rules::classify_changes(&state, plan, &evidence, drift);
+    drift.pending_outputs = every_plan::pending_outputs(&project, &planned);
+    for release in comparable {
+        if super::releases::compare(access, plan, release, drift)
+            .await?
+            .is_some()
         {
-            drift.drifted.push(drifted);
+            records::compare(access, plan, &planned, release, drift).await?;
         }
     }
     access.stop().check()
@@ -127,6 +165,7 @@ async fn edits(access: &Access<'_>, plan: &Plan) -> Result<Edits> {
         return Ok(Edits::new());
     }
     Ok(rules::edits(
+        access.project(),
         &access.terraform().refreshed_changes(plan).await?,
     ))
 }

@@ -11,7 +11,7 @@ use crate::model::change::{Action, Change};
 use crate::model::state::State;
 use crate::ports::cluster::Release;
 
-const VALUE_ARGUMENTS: [&str; 4] = ["set", "set_list", "set_sensitive", "values"];
+pub const VALUE_ARGUMENTS: [&str; 4] = ["set", "set_list", "set_sensitive", "values"];
 
 /// What a plan would do to a release in the state, where that may be a retry of its install.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,6 +52,12 @@ pub fn is_unfinished_install(record: &Release) -> bool {
 /// Helm is at work on such a release, or was cut off.
 pub fn is_pending(record: &Release) -> bool {
     record.status.starts_with("pending")
+}
+
+/// The server names a record's writer after its program, such as
+/// `terraform-provider-helm_v3.1.2_x5`.
+pub fn is_helm_provider(writer: &str) -> bool {
+    writer.starts_with("terraform-provider-helm")
 }
 
 pub fn is_unfinished_status(status: &str) -> bool {

@@ -11,6 +11,7 @@ use std::collections::BTreeSet;
 use super::inputs::Input;
 use super::step::Step;
 use super::{Facts, made_up, plans};
+use crate::engine::approval::values::FreshParts;
 use crate::model::address::{Blocks, InstanceAddress, Mode, ResourceAddress};
 use crate::model::change::{Action, Change};
 use crate::model::problem::{Problem, Result};
@@ -44,16 +45,50 @@ pub fn in_plan<'p>(facts: Facts<'_>, plan: &'p Plan) -> Vec<&'p Change> {
     changes.filter(|change| is_repeat(facts, change)).collect()
 }
 
-/// The candidates whose code suggests a change in every plan.
-pub fn likely_among(project: &Project, candidates: Blocks) -> Blocks {
+/// The data sources that may give another answer in each plan.
+fn fresh_lookups(project: &Project) -> Blocks {
     let blocks = project.workspace.resources.keys();
     let lookups = blocks.filter(|block| project.catalog.answers_anew(&block.resource));
+    lookups.cloned().collect()
+}
+
+/// The candidates whose code suggests a change in every plan.
+pub fn likely_among(project: &Project, candidates: Blocks) -> Blocks {
     let sought = Sought {
-        blocks: lookups.cloned().collect(),
+        blocks: fresh_lookups(project),
         functions: &IMPURE_FUNCTIONS,
         ..Sought::default()
     };
     project.workspace.users_of(sought, candidates)
+}
+
+/// Where in its arguments a block's code suggests a change in every plan.
+pub fn fresh_parts(project: &Project, block: &ResourceAddress) -> FreshParts {
+    let functions = Sought {
+        functions: &IMPURE_FUNCTIONS,
+        ..Sought::default()
+    };
+    let lookups = Sought {
+        blocks: fresh_lookups(project),
+        ..Sought::default()
+    };
+    FreshParts {
+        from_functions: project.workspace.parts_using(block, functions),
+        from_lookups: project.workspace.parts_using(block, lookups),
+    }
+}
+
+/// The outputs that read a data source, or a function such as `timestamp()`.
+pub fn unsteady_outputs(project: &Project) -> Vec<String> {
+    let blocks = project.workspace.resources.keys();
+    project.workspace.outputs_using(Sought {
+        blocks: blocks
+            .filter(|block| !block.is_managed())
+            .cloned()
+            .collect(),
+        functions: &IMPURE_FUNCTIONS,
+        ..Sought::default()
+    })
 }
 
 /// The candidates whose code leaves no doubt of a change in every plan.

@@ -167,6 +167,8 @@ impl Preview {
                 let (title, lines) = repair.list();
                 access.list(title, lines);
                 journal.count(access.project(), &repair.release, counts());
+                let stage = journal.stage_of(access.project(), &repair.release.block());
+                hooks::check_repair(access, stage, &repair.as_plan()).await?;
             }
             Action::ConfirmClaims(loss) => claims::show(access, request, loss),
             Action::UndoDrain(drain) => {

@@ -2,6 +2,8 @@
 
 use std::path::PathBuf;
 
+use serde_json::Value;
+
 use crate::engine::access::{Access, gate};
 use crate::engine::facts::inputs::{self, Input};
 use crate::model::event::Event;
@@ -56,6 +58,16 @@ pub async fn check_plan(
         execute(access, *stage, Hook::CheckPlan, Some(json)).await?;
     }
     Ok(!stages.is_empty())
+}
+
+/// Lets the stage veto a repair, which `plan` describes in the form of a plan's JSON.
+pub async fn check_repair(access: &Access<'_>, stage: usize, plan: &Value) -> Result<()> {
+    if access.project().commands(stage, Hook::CheckPlan).is_empty() {
+        return Ok(());
+    }
+    let host = access.ports().host;
+    let file = host.write_private("repair.json", &plan.to_string())?;
+    execute(access, stage, Hook::CheckPlan, Some(file)).await
 }
 
 async fn execute(

@@ -52,6 +52,7 @@ fn parse(plan: impl Read, data_directory: &Path) -> io::Result<Edits> {
     volatile.sort_by_key(|text| Reverse(text.len()));
     for edit in edits.values_mut() {
         blank(&mut edit.before, &volatile);
+        blank(&mut edit.replaced, &volatile);
         blank(&mut edit.after, &volatile);
     }
     Ok(edits)
@@ -94,7 +95,9 @@ fn edit_of(change: Change, wrap: fn(Value) -> Value) -> io::Result<Edit> {
         ..Edit::default()
     };
     // A new object keeps nothing of the one that it replaces.
-    if !is_new {
+    if is_new {
+        edit.replaced = wrap(change.before.parse()?);
+    } else {
         edit.before = wrap(change.before.parse()?);
         edit.before_sensitive = wrap(change.before_sensitive);
     }

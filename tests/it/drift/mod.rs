@@ -2,6 +2,7 @@
 
 mod causes;
 mod fields;
+mod throttling;
 mod verdicts;
 
 use serde_json::json;
@@ -149,8 +150,7 @@ fn a_repair_needs_consent_and_leaves_a_changed_release_to_terraform() {
             .never_says("differs from the installed");
         assert_eq!(cluster.get(SETTINGS).unwrap()["data"]["colour"], "green");
 
-        // An upgrade followed by restoring the old state looks like a revision that was made with
-        // Helm, outside Terraform.
+        // An upgrade followed by restoring the old state looks like one that another state has made.
         let state = workspace.read("terraform.tfstate");
         workspace.edit("main.tf", "hidden:1", "hidden:2");
         workspace.stagectl("up --auto-approve").exits(0);
@@ -159,7 +159,8 @@ fn a_repair_needs_consent_and_leaves_a_changed_release_to_terraform() {
         workspace
             .stagectl("drift")
             .exits(2)
-            .says("revision is 3, not 2");
+            .says("values.image")
+            .never_says("hidden:");
     });
 }
 
@@ -227,7 +228,7 @@ fn an_edit_by_hand_is_told_from_one_in_the_code() {
         cluster.kubectl("annotate configmap/typed example.kubernetes.io/seen=1");
         workspace.edit("objects.tf", "first", "second");
         workspace
-            .stagectl("drift")
+            .stagectl("drift --ignore-pending")
             .exits(0)
             .says("update kubernetes_config_map_v1.typed");
 

@@ -92,7 +92,7 @@ fn github_s_runner_obeys_only_the_groups() {
 
     workspace.write("hostile.txt", format!("{HOSTILE}2"));
     let drift = workspace
-        .stagectl("drift --env dev")
+        .stagectl("drift --env dev --ignore-pending")
         .exits(0)
         .says("error]evil");
     assert_eq!(obeyed(&drift.stdout), [""; 0]);

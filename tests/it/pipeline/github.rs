@@ -126,9 +126,10 @@ fn a_push_deploys_a_schedule_only_looks_and_what_is_protected_waits_for_a_person
         };
 
         let nightly = json!({"schedule": "17 3 * * *"});
+        // Nothing has been deployed yet, so there is nothing to compare.
         act(&workspace, "schedule", &nightly, "")
-            .exits(0)
-            .says("stagectl drift");
+            .exits(1)
+            .says("the state: it is empty");
         by_hand("feature", "deploy-prod", "").exits(0);
         assert!(deployed(&workspace).is_empty());
 

@@ -221,7 +221,10 @@ fn the_default_branch_promotes_a_schedule_only_looks_and_a_stop_needs_its_value(
             listed(&workspace, &schedule),
             ["drift:prod", "drift:staging"]
         );
-        local(&workspace, "", &schedule).exits(0);
+        // Nothing has been deployed yet, so there is nothing to compare.
+        local(&workspace, "", &schedule)
+            .exits(1)
+            .says("the state: it is empty");
         assert!(!is_up("staging") && !is_up("prod"));
 
         // Without `--shell-isolation` the jobs would share one folder, and so one approval.

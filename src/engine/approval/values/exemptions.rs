@@ -131,6 +131,6 @@ impl Exempt {
 }
 
 /// Whether one of the two paths leads into the other.
-fn overlap(one: &[String], other: &[&str]) -> bool {
+pub fn overlap(one: &[String], other: &[&str]) -> bool {
     one.iter().zip(other).all(|(one, other)| one == other)
 }

@@ -12,6 +12,7 @@ mod part;
 mod recurring;
 #[cfg(test)]
 mod tests;
+mod unsettled;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Display, Formatter};
@@ -22,6 +23,7 @@ use self::binding::{Binder, Binding};
 pub use self::exemptions::{Exemptions, Horizon};
 use self::part::Part;
 pub use self::recurring::{is_in_every_plan, sets_other_values, sets_same_values};
+pub use self::unsettled::{FreshParts, only_unsettled};
 use crate::model::address::Blocks;
 use crate::model::edits::{Edit, Edited, Edits};
 
@@ -119,6 +121,11 @@ impl AgreedValues {
     fn binder(&self, edited: &Edited, exemptions: &mut Exemptions<'_>) -> Binder {
         Binder::new(format!("{} {edited}", self.salt), exemptions.of(edited))
     }
+}
+
+/// Whether the plan knows the whole of this attribute's new value.
+pub fn is_known(edit: &Edit, attribute: &str) -> bool {
+    !Part::of(edit).at(attribute).has_unknown()
 }
 
 /// Whether these edits give an output another value that is wholly known.

@@ -3,22 +3,28 @@
 //! A refresh finds many differences that mean nothing, such as counters and the rules that other
 //! resources attach. So an attribute has drifted only if the plan would also change it.
 
+pub mod every_plan;
+mod repair_plan;
+pub mod revisions;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
 use crate::engine::approval::Item;
 use crate::engine::facts::plans::is_release;
+use crate::engine::facts::repeats;
 use crate::engine::facts::request::Request;
 use crate::engine::facts::survey::Survey;
 use crate::model::address::InstanceAddress;
 use crate::model::change::Action;
-use crate::model::drift::{Drift, Drifted, Field, Refreshed};
+use crate::model::drift::{Drift, Drifted, Field, Recurring, Refreshed};
 use crate::model::edits::Edit;
 use crate::model::some_of;
 use crate::model::state::{Instance, State};
 use crate::ports::cluster::{Fault, Layer};
 use crate::ports::contents::{Compared, Finding};
+use crate::ports::terraform::Plan;
 use crate::project::{Project, is_local_file};
 
 /// The attribute in which `kubectl_manifest` keeps a digest of the live object. Its plan changes
@@ -109,56 +115,59 @@ pub fn describe_fault(fault: &Fault, is_secret: bool) -> String {
     }
 }
 
-/// Finds a `helm upgrade` that was run by hand. The objects then match the new manifest and the
-/// provider plans nothing, so only the revision shows it.
-pub fn other_revision(release: &Instance, found: u32) -> Option<Drifted> {
-    let places = ["/metadata/revision", "/metadata/0/revision"];
-    let stored = places
-        .iter()
-        .find_map(|place| release.attributes.pointer(place)?.as_u64())?;
-    let field = Field {
-        wanted: Some(stored.to_string()),
-        found: Some(found.to_string()),
-        ..Field::named("revision")
-    };
-    (stored != u64::from(found)).then(|| Drifted {
-        left: Some("Helm made that revision outside Terraform".to_owned()),
-        ..Drifted::new(&release.address, vec![field])
-    })
+/// What is known of a plan's changes, beyond the plan itself.
+#[derive(Default)]
+pub struct Evidence<'s> {
+    pub edits: Edits,
+    pub in_every_plan: every_plan::Reasons,
+    /// The resources about which the provider may be wrong.
+    pub unconfirmed: BTreeSet<&'s InstanceAddress>,
+    /// The releases that Helm's records show as uninstalled. The provider plans to upgrade them.
+    pub uninstalled: BTreeSet<&'s InstanceAddress>,
 }
 
-/// Sorts the survey's changes into drift and code that is not applied yet. It leaves out the
-/// resources in `unconfirmed`, about which the provider may be wrong.
-pub fn classify_changes(
-    state: &State,
-    survey: &Survey,
-    edits: &Edits,
-    unconfirmed: &BTreeSet<&InstanceAddress>,
-    drift: &mut Drift,
-) {
-    for change in &survey.plan.changes {
+/// Sorts the plan's changes into drift, those that are in every plan, and code that is not applied
+/// yet. It leaves out the unconfirmed resources.
+pub fn classify_changes(state: &State, plan: &Plan, evidence: &Evidence<'_>, drift: &mut Drift) {
+    let depended_on = state.managed().flat_map(|instance| &instance.dependencies);
+    let depended_on = BTreeSet::from_iter(depended_on.map(|block| &**block));
+    for change in &plan.changes {
         let address = &change.address;
-        if !address.is_managed() || unconfirmed.contains(address) {
+        if !address.is_managed() || evidence.unconfirmed.contains(address) {
             continue;
         }
-        let mut addresses = change.moved_from.iter().chain([address]);
-        let is_stored = addresses.any(|address| state.find(address).is_some());
+        let block = address.block();
         // A new checkout lacks every `local_file`, and a `time_rotating` goes when its time is up.
-        let may_vanish =
-            is_local_file(&address.block()) || address.resource.r#type == "time_rotating";
-        if change.action == Action::Create && is_stored && !may_vanish {
+        let may_vanish = is_local_file(&block) || address.resource.r#type == "time_rotating";
+        let is_absent = change.action == Action::Create && !may_vanish;
+        let stored = state.stored_for(change);
+        let is_uninstalled = stored.is_some_and(|old| evidence.uninstalled.contains(&old.address));
+        // The state names dependencies by block, even those that have no instance.
+        let has_key = address.key.is_some() || address.module != block.module.unkeyed();
+        let is_depended_on = !has_key && depended_on.contains(&block);
+        let stays = !matches!(change.action, Action::Delete | Action::Forget);
+        if (is_absent && stored.is_some()) || (is_uninstalled && stays) {
             drift.drifted.push(Drifted::new(address, Vec::new()));
-        } else if let Some(paths) = edits.get(address) {
+        } else if let Some(paths) = evidence.edits.get(address) {
             let fields = paths.iter().map(Field::named).collect();
             drift.drifted.push(Drifted::new(address, fields));
-        } else if survey.plan.errors.is_empty() {
+        } else if !plan.errors.is_empty() {
+            continue;
+        } else if is_absent && is_depended_on {
+            drift.missing.push(address.clone());
+        } else if stays && let Some(reason) = evidence.in_every_plan.get(address) {
+            drift.in_every_plan.push(Recurring {
+                change: change.clone(),
+                reason: reason.clone(),
+            });
+        } else {
             drift.pending.push(change.clone());
         }
     }
 }
 
 /// Finds the attributes that the refresh found changed, and that the plan would change too.
-pub fn edits(refreshed: &BTreeMap<InstanceAddress, Refreshed>) -> Edits {
+pub fn edits(project: &Project, refreshed: &BTreeMap<InstanceAddress, Refreshed>) -> Edits {
     let paths = |edit: &Edit| {
         let mut all = Vec::new();
         differences(
@@ -172,9 +181,19 @@ pub fn edits(refreshed: &BTreeMap<InstanceAddress, Refreshed>) -> Edits {
     for (address, Refreshed { outside, planned }) in refreshed {
         let undone = planned.as_ref().map(paths).unwrap_or_default();
         let mut found = paths(outside);
+        let fresh = repeats::fresh_parts(project, &address.block());
+        // An argument with `timestamp()` in it is unknown, and overwrites whatever is there.
+        let is_overwritten = |path: &[String]| {
+            let names = path.iter().map(String::as_str);
+            let names = Vec::from_iter(names.filter(|name| *name != "0"));
+            fresh.is_from_function(&names)
+                && planned
+                    .as_ref()
+                    .is_some_and(|edit| is_unknown_at(edit, path))
+        };
         found.retain(|path| {
             let meets = |other: &Vec<String>| path.starts_with(other) || other.starts_with(path);
-            *path == [DIGEST] || undone.iter().any(meets)
+            *path == [DIGEST] || undone.iter().any(meets) || is_overwritten(path)
         });
         if !found.is_empty() {
             edits.insert(
@@ -184,6 +203,18 @@ pub fn edits(refreshed: &BTreeMap<InstanceAddress, Refreshed>) -> Edits {
         }
     }
     edits
+}
+
+fn is_unknown_at(edit: &Edit, path: &[String]) -> bool {
+    let mut marks = &edit.after_unknown;
+    for step in path {
+        marks = match marks {
+            Value::Bool(_) => break,
+            Value::Array(_) => &marks[0],
+            _ => &marks[step],
+        };
+    }
+    marks == true
 }
 
 /// Adds to `all` the path of each value that differs between before and after.

@@ -9,6 +9,9 @@ fn an_attribute_has_drifted_if_the_refresh_and_the_plan_both_change_it() {
     let tags = |a, b| json!({"tags": {"a": a, "b": b}});
     let list = |items: &[u8]| json!({"rules": items});
     let none = json!({"tags": null});
+    let policy = |text: &str| json!({"policy": text});
+    let code = r#"resource "a" "b" { policy = timestamp() }"#;
+    let case = Case::new(code, "");
     for (stored, found, planned, expected) in [
         (tags(1, 1), tags(2, 1), Some(tags(1, 1)), vec!["tags.a"]),
         (tags(1, 1), tags(2, 1), Some(tags(1, 3)), vec!["tags.a"]),
@@ -23,6 +26,7 @@ fn an_attribute_has_drifted_if_the_refresh_and_the_plan_both_change_it() {
         ),
         (list(&[1]), list(&[2, 1]), Some(list(&[1])), vec!["rules"]),
         (json!({"id": 1}), json!({"id": 2}), Some(json!({})), vec![]),
+        (policy("a"), policy("b"), Some(json!({})), vec!["policy"]),
     ] {
         let refreshed = Refreshed {
             outside: Edit {
@@ -33,11 +37,14 @@ fn an_attribute_has_drifted_if_the_refresh_and_the_plan_both_change_it() {
             planned: planned.clone().map(|after| Edit {
                 before: found.clone(),
                 after,
-                after_unknown: json!({"id": true}),
+                after_unknown: json!({"id": true, "policy": true}),
                 ..Edit::default()
             }),
         };
-        let edits = edits(&[("a.b".parse().unwrap(), refreshed)].into());
+        let edits = edits(
+            case.facts().project,
+            &[("a.b".parse().unwrap(), refreshed)].into(),
+        );
         let paths = Vec::from_iter(edits.into_values().flatten());
         assert_eq!(paths, expected, "{stored} {found} {planned:?}");
     }
@@ -51,7 +58,7 @@ fn a_planned_change_is_drift_only_if_something_outside_terraform_has_caused_it()
         resource "time_rotating" "clock" {}
     "#;
     let case = Case::new(code, "");
-    let Facts { project, state, .. } = case.facts();
+    let state = case.facts().state;
     for (sketch, has_drifted_attribute, is_unconfirmed, expected) in [
         ("+web", false, false, "deleted"),
         ("+web", false, true, "nothing"),
@@ -63,7 +70,7 @@ fn a_planned_change_is_drift_only_if_something_outside_terraform_has_caused_it()
     ] {
         let changes = case.changes(sketch);
         let address = changes[0].address.clone();
-        let survey = Survey::new(project, state, plan(changes), None);
+
         let mut edits = Edits::new();
         if has_drifted_attribute {
             edits.insert(address.clone(), vec!["tags.a".to_owned()]);
@@ -73,7 +80,12 @@ fn a_planned_change_is_drift_only_if_something_outside_terraform_has_caused_it()
             unconfirmed.insert(&address);
         }
         let mut drift = Drift::default();
-        classify_changes(state, &survey, &edits, &unconfirmed, &mut drift);
+        let evidence = Evidence {
+            edits,
+            unconfirmed,
+            ..Evidence::default()
+        };
+        classify_changes(state, &plan(changes), &evidence, &mut drift);
         let found = match (&drift.drifted[..], &drift.pending[..]) {
             ([], []) => "nothing",
             ([], [_]) => "pending",

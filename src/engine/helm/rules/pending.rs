@@ -10,15 +10,13 @@ use std::ops::RangeInclusive;
 use jiff::Timestamp;
 
 use crate::engine::facts::plans::is_release;
+use crate::engine::facts::releases::is_helm_provider;
 use crate::model::address::InstanceAddress;
 use crate::model::change::{Action, Diagnostic};
 use crate::ports::cluster::PendingRecord;
 use crate::ports::terraform::Applied;
 use crate::project::Project;
 use crate::project::catalog::Lookup;
-
-/// The server names a writer after its program, such as `terraform-provider-helm_v3.1.2_x5`.
-const PROVIDER_PROGRAM: &str = "terraform-provider-helm";
 
 /// Helm says this when another operation has made the next revision's record just before it.
 const LOST_RACE: &str = "release: already exists";
@@ -86,7 +84,7 @@ pub fn is_own(
         return false;
     }
     let began_in_apply = time_of(release, applied, apply).contains(&record.started);
-    let is_provider = |writer: &String| writer.starts_with(PROVIDER_PROGRAM);
+    let is_provider = |writer: &String| is_helm_provider(writer);
     let is_by_provider = !record.writers.is_empty() && record.writers.iter().all(is_provider);
     began_in_apply && is_by_provider
 }

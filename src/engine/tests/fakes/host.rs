@@ -1,7 +1,7 @@
 //! A fake machine with files and a log, whose commands succeed and whose user says yes. Its calls
 //! are recorded as `run migrate` and `ask`.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use async_trait::async_trait;
@@ -46,6 +46,10 @@ impl Host for World {
 
     fn read(&self, _: &Path) -> Option<String> {
         None
+    }
+
+    fn write_private(&self, name: &str, _: &str) -> Result<PathBuf, Problem> {
+        Ok(name.into())
     }
 
     fn claim(&self, _: &Path, _: Option<&str>, _: Afterwards) -> Result<(), Problem> {

@@ -2,7 +2,7 @@
 //! as `probe eks` and `remove web from eks`.
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::rc::{Rc, Weak};
 
@@ -16,8 +16,8 @@ use crate::engine::writer::permit::Permit;
 use crate::model::leftovers::Volume;
 use crate::model::state::Instance;
 use crate::ports::cluster::{
-    Cluster, Fault, Layer, Match, Network, Object, ObjectClass, Obstacle, PendingRecord,
-    ProviderArguments, Readiness, Release, Unresolved,
+    Cluster, Fault, HelmRecord, Layer, Match, Network, Object, ObjectClass, Obstacle,
+    PendingRecord, ProviderArguments, Readiness, Release, Unresolved,
 };
 use crate::ports::contents::{Awaited, Compared, Unready};
 use crate::ports::drain::{BoundClaim, NotedObject};
@@ -196,6 +196,19 @@ impl Cluster for Api {
 
     async fn repair(&self, permit: &Permit, _: &Value, _: bool) -> Result<bool, Fault> {
         self.write(permit, "repair in").await.map(|()| true)
+    }
+
+    async fn newest_helm_record(&self, _: &str, _: &str) -> Result<Option<HelmRecord>, Fault> {
+        Ok(None)
+    }
+
+    async fn changed_values(
+        &self,
+        _: &str,
+        _: &str,
+        _: &Value,
+    ) -> Result<Option<BTreeSet<String>>, Fault> {
+        Ok(None)
     }
 
     async fn changed_chart_files(&self, _: &str, _: &str, _: &Path) -> Result<Vec<String>, Fault> {

@@ -91,12 +91,27 @@ impl Workspace {
         has_sought_value(&tracer.of_resource(block))
     }
 
-    /// Whether an output of the root module uses a sought value.
-    pub fn is_in_output(&self, sought: Sought<'_>) -> bool {
+    /// The parts of the block's arguments that use a sought value, by the names that lead to them.
+    pub fn parts_using(&self, block: &ResourceAddress, sought: Sought<'_>) -> Vec<Vec<String>> {
         let mut tracer = self.origin_tracer(|_| &[]);
         tracer.sought = sought;
-        let mut names = self.outputs.keys();
-        names.any(|name| has_sought_value(&tracer.of_output(name)))
+        let mut origins = tracer.of_resource(block);
+        origins.retain(|(_, origin)| *origin == Origin::Sought);
+        origins.into_iter().map(|(path, _)| path).collect()
+    }
+
+    /// Whether an output of the root module uses a sought value.
+    pub fn is_in_output(&self, sought: Sought<'_>) -> bool {
+        !self.outputs_using(sought).is_empty()
+    }
+
+    /// The outputs of the root module that use a sought value.
+    pub fn outputs_using(&self, sought: Sought<'_>) -> Vec<String> {
+        let mut tracer = self.origin_tracer(|_| &[]);
+        tracer.sought = sought;
+        let mut names = Vec::from_iter(self.outputs.keys().cloned());
+        names.retain(|name| has_sought_value(&tracer.of_output(name)));
+        names
     }
 
     /// Whether the block has `count` or `for_each`.

@@ -1,0 +1,205 @@
+//! Tells the changes that are in every plan from those that an apply would settle.
+
+use std::collections::BTreeMap;
+
+use crate::engine::approval::values::{Exemptions, Horizon, only_unsettled};
+use crate::engine::facts::repeats;
+use crate::model::address::{Blocks, InstanceAddress};
+use crate::model::change::{Action, Change};
+use crate::model::edits::{Edited, Edits, OUTPUT_VALUE};
+use crate::model::some_of;
+use crate::model::state::State;
+use crate::project::{Project, is_local_file};
+
+/// Why each of these resources changes in every plan.
+pub type Reasons = BTreeMap<InstanceAddress, String>;
+
+pub fn find(project: &Project, state: &State, changes: &[Change], planned: &Edits) -> Reasons {
+    let workspace = &project.workspace;
+    let mut ordered = Vec::new();
+    for change in changes.iter().filter(|change| change.address.is_managed()) {
+        let block = change.address.block();
+        let mut ancestors = workspace.with_ancestors([&block]);
+        ancestors.remove(&block);
+        ordered.push((change, ancestors));
+    }
+    // A block has more ancestors than any of its ancestors, so those are judged first.
+    ordered.sort_by_key(|(_, ancestors)| ancestors.len());
+
+    let mut judge = Judge {
+        project,
+        state,
+        planned,
+        exemptions: Exemptions::new(project, Horizon::AnotherJob),
+        recurring: Blocks::new(),
+        counted: Blocks::new(),
+    };
+    let mut reasons = Reasons::new();
+    for (change, ancestors) in ordered {
+        if let Some(reason) = judge.reason(change, &ancestors) {
+            judge.recurring.insert(change.address.block());
+            reasons.insert(change.address.clone(), reason);
+        } else {
+            judge.counted.insert(change.address.block());
+        }
+    }
+    reasons
+}
+
+struct Judge<'a> {
+    project: &'a Project,
+    state: &'a State,
+    planned: &'a Edits,
+    exemptions: Exemptions<'a>,
+    /// The blocks so far that have a change which is in every plan.
+    recurring: Blocks,
+    /// The blocks so far that have any other change.
+    counted: Blocks,
+}
+
+impl Judge<'_> {
+    fn reason(&mut self, change: &Change, ancestors: &Blocks) -> Option<String> {
+        let address = &change.address;
+        let block = address.block();
+        let stored = self.state.stored_for(change)?;
+        if stored.tainted || change.moved_from.is_some() {
+            return None;
+        }
+        match change.action {
+            Action::Create if is_local_file(&block) => {
+                return Some("this checkout does not have that file".to_owned());
+            }
+            Action::Update | Action::Replace => {}
+            _ => return None,
+        }
+        let edit = self.planned.get(&Edited::Resource(address.clone()))?;
+        let fresh = repeats::fresh_parts(self.project, &block);
+        let unsettled = only_unsettled(address, edit, &fresh, &mut self.exemptions)?;
+        let mut causes = Vec::new();
+        for (attribute, reason) in &unsettled.attributes {
+            causes.push(format!("{attribute} ({reason})"));
+        }
+        if !causes.is_empty() {
+            return Some(causes.join(", "));
+        }
+
+        let triggers = &self.project.workspace.resources.get(&block)?;
+        let triggers = &triggers.replace_triggered_by;
+        let is_triggered =
+            change.action == Action::Replace && !triggers.is_disjoint(&self.recurring);
+        let sources = ancestors & &self.recurring;
+        let follows_them = is_triggered || unsettled.has_unknown_argument;
+        if !follows_them || sources.is_empty() || !ancestors.is_disjoint(&self.counted) {
+            return None;
+        }
+        Some(format!("it follows {}", some_of(&sources)))
+    }
+}
+
+/// The outputs that the code has added, removed or given another value. The new value of one that
+/// reads a resource or a data source does not count, since any refresh may change that.
+pub fn pending_outputs(project: &Project, planned: &Edits) -> Vec<String> {
+    let unsteady = repeats::unsteady_outputs(project);
+    let mut exemptions = Exemptions::new(project, Horizon::AnotherJob);
+    let mut names = Vec::new();
+    for (edited, edit) in planned {
+        let Edited::Output(name) = edited else {
+            continue;
+        };
+        let is_unknown = edit.after_unknown[OUTPUT_VALUE] == true;
+        let is_changed = is_unknown || edit.before[OUTPUT_VALUE] != edit.after[OUTPUT_VALUE];
+        let may_differ = unsteady.contains(name) || !exemptions.of(edited).parts.is_empty();
+        if is_changed && (edit.is_new() || !may_differ) {
+            names.push(name.clone());
+        }
+    }
+    names
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::engine::tests::decisions::Case;
+    use crate::model::edits::Edit;
+
+    const CODE: &str = r#"
+        data "aws_ecr_authorization_token" "registry" {}
+        data "aws_caller_identity" "me" {}
+        resource "aws_instance" "web" {
+          size     = "small"
+          password = data.aws_ecr_authorization_token.registry.password
+          tags     = { at = timestamp(), by = data.aws_caller_identity.me.arn, team = "a" }
+          rule {
+            value = data.aws_ecr_authorization_token.registry.password
+          }
+        }
+        resource "aws_eip" "address" {
+          instance = aws_instance.web.id
+        }
+    "#;
+
+    /// `"?"` in `after` stands for an unknown value.
+    fn edit(before: &Value, after: &Value) -> Edit {
+        fn marks(value: &Value) -> Value {
+            match value.as_object() {
+                Some(members) => members.iter().map(|(k, v)| (k.clone(), marks(v))).collect(),
+                None => (value == "?").into(),
+            }
+        }
+        Edit {
+            before: before.clone(),
+            after: after.clone(),
+            after_unknown: marks(after),
+            ..Edit::default()
+        }
+    }
+
+    #[test]
+    fn a_change_is_in_every_plan_only_if_an_apply_would_settle_no_part_of_it() {
+        let case = Case::new(CODE, "");
+        let facts = case.facts();
+        let rules = |one: &str, other: &str| json!([{"value": one}, {"value": other}]);
+        let tags = |at: &str, by: &str, team: &str| json!({"at": at, "by": by, "team": team});
+        let before = json!({
+            "id": "1", "size": "small", "password": "old", "version": "1", "rule": rules("a b", "old"),
+            "tags": tags("then", "ci", "a"), "tags_all": tags("then", "ci", "a"),
+        });
+        let other_caller = tags("then", "me", "a");
+        for (changed, expected) in [
+            (json!({"password": "\0", "id": "?"}), true),
+            (json!({"tags": tags("?", "ci", "a")}), true),
+            (
+                json!({"tags": other_caller, "tags_all": other_caller}),
+                true,
+            ),
+            (json!({"rule": rules("\0", "a b")}), true),
+            (json!({"rule": rules("\0", "a c")}), false),
+            (json!({"tags": tags("?", "ci", "b")}), false),
+            (json!({"password": "\0", "size": "large"}), false),
+            (json!({"password": "\0", "version": "2"}), false),
+            (json!({"id": "?"}), false),
+        ] {
+            let mut after = before.clone();
+            for (name, value) in changed.as_object().unwrap() {
+                after[name] = value.clone();
+            }
+            for sketch in ["~address ~web", "~address ±web"] {
+                let changes = case.changes(sketch);
+                let mut web = edit(&before, &after);
+                if changes[1].action == Action::Replace {
+                    web.replaced = web.before.take();
+                }
+                let follower = edit(&json!({"instance": "1"}), &json!({"instance": "?"}));
+                let planned = Edits::from([
+                    (Edited::Resource(changes[0].address.clone()), follower),
+                    (Edited::Resource(changes[1].address.clone()), web),
+                ]);
+                let reasons = find(facts.project, facts.state, &changes, &planned);
+                let count = if expected { 2 } else { 0 };
+                assert_eq!(reasons.len(), count, "{sketch} {changed}: {reasons:?}");
+            }
+        }
+    }
+}
