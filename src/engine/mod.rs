@@ -260,10 +260,10 @@ impl Run<'_> {
             )
             .await?;
         }
-        for (stage, action) in program.actions {
+        for (stage, action) in &program.actions {
             let is_listed = action.describe(self.access.project()).is_some();
             let journal = self.writer.journal_mut();
-            journal.begin_action(stage, is_listed);
+            journal.begin_action(*stage, is_listed);
             let mut outcome = StepOutcome::Done;
             let mut result = Outcome::Succeeded;
             if let Some(preview) = &mut self.preview {
@@ -273,23 +273,26 @@ impl Run<'_> {
                         self.request,
                         journal,
                         &mut self.leftovers,
-                        &action,
+                        action,
                     )
                     .await?;
                 result = Outcome::NotRun;
             } else {
-                outcome = self.perform(&action).await?;
+                outcome = self.perform(action).await?;
             }
             match action {
                 // The step was not applied, so the next program contains it again.
                 Action::Step(_) if outcome == StepOutcome::DecideAgain => return Ok(outcome),
-                Action::Step(step) => self.writer.finish_step(step.allowed),
-                other => self.findings.taken.push(other),
+                Action::Step(step) => self.writer.finish_step(step.allowed.clone()),
+                other => self.findings.taken.push(other.clone()),
             }
             self.writer.journal_mut().end_action(result);
             if outcome == StepOutcome::DecideAgain {
                 return Ok(outcome);
             }
+        }
+        if let Some(preview) = &self.preview {
+            preview.sum_up(&self.access, self.request, &self.leftovers, &program);
         }
         Ok(StepOutcome::Done)
     }

@@ -8,6 +8,7 @@ use super::address::{InstanceAddress, ProviderAddress};
 use super::change::{Action, Change, Counts, Diagnostic};
 use super::leftovers::LeftoverReport;
 use super::problem::Problem;
+use super::program_summary::{Fate, ProgramSummary};
 
 /// Takes the events of a run, in order.
 pub trait Events {
@@ -77,6 +78,15 @@ pub enum Event {
     ResourcesDeferred {
         resources: Vec<String>,
         reason: String,
+        /// The new instances that the first plan has found in them all the same.
+        #[serde(skip_serializing_if = "Vec::is_empty")]
+        expected: Vec<InstanceAddress>,
+    },
+    /// The whole program has been shown, and the question or the end of `plan` follows. Only the
+    /// text and the comment show this, as the last screen.
+    ProgramSummarized {
+        #[serde(skip)]
+        summary: ProgramSummary,
     },
     ResourceStarted {
         address: InstanceAddress,
@@ -136,6 +146,8 @@ pub enum Event {
     ObjectsListed {
         title: String,
         objects: Vec<String>,
+        #[serde(skip)]
+        fate: Fate,
     },
     RetryScheduled {
         attempt: u32,

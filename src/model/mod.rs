@@ -10,6 +10,7 @@ pub mod leftovers;
 pub mod places;
 pub mod planned;
 pub mod problem;
+pub mod program_summary;
 pub mod secrets;
 pub mod spelling;
 pub mod state;

@@ -98,7 +98,11 @@ fn headline(progress: &Progress, now: Duration) -> String {
         Some((step, of)) if of > 1 => format!(", step {step} of {of}"),
         _ => String::new(),
     };
-    format!("{frame} {} {doing}{step}", time(now.as_secs()))
+    let count = match progress.applied() {
+        Some((done, all)) => format!(", {done} of {all} done"),
+        None => String::new(),
+    };
+    format!("{frame} {} {doing}{count}{step}", time(now.as_secs()))
 }
 
 /// Shortens `name` from the left, since the end of an address says the most.

@@ -3,10 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use super::last_screen::LastScreen;
 use super::progress::{self, Progress};
-use super::text::{Cleaner, Palette, Tone, hang, time, verb};
-use super::{diff, outputs, problem, summary};
-use crate::model::change::{Action, Change, Counts};
+use super::text::{Cleaner, Palette, Tone, counted, hang, time, verb};
+use super::wrap::{self, Message};
+use super::{change_list, diff, outputs, problem, summary};
+use crate::model::change::Action;
 use crate::model::event::{Command, Event};
 
 /// How often a log without a live display repeats that something is still going on.
@@ -52,6 +54,7 @@ pub struct Log {
     /// Whether the program is being shown to the user, who is then asked to approve it.
     is_previewing: bool,
     suspended: BTreeSet<String>,
+    last_screen: LastScreen,
     resources_logged_at: Duration,
     /// For each open wait: when it was last mentioned, and what it lacked then.
     logged_waits: BTreeMap<String, (Duration, String)>,
@@ -64,12 +67,14 @@ impl Log {
             command: None,
             is_previewing: false,
             suspended: BTreeSet::new(),
+            last_screen: LastScreen::default(),
             resources_logged_at: Duration::ZERO,
             logged_waits: BTreeMap::new(),
         }
     }
 
     pub fn entries(&mut self, event: &Event, progress: &Progress, now: Duration) -> Vec<Entry> {
+        self.last_screen.record(event);
         let Event::RunFinished { summary } = event else {
             return self.entry(event, progress, now).into_iter().collect();
         };
@@ -80,7 +85,17 @@ impl Log {
             ..
         } = &self.settings;
         let mut entries = Vec::new();
-        if !summary.stages.is_empty() || summary.problem.is_none() {
+        let screen = self.last_screen.for_plan(cleaner, *results_palette);
+        if let Some(screen) = screen.filter(|_| summary.problem.is_none()) {
+            entries.push(Entry {
+                kind: EntryKind::Diff,
+                text: screen.routine,
+            });
+            entries.push(Entry {
+                kind: EntryKind::Summary,
+                text: screen.decisive + &summary::verdict(summary, now, *results_palette),
+            });
+        } else if !summary.stages.is_empty() || summary.problem.is_none() {
             entries.push(Entry {
                 kind: EntryKind::Summary,
                 text: summary::render(summary, now, cleaner, *results_palette)
@@ -169,17 +184,41 @@ impl Log {
             Event::PlanMade { changes }
                 if self.is_previewing || self.command == Some(Command::Plan) =>
             {
-                self.list(EntryKind::Notice, &planned(changes), &listed(changes))
+                self.list(
+                    EntryKind::Notice,
+                    &change_list::heading(changes),
+                    &change_list::lines(changes),
+                )
             }
-            Event::PlanMade { changes } => self.line(EntryKind::Notice, &planned(changes)),
+            Event::PlanMade { changes } => {
+                self.line(EntryKind::Notice, &change_list::heading(changes))
+            }
             Event::DiffRendered { diff } if !diff.trim().is_empty() => Entry {
                 kind: EntryKind::Diff,
                 text: diff::paint(&self.settings.cleaner.block(diff), results_palette),
             },
-            Event::ResourcesDeferred { resources, reason } => {
-                self.list(EntryKind::Diff, &format!("deferred: {reason}"), resources)
+            Event::ResourcesDeferred {
+                resources,
+                reason,
+                expected,
+            } => {
+                let title = format!("deferred ({}): {reason}", counted(resources.len(), "block"));
+                self.list(
+                    EntryKind::Diff,
+                    &title,
+                    &change_list::deferred(resources, expected),
+                )
             }
-            Event::ObjectsListed { title, objects } => self.list(EntryKind::Diff, title, objects),
+            // The question is asked on stderr, so its screen goes there too.
+            Event::ProgramSummarized { .. } if self.command != Some(Command::Plan) => Entry {
+                kind: EntryKind::Essential,
+                text: self
+                    .last_screen
+                    .take_for_question(&self.settings.cleaner, palette)?,
+            },
+            Event::ObjectsListed { title, objects, .. } => {
+                self.list(EntryKind::Diff, title, objects)
+            }
             Event::ResourceStarted { address, action } if !is_live && is_shown(action) => self
                 .line(
                     EntryKind::Progress,
@@ -219,10 +258,9 @@ impl Log {
                 self.passed("opened", &progress::gate(provider), *seconds)
             }
             Event::WaitPassed { name, seconds } => self.passed("done waiting for", name, *seconds),
-            Event::GateUnverified { provider, reason } => self.warning(&format!(
-                "{} is unverified: {reason}",
-                progress::gate(provider)
-            )),
+            Event::GateUnverified { provider, reason } => {
+                self.warning(&progress::unverified(provider, reason))
+            }
             Event::HookStarted { hook, command } => {
                 self.line(EntryKind::Notice, &format!("running {hook}: {command}"))
             }
@@ -244,7 +282,7 @@ impl Log {
                 let label = palette.paint(Tone::Caution, "Warning:");
                 Entry {
                     kind: EntryKind::Output,
-                    text: problem::diagnostic(&label, diagnostic, &self.settings.cleaner),
+                    text: problem::diagnostic(&label, diagnostic, &self.settings.cleaner, palette),
                 }
             }
             Event::StopRequested { message } => Entry {
@@ -346,64 +384,29 @@ impl Log {
     }
 
     fn labelled(&self, tone: Tone, label: &str, message: &str) -> Entry {
-        self.marked(EntryKind::Notice, tone, label, message)
+        let Settings {
+            cleaner, palette, ..
+        } = &self.settings;
+        let first = format!("  {} ", palette.paint(tone, label));
+        let text = cleaner.block(message);
+        Entry {
+            kind: EntryKind::Notice,
+            text: wrap::paragraph(&first, "    ", &text, Message::Prose, palette.columns),
+        }
     }
 
     fn list(&self, kind: EntryKind, title: &str, items: &[String]) -> Entry {
-        let mut entry = self.line(kind, title);
+        let palette = if kind == EntryKind::Diff {
+            self.settings.results_palette
+        } else {
+            self.settings.palette
+        };
+        let title = self.settings.cleaner.line(title);
+        let text = wrap::paragraph("  ", "  ", &title, Message::Prose, palette.columns);
+        let mut entry = Entry { kind, text };
         for item in items {
             entry.text += &format!("    {}\n", self.settings.cleaner.line(item));
         }
         entry
     }
-}
-
-/// Returns a line for each change. Deletes come first and forgets next, since they cannot be
-/// undone.
-fn listed(changes: &[Change]) -> Vec<String> {
-    let mut changes = Vec::from_iter(
-        changes
-            .iter()
-            .filter(|change| change.action != Action::Read),
-    );
-    changes.sort_by_key(|change| {
-        (
-            !change.action.deletes(),
-            change.action != Action::Forget,
-            &change.address,
-        )
-    });
-    Vec::from_iter(
-        changes
-            .iter()
-            .map(|change| format!("{} {}", verb(change.action).base, change.address)),
-    )
-}
-
-fn planned(changes: &[Change]) -> String {
-    let actions = || changes.iter().map(|change| change.action);
-    let Counts {
-        create,
-        update,
-        delete,
-    } = Counts::of(actions());
-    let imports = changes
-        .iter()
-        .filter(|change| change.importing || change.action == Action::Import)
-        .count();
-    let moves = changes
-        .iter()
-        .filter(|change| change.moved_from.is_some() || change.action == Action::Move)
-        .count();
-    let forgets = actions().filter(|action| *action == Action::Forget).count();
-    let mut others = String::new();
-    for (count, verb) in [(imports, "import"), (moves, "move"), (forgets, "forget")] {
-        if count > 0 {
-            others += &format!(", {count} to {verb}");
-        }
-    }
-    if create + update + delete == 0 && others.is_empty() {
-        return "plan: no resource changes".to_owned();
-    }
-    format!("plan: {create} to create, {update} to update, {delete} to delete{others}")
 }

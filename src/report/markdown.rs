@@ -6,8 +6,8 @@
 use std::collections::BTreeMap;
 
 use super::text::{Cleaner, Palette, verb};
-use super::{problem, summary};
-use crate::model::change::{Action, Counts};
+use super::{change_list, problem, summary};
+use crate::model::change::{Action, Change, Counts};
 use crate::model::event::{Command, Event, RunSummary};
 
 const FENCE: &str = "```";
@@ -20,7 +20,7 @@ pub struct Markdown {
     command: Option<Command>,
     environment: Option<String>,
     /// What `plan` found, by address.
-    changes: BTreeMap<String, Action>,
+    changes: BTreeMap<String, Change>,
     /// Deferred resources and objects to drain, by title.
     lists: BTreeMap<String, Vec<String>>,
 }
@@ -41,12 +41,19 @@ impl Markdown {
                     .iter()
                     .filter(|change| change.action != Action::Read);
                 self.changes
-                    .extend(changes.map(|change| (change.address.to_string(), change.action)));
+                    .extend(changes.map(|change| (change.address.to_string(), change.clone())));
             }
-            Event::ResourcesDeferred { resources, reason } => {
-                self.list(format!("deferred: {reason}"), resources);
+            Event::ResourcesDeferred {
+                resources,
+                reason,
+                expected,
+            } => {
+                self.list(
+                    format!("deferred: {reason}"),
+                    &change_list::deferred(resources, expected),
+                );
             }
-            Event::ObjectsListed { title, objects } => self.list(title.clone(), objects),
+            Event::ObjectsListed { title, objects, .. } => self.list(title.clone(), objects),
             Event::CheckWarned { message } => {
                 let title = "warnings of the checks before the build".to_owned();
                 self.list(title, std::slice::from_ref(message));
@@ -94,8 +101,7 @@ impl Markdown {
             } = stage.counts;
             text += &format!(
                 "| {} | {} | {create} | {update} | {delete} | {} | {} |\n",
-                // A bar ends a cell even within code, and parsers differ on escaping it.
-                code(&cleaner.line(&stage.name).replace('|', "¦")),
+                cell(&cleaner.line(&stage.name)),
                 summary::result(stage.result, Some(run.command)).0,
                 stage.retries,
                 summary::duration(stage),
@@ -105,9 +111,14 @@ impl Markdown {
             text += &fenced(&problem::render(problem, cleaner, Palette::default()));
         }
         let mut changes: Vec<_> = self.changes.iter().collect();
-        changes.sort_by_key(|(_, action)| !action.deletes());
-        let line = |(address, action): (&String, &Action)| {
-            format!("{:7} {}\n", verb(*action).base, cleaner.line(address))
+        changes.sort_by_key(|(_, change)| !change.action.deletes());
+        let line = |(address, change): (&String, &Change)| {
+            let subject = format!("{address}{}", change_list::origin(change));
+            format!(
+                "{:7} {}\n",
+                verb(change.action).base,
+                cleaner.line(&subject)
+            )
         };
         text += &fenced(&changes.into_iter().map(line).collect::<String>());
         for (title, items) in &self.lists {
@@ -140,13 +151,23 @@ pub fn code(text: &str) -> String {
     format!("{fence}{padding}{text}{padding}{fence}")
 }
 
+/// Formats one cleaned line as code in a table. A bar ends a cell even within code, and parsers
+/// differ on escaping it.
+pub fn cell(text: &str) -> String {
+    code(&text.replace('|', "¦"))
+}
+
 /// Formats cleaned text as a block of code.
 pub fn fenced(text: &str) -> String {
+    fenced_as("text", text)
+}
+
+pub fn fenced_as(language: &str, text: &str) -> String {
     if text.is_empty() {
         return String::new();
     }
     let lines = String::from_iter(text.trim_end().lines().map(fenced_line));
-    format!("\n{FENCE}text\n{lines}{FENCE}\n")
+    format!("\n{FENCE}{language}\n{lines}{FENCE}\n")
 }
 
 /// Indents a line that could end the block or be a quick action. A longer fence would not do:

@@ -4,6 +4,7 @@
 //! kept for [`Reporter::files_written`].
 
 mod board;
+mod change_list;
 pub mod comment;
 mod diff;
 mod dotenv;
@@ -14,6 +15,7 @@ mod job_log;
 mod job_summary;
 mod json;
 pub mod kept_log;
+mod last_screen;
 mod live;
 mod log;
 mod markdown;
@@ -30,6 +32,7 @@ mod summary;
 #[cfg(test)]
 mod tests;
 mod text;
+mod wrap;
 
 use std::cell::RefCell;
 use std::path::{Path, PathBuf};
@@ -193,7 +196,11 @@ impl Reporter {
 
         let streams = &mut parts.streams;
         let mut write = || {
-            if self.json && !matches!(event, Event::DiffAwaited | Event::DiffEnded) {
+            let is_only_for_text = matches!(
+                event,
+                Event::DiffAwaited | Event::DiffEnded | Event::ProgramSummarized { .. }
+            );
+            if self.json && !is_only_for_text {
                 streams.out.write(&json::event(event, now, &self.cleaner));
             }
             for Entry { kind, text } in &entries {

@@ -4,6 +4,7 @@ use std::cell::RefCell;
 
 use super::streams::{Stream, Streams};
 use super::text::Cleaner;
+use super::wrap::{self, Message};
 use crate::model::Environment;
 use crate::model::event::{Event, Events};
 use crate::model::secrets::Secrets;
@@ -29,8 +30,14 @@ impl Events for Notices {
             Event::Noted { message } | Event::StopRequested { message } => ("note", message),
             _ => return,
         };
-        self.stderr
-            .borrow_mut()
-            .write(&format!("{label}: {}\n", self.cleaner.line(&message)));
+        let mut stderr = self.stderr.borrow_mut();
+        let text = wrap::paragraph(
+            &format!("{label}: "),
+            "  ",
+            &self.cleaner.line(&message),
+            Message::Prose,
+            stderr.palette.columns,
+        );
+        stderr.write(&text);
     }
 }

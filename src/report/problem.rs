@@ -5,6 +5,7 @@ use std::ops::Range;
 use annotate_snippets::{AnnotationKind, Group, Level, Renderer};
 
 use super::text::{Cleaner, Palette, Tone, clip, hang};
+use super::wrap::{self, Message};
 use crate::model::change::Diagnostic;
 use crate::model::problem::{Problem, Snippet};
 
@@ -15,21 +16,27 @@ const BYTES_PER_MESSAGE: usize = 12_000;
 const SNIPPET_LINES: usize = 8;
 const SNIPPET_COLUMNS: usize = 100;
 
-/// Notes and hints are not wrapped, because they hold commands to copy.
 pub fn render(problem: &Problem, cleaner: &Cleaner, palette: Palette) -> String {
     let error = palette.paint(Tone::Bad, "Error:");
     let diagnostics = problem.diagnostics.iter();
     let diagnostics: String = diagnostics
-        .map(|each| format!("\n{}", diagnostic(&error, each, cleaner)))
+        .map(|each| format!("\n{}", diagnostic(&error, each, cleaner, palette)))
         .collect();
-    let labelled = |label: &str, messages: &[String]| -> String {
+    let labelled = |label: &str, messages: &[String], message: Message| -> String {
         let label = format!("{} ", palette.paint(Tone::Strong, label));
-        let lines = messages
-            .iter()
-            .map(|text| hang(&label, "      ", &cleaner.block(text)));
+        let lines = messages.iter().map(|text| {
+            wrap::paragraph(
+                &label,
+                "      ",
+                &cleaner.block(text),
+                message,
+                palette.columns,
+            )
+        });
         clip(lines.collect(), BYTES_PER_PART)
     };
-    let advice = labelled("note:", &problem.notes) + &labelled("hint:", &problem.hints);
+    let advice = labelled("note:", &problem.notes, Message::Prose)
+        + &labelled("hint:", &problem.hints, Message::Hint);
     let gap = if diagnostics.is_empty() || advice.is_empty() {
         ""
     } else {
@@ -39,12 +46,22 @@ pub fn render(problem: &Problem, cleaner: &Cleaner, palette: Palette) -> String 
     format!("{head}\n{}{gap}{advice}", clip(diagnostics, BYTES_PER_PART))
 }
 
-pub fn diagnostic(label: &str, diagnostic: &Diagnostic, cleaner: &Cleaner) -> String {
-    let mut text = hang(
-        &format!("  {label} "),
-        "    ",
-        &cleaner.block(&diagnostic.summary),
-    );
+pub fn diagnostic(
+    label: &str,
+    diagnostic: &Diagnostic,
+    cleaner: &Cleaner,
+    palette: Palette,
+) -> String {
+    let paragraph = |first: &str, text: &str| {
+        wrap::paragraph(
+            first,
+            "    ",
+            &cleaner.block(text),
+            Message::Prose,
+            palette.columns,
+        )
+    };
+    let mut text = paragraph(&format!("  {label} "), &diagnostic.summary);
     if let Some(address) = &diagnostic.address {
         text += &format!("    with {}\n", cleaner.line(&address.to_string()));
     }
@@ -59,13 +76,16 @@ pub fn diagnostic(label: &str, diagnostic: &Diagnostic, cleaner: &Cleaner) -> St
         text += &hang("    | ", "    | ", &cleaner.block(code));
     }
     if !diagnostic.detail.trim().is_empty() {
-        text += &hang("    ", "    ", &cleaner.block(&diagnostic.detail));
+        text += &paragraph("    ", &diagnostic.detail);
     }
     clip(text, BYTES_PER_MESSAGE)
 }
 
 fn head(problem: &Problem, cleaner: &Cleaner, palette: Palette) -> String {
-    let mut group = Group::with_title(Level::ERROR.primary_title(cleaner.line(&problem.title)));
+    let indents = ["error: ".len(); 2];
+    let title = cleaner.line(&problem.title);
+    let title = wrap::break_lines(&title, indents, Message::Prose, palette.columns);
+    let mut group = Group::with_title(Level::ERROR.primary_title(title));
     if let Some(snippet) = &problem.snippet {
         let Excerpt {
             first_line,
@@ -84,10 +104,9 @@ fn head(problem: &Problem, cleaner: &Cleaner, palette: Palette) -> String {
     } else {
         Renderer::plain()
     };
-    let columns = match console::Term::stderr().size_checked() {
-        Some((_, columns)) if palette.coloured => usize::from(columns).max(40),
-        _ => SNIPPET_COLUMNS,
-    };
+    let columns = palette
+        .columns
+        .map_or(SNIPPET_COLUMNS, |columns| columns.max(40));
     renderer.term_width(columns).render(&[group])
 }
 

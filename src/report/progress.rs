@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::text::{Cleaner, verb};
 use crate::model::address::{InstanceAddress, ProviderAddress};
-use crate::model::change::Action;
+use crate::model::change::{Action, Counts};
 use crate::model::event::{Activity, Event, Outcome};
 
 /// The progress, shared with the thread that redraws the terminal.
@@ -32,6 +32,9 @@ pub struct Progress {
     /// The gates and waits that are still pending, by name.
     pub waits: BTreeMap<String, Waiting>,
     resources: BTreeMap<(InstanceAddress, Action), InFlight>,
+    /// For each resource that the latest plan changes, how many operations are left.
+    operations_left: BTreeMap<InstanceAddress, u64>,
+    is_applying: bool,
 }
 
 pub struct Waiting {
@@ -79,7 +82,25 @@ impl Progress {
                 self.begin(None);
                 self.step = Some((*step, *of));
             }
-            Event::ActivityStarted { activity } => self.begin(Some(doing(*activity).to_owned())),
+            Event::ActivityStarted { activity } => {
+                self.begin(Some(doing(*activity).to_owned()));
+                self.is_applying = *activity == Activity::Applying;
+                if matches!(activity, Activity::Planning | Activity::Refreshing) {
+                    self.operations_left.clear();
+                }
+            }
+            Event::PlanMade { changes } => {
+                self.operations_left.clear();
+                for change in changes {
+                    let count = operations(change.action);
+                    if count > 0 {
+                        *self
+                            .operations_left
+                            .entry(change.address.clone())
+                            .or_default() += count;
+                    }
+                }
+            }
             Event::HookStarted { hook, .. } => {
                 self.begin(Some(cleaner.line(&format!("running {hook}"))));
             }
@@ -95,8 +116,13 @@ impl Progress {
             }
             Event::ResourceFinished {
                 address, action, ..
+            } => {
+                self.resources.remove(&(address.clone(), *action));
+                if let Some(left) = self.operations_left.get_mut(address) {
+                    *left = left.saturating_sub(operations(*action));
+                }
             }
-            | Event::ResourceFailed {
+            Event::ResourceFailed {
                 address, action, ..
             } => {
                 self.resources.remove(&(address.clone(), *action));
@@ -134,10 +160,18 @@ impl Progress {
         resources
     }
 
+    /// While a plan is applied, returns how many of its resources are done, and how many it has.
+    pub fn applied(&self) -> Option<(usize, usize)> {
+        let all = self.operations_left.len();
+        let done = self.operations_left.values().filter(|left| **left == 0);
+        (self.is_applying && all > 0).then(|| (done.count(), all))
+    }
+
     /// Starts a new activity. Earlier resources and waits are dropped, since one that was cut short
     /// never reports its end.
     fn begin(&mut self, activity: Option<String>) {
         self.activity = activity;
+        self.is_applying = false;
         self.resources.clear();
         self.waits.clear();
     }
@@ -145,6 +179,16 @@ impl Progress {
 
 pub fn gate(provider: &ProviderAddress) -> String {
     format!("the gate of {provider}")
+}
+
+pub fn unverified(provider: &ProviderAddress, reason: &str) -> String {
+    format!("{} is unverified: {reason}", gate(provider))
+}
+
+/// Terraform reports a replacement as a delete and a create, and reports no move or import.
+fn operations(action: Action) -> u64 {
+    let counts = Counts::of([action]);
+    counts.create + counts.update + counts.delete
 }
 
 pub fn doing(activity: Activity) -> &'static str {

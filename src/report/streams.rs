@@ -3,6 +3,8 @@
 use std::io::{self, ErrorKind, IsTerminal, Write};
 use std::time::Duration;
 
+use console::Term;
+
 use super::text::Palette;
 use crate::ci::Job;
 use crate::model::Environment;
@@ -23,8 +25,10 @@ pub struct Stream {
 impl Streams {
     pub fn standard(environment: &Environment) -> Self {
         Self {
-            out: Stream::new(io::stdout().is_terminal(), io::stdout(), environment),
-            err: Stream::new(io::stderr().is_terminal(), io::stderr(), environment),
+            out: Stream::new(io::stdout().is_terminal(), io::stdout(), environment)
+                .wrapped_for(&Term::stdout()),
+            err: Stream::new(io::stderr().is_terminal(), io::stderr(), environment)
+                .wrapped_for(&Term::stderr()),
         }
     }
 }
@@ -39,8 +43,17 @@ impl Stream {
             job: Job::of(environment),
             palette: Palette {
                 coloured: is_terminal && value("NO_COLOR").is_none(),
+                columns: None,
             },
         }
+    }
+
+    /// Some runners give a job a terminal, whose width is not that of the log's reader.
+    fn wrapped_for(mut self, terminal: &Term) -> Self {
+        if self.is_terminal && self.job.is_none() {
+            self.palette.columns = terminal.size_checked().map(|(_, columns)| columns.into());
+        }
+        self
     }
 
     /// Writes whole lines. In a CI job they are escaped, so that the runner takes none for a

@@ -29,9 +29,14 @@ pub fn render(run: &RunSummary, elapsed: Duration, cleaner: &Cleaner, palette: P
         text += padded.collect::<Vec<_>>().join("  ").trim_end();
         text.push('\n');
     }
+    text + &verdict(run, elapsed, palette)
+}
+
+/// The line for the whole run.
+pub fn verdict(run: &RunSummary, elapsed: Duration, palette: Palette) -> String {
     let (word, tone) = result(run.result, None);
     let verdict = palette.paint(tone, &format!("{} {word}", command(run.command)));
-    text + &format!(
+    format!(
         "{verdict} in {}: {}\n",
         time(elapsed.as_secs()),
         totals(run)

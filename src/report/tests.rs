@@ -14,6 +14,7 @@ use crate::model::address::{InstanceAddress, ProviderAddress};
 use crate::model::change::{Action, Change, Counts, Diagnostic};
 use crate::model::event::{Activity, Command, Outcome, RunSummary, StageSummary};
 use crate::model::problem::{Location, Snippet};
+use crate::model::program_summary::Fate;
 
 const SECRET: &str = "s3cret\"token\\value";
 const GITLAB: &[(&str, &str)] = &[("GITLAB_CI", "true")];
@@ -380,6 +381,7 @@ fn saying_everywhere(text: &str) -> Vec<(u64, Event)> {
         Event::DiffRendered { diff: text() },
         Event::ResourcesDeferred {
             resources: vec![text()],
+            expected: Vec::new(),
             reason: text(),
         },
         Event::OutputReceived {
@@ -411,6 +413,7 @@ fn saying_everywhere(text: &str) -> Vec<(u64, Event)> {
         Event::ObjectsListed {
             title: text(),
             objects: vec![text()],
+            fate: Fate::PerLine,
         },
         Event::RetryScheduled {
             attempt: 2,

@@ -88,9 +88,12 @@ pub enum Tone {
     Bad,
 }
 
+/// How text looks on one stream.
 #[derive(Clone, Copy, Default)]
 pub struct Palette {
     pub coloured: bool,
+    /// The width at which messages are wrapped. It is None for a pipe, a file and a job's log.
+    pub columns: Option<usize>,
 }
 
 impl Palette {

@@ -12,15 +12,15 @@ use crate::rig::{Cloud, Workspace, isolated, tool};
 type Ids = BTreeSet<String>;
 
 /// `tests/fixtures/leftovers`, built, with what `account.py` plants and a volume for each disk.
-struct Account {
-    workspace: Workspace,
+pub struct Account {
+    pub workspace: Workspace,
     cloud: Cloud,
     network: String,
     planted: Value,
 }
 
 impl Account {
-    fn new() -> Self {
+    pub fn new() -> Self {
         let mut workspace = Workspace::fixture("leftovers");
         let cloud = Cloud::with_moto(&mut workspace);
         workspace.terraform("init").exits(0);
@@ -50,11 +50,11 @@ impl Account {
         }
     }
 
-    fn leftovers(&self) -> Ids {
+    pub fn leftovers(&self) -> Ids {
         texts(&self.planted["leftovers"], "")
     }
 
-    fn disk(&self, policy: &str) -> String {
+    pub fn disk(&self, policy: &str) -> String {
         text(&self.planted["disks"][policy])
     }
 

@@ -35,6 +35,7 @@ use crate::model::address::{InstanceAddress, ProviderAddress, Providers};
 use crate::model::change::Diagnostic;
 use crate::model::event::{Event, Events};
 use crate::model::problem::{Problem, Result};
+use crate::model::program_summary::Fate;
 use crate::model::quoted;
 use crate::model::state::State;
 use crate::model::stop::Stop;
@@ -200,8 +201,20 @@ impl<'a> Access<'a> {
         self.read_state().await
     }
 
+    /// Prints a list. The last screen repeats its lines that open with `delete` or `replace`.
     pub fn list(&self, title: impl Into<String>, objects: impl IntoIterator<Item = impl ToString>) {
+        self.list_as(Fate::PerLine, title, objects);
+    }
+
+    /// Prints a list that the last screen repeats whole, and counts.
+    pub fn list_as(
+        &self,
+        fate: Fate,
+        title: impl Into<String>,
+        objects: impl IntoIterator<Item = impl ToString>,
+    ) {
         self.emit(Event::ObjectsListed {
+            fate,
             title: title.into(),
             objects: objects
                 .into_iter()
@@ -212,7 +225,11 @@ impl<'a> Access<'a> {
 
     pub fn list_invocations(&self, invocations: &[String]) {
         if !invocations.is_empty() {
-            self.list("actions that the changes invoke", invocations);
+            self.list_as(
+                Fate::Invoked,
+                "actions that the changes invoke",
+                invocations,
+            );
         }
     }
 

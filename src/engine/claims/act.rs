@@ -6,12 +6,13 @@ use crate::engine::access::Access;
 use crate::engine::facts::request::Request;
 use crate::engine::writer::Writer;
 use crate::model::problem::Result;
+use crate::model::program_summary::Fate;
 use crate::ports::terraform::Plan;
 
 /// Prints the claims for `plan` and for the question.
 pub fn show(access: &Access<'_>, request: &Request, loss: &ClaimLoss) {
     let (title, lines) = loss.list();
-    access.list(title, lines);
+    access.list_as(Fate::DeletedClaim, title, lines);
     if lacks_permission(request) && loss.check_unattended().is_err() {
         access.warn(
             "with --auto-approve or --approval, this run needs --delete-volumes for those claims",

@@ -16,6 +16,7 @@ use crate::engine::facts::request::Request;
 use crate::engine::safety::identity::{ClusterEvidence, EvidenceByProvider, ExpectedCluster};
 use crate::model::address::{Blocks, InstanceAddress, ProviderAddress, Providers};
 use crate::model::problem::Result;
+use crate::model::program_summary::Fate;
 use crate::model::some_of;
 use crate::model::state::Instance;
 use crate::ports::cluster::{Cluster, Fault, Layer, Object, ObjectClass};
@@ -352,6 +353,6 @@ pub fn list_outliving_claims(
         title += " (--delete-volumes deletes them)";
     }
     if !claims.is_empty() {
-        access.list(title, claims);
+        access.list_as(Fate::KeptClaim, title, claims);
     }
 }

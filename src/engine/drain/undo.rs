@@ -16,8 +16,8 @@ use crate::engine::safety::{guard, identity};
 use crate::engine::writer::{ClusterChange, ClusterWrite, Writer};
 use crate::model::address::{ProviderAddress, Providers};
 use crate::model::change::Diagnostic;
-use crate::model::event::Event;
 use crate::model::problem::{Problem, Result};
+use crate::model::program_summary::Fate;
 use crate::ports::cluster::Fault;
 use crate::ports::drain::{NotedObject, NotedStatus};
 use crate::ports::terraform::Plan;
@@ -168,7 +168,7 @@ async fn read(
 pub fn list(access: &Access<'_>, drain: &InterruptedDrain) {
     let (title, objects) = drain.list();
     if !objects.is_empty() {
-        access.emit(Event::ObjectsListed { title, objects });
+        access.list_as(Fate::PutBack, title, objects);
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod diff_plan;
 pub mod question;
+mod summary;
 mod teardown;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -11,6 +12,8 @@ use std::rc::Rc;
 use super::access::Access;
 use super::approval::values::{AgreedValues, Exemptions, Horizon};
 use super::approval::{Approval, Item, Proposal, Subject};
+use super::claims::rules::ClaimLoss;
+use super::drain::rules::Drain;
 use super::facts::moves;
 use super::facts::request::Request;
 use super::facts::step::{Step, keep_shown};
@@ -22,10 +25,13 @@ use super::sweep::LeftoverLedger;
 use super::writer::Writer;
 use super::writer::journal::Journal;
 use super::{claims, drain, sweep};
+use crate::model::address::InstanceAddress;
 use crate::model::change::{self, Change, Counts};
 use crate::model::event::Event;
 use crate::model::problem::Result;
+use crate::model::program_summary::Fate;
 use crate::model::state::State;
+use crate::ports::cluster::{Object, ObjectClass};
 use crate::ports::terraform::{Plan, Section};
 use crate::project::Project;
 use crate::project::config::Hook;
@@ -41,6 +47,9 @@ pub struct Preview {
     /// The plan whose diff shows the changes.
     plan: Option<Plan>,
     reason_for_deferring: String,
+    /// The new instances that the survey has planned within deferred blocks.
+    expected: Vec<InstanceAddress>,
+    lost_claims: ClaimLoss,
     /// The stages whose `check_plan` hook has already seen the plan.
     checked_stages: BTreeSet<usize>,
 }
@@ -118,6 +127,8 @@ impl Preview {
     ) -> Result<Self> {
         let mut preview = Self {
             proposal: program.proposal(),
+            expected: expected_creates(findings),
+            lost_claims: findings.lost_claims.clone(),
             ..Self::default()
         };
         if request.destroys {
@@ -165,7 +176,7 @@ impl Preview {
             Action::Forget(addresses) => recover::list_unreachable(access, addresses),
             Action::Repair(repair) => {
                 let (title, lines) = repair.list();
-                access.list(title, lines);
+                access.list_as(Fate::Repaired, title, lines);
                 journal.count(access.project(), &repair.release, counts());
                 let stage = journal.stage_of(access.project(), &repair.release.block());
                 hooks::check_repair(access, stage, &repair.as_plan()).await?;
@@ -177,10 +188,7 @@ impl Preview {
                     journal.count_in_last_stage(counts());
                 }
             }
-            Action::ConfirmDrain(drain) => {
-                let (title, lines) = drain.list(&drain.objects);
-                access.list(title, lines);
-            }
+            Action::ConfirmDrain(drain) => self.show_drain(access, drain),
             _ => {
                 if let Some((action, subject)) = action.describe(access.project()) {
                     access.emit(Event::ActionPlanned { action, subject });
@@ -192,6 +200,26 @@ impl Preview {
             self.proposal.changes.extend(items);
         }
         Ok(())
+    }
+
+    /// A drain's volume claims hold data, so they get a list of their own.
+    fn show_drain(&self, access: &Access<'_>, drain: &Drain) {
+        let is_claim = |object: &Object| object.class == Some(ObjectClass::VolumeClaim);
+        let (mut claims, others): (Vec<_>, Vec<_>) =
+            drain.objects.iter().cloned().partition(is_claim);
+        let (title, lines) = drain.list(&others);
+        access.list_as(Fate::Drained, title, lines);
+
+        let listed = self.lost_claims.names_in(&drain.cluster);
+        claims.retain(|claim| !listed.contains(&claim.to_string()));
+        if !claims.is_empty() {
+            let title = format!(
+                "volume claims in {} that are deleted, with their data",
+                drain.cluster
+            );
+            let (_, lines) = drain.list(&claims);
+            access.list_as(Fate::DeletedClaim, title, lines);
+        }
     }
 
     async fn show_step(
@@ -221,16 +249,34 @@ impl Preview {
             });
         }
 
-        if !changes.is_empty() {
+        // A plan that only reads would claim that there are no changes, which nobody knows yet.
+        let only_reads = changes
+            .iter()
+            .all(|change| change.action == change::Action::Read);
+        let is_all_deferred = only_reads && !step.deferred.is_empty();
+        if !changes.is_empty() && !is_all_deferred {
             access.emit(Event::PlanMade {
                 changes: changes.clone(),
             });
+        }
+        let expected = self.expected_in(step);
+        if !step.deferred.is_empty() {
+            access.emit(Event::ResourcesDeferred {
+                resources: step.deferred.iter().map(ToString::to_string).collect(),
+                reason: self.reason_for_deferring.clone(),
+                expected: expected.clone(),
+            });
+            for block in &step.deferred {
+                journal.defer(project, block);
+            }
         }
         if let Some(plan) = &self.plan {
             let own = BTreeSet::from_iter(changes.iter().map(|change| &change.address));
             let is_own = |section: &Section| match section {
                 Section::Resource(address) => {
-                    own.contains(address) && !step.deferred.contains(&address.block())
+                    let is_settled =
+                        own.contains(address) && !step.deferred.contains(&address.block());
+                    is_settled || expected.contains(address)
                 }
                 Section::Outputs => step.is_untargeted,
                 Section::Prose => false,
@@ -239,16 +285,13 @@ impl Preview {
             stages.retain(|stage| self.checked_stages.insert(*stage));
             hooks::check_plan(access, stages, plan).await?;
         }
-        if !step.deferred.is_empty() {
-            access.emit(Event::ResourcesDeferred {
-                resources: step.deferred.iter().map(ToString::to_string).collect(),
-                reason: self.reason_for_deferring.clone(),
-            });
-            for block in &step.deferred {
-                journal.defer(project, block);
-            }
-        }
         Ok(())
+    }
+
+    fn expected_in(&self, step: &Step) -> Vec<InstanceAddress> {
+        let all = self.expected.iter();
+        let own = all.filter(|address| step.deferred.contains(&address.block()));
+        own.cloned().collect()
     }
 
     /// The step's changes, under the addresses that the plan gives them. A teardown's deletes come
@@ -278,6 +321,23 @@ impl Preview {
         });
         planned.cloned().collect()
     }
+}
+
+/// The creates that the survey has planned within deferred blocks. Those of objects in the state
+/// are left out, since a provider that cannot reach its cluster plans to create what exists.
+fn expected_creates(findings: &Findings) -> Vec<InstanceAddress> {
+    let Some(survey) = &findings.survey else {
+        return Vec::new();
+    };
+    let mut addresses = Vec::new();
+    for change in &survey.plan.changes {
+        let is_deferred = survey.unplanned.contains(&change.address.block());
+        let is_create = change.action == change::Action::Create;
+        if is_deferred && is_create && findings.state.find(&change.address).is_none() {
+            addresses.push(change.address.clone());
+        }
+    }
+    addresses
 }
 
 /// Makes the digests of the values that the diff shows, and lists the values that are not bound.

@@ -42,9 +42,8 @@ pub async fn ask(
             .await?;
     }
 
-    writer
-        .ask(access, &question::text(request, program))
-        .await?;
+    preview.sum_up(access, request, leftovers, program);
+    writer.ask(access, question::text(request)).await?;
     let in_old_clusters = question::deferred_in_old_clusters(writer.facts(access), program);
     let shown = preview.plan.as_ref().map(|plan| {
         let named = plan.named();

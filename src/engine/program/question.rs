@@ -6,33 +6,13 @@ use super::Program;
 use crate::engine::facts::Facts;
 use crate::engine::facts::request::Request;
 use crate::model::address::{Blocks, ProviderAddress};
-use crate::model::change::Counts;
 
-pub fn text(request: &Request, program: &Program) -> String {
-    let mut lines = Vec::new();
-    if let Some(name) = &request.environment {
-        lines.push(format!("Environment: {name}"));
+pub fn text(request: &Request) -> &'static str {
+    if request.destroys {
+        "Destroy all this?"
+    } else {
+        "Apply all this?"
     }
-    if !request.state.is_empty() {
-        lines.push(format!("State: {}", request.state));
-    }
-    let counts = Counts::of(program.changes().map(|change| change.action));
-    let mut totals = format!(
-        "In all: {} to create, {} to update, {} to delete",
-        counts.create, counts.update, counts.delete
-    );
-    let others = program.actions.iter().map(|(_, action)| action);
-    let others = others.filter(|action| !matches!(action, super::Action::Step(_)));
-    let count = others.flat_map(|action| action.items()).count();
-    if count > 0 {
-        totals += &format!(", {count} outside Terraform's plans");
-    }
-    if program.steps().any(|step| !step.deferred.is_empty()) {
-        totals += ", more deferred";
-    }
-    let verb = if request.destroys { "Destroy" } else { "Apply" };
-    lines.extend([totals, format!("{verb} all this?")]);
-    lines.join("\n")
 }
 
 /// The deferred blocks in clusters that this program does not create. Such a cluster already runs

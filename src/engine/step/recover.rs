@@ -16,6 +16,7 @@ use crate::engine::writer::{ClusterChange, ClusterWrite, StateEdit, Writer};
 use crate::model::address::{InstanceAddress, ProviderAddress, Target};
 use crate::model::change::Action;
 use crate::model::problem::Result;
+use crate::model::program_summary::Fate;
 use crate::model::some_of;
 use crate::ports::cluster::{Object, ObjectClass};
 use crate::ports::terraform::PlanMode;
@@ -189,7 +190,8 @@ pub async fn clear_identities(
 }
 
 pub fn list_unreachable(access: &Access<'_>, addresses: &BTreeSet<InstanceAddress>) {
-    access.list(
+    access.list_as(
+        Fate::Forgotten,
         "their cluster is out of reach, so these leave the state without being deleted",
         addresses,
     );

@@ -12,6 +12,7 @@ use crate::model::change::Diagnostic;
 use crate::model::event::{Activity, Event};
 use crate::model::leftovers::Leftover;
 use crate::model::problem::{Problem, Result};
+use crate::model::program_summary::Fate;
 use crate::ports::cloud::CloudProvider;
 
 pub async fn run(
@@ -58,12 +59,18 @@ pub async fn preview(
         return Ok(Vec::new());
     };
     if !leftovers.is_empty() {
-        let fate = if sweep.deletes {
-            "to be deleted if they outlive their cluster"
+        let (fate, words) = if sweep.deletes {
+            (
+                Fate::DeletedLeftover,
+                "to be deleted if they outlive their cluster",
+            )
         } else {
-            "if they outlive their cluster (--sweep deletes them)"
+            (
+                Fate::KeptLeftover,
+                "if they outlive their cluster (--sweep deletes them)",
+            )
         };
-        access.list(format!("{}, {fate}", sweep.subject()), &leftovers);
+        access.list_as(fate, format!("{}, {words}", sweep.subject()), &leftovers);
     }
     Ok(sweep.items(&[leftovers, spared].concat()))
 }

@@ -69,8 +69,18 @@ impl LeftoverLedger {
         &self.report.leftovers
     }
 
-    pub(super) fn volumes(&self) -> &[SeenVolume] {
+    pub fn volumes(&self) -> &[SeenVolume] {
         &self.volumes
+    }
+
+    /// What a teardown's preview could not look for, each with the reason.
+    pub fn not_checked_in_preview(&self, access: &Access<'_>) -> BTreeSet<String> {
+        // The run itself may yet succeed in a look, so its own report stays as it is.
+        let mut preview = self.clone();
+        for address in &self.deleted {
+            preview.note_if_unchecked(address, access.project().catalog.basis(&address.block()));
+        }
+        preview.report.not_checked
     }
 
     pub(super) fn record_failed_look(&mut self, sweep: &Sweep, reason: &Unanswered) {

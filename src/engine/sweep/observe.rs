@@ -13,6 +13,7 @@ use crate::model::address::{InstanceAddress, ProviderAddress};
 use crate::model::event::{Activity, Event};
 use crate::model::leftovers::Leftover;
 use crate::model::problem::Problem;
+use crate::model::program_summary::Fate;
 use crate::ports::cloud::{CloudProvider, Unanswered};
 
 pub struct Finding {
@@ -79,12 +80,17 @@ fn list_spared(
         return Vec::new();
     }
     let subject = sweep.subject();
-    let title = if is_preview && sweep.deletes {
-        format!("{subject}, to be deleted only if out of use once their cluster is gone")
+    let (fate, title) = if is_preview && sweep.deletes {
+        let title =
+            format!("{subject}, to be deleted only if out of use once their cluster is gone");
+        (Fate::DeletedLeftover, title)
     } else {
-        format!("{subject} that no sweep deletes, since a live cluster may be using them")
+        let title =
+            format!("{subject} that no sweep deletes, since a live cluster may be using them");
+        (Fate::KeptLeftover, title)
     };
-    access.list(
+    access.list_as(
+        fate,
         title,
         spared
             .iter()

@@ -1,9 +1,10 @@
-//! Fits sections into a number of bytes. The headings get room first, then the lists, and then the
-//! details.
+//! Fits sections into a number of bytes. The table and the headings get room first, then the lists,
+//! and then the details.
 
-use crate::report::markdown::{fenced, fenced_line};
+use crate::report::markdown::{fenced_as, fenced_line};
 use crate::report::text::{clip, counted};
 
+const TABLE_HEAD: &str = "| environment | plan | changes | look at |\n|---|---|---|---|\n";
 const CUT: &str = "Cut to fit. The jobs' logs have more.\n\n";
 /// The room that is kept for a line that says how much is left out.
 const REMARK_BYTES: usize = 48;
@@ -12,6 +13,8 @@ const REMARK_BYTES: usize = 48;
 const LINE_BYTES: usize = 500;
 
 pub struct Section {
+    /// Its line in the opening table, as Markdown. If no section has one, there is no table.
+    pub row: String,
     /// The heading, as Markdown.
     pub head: String,
     pub blocks: Vec<Block>,
@@ -19,6 +22,8 @@ pub struct Section {
 
 pub struct Block {
     pub title: &'static str,
+    /// The language by which the block is coloured.
+    pub language: &'static str,
     /// The cleaned text.
     pub text: String,
     /// How many lines had already been left out of `text`.
@@ -29,12 +34,13 @@ pub struct Block {
 }
 
 pub fn render(sections: &[Section], footer: &str, room: usize) -> String {
-    let Some(mut left) = room.checked_sub(CUT.len() + REMARK_BYTES + footer.len()) else {
+    let reserved = TABLE_HEAD.len() + CUT.len() + REMARK_BYTES + footer.len();
+    let Some(mut left) = room.checked_sub(reserved) else {
         return String::new();
     };
     let mut shown = Vec::new();
     for section in sections {
-        let Some(rest) = left.checked_sub(section.head.len()) else {
+        let Some(rest) = left.checked_sub(section.row.len() + section.head.len()) else {
             break;
         };
         left = rest;
@@ -64,7 +70,10 @@ pub fn render(sections: &[Section], footer: &str, room: usize) -> String {
         }
     }
 
-    let mut markdown = String::new();
+    let mut markdown = String::from_iter(shown.iter().map(|section| section.row.as_str()));
+    if !markdown.is_empty() {
+        markdown = format!("{TABLE_HEAD}{markdown}\n");
+    }
     let mut texts = texts.into_iter();
     for section in &shown {
         markdown += &section.head;
@@ -86,8 +95,11 @@ impl Block {
     /// the code end the HTML block.
     fn frame(&self, text: &str, more_lines: usize) -> String {
         let code = match more_lines {
-            0 => fenced(text),
-            _ => fenced(&format!("{text}... {}", counted(more_lines, "more line"))),
+            0 => fenced_as(self.language, text),
+            _ => fenced_as(
+                self.language,
+                &format!("{text}... {}", counted(more_lines, "more line")),
+            ),
         };
         let open = if self.is_folded { "" } else { " open" };
         let title = self.title;

@@ -3,6 +3,7 @@
 //! A part holds plain text and no Markdown. The job that wrote a part ran a branch's code, so the
 //! part is not trusted: it is cleaned again, and shown only as code.
 
+mod diff;
 mod fit;
 mod record;
 #[cfg(test)]
@@ -16,7 +17,7 @@ use serde::{Deserialize, Serialize};
 
 use self::fit::{Block, Section};
 pub(super) use self::record::Recorder;
-use super::markdown::code;
+use super::markdown::{cell, code};
 use super::summary;
 use super::text::{Cleaner, clip};
 use crate::ci::comment::Origin;
@@ -40,6 +41,15 @@ pub(super) struct Part {
     result: Outcome,
     totals: String,
     error: Excerpt,
+    /// These three come from the last screen. A failed plan has none, nor has a part that release
+    /// 0.2.0 wrote.
+    #[serde(default)]
+    stakes: String,
+    #[serde(default)]
+    summary: Excerpt,
+    #[serde(default)]
+    rest_of_summary: Excerpt,
+    /// These are shown only if there is no summary.
     deletes: Excerpt,
     notes: Excerpt,
     program: Excerpt,
@@ -88,10 +98,14 @@ impl Parts {
                 // If two workspaces have an environment of the same name, the file's stem is shown.
                 let is_unique = |name: &&String| names().filter(|other| other == name).count() == 1;
                 let name = part.environment.as_ref().filter(is_unique).unwrap_or(stem);
-                part.section(Some(name), &cleaner)
+                Section {
+                    row: part.row(name, &cleaner),
+                    ..part.section(Some(name), &cleaner)
+                }
             }
             None => Section {
-                head: format!("### {}: no plan\n\n", name(stem, &cleaner)),
+                row: format!("| {} | no plan | | |\n", name_in_table(stem, &cleaner)),
+                head: String::new(),
                 blocks: Vec::new(),
             },
         });
@@ -127,6 +141,19 @@ impl Part {
         )
     }
 
+    fn row(&self, place: &str, cleaner: &Cleaner) -> String {
+        let [totals, stakes] = [&self.totals, &self.stakes].map(|text| {
+            if self.result == Outcome::Succeeded && !text.is_empty() {
+                name_in_table(text, cleaner)
+            } else {
+                String::new()
+            }
+        });
+        let place = name_in_table(place, cleaner);
+        let result = summary::result(self.result, None).0;
+        format!("| {place} | {result} | {totals} | {stakes} |\n")
+    }
+
     fn section(&self, place: Option<&String>, cleaner: &Cleaner) -> Section {
         let place = match place {
             Some(place) => format!(" in {}", name(place, cleaner)),
@@ -142,26 +169,52 @@ impl Part {
             let text = cleaner.block(&excerpt.text);
             Block {
                 title,
+                language: "text",
                 is_folded: is_detail || text.lines().count() > OPEN_LINES,
                 is_detail,
                 text,
                 more_lines: excerpt.more_lines,
             }
         };
-        let mut blocks = vec![
-            block("Error", &self.error, false),
-            block("Deleted, replaced or forgotten", &self.deletes, false),
+        let mut blocks = vec![block("Error", &self.error, false)];
+        if self.summary.text.is_empty() {
+            blocks.push(block(
+                "Deleted, replaced or forgotten",
+                &self.deletes,
+                false,
+            ));
+        } else {
+            blocks.push(Block {
+                is_folded: false,
+                ..block("Summary", &self.summary, false)
+            });
+            blocks.push(block("Summary, continued", &self.rest_of_summary, false));
+        }
+        let plain_diff = block("Diff", &self.diff, true);
+        blocks.extend([
             block("Checks before the build, and notes", &self.notes, false),
             block("Program", &self.program, false),
-            block("Diff", &self.diff, true),
-        ];
+            Block {
+                language: "diff",
+                text: diff::with_signs_first(&plain_diff.text),
+                ..plain_diff
+            },
+        ]);
         blocks.retain(|block| !block.text.trim().is_empty() || block.more_lines > 0);
-        Section { head, blocks }
+        Section {
+            row: String::new(),
+            head,
+            blocks,
+        }
     }
 }
 
 fn name(text: &str, cleaner: &Cleaner) -> String {
     code(&clip(cleaner.line(text), NAME_BYTES))
+}
+
+fn name_in_table(text: &str, cleaner: &Cleaner) -> String {
+    cell(&clip(cleaner.line(text), NAME_BYTES))
 }
 
 /// Names the branch and the commit, so that a reader can tell whether the comment is up to date.

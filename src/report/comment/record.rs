@@ -1,10 +1,12 @@
 //! Builds one plan's part of the comment from the run's events, worded as in the log.
 
+use std::mem::take;
 use std::time::Duration;
 
-use super::{Excerpt, FORMAT_VERSION, Part};
+use super::{Excerpt, FORMAT_VERSION, OPEN_LINES, Part};
 use crate::model::change::Action;
 use crate::model::event::{Event, RunSummary};
+use crate::report::last_screen::LastScreen;
 use crate::report::log::{Log, Settings};
 use crate::report::progress::Progress;
 use crate::report::text::{Cleaner, Palette, verb};
@@ -18,7 +20,13 @@ pub struct Recorder {
     log: Log,
     hides_diffs: bool,
     environment: Option<String>,
+    last_screen: LastScreen,
+    /// The headings of the latest stage and step. Each is held back until something follows it.
+    stage_heading: String,
+    step_heading: String,
     deletes: Excerpt,
+    /// The warnings that the last screen repeats in full.
+    warnings: Excerpt,
     notes: Excerpt,
     program: Excerpt,
     diff: Excerpt,
@@ -37,6 +45,10 @@ impl Recorder {
             cleaner,
             hides_diffs,
             environment: None,
+            last_screen: LastScreen::default(),
+            stage_heading: String::new(),
+            step_heading: String::new(),
+            warnings: Excerpt::default(),
             deletes: Excerpt::default(),
             notes: Excerpt::default(),
             program: Excerpt::default(),
@@ -45,11 +57,17 @@ impl Recorder {
     }
 
     pub fn record(&mut self, event: &Event) {
-        let excerpt = match event {
+        self.last_screen.record(event);
+        match event {
             Event::RunStarted { environment, .. } => {
                 self.environment.clone_from(environment);
-                &mut self.program
+                self.add_to_program(event);
             }
+            Event::StageStarted { .. } => {
+                self.stage_heading = self.as_logged(event);
+                self.step_heading.clear();
+            }
+            Event::StepStarted { .. } => self.step_heading = self.as_logged(event),
             // Deletes get a list of their own, so that none is hidden when a long program is cut.
             Event::PlanMade { changes } => {
                 let is_loss = |action: Action| action.deletes() || action == Action::Forget;
@@ -57,27 +75,50 @@ impl Recorder {
                     let line = format!("{} {}", verb(change.action).base, change.address);
                     self.deletes.push(&self.cleaner.line(&line));
                 }
-                &mut self.program
+                if changes.iter().any(|change| change.action != Action::Read) {
+                    self.add_to_program(event);
+                }
             }
-            Event::StageStarted { .. }
-            | Event::StageSuspended { .. }
-            | Event::StepStarted { .. }
-            | Event::ActionPlanned { .. }
+            Event::ActionPlanned { action, .. } => {
+                // Only a gate is part of the step before it.
+                if *action != "gate" {
+                    self.step_heading.clear();
+                }
+                self.add_to_program(event);
+            }
+            Event::ObjectsListed { objects, .. } if objects.is_empty() => {}
+            Event::StageSuspended { .. }
             | Event::ResourcesDeferred { .. }
-            | Event::ObjectsListed { .. } => &mut self.program,
-            Event::Noted { .. }
-            | Event::Warned { .. }
-            | Event::CheckWarned { .. }
-            | Event::GateUnverified { .. }
-            | Event::TerraformWarned { .. } => &mut self.notes,
-            Event::DiffRendered { .. } if !self.hides_diffs => &mut self.diff,
-            _ => return,
-        };
-        for entry in self
+            | Event::ObjectsListed { .. } => self.add_to_program(event),
+            Event::Warned { .. } | Event::CheckWarned { .. } | Event::GateUnverified { .. } => {
+                let text = self.as_logged(event);
+                self.warnings.push(&text);
+            }
+            Event::Noted { .. } | Event::TerraformWarned { .. } => {
+                let text = self.as_logged(event);
+                self.notes.push(&text);
+            }
+            Event::DiffRendered { .. } if !self.hides_diffs => {
+                let text = self.as_logged(event);
+                self.diff.push(&text);
+            }
+            _ => {}
+        }
+    }
+
+    fn as_logged(&mut self, event: &Event) -> String {
+        let entries = self
             .log
-            .entries(event, &Progress::default(), Duration::ZERO)
-        {
-            excerpt.push(&entry.text);
+            .entries(event, &Progress::default(), Duration::ZERO);
+        entries.into_iter().map(|entry| entry.text).collect()
+    }
+
+    fn add_to_program(&mut self, event: &Event) {
+        let text = self.as_logged(event);
+        if !text.is_empty() {
+            self.program.push(&take(&mut self.stage_heading));
+            self.program.push(&take(&mut self.step_heading));
+            self.program.push(&text);
         }
     }
 
@@ -91,6 +132,20 @@ impl Recorder {
         if let Some(problem) = &run.problem {
             error.push(&problem::render(problem, &self.cleaner, Palette::default()));
         }
+        let mut notes = self.notes.clone();
+        let mut summary = Excerpt::default();
+        let mut rest_of_summary = Excerpt::default();
+        if let Some(screen) = self.last_screen.for_comment(&self.cleaner) {
+            summary.push(&screen.decisive);
+            if screen.routine.lines().count() > OPEN_LINES {
+                rest_of_summary.push(&screen.routine);
+            } else {
+                summary.push(&screen.routine);
+            }
+        } else {
+            notes.push(&self.warnings.text);
+            notes.more_lines += self.warnings.more_lines;
+        }
         Part {
             format_version: FORMAT_VERSION,
             environment: self
@@ -100,8 +155,11 @@ impl Recorder {
             result: run.result,
             totals: summary::totals(run),
             error,
+            stakes: self.last_screen.stakes(&self.cleaner),
+            summary,
+            rest_of_summary,
             deletes: cleaned(&self.deletes),
-            notes: cleaned(&self.notes),
+            notes: cleaned(&notes),
             program: cleaned(&self.program),
             diff: cleaned(&self.diff),
         }

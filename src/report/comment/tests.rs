@@ -9,12 +9,14 @@ use crate::model::event::{Command, Event};
 fn section(name: &str, program: &str, diff: &str) -> Section {
     let block = |title, text: &str, is_detail| Block {
         title,
+        language: "text",
         text: text.to_owned(),
         more_lines: 0,
         is_folded: is_detail,
         is_detail,
     };
     Section {
+        row: "| a row |\n".to_owned(),
         head: format!("### {name}\n\n"),
         blocks: vec![block("Program", program, false), block("Diff", diff, true)],
     }
@@ -42,6 +44,30 @@ fn a_part_has_the_checks_and_no_secret_however_late_it_is_known() {
     );
     let markdown = part.markdown(2000, &cleaner);
     assert!(markdown.contains("2 of 3 checks") && markdown.contains("key pair for (masked)"));
+}
+
+#[test]
+fn a_stage_or_a_step_with_nothing_to_show_has_no_heading() {
+    let cleaner = Cleaner::new(Secrets::default(), &Environment::new());
+    let mut recorder = Recorder::new(cleaner, false);
+    for stage in ["idle", "busy", "last"] {
+        recorder.record(&Event::StageStarted {
+            stage: stage.to_owned(),
+        });
+        recorder.record(&Event::StepStarted {
+            step: 1,
+            of: 2,
+            purpose: "nothing".to_owned(),
+        });
+        if stage == "busy" {
+            recorder.record(&Event::ActionPlanned {
+                action: "hook",
+                subject: "after_up of busy".to_owned(),
+            });
+        }
+    }
+    let part = recorder.part(&summarize(Command::Plan, None));
+    assert_eq!(part.program.text, "Stage busy\n  hook: after_up of busy\n");
 }
 
 #[test]

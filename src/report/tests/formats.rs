@@ -85,6 +85,7 @@ fn the_summary_of_a_plan_lists_changes_and_shows_names_as_code() {
             Event::ResourcesDeferred {
                 resources: vec!["helm_release.web".into()],
                 reason: "no cluster yet".into(),
+                expected: Vec::new(),
             },
         ),
         (

@@ -206,7 +206,10 @@ fn board(rows: usize, columns: usize, coloured: bool) -> String {
         &busy(),
         Duration::from_secs(75),
         Size { rows, columns },
-        Palette { coloured },
+        Palette {
+            coloured,
+            columns: None,
+        },
     )
 }
 
@@ -217,6 +220,66 @@ fn the_board_shows_stages_gates_and_resources() {
         board(24, 80, false),
         board(10, 40, false)
     ));
+}
+
+#[test]
+fn the_board_counts_a_replacement_once_and_only_when_it_is_done() {
+    let mut progress = Progress::default();
+    let mut board_after = |event| {
+        progress.record(&event, &cleaner(), Duration::ZERO);
+        let size = Size {
+            rows: 24,
+            columns: 80,
+        };
+        board::draw(&progress, Duration::ZERO, size, Palette::default())
+    };
+    let start = |activity| Event::ActivityStarted { activity };
+    let finish = |text, action| Event::ResourceFinished {
+        address: address(text),
+        action,
+        seconds: 0,
+    };
+    let changes = vec![
+        change("a.replaced", Action::Replace),
+        change("a.updated", Action::Update),
+        change("a.moved", Action::Move),
+        change("data.a.read", Action::Read),
+    ];
+    board_after(Event::PlanMade { changes });
+    for (event, ending) in [
+        (start(Activity::Applying), "applying, 0 of 2 done"),
+        (finish("data.a.read", Action::Read), "0 of 2 done"),
+        (finish("a.replaced", Action::Delete), "0 of 2 done"),
+        (finish("a.updated", Action::Update), "1 of 2 done"),
+        (finish("a.replaced", Action::Create), "2 of 2 done"),
+        (start(Activity::Planning), "planning"),
+        (start(Activity::Applying), "applying"),
+    ] {
+        let board = board_after(event);
+        assert!(board.ends_with(ending), "{board}");
+    }
+}
+
+#[test]
+fn a_problem_is_wrapped_at_a_terminal_but_its_command_is_not() {
+    let problem = Problem::failed("the state could not be saved, since the backend refuses it")
+        .note("the changes of this step are only in a local file")
+        .hint("once the backend works again, save it: terraform -chdir=/infra state push errored.tfstate");
+    let palette = Palette {
+        coloured: false,
+        columns: Some(40),
+    };
+    let lines = [
+        "error: the state could not be saved,",
+        "       since the backend refuses it",
+        "note: the changes of this step are only",
+        "      in a local file",
+        "hint: once the backend works again,",
+        "      save it:",
+        "      terraform -chdir=/infra state push errored.tfstate",
+    ];
+    let shown = problem::render(&problem, &cleaner(), palette);
+    assert_eq!(Vec::from_iter(shown.lines()), lines);
 }
 
 #[test]

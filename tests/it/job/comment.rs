@@ -70,9 +70,12 @@ fn two_runs_leave_one_comment_with_the_latest_plans() {
         let comment = the_one(&server);
         let mut rest = comment.as_str();
         for expected in [
+            "| `dev` | succeeded | `1 to create, 0 to update, 1 to delete` |",
+            "| `broken` | failed |",
+            "| `prod` | no plan |",
             "### stagectl plan in `dev`: succeeded",
             "1 to create, 0 to update, 1 to delete",
-            "<details open><summary>Deleted",
+            "<details open><summary>Summary",
             "delete terraform_data.old",
             "<details open><summary>Program",
             "Stage all",
@@ -82,7 +85,6 @@ fn two_runs_leave_one_comment_with_the_latest_plans() {
             "(masked)",
             "### stagectl plan in `broken`: failed",
             "main.tf",
-            "### `prod`: no plan",
             "Branch `feature` · Commit `c0ffee12` · [Logs](<https://example.test/team/infra/",
         ] {
             let found = rest.split_once(expected);
@@ -296,10 +298,16 @@ fn hostile_keys_branches_and_parts_stay_text_and_are_cut_to_fit() {
     // A branch's code can forge the file that holds its part of the comment.
     let mut forged = workspace.read_json("dev.json");
     let text = format!("{} {HOSTILE} {}\n", CommentServer::TOKEN, "`".repeat(300));
-    for field in ["environment", "totals"] {
+    for field in ["environment", "totals", "stakes"] {
         forged[field] = json!(text);
     }
-    for (field, times) in [("error", 1), ("notes", 1), ("program", 1), ("diff", 3000)] {
+    for (field, times) in [
+        ("error", 1),
+        ("summary", 1),
+        ("notes", 1),
+        ("program", 1),
+        ("diff", 3000),
+    ] {
         forged[field]["text"] = json!(text.repeat(times));
     }
     workspace.write("forged.json", forged.to_string());
