@@ -147,6 +147,9 @@ impl Run<'_> {
             }
         }
         self.writer.journal_mut().finish_stage();
+        if !self.request.only_plans {
+            drift::check_all_compared(&self.findings.not_compared)?;
+        }
         Ok(())
     }
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::path::Path;
+use std::rc::Rc;
 
 use async_trait::async_trait;
 use secrecy::SecretString;
@@ -14,13 +15,14 @@ use super::{
     probe, release_values, stuck, troubles, unready, volumes, waits,
 };
 use crate::engine::writer::permit::Permit;
+use crate::model::fields::DriftRules;
 use crate::model::leftovers::Volume;
 use crate::model::state::Instance;
 use crate::ports::cluster::{
     Cluster, Fault, HelmRecord, Match, Object, ObjectClass, Obstacle, PendingRecord, Readiness,
     Release,
 };
-use crate::ports::contents::{Awaited, Compared, Unready};
+use crate::ports::contents::{Awaited, Compared, ObjectRepair, Unready};
 use crate::ports::drain::{BoundClaim, NotedObject};
 
 pub struct Connection {
@@ -138,12 +140,17 @@ impl Cluster for Connection {
         helm::fail_record(&self.api, &self.driver, namespace, name, record).await
     }
 
-    async fn compare_release(&self, namespace: &str, name: &str) -> Result<Vec<Compared>, Fault> {
-        drift::compare(&self.api, &self.driver, namespace, name).await
+    async fn compare_release(
+        &self,
+        namespace: &str,
+        name: &str,
+        rules: &Rc<DriftRules>,
+    ) -> Result<Vec<Compared>, Fault> {
+        drift::compare(&self.api, &self.driver, namespace, name, rules).await
     }
 
-    async fn repair(&self, _: &Permit, manifest: &Value, is_deleted: bool) -> Result<bool, Fault> {
-        drift::repair(&self.api, manifest, is_deleted).await
+    async fn repair(&self, _: &Permit, repair: &ObjectRepair) -> Result<bool, Fault> {
+        drift::repair(&self.api, repair).await
     }
 
     async fn changed_chart_files(

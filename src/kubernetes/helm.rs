@@ -102,6 +102,29 @@ pub async fn record(
     record.ok_or_else(|| fault(Layer::Api, "the cluster has no record of the release"))
 }
 
+/// The whole record of the oldest revision that Helm has kept.
+pub async fn oldest_record(
+    api: &ApiClient,
+    driver: &Driver,
+    namespace: &str,
+    name: &str,
+) -> Result<Value, Fault> {
+    for plural in driver.record_plurals()? {
+        let records = list_records(api, plural, namespace, name).await?;
+        let revisions = records.iter().map(|record| record.label("version"));
+        if let Some(oldest) = revisions.filter_map(|text| text.parse::<u32>().ok()).min() {
+            let path = record_path(plural, namespace, name, oldest);
+            let record = api.get(&path).await?.json()?;
+            return unpack(record.text("/data/release"), *plural == "secrets")
+                .ok_or_else(unreadable);
+        }
+    }
+    Err(fault(
+        Layer::Api,
+        "the cluster has no record of the release",
+    ))
+}
+
 async fn read<T: DeserializeOwned>(
     api: &ApiClient,
     driver: &Driver,

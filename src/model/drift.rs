@@ -62,6 +62,9 @@ pub struct Drifted {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Field {
     pub path: String,
+    /// The chart does not set the field, so a repair removes it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub added: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub wanted: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -159,6 +162,9 @@ impl Field {
 impl std::fmt::Display for Field {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(&self.path)?;
+        if self.added {
+            f.write_str(" is added")?;
+        }
         if let (Some(found), Some(wanted)) = (&self.found, &self.wanted) {
             write!(f, " is {found}, not {wanted}")?;
         }

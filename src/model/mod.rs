@@ -6,6 +6,7 @@ pub mod change;
 pub mod drift;
 pub mod edits;
 pub mod event;
+pub mod fields;
 pub mod leftovers;
 pub mod places;
 pub mod planned;

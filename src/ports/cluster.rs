@@ -9,10 +9,11 @@ use async_trait::async_trait;
 use secrecy::SecretString;
 use serde_json::{Map, Value};
 
-use super::contents::{Awaited, Compared, Unready};
+use super::contents::{Awaited, Compared, ObjectRepair, Unready};
 use super::drain::{BoundClaim, NotedObject};
 use super::server::Probe;
 use crate::engine::writer::permit::Permit;
+use crate::model::fields::DriftRules;
 use crate::model::leftovers::Volume;
 use crate::model::state::Instance;
 
@@ -165,10 +166,15 @@ pub trait Cluster {
         record: &PendingRecord,
     ) -> Result<(), Fault>;
     /// Compares the newest revision's manifest with the live objects, using server-side dry runs.
-    async fn compare_release(&self, namespace: &str, name: &str) -> Result<Vec<Compared>, Fault>;
+    async fn compare_release(
+        &self,
+        namespace: &str,
+        name: &str,
+        rules: &Rc<DriftRules>,
+    ) -> Result<Vec<Compared>, Fault>;
     /// Creates a deleted object, or patches an edited one. Returns false if the object already
     /// matches its manifest.
-    async fn repair(&self, _: &Permit, manifest: &Value, is_deleted: bool) -> Result<bool, Fault>;
+    async fn repair(&self, _: &Permit, repair: &ObjectRepair) -> Result<bool, Fault>;
     /// The files in which the chart in this folder differs from the newest revision's.
     async fn changed_chart_files(
         &self,

@@ -6,6 +6,7 @@ use super::releases::{self, check_cluster};
 use super::rules::{self, Repair};
 use crate::engine::access::Access;
 use crate::engine::writer::{ClusterChange, ClusterWrite, Writer};
+use crate::model::drift::NotChecked;
 use crate::model::problem::{Problem, Result};
 
 pub async fn repair(
@@ -36,11 +37,11 @@ pub async fn repair(
         let reason = format!("it has gone on to revision {revision} since it was compared");
         return Err(failure(address.to_string(), reason));
     }
-    for (drifted, manifest) in &repair.objects {
+    for (drifted, object) in &repair.objects {
         let change = ClusterChange::Repair {
             release: address,
             drifted,
-            manifest,
+            repair: object,
         };
         let write = ClusterWrite {
             cluster: &*cluster,
@@ -51,6 +52,10 @@ pub async fn repair(
                 if has_changed {
                     access.note(format!("repaired {}", drifted.subject()));
                 }
+                if let Some(lost) = object.lost_data() {
+                    let subject = drifted.subject();
+                    access.warn(format!("{subject} exists again, but the data is not back: restore {lost} from a backup"));
+                }
             }
             Err(fault) => {
                 let reason = rules::describe_fault(&fault, repair.is_secret);
@@ -59,4 +64,20 @@ pub async fn repair(
         }
     }
     Ok(())
+}
+
+/// Fails a run whose `--repair` could not compare everything. This comes last, since a repair or a
+/// step may be what mends the cause, such as a webhook that is down.
+pub fn check_all_compared(gaps: &[NotChecked]) -> Result<()> {
+    if gaps.is_empty() {
+        return Ok(());
+    }
+    let mut problem =
+        Problem::failed("--repair could not compare everything, so drift may be left");
+    for gap in gaps {
+        problem = problem.note(format!("{}: {}", gap.subject, gap.reason));
+    }
+    Err(problem.hint(
+        "mend the cause and run this command again, or list the object in `ignore` under [drift]",
+    ))
 }

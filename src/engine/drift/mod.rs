@@ -8,7 +8,7 @@ mod records;
 mod releases;
 pub mod rules;
 
-pub use self::act::repair;
+pub use self::act::{check_all_compared, repair};
 pub use self::charts::warn_of_charts;
 pub use self::observe::find;
 pub use self::releases::find_repairs;

@@ -9,19 +9,22 @@ use crate::engine::facts::request::Request;
 use crate::engine::facts::survey::Survey;
 use crate::engine::safety::identity::{ExpectedCluster, Identity};
 use crate::model::address::ProviderAddress;
-use crate::model::drift::Drift;
+use crate::model::drift::{Drift, NotChecked};
+use crate::model::fields::DriftRules;
 use crate::model::problem::{Problem, Result};
 use crate::model::state::Instance;
 use crate::ports::cluster::Cluster;
 
 use crate::ports::terraform::Plan;
+use crate::project::catalog;
 
-/// Finds what `--repair` would put back, and warns of the drift that it would leave.
+/// Finds what `--repair` would put back, and what it could not compare. It warns of the drift that
+/// it would leave.
 pub async fn find_repairs(
     access: &mut Access<'_>,
     request: &Request,
     survey: &Survey,
-) -> Result<Vec<Repair>> {
+) -> Result<(Vec<Repair>, Vec<NotChecked>)> {
     let state = Rc::clone(access.state());
     let all = rules::covered_releases(access.project(), request, &state, survey);
     let mut repairs = Vec::new();
@@ -59,7 +62,15 @@ pub async fn find_repairs(
             ));
         }
     }
-    Ok(repairs)
+    for (drifted, object) in repairs.iter().flat_map(|repair| &repair.objects) {
+        if let Some(lost) = object.lost_data() {
+            let subject = drifted.subject();
+            access.warn(format!(
+                "{subject} was deleted, and a repair does not bring back {lost}"
+            ));
+        }
+    }
+    Ok((repairs, drift.not_checked))
 }
 
 /// Any cluster may have a release of the same name, so a repair needs proof of the right cluster.
@@ -113,7 +124,12 @@ pub async fn compare(
             return Ok(None);
         }
     };
-    let comparing = cluster.compare_release(&name.namespace, &name.name);
+    let rules = Rc::new(DriftRules {
+        managers: catalog::field_managers(),
+        ignored: access.project().config.ignored_drift.clone(),
+        skips_crds: release.attributes["skip_crds"] == true,
+    });
+    let comparing = cluster.compare_release(&name.namespace, &name.name, &rules);
     let all = match access.stop().unless_stopped(comparing).await? {
         Ok(all) => all,
         Err(fault) => {

@@ -10,6 +10,7 @@ use crate::engine::drain::rules::{Drain, Undrained};
 use crate::engine::drift::rules::Repair;
 use crate::engine::facts::survey::Survey;
 use crate::model::address::{InstanceAddress, Target};
+use crate::model::drift::NotChecked;
 use crate::model::state::State;
 use crate::project::workspace::Declaration;
 
@@ -26,6 +27,8 @@ pub struct Findings {
     pub forgotten: BTreeSet<InstanceAddress>,
     pub drains: Vec<Drain>,
     pub repairs: Vec<Repair>,
+    /// What `--repair` could not compare.
+    pub not_compared: Vec<NotChecked>,
     /// Everything that the first program deletes or replaces.
     pub deleted: BTreeSet<InstanceAddress>,
     /// The volume claims that are deleted along with those resources.

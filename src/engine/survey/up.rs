@@ -93,7 +93,8 @@ pub async fn take_again(
     findings.interrupted_drains =
         Box::pin(drain::undo::survey(access, request, &survey.plan)).await?;
     if request.repairs {
-        findings.repairs = drift::find_repairs(access, request, &survey).await?;
+        (findings.repairs, findings.not_compared) =
+            drift::find_repairs(access, request, &survey).await?;
     }
     let surveyed = Vec::from_iter(survey.changes().cloned());
     findings.survey = Some(survey);

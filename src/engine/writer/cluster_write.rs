@@ -14,6 +14,7 @@ use crate::model::drift::Drifted;
 use crate::model::problem::Result;
 use crate::model::some_of;
 use crate::ports::cluster::{Cluster, Fault, Object, PendingRecord};
+use crate::ports::contents::ObjectRepair;
 use crate::ports::drain::NotedObject;
 
 /// A write to a cluster. Its output says whether anything has changed, or holds the cluster's
@@ -41,7 +42,7 @@ pub enum ClusterChange<'w> {
     Repair {
         release: &'w InstanceAddress,
         drifted: &'w Drifted,
-        manifest: &'w Value,
+        repair: &'w ObjectRepair,
     },
     /// Deletes Helm's record of a first install that did not finish. Its objects stay.
     DeleteHelmRecord {
@@ -147,13 +148,11 @@ impl ClusterWrite<'_> {
             }
             ClusterChange::Resume(noted) => cluster.resume(permit, noted).await?,
             ClusterChange::Recreate { manifest, .. } => {
-                cluster.repair(permit, manifest, true).await?;
+                cluster
+                    .repair(permit, &ObjectRepair::of_deleted(manifest))
+                    .await?;
             }
-            ClusterChange::Repair {
-                drifted, manifest, ..
-            } => {
-                return cluster.repair(permit, manifest, drifted.deleted).await;
-            }
+            ClusterChange::Repair { repair, .. } => return cluster.repair(permit, repair).await,
             ClusterChange::DeleteHelmRecord { name, .. } => {
                 cluster
                     .delete_first_helm_record(permit, &name.namespace, &name.name)

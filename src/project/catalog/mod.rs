@@ -6,6 +6,7 @@ mod clusters;
 mod controllers;
 mod errors;
 pub mod leftovers;
+mod managers;
 mod objects;
 mod pattern;
 pub mod servers;
@@ -28,6 +29,7 @@ use crate::model::state::Instance;
 pub use self::callers::caller_attributes;
 pub use self::clusters::{Basis, Origin};
 pub use self::errors::{Class, Known, Lookup};
+pub use self::managers::field_managers;
 pub use self::servers::is_address_name;
 pub use self::tokens::{may_be_leased, takes_token_plugin};
 

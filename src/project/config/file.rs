@@ -30,6 +30,7 @@ pub struct File {
     pub gate: Gate,
     pub retry: Retry,
     pub down: Down,
+    pub drift: Drift,
     pub approval: Approval,
     pub catalog: Catalog,
     /// Environments by name, or by a pattern such as "review-*". Once any is declared, --env is required.
@@ -104,6 +105,14 @@ pub struct Down {
     pub drain_timeout: Option<TimeLimit>,
     /// Delete leftovers, as `--sweep` does. Default: false.
     pub sweep: Option<bool>,
+}
+
+/// What `drift` and `--repair` compare.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Drift {
+    /// Objects and fields of Helm releases that are never drift, as KIND NAME or KIND NAME FIELD.
+    pub ignore: Texts,
 }
 
 /// What an approval binds.

@@ -3,6 +3,7 @@
 mod approval;
 mod checks;
 mod ci;
+mod drift;
 mod duration;
 mod environments;
 mod error;
@@ -28,6 +29,7 @@ use std::time::Duration;
 
 use self::source::Source;
 use crate::model::address::{ProviderAddress, Target};
+use crate::model::fields::Ignored;
 use crate::model::problem::Snippet;
 
 pub use self::approval::MayDiffer;
@@ -79,6 +81,7 @@ pub struct Config {
     pub drain_timeout: Duration,
     pub sweep: bool,
     pub may_differ: Vec<MayDiffer>,
+    pub ignored_drift: Vec<Ignored>,
     pub catalog: CatalogAdditions,
     pub environments: BTreeMap<String, EnvironmentSettings>,
     /// The patterns, such as `review-*`. Their settings still hold `${env}`.

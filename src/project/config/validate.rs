@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use super::checks::{Checked, each, number, or_minutes, path, targets, text};
 use super::values::{At, Texts};
 use super::{
-    CatalogAdditions, Config, Inputs, Source, TerraformSettings, approval, ci, environments, file,
-    parse, stage, tunnel, vars,
+    CatalogAdditions, Config, Inputs, Source, TerraformSettings, approval, ci, drift, environments,
+    file, parse, stage, tunnel, vars,
 };
 
 pub fn config(source: &Source, directory: &Path) -> Checked<Config> {
@@ -32,6 +32,7 @@ pub fn config(source: &Source, directory: &Path) -> Checked<Config> {
         drain_timeout: or_minutes(file.down.drain_timeout, 10),
         sweep: file.down.sweep.unwrap_or_default(),
         may_differ: approval::may_differ(source, &file.approval.may_differ)?,
+        ignored_drift: drift::ignored(source, &file.drift.ignore)?,
         catalog: catalog(source, &file.catalog)?,
         ci: ci::read(source, file.ci, &environments, &patterns)?,
         environments,

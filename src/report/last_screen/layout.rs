@@ -262,8 +262,10 @@ impl Layout<'_> {
         self.lists.iter().filter(move |list| list.fate == fate)
     }
 
+    /// An indented line is a detail of the object above it.
     fn count(&self, fate: Fate) -> usize {
-        self.lists_of(fate).map(|list| list.lines.len()).sum()
+        let lines = self.lists_of(fate).flat_map(|list| &list.lines);
+        lines.filter(|line| !line.starts_with(' ')).count()
     }
 
     /// Counts the deletes of other lists, such as a release's. A volume claim counts only once.

@@ -37,8 +37,8 @@ fn drift_in_a_release_is_named_and_repaired_without_a_new_revision() {
         );
         for command in [
             "scale deployment/web --replicas=5",
-            "label deployment/web team=blue",
-            "set env deployment/web ADDED=1",
+            "label deployment/web team=blue --field-manager=operator",
+            "set env deployment/web ADDED=1 --field-manager=operator",
             "delete job/passing",
             r#"patch secret/login -p '{"stringData": {"filled-in-later": "x"}}'"#,
             r#"patch clusterrole/gathered -p '{"rules": [{"nonResourceURLs": ["/a"], "verbs": ["get"]}]}'"#,
@@ -186,13 +186,22 @@ metadata: {name: frozen}
 spec: {policyName: frozen, validationActions: [Deny]}
 "#,
         );
+        // Only an object that differs from its manifest needs a dry run.
+        cluster.kubectl("delete configmap/settings");
+        cluster.kubectl("create configmap settings");
         // A policy takes a moment to come into force.
         let mut runs = (0..10).map(|_| workspace.stagectl("drift"));
-        let refused = runs.find(|run| !run.stdout.starts_with("no drift"));
+        let refused = runs.find(|run| run.stdout.contains("not checked"));
         refused
             .unwrap()
             .exits(1)
             .says("ConfigMap default/settings of helm_release.app: 403");
+        cluster.kubectl("set image deployment/web web=web:2");
+        workspace
+            .stagectl("up --repair --auto-approve")
+            .exits(1)
+            .says("repaired Deployment default/web")
+            .says("--repair could not compare everything");
 
         cloud.set_access(Access::Revoked);
         workspace

@@ -20,10 +20,9 @@ use crate::model::address::InstanceAddress;
 use crate::model::change::Action;
 use crate::model::drift::{Drift, Drifted, Field, Recurring, Refreshed};
 use crate::model::edits::Edit;
-use crate::model::some_of;
 use crate::model::state::{Instance, State};
 use crate::ports::cluster::{Fault, Layer};
-use crate::ports::contents::{Compared, Finding};
+use crate::ports::contents::{Compared, Finding, ObjectRepair};
 use crate::ports::terraform::Plan;
 use crate::project::{Project, is_local_file};
 
@@ -38,8 +37,8 @@ pub type Edits = BTreeMap<InstanceAddress, Vec<String>>;
 pub struct Repair {
     pub release: InstanceAddress,
     pub revision: u32,
-    /// The drifted objects with their manifests, in the order in which Helm installs them.
-    pub objects: Vec<(Drifted, Value)>,
+    /// The drifted objects with their repairs, in the order in which Helm installs them.
+    pub objects: Vec<(Drifted, ObjectRepair)>,
     /// The release has sensitive values, which an error from the server may quote.
     pub is_secret: bool,
 }
@@ -71,8 +70,8 @@ impl Repair {
                         left: remedy.clone().err(),
                         ..Drifted::new(address, fields)
                     };
-                    if let Ok(manifest) = remedy {
-                        objects.push((drifted.clone(), manifest));
+                    if let Ok(repair) = remedy {
+                        objects.push((drifted.clone(), repair));
                     }
                     drift.drifted.push(drifted);
                 }
@@ -85,24 +84,41 @@ impl Repair {
             is_secret,
         }
     }
+
+    /// An item names the fields too, so that consent to one repair does not cover a later edit.
     pub fn items(&self) -> Vec<Item> {
-        let item =
-            |(drifted, _): &(Drifted, Value)| Item::new(&drifted.subject(), drifted.remedy());
-        self.objects.iter().map(item).collect()
+        let mut items = Vec::new();
+        for (drifted, _) in &self.objects {
+            let mut subject = drifted.subject();
+            if !drifted.deleted {
+                let paths = Vec::from_iter(drifted.fields.iter().map(|field| field.path.as_str()));
+                subject += &format!(" ({})", paths.join(", "));
+            }
+            items.push(Item::new(&subject, drifted.remedy()));
+        }
+        items
     }
 
-    /// A title, and a line for each object.
+    /// A title, and a line for each object with its fields below it.
     pub fn list(&self) -> (String, Vec<String>) {
-        let line = |(drifted, _): &(Drifted, Value)| {
+        let mut lines = Vec::new();
+        for (drifted, _) in &self.objects {
             let object = drifted.object.as_deref().unwrap_or_default();
             if drifted.deleted {
-                format!("create {object}")
+                lines.push(format!("create {object}"));
             } else {
-                format!("update {object}: {}", some_of(&drifted.fields))
+                lines.push(format!("update {object}"));
             }
-        };
-        let title = format!("to repair in {}", self.release);
-        (title, self.objects.iter().map(line).collect())
+            for field in &drifted.fields {
+                let removal = if field.added {
+                    ", and will be removed"
+                } else {
+                    ""
+                };
+                lines.push(format!("  {field}{removal}"));
+            }
+        }
+        (format!("to repair in {}", self.release), lines)
     }
 }
 
@@ -234,7 +250,17 @@ fn differences(path: &[String], sides: [&Value; 3], all: &mut Vec<Vec<String>>) 
         _ if is_map(before) && is_map(after) => {
             let maps = [before, after].into_iter().filter_map(Value::as_object);
             for name in BTreeSet::from_iter(maps.flat_map(|map| map.keys())) {
-                differences(&below(name.clone()), sides.map(|side| &side[name]), all);
+                // An attribute is always there, if only as null. A map's key, such as a label, can
+                // come or go with an empty value.
+                let is_blank_key = matches!(
+                    (before.get(name), after.get(name)),
+                    (None, Some(value)) | (Some(value), None) if value == ""
+                );
+                if is_blank_key && unknown[name] != true {
+                    all.push(below(name.clone()));
+                } else {
+                    differences(&below(name.clone()), sides.map(|side| &side[name]), all);
+                }
             }
         }
         // A longer list may be a set, whose items have no stable index, so it is compared whole.

@@ -11,7 +11,7 @@ const TYPE: &str = "stagectl_repair";
 impl Repair {
     pub fn as_plan(&self) -> Value {
         let mut changes = Vec::new();
-        for (drifted, manifest) in &self.objects {
+        for (drifted, repair) in &self.objects {
             let fields = Vec::from_iter(drifted.fields.iter().map(|field| &field.path));
             changes.push(json!({
                 "address": self.release.to_string(),
@@ -21,7 +21,7 @@ impl Repair {
                 "change": {
                     "actions": [drifted.remedy()],
                     "before": null,
-                    "after": {"object": drifted.object, "fields": fields, "manifest": manifest},
+                    "after": {"object": drifted.object, "fields": fields, "manifest": repair.manifest},
                 },
             }));
         }

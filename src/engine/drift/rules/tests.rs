@@ -111,7 +111,7 @@ fn a_repair_takes_only_the_drifted_objects_that_have_a_remedy_and_shows_no_secre
     };
     let deleted = Finding::Drifted {
         fields: Vec::new(),
-        remedy: Ok(json!({})),
+        remedy: Ok(ObjectRepair::default()),
     };
     let refused = Finding::Failed(Fault {
         layer: Layer::Api,
@@ -119,7 +119,11 @@ fn a_repair_takes_only_the_drifted_objects_that_have_a_remedy_and_shows_no_secre
     });
     // The counts are those of the drifted objects, and of the ones that were not checked.
     for (finding, action, counts) in [
-        (edited(Ok(json!({}))), Some(Action::Update), (1, 0)),
+        (
+            edited(Ok(ObjectRepair::default())),
+            Some(Action::Update),
+            (1, 0),
+        ),
         (deleted, Some(Action::Create), (1, 0)),
         (edited(Err("it is a hook".to_owned())), None, (1, 0)),
         (Finding::NotServed, None, (0, 1)),

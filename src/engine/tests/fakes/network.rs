@@ -13,13 +13,14 @@ use serde_json::Value;
 use super::World;
 use crate::engine::tests::decisions::authority;
 use crate::engine::writer::permit::Permit;
+use crate::model::fields::DriftRules;
 use crate::model::leftovers::Volume;
 use crate::model::state::Instance;
 use crate::ports::cluster::{
     Cluster, Fault, HelmRecord, Layer, Match, Network, Object, ObjectClass, Obstacle,
     PendingRecord, ProviderArguments, Readiness, Release, Unresolved,
 };
-use crate::ports::contents::{Awaited, Compared, Unready};
+use crate::ports::contents::{Awaited, Compared, ObjectRepair, Unready};
 use crate::ports::drain::{BoundClaim, NotedObject};
 use crate::ports::server::Probe;
 
@@ -188,13 +189,18 @@ impl Cluster for Api {
         self.write(permit, &format!("fail {name} in")).await
     }
 
-    async fn compare_release(&self, _: &str, name: &str) -> Result<Vec<Compared>, Fault> {
+    async fn compare_release(
+        &self,
+        _: &str,
+        name: &str,
+        _: &Rc<DriftRules>,
+    ) -> Result<Vec<Compared>, Fault> {
         self.call(&format!("compare {name} in"))
             .await
             .map(|()| Vec::new())
     }
 
-    async fn repair(&self, permit: &Permit, _: &Value, _: bool) -> Result<bool, Fault> {
+    async fn repair(&self, permit: &Permit, _: &ObjectRepair) -> Result<bool, Fault> {
         self.write(permit, "repair in").await.map(|()| true)
     }
 

@@ -1,11 +1,13 @@
 //! Reads the objects in a Helm release's manifest, and finds the API path of each.
 
+mod yaml;
+
 use std::collections::BTreeMap;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
-use serde_saphyr::options::DuplicateKeyPolicy;
 
+pub use self::yaml::yaml;
 use super::api::{self, ApiClient};
 use super::discovery::{self, ApiResource};
 use super::json::Fields;
@@ -15,26 +17,17 @@ use crate::ports::cluster::{Fault, Layer};
 pub const OWNER: &str = "meta.helm.sh/release-name";
 pub const OWNER_NAMESPACE: &str = "meta.helm.sh/release-namespace";
 
-/// Reads YAML as Helm does: `0644` is octal, and a repeated key is allowed.
-pub fn yaml(text: &str) -> Option<Value> {
-    let options = serde_saphyr::options! {
-        budget: None,
-        duplicate_keys: DuplicateKeyPolicy::LastWins,
-        legacy_octal_numbers: true,
-    };
-    serde_saphyr::from_str_with_options(text, options).ok()
-}
-
 pub fn documents(manifest: &str) -> Vec<String> {
     let mut all = Vec::new();
     let mut current = String::new();
-    for line in manifest.split_inclusive('\n') {
+    for line in manifest.lines() {
         let rest = line.strip_prefix("---").map(str::trim);
         let is_separator = rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('#'));
         if is_separator {
             all.push(std::mem::take(&mut current));
         } else {
             current += line;
+            current.push('\n');
         }
     }
     all.push(current);
@@ -122,6 +115,17 @@ fn drop_blanks(value: &mut Value) {
     }
 }
 
+/// Such as `ConfigMap default/web`.
+pub fn name_of(object: &Value, is_namespaced: bool) -> String {
+    let kind = object.text("/kind");
+    let name = object.text("/metadata/name");
+    if is_namespaced {
+        format!("{kind} {}/{name}", object.text("/metadata/namespace"))
+    } else {
+        format!("{kind} {name}")
+    }
+}
+
 /// The kinds that the cluster serves in each API version that a manifest uses.
 pub struct ManifestKinds(BTreeMap<String, Result<Vec<ApiResource>, Fault>>);
 
@@ -155,12 +159,10 @@ impl ManifestKinds {
             let namespace = kind.namespaced.then(|| object.text("/metadata/namespace"));
             let collection = kind.path(namespace);
             let name = object.text("/metadata/name");
-            let within = namespace
-                .map(|namespace| format!("{namespace}/"))
-                .unwrap_or_default();
+
             ObjectLocation {
                 path: format!("{collection}/{}", api::escape(name)),
-                name: format!("{} {within}{name}", kind.kind),
+                name: name_of(object, kind.namespaced),
                 collection,
             }
         }))
