@@ -108,8 +108,11 @@ async fn find_states(
     has_state_file: bool,
 ) -> Result<States> {
     let code = BackendCode::read(&settings.directory, settings.binary.opentofu)?;
-    if let Some(kind @ ("http" | "remote" | "cloud")) = code.kind() {
-        let reason = format!("`init` does not list the states of a backend of the type `{kind}`");
+    if code.kind() == Some("http") {
+        return Ok(States::Named);
+    }
+    if matches!(code.kind(), Some("remote" | "cloud")) {
+        let reason = "HCP Terraform's workspaces are not listed".to_owned();
         return Ok(States::Unknown(reason));
     }
     let folder = PrivateFolder::new()?;

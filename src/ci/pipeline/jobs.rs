@@ -50,6 +50,7 @@ struct Target {
     protected: bool,
     refuses_deletes: bool,
     has_stop_job: bool,
+    has_drift_job: bool,
     /// The flags of `drift`, beyond `flags`.
     drift_flags: &'static str,
     needs: Vec<Names>,
@@ -131,6 +132,7 @@ impl<'a> Jobs<'a> {
                 protected: settings.protected,
                 refuses_deletes: settings.refuse_deletes,
                 has_stop_job: !is_in(&ci.no_stop_job),
+                has_drift_job: !is_in(&ci.no_drift_job),
                 drift_flags: if is_in(&ci.drift_ignores_pending) {
                     " --ignore-pending"
                 } else {

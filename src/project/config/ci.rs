@@ -40,6 +40,8 @@ pub struct Ci {
     local_state: bool,
     /// The environments that get no stop job, so that the pipeline cannot tear them down.
     no_stop_job: Texts,
+    /// The environments that get no drift job, such as one that is often stopped.
+    no_drift_job: Texts,
     /// The environments whose drift job passes although some code is not applied yet.
     drift_ignores_pending: Texts,
     /// Whether a job on each merge request fails if the pipeline's file is out of date. Default: true.
@@ -87,6 +89,7 @@ pub struct CiSettings {
     pub review: Option<String>,
     pub local_state: bool,
     pub no_stop_job: Vec<String>,
+    pub no_drift_job: Vec<String>,
     pub drift_ignores_pending: Vec<String>,
     pub check: bool,
     pub include: Vec<Written<PathBuf>>,
@@ -144,6 +147,7 @@ pub fn read(
         review: review.transpose()?,
         local_state: file.local_state,
         no_stop_job: with_jobs(&file.no_stop_job)?,
+        no_drift_job: with_jobs(&file.no_drift_job)?,
         drift_ignores_pending: with_jobs(&file.drift_ignores_pending)?,
         check: file.check.unwrap_or(true),
         include: paths(&file.include)?,

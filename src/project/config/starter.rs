@@ -25,6 +25,8 @@ pub enum States {
     NoneYet,
     /// The workspaces that exist. `default` is among them only if it holds something.
     Workspaces(Vec<String>),
+    /// The `http` backend has no workspaces. GitLab tells its states apart by their names.
+    Named,
     /// The text says why no table can be in force.
     Unknown(String),
 }
@@ -32,7 +34,8 @@ pub enum States {
 #[derive(Debug, Default)]
 pub struct Table {
     pub name: String,
-    pub workspace: String,
+    /// None for a backend without workspaces.
+    workspace: Option<String>,
     var_files: Vec<String>,
     backend_files: Vec<String>,
     pub is_in_force: bool,
@@ -165,8 +168,13 @@ pub fn suggest(paths: &[String], states: &States) -> Suggestion {
                  `var_files` under [env.{name}]"
             ));
         }
+        let workspace = match states {
+            States::Named => None,
+            _ if exists => Some(owner),
+            _ => Some(name.clone()),
+        };
         tables.push(Table {
-            workspace: if exists { owner } else { name.clone() },
+            workspace,
             name,
             var_files: files.variables,
             backend_files: files.backend,
@@ -178,6 +186,8 @@ pub fn suggest(paths: &[String], states: &States) -> Suggestion {
     let has_several = |table: &&Table| table.var_files.len() > 1;
     if let States::Unknown(reason) = states {
         suggestion.withdraw(reason);
+    } else if matches!(states, States::Named) {
+        suggestion.withdraw("the states of an `http` backend are not listed");
     } else if let Some(file) = paths.iter().find(|path| is_backend_file(path)) {
         suggestion.withdraw(&format!("{file:?} may choose another state"));
     } else if let Some(table) = suggestion.tables.iter().find(has_several) {
@@ -233,10 +243,12 @@ impl Table {
     fn render(&self) -> String {
         let list = |files: &[String]| toml::Value::from(files.to_vec());
         let mut text = format!("[env.{}]\n", self.name);
-        if self.backend_files.is_empty() {
-            text += &format!("workspace = {}\n", toml::Value::from(&*self.workspace));
-        } else {
+        if !self.backend_files.is_empty() {
             text += &format!("backend_config = {}\n", list(&self.backend_files));
+        } else if let Some(workspace) = &self.workspace {
+            text += &format!("workspace = {}\n", toml::Value::from(workspace.as_str()));
+        } else {
+            text += &format!("state_name = \"{}\"\n", self.name);
         }
         if !self.var_files.is_empty() {
             text += &format!("var_files = {}\n", list(&self.var_files));
@@ -284,6 +296,7 @@ mod tests {
         let files = ["dev.tfvars", "envs/prod/terraform.tfvars"];
         for (states, expected) in [
             (States::NoneYet, "dev=dev prod=prod"),
+            (States::Named, ""),
             (States::Unknown(String::new()), ""),
             (workspaces("default", true), ""),
             (workspaces("default", false), ""),

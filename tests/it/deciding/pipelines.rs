@@ -173,7 +173,8 @@ fn githubs_manual_job_applies_the_approval_of_the_run_that_was_refused() {
 
 #[test]
 fn the_keys_leave_jobs_out_and_both_vendors_accept_the_result() {
-    let keys = "no_stop_job = 'prod'\ndrift_ignores_pending = 'prod'\ncheck = false\n\
+    let keys = "no_stop_job = 'prod'\nno_drift_job = 'later'\n\
+                drift_ignores_pending = 'prod'\ncheck = false\n\
                 state_artifacts_access = 'developer'";
     for (vendor, mark, linter, arguments) in [
         (
@@ -196,9 +197,28 @@ fn the_keys_leave_jobs_out_and_both_vendors_accept_the_result() {
         assert!(!text.contains("check-pipeline"));
         let jobs = enter_job(&mut workspace, vendor);
         assert!(jobs[format!("stop{mark}later")].is_object());
-        for (name, ignores) in [("prod", true), ("later", false)] {
-            let job = jobs[format!("drift{mark}{name}")].to_string();
-            assert_eq!(job.contains("--ignore-pending"), ignores);
+        assert!(!text.contains(&format!("drift{mark}later")));
+        let drift = jobs[format!("drift{mark}prod")].to_string();
+        assert!(drift.contains("--env prod --ignore-pending"));
+    }
+}
+
+#[test]
+#[ignore = "slow: runs four jobs, and checks no loss"]
+fn the_jobs_that_release_0_2_0_has_generated_still_run() {
+    let mut workspace = project("[ci]\nlocal_state = true");
+    enter_job(&mut workspace, "gitlab");
+    let text = include_str!("../../fixtures/pipeline-0.2.0/gitlab.yml");
+    let jobs: Value = serde_saphyr::from_str(text).unwrap();
+    for (job, resources) in [
+        ("plan", None),
+        ("deploy", Some(2)),
+        ("drift", Some(2)),
+        ("stop", Some(0)),
+    ] {
+        run(&workspace, &jobs[format!("{job}:default")]).exits(0);
+        if let Some(count) = resources {
+            assert_eq!(workspace.state().addresses().len(), count, "{job}");
         }
     }
 }
