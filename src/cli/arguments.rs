@@ -66,9 +66,9 @@ pub enum Subcommand {
     Down(down::Flags),
     /// Show what `up` or `down` would do
     Plan(plan::Flags),
-    /// Show the stages, their steps and the reason for each cut
+    /// Show the stages, their steps, and why each step is separate
     Stages(stages::Flags),
-    /// Show what each stage holds, and whether its gates are open
+    /// Show each stage's resources, failed releases, and whether its clusters answer
     Status(status::Flags),
     /// Show what has changed outside Terraform, inside Helm releases too
     Drift(drift::Flags),
@@ -88,13 +88,13 @@ pub enum Subcommand {
     Init,
     /// Print the last run's log
     Logs,
-    /// List the environments, and those that exist for each pattern
+    /// List the environments, including those of a pattern such as review-*
     Envs(envs::Flags),
     #[command(hide = true)]
     Apply(Ignored),
     #[command(hide = true)]
     Destroy(Ignored),
-    /// Print a pipeline
+    /// Print a CI pipeline, or comment on a merge request
     Ci(ci::Flags),
     /// Print the JSON Schema of stages.toml
     Schema,

@@ -19,10 +19,11 @@ Examples:
 pub struct Flags {
     #[command(flatten)]
     consent: ConsentFlags,
-    /// Repeat the name of a protected environment
+    /// Confirm the teardown of a protected environment by giving its name
     #[arg(long, value_name = "NAME")]
     confirm: Option<String>,
-    /// Confirm with a value that goes stale when the state changes; a wrong one prints it
+    /// Like --confirm, but with a value that expires when the state changes; give any value to
+    /// have the right one printed
     #[arg(long, value_name = "VALUE")]
     confirm_state: Option<String>,
     #[command(flatten)]
@@ -36,7 +37,8 @@ pub struct Flags {
 /// The flags that `plan --destroy` shares.
 #[derive(Debug, Args)]
 pub struct TeardownFlags {
-    /// Drop the objects of an unreachable cluster from the state; with several, say whose
+    /// Drop the objects of an unreachable cluster from the state; with several clusters, name
+    /// the provider
     #[arg(long, value_name = "PROVIDER")]
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "")]
     forget_unreachable: Vec<String>,

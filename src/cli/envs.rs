@@ -11,7 +11,7 @@ use crate::setup::state::patterns;
 
 #[derive(Debug, Args)]
 pub struct Flags {
-    /// With `json`, a pattern's `matches` is null where they cannot be listed
+    /// The output format; in `json`, `matches` is null if a pattern's environments cannot be listed
     #[arg(long, value_enum, default_value_t)]
     format: Format,
 }

@@ -17,7 +17,7 @@ Examples:
 #[derive(Debug, Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Flags {
-    /// Whose credentials to use, as in kubernetes.blue; needed with several clusters
+    /// The provider whose credentials to use, as in kubernetes.blue; needed with several clusters
     #[arg(long, value_name = "PROVIDER")]
     provider: Option<String>,
     /// The command and its arguments; stagectl exits with its code

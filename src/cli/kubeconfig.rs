@@ -17,13 +17,13 @@ Examples:
 #[derive(Debug, Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Flags {
-    /// Whose credentials to use, as in kubernetes.blue; needed with several clusters
+    /// The provider whose credentials to use, as in kubernetes.blue; needed with several clusters
     #[arg(long, value_name = "PROVIDER")]
     provider: Option<String>,
     /// Add the context to the first file in KUBECONFIG, or else to ~/.kube/config
     #[arg(long)]
     merge: bool,
-    /// The context's name [default: the environment's]
+    /// The context's name [default: the name of the environment, workspace or folder]
     #[arg(long, value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     context: Option<String>,
 }

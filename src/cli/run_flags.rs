@@ -27,7 +27,8 @@ pub struct RunFlags {
     /// Leave Terraform's diffs out of the text
     #[arg(long)]
     no_diff: bool,
-    /// Stop in good order after this time, as in 50m
+    /// Stop after this time, as in 50m; Terraform first finishes what it has begun and saves
+    /// its state
     #[arg(long, value_name = "TIME", value_parser = duration)]
     deadline: Option<Duration>,
     /// Write the result as JSON, which GitLab takes as a Terraform report
@@ -36,7 +37,7 @@ pub struct RunFlags {
     /// Write a summary in Markdown
     #[arg(long, value_name = "FILE")]
     markdown: Option<PathBuf>,
-    /// With `json`, print one event a line on stdout
+    /// The output format; `json` prints one event per line on stdout
     #[arg(long, value_enum, default_value_t)]
     format: Format,
 }
@@ -104,10 +105,12 @@ impl ConsentFlags {
 /// The flags with which a user accepts a loss, in `up`, `down` and `plan`.
 #[derive(Debug, Args)]
 pub struct LossFlags {
-    /// Delete the listed volume claims, and their data; `down` lists all of a destroyed cluster's
+    /// Delete the volume claims that the plan lists, and their data; in `down`, that is every
+    /// claim of a cluster that is destroyed
     #[arg(long)]
     delete_volumes: bool,
-    /// Delete a cluster without draining it, which may leave its load balancers behind
+    /// Delete a cluster without first removing its load balancers and Karpenter's nodes, which
+    /// may then stay behind
     #[arg(long)]
     no_drain: bool,
 }

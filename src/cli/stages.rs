@@ -19,7 +19,7 @@ Examples:
 #[derive(Debug, Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Flags {
-    /// `toml` is a starter stages.toml
+    /// The output format
     #[arg(long, value_enum, default_value = "text")]
     format: Format,
     /// Show the order of teardown

@@ -19,7 +19,7 @@ Examples:
 #[derive(Debug, Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Flags {
-    /// `json` also lists every resource
+    /// The output format; `json` also lists every resource
     #[arg(long, value_enum, default_value_t)]
     format: Format,
 }

@@ -32,7 +32,8 @@ pub struct Flags {
     losses: LossFlags,
     #[command(flatten)]
     run: RunFlags,
-    /// Keep resources whose state has a module path from release 0.2.0
+    /// Update the module paths that stagectl 0.2.0 left in the state, so that their resources
+    /// are not replaced
     #[arg(long)]
     update_module_paths: bool,
     /// Write the outputs that are not sensitive as NAME=VALUE lines
@@ -49,14 +50,14 @@ pub struct ChangeFlags {
     /// Also put back the objects of Helm releases that have drifted
     #[arg(long)]
     repair: bool,
-    /// Let a plan destroy or replace a cluster; with several, say which
+    /// Let a plan destroy or replace a cluster; with several clusters, give its address
     #[arg(long, value_name = "ADDRESS")]
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "")]
     allow_cluster_destroy: Vec<String>,
     /// Do not ask the cloud first whether it can create what is planned
     #[arg(long)]
     no_preflight: bool,
-    /// How long the cloud has to answer that [default: 30s]
+    /// How long to wait for the cloud to say whether it can create what is planned [default: 30s]
     #[arg(long, value_name = "TIME", value_parser = parse_duration)]
     preflight_timeout: Option<Duration>,
 }

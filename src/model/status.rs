@@ -30,7 +30,7 @@ pub enum Lock {
 impl Lock {
     pub fn describe(&self, now: Timestamp) -> String {
         match self {
-            Self::Unknown => "cannot be seen".to_owned(),
+            Self::Unknown => "unknown (stagectl cannot see this backend's lock)".to_owned(),
             Self::Free => "free".to_owned(),
             Self::Held { id, holder, since } => {
                 let mut text = "held".to_owned();

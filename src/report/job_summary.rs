@@ -29,7 +29,7 @@ fn write(file: &SummaryFile, render: impl FnOnce(usize) -> String) -> io::Result
             .saturating_sub(GAP.len()),
     );
     if markdown.is_empty() {
-        return Err(io::Error::other("it is full"));
+        return Err(io::Error::other("the summary has reached its size limit"));
     }
     let gap = if used == 0 { "" } else { GAP };
     opened.write_all(format!("{gap}{markdown}").as_bytes())

@@ -42,7 +42,7 @@ impl Host for LocalHost<'_> {
         let mut answer = prompt(&format!("\n{question} Type yes to go on: ")).await;
         let resembles_yes = matches!(&*answer.to_lowercase(), "y" | "ye" | "yes");
         if resembles_yes && answer != "yes" {
-            answer = prompt("Only yes, in full and in lower case, goes on: ").await;
+            answer = prompt("To go on, type yes in full and in lower case: ").await;
         }
         let _ = writeln!(io::stderr());
         if let Some(reporter) = self.reporter {

@@ -161,7 +161,10 @@ fn shared(own: &Own<'_>, other: &Other) -> Problem {
         ),
     };
     problem
-        .note("`backend_config` needs a `backend` block, and `state_name` GitLab's state")
+        .note(
+            "`backend_config` works only with a `backend` block, and `state_name` only with \
+         GitLab's managed state",
+        )
         .note("--backend-config, and variables such as TF_STATE_NAME, win over stages.toml")
 }
 

@@ -238,7 +238,7 @@ fn deferred_work_in_an_old_cluster_asks_again_and_a_new_token_does_not() {
         workspace.write("more.tf", more);
         answer(workspace, "up", &["yes", "yes"])
             .exits(0)
-            .says("its cluster is not new: kubernetes_config_map_v1.late");
+            .says("a cluster that already existed: kubernetes_config_map_v1.late");
 
         // Each plan now updates the Secret, and the second stage is planned after the survey.
         let stages =

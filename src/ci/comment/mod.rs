@@ -227,7 +227,8 @@ impl Thread {
                 )))
             }
             Some(status) if status.is_redirection() => Err(problem.hint(format!(
-                "the token follows no redirect; {api_variable} must be the API's own address"
+                "stagectl follows no redirect with the token, so {api_variable} must be the \
+                 API's own address"
             ))),
             _ => Err(problem),
         }

@@ -19,10 +19,10 @@ Examples:
 #[derive(Debug, Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Flags {
-    /// Keeps this comment apart from those of the repository's other pipelines
+    /// A name that keeps this comment apart from those of the repository's other pipelines
     #[arg(long, value_name = "TEXT")]
     id: Option<String>,
-    /// What `plan --comment` wrote; a file that is missing is shown as "no plan"
+    /// The files that `plan --comment` wrote; a file that is missing is shown as "no plan"
     #[arg(value_name = "FILE", required = true)]
     files: Vec<PathBuf>,
 }

@@ -43,7 +43,9 @@ impl Access<'_> {
                     if is_cluster {
                         self.ports.network.cluster(provider.r#type(), &arguments)
                     } else {
-                        Err(Unresolved::Unknown("its server is no cluster".to_owned()))
+                        Err(Unresolved::Unknown(
+                            "the provider does not talk to a Kubernetes cluster".to_owned(),
+                        ))
                     }
                 }
                 Err(reason) => {

@@ -26,7 +26,10 @@ pub fn place(access: &Access<'_>, afterwards: Afterwards) -> Result<()> {
         access.ports.host.claim(path, content, afterwards)?;
         if content.is_some() {
             let name = path.strip_prefix(&access.context.root).unwrap_or(path);
-            access.note(format!("took {} from the state", name.display()));
+            access.note(format!(
+                "using the state's copy of the kubeconfig {}",
+                name.display()
+            ));
         }
     }
     Ok(())

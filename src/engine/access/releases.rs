@@ -59,8 +59,8 @@ impl ReleaseName {
         let selector = quoted(format!("owner=helm,name={},version=1", self.name));
         let namespace = quoted(&self.namespace);
         format!(
-            "to have it installed anew and keep its objects: {exec} kubectl delete \
-             secrets,configmaps --selector {selector} --namespace {namespace}"
+            "to have it installed anew and keep its objects, delete Helm's record of it: {exec} \
+             kubectl delete secrets,configmaps --selector {selector} --namespace {namespace}"
         )
     }
 }

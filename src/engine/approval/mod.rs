@@ -231,7 +231,10 @@ impl Approval {
             let title = "the configuration has changed since the approval was made";
             return Err(outdated(title)
                 .note("that includes the templates, local charts and YAML files that it names")
-                .hint("a YAML file that each job writes anew is left out if a local reads it"));
+                .hint(
+                    "if each job generates a YAML file anew, read that file in a `locals` \
+                 block, and the approval will not cover it",
+                ));
         }
         if then.variables_digest != now.variables_digest {
             return Err(variables::refusal(

@@ -106,7 +106,7 @@ async fn empty(
             let warning = format!("{risk}: {}", some_of(lacking));
             undrained
                 .not_checked
-                .insert(format!("the end of the {name}, so {warning}"));
+                .insert(format!("whether the {name} has finished, so {warning}"));
             access.warn(warning);
         }
     }
@@ -134,9 +134,10 @@ fn with_advice(problem: Problem, class: ObjectClass, tally: &Tally, exec: &str) 
                 "see why the finalizer's controller does not act: {events}"
             )),
     };
-    offer_no_drain(
-        problem.hint("then run this command again; `drain_timeout` under [down] sets this wait"),
-    )
+    offer_no_drain(problem.hint(
+        "then run this command again; to wait longer, raise `drain_timeout` under \
+         [down] in stages.toml",
+    ))
 }
 
 /// Removes the objects of one class without waiting. Returns the objects that were there before,
@@ -214,7 +215,8 @@ async fn add_to_note(
         // The removal itself has consent, and a cluster that refuses ConfigMaps must still drain.
         Err(fault) if matches!(fault.layer, Layer::Forbidden | Layer::Api) => {
             access.warn(format!(
-                "the cluster refuses the drain's note, so a later `up` will not know of {}: {fault}",
+                "the cluster refuses the ConfigMap that records the drain, so a later `up` will \
+                 not know of {}: {fault}",
                 some_of(&lasting)
             ));
             Ok(Ok(()))

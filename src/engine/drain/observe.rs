@@ -326,7 +326,9 @@ async fn list_with_retries(
     for attempt in 1..LIST_ATTEMPTS {
         match stop.unless_stopped(api.list(class)).await? {
             Err(fault) if fault.layer == Layer::Api => {
-                access.note(format!("the cluster is asked again, after {fault}"));
+                access.note(format!(
+                    "listing its objects failed, so the cluster is asked again: {fault}"
+                ));
                 stop.sleep(PAUSE * attempt * 2).await?;
             }
             answer => return Ok(answer),

@@ -239,9 +239,11 @@ pub async fn conclude(
         change: ClusterChange::RemoveFromDrainNote(&settled),
     };
     let removed = writer.perform(access, write, &[]).await?;
-    removed
-        .map(drop)
-        .map_err(|fault| cannot_undo(shown).note(format!("its note cannot be removed: {fault}")))
+    removed.map(drop).map_err(|fault| {
+        cannot_undo(shown).note(format!(
+            "the ConfigMap that records the drain cannot be removed: {fault}"
+        ))
+    })
 }
 
 /// Reads the credentials and the note again, since the prompt or the steps may have taken long.

@@ -121,7 +121,8 @@ async fn put_back(
     let mut problem = Problem::failed(title)
         .note(format!("putting that back failed: {}", cause.title))
         .note(format!(
-            "the plan in {}, or the file beside it, holds the state from before",
+            "the state from before the apply is in the saved plan in {}, or in the file beside \
+             that plan",
             folder.display()
         ))
         .hint(format!("import each: {import} ADDRESS NAMESPACE/NAME"));

@@ -50,7 +50,7 @@ pub async fn check(
     if !plan.errors.is_empty() && !unplanned.is_empty() {
         let unplanned = some_of(unplanned);
         access.note(format!(
-            "not checked before the build, for want of a plan: {unplanned}"
+            "not checked before the build, since they cannot be planned yet: {unplanned}"
         ));
     }
     let created = rules::created(&plan, &blocks);

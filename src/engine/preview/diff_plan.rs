@@ -53,7 +53,7 @@ pub async fn of_build(
     });
     let reason = match errors.first() {
         Some(error) if !creates_cluster && is_empty_identity(error) => {
-            "an empty identity must be cleared first".to_owned()
+            "the state holds an empty resource identity, which `up` must clear first".to_owned()
         }
         Some(error) if !creates_cluster => format!(
             "they can be planned only after the changes before them ({})",

@@ -155,7 +155,8 @@ fn steps(facts: Facts<'_>, findings: &Findings, program: &Program) -> Result<Vec
         );
         return Err(Problem::failed(title)
             .note(
-                "the state says that it depends on what is to go, and Terraform goes by the state",
+                "the state records that it depends on a resource that this run destroys, so \
+                 Terraform would destroy it too",
             )
             .hint("run `stagectl up` first, which stores the dependencies that the code has now"));
     }

@@ -175,7 +175,8 @@ pub fn warnings(facts: Facts<'_>, findings: &Findings, program: &Program) -> Vec
     if !program.left_out.is_empty() {
         let items = some_of(Item::all_of(&program.left_out));
         warnings.push(format!(
-            "left out, since they must go together with changes in a later stage: {items}"
+            "these changes are left out, since they must go together with changes in a later \
+             stage: {items}"
         ));
     }
     warnings

@@ -231,7 +231,8 @@ impl<'a> Groups<'a> {
             let mut steps = steps.iter();
             let first = steps.find(|step| !step.allowed.is_disjoint(&group.blocks));
             if first.is_some_and(|step| !step.allowed.is_superset(&group.blocks)) {
-                let cause = "one of them needs a server or a CRD that comes only after another";
+                let cause =
+                    "one of them needs a server or a CRD that exists only after another is applied";
                 return Err(group.refusal(cause, group.way_on()));
             }
         }

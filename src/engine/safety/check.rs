@@ -136,7 +136,10 @@ fn refuse_unreviewed(objects: &[&Instance]) -> Result<()> {
     Err(
         outdated("the approval was made for other resources than the state has now")
             .note(format!("it does not hold the IDs of: {addresses}"))
-            .note("they were made again since, or release 0.1.0 wrote it, which stored no IDs"),
+            .note(
+                "either they were created again after the review, or stagectl 0.1.0 wrote the \
+             approval, and stored no IDs",
+            ),
     )
 }
 

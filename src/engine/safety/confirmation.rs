@@ -24,14 +24,20 @@ pub fn check(typed: Option<&str>, environment: Option<&str>, state: &Version) ->
         Problem::refused(format!(
             "the confirmation is not for the current state of {name}"
         ))
-        .note("a value holds until the state is next written, and a job that runs again keeps its old one")
+        .note(
+            "a confirmation is valid only until the state changes, and a job that is retried \
+         sends its old one again",
+        )
     } else {
         Problem::refused(format!("tearing {name} down needs a confirmation"))
     };
     Err(problem
         .note("nothing was destroyed")
         .hint(format!("to destroy everything in {name}, type {expected}"))
-        .hint("it goes into STAGECTL_CONFIRM on GitLab, `confirm` on GitHub, or --confirm-state"))
+        .hint(
+            "give that value in STAGECTL_CONFIRM on GitLab, in `confirm` on GitHub, or with \
+         --confirm-state",
+        ))
 }
 
 /// Such as `prod@17-3fa9c2d1`.

@@ -41,7 +41,8 @@ pub fn check(facts: Facts<'_>, steps: &[&Step]) -> Result<Vec<String>> {
         problem.title = format!("`{entry}` matches nothing in the workspace or its state");
         return Err(problem
             .note(format!(
-                "if the entry is mistyped, this run could delete its cluster unguarded, among {}",
+                "if the entry is mistyped, the cluster that it means is not protected, and may \
+                 be among what this run deletes: {}",
                 some_of(at_risk.iter().map(|instance| &instance.address))
             ))
             .hint("if that cluster is gone from every environment, take the entry out")

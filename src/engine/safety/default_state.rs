@@ -88,8 +88,9 @@ fn held_for_rival(facts: Facts<'_>, rival: &RivalModule, blocks: &[ResourceAddre
     }
     problem
         .hint(format!(
-            "if it does, set a new `state_name` under [{table}], and give this root module no \
-             variable or flag that names a state, since those win"
+            "if the two share a state, set a new `state_name` under [{table}], and give this \
+             root module no variable or flag that names a state, since those override \
+             stages.toml"
         ))
         .hint(format!(
             "if the state is this root module's alone, and they are to be destroyed, write \
@@ -107,11 +108,11 @@ fn foreign_default_state(facts: Facts<'_>, blocks: &[ResourceAddress]) -> Proble
     .note(format!("it holds {}", some_of(blocks)))
     .note("that name is the default, which another workspace of this project gets too")
     .hint(format!(
-        "if it is another workspace's, name a state for this one, as in state_name = \
+        "if the state is another workspace's, name a state for this one, as in state_name = \
          \"NAME-{name}\" under [{table}]"
     ))
     .hint(format!(
-        "if it is this workspace's, and they are to be destroyed, set state_name = \"{name}\" \
-         under [{table}]"
+        "if the state is this workspace's, and those resources are to be destroyed, set \
+         state_name = \"{name}\" under [{table}]"
     ))
 }

@@ -111,7 +111,7 @@ pub fn check_permission(facts: Facts<'_>, change: &Change) -> Result<()> {
         problem.hint("see what forces this: stagectl plan")
     };
     Err(problem.hint(format!(
-        "if it is meant: --allow-cluster-destroy={}",
+        "if that is intended, add: --allow-cluster-destroy={}",
         quoted(address)
     )))
 }

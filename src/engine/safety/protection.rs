@@ -49,7 +49,10 @@ pub fn check<'s>(
                 "{address} is to be kept, by the `removed` block at {}",
                 removed.location
             ));
-            hints.insert("run `stagectl up` first, so that it leaves the state undestroyed");
+            hints.insert(
+                "run `stagectl up` first, which takes that resource out of the state \
+             without destroying it",
+            );
         }
     }
     if notes.is_empty() {

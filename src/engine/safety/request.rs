@@ -91,7 +91,10 @@ fn not_in_state(facts: Facts<'_>, address: &InstanceAddress) -> Problem {
     let hint = did_you_mean(
         &address.to_string(),
         known.iter().map(String::as_str),
-        format!("see what it holds: {} state list", facts.request.command),
+        format!(
+            "see what the state holds: {} state list",
+            facts.request.command
+        ),
     );
     Problem::usage(format!("--replace {address} is not in the state")).hint(hint)
 }
@@ -144,7 +147,7 @@ pub fn check_waits(project: &Project) -> Result<()> {
             let hint = did_you_mean(
                 unknown,
                 outputs.keys().map(String::as_str),
-                "declare it there".to_owned(),
+                "declare that output in the root module".to_owned(),
             );
             let problem = Problem::usage(format!("the root module has no output `{unknown}`"));
             return Err(problem.at(wait.at.clone()).hint(hint));

@@ -33,7 +33,7 @@ pub async fn run(
     let changed = inputs::changed_by_hook(&before, &after, is_approved)?;
     if changed.is_some() {
         access.note(format!(
-            "the {} hook has changed files, so the rest is decided anew",
+            "the {} hook has changed files, so the rest of the run is planned again",
             hook.name()
         ));
     }
@@ -117,7 +117,9 @@ async fn execute(
             _ => {}
         }
         if hook == Hook::AfterDown {
-            problem = problem.hint("run it by hand: the next `down` skips this empty stage");
+            problem = problem.hint(
+                "run the hook by hand, since the stage is now empty and the next `down` skips it",
+            );
         }
         return Err(problem);
     }

@@ -94,11 +94,11 @@ async fn prepare<'w>(access: &Access<'_>, wait: &'w Wait) -> Result<Prepared<'w>
             Some(Value::String(text)) => text.clone(),
             Some(value @ (Value::Number(_) | Value::Bool(_))) => value.to_string(),
             _ => {
-                return Err(
-                    Problem::failed(format!("output `{name}` is no string or number yet"))
-                        .at(wait.at.clone())
-                        .hint("put the wait in the stage that makes its value, or a later one"),
-                );
+                return Err(Problem::failed(format!(
+                    "output `{name}` does not hold a string or a number yet"
+                ))
+                .at(wait.at.clone())
+                .hint("put the wait in the stage that makes its value, or a later one"));
             }
         };
         values.insert(name, text);

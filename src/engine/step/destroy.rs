@@ -231,10 +231,18 @@ async fn check_unreadable_releases(access: &mut Access<'_>, doomed: &[&Instance]
         return Ok(());
     }
     let terraform = access.terraform().command();
-    let mut problem = Problem::failed(format!("the Helm provider cannot find {}", some_of(&unchecked)))
-        .note("it says the same when its credentials are refused, and stagectl cannot read Helm's records")
-        .hint("if stagectl lacks credentials, set `kubeconfig_command` under [gate] in stages.toml")
-        .hint(format!("or, for a release that is really gone: {terraform} state rm ADDRESS"));
+    let mut problem = Problem::failed(format!(
+        "the Helm provider cannot find {}",
+        some_of(&unchecked)
+    ))
+    .note(
+        "the provider says the same when its credentials are refused, and stagectl cannot \
+         read Helm's records to tell which it is",
+    )
+    .hint("if stagectl lacks credentials, set `kubeconfig_command` under [gate] in stages.toml")
+    .hint(format!(
+        "or, for a release that is really gone: {terraform} state rm ADDRESS"
+    ));
     problem.diagnostics = refresh.errors;
     Err(problem)
 }
@@ -278,7 +286,7 @@ async fn renew_other_providers(
     let plan = access.refresh(&sources).await?;
     if let Some(error) = plan.errors.first() {
         access.warn(format!(
-            "going on with the stored {}, since reading anew failed: {}",
+            "using the values of {} that are in the state, since reading them again failed: {}",
             some_of(&sources),
             error.summary
         ));

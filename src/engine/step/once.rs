@@ -152,7 +152,7 @@ async fn freeze_repeats(
 ) -> Result<Plan> {
     while repeats::freeze_more(writer.facts(access), step, &plan, &mut frozen) {
         access.note(format!(
-            "this run has changed {} already, so the plan is made again without that",
+            "this run has changed {} already, so the plan is made again without that change",
             names_of_repeats(access, writer, &plan)
         ));
         let next = access
@@ -234,7 +234,7 @@ pub fn name_actions(access: &Access<'_>, mut problem: Problem, owed: &[String]) 
         let invoke = format!("apply -invoke={}", quoted(address));
         let command = access.terraform().command_with_variables(&invoke);
         problem = problem.hint(format!(
-            "if the next plan does not list that action, its resource is done; then run: {command}"
+            "if the next plan does not list that action, invoke it yourself: {command}"
         ));
     }
     problem

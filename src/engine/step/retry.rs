@@ -51,7 +51,10 @@ pub async fn wait_or_explain(
         .is_some_and(|plan| attempts.note_progress(&plan.changes, &completed));
     if let Some(delay) = attempts.after(&classes, may_await_grant, has_progressed) {
         if has_progressed {
-            access.note("this attempt has completed a resource, so it does not count");
+            access.note(
+                "this attempt has completed a resource, so it does not count against \
+             `max_attempts`",
+            );
         }
         writer.journal_mut().count_retry();
         access.emit(Event::RetryScheduled {

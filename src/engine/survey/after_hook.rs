@@ -20,7 +20,7 @@ pub async fn take(
     if !may_have_new_work(access, writer, progress).await? {
         return Ok(false);
     }
-    access.note("the plan is different after the hook, so the rest is decided anew");
+    access.note("the plan is different after the hook, so the rest of the run is planned again");
     up::take_again(access, writer, findings).await?;
     if let Some(survey) = &mut findings.survey {
         let project = access.project();

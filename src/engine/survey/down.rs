@@ -68,7 +68,7 @@ pub async fn take(
     Err(access
         .failure(title, &cloud_errors)
         .notes(result.err().map(|problem| problem.title))
-        .note("objects are forgotten only once the cloud has answered"))
+        .note("stagectl drops a cluster's objects from the state only once the cloud has answered"))
 }
 
 /// Fills in the findings. If the refresh of the clusters fails, its errors go into `cloud_errors`.

@@ -34,7 +34,9 @@ pub async fn run(
     let subject = sweep.subject();
     if !sweep.deletes {
         access.list(
-            format!("{subject}, which may hold the network (--sweep deletes them)"),
+            format!(
+                "{subject}, which may block the deletion of the network (--sweep deletes them)"
+            ),
             leftovers,
         );
         return Ok(());

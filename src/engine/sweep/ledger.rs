@@ -256,6 +256,6 @@ fn print(access: &Access<'_>, report: &LeftoverReport, is_preview: bool) {
         access.note(format!("not checked: {unchecked}"));
     }
     if !report.commands.is_empty() {
-        access.list("to look for yourself", &report.commands);
+        access.list("to look for leftovers yourself, run", &report.commands);
     }
 }

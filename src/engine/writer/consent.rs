@@ -76,7 +76,7 @@ impl Writer<'_> {
             Ok(())
         } else {
             Err(Problem::refused(
-                "the answer was not yes, so this was not carried out",
+                "the answer was not yes, so the run stops here",
             ))
         }
     }

@@ -118,7 +118,8 @@ impl Writer<'_> {
         in_old_clusters.retain(|address| answer.in_old_clusters.contains(&address.block()));
         if !in_old_clusters.is_empty() {
             return Some(format!(
-                "this was deferred, and its cluster is not new: {}",
+                "this could not be planned before the first question, and changes a cluster that \
+                 already existed: {}",
                 some_of(in_old_clusters)
             ));
         }

@@ -177,10 +177,10 @@ pub fn read(
         let settings = settings(source, file)?;
         if !name.contains('*') {
             if settings.lifetime.is_some() {
-                let message = format!("`{name}` is no pattern, so it has no `lifetime`");
+                let message = format!("`{name}` is not a pattern, so it cannot have a `lifetime`");
                 return fail(
                     message,
-                    "only environments such as \"review-*\" end by time",
+                    "only the environments of a pattern, such as \"review-*\", can expire",
                 );
             }
             declared.insert(name.clone(), settings.named(&name));
@@ -188,7 +188,7 @@ pub fn read(
         }
         if let Some(other) = patterns.keys().find(|other| overlap(other, &name)) {
             let message = format!("the patterns `{other}` and `{name}` can match the same name");
-            return fail(message, "give each a start of its own");
+            return fail(message, "give each pattern a different prefix");
         }
         if !holds_name {
             return fail(
@@ -347,7 +347,7 @@ mod tests {
                 "[terraform]\nown_state = true\n[env.a]",
                 "without environments",
             ),
-            ("[env.a]\nlifetime = '3d'", "no pattern"),
+            ("[env.a]\nlifetime = '3d'", "not a pattern"),
             (&format!("{REVIEW}lifetime = '3'"), "not a lifetime"),
             (&format!("{REVIEW}lifetime = '-3d'"), "not a lifetime"),
         ] {

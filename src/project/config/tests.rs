@@ -266,7 +266,7 @@ fn a_tunnel_has_a_command_and_providers_that_no_other_has() {
     assert_eq!(config.tunnels[1].providers, ["helm.blue", "helm"]);
     assert_eq!(config.tunnels[1].command, ["x"]);
     for (text, expected) in [
-        (tunnel("[]"), "for no provider"),
+        (tunnel("[]"), "tunnel names no provider"),
         (tunnel("'vault, helm'"), "names no provider"),
         (tunnel("'hashicorp/vault'"), "names no provider"),
         (tunnel("'vault'").repeat(2), "has a tunnel already"),

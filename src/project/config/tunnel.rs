@@ -20,8 +20,10 @@ pub fn tunnels(source: &Source, written: Vec<file::Tunnel>) -> Checked<Vec<Tunne
             names.push(name);
         }
         if names.is_empty() {
-            let error = source.error(providers.span, "this tunnel is for no provider");
-            return Err(error.hint("name those that connect through it: providers = [\"vault\"]"));
+            let error = source.error(providers.span, "this tunnel names no provider");
+            return Err(
+                error.hint("name the providers that connect through it: providers = [\"vault\"]")
+            );
         }
         tunnels.push(Tunnel {
             providers: names,

@@ -123,7 +123,9 @@ fn read(file: &Path) -> io::Result<Option<Part>> {
     let part = serde_json::from_slice::<Part>(&bytes).ok();
     match part.filter(|part| part.format_version == FORMAT_VERSION) {
         Some(part) => Ok(Some(part)),
-        None => Err(io::Error::other("it is no part of a comment")),
+        None => Err(io::Error::other(
+            "it was not written by this version of `stagectl plan --comment`",
+        )),
     }
 }
 

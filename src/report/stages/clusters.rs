@@ -37,7 +37,8 @@ impl<'a> Clusters<'a> {
         if !presumed.is_empty() {
             notes.push(format!(
                 "A presumed cluster is not destroyed by `up` without --allow-cluster-destroy, but \
-                 `down` does not drain it. To allow that, write `clusters = [{}]` under [catalog] \
+                 `down` does not drain it. To have it drained, write `clusters = [{}]` under \
+                 [catalog] \
                  in stages.toml.",
                 presumed.join(", ")
             ));

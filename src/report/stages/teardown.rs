@@ -20,7 +20,8 @@ pub fn render(workspace: &Workspace, steps: &[TeardownStep], format: Format) -> 
             json!({"format_version": 1, "steps": steps})
         )),
         Format::Toml | Format::Mermaid => {
-            Err(Problem::usage("--destroy has no such format").hint("use `text` or `json`"))
+            Err(Problem::usage("--destroy cannot be shown in this format")
+                .hint("use --format text or --format json"))
         }
     }
 }

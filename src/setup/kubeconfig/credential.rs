@@ -36,7 +36,8 @@ pub struct PluginOptions {
 /// Returns an `ExecCredential` as JSON.
 pub async fn fetch(options: &PluginOptions, invocation: &Invocation) -> Result<String> {
     if invocation.environment.contains_key(RECURSION_MARKER) {
-        let title = "the provider takes its credentials from the context that asks for them";
+        let title = "the provider reads the context that `stagectl kubeconfig` made, which gets \
+         its credentials from that provider";
         return Err(Problem::failed(title).hint("give the provider a context of its own"));
     }
     let mut invocation = invocation.clone();

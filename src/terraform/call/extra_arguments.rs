@@ -62,7 +62,7 @@ pub fn check(environment: &Environment, directory: &Path) -> Result<(), Problem>
             ))
             .note("stagectl applies saved plans, for `down` too")
             .hint(format!(
-                "put them into {GENERAL}_plan as well, or give them to stagectl instead"
+                "put those variables into {GENERAL}_plan as well, or give them to stagectl instead"
             )));
         }
     }

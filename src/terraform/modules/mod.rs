@@ -102,9 +102,8 @@ impl Driver<'_> {
             if self.settings.is_inside_run_with_modules() {
                 let title =
                     "the run that started this one needs the downloaded modules' folder for itself";
-                return Err(
-                    Problem::failed(title).hint("run this after that run, or in a second checkout")
-                );
+                return Err(Problem::failed(title)
+                    .hint("run this command once that run has ended, or in a second checkout"));
             }
             if !has_waited {
                 self.note_wait_for_modules();

@@ -72,7 +72,9 @@ impl Driver<'_> {
         };
         let result = call(prepare()).await;
         if is_suspect && errors(&result).is_empty() {
-            self.give_up_relay("a call has failed with it, and succeeded without");
+            self.give_up_relay(
+                "a Terraform call has failed with the relay, and succeeded without it",
+            );
         }
         result
     }

@@ -59,10 +59,15 @@ impl Driver<'_> {
             let title = "an earlier run had backend settings, and this one has none";
             let old = self.describe_state(Some(backend));
             let problem = Problem::usage(title)
-                .note(format!("Terraform would go on with that run's: {old}"))
-                .hint("for that state, give them again, with --backend-config or in stages.toml");
+                .note(format!(
+                    "Terraform would go on with that run's state: {old}"
+                ))
+                .hint(
+                    "to use that state, give the settings again, with --backend-config or in \
+                 stages.toml",
+                );
             return Err(problem.hint(format!(
-                "for the one in the code: {} init -reconfigure",
+                "to use the state that the code names: {} init -reconfigure",
                 advice::command(settings)
             )));
         }

@@ -25,7 +25,9 @@ impl Driver<'_> {
             file
         } else {
             let encrypted = self.encrypt(pulled).await;
-            encrypted.map_err(|problem| problem.note("that was to encrypt the state's backup"))?
+            encrypted.map_err(|problem| {
+                problem.note("this happened while stagectl encrypted a backup of the state")
+            })?
         };
         let backups = self.settings.directory.join(".terraform/stagectl/backups");
         let time = jiff::Timestamp::now().strftime("%Y%m%dT%H%M%S%.3fZ");

@@ -30,7 +30,8 @@ impl Driver<'_> {
             let problem = Problem::failed(format!("the state file {} is empty", state.display()))
                 .note("Terraform was probably killed while it wrote the file")
                 .note(
-                    "the backup is from before its last apply, so what that made must be imported",
+                    "the backup is from before the last apply, so you must import what that \
+                     apply created",
                 )
                 .hint(format!("restore the backup: cp {from} {to}"))
                 .hint("then run this command again")

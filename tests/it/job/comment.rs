@@ -274,7 +274,7 @@ fn bad_input_is_named_before_any_request() {
         workspace
             .stagectl("ci comment state.json")
             .exits(3)
-            .says("state.json: it is no part of a comment")
+            .says("state.json: it was not written by this version")
             .never_says("a-secret-value");
         let variable = match vendor {
             Vendor::Gitlab => "CI_MERGE_REQUEST_IID",

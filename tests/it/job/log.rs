@@ -159,7 +159,7 @@ fn the_step_s_summary_stays_within_its_limit() {
     workspace
         .stagectl("plan")
         .exits(0)
-        .says("summary.md: it is full");
+        .says("summary.md: the summary has reached its size limit");
     assert_eq!(workspace.read("summary.md").len(), 1 << 20);
 }
 

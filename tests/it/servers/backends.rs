@@ -109,7 +109,7 @@ fn review_workspaces_on_pg_are_listed_removed_and_not_made_again() {
         assert_eq!(names.matches("review-").count(), 1, "{names}");
         run("status --env review-2")
             .says("1 resource")
-            .says("lock: cannot be seen");
+            .says("lock: unknown");
         run("up --auto-approve --env review-1").says("1 created");
     });
 }

@@ -141,9 +141,11 @@ async fn launch(
         .at(declared.at.clone())
     };
     if let Some((address, true)) = probe_address(access, provider).await? {
-        return Err(fail(format!("has not been started, but {address} answers"))
-            .note("that is someone else's tunnel or server, and may lead to another environment")
-            .hint("end whatever listens there, or give this tunnel another port"));
+        return Err(fail(format!(
+            "has not been started, but {address} answers already"
+        ))
+        .note("that is someone else's tunnel or server, and may lead to another environment")
+        .hint("end whatever listens there, or give this tunnel another port"));
     }
     let mut kubeconfig = None;
     if rules::gets_kubeconfig(&project, index) {

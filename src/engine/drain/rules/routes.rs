@@ -64,7 +64,7 @@ pub enum Verdict<T> {
 pub fn exemption(project: &Project, request: &Request, cluster: &Instance) -> Option<String> {
     let block = cluster.address.block();
     if survives(project, cluster) {
-        Some("it is set to outlive its place in the state".to_owned())
+        Some("it is configured to keep running when Terraform destroys its resource".to_owned())
     } else if request.no_drain {
         Some("--no-drain was given".to_owned())
     } else if project.catalog.basis(&block) == Some(Basis::Presumed) {

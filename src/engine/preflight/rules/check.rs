@@ -93,7 +93,7 @@ impl Check<'_> {
             patterns.any(|pattern| values.iter().any(|value| pattern.is_match(value)));
         if is_exempt || is_unlisted {
             return Err(format!(
-                "the cloud has no list for such a {}",
+                "the cloud does not list this kind of {}, so it cannot be checked",
                 self.rule.what
             ));
         }
@@ -175,8 +175,8 @@ impl Check<'_> {
         Ok(no(
             format!("the {} {name} is taken", self.rule.what),
             format!(
-                "choose another name, or delete what has it, or, if that is this workspace's, \
-                 take it over:\nimport {{\n  to = {address}\n  id = {id}\n}}"
+                "choose another name, or delete the resource that has it; if that belongs to \
+                 this workspace, take it over:\nimport {{\n  to = {address}\n  id = {id}\n}}"
             ),
         ))
     }

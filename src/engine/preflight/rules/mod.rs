@@ -209,7 +209,7 @@ pub fn conclude(work: &PlannedWork<'_>, verdicts: Vec<(&Check<'_>, Verdict)>) ->
         refusal: (!refusal.notes.is_empty()).then(|| {
             refusal
                 .note("nothing was changed")
-                .hint("if a check is mistaken, turn them off with --no-preflight")
+                .hint("if a check is mistaken, skip all the checks with --no-preflight")
         }),
     }
 }

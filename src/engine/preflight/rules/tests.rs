@@ -255,7 +255,10 @@ fn checks_for_google_and_azure_warn_and_never_refuse() {
             "not sold in r-b; type-of-r-a is sold in r-a",
         ),
         (pool("type-of-r-a", "r1", json!(null)), NOT_KNOWN),
-        (pool("e2-custom-2-4096", "r-a", json!(null)), "has no list"),
+        (
+            pool("e2-custom-2-4096", "r-a", json!(null)),
+            "does not list",
+        ),
         (
             case("google_compute_network.it", json!({"name": "n"})),
             "id = \"projects/p/n\"",

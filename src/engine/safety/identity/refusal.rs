@@ -63,7 +63,8 @@ impl ExpectedCluster<'_> {
             _ if self.has_lost_address(seen) => Problem::failed(format!(
                 "provider {provider} still has objects, but its address has become empty"
             ))
-            .hint("keep the cluster and its address until they are gone, and remove it in a later run"),
+            .hint("keep the cluster and its address until those objects are gone, and remove the \
+             cluster in a later run"),
             Identity::Other => self.leads_elsewhere(seen),
             Identity::Unknown if !seen.namesakes.is_empty() => self.finds_namesakes(seen),
             Identity::Unknown if seen.holds == Some(false) && !self.may_be_emptied(seen) => {
@@ -72,15 +73,23 @@ impl ExpectedCluster<'_> {
             Identity::Unknown => return Ok(()),
         };
         let place = match &seen.endpoint {
-            Some(endpoint) => format!("nothing was changed at {endpoint}, where it now leads"),
-            None => "it leads nowhere now, or to whichever cluster is at hand".to_owned(),
+            Some(endpoint) => format!(
+                "nothing was changed at {endpoint}, which is where the \
+             provider now connects"
+            ),
+            None => "the provider now reaches no cluster, or whichever one this machine's \
+             environment names"
+                .to_owned(),
         };
         problem.notes.insert(0, place);
         let objects = Vec::from_iter(self.objects().map(|object| &object.address));
         if !objects.is_empty() {
             problem = problem
                 .note(format!("the state holds {}", some_of(objects)))
-                .hint("objects that are gone for good leave the state by `state rm`");
+                .hint(
+                    "if those objects are gone for good, take them out of the state with \
+                 Terraform's `state rm`",
+                );
         }
         Err(problem)
     }

@@ -43,7 +43,7 @@ impl SelectionGap<'_> {
         }
         if !self.fits(facts, homes, |stage| stages.contains(&stage)) {
             return format!(
-                "to take only that first, run this command without --only, and with: {}",
+                "to change only that first, run this command without --only, and with: {}",
                 self.targets(facts)
             );
         }

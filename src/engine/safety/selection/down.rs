@@ -212,7 +212,10 @@ pub fn advise(
             .note(format!(
                 "destroying {names} too could take a cluster, or its contents, that was not chosen"
             ))
-            .hint("choose less, so that what those need stays");
+            .hint(
+                "narrow --only or --target, so that the resources that those depend on are not \
+             destroyed",
+            );
     }
     let instances = Vec::from_iter(in_need.iter().map(|instance| &instance.address));
     let mut bystanders = Vec::from_iter(facts.state.managed().map(|instance| &instance.address));

@@ -43,7 +43,8 @@ pub fn check(facts: Facts<'_>, changes: &[Change]) -> Result<()> {
         return Ok(());
     }
     let title = format!("the plan also changes {}", some_of(&others));
-    let problem = Problem::refused(title).note("that was not chosen, so the plan was not applied");
+    let problem = Problem::refused(title)
+        .note("that is outside --only or --target, so the plan was not applied");
     if facts.request.destroys {
         let stored = others
             .iter()

@@ -17,8 +17,8 @@ pub async fn namespaces(access: &Access<'_>, problem: &mut Problem) {
         let stuck = cluster.stuck_in_namespaces().await.unwrap_or_default();
         problem.notes.extend(stuck.iter().map(held_by));
         if stuck.iter().any(|object| !object.finalizers.is_empty()) {
-            let hint =
-                "bring back that finalizer's controller, or clean up what the object stands for";
+            let hint = "bring back that finalizer's controller, or delete the cloud resource \
+             behind the object yourself";
             problem.hints.push(hint.to_owned());
         }
         let obstacles = cluster.namespace_obstacles().await.unwrap_or_default();
@@ -37,7 +37,8 @@ pub async fn webhooks(access: &Access<'_>, problem: &mut Problem) {
         let dead = cluster.list(ObjectClass::DeadWebhook).await;
         for webhook in dead.unwrap_or_default() {
             problem.notes.push(format!(
-                "{webhook} has outlived its Service, and refuses all that it is asked about"
+                "{webhook} has outlived its Service, so the cluster refuses every request that \
+                 the webhook should check"
             ));
             problem.hints.push(removal(&exec, &webhook));
         }
@@ -88,8 +89,13 @@ pub async fn releases(
             let exec = access.exec_command(&provider);
             problem.hints.extend([
                 format!("see its log: {exec} kubectl logs job/{job} {place}"),
-                format!("to let the next run start it anew: {exec} kubectl delete job {job} {place}"),
-                format!("or do without the hooks' clean-up: {exec} helm uninstall {name} {place} --no-hooks"),
+                format!(
+                    "to let the next run start it anew: {exec} kubectl delete job {job} {place}"
+                ),
+                format!(
+                    "or uninstall the release without its delete hooks: {exec} helm \
+                 uninstall {name} {place} --no-hooks"
+                ),
             ]);
         }
     }

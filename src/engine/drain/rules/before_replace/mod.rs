@@ -218,7 +218,8 @@ fn objection(
             .contains(&cluster.address.block())
     {
         return Some(Objection {
-            reason: "create_before_destroy keeps it at work until its successor is there",
+            reason: "under create_before_destroy, it must keep serving until the new cluster \
+             exists",
             way_out: "delete those objects yourself first",
         });
     }
