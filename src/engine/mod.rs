@@ -27,6 +27,7 @@ pub mod writer;
 use self::access::{Access, kubeconfigs};
 use self::drain::rules::Drain;
 use self::facts::Facts;
+use self::facts::answers::Reading;
 use self::facts::inputs::Input;
 use self::facts::request::Request;
 use self::preview::Preview;
@@ -374,13 +375,21 @@ impl Run<'_> {
             self.access.terraform().learn_secrets().await;
         }
         let progress = Progress::at_hook(self.facts(), &self.findings, stage, hook)?;
+        let stage_count = self.access.project().split.stages.len();
+        let is_followed = hook == Hook::AfterUp
+            && (stage + 1..stage_count).any(|later| self.request.covers_stage(later));
+        let mut answers = Reading::new();
+        if hook == Hook::BeforeUp || is_followed || progress.is_some() {
+            answers = Box::pin(step::answers::read_before_hook(
+                &mut self.access,
+                &self.writer,
+            ))
+            .await?;
+        }
         let mut watch = None;
         if self.writer.binds_values() {
             let program = program::make(self.facts(), &self.findings)?;
             // The next stage may have a hook too, which must not take this one's changes for older ones.
-            let stage_count = self.access.project().split.stages.len();
-            let is_followed = hook == Hook::AfterUp
-                && (stage + 1..stage_count).any(|later| self.request.covers_stage(later));
             let has_steps_left = progress.is_some()
                 || is_followed
                 || program.has_steps_beyond(&self.writer.done().blocks);
@@ -418,6 +427,12 @@ impl Run<'_> {
             )
             .await?;
         }
+        Box::pin(step::answers::excuse_hook(
+            &mut self.access,
+            &mut self.writer,
+            &answers,
+        ))
+        .await?;
         self.findings.before_hook = self.writer.done().changed.keys().cloned().collect();
         if let Some(watch) = watch {
             let new_survey = self.findings.survey.as_ref().filter(|_| is_outdated);

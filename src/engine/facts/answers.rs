@@ -1,11 +1,13 @@
 //! What `external` programs and `http` addresses answer. Nothing in the code tells one that makes
-//! up a value from one that looks it up, so a run compares two readings.
+//! up a value from one that looks it up, so a run compares two readings. It does the same for
+//! the data sources that issue credentials.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use serde_json::Value;
 
+use super::Facts;
 use super::made_up::Source;
 use crate::model::address::{Blocks, InstanceAddress, ResourceAddress};
 use crate::model::state::State;
@@ -19,6 +21,14 @@ const HEADERS: &str = "response_headers";
 /// These arguments of a release only fetch its chart, so any valid login gives the same result.
 const LOGIN_ARGUMENTS: [&str; 2] = ["repository_password", "repository_username"];
 
+/// Where a resource only logs in with issued credentials, and does not store them.
+const CREDENTIAL_LOGINS: [&str; 4] = [
+    "connection",
+    "provisioner",
+    LOGIN_ARGUMENTS[0],
+    LOGIN_ARGUMENTS[1],
+];
+
 /// The path to one part of an answer, such as `["result", "token"]`.
 pub type Member = Vec<String>;
 
@@ -29,6 +39,43 @@ pub type Reading = BTreeMap<InstanceAddress, BTreeMap<Member, u64>>;
 pub struct Given {
     pub changed: BTreeSet<InstanceAddress>,
     pub reading: Reading,
+}
+
+impl Given {
+    /// Takes over each member that has changed across a hook, if it had not changed before it.
+    pub fn excuse(&mut self, before: &Reading, after: &Reading) {
+        for (address, members) in &mut self.reading {
+            let Some((before, after)) = before.get(address).zip(after.get(address)) else {
+                continue;
+            };
+            for member in before.keys().chain(after.keys()) {
+                if members.get(member) != before.get(member) {
+                    continue;
+                }
+                match after.get(member) {
+                    Some(digest) => members.insert(member.clone(), *digest),
+                    None => members.remove(member),
+                };
+            }
+        }
+    }
+}
+
+/// The data sources whose answer this run has given to one reader, and may yet give to another.
+pub fn partly_given(facts: Facts<'_>) -> Blocks {
+    let changed = Blocks::from_iter(facts.done.changed.keys().map(InstanceAddress::block));
+    let applies = facts.done.given_answers.iter();
+    let read = applies.flat_map(|given| given.reading.keys());
+    let mut blocks = Blocks::from_iter(read.map(InstanceAddress::block));
+    let at_worst = Comparison::at_worst(facts.project);
+    blocks.retain(|block| {
+        if !at_worst.differing.contains_key(block) {
+            return false;
+        }
+        let (source, readers) = at_worst.readers(facts.project, block);
+        !readers.is_disjoint(&changed) && (source.is_in_output || !readers.is_subset(&changed))
+    });
+    blocks
 }
 
 /// How one reading differs from an earlier one.
@@ -137,9 +184,15 @@ impl Comparison {
         let workspace = &project.workspace;
         let mut dependents = transitive_closure([block.clone()], &[&project.children]);
         dependents.retain(|other| other.is_managed() && !workspace.resources[other].disabled);
+        let except_arguments: &'static [&'static str] =
+            if project.catalog.issues_credentials(&block.resource) {
+                &CREDENTIAL_LOGINS
+            } else {
+                &LOGIN_ARGUMENTS
+            };
         let find = |members: Vec<Member>| {
             let mut sought = Sought {
-                except_arguments: &LOGIN_ARGUMENTS,
+                except_arguments,
                 ..Sought::default()
             };
             // A steady lookup does not pass on the token with which it logs in.

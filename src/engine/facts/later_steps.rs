@@ -1,6 +1,6 @@
 //! Decides which faults of a later step are certain before the first step is applied.
 //!
-//! One apply would build nothing if a validation or a precondition fails anywhere. But an earlier
+//! One apply would build nothing if a condition or an expression fails anywhere. But an earlier
 //! step or a hook may still change what such a condition reads, and then the run must go on.
 
 use std::collections::BTreeSet;
@@ -23,6 +23,18 @@ const FILE_WRITERS: [&str; 3] = ["archive", "external", "shell"];
 
 /// The providers whose data sources can reach any server, a cluster too.
 const GENERAL_CLIENTS: [&str; 3] = ["external", "http", "shell"];
+
+/// The summaries of the errors that come from an expression's values alone, and from no provider.
+const EVALUATION_ERRORS: [&str; 8] = [
+    "Attempt to get attribute from null value",
+    "Attempt to index null value",
+    "Error in function call",
+    "Invalid function argument",
+    "Invalid index",
+    "Invalid operand",
+    "Invalid template interpolation value",
+    "Unsupported attribute",
+];
 
 /// What a run has still to do, as far as it can change the inputs of a step.
 pub struct LaterSteps<'a> {
@@ -88,9 +100,41 @@ impl<'a> LaterSteps<'a> {
         found.retain(|condition| {
             let is_unplanned =
                 condition.guarded.is_empty() || !condition.guarded.is_disjoint(unplanned);
-            is_unplanned && !is_checked_by(first, condition) && self.is_final(condition)
+            is_unplanned
+                && !self.awaits_file(condition)
+                && !is_checked_by(first, condition)
+                && self.is_final(condition)
         });
         found
+    }
+
+    /// A data source writes its files during the plan, and `console` does not read it.
+    fn awaits_file(&self, condition: &Condition) -> bool {
+        let project = self.facts.project;
+        condition.calls_file_function
+            && project
+                .workspace
+                .with_ancestors(&condition.guarded)
+                .iter()
+                .any(|block| !block.is_managed() && may_write_files(project, block))
+    }
+
+    /// The errors in expressions that read only variables and constants. The last step has no
+    /// targets, so it would run into them, unless a hook changes a variable first.
+    pub fn failed_expressions(&self, errors: &[Diagnostic]) -> Vec<Diagnostic> {
+        let project = self.facts.project;
+        let last_stage = project.step_stages[project.last_position()];
+        if !self.facts.request.covers_everything() || self.follows_hook(last_stage) {
+            return Vec::new();
+        }
+        let is_certain = |error: &&Diagnostic| {
+            EVALUATION_ERRORS.contains(&error.summary.as_str())
+                && error
+                    .location
+                    .as_ref()
+                    .is_some_and(|at| project.workspace.reads_only_variables_at(at))
+        };
+        errors.iter().filter(is_certain).cloned().collect()
     }
 
     /// The errors from conditions that nothing can make true before their step.
@@ -126,6 +170,11 @@ impl<'a> LaterSteps<'a> {
             && !self.follows_hook(stage)
             && !condition.reads_lookup
             && !file_may_change
+    }
+
+    /// Whether a hook is yet to run before this block's step.
+    pub fn comes_after_hook(&self, block: &ResourceAddress) -> bool {
+        self.follows_hook(self.facts.project.stage_of(&self.positions, block))
     }
 
     fn follows_hook(&self, stage: usize) -> bool {

@@ -20,10 +20,7 @@ use crate::model::state::State;
 use crate::ports::terraform::{Plan, PlanRequest};
 use crate::project::Project;
 use crate::project::order::transitive_closure;
-use crate::project::workspace::{Declaration, OVERRIDE_FILE, Sought};
-
-/// The functions that give another result in each plan or apply.
-const IMPURE_FUNCTIONS: [&str; 4] = ["bcrypt", "plantimestamp", "timestamp", "uuid"];
+use crate::project::workspace::{Declaration, ImpureFunction, OVERRIDE_FILE, Sought};
 
 /// What a plan is to leave as it is.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -56,7 +53,7 @@ fn fresh_lookups(project: &Project) -> Blocks {
 pub fn likely_among(project: &Project, candidates: Blocks) -> Blocks {
     let sought = Sought {
         blocks: fresh_lookups(project),
-        functions: &IMPURE_FUNCTIONS,
+        functions: &ImpureFunction::NAMES,
         ..Sought::default()
     };
     project.workspace.users_of(sought, candidates)
@@ -65,7 +62,7 @@ pub fn likely_among(project: &Project, candidates: Blocks) -> Blocks {
 /// Where in its arguments a block's code suggests a change in every plan.
 pub fn fresh_parts(project: &Project, block: &ResourceAddress) -> FreshParts {
     let functions = Sought {
-        functions: &IMPURE_FUNCTIONS,
+        functions: &ImpureFunction::NAMES,
         ..Sought::default()
     };
     let lookups = Sought {
@@ -86,7 +83,7 @@ pub fn unsteady_outputs(project: &Project) -> Vec<String> {
             .filter(|block| !block.is_managed())
             .cloned()
             .collect(),
-        functions: &IMPURE_FUNCTIONS,
+        functions: &ImpureFunction::NAMES,
         ..Sought::default()
     })
 }
@@ -101,7 +98,7 @@ pub fn certain_among(project: &Project, mut candidates: Blocks) -> Blocks {
             .is_some_and(|resource| resource.ignored_arguments.is_empty())
     });
     let sought = Sought {
-        functions: &IMPURE_FUNCTIONS,
+        functions: &ImpureFunction::NAMES,
         ..Sought::default()
     };
     workspace.users_of(sought, candidates)
@@ -247,7 +244,7 @@ fn due_replacements(
 /// ephemeral resource.
 fn can_refresh_store_outputs(project: &Project, state: &State) -> bool {
     let impure = Sought {
-        functions: &IMPURE_FUNCTIONS,
+        functions: &ImpureFunction::NAMES,
         ..Sought::default()
     };
     let mut blocks = project.workspace.resources.keys();

@@ -7,15 +7,14 @@ use crate::engine::facts::Facts;
 use crate::engine::facts::answers::{Comparison, Given};
 use crate::engine::facts::made_up::{self, Source};
 use crate::engine::facts::step::sets_values;
-use crate::model::address::{InstanceAddress, ResourceAddress};
+use crate::model::address::InstanceAddress;
 use crate::model::problem::Problem;
 use crate::model::some_of;
 use crate::ports::terraform::{Plan, Scope};
 
 pub struct SecondAnswer {
-    pub block: ResourceAddress,
     /// The readers that have the first answer.
-    pub set: BTreeSet<InstanceAddress>,
+    set: BTreeSet<InstanceAddress>,
     /// Those that would get the second.
     unset: BTreeSet<String>,
     source: Source,
@@ -54,12 +53,7 @@ pub fn find(
             }
         }
         if !set.is_empty() {
-            found.push(SecondAnswer {
-                block: block.clone(),
-                set,
-                unset,
-                source,
-            });
+            found.push(SecondAnswer { set, unset, source });
         }
     }
     found
@@ -77,7 +71,7 @@ impl SecondAnswer {
             .hint(format!(
                 "to give them all one answer, run this command again, with --replace if {set} ignores a new value"
             ))
-            .hint(format!("to prevent this stop, {}", made_up::KEEP_IT));
+            .hint(format!("if it stops again, or to prevent this stop, {}", made_up::KEEP_IT));
         source.offer_exception(problem)
     }
 }

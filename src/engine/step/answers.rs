@@ -1,12 +1,11 @@
 //! Stops before a plan that would give a reader another answer of an `external` or `http` data
 //! source than this run has given to an earlier one.
 
-use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use crate::engine::access::Access;
 use crate::engine::access::answers::{of_plan, read_again};
-use crate::engine::facts::answers::Comparison;
+use crate::engine::facts::answers::{Comparison, Reading, partly_given};
 use crate::engine::safety::answers::find;
 use crate::engine::writer::Writer;
 use crate::model::address::{Blocks, InstanceAddress};
@@ -14,13 +13,7 @@ use crate::model::change::Action;
 use crate::model::problem::Result;
 use crate::ports::terraform::Plan;
 
-/// `before_hook` has the resources that the run had changed when its latest hook ran.
-pub async fn check(
-    access: &mut Access<'_>,
-    writer: &Writer<'_>,
-    before_hook: &BTreeSet<InstanceAddress>,
-    plan: &Plan,
-) -> Result<()> {
+pub async fn check(access: &Access<'_>, writer: &Writer<'_>, plan: &Plan) -> Result<()> {
     let project = Rc::clone(access.project());
     let at_worst = Comparison::at_worst(&project);
     let mut applies = Vec::from_iter(&writer.done().given_answers);
@@ -29,8 +22,7 @@ pub async fn check(
         return Ok(());
     }
     let now = of_plan(access, plan).await?;
-    let mut after_hook = Vec::new();
-    let mut doubted = Blocks::new();
+
     for given in applies {
         let mut comparison = Comparison::of(&given.reading, &now);
         for change in &plan.changes {
@@ -39,24 +31,35 @@ pub async fn check(
                 comparison.assume_other_answer(&project, change.address.block());
             }
         }
-        for second in find(writer.facts(access), plan, given, &comparison) {
-            if !second.set.is_subset(before_hook) {
-                return Err(second.refusal());
-            }
-            after_hook.push(given);
-            doubted.insert(second.block);
-        }
-    }
-    if doubted.is_empty() {
-        return Ok(());
-    }
-    // A hook may change what a lookup finds. The new answer then stays, and a made-up one does not.
-    let again = read_again(access, &doubted, &now).await?;
-    let comparison = Comparison::of(&now, &again);
-    for given in after_hook {
         if let Some(second) = find(writer.facts(access), plan, given, &comparison).first() {
             return Err(second.refusal());
         }
+    }
+    Ok(())
+}
+
+/// A hook may change what a lookup finds. So the data sources that have readers on both sides of it
+/// are read just before it, and again in `excuse_hook`.
+pub async fn read_before_hook(access: &mut Access<'_>, writer: &Writer<'_>) -> Result<Reading> {
+    let blocks = partly_given(writer.facts(access));
+    if blocks.is_empty() {
+        return Ok(Reading::new());
+    }
+    read_again(access, &blocks, &Reading::new()).await
+}
+
+/// Lets later readers get what has changed since `before`, the reading just before the hook.
+pub async fn excuse_hook(
+    access: &mut Access<'_>,
+    writer: &mut Writer<'_>,
+    before: &Reading,
+) -> Result<()> {
+    let mut blocks = Blocks::from_iter(before.keys().map(InstanceAddress::block));
+    // The hook may have taken a block out of the code.
+    blocks.retain(|block| access.project().is_configured(block));
+    if !blocks.is_empty() {
+        let after = read_again(access, &blocks, before).await?;
+        writer.excuse_answers(before, &after);
     }
     Ok(())
 }

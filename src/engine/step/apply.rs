@@ -106,13 +106,7 @@ pub async fn step(
     }
 
     Box::pin(super::once::check_repeats(access, writer, &plan)).await?;
-    Box::pin(super::answers::check(
-        access,
-        writer,
-        &findings.before_hook,
-        &plan,
-    ))
-    .await?;
+    Box::pin(super::answers::check(access, writer, &plan)).await?;
 
     // A hook or a question can take any time, so the plan is checked again after either.
     let mut has_paused = false;

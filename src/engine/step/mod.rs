@@ -1,7 +1,7 @@
 //! Takes one step of `up` or `down`: it plans, passes the gates, checks the plan and applies it.
 //! After a failure, `recovery` decides what to try, `recover` does it, and the step plans again.
 
-mod answers;
+pub mod answers;
 mod apply;
 mod build;
 pub mod destroy;
@@ -53,12 +53,7 @@ pub async fn take(
     let mut history = StepHistory::default();
     let outcome = repeat(access, writer, findings, step, &mut history).await?;
     if outcome == StepOutcome::Done && history.owes_outputs {
-        Box::pin(recover::store_outputs(
-            access,
-            writer,
-            &findings.before_hook,
-        ))
-        .await?;
+        Box::pin(recover::store_outputs(access, writer)).await?;
     }
     Ok(outcome)
 }

@@ -93,11 +93,7 @@ pub(super) async fn perform(
 }
 
 /// Stores the outputs with a refresh, which changes no resource.
-pub async fn store_outputs(
-    access: &mut Access<'_>,
-    writer: &mut Writer<'_>,
-    before_hook: &BTreeSet<InstanceAddress>,
-) -> Result<()> {
+pub async fn store_outputs(access: &mut Access<'_>, writer: &mut Writer<'_>) -> Result<()> {
     let plan = access.plan_outputs().await?;
     if !plan.errors.is_empty() {
         return Err(access.failure("the outputs cannot be stored", &plan.errors));
@@ -105,7 +101,7 @@ pub async fn store_outputs(
     if !plan.has_changes {
         return Ok(());
     }
-    super::answers::check(access, writer, before_hook, &plan).await?;
+    super::answers::check(access, writer, &plan).await?;
     apply::refresh(access, writer, plan, apply::RefreshPurpose::StoreOutputs).await
 }
 

@@ -3,10 +3,11 @@
 
 use std::rc::Rc;
 
+use super::later_steps::outlook;
 use crate::engine::access::Access;
 use crate::engine::access::answers::{of_plan, read_again};
 use crate::engine::facts::answers::{self, Comparison, Reading};
-use crate::engine::facts::later_steps::may_reach_ambient_cluster;
+use crate::engine::facts::later_steps::{LaterSteps, may_reach_ambient_cluster};
 use crate::engine::program::answers::read_in_several_plans;
 use crate::engine::program::{self, Findings, Program};
 use crate::engine::writer::Writer;
@@ -69,13 +70,18 @@ pub async fn observe(
     if access.state().managed().next().is_some() {
         known.extend(surveyed.clone());
     }
+    let later = outlook(access, writer, findings);
     suspects
         .open
-        .retain(|block| can_be_read_now(access, &known, block));
+        .retain(|block| can_be_read_now(access, &later, &known, block));
     if suspects.open.is_empty() {
         return Ok(());
     }
 
+    access.note(format!(
+        "reading {} now, to see whether the answer stays the same",
+        some_of(&suspects.open)
+    ));
     let second = read_again(access, &suspects.open, &known).await?;
     let mut comparison = Comparison::of(&surveyed, &second);
     suspects.narrow(access, writer, &Comparison::of(&known, &second));
@@ -109,11 +115,16 @@ pub async fn observe(
 }
 
 /// A refresh ignores `depends_on`, so it must not read a data source whose dependencies may be
-/// yet to be built.
-fn can_be_read_now(access: &Access<'_>, known: &Reading, block: &ResourceAddress) -> bool {
+/// yet to be built. Nor may it read one that can be waiting for a hook.
+fn can_be_read_now(
+    access: &Access<'_>,
+    later: &LaterSteps<'_>,
+    known: &Reading,
+    block: &ResourceAddress,
+) -> bool {
     let project = access.project();
     let ancestors = project.workspace.with_ancestors([block]);
-    if !ancestors.iter().any(ResourceAddress::is_managed) {
+    if !ancestors.iter().any(ResourceAddress::is_managed) && !later.comes_after_hook(block) {
         return true;
     }
     let has_answered = known.keys().any(|address| address.block() == *block);

@@ -43,7 +43,7 @@ pub fn check_charts(access: &Access<'_>, writer: &Writer<'_>, findings: &Finding
 }
 
 /// An unattended first build has no survey. So before its first step, one plan checks the
-/// conditions of the later steps, if they have any. That plan is never applied, and its other
+/// conditions of the later steps, if they have any. That plan is never applied, and most other
 /// errors are expected: much of what it reads is yet to be built. `console` checks the conditions
 /// that this plan, or a survey, has not reached.
 pub async fn check_first_build(
@@ -104,7 +104,9 @@ pub async fn check_first_build(
     if is_hopeless {
         return Err(access.failure("Terraform could not plan", &plan.errors));
     }
-    let failed = outlook(access, writer, findings).failed_conditions(&conditions, &plan.errors);
+    let later = outlook(access, writer, findings);
+    let mut failed = later.failed_conditions(&conditions, &plan.errors);
+    failed.extend(later.failed_expressions(&plan.errors));
     stop_at(access, &failed)?;
     for (release, chart) in &charts {
         if later_steps::installs(&plan, release) {
@@ -125,7 +127,6 @@ pub async fn check_first_build(
         unplanned.remove(&change.address.block());
     }
     unplanned.extend(failed.iter().cloned());
-    let later = outlook(access, writer, findings);
     let unchecked = later.unplanned_conditions(&conditions, first, &unplanned);
     evaluate(access, &unchecked, Some((&plan, &failed))).await
 }
@@ -174,7 +175,7 @@ async fn evaluate(
     stop_at(access, &failed)
 }
 
-fn outlook<'a>(
+pub(super) fn outlook<'a>(
     access: &'a Access<'_>,
     writer: &'a Writer<'_>,
     findings: &Findings,
@@ -188,7 +189,10 @@ fn stop_at(access: &Access<'_>, failed: &[Diagnostic]) -> Result<()> {
     if failed.is_empty() {
         return Ok(());
     }
-    Err(access.failure("a precondition fails, so nothing was built", failed))
+    Err(access.failure(
+        "a later step is certain to fail, so nothing was built",
+        failed,
+    ))
 }
 
 /// Returns None if nothing can be planned in this way.

@@ -25,7 +25,7 @@ use self::write::{Effect, Reach, Write};
 use super::access::Access;
 use super::approval::values::AgreedValues;
 use super::approval::{Item, Proposal};
-use super::facts::answers::{self, Comparison, Given};
+use super::facts::answers::{self, Comparison, Given, Reading};
 use super::facts::request::Request;
 use super::facts::step::sets_values;
 use super::facts::{Done, Facts};
@@ -165,6 +165,13 @@ impl<'a> Writer<'a> {
             earlier.changed = &earlier.changed - &changed;
         }
         self.done.given_answers.push(Given { changed, reading });
+    }
+
+    /// Lets later readers get the answers that have changed between these readings around a hook.
+    pub fn excuse_answers(&mut self, before: &Reading, after: &Reading) {
+        for given in &mut self.done.given_answers {
+            given.excuse(before, after);
+        }
     }
 
     /// After a new survey, each block may need a step again.

@@ -47,6 +47,7 @@ struct Types {
     make_up_values: BTreeSet<String>,
     answer_anew: BTreeSet<String>,
     answers: BTreeMap<String, Vec<String>>,
+    issue_credentials: BTreeSet<String>,
     serverless_providers: BTreeSet<String>,
     inert_providers: BTreeSet<String>,
     cloud_providers: BTreeSet<String>,
@@ -156,6 +157,11 @@ impl Catalog {
             Some(attributes) if resource.mode == Mode::Data => attributes,
             _ => &[],
         }
+    }
+
+    /// Whether this is a data source whose answer is a new login.
+    pub fn issues_credentials(&self, resource: &ResourceName) -> bool {
+        resource.mode == Mode::Data && TYPES.issue_credentials.contains(&resource.r#type)
     }
 
     pub fn is_in_cluster(&self, resource: &ResourceName, provider: &ProviderAddress) -> bool {

@@ -115,13 +115,16 @@ impl Workspace {
     }
 }
 
-/// The block's `validation` or `precondition` blocks.
+/// The block's `validation`, `precondition` and `postcondition` blocks.
 pub(super) fn rules<'a>(owner: &Owner, block: &'a Block) -> Vec<&'a Block> {
     match owner {
         Owner::Resource(_) => {
             let lifecycle = block.body.lifecycle().into_iter();
             lifecycle
-                .flat_map(|body| body.blocks("precondition"))
+                .flat_map(|body| {
+                    body.blocks("precondition")
+                        .chain(body.blocks("postcondition"))
+                })
                 .collect()
         }
         Owner::Variable(_) => block.body.blocks("validation").collect(),

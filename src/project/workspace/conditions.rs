@@ -1,4 +1,4 @@
-//! Lists the validations and preconditions of a configuration, and what each of them reads.
+//! Lists the validations, preconditions and postconditions of a configuration, and what each of them reads.
 
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
@@ -12,21 +12,24 @@ use crate::model::address::Blocks;
 use crate::model::change::Diagnostic;
 use crate::model::problem::Location;
 
-/// A `validation` or `precondition` block, in one call of its module.
+/// A `validation`, `precondition` or `postcondition` block, in one call of its module.
 #[derive(Debug)]
 pub struct Condition {
-    /// The resource that has the precondition. For a variable or an output, these are all the
+    /// The resource that has the condition. For a variable or an output, these are all the
     /// resources of its module.
     pub guarded: Blocks,
     /// It reads a data source whose answer an apply could change.
     pub reads_lookup: bool,
+    /// It reads a file itself.
+    pub calls_file_function: bool,
     /// It reads a file, or a resource whose arguments may come from one.
     pub may_read_file: bool,
     /// It belongs to a variable or an output, and `console` gives it the result that a plan would.
     pub needs_no_plan: bool,
     /// It reads a resource or a data source.
     pub reads_blocks: bool,
-    /// How a scratch configuration checks it. It is None if only an apply knows its result.
+    /// How a scratch configuration checks it. It is None if only an apply knows its result, and for
+    /// a postcondition, which needs a plan of its own block.
     pub check: Option<ConditionCheck>,
     /// The `error_message`, without the values in it, which may be sensitive.
     message: String,
@@ -66,7 +69,8 @@ impl Condition {
             .location
             .as_ref()
             .is_some_and(|at| at.file == self.file && self.lines.contains(&at.line));
-        error.summary.ends_with("precondition failed") && is_inside
+        let endings = ["precondition failed", "postcondition failed"];
+        is_inside && endings.iter().any(|ending| error.summary.ends_with(ending))
     }
 }
 
@@ -131,11 +135,15 @@ impl Workspace {
         guarded: Blocks,
         check: ConditionCheck,
     ) -> Condition {
-        let read = self.with_ancestors(&self.inputs_of(scope, owner, rule).resources());
+        let is_postcondition = rule.kind == "postcondition";
+        let mut inputs = self.inputs_of(scope, owner, rule).resources();
+        if is_postcondition {
+            // It reads its own block, as `self`.
+            inputs.extend(guarded.iter().cloned());
+        }
+        let read = self.with_ancestors(&inputs);
         let functions = self.inputs_of(scope, owner, rule).functions();
-        let calls_file_function = functions
-            .iter()
-            .any(|name| name.starts_with("file") || *name == "templatefile");
+        let calls_file_function = functions.iter().any(|name| is_file_function(name));
         let needs_apply = ["bcrypt", "timestamp", "uuid"]
             .iter()
             .any(|name| functions.contains(name));
@@ -146,12 +154,13 @@ impl Workspace {
         Condition {
             guarded,
             reads_lookup: read.iter().any(|block| self.is_lookup(block)),
+            calls_file_function,
             may_read_file: calls_file_function || read.iter().any(|block| block.is_managed()),
             needs_no_plan: matches!(&*owner.kind, "variable" | "output")
                 && read.is_empty()
                 && !functions.contains("plantimestamp"),
             reads_blocks: !read.is_empty(),
-            check: (!needs_apply).then_some(check),
+            check: (!needs_apply && !is_postcondition).then_some(check),
             message: rule
                 .body
                 .get("error_message")
@@ -170,15 +179,28 @@ impl Workspace {
         if let Some(expression) = rule.body.get("condition") {
             flow.add(Site::of(scope), expression, Vec::new());
         }
-        let mut around = Some((scope, owner));
+        self.add_repetitions(&mut flow, Some((scope, owner)));
+        flow
+    }
+
+    /// Adds the `count` or `for_each` of a block, and of each module call around it.
+    pub(super) fn add_repetitions<'a>(
+        &'a self,
+        flow: &mut Flow<'a>,
+        mut around: Option<(ScopeId, &'a Block)>,
+    ) {
         while let Some((scope, block)) = around {
             if let Some(repetition) = block.body.repetition().or(block.body.enabled()) {
                 flow.add(Site::of(scope), repetition, Vec::new());
             }
             around = self.tree.call(scope);
         }
-        flow
     }
+}
+
+pub(super) fn is_file_function(name: &str) -> bool {
+    let name = name.strip_prefix("core::").unwrap_or(name);
+    name.starts_with("file") || name == "templatefile"
 }
 
 fn without_values(message: &Expression) -> String {

@@ -26,14 +26,27 @@ pub enum ImpureFunction {
 }
 
 impl ImpureFunction {
-    fn named(name: &str) -> Option<Self> {
-        match name.strip_prefix("core::").unwrap_or(name) {
-            "bcrypt" => Some(Self::Bcrypt),
-            "plantimestamp" => Some(Self::PlanTimestamp),
-            "timestamp" => Some(Self::Timestamp),
-            "uuid" => Some(Self::Uuid),
-            _ => None,
+    const ALL: [(&'static str, Self); 4] = [
+        ("bcrypt", Self::Bcrypt),
+        ("plantimestamp", Self::PlanTimestamp),
+        ("timestamp", Self::Timestamp),
+        ("uuid", Self::Uuid),
+    ];
+
+    pub const NAMES: [&'static str; Self::ALL.len()] = {
+        let mut names = [""; Self::ALL.len()];
+        let mut index = 0;
+        while index < names.len() {
+            names[index] = Self::ALL[index].0;
+            index += 1;
         }
+        names
+    };
+
+    fn named(name: &str) -> Option<Self> {
+        let name = name.strip_prefix("core::").unwrap_or(name);
+        let found = Self::ALL.into_iter().find(|(own, _)| *own == name);
+        found.map(|(_, function)| function)
     }
 }
 

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::Workspace;
+use super::conditions::is_file_function;
 use super::flow::{Flow, FlowKind, Site};
 use super::module::Module;
 use super::syntax::{Block, Body, Expression, Place};
@@ -45,6 +46,48 @@ impl Workspace {
         read.extend(flow.resources());
         read.retain(|block| self.is_lookup(block));
         is_argument.then_some(read)
+    }
+
+    /// Whether the argument at this location, and each `count` or `for_each` around it, reads no
+    /// block and no file, in any call of its module.
+    pub fn reads_only_variables_at(&self, at: &Location) -> bool {
+        let Some((of_blocks, of_functions)) = self.inputs_at(at).zip(self.inputs_at(at)) else {
+            return false;
+        };
+        // A provider's function may read a file too.
+        let reads_outside = |name: &str| is_file_function(name) || name.starts_with("provider::");
+        of_blocks.resources().is_empty() && !of_functions.functions().into_iter().any(reads_outside)
+    }
+
+    /// Returns None if the location is in no argument, or in one that may read `self`.
+    fn inputs_at(&self, at: &Location) -> Option<Flow<'_>> {
+        let tree = &*self.tree;
+        let mut flow = Flow::new(tree, FlowKind::Whole);
+        let mut is_argument = false;
+        let scopes = tree.scopes.iter().enumerate();
+        for (id, scope) in scopes.filter(|(_, scope)| Some(&*scope.folder) == at.file.parent()) {
+            let module = &scope.module;
+            self.add_repetitions(&mut flow, tree.call(id));
+            // If the argument belongs to a module call, that is the nearest one above it.
+            let calls = module.calls.values().filter(|call| {
+                let start = call.place.location();
+                start.file == at.file && start.line <= at.line
+            });
+            let call = calls.max_by_key(|call| call.place.location().line);
+            for site in nearest(module, at) {
+                let owner = site.owner.and_then(|name| module.resources.get(name));
+                let mut lifecycle = owner.and_then(|owner| owner.body.lifecycle()).into_iter();
+                if lifecycle.any(|body| body.blocks("postcondition").next().is_some()) {
+                    return None;
+                }
+                self.add_repetitions(&mut flow, owner.or(call).map(|block| (id, block)));
+                is_argument |= !site.expressions.is_empty();
+                for expression in site.expressions {
+                    flow.add(Site::of(id), expression, Vec::new());
+                }
+            }
+        }
+        is_argument.then_some(flow)
     }
 
     /// Whether the block is a data source or an ephemeral resource that looks something up. One

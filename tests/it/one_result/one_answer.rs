@@ -79,6 +79,7 @@ fn a_second_answer_during_the_run_is_not_applied_and_the_next_run_leads_out() {
         let up = workspace.stagectl(&format!("{UP} --report report.json"));
         up.exits(1)
             .says("the plan would use a second value of data.external.made")
+            .says("if it stops again")
             .says("answers_may_differ")
             .never_says("secret-");
         assert!(!workspace.read("report.json").contains("secret-"));
@@ -100,10 +101,11 @@ fn a_steady_member_and_an_excused_token_keep_their_stages_and_cost_no_needless_p
         add_hook(&workspace, "! grep -q second terraform.tfstate");
         workspace.stagectl(UP).exits(0);
         assert_eq!(assert_one_value(&workspace), "db");
-        assert_eq!(workspace.count_refreshes(), 2);
+        // Two readings come before any change, and two around the hook.
+        assert_eq!(workspace.count_refreshes(), 4);
         // From now on the state has an answer with which the survey's can be compared.
         let both = "--replace terraform_data.first --replace terraform_data.second";
-        workspace.install("hook", "true");
+        workspace.edit("stages.toml", "after_up = [[\"hook\"]]", "");
         workspace
             .stagectl(&format!("{UP} {both}"))
             .exits(0)
@@ -171,5 +173,77 @@ fn an_address_that_makes_up_its_body_is_told_from_one_that_does_not() {
             workspace.stagectl(UP).exits(0);
             assert_one_value(&workspace);
         }
+    });
+}
+
+#[test]
+fn a_hook_does_not_hide_an_answer_that_changed_before_it() {
+    isolated(|| {
+        let script = r#""network" {}
+            resource "terraform_data" "clock" {
+              depends_on = [terraform_data.first]
+              provisioner "local-exec" { command = "echo new > answer" }
+            }"#;
+        let code = read_late().replace("$$", "$(cat answer)");
+        let workspace = in_two_stages(&code.replace(r#""network" {}"#, script));
+        workspace.edit(
+            "stages.toml",
+            "data.network",
+            "data.clock\", \"terraform_data.network",
+        );
+        workspace.write("answer", "old");
+        add_hook(&workspace, "true");
+        workspace.stagectl(UP).exits(1).says("a second value");
+        assert!(!workspace.state().holds("terraform_data.second"));
+    });
+}
+
+#[test]
+#[ignore = "slow: a variant with three stages"]
+fn a_program_that_needs_a_hook_is_not_run_before_it() {
+    isolated(|| {
+        let source = SOURCE.replace("printf", "test -e ready || touch early; printf");
+        let code = source + &READERS.replace("result.token", "result.host");
+        let workspace = staged(&code, &["terraform_data.network", "terraform_data.first"]);
+        add_hook(&workspace, "test ! -e early && touch ready");
+        workspace.stagectl(UP).exits(0);
+        assert_eq!(assert_one_value(&workspace), "db");
+    });
+}
+
+#[test]
+#[ignore = "slow: a variant with the Vault provider"]
+fn two_resources_store_the_same_issued_credentials() {
+    isolated(|| {
+        let count = AtomicUsize::new(0);
+        let vault = serve(move |_| {
+            let secret = format!("secret-{}", count.fetch_add(1, Ordering::SeqCst));
+            let data = serde_json::json!({"client_id": "app", "client_secret": secret});
+            (
+                200,
+                serde_json::json!({"lease_id": "lease", "data": data}).to_string(),
+            )
+        });
+        let source = format!(
+            r#"provider "vault" {{
+              address                = "http://{vault}"
+              token                  = "test"
+              skip_child_token       = true
+              skip_get_vault_version = true
+            }}
+            data "vault_azure_access_credentials" "made" {{
+              backend = "azure"
+              role    = "app"
+            }}"#
+        );
+        let secret = "vault_azure_access_credentials.made.client_secret";
+        let workspace =
+            in_two_stages(&(source + &READERS.replace("external.made.result.token", secret)));
+        workspace
+            .stagectl(UP)
+            .exits(0)
+            .says("share a step")
+            .never_says("secret-");
+        assert_one_value(&workspace);
     });
 }

@@ -5,6 +5,7 @@ use crate::engine::facts::later_steps::{
     LaterSteps, may_reach_ambient_cluster, plannable_without_servers,
 };
 use crate::engine::facts::step::Step;
+use crate::model::change::Diagnostic;
 use crate::model::state::State;
 
 #[test]
@@ -89,5 +90,79 @@ fn the_ambient_kubeconfig_is_hidden_only_if_no_provider_can_mean_it() {
         let code = blocks.join("\n");
         let found = may_reach_ambient_cluster(&project(&code, ""), &State::default());
         assert_eq!(found, expected, "{code}");
+    }
+}
+
+#[test]
+fn a_postcondition_is_checked_first_only_if_its_own_block_is_final() {
+    for (arguments, role, expected) in [
+        ("", "var.role", true),
+        ("name = 1", "var.role", false),
+        ("depends_on = [a_b.first]", "var.role", false),
+        ("", "a_b.first.arn", false),
+    ] {
+        let code = format!(
+            r#"resource "a_b" "first" {{}}
+               provider "aws" {{ role = {role} }}
+               data "aws_caller_identity" "me" {{
+                 {arguments}
+                 lifecycle {{
+                   postcondition {{ condition = self.account_id == var.account }}
+                 }}
+               }}"#
+        );
+        let case = Case::new(&code, "");
+        let later = LaterSteps::new(case.facts(), |_, _| false);
+        let conditions = case.project.workspace.conditions();
+        assert_eq!(
+            later.have_conditions(&conditions, &Step::default()),
+            expected,
+            "{code}"
+        );
+    }
+}
+
+#[test]
+fn a_failed_expression_stops_the_run_only_if_it_reads_nothing_but_variables() {
+    let hook = r#"after_up = [["true"]]"#;
+    for (value, other, hook, expected) in [
+        ("var.sizes[var.env]", "", "", true),
+        ("var.sizes[var.env]", "", hook, false),
+        (
+            "var.sizes[var.env]",
+            "count = data.a_b.lookup.id",
+            "",
+            false,
+        ),
+        ("var.sizes[a_b.first.name]", "", "", false),
+        ("data.a_b.lookup.ids[0]", "", "", false),
+        ("var.sizes[file(var.env)]", "", "", false),
+    ] {
+        let code = format!(
+            r#"resource "a_b" "second" {{
+                 size = {value}
+                 {other}
+               }}
+               data "a_b" "lookup" {{ name = "a" }}
+               resource "a_b" "first" {{}}"#
+        );
+        let stages = format!(
+            "[[stage]]\nname = \"one\"\ntargets = [\"a_b.first\"]\n{hook}\n[[stage]]\nname = \"two\""
+        );
+        let case = Case::new(&code, &stages);
+        let second = case.blocks("second").pop_first().unwrap();
+        let mut location = case.project.workspace.resources[&second].location.clone();
+        location.line += 1;
+        let errors = [Diagnostic {
+            summary: "Invalid index".to_owned(),
+            location: Some(location),
+            ..Diagnostic::default()
+        }];
+        let later = LaterSteps::new(case.facts(), |_, _| false);
+        assert_eq!(
+            later.failed_expressions(&errors).len(),
+            usize::from(expected),
+            "{code}"
+        );
     }
 }

@@ -110,3 +110,58 @@ fn a_precondition_behind_an_error_of_the_survey_stops_the_run() {
         assert!(!workspace.state().holds("terraform_data.network"));
     });
 }
+
+#[test]
+#[ignore = "slow: a variant with a file"]
+fn a_precondition_may_need_a_file_that_a_data_source_writes() {
+    isolated(|| {
+        let workspace = in_two_stages(
+            r#"resource "terraform_data" "network" {}
+            data "external" "build" { program = ["sh", "-c", "touch app.zip; echo '{}'"] }
+            resource "terraform_data" "app" {
+              depends_on = [data.external.build]
+              lifecycle {
+                precondition {
+                  condition     = fileexists("${path.module}/app.zip")
+                  error_message = "The archive is missing."
+                }
+              }
+            }"#,
+        );
+        workspace.stagectl(UP).exits(0);
+    });
+}
+
+#[test]
+#[ignore = "slow: variants with a postcondition and a wrong key"]
+fn a_postcondition_or_a_wrong_key_in_a_later_stage_stops_a_first_build() {
+    isolated(|| {
+        let workspace = in_two_stages(
+            r#"variable "env" { default = "prod" }
+            variable "size" { default = "big" }
+            variable "nodes" { default = { big = 3 } }
+            resource "terraform_data" "network" {}
+            resource "terraform_data" "pool" {
+              input = var.nodes[var.size]
+            }
+            resource "terraform_data" "app" {
+              input = var.env
+              lifecycle {
+                postcondition {
+                  condition     = self.input == "prod"
+                  error_message = "Wrong environment."
+                }
+              }
+            }"#,
+        );
+        for (variable, message) in [
+            ("env=dev", "Wrong environment."),
+            ("size=huge", "Invalid index"),
+        ] {
+            let up = workspace.stagectl(&format!("{UP} --var {variable}"));
+            up.exits(1).says(message);
+            assert_eq!(workspace.state().addresses(), [""; 0]);
+        }
+        workspace.stagectl(UP).exits(0);
+    });
+}
