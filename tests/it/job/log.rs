@@ -108,7 +108,7 @@ fn github_s_runner_obeys_only_the_groups() {
     let expected = [
         "### stagectl plan in `dev`: succeeded",
         "### stagectl up in `dev`: succeeded",
-        "### stagectl drift: no drift in 1 resource",
+        "### stagectl drift: no drift in 1 resource, ignoring 3 pending changes",
         "### stagectl up in `dev`: failed",
     ];
     assert_eq!(headings, expected);
