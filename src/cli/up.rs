@@ -54,6 +54,10 @@ pub struct ChangeFlags {
     #[arg(long, value_name = "ADDRESS")]
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "")]
     allow_cluster_destroy: Vec<String>,
+    /// Stop an unattended run that would delete or replace anything
+    #[arg(long, value_name = "BOOL")]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    refuse_deletes: Option<bool>,
     /// Do not ask the cloud first whether it can create what is planned
     #[arg(long)]
     no_preflight: bool,
@@ -67,6 +71,7 @@ impl ChangeFlags {
         Request {
             replace: self.replace.clone(),
             repairs: self.repair,
+            refuse_deletes: self.refuse_deletes,
             allow_cluster_destroy: permission(&self.allow_cluster_destroy),
             preflight: (!self.no_preflight)
                 .then(|| self.preflight_timeout.unwrap_or(DEFAULT_PREFLIGHT_TIMEOUT)),

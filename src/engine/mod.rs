@@ -7,6 +7,7 @@
 pub mod access;
 pub mod approval;
 mod claims;
+mod dangers;
 mod drain;
 pub mod drift;
 pub mod facts;
@@ -146,6 +147,7 @@ impl Run<'_> {
                     .check_replacements(&self.access, &survey.plan, &work)
                     .await?;
             }
+            self.check_dangers(&program).await?;
         }
         self.writer.journal_mut().finish_stage();
         if !self.request.only_plans {
@@ -232,6 +234,19 @@ impl Run<'_> {
             )
             .await?;
         }
+        if let Some(survey) = &self.findings.survey {
+            let found = &mut self.findings.dangers;
+            let warn = dangers::warn_of_upgrades(
+                &mut self.access,
+                &self.writer,
+                &survey.plan,
+                &work.steps,
+                found,
+            );
+            Box::pin(warn).await?;
+        }
+        self.check_dangers(program).await?;
+        let survey = self.findings.survey.as_ref();
         if let Some(limit) = self.request.preflight {
             preflight::check(&mut self.access, survey, &work, limit).await?;
         }
@@ -247,6 +262,17 @@ impl Run<'_> {
                 .await?;
         }
         Ok(())
+    }
+
+    /// Stops an unattended `up` that would delete a renamed object, or anything that it must not.
+    async fn check_dangers(&mut self, program: &Program) -> Result<()> {
+        let Some(survey) = &self.findings.survey else {
+            return Ok(());
+        };
+        let steps = Vec::from_iter(program.steps());
+        let found = &mut self.findings.dangers;
+        let check = dangers::check_program(&mut self.access, &self.writer, survey, &steps, found);
+        Box::pin(check).await
     }
 
     /// Takes the program's actions, until one of them makes the rest out of date.

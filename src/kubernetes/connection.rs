@@ -195,6 +195,10 @@ impl Cluster for Connection {
         drain::root_certificates(&self.api).await
     }
 
+    async fn exhausted_budgets(&self) -> Result<Vec<String>, Fault> {
+        super::budgets::exhausted(&self.api).await
+    }
+
     async fn volumes(&self) -> Result<Vec<Volume>, Fault> {
         volumes::list(&self.api).await
     }

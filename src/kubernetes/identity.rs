@@ -8,6 +8,7 @@ use super::discovery::{self, ApiResource, KnownKinds};
 use super::helm::{self, Driver};
 use super::json::Fields;
 use crate::model::state::Instance;
+use crate::model::typed_kind;
 use crate::ports::cluster::Match;
 
 /// Asks for one object without its content.
@@ -32,7 +33,7 @@ pub async fn holds(
         other => {
             let metadata = stored.pointer("/metadata/0")?;
             let uid = non_empty(metadata, "/uid")?;
-            let kind = kinds.find(api, &kind_of(other)?).await.ok()??;
+            let kind = kinds.find(api, &typed_kind(other)?).await.ok()??;
             holds_object(api, &kind, metadata, &[uid]).await
         }
     }
@@ -120,47 +121,6 @@ async fn find(api: &ApiClient, kind: &ApiResource, named: &Value) -> Option<Opti
     answer.json().ok().map(Some)
 }
 
-/// Returns the kind in lower case, such as `configmap` for `kubernetes_config_map_v1`.
-fn kind_of(r#type: &str) -> Option<String> {
-    let is_version = |word: &str| {
-        let number = word.strip_prefix('v');
-        number.is_some_and(|number| number.starts_with(|c: char| c.is_ascii_digit()))
-    };
-    let words = r#type.strip_prefix("kubernetes_")?.split('_');
-    let kind: String = words.filter(|word| !is_version(word)).collect();
-    match kind.as_str() {
-        "defaultserviceaccount" => Some("serviceaccount".to_owned()),
-        // The provider deletes the request as soon as it has the certificate.
-        "certificatesigningrequest" => None,
-        _ => Some(kind),
-    }
-}
-
 fn non_empty<'a>(value: &'a Value, pointer: &str) -> Option<&'a str> {
     Some(value.text(pointer)).filter(|text| !text.is_empty())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_resource_type_gives_its_kubernetes_kind() {
-        for (r#type, kind) in [
-            ("kubernetes_config_map", Some("configmap")),
-            ("kubernetes_persistent_volume_v1", Some("persistentvolume")),
-            (
-                "kubernetes_horizontal_pod_autoscaler_v2beta2",
-                Some("horizontalpodautoscaler"),
-            ),
-            (
-                "kubernetes_default_service_account_v1",
-                Some("serviceaccount"),
-            ),
-            ("kubernetes_certificate_signing_request_v1", None),
-            ("aws_vpc", None),
-        ] {
-            assert_eq!(kind_of(r#type).as_deref(), kind);
-        }
-    }
 }

@@ -6,6 +6,7 @@
 
 mod access;
 mod api;
+mod budgets;
 mod chart;
 mod claims;
 mod connection;

@@ -7,6 +7,7 @@ pub mod drift;
 pub mod edits;
 pub mod event;
 pub mod fields;
+mod kinds;
 pub mod leftovers;
 pub mod places;
 pub mod planned;
@@ -19,6 +20,8 @@ pub mod status;
 pub mod stop;
 pub mod token;
 pub mod variables;
+
+pub use self::kinds::typed_kind;
 
 /// Environment variables, passed as a value so that decisions stay pure.
 pub type Environment = std::collections::BTreeMap<String, String>;

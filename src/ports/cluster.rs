@@ -201,6 +201,8 @@ pub trait Cluster {
     /// The CA certificates, in DER, that the cluster gives its own pods. They are the same through
     /// any front. There are none if they cannot be read.
     async fn root_certificates(&self) -> Vec<Vec<u8>>;
+    /// Names the PodDisruptionBudgets that protect pods and allow no disruption.
+    async fn exhausted_budgets(&self) -> Result<Vec<String>, Fault>;
     /// The PersistentVolumes that have a disk.
     async fn volumes(&self) -> Result<Vec<Volume>, Fault>;
     /// Pauses an [`ObjectClass::Reconciler`], and deletes any other object. It does not wait, and

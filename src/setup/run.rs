@@ -204,6 +204,10 @@ impl Invocation {
             removes_state: self.owns_state(&project.config, &driver, backend),
             through,
             selection,
+            refuse_deletes: options
+                .request
+                .refuse_deletes
+                .or(chosen.map(|chosen| chosen.refuse_deletes)),
             asks_each_step: options.consent.is_some_and(|given| given.ask_each_step),
             consent,
             ..options.request

@@ -4,6 +4,7 @@ use super::observe::{self, Addresses};
 use super::rules::ClaimLoss;
 use crate::engine::access::Access;
 use crate::engine::facts::request::Request;
+use crate::engine::safety::deletes;
 use crate::engine::writer::Writer;
 use crate::model::problem::Result;
 use crate::model::program_summary::Fate;
@@ -13,6 +14,9 @@ use crate::ports::terraform::Plan;
 pub fn show(access: &Access<'_>, request: &Request, loss: &ClaimLoss) {
     let (title, lines) = loss.list();
     access.list_as(Fate::DeletedClaim, title, lines);
+    if let Some(warning) = deletes::warning(request, &loss.deletes()) {
+        access.warn(warning);
+    }
     if lacks_permission(request) && loss.check_unattended().is_err() {
         access.warn(
             "with --auto-approve or --approval, this run needs --delete-volumes for those claims",
@@ -56,6 +60,7 @@ async fn get_consent(
     let environment = request.environment.as_deref();
     let is_review =
         environment.is_some_and(|name| access.project().config.pattern_of(name).is_some());
+    deletes::check(request, &loss.deletes())?;
     loss.check(request, is_review)?;
     let is_new = writer
         .agree_to_list(

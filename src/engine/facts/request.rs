@@ -44,6 +44,8 @@ pub struct Request {
     pub updates_module_paths: bool,
     pub allow_cluster_destroy: Permission,
     pub forget_unreachable: Permission,
+    /// What `--refuse-deletes` says or, without that flag, the environment's `refuse_deletes`.
+    pub refuse_deletes: Option<bool>,
     pub delete_volumes: bool,
     pub no_drain: bool,
     pub typed_losses: TypedLosses,

@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use super::Action;
 use crate::engine::claims::rules::ClaimLoss;
+use crate::engine::dangers::rules::Dangers;
 use crate::engine::drain::rules::interrupted::InterruptedDrain;
 use crate::engine::drain::rules::{Drain, Undrained};
 use crate::engine::drift::rules::Repair;
@@ -46,6 +47,7 @@ pub struct Findings {
     /// The clusters that `up` has drained.
     pub drained: BTreeSet<InstanceAddress>,
     pub undrained: Undrained,
+    pub dangers: Dangers,
 }
 
 impl Findings {
@@ -59,6 +61,7 @@ impl Findings {
             taken: earlier.taken,
             drained: earlier.drained,
             undrained: earlier.undrained,
+            dangers: earlier.dangers,
             ..Self::default()
         };
     }

@@ -7,6 +7,7 @@ pub mod check;
 pub mod confirmation;
 pub mod declared_clusters;
 pub mod default_state;
+pub mod deletes;
 pub mod guard;
 pub mod identity;
 pub mod module_paths;

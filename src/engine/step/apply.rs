@@ -23,7 +23,7 @@ use crate::engine::program::Findings;
 use crate::engine::safety::check::{self, CheckedPlan};
 use crate::engine::stage::hooks;
 use crate::engine::writer::{PlanWrite, Writer};
-use crate::engine::{claims, drain};
+use crate::engine::{claims, dangers, drain};
 use crate::model::address::Providers;
 use crate::model::change::Diagnostic;
 use crate::model::event::{Activity, Event};
@@ -117,7 +117,9 @@ pub async fn step(
         });
         access.list_invocations(&plan.invocations);
 
-        has_paused = let_stages_veto(access, writer, &plan, step).await?;
+        let check_dangers = dangers::check_step(access, writer, &plan, &mut findings.dangers);
+        has_paused = Box::pin(check_dangers).await?;
+        has_paused |= let_stages_veto(access, writer, &plan, step).await?;
         match writer.review_plan(access, &plan).await? {
             Some(question) => {
                 writer.ask(access, &question).await?;
@@ -166,7 +168,10 @@ pub async fn step(
     let before = Rc::clone(access.state());
     let credentials = ApplyCredentials::of(access, &plan);
     let began = Timestamp::now();
-    let applied = apply_and_watch(access, writer, checked, &items, lacks_diff).await?;
+    let ports = access.ports();
+    let budgets = dangers::budgets_to_watch(access, &plan, &findings.dangers);
+    let apply = Box::pin(apply_and_watch(access, writer, checked, &items, lacks_diff));
+    let applied = dangers::name_budgets_beside(ports, budgets, apply).await?;
     if applied.was_withheld {
         access.store_credentials_from_now_on();
         return Ok(ApplyOutcome::Outdated);

@@ -13,6 +13,7 @@ pub mod servers;
 #[cfg(test)]
 mod tests;
 mod tokens;
+pub mod upgrades;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::LazyLock;
@@ -168,6 +169,11 @@ impl Catalog {
         self.is_cluster_provider(provider) && !self.is_offline(resource)
     }
 
+    /// Whether the resource is a `terraform_data` or a `null_resource`.
+    pub fn is_script(&self, resource: &ResourceName) -> bool {
+        is_one_of(&TYPES.scripts, resource)
+    }
+
     /// Whether the resource is a plain machine, or a group of them.
     pub fn is_machine(&self, resource: &ResourceName) -> bool {
         is_one_of(&TYPES.machines, resource) || self.is_machine_group(resource)
@@ -311,6 +317,12 @@ pub fn attributes_to_keep(r#type: &str) -> Vec<&'static str> {
         places.extend(TYPES.azapi.endpoints.iter().map(String::as_str));
     }
     places
+}
+
+/// Whether every cluster serves this API group, so that no CRD can be behind its kinds.
+pub fn is_built_in_group(group: &str) -> bool {
+    let adds_kinds = matches!(group, "apiextensions.k8s.io" | "apiregistration.k8s.io");
+    group.is_empty() || adds_kinds || TYPES.built_in_groups.contains(group)
 }
 
 fn embedded<T: DeserializeOwned>(text: &str) -> T {

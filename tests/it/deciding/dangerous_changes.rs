@@ -1,1 +1,425 @@
 //! Dangerous changes are named before the question.
+
+use crate::rig::Action::{Delete, Update};
+use crate::rig::{Cloud, Finished, Workspace, with_cloud};
+
+const UP: &str = "up --auto-approve";
+const RENAMED: &str = "create them again under other addresses";
+const WARNED: &str = "created under another";
+const SETTINGS: &str = "/api/v1/namespaces/shop/configmaps/settings";
+
+/// The arguments of a provider for the cluster `azurerm_kubernetes_cluster.NAME`.
+fn login(cluster: &str) -> String {
+    let admin = format!("azurerm_kubernetes_cluster.{cluster}.kube_config[0]");
+    format!(
+        "host = {admin}.host
+         cluster_ca_certificate = base64decode({admin}.cluster_ca_certificate)
+         client_certificate = base64decode({admin}.client_certificate)
+         client_key = base64decode({admin}.client_key)\n"
+    )
+}
+
+fn add_provider(workspace: &Workspace) {
+    let block = format!("provider \"kubernetes\" {{\n{}}}", login("main"));
+    workspace.write("provider.tf", block);
+}
+
+/// Its ConfigMap's namespace is unknown to a plan that creates the module.
+const SHOP: &str = r#"
+resource "kubernetes_namespace_v1" "this" {
+  metadata { name = "shop" }
+}
+resource "kubernetes_config_map_v1" "this" {
+  metadata {
+    name      = "settings"
+    namespace = kubernetes_namespace_v1.this.id
+  }
+}
+"#;
+
+/// `header` is a resource's type and name, and `more` is any further line of it.
+fn config_map(header: &str, namespace: &str, name: &str, more: &str) -> String {
+    format!(
+        "resource {header} {{\n{more}\nmetadata {{\nname = \"{name}\"\nnamespace = \"{namespace}\"\n}}\n}}\n"
+    )
+}
+
+fn manifest(label: &str, name: &str, more: &str) -> String {
+    format!(
+        r#"resource "kubernetes_manifest" "{label}" {{
+          {more}
+          manifest = {{
+            apiVersion = "v1"
+            kind       = "ConfigMap"
+            metadata   = {{ name = "{name}", namespace = "default" }}
+          }}
+        }}
+        "#
+    )
+}
+
+/// Copies the printed blocks into the workspace, as a user would.
+fn paste_blocks(workspace: &Workspace, printed: &Finished) {
+    let mut code = String::new();
+    let mut depth = 0;
+    for line in printed.output().lines().map(str::trim) {
+        if depth > 0 || ["moved {", "removed {", "import {"].contains(&line) {
+            code += &format!("{line}\n");
+            depth += line.matches('{').count();
+            depth -= line.matches('}').count();
+        }
+    }
+    workspace.write("pasted.tf", code);
+}
+
+fn uids(cloud: &Cloud) -> Vec<String> {
+    let all = cloud.cluster("main").list("/api/v1/configmaps");
+    let own = all.iter().map(|object| &object["metadata"]);
+    let own = own.filter(|metadata| !metadata["namespace"].to_string().contains("kube-"));
+    own.map(|metadata| metadata["uid"].to_string()).collect()
+}
+
+#[test]
+fn renamed_objects_stop_an_unattended_run_and_the_printed_blocks_keep_them() {
+    with_cloud("gate-certificate", |workspace, cloud| {
+        add_provider(workspace);
+        workspace.write("shop/main.tf", SHOP);
+        let code = |module: &str, key: &str, r#type: &str, last: String| {
+            let keyed = format!("for_each = toset([\"{key}\"])");
+            [
+                format!("module \"{module}\" {{ source = \"./shop\" }}\n"),
+                config_map("kubernetes_config_map_v1 keyed", "default", "a", &keyed),
+                config_map(&format!("{type} typed"), "default", "b", ""),
+                last,
+            ]
+            .concat()
+        };
+        let typed = config_map("kubernetes_config_map_v1 last", "default", "c", "");
+        workspace.write("app.tf", code("old", "x", "kubernetes_config_map", typed));
+        workspace.stagectl(UP).exits(0);
+        let before = uids(cloud);
+
+        let last = manifest("last", "c", "");
+        workspace.write("app.tf", code("new", "y", "kubernetes_config_map_v1", last));
+        let refused = workspace
+            .stagectl(UP)
+            .exits(4)
+            .says(RENAMED)
+            .says("configmap shop/settings goes from module.old.kubernetes_config_map_v1.this")
+            .never_says("as far as its name is known")
+            .says("from = module.old\n")
+            .says(r#"id = "apiVersion=v1,kind=ConfigMap,namespace=default,name=c""#)
+            .says("at a terminal");
+        assert_eq!(uids(cloud), before);
+
+        paste_blocks(workspace, &refused);
+        workspace
+            .stagectl("up --auto-approve --refuse-deletes")
+            .exits(0);
+        assert_eq!(uids(cloud), before);
+        assert!(cloud.cluster("main").get(SETTINGS).is_some());
+    });
+}
+
+/// A CRD and an object of its kind, which no plan can reach before the CRD exists.
+const WIDGET: &str = r#"
+resource "kubernetes_manifest" "definition" {
+  manifest = {
+    apiVersion = "apiextensions.k8s.io/v1"
+    kind       = "CustomResourceDefinition"
+    metadata   = { name = "widgets.example.com" }
+    spec = {
+      group    = "example.com"
+      scope    = "Cluster"
+      names    = { kind = "Widget", plural = "widgets" }
+      versions = [{ name = "v1", served = true, storage = true, schema = { openAPIV3Schema = { type = "object" } } }]
+    }
+  }
+}
+resource "kubernetes_manifest" "widget" {
+  manifest   = { apiVersion = "example.com/v1", kind = "Widget", metadata = { name = "one" } }
+  depends_on = [kubernetes_manifest.definition]
+}
+"#;
+
+#[test]
+#[ignore = "slow: a variant of the renamed objects"]
+fn a_create_that_only_a_later_step_can_plan_stops_the_run_under_an_approval_too() {
+    with_cloud("gate-certificate", |workspace, cloud| {
+        add_provider(workspace);
+        let old = config_map("kubernetes_config_map_v1 old", "default", "a", "");
+        workspace.write("app.tf", old);
+        workspace.stagectl(UP).exits(0);
+        let before = uids(cloud);
+
+        let later = |keys: &str| {
+            let more =
+                format!("for_each = toset([{keys}])\ndepends_on = [kubernetes_manifest.widget]");
+            [WIDGET, &manifest("new", "${each.key}", &more)].concat()
+        };
+        workspace.write("app.tf", later(r#""b""#));
+        workspace.stagectl("plan").exits(0).never_says(WARNED);
+
+        workspace.write("app.tf", later(r#""a", "b""#));
+        workspace
+            .stagectl("plan --save-approval approval.json")
+            .exits(0)
+            .says(WARNED)
+            .says(r#"to = kubernetes_manifest.new["a"]"#);
+        workspace
+            .stagectl("up --approval approval.json")
+            .exits(4)
+            .says(RENAMED);
+        assert_eq!(uids(cloud), before);
+        assert!(cloud.cluster("main").get("/apis/example.com/v1").is_none());
+    });
+}
+
+#[test]
+#[ignore = "slow: a variant of the renamed objects"]
+fn a_namesake_in_another_cluster_or_namespace_is_silent_and_another_alias_is_not() {
+    with_cloud("gate-certificate", |workspace, _| {
+        add_provider(workspace);
+        let mut others =
+            r#"resource "azurerm_kubernetes_cluster" "other" { name = "other" }"#.to_owned();
+        for (alias, cluster) in [("other", "other"), ("same", "main")] {
+            let login = login(cluster);
+            others += &format!("\nprovider \"kubernetes\" {{\nalias = \"{alias}\"\n{login}}}");
+        }
+        workspace.write("others.tf", others);
+        let write = |label: &str, namespace: &str, more: &str| {
+            let header = format!("kubernetes_config_map_v1 {label}");
+            workspace.write("app.tf", config_map(&header, namespace, "a", more));
+        };
+        write("old", "default", "");
+        workspace.stagectl(UP).exits(0);
+
+        write("new", "default", "provider = kubernetes.same");
+        workspace.stagectl(UP).exits(4).says(RENAMED);
+        write("new", "kube-public", "");
+        workspace.stagectl("plan").exits(0).never_says(WARNED);
+        write("new", "default", "provider = kubernetes.other");
+        workspace.stagectl(UP).exits(0).never_says(WARNED);
+    });
+}
+
+#[test]
+#[ignore = "slow: a variant of the renamed objects"]
+fn a_renamed_release_and_a_manifest_that_changes_its_provider_are_kept() {
+    with_cloud("gate-certificate", |workspace, cloud| {
+        add_provider(workspace);
+        let login = login("main");
+        workspace.write(
+            "others.tf",
+            format!(
+                "terraform {{\nrequired_providers {{\nkubectl = {{ source = \"alekc/kubectl\" }}\n}}\n}}
+                 provider \"helm\" {{\nkubernetes = {{\n{login}}}\n}}
+                 provider \"kubectl\" {{\nload_config_file = false\n{login}}}\n"
+            ),
+        );
+        workspace.write(
+            "chart/Chart.yaml",
+            "{apiVersion: v2, name: a, version: 1.0.0}",
+        );
+        let object =
+            |name| format!("{{apiVersion: v1, kind: ConfigMap, metadata: {{name: {name}}}}}");
+        workspace.write("chart/templates/object.yaml", object("of-release"));
+        let release = |label: &str| {
+            format!("resource helm_release {label} {{\nname = \"app\"\nchart = \"./chart\"\n}}\n")
+        };
+        let typed = config_map("kubernetes_config_map_v1 a", "default", "a", "");
+        workspace.write("app.tf", release("old") + &typed);
+        workspace.stagectl(UP).exits(0);
+        let before = uids(cloud);
+
+        let untyped = format!(
+            "resource kubectl_manifest a {{ yaml_body = {:?} }}\n",
+            object("a")
+        );
+        workspace.write("app.tf", release("new") + &untyped);
+        let refused = workspace
+            .stagectl(UP)
+            .exits(4)
+            .says("release default/app goes from helm_release.old to helm_release.new")
+            .says(r#"id = "v1//ConfigMap//a//default""#)
+            .says(r#"Give kubectl_manifest.a the namespace "default""#);
+        workspace.edit("app.tf", "{name: a}", "{name: a, namespace: default}");
+        paste_blocks(workspace, &refused);
+        workspace
+            .stagectl("up --auto-approve --refuse-deletes")
+            .exits(0);
+        assert_eq!(uids(cloud), before);
+    });
+}
+
+#[test]
+#[ignore = "slow: a variant of the renamed objects"]
+fn at_a_terminal_a_rename_is_named_before_the_question_and_no_import_is_advised() {
+    with_cloud("gate-certificate", |workspace, cloud| {
+        add_provider(workspace);
+        let write = |label: &str| {
+            let header = format!("kubernetes_config_map_v1 {label}");
+            workspace.write("app.tf", config_map(&header, "default", "a", ""));
+        };
+        write("old");
+        workspace.stagectl(UP).exits(0);
+
+        write("new");
+        let hold = cloud.on(Delete, "configmaps.default").hold();
+        let mut run = workspace.start_on_terminal("up");
+        run.wait_for(WARNED);
+        run.wait_for("Type yes");
+        run.type_in("yes\n");
+        hold.wait_for(&mut run);
+        run.wait_for("to create kubernetes_config_map_v1.new");
+        hold.release();
+        run.finish()
+            .exits(1)
+            .says("from = kubernetes_config_map_v1.old")
+            .says("this run has deleted the object")
+            .never_says("Import it")
+            .never_says("fill in its ID");
+    });
+}
+
+const POOL: &str = r#"
+provider "kubernetes" {
+  host                   = local.endpoint
+  cluster_ca_certificate = local.authority
+  token                  = local.token
+}
+resource "aws_eks_node_group" "workers" {
+  name           = "workers"
+  cluster_name   = aws_eks_cluster.main.name
+  instance_types = ["small"]
+  desired_size   = 3
+}
+"#;
+
+fn add_budget(cloud: &Cloud, name: &str, allowed: u32) {
+    let cluster = cloud.cluster("main");
+    cluster.apply(&format!(
+        "apiVersion: policy/v1\nkind: PodDisruptionBudget\n\
+         metadata: {{name: {name}, namespace: default}}\n\
+         spec: {{minAvailable: 2, selector: {{matchLabels: {{app: {name}}}}}}}\n"
+    ));
+    // No controller counts pods here.
+    let status = format!(r#"{{"status":{{"expectedPods":3,"disruptionsAllowed":{allowed}}}}}"#);
+    cluster.kubectl(&format!(
+        "patch pdb {name} --namespace=default --type=merge --subresource=status -p '{status}'"
+    ));
+}
+
+#[test]
+#[ignore = "slow: these only warn"]
+fn an_upgrade_is_warned_of_a_budget_a_forbidden_step_and_a_pool_without_successor() {
+    const BUDGET: &str = "PodDisruptionBudget default/db allows no disruption";
+    const STEP: &str = "one minor version at a time";
+    const GAP: &str = "before its successor exists";
+    with_cloud("gate-token", |workspace, cloud| {
+        let cluster = workspace.read("main.tf");
+        let write = |version: &str, pool: &str| {
+            let versioned = format!("name = \"main\"\nversion = \"{version}\"");
+            workspace.write(
+                "main.tf",
+                cluster.replacen("name = \"main\"", &versioned, 1),
+            );
+            workspace.write("pool.tf", pool);
+        };
+        let plan = || workspace.stagectl("plan").exits(0);
+        write("1.30", POOL);
+        workspace.stagectl(UP).exits(0);
+        add_budget(cloud, "web", 1);
+
+        let larger = POOL.replace("small", "large");
+        let first = "= 3\nlifecycle { create_before_destroy = true }";
+        write("1.31", &larger.replace("= 3", first));
+        plan()
+            .never_says("PodDisruptionBudget")
+            .never_says(STEP)
+            .never_says(GAP);
+
+        add_budget(cloud, "db", 0);
+        write("1.32", &larger);
+        plan()
+            .says(BUDGET)
+            .says("aws_eks_cluster.main goes from version 1.30 to 1.32")
+            .says(GAP)
+            .never_says("default/web");
+        write("1.30", &POOL.replace("workers", "others"));
+        plan().says(BUDGET).says(GAP);
+        write("1.30", &POOL.replace("= 3", "= 4"));
+        plan().never_says("PodDisruptionBudget");
+
+        write("1.30", &POOL.replace("= 3", "= 2"));
+        let hold = cloud.on(Update, "aws_eks_node_group.workers").hold();
+        let mut run = workspace.start(UP);
+        hold.wait_for(&mut run);
+        run.wait_for("node drains for aws_eks_node_group.workers");
+        hold.release();
+        let said = run.finish().exits(0).output();
+        let is_named = |line: &str| line.contains("node drains") && line.contains(BUDGET);
+        assert!(said.lines().any(is_named), "{said}");
+
+        cloud.cluster("main").kill();
+        write("1.30", &POOL.replace("= 3", "= 1"));
+        workspace
+            .stagectl(UP)
+            .exits(0)
+            .says("PodDisruptionBudgets were not checked");
+    });
+}
+
+const SCRIPTS: &str = r#"
+variable "size" { default = 1 }
+resource "terraform_data" "always" { triggers_replace = timestamp() }
+resource "terraform_data" "source" { input = var.size }
+resource "terraform_data" "once" { triggers_replace = terraform_data.source.output }
+"#;
+
+#[test]
+fn refuse_deletes_stops_an_unattended_run_but_not_for_a_script_that_always_runs() {
+    let workspace = Workspace::empty();
+    workspace.write("main.tf", SCRIPTS);
+    workspace.write("stages.toml", "[env.prod]\nrefuse_deletes = true");
+    let up = |flags: &str| workspace.stagectl(&format!("{UP} --env prod {flags}"));
+    up("").exits(0);
+    up("").exits(0).says("terraform_data.always");
+
+    let state = workspace.read("terraform.tfstate");
+    up("--var size=2")
+        .exits(4)
+        .says("replace terraform_data.once")
+        .says("--refuse-deletes=false")
+        .never_says("replace terraform_data.always");
+    assert_eq!(workspace.read("terraform.tfstate"), state);
+    up("--var size=2 --refuse-deletes=false").exits(0);
+}
+
+#[test]
+#[ignore = "slow: a variant of refused deletes"]
+fn refuse_deletes_stops_at_a_delete_that_only_a_later_step_finds() {
+    let workspace = Workspace::empty();
+    workspace.write(
+        "main.tf",
+        r#"
+        variable "size" { default = 2 }
+        resource "terraform_data" "size" { input = var.size }
+        resource "terraform_data" "each" { count = terraform_data.size.output }
+        "#,
+    );
+    workspace.stagectl(UP).exits(0);
+    workspace
+        .stagectl("up --auto-approve --refuse-deletes --var size=1")
+        .exits(4)
+        .says("delete terraform_data.each[1]");
+    workspace
+        .stagectl("plan --refuse-deletes --var size=1")
+        .exits(0)
+        .says("needs --refuse-deletes=false");
+
+    let mut run = workspace.start_on_terminal("up --refuse-deletes --var size=1");
+    run.wait_for("Type yes");
+    run.type_in("yes\n");
+    run.finish().exits(0);
+}

@@ -137,6 +137,14 @@ impl ClaimLoss {
         items
     }
 
+    /// A line for each claim that is certain to go.
+    pub fn deletes(&self) -> Vec<String> {
+        let claims = self.claims.iter();
+        claims
+            .map(|lost| format!("delete {}", lost.claim.name))
+            .collect()
+    }
+
     /// A title, and a line for each claim.
     pub fn list(&self) -> (String, Vec<String>) {
         let claims = self.claims.iter().map(LostClaim::describe);

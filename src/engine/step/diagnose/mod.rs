@@ -9,6 +9,7 @@ use std::collections::BTreeSet;
 
 use crate::engine::access::releases::{self, Presence};
 use crate::engine::access::{Access, kubeconfig_writers};
+use crate::engine::dangers;
 use crate::engine::facts::errors;
 use crate::engine::facts::releases::is_unfinished_install;
 use crate::model::address::InstanceAddress;
@@ -34,6 +35,7 @@ pub async fn explain(
         return problem;
     }
     let mut problem = Problem::failed(title);
+    let mut unfit_advice = Vec::new();
     for error in errors.iter().take(MAX_LOOKED_UP) {
         let lookup = access.project().catalog.classify(error).lookup;
         match lookup {
@@ -51,6 +53,14 @@ pub async fn explain(
         if access.project().class_of(error) == Class::Permanent {
             let unready = workloads::unready(access, plan, address).await;
             problem.notes.extend(unready.unwrap_or_default());
+        }
+        if matches!(lookup, Some(Lookup::Import | Lookup::ReleaseStatus))
+            && let Some(advice) = dangers::advice_against_import(access, plan, address).await
+        {
+            problem.hints.push(advice);
+            let known = access.project().catalog.classify(error);
+            unfit_advice.extend(known.causes.into_iter().chain(known.advice));
+            continue;
         }
         match lookup {
             Some(Lookup::Import) => {
@@ -70,12 +80,12 @@ pub async fn explain(
             Some(Lookup::StuckNamespaces | Lookup::Uninstall | Lookup::Webhooks) | None => {}
         }
     }
-    errors::explain(
-        access.project(),
-        problem,
-        errors,
-        &access.terraform().command(),
-    )
+    let terraform = access.terraform().command();
+    let mut problem = errors::explain(access.project(), problem, errors, &terraform);
+    for lines in [&mut problem.notes, &mut problem.hints] {
+        lines.retain(|line| !unfit_advice.contains(line));
+    }
+    problem
 }
 
 pub fn unsaved_state(access: &Access<'_>, errors: Vec<Diagnostic>) -> Problem {

@@ -256,6 +256,10 @@ impl Cluster for Api {
         vec![authority(self.is_front_of.get().unwrap_or(self.name))]
     }
 
+    async fn exhausted_budgets(&self) -> Result<Vec<String>, Fault> {
+        self.call("budgets").await.map(|()| Vec::new())
+    }
+
     async fn volumes(&self) -> Result<Vec<Volume>, Fault> {
         self.call("volumes").await?;
         Ok(self.volumes.borrow().clone())

@@ -34,7 +34,9 @@ use super::flow::{Flow, FlowKind, Site};
 use super::syntax::{Block, Expression, Step};
 use super::tree::{ROOT, ScopeId};
 use super::{ConditionCheck, Workspace};
-use crate::model::address::{InstanceAddress, ProviderAddress, ResourceAddress};
+use crate::model::address::{
+    InstanceAddress, ModuleInstance, ProviderAddress, ResourceAddress, Target,
+};
 use crate::model::state::State;
 
 /// Each answer starts with this, which sets it apart from warnings and other output of `console`.
@@ -57,6 +59,12 @@ pub enum Wanted {
     /// Under the key `value` this gives a list of keys for `ConditionCheck::for_keys`, or else
     /// whether the condition holds. The state may lack any block.
     Condition(ConditionCheck),
+    /// Those of these arguments and nested blocks that a resource instance sets. The state may
+    /// lack any block.
+    Arguments(InstanceAddress, &'static [&'static str]),
+    /// The keys that `count` or `for_each` gives a module call or a resource. Their list is under
+    /// the key `value`. The state may lack any block.
+    InstanceKeys(Target),
 }
 
 #[derive(Clone, Debug, Default)]
@@ -100,10 +108,13 @@ impl Workspace {
         let wants_argument = wanted
             .iter()
             .any(|wanted| matches!(wanted, Wanted::Argument(..)));
-        let wants_condition = wanted
-            .iter()
-            .any(|wanted| matches!(wanted, Wanted::Condition(_)));
-        let view = if wants_condition {
+        let may_lack_blocks = wanted.iter().any(|wanted| {
+            matches!(
+                wanted,
+                Wanted::Condition(_) | Wanted::Arguments(..) | Wanted::InstanceKeys(_)
+            )
+        });
+        let view = if may_lack_blocks {
             View::PartlyPlanned
         } else if wants_argument {
             View::Planned
@@ -184,6 +195,14 @@ impl Workspace {
                 Some((scope, block)) => shaper.argument(scope, address, &block.body, name),
                 None => shaper.output(None),
             },
+            Wanted::Arguments(address, names) => match self.resource_block(&address.block()) {
+                Some((scope, block)) => shaper.arguments(scope, address, &block.body, names),
+                None => shaper.output(None),
+            },
+            Wanted::InstanceKeys(target) => match self.repeated_block(target) {
+                Some((scope, module, block)) => shaper.instance_keys(scope, module, &block.body),
+                None => shaper.output(None),
+            },
         });
         shapes.collect()
     }
@@ -207,7 +226,9 @@ impl Workspace {
                 Wanted::ProviderKeys(_)
                 | Wanted::Variable(_)
                 | Wanted::Argument(..)
-                | Wanted::Condition(_) => {}
+                | Wanted::Condition(_)
+                | Wanted::Arguments(..)
+                | Wanted::InstanceKeys(_) => {}
             }
         }
         flow.resources()
@@ -216,6 +237,21 @@ impl Workspace {
     pub fn provider_block(&self, address: &ProviderAddress) -> Option<(ScopeId, &Block)> {
         let scope = self.tree.descend(ROOT, &address.module)?;
         Some((scope, self.tree.provider_block(scope, address)?))
+    }
+
+    /// A module call's or a resource's block, with the module instance that it is in.
+    fn repeated_block(&self, target: &Target) -> Option<(ScopeId, ModuleInstance, &Block)> {
+        match target {
+            Target::Module(call) => {
+                let (scope, block) = self.tree.call(self.tree.descend(ROOT, &call.path())?)?;
+                let (_, outer) = call.0.split_last()?;
+                Some((scope, ModuleInstance(outer.to_vec()), block))
+            }
+            Target::Resource(address) => {
+                let (scope, block) = self.resource_block(&address.block())?;
+                Some((scope, address.module.clone(), block))
+            }
+        }
     }
 
     fn output_value(&self, name: &str) -> Option<&Expression> {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::code::{Code, Gaps};
 use super::definitions::{Definitions, Position, iterator};
-use crate::model::address::{InstanceAddress, Key};
+use crate::model::address::{InstanceAddress, Key, ModuleInstance};
 use crate::project::workspace::condition_checks::Question;
 use crate::project::workspace::providers::META_ARGUMENTS;
 use crate::project::workspace::syntax::{Block, Body, Expression};
@@ -50,7 +50,7 @@ impl<'s, 'a> Shaper<'s, 'a> {
     pub fn provider(&mut self, scope: ScopeId, body: &'a Body, key: Option<Key>) -> Shape {
         let mut position = self.definitions.unkeyed(scope);
         position.each = key.map(|key| (key, body.get("for_each")));
-        self.body(&position, body, &META_ARGUMENTS)
+        self.body(&position, body, &|name| !META_ARGUMENTS.contains(&name))
     }
 
     /// The keys of a block's `for_each`. Its values may have gaps.
@@ -79,12 +79,7 @@ impl<'s, 'a> Shaper<'s, 'a> {
         body: &'a Body,
         name: &str,
     ) -> Shape {
-        let position = Position {
-            scope,
-            instance: address.module.clone(),
-            each: address.key.clone().map(|key| (key, body.get("for_each"))),
-            iterators: Vec::new(),
-        };
+        let position = position_of(scope, address, body);
         let code = match body.get(name) {
             Some(value) => self.definitions.code(&position, value).whole().into(),
             None if body
@@ -127,16 +122,51 @@ impl<'s, 'a> Shaper<'s, 'a> {
         Shape::Object(vec![("value".to_owned(), self.member(text.into()))])
     }
 
-    fn body(&mut self, position: &Position<'a>, body: &Body, skip: &[&str]) -> Shape {
+    pub fn arguments(
+        &mut self,
+        scope: ScopeId,
+        address: &InstanceAddress,
+        body: &'a Body,
+        names: &[&str],
+    ) -> Shape {
+        let position = position_of(scope, address, body);
+        self.body(&position, body, &|name| names.contains(&name))
+    }
+
+    /// The keys of the instances of a resource or a module call in this instance of its module.
+    pub fn instance_keys(
+        &mut self,
+        scope: ScopeId,
+        module: ModuleInstance,
+        body: &'a Body,
+    ) -> Shape {
+        self.condition(Question {
+            scope,
+            instance: module,
+            key: None,
+            block: body,
+            condition: None,
+        })
+    }
+
+    fn body(
+        &mut self,
+        position: &Position<'a>,
+        body: &Body,
+        is_wanted: &dyn Fn(&str) -> bool,
+    ) -> Shape {
         let mut members = Vec::new();
         for attribute in &body.attributes {
-            if !skip.contains(&attribute.name.as_str()) {
+            if is_wanted(&attribute.name) {
                 let shape = self.value(position, &attribute.value);
                 members.push((attribute.name.clone(), shape));
             }
         }
         let mut kinds: BTreeMap<&str, Vec<Nested>> = BTreeMap::new();
         for block in &body.blocks {
+            if !is_wanted(block.effective_kind()) {
+                continue;
+            }
             let nested = self.nested(position, block);
             kinds
                 .entry(block.effective_kind())
@@ -151,7 +181,7 @@ impl<'s, 'a> Shaper<'s, 'a> {
     fn nested(&mut self, position: &Position<'a>, block: &Block) -> Nested {
         let Some(name) = block.iterator() else {
             let repeats = None;
-            let content = self.body(position, &block.body, &[]);
+            let content = self.body(position, &block.body, &|_| true);
             return Nested { repeats, content };
         };
         let collection = block.body.get("for_each");
@@ -167,7 +197,7 @@ impl<'s, 'a> Shaper<'s, 'a> {
         inside.iterators.push(name);
         self.loops.push(head);
         let repeats = Some(self.member(Code::known("null")));
-        let content = self.body(&inside, &content.body, &[]);
+        let content = self.body(&inside, &content.body, &|_| true);
         self.loops.pop();
         Nested { repeats, content }
     }
@@ -199,6 +229,15 @@ impl<'s, 'a> Shaper<'s, 'a> {
         let text = loops.fold(code.text, |inner, head| format!("[{head} : {inner}]"));
         self.members.push(text);
         Shape::Answer(self.members.len() - 1, unknown_members(&code.gaps))
+    }
+}
+
+fn position_of<'a>(scope: ScopeId, address: &InstanceAddress, body: &'a Body) -> Position<'a> {
+    Position {
+        scope,
+        instance: address.module.clone(),
+        each: address.key.clone().map(|key| (key, body.get("for_each"))),
+        iterators: Vec::new(),
     }
 }
 
