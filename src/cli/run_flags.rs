@@ -27,6 +27,9 @@ pub struct RunFlags {
     /// Leave Terraform's diffs out of the text
     #[arg(long)]
     no_diff: bool,
+    /// Print Terraform's own diff, with nothing folded
+    #[arg(long, conflicts_with = "no_diff")]
+    full_diff: bool,
     /// Stop after this time, as in 50m; Terraform first finishes what it has begun and saves
     /// its state
     #[arg(long, value_name = "TIME", value_parser = duration)]
@@ -45,7 +48,11 @@ pub struct RunFlags {
 impl RunFlags {
     pub fn run_options(&self, request: Request) -> RunOptions {
         RunOptions {
-            request,
+            request: Request {
+                hides_diffs: self.no_diff,
+                ..request
+            },
+            folds_releases: !self.full_diff,
             selection: SelectionOptions {
                 through: self.through.clone(),
                 only: self.selection.only.clone(),

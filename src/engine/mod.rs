@@ -6,6 +6,7 @@
 
 pub mod access;
 pub mod approval;
+mod charts;
 mod claims;
 mod dangers;
 mod drain;

@@ -9,7 +9,8 @@ use super::api::{self, ApiClient, JSON};
 use super::discovery;
 use super::helm::{self, Driver};
 use super::json::Fields;
-use super::manifest::{self, OWNER};
+use super::manifest::OWNER;
+use super::objects_in;
 use crate::ports::cluster::{Fault, Layer};
 use crate::ports::drain::{BoundClaim, DEFINITION, ObjectName};
 
@@ -129,9 +130,7 @@ pub async fn release_objects(
         return Ok(Vec::new());
     }
     let record = helm::record(api, driver, namespace, name).await?;
-    let objects = manifest::objects(&manifest::documents(record.text("/manifest")))?;
-    let as_installed = |object| manifest::as_installed(object, namespace, name);
-    Ok(objects.into_iter().map(as_installed).collect())
+    objects_in(record.text("/manifest"), namespace, name)
 }
 
 /// Where Helm keeps its records outside the cluster, only its annotation shows which claims and
@@ -150,6 +149,7 @@ async fn annotated_storage(
         for mut object in api.list(&path, JSON, &[]).await? {
             if object["metadata"]["annotations"][OWNER] == release {
                 object["kind"] = kind.into();
+                object["apiVersion"] = api_version.into();
                 objects.push(object);
             }
         }

@@ -12,12 +12,13 @@ use super::api::ApiClient;
 use super::discovery::KnownKinds;
 use super::{
     chart, claims, discovery, drain, drain_note, drift, helm, identity, obstacles, permission,
-    probe, release_values, stuck, troubles, unready, volumes, waits,
+    probe, release_values, stuck, troubles, unready, upgrade, volumes, waits,
 };
 use crate::engine::writer::permit::Permit;
 use crate::model::fields::DriftRules;
 use crate::model::leftovers::Volume;
 use crate::model::state::Instance;
+use crate::ports::charts::{Capabilities, InstalledRelease};
 use crate::ports::cluster::{
     Cluster, Fault, HelmRecord, Match, Object, ObjectClass, Obstacle, PendingRecord, Readiness,
     Release,
@@ -229,6 +230,22 @@ impl Cluster for Connection {
 
     async fn release_objects(&self, namespace: &str, name: &str) -> Result<Vec<Value>, Fault> {
         claims::release_objects(&self.api, &self.driver, namespace, name).await
+    }
+
+    async fn capabilities(&self) -> Result<Capabilities, Fault> {
+        upgrade::capabilities(&self.api).await
+    }
+
+    async fn installed_release(
+        &self,
+        namespace: &str,
+        name: &str,
+    ) -> Result<InstalledRelease, Fault> {
+        upgrade::installed(&self.api, &self.driver, namespace, name).await
+    }
+
+    async fn live_objects(&self, manifests: &[Value]) -> Vec<Result<Option<Value>, Fault>> {
+        upgrade::live_objects(&self.api, manifests).await
     }
 
     async fn object_ready(

@@ -99,6 +99,10 @@ impl ServedKinds {
         Ok(served)
     }
 
+    pub fn all(&self) -> &[ApiResource] {
+        &self.kinds
+    }
+
     /// Returns each kind once, in the version that the server prefers.
     pub fn preferred(&self) -> Vec<&ApiResource> {
         let mut seen = BTreeSet::new();

@@ -125,6 +125,27 @@ pub async fn oldest_record(
     ))
 }
 
+/// The record that an upgrade starts from. After a failed upgrade that is not the newest one, but
+/// the one that is still deployed.
+pub async fn record_before_upgrade(
+    api: &ApiClient,
+    driver: &Driver,
+    namespace: &str,
+    name: &str,
+) -> Result<Value, Fault> {
+    for plural in driver.record_plurals()? {
+        let mut records = list_records(api, plural, namespace, name).await?;
+        records.retain(|record| record.label("status") == "deployed");
+        if let Some(release) = newest(&records) {
+            let path = record_path(plural, namespace, name, release.revision);
+            let record = api.get(&path).await?.json()?;
+            return unpack(record.text("/data/release"), *plural == "secrets")
+                .ok_or_else(unreadable);
+        }
+    }
+    record(api, driver, namespace, name).await
+}
+
 async fn read<T: DeserializeOwned>(
     api: &ApiClient,
     driver: &Driver,

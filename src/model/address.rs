@@ -113,6 +113,10 @@ impl InstanceAddress {
     pub fn is_managed(&self) -> bool {
         self.resource.mode == Mode::Managed
     }
+
+    pub fn is_release(&self) -> bool {
+        self.is_managed() && self.resource.r#type == "helm_release"
+    }
 }
 
 impl Target {

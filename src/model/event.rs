@@ -149,6 +149,14 @@ pub enum Event {
         #[serde(skip)]
         fate: Fate,
     },
+    /// What a change of a Helm release does to the release's objects.
+    ReleaseListed {
+        address: InstanceAddress,
+        title: String,
+        lines: Vec<String>,
+        /// The objects that an upgrade deletes, besides volume claims. They are among the lines too.
+        deleted: Vec<String>,
+    },
     RetryScheduled {
         attempt: u32,
         of: u32,

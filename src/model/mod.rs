@@ -3,6 +3,7 @@
 pub mod address;
 mod certificates;
 pub mod change;
+pub mod differences;
 pub mod drift;
 pub mod edits;
 pub mod event;

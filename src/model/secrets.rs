@@ -60,7 +60,8 @@ impl Secrets {
         }
     }
 
-    fn add_part(&self, part: &str) {
+    /// Adds a text that may be harmless alone, so it is masked only in a diff and between quotes.
+    pub fn add_part(&self, part: &str) {
         let mut known = self.write();
         for spelling in spellings::of(part) {
             known.parts.insert(&spelling);

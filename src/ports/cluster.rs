@@ -9,6 +9,7 @@ use async_trait::async_trait;
 use secrecy::SecretString;
 use serde_json::{Map, Value};
 
+use super::charts::{Capabilities, InstalledRelease};
 use super::contents::{Awaited, Compared, ObjectRepair, Unready};
 use super::drain::{BoundClaim, NotedObject};
 use super::server::Probe;
@@ -221,6 +222,14 @@ pub trait Cluster {
     /// The manifests of a release's newest revision, and none if it is not installed. Where Helm
     /// keeps no records in the cluster, these are only its claims and StatefulSets.
     async fn release_objects(&self, namespace: &str, name: &str) -> Result<Vec<Value>, Fault>;
+    async fn capabilities(&self) -> Result<Capabilities, Fault>;
+    async fn installed_release(
+        &self,
+        namespace: &str,
+        name: &str,
+    ) -> Result<InstalledRelease, Fault>;
+    /// The live object of each manifest, in the same order, or None if there is none.
+    async fn live_objects(&self, manifests: &[Value]) -> Vec<Result<Option<Value>, Fault>>;
 
     async fn object_ready(
         &self,

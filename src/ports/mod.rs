@@ -1,5 +1,6 @@
 //! What the engine needs from the outside world.
 
+pub mod charts;
 pub mod cloud;
 pub mod cluster;
 pub mod contents;

@@ -8,6 +8,7 @@ use async_trait::async_trait;
 use serde_json::Value;
 use tokio::time::Instant;
 
+use super::charts::{ChartRequest, PlannedRelease, Rendering};
 use super::cloud::{CloudProvider, DataSourceAnswer, Question, SweepTarget, Unanswered};
 use super::cluster::ProviderArguments;
 use super::tokens::Tokens;
@@ -79,6 +80,16 @@ pub trait Terraform {
     async fn planned_values(&self, plan: &Plan, address: &InstanceAddress) -> Option<Value>;
     /// The planned values of every resource. A failed plan has those that it reached.
     async fn planned(&self, plan: &Plan) -> Result<Planned, Problem>;
+    /// The Helm releases that the plan installs or upgrades.
+    async fn planned_releases(
+        &self,
+        plan: &Plan,
+    ) -> Result<BTreeMap<InstanceAddress, PlannedRelease>, Problem>;
+    /// Renders charts outside the workspace, and returns the results in the same order. Charts that
+    /// this run has rendered already cost no call.
+    async fn render_charts(&self, charts: &[ChartRequest]) -> Vec<Result<Rendering, String>>;
+    /// Masks these texts in every diff from now on.
+    fn mask_in_diffs(&self, texts: &[String]);
     /// The arguments of this resource whose planned values are sensitive.
     async fn sensitive_arguments(
         &self,

@@ -216,6 +216,7 @@ impl Log {
                     .last_screen
                     .take_for_question(&self.settings.cleaner, palette)?,
             },
+            Event::ReleaseListed { title, lines, .. } => self.list(EntryKind::Diff, title, lines),
             Event::ObjectsListed { title, objects, .. } => {
                 self.list(EntryKind::Diff, title, objects)
             }

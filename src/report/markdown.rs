@@ -53,6 +53,7 @@ impl Markdown {
                     &change_list::deferred(resources, expected),
                 );
             }
+            Event::ReleaseListed { title, lines, .. } => self.list(title.clone(), lines),
             Event::ObjectsListed { title, objects, .. } => self.list(title.clone(), objects),
             Event::CheckWarned { message } => {
                 let title = "warnings of the checks before the build".to_owned();

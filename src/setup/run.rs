@@ -48,6 +48,8 @@ pub struct RunOptions {
     pub keeps_releases_whole: bool,
     pub if_modules_busy: IfModulesBusy,
     pub deadline: Option<Duration>,
+    /// Whether a diff shows only the changed keys of a Helm release's values.
+    pub folds_releases: bool,
     /// The run sets this if it finds its state to be new, so that its report can say so.
     pub new_state: Rc<OnceCell<NewState>>,
 }
@@ -137,6 +139,7 @@ impl Invocation {
         let if_absent = options.if_absent();
         driver.new_state = Rc::clone(&options.new_state);
         driver.modules.if_busy = options.if_modules_busy;
+        driver.folds_releases = options.folds_releases;
         let rival_modules = self
             .locate_state(&config, &mut driver, backend, if_absent, events)
             .await?;

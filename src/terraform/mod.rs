@@ -21,7 +21,7 @@ mod state;
 mod tests;
 
 use std::cell::{Cell, OnceCell, RefCell};
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 pub use self::call::passthrough;
@@ -36,6 +36,7 @@ pub use self::state::backend;
 use crate::model::address::ResourceAddress;
 use crate::model::event::{Events, NewState};
 use crate::model::stop::Stop;
+use crate::ports::charts::Rendering;
 use crate::process::private_folder::PrivateFolder;
 
 /// Chooses the resources that keep all their attributes when a state is read.
@@ -58,6 +59,10 @@ pub struct Driver<'a> {
     /// Set if the first state that the run reads has never held anything.
     pub new_state: Rc<OnceCell<NewState>>,
     pub modules: Modules,
+    /// Whether a diff shows only the changed keys of a Helm release's values.
+    pub folds_releases: bool,
+    /// The charts that this run has rendered, by a digest of their files and arguments.
+    renderings: RefCell<BTreeMap<String, Rendering>>,
     has_read_state: Cell<bool>,
     folder: &'a PrivateFolder,
     stop: &'a Stop,
@@ -87,6 +92,8 @@ impl<'a> Driver<'a> {
             is_workspace_unused: Rc::default(),
             new_state: Rc::default(),
             modules: Modules::default(),
+            folds_releases: false,
+            renderings: RefCell::default(),
             has_read_state: Cell::new(false),
             folder,
             stop,

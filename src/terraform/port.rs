@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::Driver;
 use super::call::advice;
 use super::call::disk::file_problem;
-use super::plan::{drift, edits, instance_values, planned};
+use super::plan::{drift, edits, instance_values, planned, releases};
 use crate::engine::writer::permit::Permit;
 use crate::model::address::{InstanceAddress, ProviderAddress};
 use crate::model::change::{Change, Diagnostic};
@@ -20,6 +20,7 @@ use crate::model::planned::Planned;
 use crate::model::problem::Problem;
 use crate::model::state::{State, Version};
 use crate::model::status::Lock;
+use crate::ports::charts::{ChartRequest, PlannedRelease, Rendering};
 use crate::ports::cloud::{CloudProvider, DataSourceAnswer, Question, SweepTarget, Unanswered};
 use crate::ports::cluster::ProviderArguments;
 use crate::ports::terraform::{Applied, IsWanted, Plan, PlanRequest, Terraform};
@@ -114,6 +115,24 @@ impl Terraform for Driver<'_> {
     async fn planned(&self, plan: &Plan) -> Result<Planned, Problem> {
         let json = self.plan_json(plan).await?;
         planned::read(&json).map_err(file_problem)
+    }
+
+    async fn planned_releases(
+        &self,
+        plan: &Plan,
+    ) -> Result<BTreeMap<InstanceAddress, PlannedRelease>, Problem> {
+        let json = self.plan_json(plan).await?;
+        releases::read(&json).map_err(file_problem)
+    }
+
+    async fn render_charts(&self, charts: &[ChartRequest]) -> Vec<Result<Rendering, String>> {
+        Box::pin(self.render_templates(charts)).await
+    }
+
+    fn mask_in_diffs(&self, texts: &[String]) {
+        for text in texts {
+            self.sensitive.secrets.add_part(text);
+        }
     }
 
     async fn sensitive_arguments(

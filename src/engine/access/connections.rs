@@ -6,6 +6,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use serde_json::{Map, Value};
 use tokio::time::Instant;
 
 use crate::model::address::{ProviderAddress, Providers};
@@ -77,6 +78,12 @@ impl Connections {
 
     pub fn cluster(&self, provider: &ProviderAddress) -> Option<Rc<dyn Cluster>> {
         self.known.get(provider)?.client.clone().ok()
+    }
+
+    /// The arguments of the provider's block, as far as they could be evaluated.
+    pub fn known_arguments(&self, provider: &ProviderAddress) -> Map<String, Value> {
+        let connection = self.known.get(provider);
+        connection.map_or_else(Map::new, |connection| connection.arguments.values.clone())
     }
 
     pub fn is_connected(&self, provider: &ProviderAddress) -> bool {

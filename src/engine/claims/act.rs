@@ -4,6 +4,7 @@ use super::observe::{self, Addresses};
 use super::rules::ClaimLoss;
 use crate::engine::access::Access;
 use crate::engine::facts::request::Request;
+use crate::engine::facts::upgrades::Upgrade;
 use crate::engine::safety::deletes;
 use crate::engine::writer::Writer;
 use crate::model::problem::Result;
@@ -17,7 +18,15 @@ pub fn show(access: &Access<'_>, request: &Request, loss: &ClaimLoss) {
     if let Some(warning) = deletes::warning(request, &loss.deletes()) {
         access.warn(warning);
     }
-    if lacks_permission(request) && loss.check_unattended().is_err() {
+    if !lacks_permission(request) || loss.check_unattended().is_ok() {
+        return;
+    }
+    if loss.claims.is_empty() && loss.unchecked.is_empty() {
+        access.warn(
+            "with --auto-approve or --approval, this run needs --delete-volumes, unless the step of \
+             each upgrade can show that those claims stay",
+        );
+    } else {
         access.warn(
             "with --auto-approve or --approval, this run needs --delete-volumes for those claims",
         );
@@ -33,6 +42,8 @@ pub async fn confirm(access: &Access<'_>, writer: &mut Writer<'_>, loss: &ClaimL
     if !writer.request().destroys {
         // An earlier step may yet grant the access that is lacking. The step itself looks again.
         loss.unchecked.clear();
+        // By then the values of an upgrade may be known, too.
+        loss.doubtful.clear();
     }
     get_consent(access, writer, &loss).await.map(drop)
 }
@@ -42,10 +53,19 @@ pub async fn confirm_for(
     access: &mut Access<'_>,
     writer: &mut Writer<'_>,
     plan: &Plan,
+    upgrades: &[Upgrade],
     surveyed: &Addresses,
     surveyed_loss: &ClaimLoss,
 ) -> Result<bool> {
-    let mut loss = observe::of_plan(access, writer.request(), plan, surveyed).await?;
+    let mut deleted = surveyed.clone();
+    let mut loss = observe::of_changes(
+        access,
+        writer.request(),
+        &plan.changes,
+        upgrades,
+        &mut deleted,
+    )
+    .await?;
     loss.kept_without_flag
         .clone_from(&surveyed_loss.kept_without_flag);
     get_consent(access, writer, &loss).await

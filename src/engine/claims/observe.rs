@@ -9,17 +9,24 @@ use crate::engine::access::{Access, evidence, requests};
 use crate::engine::facts::plans;
 use crate::engine::facts::releases::is_unfinished_install;
 use crate::engine::facts::request::Request;
+use crate::engine::facts::upgrades::Upgrade;
 use crate::engine::safety::guard::survives;
 use crate::engine::safety::identity::{self, ExpectedCluster};
-use crate::model::address::{InstanceAddress, ProviderAddress};
+use crate::model::address::{InstanceAddress, ProviderAddress, Providers};
 use crate::model::change::Change;
 use crate::model::problem::Result;
 use crate::model::state::Instance;
 use crate::ports::cluster::Fault;
 use crate::ports::drain::{BoundClaim, ObjectName};
-use crate::ports::terraform::Plan;
 
 pub type Addresses = BTreeSet<InstanceAddress>;
+
+/// The providers that `survey` needs to be connected.
+pub fn providers(access: &Access<'_>, request: &Request, changes: &[Change]) -> Providers {
+    let mut holders = rules::deleted_instances(access.state(), changes, request);
+    holders.retain(|instance| rules::may_hold_claims(instance));
+    access.project().providers_of(holders)
+}
 
 /// Finds the claims that a whole program's changes would delete. It also returns the addresses of
 /// all that those changes delete or replace.
@@ -27,40 +34,29 @@ pub async fn survey(
     access: &mut Access<'_>,
     request: &Request,
     changes: &[Change],
+    upgrades: &[Upgrade],
 ) -> Result<(ClaimLoss, Addresses)> {
-    let state = Rc::clone(access.state());
-    let mut holders = rules::deleted_instances(&state, changes, request);
-    let deleted = Addresses::from_iter(holders.iter().map(|instance| instance.address.clone()));
-    holders.retain(|instance| rules::may_hold_claims(instance));
-    let replaced = rules::replaced_releases(&state, changes, request);
-
-    let providers = access.project().providers_of(holders.iter().copied());
-    let is_connected = providers
-        .iter()
-        .all(|provider| access.connections().is_connected(provider));
-    let loss = if is_connected {
-        find(access, &holders, &deleted, &replaced).await?
-    } else {
-        let job = async |access: &mut Access<'_>| find(access, &holders, &deleted, &replaced).await;
-        requests::with_own_connections(access, &providers, job).await?
-    };
+    let mut deleted = Addresses::new();
+    let loss = of_changes(access, request, changes, upgrades, &mut deleted).await?;
     Ok((loss, deleted))
 }
 
-/// Finds the claims that one plan would delete. `surveyed` is what the whole program deletes.
-pub async fn of_plan(
+/// `deleted` is what the run is known to delete besides. This adds what the changes delete.
+pub async fn of_changes(
     access: &mut Access<'_>,
     request: &Request,
-    plan: &Plan,
-    surveyed: &Addresses,
+    changes: &[Change],
+    upgrades: &[Upgrade],
+    deleted: &mut Addresses,
 ) -> Result<ClaimLoss> {
     let state = Rc::clone(access.state());
-    let mut holders = rules::deleted_instances(&state, &plan.changes, request);
-    let mut deleted = surveyed.clone();
+    let mut holders = rules::deleted_instances(&state, changes, request);
     deleted.extend(holders.iter().map(|instance| instance.address.clone()));
     holders.retain(|instance| rules::may_hold_claims(instance));
-    let replaced = rules::replaced_releases(&state, &plan.changes, request);
-    find(access, &holders, &deleted, &replaced).await
+    let replaced = rules::replaced_releases(&state, changes, request);
+    let mut loss = find(access, &holders, deleted, &replaced).await?;
+    super::upgrades::add_claims(access, upgrades, deleted, &mut loss).await?;
+    Ok(loss)
 }
 
 /// `holders` are the resources to look into. `deleted` is all that the run deletes or replaces, and
@@ -93,17 +89,11 @@ async fn find(
                         goes_with_definition: rules::goes_only_with_definition(&objects, &claim),
                         claim,
                         cause: holder.address.clone(),
+                        is_by_upgrade: false,
                         place: place.clone(),
                         cluster_stays,
                     };
-                    match loss
-                        .claims
-                        .iter_mut()
-                        .find(|other| other.item() == lost.item())
-                    {
-                        Some(known) => known.goes_with_definition &= lost.goes_with_definition,
-                        None => loss.claims.push(lost),
-                    }
+                    loss.add(lost);
                 }
             }
             Err(fault) if cluster_stays => loss.unchecked.push(Unchecked {
@@ -145,8 +135,18 @@ async fn claims_of(
             Err(fault) => return Ok(Err(fault)),
         }
     }
+    let found = claims_along(access, provider, &objects).await?;
+    Ok(found.map(|lost| (lost, objects)))
+}
+
+/// Finds the claims that are deleted along with these objects.
+pub async fn claims_along(
+    access: &mut Access<'_>,
+    provider: &ProviderAddress,
+    objects: &[ObjectName],
+) -> Result<Result<Vec<BoundClaim>, Fault>> {
     let mut lost = Vec::new();
-    for (namespace, may_own_claims) in rules::namespaces_at_risk(&objects) {
+    for (namespace, may_own_claims) in rules::namespaces_at_risk(objects) {
         let bound = requests::send(access, provider, async |cluster| {
             cluster.bound_claims(namespace).await
         });
@@ -161,11 +161,11 @@ async fn claims_of(
             .iter()
             .any(|object| rules::takes_along(object, claim))
     });
-    Ok(Ok((lost, objects)))
+    Ok(Ok(lost))
 }
 
 /// Whether Terraform's plan shows the delete of this claim, as a resource of its own.
-fn is_planned(
+pub fn is_planned(
     access: &Access<'_>,
     provider: &ProviderAddress,
     claim: &BoundClaim,
@@ -185,7 +185,7 @@ fn is_planned(
 }
 
 /// Returns the name of the cluster that a provider leads to, and whether it outlasts the run.
-async fn cluster_behind(
+pub async fn cluster_behind(
     access: &mut Access<'_>,
     provider: &ProviderAddress,
     deleted: &Addresses,

@@ -16,6 +16,7 @@ pub mod selection;
 pub mod step;
 pub mod survey;
 pub mod targets;
+pub mod upgrades;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;

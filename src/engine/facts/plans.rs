@@ -149,7 +149,7 @@ pub fn silently_dropped(project: &Project, state: &State, plan: &Plan) -> Vec<In
 }
 
 pub fn is_release(address: &InstanceAddress) -> bool {
-    address.is_managed() && address.resource.r#type == "helm_release"
+    address.is_release()
 }
 
 /// The releases that this plan's refresh has dropped.

@@ -33,6 +33,8 @@ pub struct Request {
     /// What `--confirm-state` said.
     pub confirmed_state: Option<String>,
     pub asks_each_step: bool,
+    /// `--no-diff` also leaves the values out of a release's changed fields.
+    pub hides_diffs: bool,
     /// `plan` is to write an approval.
     pub saves_approval: bool,
     pub selection: Selection,

@@ -12,6 +12,7 @@ use std::rc::Rc;
 use super::access::Access;
 use super::approval::values::{AgreedValues, Exemptions, Horizon};
 use super::approval::{Approval, Item, Proposal, Subject};
+use super::charts::rules::ReleaseEffect;
 use super::claims::rules::ClaimLoss;
 use super::drain::rules::Drain;
 use super::facts::moves;
@@ -24,7 +25,7 @@ use super::step::{self, recover};
 use super::sweep::LeftoverLedger;
 use super::writer::Writer;
 use super::writer::journal::Journal;
-use super::{claims, drain, sweep};
+use super::{charts, claims, drain, sweep};
 use crate::model::address::InstanceAddress;
 use crate::model::change::{self, Change, Counts};
 use crate::model::event::Event;
@@ -47,6 +48,7 @@ pub struct Preview {
     /// The plan whose diff shows the changes.
     plan: Option<Plan>,
     reason_for_deferring: String,
+    releases: Vec<ReleaseEffect>,
     /// The new instances that the survey has planned within deferred blocks.
     expected: Vec<InstanceAddress>,
     lost_claims: ClaimLoss,
@@ -127,6 +129,7 @@ impl Preview {
     ) -> Result<Self> {
         let mut preview = Self {
             proposal: program.proposal(),
+            releases: findings.releases.clone(),
             expected: expected_creates(findings),
             lost_claims: findings.lost_claims.clone(),
             ..Self::default()
@@ -258,6 +261,15 @@ impl Preview {
             access.emit(Event::PlanMade {
                 changes: changes.clone(),
             });
+        }
+        for release in &self.releases {
+            if step
+                .changes
+                .iter()
+                .any(|change| change.address == release.address)
+            {
+                charts::show(access, release);
+            }
         }
         let expected = self.expected_in(step);
         if !step.deferred.is_empty() {

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use super::Action;
+use crate::engine::charts::rules::ReleaseEffect;
 use crate::engine::claims::rules::ClaimLoss;
 use crate::engine::dangers::rules::Dangers;
 use crate::engine::drain::rules::interrupted::InterruptedDrain;
@@ -34,6 +35,8 @@ pub struct Findings {
     pub deleted: BTreeSet<InstanceAddress>,
     /// The volume claims that are deleted along with those resources.
     pub lost_claims: ClaimLoss,
+    /// What the first program's changes do inside Helm releases.
+    pub releases: Vec<ReleaseEffect>,
     pub interrupted_drains: Vec<InterruptedDrain>,
 
     /// Addresses from plans, which show the keys of modules that are not in the state yet.

@@ -23,7 +23,7 @@ use crate::engine::program::Findings;
 use crate::engine::safety::check::{self, CheckedPlan};
 use crate::engine::stage::hooks;
 use crate::engine::writer::{PlanWrite, Writer};
-use crate::engine::{claims, dangers, drain};
+use crate::engine::{charts, claims, dangers, drain};
 use crate::model::address::Providers;
 use crate::model::change::Diagnostic;
 use crate::model::event::{Activity, Event};
@@ -108,6 +108,12 @@ pub async fn step(
     Box::pin(super::once::check_repeats(access, writer, &plan)).await?;
     Box::pin(super::answers::check(access, writer, &plan)).await?;
 
+    let request = writer.request();
+    let is_reviewed = request.prompts() && !writer.has_answer();
+    let look = charts::look(access, request, Some(&plan), &plan.changes, is_reviewed);
+    let releases = Box::pin(look).await?;
+    let upgrades = charts::rules::upgrades(&releases);
+
     // A hook or a question can take any time, so the plan is checked again after either.
     let mut has_paused = false;
     let mut lacks_diff = false;
@@ -116,6 +122,12 @@ pub async fn step(
             changes: plan.changes.clone(),
         });
         access.list_invocations(&plan.invocations);
+        for release in &releases {
+            let was_shown = writer.has_answer() && findings.releases.contains(release);
+            if !was_shown {
+                charts::show(access, release);
+            }
+        }
 
         let check_dangers = dangers::check_step(access, writer, &plan, &mut findings.dangers);
         has_paused = Box::pin(check_dangers).await?;
@@ -134,6 +146,7 @@ pub async fn step(
         access,
         writer,
         &plan,
+        &upgrades,
         &findings.deleted,
         &findings.lost_claims,
     );

@@ -3,6 +3,7 @@
 pub mod after_hook;
 mod answers;
 pub mod applied;
+mod contents;
 mod down;
 pub mod later_steps;
 pub mod reachability;
@@ -13,9 +14,9 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use super::access::Access;
+use super::drain;
 use super::program::{self, Findings};
 use super::writer::Writer;
-use super::{claims, drain};
 use crate::model::address::Target;
 use crate::model::problem::Result;
 
@@ -36,7 +37,7 @@ pub async fn take(
 
     let program = program::make(writer.facts(access), findings)?;
     let changes = Vec::from_iter(program.changes().cloned());
-    let (mut loss, deleted) = Box::pin(claims::survey(access, request, &changes)).await?;
+    let (mut loss, deleted) = Box::pin(contents::take(access, writer, findings, &changes)).await?;
     for drain in &findings.drains {
         let lost = loss.names_in(&drain.cluster);
         drain::list_outliving_claims(access, request, drain, &lost);

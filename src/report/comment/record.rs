@@ -89,6 +89,7 @@ impl Recorder {
             Event::ObjectsListed { objects, .. } if objects.is_empty() => {}
             Event::StageSuspended { .. }
             | Event::ResourcesDeferred { .. }
+            | Event::ReleaseListed { .. }
             | Event::ObjectsListed { .. } => self.add_to_program(event),
             Event::Warned { .. } | Event::CheckWarned { .. } | Event::GateUnverified { .. } => {
                 let text = self.as_logged(event);

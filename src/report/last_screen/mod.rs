@@ -49,6 +49,16 @@ impl LastScreen {
                 objects,
                 fate,
             } => self.add_list(*fate, title, objects),
+            Event::ReleaseListed {
+                address, deleted, ..
+            } => {
+                let lines = Vec::from_iter(deleted.iter().map(|object| format!("delete {object}")));
+                self.add_list(
+                    Fate::PerLine,
+                    &format!("in the upgrade of {address}"),
+                    &lines,
+                );
+            }
             // What was listed before an apply is no part of a later question.
             Event::ActivityStarted {
                 activity: Activity::Applying,

@@ -11,7 +11,7 @@ const PIECE_BYTES: usize = 1 << 20;
 
 impl Section {
     /// The section that this line opens, if any.
-    fn opened_by(line: &str) -> Option<Self> {
+    pub(super) fn opened_by(line: &str) -> Option<Self> {
         if line == "Changes to Outputs:" {
             return Some(Self::Outputs);
         }

@@ -79,7 +79,7 @@ impl Instances {
 
 /// Replaces parts of `value` with `mark`. `marks` has the shape of `value`, with `true` for each
 /// part to replace.
-fn marked(value: &Value, marks: &Value, mark: &str) -> Value {
+pub(super) fn marked(value: &Value, marks: &Value, mark: &str) -> Value {
     match (value, marks) {
         // Terraform leaves an unknown member out of the value, so it may appear only in the marks.
         (Value::Object(members), Value::Object(marks)) => {

@@ -4,7 +4,8 @@ use std::fs::{self, File};
 use std::io::BufReader;
 use std::path::{Path, PathBuf};
 
-use super::{diff, marks};
+use super::{diff, fold, marks};
+use crate::model::change::Action;
 use crate::model::event::Event;
 use crate::model::problem::Problem;
 use crate::ports::terraform::{IsWanted, Plan};
@@ -21,7 +22,21 @@ impl Driver<'_> {
     ) -> Result<(), Problem> {
         self.learn_from_plan(&plan.file).await?;
         let file = File::open(self.plan_as_text(&plan.file).await?).map_err(file_problem)?;
-        let emit = |diff: String| {
+        let releases = plan
+            .changes
+            .iter()
+            .filter(|change| change.address.is_release());
+        let actions = Vec::from_iter(releases.map(|change| change.action));
+        let folds = self.folds_releases && !actions.is_empty();
+        let mut changed_values = fold::ChangedValues::new();
+        if folds && (actions.contains(&Action::Update) || actions.contains(&Action::Replace)) {
+            let json = self.plan_as_json(&plan.file).await?;
+            changed_values = fold::changed_values(&json).map_err(file_problem)?;
+        }
+        let emit = |mut diff: String| {
+            if folds {
+                diff = fold::fold(&diff, &changed_values);
+            }
             let diff = self.sensitive.secrets.mask_diff(&diff).into_owned();
             self.events.emit(Event::DiffRendered { diff });
         };

@@ -89,7 +89,7 @@ impl Driver<'_> {
 
     /// Returns None if the plan was interrupted, either at the time limit or because the run is
     /// stopping.
-    async fn plan_within(
+    pub(super) async fn plan_within(
         &self,
         prepared: Command,
         limit: Duration,

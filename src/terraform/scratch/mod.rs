@@ -1,6 +1,8 @@
 //! Runs Terraform in temporary folders, away from the user's resources and state: to evaluate
-//! expressions, to read data sources, and to delete leftovers.
+//! expressions, to read data sources, to render charts, and to delete leftovers.
 
+mod chart_files;
+mod charts;
 mod console;
 mod data_sources;
 mod folder;

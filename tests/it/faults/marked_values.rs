@@ -82,7 +82,8 @@ fn a_release_s_metadata_shows_neither_a_generated_password_nor_an_old_short_vari
             .exits(0);
         in_github_job(workspace);
 
-        let plan = format!("plan --var pin=new7xw --comment comment.json {FILES}");
+        // Only the full diff has the `metadata` that copies the values.
+        let plan = format!("plan --full-diff --var pin=new7xw --comment comment.json {FILES}");
         let plan = workspace.stagectl(&plan).exits(0);
         assert!(workspace.read("comment.json").contains("metadata"));
         assert_hides(

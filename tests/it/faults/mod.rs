@@ -22,7 +22,7 @@ mod state_edits;
 mod stop_jobs;
 mod undrained;
 mod users_kubeconfig;
-mod volume_claims;
+pub mod volume_claims;
 mod wrong_cluster;
 mod wrong_state;
 

@@ -11,6 +11,7 @@ use crate::engine::approval::Item;
 use crate::engine::facts::plans;
 use crate::engine::facts::releases::{ReleaseChange, release_change};
 use crate::engine::facts::request::Request;
+use crate::engine::facts::upgrades::is_kept_by_uninstall;
 use crate::model::address::InstanceAddress;
 use crate::model::change::{Action, Change};
 use crate::model::problem::{Loss, Problem, Result};
@@ -48,6 +49,7 @@ pub struct ClaimLoss {
     pub claims: Vec<LostClaim>,
     /// The resources whose claims could not be listed, in clusters that outlast the run.
     pub unchecked: Vec<Unchecked>,
+    pub doubtful: Vec<DoubtfulClaim>,
     /// The claims that this run keeps, but that `--delete-volumes` would have a drain delete.
     pub kept_without_flag: Vec<String>,
 }
@@ -55,13 +57,33 @@ pub struct ClaimLoss {
 #[derive(Clone, Debug, PartialEq)]
 pub struct LostClaim {
     pub claim: BoundClaim,
-    /// The resource whose delete also deletes the claim.
+    /// The resource whose delete or upgrade also deletes the claim.
     pub cause: InstanceAddress,
+    pub is_by_upgrade: bool,
     /// The address of its cluster or, where that is not known, its provider.
     pub place: String,
     pub cluster_stays: bool,
     /// It goes only because a CRD does, so it may be anybody's.
     pub goes_with_definition: bool,
+}
+
+/// A claim of a release whose upgrade stagectl cannot foresee.
+#[derive(Clone, Debug, PartialEq)]
+pub struct DoubtfulClaim {
+    pub lost: LostClaim,
+    pub reason: String,
+}
+
+impl DoubtfulClaim {
+    /// Consent to this does not cover a delete that turns out to be certain.
+    fn item(&self) -> Item {
+        let subject = format!("possibly {} in {}", self.lost.claim.name, self.lost.place);
+        Item::new(&subject, Action::Delete)
+    }
+
+    fn describe(&self) -> String {
+        format!("possibly {}, since {}", self.lost.describe(), self.reason)
+    }
 }
 
 /// A resource that may hold claims, which stagectl could not list.
@@ -80,7 +102,12 @@ impl LostClaim {
 
     fn describe(&self) -> String {
         let BoundClaim { name, size, .. } = &self.claim;
-        format!("{name} ({size}), along with {}", self.cause)
+        let how = if self.is_by_upgrade {
+            "in the upgrade of"
+        } else {
+            "along with"
+        };
+        format!("{name} ({size}), {how} {}", self.cause)
     }
 }
 
@@ -99,6 +126,18 @@ impl Unchecked {
 }
 
 impl ClaimLoss {
+    /// A claim that several changes delete is listed once.
+    pub fn add(&mut self, lost: LostClaim) {
+        match self
+            .claims
+            .iter_mut()
+            .find(|other| other.item() == lost.item())
+        {
+            Some(known) => known.goes_with_definition &= lost.goes_with_definition,
+            None => self.claims.push(lost),
+        }
+    }
+
     /// The names of the claims that are lost in this cluster.
     pub fn names_in(&self, cluster: &InstanceAddress) -> Vec<String> {
         let place = cluster.to_string();
@@ -126,11 +165,12 @@ impl ClaimLoss {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.claims.is_empty() && self.unchecked.is_empty()
+        self.claims.is_empty() && self.unchecked.is_empty() && self.doubtful.is_empty()
     }
 
     pub fn items(&self) -> Vec<Item> {
         let mut items = Vec::from_iter(self.claims.iter().map(LostClaim::item));
+        items.extend(self.doubtful.iter().map(DoubtfulClaim::item));
         for unchecked in &self.unchecked {
             items.push(Item::new(&unchecked.subject(), Action::Delete));
         }
@@ -149,7 +189,11 @@ impl ClaimLoss {
     pub fn list(&self) -> (String, Vec<String>) {
         let claims = self.claims.iter().map(LostClaim::describe);
         let unchecked = self.unchecked.iter().map(Unchecked::describe);
-        let lines = claims.chain(unchecked).map(|line| format!("delete {line}"));
+        let doubtful = self.doubtful.iter().map(DoubtfulClaim::describe);
+        let lines = claims
+            .chain(doubtful)
+            .chain(unchecked)
+            .map(|line| format!("delete {line}"));
         let title = "volume claims that are deleted, with their data".to_owned();
         (title, lines.collect())
     }
@@ -189,7 +233,7 @@ impl ClaimLoss {
     pub fn check_unattended(&self) -> Result<()> {
         let claims = self.claims.iter().filter(|lost| lost.cluster_stays);
         let claims = Vec::from_iter(claims.map(LostClaim::describe));
-        if claims.is_empty() && self.unchecked.is_empty() {
+        if claims.is_empty() && self.unchecked.is_empty() && self.doubtful.is_empty() {
             return Ok(());
         }
         let verb = if claims.is_empty() { "may" } else { "would" };
@@ -198,7 +242,14 @@ impl ClaimLoss {
         let mut problem = Problem::refused(title)
             .avoiding(Loss::Volumes)
             .notes(claims)
+            .notes(self.doubtful.iter().map(DoubtfulClaim::describe))
             .notes(self.unchecked.iter().map(Unchecked::describe));
+        if !self.doubtful.is_empty() || self.claims.iter().any(|lost| lost.is_by_upgrade) {
+            problem = problem.hint(
+                "an upgrade leaves an object in place if you annotate it in the cluster with \
+                 helm.sh/resource-policy=keep",
+            );
+        }
         problem = match self.further_cost_of_flag() {
             None => problem.hint("if their data may be lost, add --delete-volumes"),
             Some(cost) => problem
@@ -316,11 +367,9 @@ pub fn object_of(instance: &Instance) -> Option<ObjectName> {
 
 /// Returns the objects that uninstalling a release deletes.
 pub fn uninstalled(manifests: &[Value]) -> Vec<ObjectName> {
-    let is_kept = |manifest: &Value| {
-        let policy = manifest["metadata"]["annotations"]["helm.sh/resource-policy"].as_str();
-        policy.is_some_and(|policy| policy.trim().eq_ignore_ascii_case("keep"))
-    };
-    let deleted = manifests.iter().filter(|manifest| !is_kept(manifest));
+    let deleted = manifests
+        .iter()
+        .filter(|manifest| !is_kept_by_uninstall(manifest));
     deleted.map(name_in).collect()
 }
 

@@ -48,6 +48,7 @@ fn an_unattended_run_is_refused_only_where_the_cluster_stays() {
             claims: vec![LostClaim {
                 claim: data(),
                 cause: "helm_release.shop".parse().unwrap(),
+                is_by_upgrade: false,
                 place: "aws_eks_cluster.main".to_owned(),
                 cluster_stays,
                 goes_with_definition: false,
@@ -102,6 +103,7 @@ fn a_review_s_stop_job_deletes_no_claim_that_goes_with_a_crd_unless_that_was_typ
             claims: vec![LostClaim {
                 claim: data(),
                 cause: "helm_release.operator".parse().unwrap(),
+                is_by_upgrade: false,
                 place: "kubernetes".to_owned(),
                 cluster_stays: true,
                 goes_with_definition,
@@ -132,6 +134,7 @@ fn a_refusal_names_the_other_claims_that_its_flag_would_delete() {
     let lost_in = |place: &str, cluster_stays| LostClaim {
         claim: data(),
         cause: "helm_release.shop".parse().unwrap(),
+        is_by_upgrade: false,
         place: place.to_owned(),
         cluster_stays,
         goes_with_definition: false,

@@ -16,6 +16,7 @@ use crate::engine::writer::permit::Permit;
 use crate::model::fields::DriftRules;
 use crate::model::leftovers::Volume;
 use crate::model::state::Instance;
+use crate::ports::charts::{Capabilities, InstalledRelease};
 use crate::ports::cluster::{
     Cluster, Fault, HelmRecord, Layer, Match, Network, Object, ObjectClass, Obstacle,
     PendingRecord, ProviderArguments, Readiness, Release, Unresolved,
@@ -299,6 +300,18 @@ impl Cluster for Api {
 
     async fn release_objects(&self, _: &str, _: &str) -> Result<Vec<Value>, Fault> {
         Ok(Vec::new())
+    }
+
+    async fn capabilities(&self) -> Result<Capabilities, Fault> {
+        Ok(Capabilities::default())
+    }
+
+    async fn installed_release(&self, _: &str, _: &str) -> Result<InstalledRelease, Fault> {
+        Ok(InstalledRelease::default())
+    }
+
+    async fn live_objects(&self, _: &[Value]) -> Vec<Result<Option<Value>, Fault>> {
+        Vec::new()
     }
 
     async fn object_ready(&self, object: &str, _: Option<&str>, _: Option<&str>) -> Readiness {

@@ -24,6 +24,7 @@ use crate::model::planned::Planned;
 use crate::model::problem::Problem;
 use crate::model::state::State;
 use crate::model::status::Lock;
+use crate::ports::charts::{ChartRequest, PlannedRelease, Rendering};
 use crate::ports::cloud::{CloudProvider, DataSourceAnswer, Question, SweepTarget, Unanswered};
 use crate::ports::cluster::ProviderArguments;
 use crate::ports::terraform::{Applied, IsWanted, Plan, PlanMode, PlanRequest, Scope, Terraform};
@@ -263,6 +264,19 @@ impl Terraform for World {
     async fn planned(&self, _: &Plan) -> Result<Planned, Problem> {
         outcome(self.call("values").await).map(|()| Planned::default())
     }
+
+    async fn planned_releases(
+        &self,
+        _: &Plan,
+    ) -> Result<BTreeMap<InstanceAddress, PlannedRelease>, Problem> {
+        Ok(BTreeMap::new())
+    }
+
+    async fn render_charts(&self, _: &[ChartRequest]) -> Vec<Result<Rendering, String>> {
+        Vec::new()
+    }
+
+    fn mask_in_diffs(&self, _: &[String]) {}
 
     async fn sensitive_arguments(&self, _: &Plan, _: &InstanceAddress) -> Option<BTreeSet<String>> {
         self.planned_values

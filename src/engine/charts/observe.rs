@@ -1,0 +1,246 @@
+//! Reads the installed releases, and has the planned ones rendered.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use super::rules::arguments;
+use super::rules::{self, Effect, Evidence, Live, Operation, ReleaseEffect};
+use crate::engine::access::releases::{ReleaseName, stored_name};
+use crate::engine::access::{Access, requests};
+use crate::engine::facts::releases::is_unfinished_install;
+use crate::engine::facts::request::Request;
+use crate::model::address::{ProviderAddress, Providers};
+use crate::model::change::Change;
+use crate::model::event::Event;
+use crate::model::problem::Result;
+use crate::ports::charts::{Capabilities, ChartRequest, InstalledRelease, PlannedRelease};
+use crate::ports::cloud::CloudProvider;
+use crate::ports::cluster::Fault;
+use crate::ports::terraform::Plan;
+
+/// A release whose chart is yet to be rendered.
+struct Pending<'c> {
+    change: &'c Change,
+    provider: ProviderAddress,
+    planned: PlannedRelease,
+    capabilities: Capabilities,
+    /// This is None for an install.
+    installed: Option<InstalledRelease>,
+}
+
+/// The providers that `look` needs to be connected.
+pub fn providers(access: &Access<'_>, changes: &[Change], is_reviewed: bool) -> Providers {
+    let due = changes
+        .iter()
+        .filter(|change| rules::is_due(change, is_reviewed));
+    due.filter_map(|change| provider_of(access, change))
+        .collect()
+}
+
+fn provider_of(access: &Access<'_>, change: &Change) -> Option<ProviderAddress> {
+    let project = access.project();
+    match access.state().stored_for(change) {
+        Some(stored) => Some(project.provider_of(stored).clone()),
+        None => project
+            .certain_cluster_provider(access.state(), &change.address)
+            .cloned(),
+    }
+}
+
+/// Finds out what these changes do. `plan` has their values, and is None in a teardown.
+/// `is_reviewed` says whether someone reads the result before deciding.
+pub async fn look(
+    access: &mut Access<'_>,
+    request: &Request,
+    plan: Option<&Plan>,
+    changes: &[Change],
+    is_reviewed: bool,
+) -> Result<Vec<ReleaseEffect>> {
+    let state = Rc::clone(access.state());
+    let mut effects = Vec::new();
+    let mut clusters = BTreeMap::new();
+    let mut planned_releases = None;
+    let mut pending = Vec::new();
+    for change in changes
+        .iter()
+        .filter(|change| rules::is_due(change, is_reviewed))
+    {
+        let Some(provider) = provider_of(access, change) else {
+            continue;
+        };
+        if !clusters.contains_key(&provider) {
+            let found = requests::send(access, &provider, async |cluster| {
+                cluster.capabilities().await
+            });
+            clusters.insert(provider.clone(), found.await?);
+        }
+        let mut add = |effect| effects.push(ReleaseEffect::new(change, &provider, effect));
+        let capabilities = match &clusters[&provider] {
+            Ok(capabilities) => capabilities,
+            Err(fault) => {
+                add(rules::unread(change, fault));
+                continue;
+            }
+        };
+
+        let name = state
+            .stored_for(change)
+            .map(|stored| stored_name(access, stored));
+        let mut is_installed = false;
+        if let Some(name) = &name {
+            is_installed = has_finished_install(access, name).await?;
+        }
+        let operation = Operation::of(&state, request, change, is_installed);
+        let mut installed = None;
+        if let Some(name) = &name {
+            match read_installed(access, name, operation).await? {
+                Ok(found) if operation == Operation::Upgrade => installed = Some(found),
+                Ok(found) if operation.uninstalls() => {
+                    add(rules::uninstall(&found.objects, capabilities));
+                }
+                Ok(_) => {}
+                Err(fault) => {
+                    add(rules::unread(change, &fault));
+                    continue;
+                }
+            }
+        }
+        let is_rendered = operation == Operation::Upgrade || (is_reviewed && operation.installs());
+        let Some(plan) = plan.filter(|_| is_rendered) else {
+            continue;
+        };
+        if planned_releases.is_none() {
+            planned_releases = Some(access.terraform().planned_releases(plan).await?);
+        }
+        if let Some(planned) = planned_releases
+            .as_mut()
+            .and_then(|all| all.remove(&change.address))
+        {
+            pending.push(Pending {
+                change,
+                provider: provider.clone(),
+                planned,
+                capabilities: capabilities.clone(),
+                installed,
+            });
+        }
+    }
+    if !pending.is_empty() {
+        effects.extend(render(access, request, &pending).await?);
+    }
+    Ok(effects)
+}
+
+/// If the record cannot be read, the release counts as installed.
+async fn has_finished_install(access: &mut Access<'_>, name: &ReleaseName) -> Result<bool> {
+    let record = requests::send(access, &name.provider, async |cluster| {
+        cluster.helm_release(&name.namespace, &name.name).await
+    });
+    Ok(match record.await? {
+        Ok(record) => record.is_some_and(|record| !is_unfinished_install(&record)),
+        Err(_) => true,
+    })
+}
+
+/// Reads the revision that the operation starts from, if it has one.
+async fn read_installed(
+    access: &mut Access<'_>,
+    name: &ReleaseName,
+    operation: Operation,
+) -> Result<Result<InstalledRelease, Fault>> {
+    let read = requests::send(access, &name.provider, async |cluster| {
+        if operation == Operation::Upgrade {
+            return cluster.installed_release(&name.namespace, &name.name).await;
+        }
+        let mut installed = InstalledRelease::default();
+        if operation.uninstalls() {
+            installed.objects = cluster.release_objects(&name.namespace, &name.name).await?;
+        }
+        Ok(installed)
+    });
+    read.await
+}
+
+/// Renders all the charts in one call, and compares each with its cluster.
+async fn render(
+    access: &mut Access<'_>,
+    request: &Request,
+    pending: &[Pending<'_>],
+) -> Result<Vec<ReleaseEffect>> {
+    let mut charts = Vec::new();
+    let mut obstacles = Vec::new();
+    for release in pending {
+        let installed = release.installed.as_ref();
+        let variants = arguments::variants(&release.planned, installed, &release.capabilities);
+        obstacles.push(variants.as_ref().err().cloned());
+        if let Ok(variants) = variants {
+            let configured = access.connections().known_arguments(&release.provider);
+            let provider = CloudProvider {
+                source: release.provider.source.clone(),
+                arguments: arguments::without_cluster(configured),
+            };
+            charts.push(ChartRequest { provider, variants });
+        }
+    }
+    let mut renderings = access.terraform().render_charts(&charts).await.into_iter();
+    access.stop().check()?;
+
+    let mut effects = Vec::new();
+    for (release, obstacle) in pending.iter().zip(obstacles) {
+        let rendering = match obstacle {
+            Some(obstacle) => Err(obstacle),
+            None => {
+                let rendering = renderings.next().unwrap_or_else(|| Err(String::new()));
+                rendering.map_err(|error| rules::rendering_error(&error, &release.planned))
+            }
+        };
+        let evidence = Evidence {
+            address: &release.change.address,
+            planned: &release.planned,
+            capabilities: &release.capabilities,
+            installed: release.installed.as_ref(),
+            rendering: rendering.as_ref().map_err(String::as_str),
+            hides_values: request.hides_diffs,
+        };
+        access
+            .terraform()
+            .mask_in_diffs(&evidence.changed_secret_values());
+        let wanted = evidence.objects_to_read();
+        let found = requests::send(access, &release.provider, async |cluster| {
+            Ok(cluster.live_objects(&wanted).await)
+        });
+        let mut live = Live::new();
+        for (manifest, found) in wanted.iter().zip(found.await?.unwrap_or_default()) {
+            if let Ok(found) = found {
+                live.insert(rules::name_of(manifest, &release.capabilities), found);
+            }
+        }
+        effects.push(ReleaseEffect::new(
+            release.change,
+            &release.provider,
+            evidence.effect(&live),
+        ));
+    }
+    Ok(effects)
+}
+
+pub fn show(access: &Access<'_>, release: &ReleaseEffect) {
+    let Effect {
+        title,
+        lines,
+        deleted,
+        warnings,
+        ..
+    } = &release.effect;
+    if !lines.is_empty() {
+        access.emit(Event::ReleaseListed {
+            address: release.address.clone(),
+            title: format!("{} {title}", release.address),
+            lines: lines.clone(),
+            deleted: deleted.clone(),
+        });
+    }
+    for warning in warnings {
+        access.warn(warning);
+    }
+}

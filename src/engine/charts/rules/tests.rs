@@ -1,0 +1,147 @@
+use serde_json::json;
+
+use super::*;
+use crate::model::planned::UNKNOWN;
+use crate::ports::charts::{ChartTraits, InstalledRelease, Rendering};
+
+fn object(kind: &str, data: Value) -> Value {
+    json!({"kind": kind, "metadata": {"name": "a", "namespace": "n"}, "data": data})
+}
+
+fn claim() -> Value {
+    object("PersistentVolumeClaim", Value::Null)
+}
+
+fn planned(before: Value, after: Value) -> PlannedRelease {
+    PlannedRelease {
+        before,
+        after,
+        has_secrets: false,
+    }
+}
+
+fn rendering(first: &[Value], second: &[Value]) -> Rendering {
+    Rendering {
+        variants: vec![first.to_vec(), second.to_vec()],
+        definitions: Vec::new(),
+        traits: Some(ChartTraits::default()),
+    }
+}
+
+fn upgrade(old: &[Value], planned: &PlannedRelease, rendering: Result<&Rendering, &str>) -> Effect {
+    let installed = InstalledRelease {
+        revision: Some(1),
+        objects: old.to_vec(),
+        ..InstalledRelease::default()
+    };
+    let evidence = Evidence {
+        address: &"helm_release.a".parse().unwrap(),
+        planned,
+        capabilities: &Capabilities::default(),
+        installed: Some(&installed),
+        rendering,
+        hides_values: false,
+    };
+    evidence.effect(&Live::new())
+}
+
+#[test]
+fn a_claim_is_in_doubt_unless_the_rendering_shows_its_fate_or_nothing_that_is_rendered_changes() {
+    let new_values = planned(json!({}), json!({"values": ["a: 1"]}));
+    let new_timeout = planned(json!({"set": []}), json!({"timeout": 1}));
+    let postrendered = planned(json!({}), json!({"postrender": {"binary_path": "a"}}));
+    let stays = rendering(&[claim()], &[claim()]);
+    let goes = rendering(&[], &[]);
+    let varies = rendering(&[claim()], &[]);
+    let mut conditional = stays.clone();
+    conditional.traits = Some(ChartTraits {
+        has_conditional_claim: true,
+        ..ChartTraits::default()
+    });
+    let mut hook = claim();
+    hook["metadata"]["name"] = "scratch".into();
+    hook["metadata"]["annotations"] = json!({"helm.sh/hook": "pre-install,pre-upgrade"});
+    let hooked = rendering(&[claim(), hook.clone()], &[claim(), hook]);
+    let cases = [
+        (&new_values, Ok(&stays), (0, 0)),
+        (&new_values, Ok(&goes), (1, 0)),
+        (&new_values, Ok(&hooked), (1, 0)),
+        (&new_values, Ok(&varies), (0, 1)),
+        (&new_values, Ok(&conditional), (0, 1)),
+        (&new_values, Err("why"), (0, 1)),
+        (&new_timeout, Err("why"), (0, 0)),
+        (&postrendered, Ok(&goes), (0, 1)),
+        (&postrendered, Ok(&stays), (0, 1)),
+    ];
+    for (number, (planned, rendering, expected)) in cases.into_iter().enumerate() {
+        let removals = upgrade(&[claim()], planned, rendering).removals;
+        assert_eq!(
+            (removals.certain.len(), removals.possible.len()),
+            expected,
+            "case {number}"
+        );
+    }
+}
+
+#[test]
+fn a_value_is_shown_only_if_it_is_neither_made_up_nor_possibly_secret() {
+    let secret = object("Secret", json!({"login": "aHVudGVyMg=="}));
+    let map = |size: u8, url: &str, salt: &str| {
+        object("ConfigMap", json!({"size": size, "url": url, "salt": salt}))
+    };
+    let old = [secret.clone(), map(1, "db", "a")];
+    let new = rendering(
+        &[secret.clone(), map(2, "me:hunter2@db", "b")],
+        &[secret, map(2, "me:hunter2@db", "c")],
+    );
+    for (has_secrets, size) in [
+        (false, "  data.size: 1 -> 2"),
+        (true, "  data.size: changed"),
+    ] {
+        let planned = PlannedRelease {
+            has_secrets,
+            ..PlannedRelease::default()
+        };
+        let expected = [
+            "update ConfigMap n/a",
+            size,
+            "  data.url: changed",
+            "left out: fields that the chart makes up anew, in ConfigMap n/a",
+        ];
+        assert_eq!(upgrade(&old, &planned, Ok(&new)).lines, expected);
+    }
+}
+
+#[test]
+fn the_renderings_get_the_values_that_helm_would_use() {
+    let installed = InstalledRelease {
+        values: json!({"old": 1}),
+        defaults: json!({"default": 1}),
+        ..InstalledRelease::default()
+    };
+    let variants = |before, after| {
+        arguments::variants(
+            &planned(before, after),
+            Some(&installed),
+            &Capabilities::default(),
+        )
+    };
+    let old = r#"{"old":1}"#;
+    for (after, expected) in [
+        (json!({"values": ["a: 1"]}), json!(["a: 1"])),
+        (json!({"values": []}), json!([old])),
+        (json!({"reset_values": true}), json!([])),
+        (
+            json!({"values": ["a: 1"], "reuse_values": true}),
+            json!([r#"{"default":1}"#, old, "a: 1"]),
+        ),
+    ] {
+        assert_eq!(variants(json!({}), after).unwrap()[0]["values"], expected);
+    }
+
+    assert!(variants(json!({}), json!({"values": [UNKNOWN]})).is_err());
+    let set = |value: &str| json!({"set": [{"name": "on", "value": value}]});
+    let both = variants(set("true"), set(UNKNOWN)).unwrap();
+    assert_eq!(both[0]["set"], set("true")["set"]);
+    assert_eq!(both[1]["set"], set("false")["set"]);
+}

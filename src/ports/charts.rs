@@ -1,0 +1,70 @@
+//! The values with which the engine finds out what a Helm release's change does. Most have no `Debug`,
+//! since they hold a release's secrets.
+
+use std::collections::BTreeSet;
+
+use serde_json::Value;
+
+use super::cloud::CloudProvider;
+
+/// A release that a plan installs or upgrades.
+#[derive(Clone, Default)]
+pub struct PlannedRelease {
+    /// Its arguments, with the sensitive ones in the clear. This is null for a new release.
+    pub before: Value,
+    /// Its planned arguments, with `UNKNOWN` for those that only the apply will give.
+    pub after: Value,
+    /// Whether any of the chart's values is sensitive, or was.
+    pub has_secrets: bool,
+}
+
+/// What a cluster tells a chart through `.Capabilities`.
+#[derive(Clone, Default)]
+pub struct Capabilities {
+    /// Such as `v1.34.3`.
+    pub version: String,
+    /// Such as `apps/v1` and `apps/v1/Deployment`.
+    pub api_versions: BTreeSet<String>,
+    /// The kinds whose objects are in no namespace.
+    pub cluster_kinds: BTreeSet<String>,
+}
+
+/// The revision from which an upgrade starts.
+#[derive(Clone, Default)]
+pub struct InstalledRelease {
+    /// This is None where Helm keeps its records outside the cluster. `objects` then has only the
+    /// release's volume claims and StatefulSets.
+    pub revision: Option<u64>,
+    pub objects: Vec<Value>,
+    /// The values that the release was given.
+    pub values: Value,
+    /// The chart's own values.
+    pub defaults: Value,
+}
+
+pub struct ChartRequest {
+    /// The Helm provider's configuration, without its cluster.
+    pub provider: CloudProvider,
+    /// Arguments of `helm_template`, for one chart. It is rendered once with each.
+    pub variants: Vec<Value>,
+}
+
+#[derive(Clone, Default)]
+pub struct Rendering {
+    /// The objects of each variant as Helm installs them, hooks included.
+    pub variants: Vec<Vec<Value>>,
+    /// The objects in the chart's `crds/`.
+    pub definitions: Vec<Value>,
+    /// This is None if the chart's files cannot be found.
+    pub traits: Option<ChartTraits>,
+}
+
+/// What a chart's templates use that `helm_template` answers differently from a real upgrade.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct ChartTraits {
+    pub uses_lookup: bool,
+    /// They read `.Release.IsUpgrade`, `.Release.IsInstall` or `.Release.Revision`.
+    pub reads_revision: bool,
+    /// One of those decides whether a volume claim is rendered at all.
+    pub has_conditional_claim: bool,
+}
