@@ -97,7 +97,20 @@ impl Cluster for Connection {
         namespace: &str,
         name: &str,
     ) -> Result<Option<HelmRecord>, Fault> {
-        helm::newest_record(&self.api, &self.driver, namespace, name).await
+        Ok(self.helm_records(namespace, name).await?.pop())
+    }
+
+    async fn helm_records(&self, namespace: &str, name: &str) -> Result<Vec<HelmRecord>, Fault> {
+        helm::records(&self.api, &self.driver, namespace, name).await
+    }
+
+    async fn repeats_revision(
+        &self,
+        namespace: &str,
+        name: &str,
+        earlier: u32,
+    ) -> Result<bool, Fault> {
+        helm::repeats_revision(&self.api, &self.driver, namespace, name, earlier).await
     }
 
     async fn changed_values(

@@ -269,24 +269,50 @@ async fn find(
     Ok(None)
 }
 
-pub async fn newest_record(
+/// The records that Helm has kept, from the oldest to the newest.
+pub async fn records(
     api: &ApiClient,
     driver: &Driver,
     namespace: &str,
     name: &str,
-) -> Result<Option<HelmRecord>, Fault> {
+) -> Result<Vec<HelmRecord>, Fault> {
+    let mut records = Vec::new();
     for plural in driver.record_plurals()? {
-        let objects = list_records(api, plural, namespace, name).await?;
-        let records = objects.iter().map(|object| HelmRecord {
-            revision: object.label("version").parse().unwrap_or_default(),
-            status: object.label("status").to_owned(),
-            writers: writers(object),
-        });
-        if let Some(record) = records.max_by_key(|record| record.revision) {
-            return Ok(Some(record));
+        for object in list_records(api, plural, namespace, name).await? {
+            records.push(HelmRecord {
+                revision: object.label("version").parse().unwrap_or_default(),
+                status: object.label("status").to_owned(),
+                writers: writers(&object),
+            });
+        }
+        if !records.is_empty() {
+            break;
         }
     }
-    Ok(None)
+    records.sort_by_key(|record| record.revision);
+    Ok(records)
+}
+
+/// Whether the newest revision has the manifest and the values of an earlier one that Helm has kept.
+pub async fn repeats_revision(
+    api: &ApiClient,
+    driver: &Driver,
+    namespace: &str,
+    name: &str,
+    earlier: u32,
+) -> Result<bool, Fault> {
+    let Some((plural, release)) = find(api, driver, namespace, name).await? else {
+        return Ok(false);
+    };
+    let mut contents = Vec::new();
+    for revision in [earlier, release.revision] {
+        let path = record_path(plural, namespace, name, revision);
+        let object = api.get(&path).await?.json()?;
+        let record: Option<Value> = unpack(object.text("/data/release"), plural == "secrets");
+        let mut record = record.ok_or_else(unreadable)?;
+        contents.push([record["manifest"].take(), record["config"].take()]);
+    }
+    Ok(contents[0] == contents[1])
 }
 
 /// The metadata of each of the release's records.

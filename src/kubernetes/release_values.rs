@@ -10,7 +10,7 @@ use std::str::Chars;
 use serde_json::{Value, json};
 
 use super::json::Fields;
-use super::manifest::{documents, yaml};
+use super::manifest::yaml;
 
 /// Helm refuses a higher index in a `set`.
 const MAX_INDEX: usize = 65_536;
@@ -83,14 +83,10 @@ fn merged(arguments: &Value) -> Option<Value> {
     }
     let mut values = json!({});
     for text in arguments.texts("/values") {
-        let is_content = |line: &str| !line.trim().is_empty() && !line.trim().starts_with('#');
-        // Helm reads only the first document of a text.
-        let mut all = documents(&text).into_iter();
-        if let Some(first) = all.find(|document| document.lines().any(is_content)) {
-            let document = yaml(&first)?;
-            if document.is_object() {
-                merge(&mut values, document);
-            }
+        // Helm too reads only the first document of a text.
+        let document = yaml(&text)?;
+        if document.is_object() {
+            merge(&mut values, document);
         }
     }
     // Version 2 of the provider, whose `metadata` is a list, takes the entries in no known order.
@@ -197,6 +193,7 @@ mod tests {
     #[test]
     fn the_keys_are_those_in_which_the_record_differs_from_the_merged_arguments() {
         let set = |name: &str, value: &str| json!({"set": [{"name": name, "value": value}]});
+        let file = |text: &str| json!({"values": [text]});
         let layers = json!({
             "values": ["---\na: {b: 1, c: [1]}\nd: 0644", "# nothing", "a: {c: [2]}\ne:"],
             "set": [{"name": "a.b", "value": "2"}],
@@ -208,6 +205,15 @@ mod tests {
         for (arguments, deployed, expected) in [
             (json!({}), json!(null), Some("")),
             (layers, merged, Some("")),
+            (file("a: |\n  text"), json!({"a": "text"}), Some("")),
+            (file("a: |\n  text\n"), json!({"a": "text\n"}), Some("")),
+            (
+                file("# note\n---\na: 1\n---\nb: 1"),
+                json!({"a": 1}),
+                Some(""),
+            ),
+            (file("on: 1"), json!({"true": 1}), Some("")),
+            (file(""), json!(null), Some("")),
             (json!({}), json!({"a": {"b": 1}}), Some("values.a.b")),
             (json!({}), json!({"a": null}), Some("values.a")),
             (set("a", "on"), json!({"a": "none"}), Some("values.a")),

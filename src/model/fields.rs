@@ -61,6 +61,11 @@ impl FieldPath {
         Self([self.0.as_slice(), &[step]].concat())
     }
 
+    /// The name of the field itself. An item of a list has none.
+    pub fn name(&self) -> Option<&str> {
+        self.0.last()?.strip_prefix('.')
+    }
+
     /// Whether the two are the same field, or one lies inside the other.
     pub fn overlaps(&self, other: &Self) -> bool {
         self.0.starts_with(&other.0) || other.0.starts_with(&self.0)
@@ -79,6 +84,10 @@ impl fmt::Display for FieldPath {
 }
 
 impl Managers {
+    pub fn with_people(mut self, more: &[String]) -> Self {
+        self.people.extend_from_slice(more);
+        self
+    }
     pub fn is_person(&self, manager: &str) -> bool {
         matches_any(&self.people, manager)
     }

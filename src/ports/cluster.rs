@@ -135,6 +135,15 @@ pub trait Cluster {
         namespace: &str,
         name: &str,
     ) -> Result<Option<HelmRecord>, Fault>;
+    /// The records that Helm has kept, from the oldest to the newest.
+    async fn helm_records(&self, namespace: &str, name: &str) -> Result<Vec<HelmRecord>, Fault>;
+    /// Whether the newest revision has the manifest and the values of this earlier one.
+    async fn repeats_revision(
+        &self,
+        namespace: &str,
+        name: &str,
+        earlier: u32,
+    ) -> Result<bool, Fault>;
     /// The keys in which the newest revision's values differ from those that these arguments of a
     /// `helm_release` give. Returns None if the arguments do not tell, as with write-only values.
     async fn changed_values(

@@ -6,11 +6,12 @@ use std::rc::Rc;
 use super::records::{self, Undeployed};
 use super::rules::{self, Edits, Evidence, every_plan};
 use crate::engine::access::releases::{self, Presence};
-use crate::engine::access::{Access, evidence, kubeconfigs};
+use crate::engine::access::{Access, answers, evidence, kubeconfigs};
+use crate::engine::facts::answers::Comparison;
 use crate::engine::facts::plans;
 
 use crate::engine::safety::identity::{ExpectedCluster, Identity};
-use crate::model::address::{ProviderAddress, Providers};
+use crate::model::address::{Blocks, ProviderAddress, Providers};
 use crate::model::change::Action;
 use crate::model::drift::Drift;
 use crate::model::event::Activity;
@@ -107,7 +108,7 @@ pub async fn find(access: &mut Access<'_>, drift: &mut Drift) -> Result<()> {
     }
     let evidence = Evidence {
         edits,
-        in_every_plan: every_plan::find(&project, &state, &plan.changes, &planned),
+        in_every_plan: in_every_plan(access, plan, &planned).await?,
         unconfirmed,
         uninstalled,
     };
@@ -122,6 +123,27 @@ pub async fn find(access: &mut Access<'_>, drift: &mut Drift) -> Result<()> {
         }
     }
     access.stop().check()
+}
+
+/// Finds the changes that no apply can settle. It reads a data source again if that decides it.
+pub async fn in_every_plan(
+    access: &mut Access<'_>,
+    plan: &Plan,
+    planned: &crate::model::edits::Edits,
+) -> Result<every_plan::Reasons> {
+    let project = Rc::clone(access.project());
+    let state = Rc::clone(access.state());
+    let find = |steady: &Blocks| every_plan::find(&project, &state, &plan.changes, planned, steady);
+    let reasons = find(&Blocks::new());
+    let mut sources = every_plan::doubtful_sources(&project, &reasons);
+    if sources.is_empty() {
+        return Ok(reasons);
+    }
+    let first = answers::of_plan(access, plan).await?;
+    let second = Box::pin(answers::read_again(access, &sources, &first)).await?;
+    let comparison = Comparison::of(&first, &second);
+    sources.retain(|source| comparison.is_steady(source));
+    Ok(find(&sources))
 }
 
 /// Finds the providers that may not reach the state's cluster, each with the reason. What the plan

@@ -58,13 +58,19 @@ pub async fn compare(
     let name = stored_name(access, release);
     let edit = planned.get(&Edited::Resource(address.clone()));
     let comparing = async {
-        let record = cluster.newest_helm_record(&name.namespace, &name.name);
-        let Some(record) = record.await? else {
+        let records = cluster.helm_records(&name.namespace, &name.name).await?;
+        let Some(record) = records.last() else {
             drift.skip(address, "its record has gone meanwhile");
             return Ok(());
         };
         let keys = changed_keys(access, &*cluster, release, edit).await?;
-        revisions::judge(release, &record, keys, drift);
+        let mut is_by_hand = !revisions::is_by_terraform(record);
+        if is_by_hand && let Some(sound) = revisions::last_sound(release, &records, keys.is_some())
+        {
+            let is_restored = cluster.repeats_revision(&name.namespace, &name.name, sound);
+            is_by_hand = !is_restored.await?;
+        }
+        revisions::judge(release, record.revision, is_by_hand, keys, drift);
         charts::add_if_pending(access, &*cluster, plan, release, drift).await
     };
     let compared = access.stop().unless_stopped(comparing).await?;

@@ -1,14 +1,18 @@
 //! Compares the objects of Helm releases with their manifests, which the provider does not do.
 
+use std::collections::BTreeSet;
 use std::rc::Rc;
 
+use super::observe::in_every_plan;
 use super::rules::{self, CoveredRelease, Repair};
 use crate::engine::access::releases::{self, Presence, stored_name};
 use crate::engine::access::{Access, evidence};
+
 use crate::engine::facts::request::Request;
 use crate::engine::facts::survey::Survey;
 use crate::engine::safety::identity::{ExpectedCluster, Identity};
-use crate::model::address::ProviderAddress;
+use crate::model::address::{InstanceAddress, ProviderAddress};
+use crate::model::change::Action;
 use crate::model::drift::{Drift, NotChecked};
 use crate::model::fields::DriftRules;
 use crate::model::problem::{Problem, Result};
@@ -27,6 +31,10 @@ pub async fn find_repairs(
 ) -> Result<(Vec<Repair>, Vec<NotChecked>)> {
     let state = Rc::clone(access.state());
     let all = rules::covered_releases(access.project(), request, &state, survey);
+    let mut recurring = BTreeSet::new();
+    if all.iter().any(|covered| covered.may_change) {
+        recurring = updated_in_every_plan(access, &survey.plan).await?;
+    }
     let mut repairs = Vec::new();
     let mut drift = Drift::default();
     for CoveredRelease {
@@ -35,8 +43,11 @@ pub async fn find_repairs(
     } in all
     {
         let address = &release.address;
-        if may_change {
-            access.note(format!("{address} is left to Terraform, and not repaired"));
+        if may_change && !recurring.contains(address) {
+            access.warn(format!(
+                "{address} is left to Terraform, and not repaired; an upgrade keeps fields that \
+                 were added by hand, so run --repair again afterwards"
+            ));
             continue;
         }
         let provider = access.project().provider_of(release).clone();
@@ -71,6 +82,26 @@ pub async fn find_repairs(
         }
     }
     Ok((repairs, drift.not_checked))
+}
+
+/// No later run would find these unchanged, so their repair cannot wait for one.
+async fn updated_in_every_plan(
+    access: &mut Access<'_>,
+    plan: &Plan,
+) -> Result<BTreeSet<InstanceAddress>> {
+    let mut updated = BTreeSet::new();
+    for change in &plan.changes {
+        if change.action == Action::Update {
+            updated.insert(change.address.clone());
+        }
+    }
+    if updated.is_empty() || !plan.errors.is_empty() {
+        return Ok(BTreeSet::new());
+    }
+    let planned = access.terraform().edits(plan).await?;
+    let reasons = in_every_plan(access, plan, &planned).await?;
+    updated.retain(|address| reasons.contains_key(address));
+    Ok(updated)
 }
 
 /// Any cluster may have a release of the same name, so a repair needs proof of the right cluster.
@@ -124,9 +155,10 @@ pub async fn compare(
             return Ok(None);
         }
     };
+    let config = &access.project().config;
     let rules = Rc::new(DriftRules {
-        managers: catalog::field_managers(),
-        ignored: access.project().config.ignored_drift.clone(),
+        managers: catalog::field_managers().with_people(&config.manual_managers),
+        ignored: config.ignored_drift.clone(),
         skips_crds: release.attributes["skip_crds"] == true,
     });
     let comparing = cluster.compare_release(&name.namespace, &name.name, &rules);
@@ -137,6 +169,10 @@ pub async fn compare(
             return Ok(None);
         }
     };
-    let is_secret = !all.is_empty() && releases::has_secret_values(access, plan, address).await;
+    // The manifest was made from the deployed values, and the plan marks those of the code. So they
+    // may have been sensitive if the two differ.
+    let may_have_had_secrets = plan.named().contains(address);
+    let is_secret = !all.is_empty()
+        && (may_have_had_secrets || releases::has_secret_values(access, plan, address).await);
     Ok(Some(Repair::of(address, revision, is_secret, all, drift)))
 }

@@ -19,7 +19,7 @@ use crate::project::workspace::Sought;
 const HEADERS: &str = "response_headers";
 
 /// These arguments of a release only fetch its chart, so any valid login gives the same result.
-const LOGIN_ARGUMENTS: [&str; 2] = ["repository_password", "repository_username"];
+pub const LOGIN_ARGUMENTS: [&str; 2] = ["repository_password", "repository_username"];
 
 /// Where a resource only logs in with issued credentials, and does not store them.
 const CREDENTIAL_LOGINS: [&str; 4] = [
@@ -173,7 +173,7 @@ impl Comparison {
     }
 
     /// Whether the block has given the same answer twice, apart from its headers.
-    fn is_steady(&self, block: &ResourceAddress) -> bool {
+    pub fn is_steady(&self, block: &ResourceAddress) -> bool {
         let mut members = self.differing.get(block).into_iter().flatten();
         self.compared.contains(block) && members.all(|member| member[0] == HEADERS)
     }

@@ -8,6 +8,7 @@
 
 use std::collections::BTreeSet;
 
+use super::answers::LOGIN_ARGUMENTS;
 use super::inputs::Input;
 use super::step::Step;
 use super::{Facts, made_up, plans};
@@ -73,6 +74,30 @@ pub fn fresh_parts(project: &Project, block: &ResourceAddress) -> FreshParts {
         from_functions: project.workspace.parts_using(block, functions),
         from_lookups: project.workspace.parts_using(block, lookups),
     }
+}
+
+/// Like `fresh_parts`, if these data sources are known to repeat their answers. A login may be
+/// cached for a while, and settles nothing, so it stays fresh.
+pub fn fresh_parts_despite(
+    project: &Project,
+    block: &ResourceAddress,
+    steady: &Blocks,
+) -> FreshParts {
+    let mut fresh = fresh_parts(project, block);
+    if !steady.is_empty() {
+        let others = Sought {
+            blocks: &fresh_lookups(project) - steady,
+            ..Sought::default()
+        };
+        let is_login = |name: &String| LOGIN_ARGUMENTS.contains(&name.as_str());
+        fresh
+            .from_lookups
+            .retain(|part| part.first().is_some_and(is_login));
+        fresh
+            .from_lookups
+            .extend(project.workspace.parts_using(block, others));
+    }
+    fresh
 }
 
 /// The outputs that read a data source, or a function such as `timestamp()`.

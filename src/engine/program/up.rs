@@ -73,13 +73,28 @@ pub fn program(facts: Facts<'_>, findings: &Findings) -> Result<Program> {
         let moves = Action::RecordMoves(findings.moves.clone());
         program.actions.push((None, moves));
     }
+    let mut repairs = Vec::new();
+    for repair in &findings.repairs {
+        // A repair holds for one revision, and an earlier stage's step may upgrade the release.
+        let mut stage = project.stage_of(&program.positions, &repair.release.block());
+        for step in &steps {
+            if step
+                .changes
+                .iter()
+                .any(|change| change.address == repair.release)
+            {
+                stage = stage.min(step.stage);
+            }
+        }
+        repairs.push((stage, repair));
+    }
     let mut unconcluded = Vec::new();
     for stage in (0..project.split.stages.len()).filter(|stage| request.covers_stage(*stage)) {
         program.actions.push((Some(stage), Action::Begin(stage)));
         program.hook(project, stage, stage, Hook::BeforeUp);
         // Repairs come before the steps, which may need a webhook or a controller that has drifted.
-        for repair in &findings.repairs {
-            if project.stage_of(&program.positions, &repair.release.block()) == stage {
+        for &(due, repair) in &repairs {
+            if due == stage {
                 let repair = Action::Repair(repair.clone());
                 program.actions.push((Some(stage), repair));
             }

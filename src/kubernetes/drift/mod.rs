@@ -9,6 +9,7 @@ use std::rc::Rc;
 use futures::{StreamExt, stream};
 use serde_json::Value;
 
+use self::crds::Absence;
 use self::object::{Observation, ReleaseObject};
 pub use self::repair::repair;
 use super::api::ApiClient;
@@ -23,6 +24,8 @@ use crate::ports::cluster::Fault;
 use crate::ports::contents::{Compared, Finding, ObjectRepair};
 
 const DELETION: &str = "metadata.deletionTimestamp";
+const MAYBE_NEVER_INSTALLED: &str = "it may also have come with an upgrade, which installs no CRDs; \
+                                     apply it by hand, or list it in `ignore` under [drift]";
 
 pub async fn compare(
     api: &ApiClient,
@@ -39,8 +42,8 @@ pub async fn compare(
         rules,
     };
     let record = helm::record(api, driver, namespace, name).await?;
-    let mut all = release.deleted_crds(&record).await?;
     let written = manifest::objects(&manifest::documents(record.text("/manifest")))?;
+    let mut all = release.deleted_crds(&record, &written).await?;
     let kinds = ManifestKinds::of(api, &written).await;
     let comparing = stream::iter(&written).map(|object| release.compare(&kinds, object));
     let results: Vec<_> = comparing.buffered(CONCURRENT_REQUESTS).collect().await;
@@ -74,7 +77,11 @@ struct Release<'a> {
 }
 
 impl Release<'_> {
-    async fn deleted_crds(&self, record: &Value) -> Result<Vec<Compared>, Fault> {
+    async fn deleted_crds(
+        &self,
+        record: &Value,
+        written: &[Value],
+    ) -> Result<Vec<Compared>, Fault> {
         if self.rules.skips_crds {
             return Ok(Vec::new());
         }
@@ -102,14 +109,18 @@ impl Release<'_> {
             }
         }
         if !missing.is_empty() {
-            // An upgrade does not create the CRDs that are new in its chart.
             let oldest = helm::oldest_record(self.api, self.driver, self.namespace, self.name);
-            let installed = crds::in_record(&oldest.await?)?;
+            let oldest = oldest.await?;
             for (name, crd) in missing {
-                let is_same = |other: &Value| other["metadata"]["name"] == crd["metadata"]["name"];
-                if installed.iter().any(is_same) {
-                    all.push((name, self.deleted(crd)));
-                }
+                let finding = match crds::absence(crd, written, &oldest)? {
+                    Absence::NeverInstalled => continue,
+                    Absence::Deleted => self.deleted(crd),
+                    Absence::Unknown => Finding::Drifted {
+                        fields: Vec::new(),
+                        remedy: Err(MAYBE_NEVER_INSTALLED.to_owned()),
+                    },
+                };
+                all.push((name, finding));
             }
         }
         let compared = |(object, finding)| Compared { object, finding };

@@ -66,16 +66,18 @@ impl ReleaseObject<'_> {
         live: &Value,
         in_scope: &dyn Fn(&Difference) -> bool,
     ) -> Result<Correction, Fault> {
+        let with_default = with_default_replicas(self.manifest, live);
+        let manifest = with_default.as_ref().unwrap_or(self.manifest);
         let compare = |is_autoscaled: bool| {
             let counts = |difference: &Difference| {
                 let is_scaling = is_autoscaled && difference.path.is_within(REPLICAS);
                 !is_scaling && in_scope(difference) && self.is_drift(difference)
             };
-            fields::from_manifest(live, self.manifest, &self.rules.managers, &counts)
+            fields::from_manifest(live, manifest, &self.rules.managers, &counts)
         };
         let correction = compare(false);
         let is_replicas = |difference: &Difference| difference.path.is_within(REPLICAS);
-        if correction.differences.iter().any(is_replicas) && self.has_autoscaler(live).await? {
+        if correction.differences.iter().any(is_replicas) && self.is_autoscaled(live).await? {
             return Ok(compare(true));
         }
         Ok(correction)
@@ -105,14 +107,11 @@ impl ReleaseObject<'_> {
         }
     }
 
-    async fn has_autoscaler(&self, live: &Value) -> Result<bool, Fault> {
+    async fn is_autoscaled(&self, live: &Value) -> Result<bool, Fault> {
         let namespace = Some(self.manifest.text("/metadata/namespace"));
         let path = api::collection("autoscaling/v1", "horizontalpodautoscalers", namespace);
-        let scales_it = |scaler: &Value| {
-            let target = &scaler["spec"]["scaleTargetRef"];
-            target["kind"] == live["kind"] && target["name"] == live["metadata"]["name"]
-        };
-        Ok(self.api.list(&path, JSON, &[]).await?.iter().any(scales_it))
+        let scalers = self.api.list(&path, JSON, &[]).await?;
+        Ok(scalers.iter().any(|scaler| scales(scaler, live)))
     }
 
     /// The server answers with a conflict if anyone has written the object since `live` was read.
@@ -172,11 +171,58 @@ impl ReleaseObject<'_> {
             }
             ("v1", "PersistentVolumeClaim") => Some("a volume claim holds data"),
             ("v1", "Secret") => Some("a Secret may have been rotated"),
+            _ if live.is_none() && lacks_ca(self.manifest) => {
+                Some("a hook of the chart may have to fill in its CA, so upgrade the release")
+            }
             _ if live.is_some_and(Value::is_terminating) => Some(BEING_DELETED),
             _ if live.is_some_and(is_taken) => Some("another release has taken it over"),
             _ => None,
         }
     }
+}
+
+/// Whether the autoscaler decides the workload's replicas. At zero it stops working, unless it can
+/// scale to zero itself, or KEDA does that for it. Scaling to zero may leave no field manager.
+fn scales(scaler: &Value, live: &Value) -> bool {
+    let target = &scaler["spec"]["scaleTargetRef"];
+    let is_target = target["kind"] == live["kind"] && target["name"] == live["metadata"]["name"];
+    let mut owners = scaler.items("/metadata/ownerReferences").iter();
+    let reaches_zero =
+        scaler["spec"]["minReplicas"] == 0 || owners.any(|owner| owner["kind"] == "ScaledObject");
+    is_target && (live["spec"]["replicas"] != 0 || reaches_zero)
+}
+
+/// A chart that sets no replicas still wants its workload to run. So if that is switched off, it is
+/// compared with the server's default.
+fn with_default_replicas(manifest: &Value, live: &Value) -> Option<Value> {
+    let is_workload = manifest["apiVersion"] == "apps/v1" && manifest["spec"].is_object();
+    if !is_workload || live["spec"]["replicas"] != 0 || !manifest["spec"]["replicas"].is_null() {
+        return None;
+    }
+    let mut manifest = manifest.clone();
+    manifest["spec"]["replicas"] = 1.into();
+    Some(manifest)
+}
+
+/// Whether the API server would call a service that it cannot trust, if this object were created as
+/// it is written. A repair runs no hooks, so only an injector would fill in the CA.
+fn lacks_ca(manifest: &Value) -> bool {
+    let is_untrusted = |client: &Value| {
+        // Some charts write a line break as a placeholder.
+        let is_blank = matches!(client.text("/caBundle"), "" | "Cg==");
+        client["service"].is_object() && is_blank && client["insecureSkipTLSVerify"] != true
+    };
+    let is_lacking = match manifest.text("/kind") {
+        "ValidatingWebhookConfiguration" | "MutatingWebhookConfiguration" => {
+            let mut webhooks = manifest.items("/webhooks").iter();
+            webhooks.any(|webhook| is_untrusted(&webhook["clientConfig"]))
+        }
+        "APIService" => is_untrusted(&manifest["spec"]),
+        _ => false,
+    };
+    let annotations = manifest["metadata"]["annotations"].as_object();
+    let mut names = annotations.into_iter().flat_map(|all| all.keys());
+    is_lacking && !names.any(|name| name.starts_with("cert-manager.io/inject-"))
 }
 
 /// Returns `None` if the object is gone.
@@ -197,4 +243,55 @@ fn names_an_invalid_field(answer: &ApiResponse) -> bool {
 
 pub fn keeps_changing() -> Fault {
     fault(Layer::Api, "something keeps changing the object")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn zero_replicas_are_an_autoscalers_only_if_it_can_come_back_from_them() {
+        for (replicas, least, owner, expected) in [
+            (5, 2, "", true),
+            (0, 2, "", false),
+            (0, 0, "", true),
+            (0, 1, "ScaledObject", true),
+        ] {
+            let live = json!({"kind": "Deployment", "metadata": {"name": "web"},
+                "spec": {"replicas": replicas}});
+            let scaler = json!({"metadata": {"ownerReferences": [{"kind": owner}]}, "spec": {
+                "minReplicas": least, "scaleTargetRef": {"kind": "Deployment", "name": "web"}}});
+            assert_eq!(scales(&scaler, &live), expected, "{scaler} {live}");
+        }
+    }
+
+    #[test]
+    fn a_service_that_the_server_calls_needs_a_ca_or_an_injector() {
+        let webhook = |client: Value, annotation: &str| {
+            json!({"kind": "MutatingWebhookConfiguration", "webhooks": [{"clientConfig": client}],
+                "metadata": {"annotations": {annotation: "a"}}})
+        };
+        let api = |spec: Value| json!({"kind": "APIService", "spec": spec});
+        let injector = "cert-manager.io/inject-ca-from";
+        for (manifest, expected) in [
+            (webhook(json!({"service": {}}), "a"), true),
+            (
+                webhook(json!({"service": {}, "caBundle": "Cg=="}), "a"),
+                true,
+            ),
+            (
+                webhook(json!({"service": {}, "caBundle": "LS0t"}), "a"),
+                false,
+            ),
+            (webhook(json!({"service": {}}), injector), false),
+            (webhook(json!({"url": "https://a.test"}), "a"), false),
+            (api(json!({"service": {}})), true),
+            (
+                api(json!({"service": {}, "insecureSkipTLSVerify": true})),
+                false,
+            ),
+        ] {
+            assert_eq!(lacks_ca(&manifest), expected, "{manifest}");
+        }
+    }
 }

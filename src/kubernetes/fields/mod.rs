@@ -4,6 +4,7 @@
 mod lists;
 mod overlay;
 mod owners;
+mod shown;
 
 use std::collections::BTreeSet;
 
@@ -222,12 +223,11 @@ fn add_operations(
     }
 }
 
-/// Describes a difference for the user. The value of an added field is never shown, since nothing
-/// marks a password that was added by hand as sensitive.
+/// Describes a difference for the user, with its values only if they cannot be secret.
 pub fn describe(difference: &Difference, live: &Value, managers: &Managers) -> Field {
     let added = difference.wanted.is_none();
     let shown = |value: &Option<Value>| match value {
-        _ if added || live["kind"] == "Secret" => None,
+        _ if live["kind"] == "Secret" || !shown::may_be_shown(difference) => None,
         None => Some("unset".to_owned()),
         Some(value) => Some(value.to_string()).filter(|text| text.len() <= LONGEST_VALUE),
     };

@@ -1,4 +1,4 @@
-//! Reads `ignore` under `[drift]`: the objects and fields of releases that are never drift.
+//! Reads `[drift]`, which says what counts as drift in the objects of releases.
 
 use super::Source;
 use super::checks::{Checked, each, text};
@@ -15,4 +15,8 @@ pub fn ignored(source: &Source, entries: &Texts) -> Checked<Vec<Ignored>> {
             )
         })
     })
+}
+
+pub fn manual_managers(source: &Source, entries: &Texts) -> Checked<Vec<String>> {
+    each(entries, |entry| text(source, entry))
 }

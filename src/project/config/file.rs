@@ -113,6 +113,8 @@ pub struct Down {
 pub struct Drift {
     /// Objects and fields of Helm releases that are never drift, as KIND NAME or KIND NAME FIELD.
     pub ignore: Texts,
+    /// Further field managers that stand for a person, so that the fields they add are drift.
+    pub manual_managers: Texts,
 }
 
 /// What an approval binds.

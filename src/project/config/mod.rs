@@ -82,6 +82,7 @@ pub struct Config {
     pub sweep: bool,
     pub may_differ: Vec<MayDiffer>,
     pub ignored_drift: Vec<Ignored>,
+    pub manual_managers: Vec<String>,
     pub catalog: CatalogAdditions,
     pub environments: BTreeMap<String, EnvironmentSettings>,
     /// The patterns, such as `review-*`. Their settings still hold `${env}`.

@@ -33,6 +33,7 @@ pub fn config(source: &Source, directory: &Path) -> Checked<Config> {
         sweep: file.down.sweep.unwrap_or_default(),
         may_differ: approval::may_differ(source, &file.approval.may_differ)?,
         ignored_drift: drift::ignored(source, &file.drift.ignore)?,
+        manual_managers: drift::manual_managers(source, &file.drift.manual_managers)?,
         catalog: catalog(source, &file.catalog)?,
         ci: ci::read(source, file.ci, &environments, &patterns)?,
         environments,

@@ -125,6 +125,8 @@ pub struct Resource {
     pub replace_triggered_by: BTreeSet<ResourceAddress>,
     /// The arguments that the block sets, and that `ignore_changes` covers in whole or in part.
     pub ignored_arguments: BTreeSet<String>,
+    /// The arguments and nested blocks that `ignore_changes` lists, whether the block has them or not.
+    pub ignore_changes: BTreeSet<String>,
     pub create_before_destroy: bool,
     pub prevent_destroy: bool,
     /// The block's `prevent_destroy` is an expression that only a plan can evaluate.

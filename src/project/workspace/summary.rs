@@ -72,6 +72,7 @@ fn add_resources(workspace: &mut Workspace, tree: &Tree, graph: &Graph<'_>) {
                 expansion_parents: graph.parents(id, Node::Repetition(name.clone())),
                 replace_triggered_by: replace_triggers(scope, block),
                 ignored_arguments: ignored_arguments(block),
+                ignore_changes: ignore_changes(block).unwrap_or_default(),
                 create_before_destroy: flag("create_before_destroy", false) == Some(true),
                 prevent_destroy: prevent_destroy == Some(true),
                 may_prevent_destroy: prevent_destroy.is_none(),
@@ -99,18 +100,25 @@ fn replace_triggers(scope: &Scope, block: &Block) -> BTreeSet<ResourceAddress> {
 }
 
 fn ignored_arguments(block: &Block) -> BTreeSet<String> {
-    let lifecycle = block.body.lifecycle();
-    let Some(ignored) = lifecycle.and_then(|body| body.get("ignore_changes")) else {
-        return BTreeSet::new();
-    };
     let attributes = block.body.attributes.iter();
     let mut arguments = BTreeSet::from_iter(attributes.map(|attribute| attribute.name.clone()));
-    // Anything other than a list is the keyword `all`.
-    if let Expression::Tuple(paths) = ignored {
-        let paths = Vec::from_iter(paths.iter().filter_map(Expression::leading_names));
-        arguments.retain(|name| paths.iter().any(|path| path.first() == Some(name)));
+    if let Some(listed) = ignore_changes(block) {
+        arguments.retain(|name| listed.contains(name));
     }
     arguments
+}
+
+/// The first name of each path in `ignore_changes`. Returns None for the keyword `all`.
+fn ignore_changes(block: &Block) -> Option<BTreeSet<String>> {
+    let lifecycle = block.body.lifecycle();
+    match lifecycle.and_then(|body| body.get("ignore_changes")) {
+        None => Some(BTreeSet::new()),
+        Some(Expression::Tuple(paths)) => {
+            let paths = paths.iter().filter_map(Expression::leading_names);
+            Some(paths.filter_map(|path| path.first().cloned()).collect())
+        }
+        Some(_) => None,
+    }
 }
 
 fn add_providers(workspace: &mut Workspace, tree: &Tree, graph: &Graph<'_>) {

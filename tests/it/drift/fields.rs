@@ -188,7 +188,7 @@ fn a_repair_adds_no_key_to_an_object_that_is_written_in_lenient_yaml() {
         workspace
             .stagectl(REPAIR)
             .exits(0)
-            .says(r#"data.quoted is "two", not "one""#);
+            .says("data.quoted (by kubectl-patch)");
         assert_eq!(cluster.get(SETTINGS).unwrap()["data"], installed);
     });
 }
@@ -385,5 +385,83 @@ fn a_repair_that_the_server_refuses_fails() {
             .exits(1)
             .says("--repair could not compare everything")
             .says("ConfigMap default/settings of helm_release.app: API: 422");
+    });
+}
+
+#[test]
+#[ignore = "slow: needs a cluster"]
+fn a_workload_that_is_switched_off_is_drift_under_an_autoscaler_too() {
+    with_cloud("drift", |workspace, cloud| {
+        let scaler = "---
+{apiVersion: autoscaling/v1, kind: HorizontalPodAutoscaler, metadata: {name: web}, spec: {
+  minReplicas: 2, maxReplicas: 9, scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: web}}}
+";
+        install(workspace, &format!("{SHOP}{scaler}"));
+        let cluster = cloud.cluster("main");
+        cluster.kubectl("scale deployment/web --replicas=0");
+        workspace
+            .stagectl("drift")
+            .exits(2)
+            .says("spec.replicas is 0, not 1");
+        workspace.stagectl(REPAIR).exits(0);
+        assert_eq!(cluster.get(WEB).unwrap()["spec"]["replicas"], 1);
+    });
+}
+
+#[test]
+fn no_secret_is_printed_that_was_typed_by_hand_or_that_the_code_has_dropped() {
+    with_cloud("drift", |workspace, cloud| {
+        let secret = r#"set_sensitive = [{ name = "image", value = "hidden" }]"#;
+        let code = workspace.read("main.tf");
+        workspace.edit("main.tf", "  wait ", &format!("{secret}\n  wait "));
+        let image = "{{ .Values.image | upper }}\n          args: [serve]";
+        install(workspace, &SHOP.replace("{{ .Values.image }}", image));
+        let cluster = cloud.cluster("main");
+        cluster.kubectl("set image deployment/web web=web:2");
+        workspace.write("main.tf", code);
+        workspace
+            .stagectl("drift")
+            .exits(2)
+            .says("image (by kubectl-set)")
+            .never_says("HIDDEN");
+
+        workspace.edit("main.tf", "  wait ", "  reset_values = true\n  wait ");
+        workspace.stagectl("up --auto-approve").exits(0);
+        let argument = "/spec/template/spec/containers/0/args/-";
+        cluster.kubectl(&replace(
+            "deployment/web",
+            argument,
+            &json!("--token=s3cr3t"),
+        ));
+        workspace
+            .stagectl("drift")
+            .exits(2)
+            .says("args (by kubectl-patch)")
+            .never_says("s3cr3t");
+    });
+}
+
+#[test]
+#[ignore = "slow: needs a cluster"]
+fn a_release_that_changes_in_every_plan_is_rid_of_what_consoles_have_added() {
+    with_cloud("drift", |workspace, cloud| {
+        workspace.edit(
+            "main.tf",
+            "  wait ",
+            "  repository_password = timestamp()\n  wait ",
+        );
+        workspace.write("stages.toml", "[drift]\nmanual_managers = ['our-*']");
+        install(workspace, SHOP);
+        let cluster = cloud.cluster("main");
+        cluster.kubectl("set env deployment/web A=1 --field-manager=node-fetch");
+        cluster.kubectl("set env deployment/web B=1 --field-manager=our-console");
+        cluster.kubectl("set env deployment/web C=1 --field-manager=operator");
+        workspace
+            .stagectl(REPAIR)
+            .exits(0)
+            .never_says("left to Terraform");
+        let left = json!([{"name": "C", "value": "1"}]);
+        assert_eq!(containers(&cluster.get(WEB).unwrap())[0]["env"], left);
+        workspace.stagectl("drift").exits(0);
     });
 }

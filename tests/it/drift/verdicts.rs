@@ -331,3 +331,43 @@ fn check_plan_can_veto_a_repair_before_it_is_made() {
         assert!(cluster.get(SETTINGS).is_some());
     });
 }
+
+#[test]
+#[ignore = "slow: needs a cluster and Helm"]
+fn a_rollback_to_what_terraform_has_deployed_ends_the_drift() {
+    with_cloud("drift", |workspace, cloud| {
+        workspace.stagectl(UP).exits(0);
+        let upgrade = "upgrade app chart --set auth=none --disable-openapi-validation";
+        helm(workspace, cloud, upgrade);
+        apply_something_else(workspace);
+        helm(workspace, cloud, "rollback app 1");
+        workspace.stagectl("drift").exits(0);
+        helm(workspace, cloud, "rollback app 2");
+        workspace
+            .stagectl("drift")
+            .exits(2)
+            .says("revision is 4, not 2");
+    });
+}
+
+#[test]
+fn a_rotated_secret_counts_and_one_that_is_made_up_in_each_plan_does_not() {
+    let workspace = Workspace::empty();
+    let code = r#"
+        data "external" "stored" { program = ["cat", "secret.json"] }
+        data "external" "made" {
+          program = ["sh", "-c", "printf '{\"word\": \"made-%s\"}' $$"]
+        }
+        resource "terraform_data" "stored" { input = sensitive(data.external.stored.result.word) }
+        resource "terraform_data" "made" { input = sensitive(data.external.made.result.word) }
+    "#;
+    workspace.write("main.tf", code);
+    workspace.write("secret.json", r#"{"word": "first-word"}"#);
+    workspace.stagectl(UP).exits(0);
+    workspace.write("secret.json", r#"{"word": "second-word"}"#);
+    workspace
+        .stagectl("drift")
+        .exits(2)
+        .says("not applied yet:\n  update terraform_data.stored\n")
+        .says("not counted:\n  update terraform_data.made");
+}

@@ -3,18 +3,46 @@
 use std::collections::BTreeMap;
 
 use crate::engine::approval::values::{Exemptions, Horizon, only_unsettled};
-use crate::engine::facts::repeats;
+use crate::engine::facts::{answers, repeats};
 use crate::model::address::{Blocks, InstanceAddress};
 use crate::model::change::{Action, Change};
 use crate::model::edits::{Edited, Edits, OUTPUT_VALUE};
 use crate::model::some_of;
 use crate::model::state::State;
+use crate::project::workspace::Sought;
 use crate::project::{Project, is_local_file};
 
 /// Why each of these resources changes in every plan.
 pub type Reasons = BTreeMap<InstanceAddress, String>;
 
-pub fn find(project: &Project, state: &State, changes: &[Change], planned: &Edits) -> Reasons {
+/// The `external` programs and `http` addresses that these resources read. Only a second reading
+/// tells whether such a one makes up its answer, or has looked up a secret that was rotated.
+pub fn doubtful_sources(project: &Project, reasons: &Reasons) -> Blocks {
+    let mut sources = answers::sources(project);
+    sources.retain(|source| {
+        let is_read_by = |address: &InstanceAddress| {
+            let sought = Sought {
+                blocks: [source.clone()].into(),
+                ..Sought::default()
+            };
+            !project
+                .workspace
+                .parts_using(&address.block(), sought)
+                .is_empty()
+        };
+        !project.catalog.issues_credentials(&source.resource) && reasons.keys().any(is_read_by)
+    });
+    sources
+}
+
+/// `steady` are the data sources that have given the same answer twice.
+pub fn find(
+    project: &Project,
+    state: &State,
+    changes: &[Change],
+    planned: &Edits,
+    steady: &Blocks,
+) -> Reasons {
     let workspace = &project.workspace;
     let mut ordered = Vec::new();
     for change in changes.iter().filter(|change| change.address.is_managed()) {
@@ -30,6 +58,7 @@ pub fn find(project: &Project, state: &State, changes: &[Change], planned: &Edit
         project,
         state,
         planned,
+        steady,
         exemptions: Exemptions::new(project, Horizon::AnotherJob),
         recurring: Blocks::new(),
         counted: Blocks::new(),
@@ -50,6 +79,7 @@ struct Judge<'a> {
     project: &'a Project,
     state: &'a State,
     planned: &'a Edits,
+    steady: &'a Blocks,
     exemptions: Exemptions<'a>,
     /// The blocks so far that have a change which is in every plan.
     recurring: Blocks,
@@ -73,7 +103,7 @@ impl Judge<'_> {
             _ => return None,
         }
         let edit = self.planned.get(&Edited::Resource(address.clone()))?;
-        let fresh = repeats::fresh_parts(self.project, &block);
+        let fresh = repeats::fresh_parts_despite(self.project, &block, self.steady);
         let unsettled = only_unsettled(address, edit, &fresh, &mut self.exemptions)?;
         let mut causes = Vec::new();
         for (attribute, reason) in &unsettled.attributes {
@@ -196,7 +226,13 @@ mod tests {
                     (Edited::Resource(changes[0].address.clone()), follower),
                     (Edited::Resource(changes[1].address.clone()), web),
                 ]);
-                let reasons = find(facts.project, facts.state, &changes, &planned);
+                let reasons = find(
+                    facts.project,
+                    facts.state,
+                    &changes,
+                    &planned,
+                    &Blocks::new(),
+                );
                 let count = if expected { 2 } else { 0 };
                 assert_eq!(reasons.len(), count, "{sketch} {changed}: {reasons:?}");
             }

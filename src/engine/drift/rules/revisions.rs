@@ -18,6 +18,29 @@ pub fn is_by_terraform(record: &HelmRecord) -> bool {
     has_provider && writers.all(|writer| is_helm_provider(writer) || writer == "stagectl")
 }
 
+/// The earlier revision that a rollback has to restore: the last that an apply has deployed. An
+/// imported release has none, so there it is the state's, if the values can be compared as well.
+pub fn last_sound(release: &Instance, records: &[HelmRecord], has_values: bool) -> Option<u32> {
+    let earlier = || {
+        records
+            .iter()
+            .rev()
+            .filter(|record| record.status == "superseded")
+    };
+    // Whoever supersedes a record writes to it too.
+    let applied = earlier().find(|record| record.writers.iter().any(|name| is_helm_provider(name)));
+    let stored = stored_revision(release).filter(|_| has_values);
+    let imported = earlier().find(|record| stored == Some(record.revision.into()));
+    applied.or(imported).map(|record| record.revision)
+}
+
+fn stored_revision(release: &Instance) -> Option<u64> {
+    let places = ["/metadata/revision", "/metadata/0/revision"];
+    places
+        .iter()
+        .find_map(|place| release.attributes.pointer(place)?.as_u64())
+}
+
 /// Whether `ignore_changes` leaves the release's values to someone else.
 pub fn ignores_values(project: &Project, release: &InstanceAddress) -> bool {
     let Some(resource) = project.workspace.resources.get(&release.block()) else {
@@ -25,7 +48,8 @@ pub fn ignores_values(project: &Project, release: &InstanceAddress) -> bool {
     };
     let ignored = &resource.ignored_arguments;
     let ignores_all = ignored.contains("name") && ignored.contains("chart");
-    ignores_all || VALUE_ARGUMENTS.iter().any(|name| ignored.contains(*name))
+    let listed = &resource.ignore_changes;
+    ignores_all || VALUE_ARGUMENTS.iter().any(|name| listed.contains(*name))
 }
 
 /// Whether the plan shows all the values that it would give a release.
@@ -38,16 +62,17 @@ pub fn has_known_values(edit: &Edit) -> bool {
 /// the new manifest, and the provider plans nothing. The next apply stores the new revision number,
 /// and from then on only the values show it.
 ///
-/// `changed_keys` is None if the values could not be compared.
+/// A rollback to what Terraform has deployed is not `is_by_hand`. `changed_keys` is None if
+/// the values could not be compared.
 pub fn judge(
     release: &Instance,
-    record: &HelmRecord,
+    revision: u32,
+    is_by_hand: bool,
     changed_keys: Option<BTreeSet<String>>,
     drift: &mut Drift,
 ) {
     let address = &release.address;
-    let revision = record.revision;
-    let is_by_hand = !is_by_terraform(record);
+
     if changed_keys.is_none() && is_by_hand {
         let reason = format!(
             "Terraform did not make revision {revision}, and the values in the code are write-only \
@@ -57,12 +82,9 @@ pub fn judge(
     }
 
     let mut fields = Vec::new();
-    let mut left = "Helm made that revision outside Terraform";
-    let places = ["/metadata/revision", "/metadata/0/revision"];
-    let stored = places
-        .iter()
-        .find_map(|place| release.attributes.pointer(place)?.as_u64());
-    if let Some(stored) = stored
+    let mut left = "Helm made that revision outside Terraform; roll the release back, or accept it \
+                    with `terraform apply -refresh-only`";
+    if let Some(stored) = stored_revision(release)
         && stored != u64::from(revision)
         && is_by_hand
     {
@@ -99,6 +121,28 @@ mod tests {
     use crate::engine::tests::decisions::{project, state};
 
     #[test]
+    fn ignore_changes_covers_values_that_are_blocks_or_are_not_in_the_code() {
+        for (body, ignored, expected) in [
+            ("set {\n name = 1\n}", "[set]", true),
+            ("", "[values]", true),
+            ("values = []", "[values[0]]", true),
+            ("name = 1\n chart = 1", "all", true),
+            ("values = []", "[version]", false),
+        ] {
+            let code = format!(
+                "resource \"helm_release\" \"app\" {{\n{body}\n\
+                 lifecycle {{ ignore_changes = {ignored} }}\n}}"
+            );
+            let address = "helm_release.app".parse().unwrap();
+            assert_eq!(
+                ignores_values(&project(&code, ""), &address),
+                expected,
+                "{code}"
+            );
+        }
+    }
+
+    #[test]
     fn other_values_are_drift_and_another_revision_only_if_terraform_did_not_make_it() {
         let project = project(r#"resource "helm_release" "app" {}"#, "");
         let mut release = state(&project).instances[0].clone();
@@ -122,7 +166,13 @@ mod tests {
             };
             let keys = keys.map(|keys| keys.into_iter().map(str::to_owned).collect());
             let mut drift = Drift::default();
-            judge(&release, &record, keys, &mut drift);
+            judge(
+                &release,
+                revision,
+                !is_by_terraform(&record),
+                keys,
+                &mut drift,
+            );
             let fields = drift.drifted.iter().flat_map(|drifted| &drifted.fields);
             let paths = Vec::from_iter(fields.map(|field| field.path.as_str()));
             assert_eq!(paths.join(" "), expected, "{record:?}");

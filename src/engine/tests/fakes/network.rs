@@ -209,6 +209,14 @@ impl Cluster for Api {
         Ok(None)
     }
 
+    async fn helm_records(&self, _: &str, _: &str) -> Result<Vec<HelmRecord>, Fault> {
+        Ok(Vec::new())
+    }
+
+    async fn repeats_revision(&self, _: &str, _: &str, _: u32) -> Result<bool, Fault> {
+        Ok(false)
+    }
+
     async fn changed_values(
         &self,
         _: &str,

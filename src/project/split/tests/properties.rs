@@ -83,6 +83,7 @@ fn build(blocks: &[Block]) -> (Workspace, Vec<ResourceAddress>) {
             expansion_parents: BTreeSet::new(),
             replace_triggered_by: BTreeSet::new(),
             ignored_arguments: BTreeSet::new(),
+            ignore_changes: BTreeSet::new(),
             create_before_destroy: false,
             prevent_destroy: false,
             may_prevent_destroy: false,
