@@ -10,13 +10,15 @@ use crate::setup::Invocation;
 
 /// Prints the value that stands for `--repair`, if this is a CI job and the flag would help.
 pub fn print(drift: &Drift, state: &Version, invocation: &Invocation) {
-    let mut findings = drift.drifted.iter();
-    let needs_flag = findings.any(|found| found.object.is_some() && found.left.is_none());
-    if needs_flag && let Some(place) = manual_run::where_to_type(&invocation.environment, false) {
-        let word = typed_losses::word_for(&Loss::Drift, invocation.environment_name(), state);
+    if drift.repair_digests.is_empty() {
+        return;
+    }
+    if let Some(place) = manual_run::where_to_type(&invocation.environment, false) {
+        let loss = Loss::Drift(drift.repair_digests.clone());
+        let word = typed_losses::word_for(&loss, invocation.environment_name(), state);
         let notices = invocation.notices();
         for message in [
-            format!("to give one deployment --repair, type {word}"),
+            format!("to have a deployment make these repairs, type {word}"),
             place,
         ] {
             notices.emit(Event::Noted { message });

@@ -4,7 +4,6 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
-use jiff::Timestamp;
 
 use super::arguments::{Format, duration};
 use crate::ci::manual_run;
@@ -130,7 +129,7 @@ impl LossFlags {
             typed_losses: TypedLosses {
                 text: typed.cloned().unwrap_or_default(),
                 place: manual_run::where_to_type(environment, request.destroys),
-                is_started_by_hand: manual_run::is_started_by_hand(environment, Timestamp::now()),
+                takes_no_value: manual_run::takes_no_value(environment, request.destroys),
                 ..TypedLosses::default()
             },
             delete_volumes: self.delete_volumes,

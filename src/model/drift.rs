@@ -32,6 +32,9 @@ pub struct Drift {
     pub in_every_plan: Vec<Recurring>,
     #[serde(skip)]
     pub ignores_pending: bool,
+    /// The digest of each release's repair, with which a CI job can be given just these repairs.
+    #[serde(skip)]
+    pub repair_digests: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub problem: Option<Problem>,
 }

@@ -35,8 +35,8 @@ pub enum Loss {
     Cluster(String),
     /// What `--forget-unreachable` allows for these providers.
     Unreachable(Vec<String>),
-    /// The changes by hand that `--repair` overwrites.
-    Drift,
+    /// The changes by hand that `--repair` overwrites, as the digest of each release's repair.
+    Drift(Vec<String>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]

@@ -38,6 +38,8 @@ pub struct ObjectRepair {
     pub manifest: Value,
     /// The only differences that may be undone. If there are none, the object is to be created.
     pub shown: Vec<Difference>,
+    /// Tells these differences from those of any later edit. A deleted object has none.
+    pub fingerprint: Option<String>,
     pub rules: Rc<DriftRules>,
 }
 

@@ -14,7 +14,7 @@ use crate::project::catalog::Catalog;
 use crate::project::split::Split;
 use crate::project::workspace::Workspace;
 use clusters::Clusters;
-pub use first_file::first_file;
+pub use first_file::{first_file, presumed_clusters};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {

@@ -67,6 +67,13 @@ pub async fn write(invocation: &Invocation) -> Result<Written> {
         .and_then(|mut created| created.write_all(text.as_bytes()))
         .map_err(|error| Problem::failed(format!("cannot write {}: {error}", file.display())))?;
     let notices = invocation.notices();
+    for cluster in report::stages::presumed_clusters(&project) {
+        suggestion.warnings.push(format!(
+            "`clusters` under [catalog] is commented out, since {cluster} is only presumed to be a \
+             cluster; if destroying it destroys the cluster, uncomment the lines, so that `down` \
+             drains it, which deletes every load balancer in that cluster"
+        ));
+    }
     for message in suggestion.warnings {
         notices.emit(Event::Warned { message });
     }
@@ -80,13 +87,16 @@ pub async fn write(invocation: &Invocation) -> Result<Written> {
     })
 }
 
-/// The files in and below the root module, without hidden ones and those of other modules.
+/// The files in and below the root module, without hidden ones and those of other modules, tests
+/// and examples.
 fn files_in(directory: &Path) -> Vec<String> {
     let is_own = |entry: &DirEntry| {
         let is_hidden = entry.file_name().to_string_lossy().starts_with('.');
         let is_module =
             entry.file_type().is_dir() && !workspace::code_files(entry.path(), true).is_empty();
-        entry.depth() == 0 || !(is_hidden || is_module)
+        let is_sample =
+            entry.depth() == 1 && matches!(entry.file_name().to_str(), Some("tests" | "examples"));
+        entry.depth() == 0 || !(is_hidden || is_module || is_sample)
     };
     let walk = WalkDir::new(directory)
         .max_depth(DEEPEST_FILE)

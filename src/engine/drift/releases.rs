@@ -58,6 +58,13 @@ pub async fn find_repairs(
         if let Some(repair) = repair
             && !repair.objects.is_empty()
         {
+            if !request.allows_repair(&repair.digest()) {
+                access.warn(format!(
+                    "{address} is not repaired, since its drift is not what was shown with the \
+                     value in STAGECTL_ALLOW_LOSS; run the drift job again, and read what it finds"
+                ));
+                continue;
+            }
             check_cluster(access, &provider).await?;
             repairs.push(repair);
         }

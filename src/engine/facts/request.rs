@@ -80,8 +80,8 @@ pub struct TypedLosses {
     pub text: String,
     /// In a CI job, the hint that says where to type such a value.
     pub place: Option<String>,
-    /// Whether this is a job's first attempt, in a pipeline that a person has just started.
-    pub is_started_by_hand: bool,
+    /// No typed value can reach this job, so `place` names another way on.
+    pub takes_no_value: bool,
     /// The losses that the text has allowed.
     pub accepted: Vec<Loss>,
     /// If the text has allowed a loss, the version of the state for which it did.
@@ -97,6 +97,20 @@ pub struct Permission {
 }
 
 impl Request {
+    pub fn may_repair(&self) -> bool {
+        let mut typed = self.typed_losses.accepted.iter();
+        self.repairs || typed.any(|loss| matches!(loss, Loss::Drift(_)))
+    }
+
+    /// `--repair` allows any repair, and a typed value only those whose digests it has.
+    pub fn allows_repair(&self, digest: &str) -> bool {
+        let names_digest = |loss: &Loss| match loss {
+            Loss::Drift(digests) => digests.iter().any(|shown| shown == digest),
+            _ => false,
+        };
+        self.repairs || self.typed_losses.accepted.iter().any(names_digest)
+    }
+
     pub fn command_name(&self) -> Command {
         if self.only_plans {
             Command::Plan

@@ -5,7 +5,7 @@
 //! when an old job runs again, when it is saved as a project's variable, or when it reaches the jobs
 //! of another environment. `plan` writes no state, so one word serves a plan and its deployment.
 //!
-//! A repair writes no state either, so its word holds only in a job that a person has just started.
+//! A repair writes no state either, so its word also names the very repairs that were shown.
 
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
 
@@ -31,7 +31,8 @@ pub fn accept(request: &mut Request, state: &Version) {
         match &loss {
             Loss::Volumes => request.delete_volumes = true,
             Loss::Undrained => request.no_drain = true,
-            Loss::Drift => request.repairs = true,
+            // The flag would allow every repair, so `Request::allows_repair` reads the digests.
+            Loss::Drift(_) => {}
             Loss::Cluster(address) => request.allow_cluster_destroy.names.push(address.clone()),
             Loss::Unreachable(providers) => {
                 let names = &mut request.forget_unreachable.names;
@@ -69,6 +70,9 @@ pub fn offer(problem: Problem, request: &Request, state: &Version) -> Problem {
     let (Some(avoided), Some(place)) = (&problem.avoided_loss, &typed.place) else {
         return problem;
     };
+    if typed.takes_no_value {
+        return problem.hint(place);
+    }
     // The next job also needs what was typed for this one, and the state may have changed since.
     let mut words = Vec::new();
     for loss in typed.accepted.iter().chain([&**avoided]) {
@@ -98,7 +102,7 @@ pub fn word_for(loss: &Loss, environment: Option<&str>, state: &Version) -> Stri
     let flag = match loss {
         Loss::Volumes => "delete-volumes".to_owned(),
         Loss::Undrained => "no-drain".to_owned(),
-        Loss::Drift => "repair".to_owned(),
+        Loss::Drift(digests) => format!("repair={}", digests.join("+")),
         Loss::Cluster(address) => format!("allow-cluster-destroy={}", encoded(address)),
         Loss::Unreachable(providers) => {
             let names = Vec::from_iter(providers.iter().map(encoded));
@@ -122,7 +126,7 @@ fn read(word: &str, request: &Request, state: &Version) -> Result<Loss, String> 
     let loss = match flag.split_once('=') {
         None if flag == "delete-volumes" => Loss::Volumes,
         None if flag == "no-drain" => Loss::Undrained,
-        None if flag == "repair" => Loss::Drift,
+        Some(("repair", digests)) => Loss::Drift(digests.split('+').map(decoded).collect()),
         Some(("allow-cluster-destroy", address)) => Loss::Cluster(decoded(address)),
         Some(("forget-unreachable", providers)) => {
             Loss::Unreachable(providers.split('+').map(decoded).collect())
@@ -130,11 +134,10 @@ fn read(word: &str, request: &Request, state: &Version) -> Result<Loss, String> 
         _ => return Err("no job prints such a value".to_owned()),
     };
     let reason = match loss {
-        Loss::Drift | Loss::Cluster(_) if request.destroys => "only a deployment takes that flag",
-        Loss::Unreachable(_) if !request.destroys => "only a teardown takes that flag",
-        Loss::Drift if !request.typed_losses.is_started_by_hand => {
-            "a repair needs the first attempt of a job, in a pipeline that was just started by hand"
+        Loss::Drift(_) | Loss::Cluster(_) if request.destroys => {
+            "only a deployment takes that flag"
         }
+        Loss::Unreachable(_) if !request.destroys => "only a teardown takes that flag",
         _ => return Ok(loss),
     };
     Err(reason.to_owned())
@@ -170,14 +173,13 @@ mod tests {
         }
     }
 
-    fn job(text: &str, destroys: bool, is_started_by_hand: bool) -> Request {
+    fn job(text: &str, destroys: bool) -> Request {
         let mut request = Request {
             environment: Some("prod".to_owned()),
             destroys,
             typed_losses: TypedLosses {
                 text: text.to_owned(),
                 place: Some("here".to_owned()),
-                is_started_by_hand,
                 ..TypedLosses::default()
             },
             ..Request::default()
@@ -187,7 +189,7 @@ mod tests {
     }
 
     fn job_with(text: &str) -> Request {
-        job(text, false, false)
+        job(text, false)
     }
 
     #[test]
@@ -223,18 +225,41 @@ mod tests {
         let losses = [
             Loss::Cluster(address.clone()),
             Loss::Unreachable(providers.clone()),
-            Loss::Drift,
+            Loss::Drift(vec!["a1".to_owned(), "b2".to_owned()]),
         ];
         let words = losses.map(|loss| word_for(&loss, Some("prod"), &version(17)));
         let text = words.join(",");
 
-        let up = job(&text, false, true);
+        let up = job(&text, false);
         assert_eq!(up.allow_cluster_destroy.names, [address]);
-        assert!(up.repairs && up.forget_unreachable.names.is_empty());
-        let down = job(&text, true, true);
+        assert!(up.may_repair() && up.forget_unreachable.names.is_empty());
+        let down = job(&text, true);
         assert_eq!(down.forget_unreachable.names, providers);
-        assert!(!down.repairs && down.allow_cluster_destroy.names.is_empty());
-        assert!(!job(&text, false, false).repairs);
+        assert!(!down.may_repair() && down.allow_cluster_destroy.names.is_empty());
+    }
+
+    #[test]
+    fn a_word_allows_only_the_repairs_that_it_names_and_the_flag_allows_all() {
+        for (text, has_flag, expected) in [
+            ("repair=a1+b2:prod@17-3fa9c2d1", false, [true, true, false]),
+            ("repair=a1:prod@17-3fa9c2d1", true, [true; 3]),
+            ("repair=a1:prod@16-3fa9c2d1", false, [false; 3]),
+            ("repair=:prod@17-3fa9c2d1", false, [false; 3]),
+            ("repair:prod@17-3fa9c2d1", false, [false; 3]),
+        ] {
+            let mut request = job_with(text);
+            request.repairs |= has_flag;
+            let allowed = ["a1", "b2", "c3"].map(|digest| request.allows_repair(digest));
+            assert_eq!(allowed, expected, "{text}");
+        }
+    }
+
+    #[test]
+    fn a_job_that_takes_no_value_is_told_only_the_other_way_on() {
+        let mut review = job_with("");
+        review.typed_losses.takes_no_value = true;
+        let stop = Problem::failed("stop").avoiding(Loss::Volumes);
+        assert_eq!(offer(stop, &review, &version(17)).hints, ["here"]);
     }
 
     #[test]
@@ -251,7 +276,7 @@ mod tests {
 
     #[test]
     fn a_flag_in_the_jobs_script_is_not_offered_as_a_word() {
-        let mut review_stop = job("", true, false);
+        let mut review_stop = job("", true);
         review_stop.delete_volumes = true;
         let stop = Problem::failed("stop").avoiding(Loss::Undrained);
         let hints = offer(stop, &review_stop, &version(17)).hints;

@@ -92,7 +92,7 @@ pub async fn take_again(
     }
     findings.interrupted_drains =
         Box::pin(drain::undo::survey(access, request, &survey.plan)).await?;
-    if request.repairs {
+    if request.may_repair() {
         (findings.repairs, findings.not_compared) =
             drift::find_repairs(access, request, &survey).await?;
     }

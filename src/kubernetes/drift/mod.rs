@@ -1,6 +1,7 @@
 //! Compares the objects of a Helm release with its stored manifest, and repairs them.
 
 mod crds;
+mod fingerprint;
 mod object;
 mod repair;
 
@@ -147,13 +148,19 @@ impl Release<'_> {
     fn deleted(&self, manifest: &Value) -> Finding {
         Finding::Drifted {
             fields: Vec::new(),
-            remedy: Ok(self.repair_of(manifest, Vec::new())),
+            remedy: Ok(self.repair_of(manifest, None, Vec::new())),
         }
     }
 
-    fn repair_of(&self, manifest: &Value, shown: Vec<Difference>) -> ObjectRepair {
+    fn repair_of(
+        &self,
+        manifest: &Value,
+        live: Option<&Value>,
+        shown: Vec<Difference>,
+    ) -> ObjectRepair {
         ObjectRepair {
             manifest: manifest.clone(),
+            fingerprint: live.map(|live| fingerprint::of(live, &shown)),
             shown,
             rules: Rc::clone(self.rules),
         }
@@ -214,7 +221,7 @@ impl Release<'_> {
         };
         let remedy = match object.reason_not_to_repair(live.as_ref()) {
             Some(reason) => Err(reason.to_owned()),
-            None => Ok(self.repair_of(manifest, shown)),
+            None => Ok(self.repair_of(manifest, live.as_ref(), shown)),
         };
         Ok(Some(Finding::Drifted { fields, remedy }))
     }

@@ -12,6 +12,19 @@ const PRODUCTION: [&str; 4] = ["prod", "production", "prd", "live"];
 /// A file with one of these names belongs to the environment that its folder names.
 const GENERIC: [&str; 6] = ["terraform", "variables", "vars", "values", "main", "config"];
 
+/// A folder inside one of these is one environment's, with all its files.
+const ENVIRONMENT_FOLDERS: [&str; 4] = ["env", "envs", "environment", "environments"];
+
+/// These folders, like those above, usually have one file for each environment.
+const VARIABLE_FOLDERS: [&str; 6] = [
+    "vars",
+    "tfvars",
+    "variables",
+    "config",
+    "configs",
+    "workspaces",
+];
+
 /// A name with one of these words is no environment's.
 const SHARED: [&str; 10] = [
     "common", "shared", "global", "globals", "defaults", "secret", "secrets", "example", "sample",
@@ -91,11 +104,23 @@ fn owner_of(path: &str) -> Option<String> {
         let own = words(stem).filter(|word| !is_backend_word(word));
         name = Vec::from_iter(own).join("-");
     }
-    if name.is_empty() || GENERIC.contains(&name.as_str()) {
+    let outer_folder = path.rsplit('/').nth(2);
+    let is_in_own_folder = outer_folder.is_some_and(|outer| ENVIRONMENT_FOLDERS.contains(&outer));
+    if is_in_own_folder || name.is_empty() || GENERIC.contains(&name.as_str()) {
         name = parts.next()?.to_owned();
     }
     let is_shared = words(&name).any(|word| SHARED.contains(&word.to_lowercase().as_str()));
     (!is_shared).then_some(name)
+}
+
+/// Whether the file is taken for an environment although its folder may be the real one, as with
+/// `dev/network.tfvars`.
+fn may_be_a_part(path: &str) -> bool {
+    let (Some(owner), Some(folder)) = (owner_of(path), path.rsplit('/').nth(1)) else {
+        return false;
+    };
+    let is_collection = ENVIRONMENT_FOLDERS.contains(&folder) || VARIABLE_FOLDERS.contains(&folder);
+    can_be_written(path) && owner != folder && !is_collection
 }
 
 /// Whether `stages.toml` would read this text back as it is.
@@ -193,6 +218,12 @@ pub fn suggest(paths: &[String], states: &States) -> Suggestion {
     } else if let Some(table) = suggestion.tables.iter().find(has_several) {
         let reason = format!("several variable files are named for {}", table.name);
         suggestion.withdraw(&reason);
+    } else if matches!(states, States::NoneYet)
+        && let Some(file) = paths.iter().find(|path| may_be_a_part(path))
+    {
+        suggestion.withdraw(&format!(
+            "{file:?} may hold only a part of an environment's variables"
+        ));
     } else {
         for table in &suggestion.tables {
             if !table.is_in_force {
@@ -308,6 +339,26 @@ mod tests {
             ),
         ] {
             assert_eq!(declared(&files, &states), expected, "{states:?}");
+        }
+    }
+
+    #[test]
+    fn a_part_of_an_environments_variables_makes_no_environment() {
+        for (paths, expected) in [
+            (
+                "envs/dev/net.tfvars envs/dev/eks.tfvars envs/prod/terraform.tfvars",
+                "",
+            ),
+            (
+                "envs/dev/eks.tfvars envs/prod/eks.tfvars",
+                "dev=dev prod=prod",
+            ),
+            ("dev/net.tfvars dev/eks.tfvars", ""),
+            ("vars/dev/net.tfvars vars/dev/eks.tfvars", ""),
+            ("vars/dev.tfvars prod/prod.tfvars", "dev=dev prod=prod"),
+        ] {
+            let paths = Vec::from_iter(paths.split(' '));
+            assert_eq!(declared(&paths, &States::NoneYet), expected, "{paths:?}");
         }
     }
 

@@ -11,8 +11,9 @@ const HEADER: &str = "\
 ";
 
 const PRESUMED: &str = "
-# A provider gets its address from these resources, so they seem to be clusters. `down` drains
-# only those that are listed here. Take out any that is not a cluster.
+# A provider gets its address from these resources, so they seem to be clusters. But one may only
+# lead to a cluster that others use too, and a drain deletes every load balancer in that cluster.
+# Keep those whose destruction destroys the cluster, and uncomment the lines, so that `down` drains it.
 ";
 
 const NOT_FOUND: &str = "
@@ -26,19 +27,27 @@ const STAGES: &str = "
 # stagectl finds the stages by itself. Declare them only to rename them, or to add hooks and waits.
 ";
 
-pub fn first_file(project: &Project, environments: &Suggestion) -> String {
-    let mut text = HEADER.to_owned();
-    let clusters = Clusters::of(&project.workspace, &project.catalog);
+/// The resources that are taken for clusters only because a provider gets its address from them.
+pub fn presumed_clusters(project: &Project) -> Vec<String> {
     let mut presumed = Vec::new();
-    for (block, basis) in &clusters.found {
+    for (block, basis) in &Clusters::of(&project.workspace, &project.catalog).found {
         if *basis == Basis::Presumed {
             presumed.push(block.to_string());
         }
     }
+    presumed
+}
+
+pub fn first_file(project: &Project, environments: &Suggestion) -> String {
+    let mut text = HEADER.to_owned();
+    let presumed = presumed_clusters(project);
     if !presumed.is_empty() {
         text += PRESUMED;
-        text += &format!("[catalog]\nclusters = {}\n", toml::Value::from(presumed));
-    } else if clusters.is_missing {
+        text += &format!(
+            "# [catalog]\n# clusters = {}\n",
+            toml::Value::from(presumed)
+        );
+    } else if Clusters::of(&project.workspace, &project.catalog).is_missing {
         text += NOT_FOUND;
     }
     text += &environments.render();

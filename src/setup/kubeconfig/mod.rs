@@ -31,6 +31,7 @@ pub async fn lasting(
     let login = ClusterLogin::fetch(invocation, provider, false).await?;
     let name = context.unwrap_or(&login.name);
     let files = PluginFiles {
+        program: own_program::lasting_name()?,
         cache: None,
         flags: login.lasting_flags_file(invocation, name)?,
     };
@@ -65,8 +66,9 @@ struct ClusterLogin {
     _tunnels: Tunnels,
 }
 
-/// The private files of a context's credential plugin.
+/// The program and the private files of a context's credential plugin.
 struct PluginFiles {
+    program: PathBuf,
     /// Where the plugin caches credentials. With `None`, it chooses a file beside kubectl's caches.
     cache: Option<PathBuf>,
     /// Where the plugin finds the flags that give variables and backend settings, if it needs any.
@@ -137,7 +139,7 @@ impl ClusterLogin {
         if let Some(file) = &files.flags {
             stored_flags::save(file, &invocation.flags.inputs)?;
         }
-        let mut user = json!({ "exec": self.plugin(invocation, files)? });
+        let mut user = json!({ "exec": self.plugin(invocation, files) });
         for key in ["as", "as-groups"] {
             if !current_user[key].is_null() {
                 user[key] = current_user[key].clone();
@@ -156,8 +158,7 @@ impl ClusterLogin {
 
     /// The `exec` entry of the kubeconfig's user. kubectl may start the plugin from any folder and
     /// any shell, so the entry repeats every flag and variable that chose this state.
-    fn plugin(&self, invocation: &Invocation, files: &PluginFiles) -> Result<Value> {
-        let program = own_program::lasting_name()?;
+    fn plugin(&self, invocation: &Invocation, files: &PluginFiles) -> Value {
         let text = |path: PathBuf| path.display().to_string();
         let flags = &invocation.flags;
         let given = [
@@ -188,13 +189,13 @@ impl ClusterLogin {
             ("TF_DATA_DIR", inherited("TF_DATA_DIR")),
             ("KUBECONFIG", inherited("KUBECONFIG")),
         ];
-        Ok(json!({
+        json!({
             "apiVersion": API_VERSION,
-            "command": text(program),
+            "command": text(files.program.clone()),
             "args": arguments,
             "env": variables.map(|(name, value)| json!({"name": name, "value": value})),
             "interactiveMode": "Never",
-        }))
+        })
     }
 }
 

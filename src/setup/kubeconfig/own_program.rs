@@ -7,12 +7,16 @@ use crate::model::problem::{Problem, Result};
 
 const NAME: &str = "stagectl";
 
+pub fn running() -> Result<PathBuf> {
+    env::current_exe()
+        .and_then(|program| program.canonicalize())
+        .map_err(|error| Problem::failed(format!("cannot find stagectl itself: {error}")))
+}
+
 /// Package managers keep each version in a folder of its own, and remove that at an upgrade. What
 /// lasts is their link to it, or else the name on `PATH`. So links are not followed.
 pub fn lasting_name() -> Result<PathBuf> {
-    let running = env::current_exe()
-        .and_then(|program| program.canonicalize())
-        .map_err(|error| Problem::failed(format!("cannot find stagectl itself: {error}")))?;
+    let running = running()?;
     let is_running = |path: &PathBuf| path.canonicalize().is_ok_and(|real| real == running);
     let on_path = which::which(NAME).ok();
     let as_started = env::args_os()
@@ -24,10 +28,16 @@ pub fn lasting_name() -> Result<PathBuf> {
         }
     }
     // A version manager, such as asdf or mise, has put a shim or this version's folder on `PATH`.
-    if on_path.is_some() {
+    // Any other program of that name may be too old for this version's flags and `stages.toml`.
+    if on_path.is_some_and(|path| is_running(&path) || is_shim(&path)) {
         return Ok(NAME.into());
     }
     Ok(running)
+}
+
+fn is_shim(path: &Path) -> bool {
+    path.parent()
+        .is_some_and(|folder| folder.ends_with("shims"))
 }
 
 fn names_version(path: &Path) -> bool {

@@ -8,7 +8,7 @@ use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 
 use super::private_files::write_private;
-use super::{ClusterLogin, PluginFiles};
+use super::{ClusterLogin, PluginFiles, own_program};
 use crate::model::event::{Event, Events};
 use crate::model::problem::{Problem, Result};
 use crate::process::foreground::{self, Forward};
@@ -35,6 +35,7 @@ pub async fn run_program(
     let cache = folder.fresh("credentials");
     write_private(&cache, login.kubeconfig.expose_secret()).map_err(failed)?;
     let files = PluginFiles {
+        program: own_program::running()?,
         cache: Some(cache),
         flags: Some(folder.fresh("flags")),
     };

@@ -157,6 +157,13 @@ fn status_shows_a_pending_release_and_a_kubeconfig_names_the_link_to_stagectl() 
             kubeconfig["users"][0]["user"]["exec"]["command"],
             "stagectl"
         );
+
+        // The stagectl on `PATH` is another program than this copy, and may be older.
+        let copy = folder.join("stagectl").display().to_string();
+        for command in ["kubeconfig", "exec -- kubectl config view"] {
+            let script = format!("sh -c '{copy} {command}'");
+            workspace.run(&script).exits(0).says(&copy);
+        }
     });
 }
 

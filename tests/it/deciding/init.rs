@@ -111,12 +111,20 @@ fn odd_file_names_give_a_file_that_loads_and_nothing_is_overwritten() {
 }
 
 #[test]
-fn a_presumed_cluster_gets_its_line() {
+fn the_variable_files_of_tests_and_examples_make_no_environment() {
+    let workspace = project(&["prod.tfvars", "tests/unit.tfvars", "examples/big.tfvars"]);
+    workspace.stagectl("init").exits(0);
+    assert_eq!(tables_in_force(&workspace), ["[env.prod]"]);
+}
+
+#[test]
+fn a_presumed_cluster_stays_presumed_until_its_line_is_uncommented() {
     with_cloud("servers/unknown-cluster", |workspace, _| {
+        let init = workspace.stagectl("init").exits(0);
+        init.says("aws_unheard_of_platform.main is only presumed");
         workspace.stagectl("stages").exits(0).says("presumed");
-        workspace.stagectl("init").exits(0);
-        let line = "\n[catalog]\nclusters = [\"aws_unheard_of_platform.main\"]\n";
-        assert!(workspace.read("stages.toml").contains(line));
+        let lines = "# [catalog]\n# clusters = [\"aws_unheard_of_platform.main\"]\n";
+        workspace.edit("stages.toml", lines, &lines.replace("# ", ""));
         workspace.stagectl("stages").exits(0).never_says("presumed");
     });
 }

@@ -237,12 +237,20 @@ fn the_check_job_finds_its_file_anywhere_and_fails_once_that_is_out_of_date() {
         run(&workspace, &jobs["check-pipeline"])
             .exits(1)
             .says("ci/ours.yml is out of date");
+
+        // Where `setup` installs stagectl, this job has none.
+        workspace.write(
+            "../job.sh",
+            format!("PATH=/nowhere\n{}", workspace.read("../job.sh")),
+        );
+        let without = workspace.run("sh -e ../job.sh").exits(0);
+        without.says("the pipeline is not checked");
     }
 }
 
 #[test]
 #[ignore = "slow: a whole cluster, and the wait before forgetting"]
-fn a_job_repairs_only_when_started_by_hand_and_forgets_only_with_a_typed_value() {
+fn a_job_repairs_only_what_was_shown_and_forgets_only_with_a_typed_value() {
     with_cloud("drift", |workspace, cloud| {
         workspace.write(
             "stages.toml",
@@ -251,26 +259,23 @@ fn a_job_repairs_only_when_started_by_hand_and_forgets_only_with_a_typed_value()
         workspace.stagectl("up --auto-approve").exits(0);
         let cluster = cloud.cluster("main");
         cluster.kubectl("delete configmap/settings");
-        let is_repaired = || {
-            let names = cluster.kubectl("get configmaps --output=name");
-            names.stdout.contains("configmap/settings")
-        };
-        workspace.set_env("GITHUB_ACTIONS", "true");
-        workspace.set_env("GITHUB_EVENT_NAME", "workflow_dispatch");
-        workspace.set_env("GITHUB_JOB", "drift-default");
-        workspace.set_env("STAGECTL_ALLOW_LOSS", "");
-        let drift = workspace.stagectl("drift").exits(2);
-        let drift = drift.says("the job deploy-default");
-        workspace.set_env("STAGECTL_ALLOW_LOSS", value_to_type(&drift, "repair:"));
+        cluster.kubectl("set image deployment/web web=web:shown");
+        let web = || cluster.kubectl("get deployment/web --output=json").stdout;
+        workspace.set_env("GITLAB_CI", "true");
+        let drift = workspace.stagectl("drift").exits(2).says("New pipeline");
+        workspace.set_env("STAGECTL_ALLOW_LOSS", value_to_type(&drift, "repair="));
 
         workspace.stagectl("plan --save-approval a.json").exits(0);
         workspace.stagectl("up --approval a.json").exits(0);
-        assert!(is_repaired());
+        assert!(!web().contains("web:shown"));
+        cluster.kubectl("get configmap/settings").exits(0);
+
+        // The approval names this object and this field too, and nothing marks the job as a retry.
         cluster.kubectl("delete configmap/settings");
-        workspace.set_env("GITHUB_RUN_ATTEMPT", "2");
-        let again = workspace.stagectl("up --approval a.json").exits(0);
-        again.says("is ignored");
-        assert!(!is_repaired());
+        cluster.kubectl("set image deployment/web web=web:hotfix");
+        let retry = workspace.stagectl("up --approval a.json").exits(0);
+        retry.says("is not what was shown");
+        assert!(web().contains("web:hotfix"));
 
         cluster.kill();
         workspace.edit("stages.toml", "20s", "1s");

@@ -9,7 +9,8 @@ pub mod revisions;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde_json::Value;
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
 
 use crate::engine::approval::Item;
 use crate::engine::facts::plans::is_release;
@@ -20,6 +21,7 @@ use crate::model::address::InstanceAddress;
 use crate::model::change::Action;
 use crate::model::drift::{Drift, Drifted, Field, Recurring, Refreshed};
 use crate::model::edits::Edit;
+use crate::model::hex;
 use crate::model::state::{Instance, State};
 use crate::ports::cluster::{Fault, Layer};
 use crate::ports::contents::{Compared, Finding, ObjectRepair};
@@ -77,12 +79,26 @@ impl Repair {
                 }
             }
         }
-        Self {
+        let repair = Self {
             release: address.clone(),
             revision,
             objects,
             is_secret,
+        };
+        if !repair.objects.is_empty() {
+            drift.repair_digests.push(repair.digest());
         }
+        repair
+    }
+
+    /// Names exactly this repair, in few enough characters to type. Each release has its own, since
+    /// a deployment leaves to Terraform those releases that it changes anyway.
+    pub fn digest(&self) -> String {
+        let mut parts = vec![json!([self.release.to_string(), self.revision])];
+        for (drifted, repair) in &self.objects {
+            parts.push(json!([drifted.object, repair.fingerprint]));
+        }
+        hex(&Sha256::digest(Value::Array(parts).to_string())[..6])
     }
 
     /// An item names the fields too, so that consent to one repair does not cover a later edit.
