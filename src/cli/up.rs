@@ -54,6 +54,9 @@ pub struct ChangeFlags {
     #[arg(long, value_name = "ADDRESS")]
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "")]
     allow_cluster_destroy: Vec<String>,
+    /// Let an unattended run delete a Kubernetes object or release and create it again
+    #[arg(long)]
+    allow_recreate: bool,
     /// Stop an unattended run that would delete or replace anything
     #[arg(long, value_name = "BOOL")]
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
@@ -72,6 +75,7 @@ impl ChangeFlags {
             replace: self.replace.clone(),
             repairs: self.repair,
             refuse_deletes: self.refuse_deletes,
+            allow_recreate: self.allow_recreate,
             allow_cluster_destroy: permission(&self.allow_cluster_destroy),
             preflight: (!self.no_preflight)
                 .then(|| self.preflight_timeout.unwrap_or(DEFAULT_PREFLIGHT_TIMEOUT)),

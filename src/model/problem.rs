@@ -29,6 +29,8 @@ pub enum ProblemKind {
 pub enum Loss {
     /// What `--delete-volumes` allows.
     Volumes,
+    /// What `--allow-recreate` allows.
+    Recreated,
     /// What `--no-drain` allows.
     Undrained,
     /// What `--allow-cluster-destroy` allows for the cluster at this address.

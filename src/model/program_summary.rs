@@ -17,6 +17,8 @@ pub struct ProgramSummary {
     pub clusters: BTreeSet<InstanceAddress>,
     /// How many creates the first plan has found within the deferred blocks.
     pub expected_creates: usize,
+    /// The objects in the deferred blocks that the code no longer has.
+    pub expected_deletes: BTreeSet<InstanceAddress>,
     /// The disks of those clusters' volumes that go along with their claims.
     pub deleted_disks: Vec<Volume>,
     /// The other disks of those clusters' volumes.

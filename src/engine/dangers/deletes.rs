@@ -1,9 +1,10 @@
 //! Holds a program and each step's plan against `--refuse-deletes`.
 
 use super::rules::Dangers;
-use super::rules::deletes::{describe, is_always_replaced, is_replaced_script};
+use super::rules::deletes::{describe, is_replaced_script};
 use crate::engine::access::Access;
 use crate::engine::approval::Item;
+use crate::engine::facts::every_plan;
 use crate::engine::safety::{check, deletes};
 use crate::engine::writer::Writer;
 use crate::model::change::Change;
@@ -77,9 +78,13 @@ async fn find<'c>(
         // Without the values no script is exempt, and a step refuses its replacement.
         edits = access.terraform().edits(plan).await.unwrap_or_default();
         access.stop().check()?;
-    }
-    for change in refused.extract_if(.., |change| is_always_replaced(project, &edits, change)) {
-        dangers.always_replaced.insert(change.address.clone());
+        let always = every_plan::always_replaced(project, access.state(), &plan.changes, &edits);
+        let is_exempt = |change: &mut &Change| {
+            is_replaced_script(project, change) && always.contains(&change.address)
+        };
+        for change in refused.extract_if(.., is_exempt) {
+            dangers.always_replaced.insert(change.address.clone());
+        }
     }
     Ok((refused, edits))
 }

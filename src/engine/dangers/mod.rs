@@ -6,6 +6,7 @@
 //! have changes that the survey could not see. Values are read only if the changes' types and
 //! actions leave room for such a danger.
 
+mod deferred;
 mod deletes;
 mod new_objects;
 mod renames;
@@ -19,6 +20,7 @@ use self::rules::Dangers;
 use super::access::Access;
 use super::facts::step::Step;
 use super::facts::survey::Survey;
+use super::safety;
 use super::writer::Writer;
 use crate::model::problem::Result;
 use crate::ports::terraform::Plan;
@@ -31,7 +33,16 @@ pub async fn check_program(
     steps: &[&Step],
     dangers: &mut Dangers,
 ) -> Result<()> {
-    let doomed = rules::deletes::expected(writer.facts(access), steps);
+    let mut doomed = rules::deletes::expected(writer.facts(access), steps);
+    let request = writer.request();
+    // Any other run neither shows these deletes nor refuses them, and its steps' plans find them.
+    if request.only_plans || request.prompts() || safety::deletes::are_refused(request) {
+        for delete in deferred::deletes(access, &survey.plan, steps).await? {
+            if !doomed.iter().any(|known| known.address == delete.address) {
+                doomed.push(delete);
+            }
+        }
+    }
     // A forgotten `moved` block comes first, since its refusal says how to avoid the deletes.
     renames::check_program(access, writer, survey, &doomed, dangers).await?;
     deletes::check_program(access, writer, &survey.plan, &doomed, dangers).await
@@ -50,7 +61,7 @@ pub async fn check_step(
     let has_warned = renames::check_step(access, writer, plan, dangers).await?;
     deletes::check_step(access, writer, plan, dangers).await?;
     // Without an answer to the whole program, the step's own question is still to come.
-    let must_ask = has_warned && writer.has_answer();
+    let must_ask = has_warned && writer.request().prompts() && writer.has_answer();
     if must_ask {
         writer
             .ask(access, "Delete these objects and create them again?")

@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::rules::expansion;
-use super::rules::objects::{self, NAMING_ARGUMENTS, Object};
 use super::rules::renames::Candidate;
 use crate::engine::access::Access;
+use crate::engine::facts::objects::{self, NAMING_ARGUMENTS, Object};
 use crate::model::address::{Blocks, InstanceAddress};
 use crate::model::change::{Action, Change};
 use crate::model::problem::Result;

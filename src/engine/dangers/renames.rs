@@ -4,10 +4,10 @@
 use std::collections::BTreeMap;
 
 use super::new_objects;
-use super::rules::objects::Object;
 use super::rules::renames::{self, Candidate, Rename};
 use super::rules::{Dangers, blocks};
 use crate::engine::access::{Access, requests};
+use crate::engine::facts::objects::Object;
 use crate::engine::facts::survey::Survey;
 use crate::engine::writer::Writer;
 use crate::model::address::{Blocks, InstanceAddress, ProviderAddress, Providers};
@@ -28,7 +28,8 @@ pub async fn check_program(
     dangers.identified.clear();
     let plan = &survey.plan;
     let found = find(access, writer, plan, &survey.unplanned, dangers).await?;
-    announce(access, writer, found, dangers).map(drop)
+    announce(access, writer, found, dangers)?;
+    announce_imports(access, writer, doomed, dangers).map(drop)
 }
 
 /// Returns whether it has warned of something new.
@@ -45,7 +46,26 @@ pub async fn check_step(
         }
     }
     let found = find(access, writer, plan, &Blocks::new(), dangers).await?;
-    announce(access, writer, found, dangers)
+    let has_warned = announce(access, writer, found, dangers)?;
+    Ok(announce_imports(access, writer, &plan.changes, dangers)? || has_warned)
+}
+
+fn announce_imports(
+    access: &Access<'_>,
+    writer: &Writer<'_>,
+    changes: &[Change],
+    dangers: &mut Dangers,
+) -> Result<bool> {
+    let mut found = renames::replaced_imports(writer.facts(access), changes);
+    found.retain(|address| dangers.announced.insert(address.clone()));
+    if found.is_empty() {
+        return Ok(false);
+    }
+    if renames::is_refused(writer.request()) {
+        return Err(renames::import_refusal(&found));
+    }
+    access.warn(renames::import_warning(&found));
+    Ok(true)
 }
 
 fn announce(
@@ -54,17 +74,17 @@ fn announce(
     mut found: Vec<Rename>,
     dangers: &mut Dangers,
 ) -> Result<bool> {
+    found.retain(|rename| !renames::is_routine(access.project(), rename));
     found.retain(|rename| dangers.announced.insert(rename.old.address.clone()));
     if found.is_empty() {
         return Ok(false);
     }
-    let request = writer.request();
-    let blocks = blocks::to_keep(writer.facts(access), &found, &dangers.doomed);
-    if !request.prompts() && !request.only_plans {
-        return Err(renames::refusal(&found, &blocks));
+    let advice = blocks::to_keep(writer.facts(access), &found, &dangers.doomed);
+    if renames::is_refused(writer.request()) {
+        return Err(renames::refusal(&found, &advice));
     }
-    access.list("to keep the objects, add this to the root module", blocks);
-    access.warn(renames::warning(&found));
+    access.list(renames::title_of_blocks(&found), &advice.lines);
+    access.warn(renames::warning(&found, &advice));
     Ok(true)
 }
 
@@ -94,7 +114,9 @@ async fn find(
             new.extend(renames::new_object(facts, &change, object, &plan.changes));
         }
     }
+    dangers.told_apart.extend(renames::told_apart(&old, &new));
     let mut alike = renames::alike(facts.project, &old, &new);
+    alike.retain(|rename| !renames::is_ruled_out(rename, &dangers.told_apart));
     let mut in_doubt = Providers::new();
     for rename in &alike {
         if !renames::share_cluster_by_code(facts.project, rename) {

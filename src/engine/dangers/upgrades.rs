@@ -35,11 +35,19 @@ pub async fn warn_of_upgrades(
         return Ok(());
     }
     let terraform = access.terraform();
-    let (Ok(edits), Ok(planned)) = (
+    let (edits, planned) = match (
         terraform.edits(survey).await,
         terraform.planned(survey).await,
-    ) else {
-        return access.stop().check();
+    ) {
+        (Ok(edits), Ok(planned)) => (edits, planned),
+        (Err(problem), _) | (_, Err(problem)) => {
+            access.stop().check()?;
+            access.warn(format!(
+                "the changes of clusters and node pools were not checked: {}",
+                problem.title
+            ));
+            return Ok(());
+        }
     };
     let review = upgrades::review(writer.facts(access), steps, &edits, &planned);
     for warning in review.warnings {
@@ -51,7 +59,7 @@ pub async fn warn_of_upgrades(
             Err(problem) if access.state_changed_elsewhere() => return Err(problem),
             Err(problem) => {
                 access.stop().check()?;
-                access.note(format!(
+                access.warn(format!(
                     "PodDisruptionBudgets were not checked before the change of {}: {}",
                     some_of(&changed),
                     problem.title

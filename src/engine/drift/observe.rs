@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use super::records::{self, Undeployed};
-use super::rules::{self, Edits, Evidence, every_plan};
+use super::rules::{self, Edits, Evidence};
 use crate::engine::access::releases::{self, Presence};
 use crate::engine::access::{Access, answers, evidence, kubeconfigs};
 use crate::engine::facts::answers::Comparison;
+use crate::engine::facts::every_plan;
 use crate::engine::facts::plans;
 
 use crate::engine::safety::identity::{ExpectedCluster, Identity};

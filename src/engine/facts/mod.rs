@@ -4,10 +4,12 @@
 pub mod answers;
 pub mod empty_identities;
 pub mod errors;
+pub mod every_plan;
 pub mod inputs;
 pub mod later_steps;
 pub mod made_up;
 pub mod moves;
+pub mod objects;
 pub mod plans;
 pub mod releases;
 pub mod repeats;

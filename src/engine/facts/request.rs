@@ -48,6 +48,8 @@ pub struct Request {
     pub forget_unreachable: Permission,
     /// What `--refuse-deletes` says or, without that flag, the environment's `refuse_deletes`.
     pub refuse_deletes: Option<bool>,
+    /// An unattended run may delete an object and create it again.
+    pub allow_recreate: bool,
     pub delete_volumes: bool,
     pub no_drain: bool,
     pub typed_losses: TypedLosses,

@@ -51,6 +51,8 @@ pub struct Preview {
     releases: Vec<ReleaseEffect>,
     /// The new instances that the survey has planned within deferred blocks.
     expected: Vec<InstanceAddress>,
+    /// The deletes and replacements that the run is known to make, also within deferred blocks.
+    doomed: Vec<Change>,
     lost_claims: ClaimLoss,
     /// The stages whose `check_plan` hook has already seen the plan.
     checked_stages: BTreeSet<usize>,
@@ -131,6 +133,7 @@ impl Preview {
             proposal: program.proposal(),
             releases: findings.releases.clone(),
             expected: expected_creates(findings),
+            doomed: findings.dangers.doomed.clone(),
             lost_claims: findings.lost_claims.clone(),
             ..Self::default()
         };

@@ -34,6 +34,12 @@ impl Preview {
         }
         for step in program.steps() {
             summary.expected_creates += self.expected_in(step).len();
+            for change in &self.doomed {
+                let is_deferred = step.deferred.contains(&change.address.block());
+                if is_deferred && !step.changes.contains(change) {
+                    summary.expected_deletes.insert(change.address.clone());
+                }
+            }
         }
         for seen in leftovers.volumes().iter().filter(|seen| !seen.is_gone) {
             let loses_claim = drains_claims(request) || self.deletes_claim_of(seen);

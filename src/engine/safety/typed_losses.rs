@@ -31,6 +31,7 @@ pub fn accept(request: &mut Request, state: &Version) {
         match &loss {
             Loss::Volumes => request.delete_volumes = true,
             Loss::Undrained => request.no_drain = true,
+            Loss::Recreated => request.allow_recreate = true,
             // The flag would allow every repair, so `Request::allows_repair` reads the digests.
             Loss::Drift(_) => {}
             Loss::Cluster(address) => request.allow_cluster_destroy.names.push(address.clone()),
@@ -102,6 +103,7 @@ pub fn word_for(loss: &Loss, environment: Option<&str>, state: &Version) -> Stri
     let flag = match loss {
         Loss::Volumes => "delete-volumes".to_owned(),
         Loss::Undrained => "no-drain".to_owned(),
+        Loss::Recreated => "allow-recreate".to_owned(),
         Loss::Drift(digests) => format!("repair={}", digests.join("+")),
         Loss::Cluster(address) => format!("allow-cluster-destroy={}", encoded(address)),
         Loss::Unreachable(providers) => {
@@ -126,6 +128,7 @@ fn read(word: &str, request: &Request, state: &Version) -> Result<Loss, String> 
     let loss = match flag.split_once('=') {
         None if flag == "delete-volumes" => Loss::Volumes,
         None if flag == "no-drain" => Loss::Undrained,
+        None if flag == "allow-recreate" => Loss::Recreated,
         Some(("repair", digests)) => Loss::Drift(digests.split('+').map(decoded).collect()),
         Some(("allow-cluster-destroy", address)) => Loss::Cluster(decoded(address)),
         Some(("forget-unreachable", providers)) => {
@@ -134,7 +137,7 @@ fn read(word: &str, request: &Request, state: &Version) -> Result<Loss, String> 
         _ => return Err("no job prints such a value".to_owned()),
     };
     let reason = match loss {
-        Loss::Drift(_) | Loss::Cluster(_) if request.destroys => {
+        Loss::Drift(_) | Loss::Cluster(_) | Loss::Recreated if request.destroys => {
             "only a deployment takes that flag"
         }
         Loss::Unreachable(_) if !request.destroys => "only a teardown takes that flag",
@@ -223,6 +226,7 @@ mod tests {
         let address = "module.eks[\"a:b@c, $d+%20 é=\"].aws_eks_cluster.this".to_owned();
         let providers = vec!["helm".to_owned(), "kubernetes.by[\"a+b\"]".to_owned()];
         let losses = [
+            Loss::Recreated,
             Loss::Cluster(address.clone()),
             Loss::Unreachable(providers.clone()),
             Loss::Drift(vec!["a1".to_owned(), "b2".to_owned()]),
@@ -234,6 +238,7 @@ mod tests {
         assert_eq!(up.allow_cluster_destroy.names, [address]);
         assert!(up.may_repair() && up.forget_unreachable.names.is_empty());
         let down = job(&text, true);
+        assert!(up.allow_recreate && !down.allow_recreate);
         assert_eq!(down.forget_unreachable.names, providers);
         assert!(!down.may_repair() && down.allow_cluster_destroy.names.is_empty());
     }

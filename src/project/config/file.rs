@@ -29,6 +29,7 @@ pub struct File {
     pub terraform: Terraform,
     pub gate: Gate,
     pub retry: Retry,
+    pub up: Up,
     pub down: Down,
     pub drift: Drift,
     pub approval: Approval,
@@ -95,6 +96,14 @@ pub struct Retry {
     /// Attempts per step, the first included. Default: 3.
     #[schemars(range(min = 1, max = 100))]
     pub max_attempts: Option<At<i64>>,
+}
+
+/// Deployment.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Up {
+    /// Addresses within which an object may be deleted and created again under another key or name.
+    pub allow_recreate: Texts,
 }
 
 /// Teardown.

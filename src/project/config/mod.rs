@@ -78,6 +78,8 @@ pub struct Config {
     pub skipped_gates: Vec<(String, Snippet)>,
     /// The number of attempts for each step, including the first.
     pub max_attempts: u32,
+    /// The blocks and modules within which it is routine that an object changes its address.
+    pub allow_recreate: Vec<Written<Target>>,
     pub drain_timeout: Duration,
     pub sweep: bool,
     pub may_differ: Vec<MayDiffer>,

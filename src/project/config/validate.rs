@@ -29,6 +29,7 @@ pub fn config(source: &Source, directory: &Path) -> Checked<Config> {
             ))
         })?,
         max_attempts: attempts.transpose()?.unwrap_or(3),
+        allow_recreate: targets(source, &file.up.allow_recreate)?,
         drain_timeout: or_minutes(file.down.drain_timeout, 10),
         sweep: file.down.sweep.unwrap_or_default(),
         may_differ: approval::may_differ(source, &file.approval.may_differ)?,

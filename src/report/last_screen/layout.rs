@@ -88,6 +88,7 @@ impl Layout<'_> {
             (self.count(Fate::KeptLeftover), "leftover", " that may stay"),
             (self.count(Fate::DeletedLeftover), "leftover", " to delete"),
             (self.replacements().len(), "replacement", ""),
+            (self.summary.expected_deletes.len(), "deferred delete", ""),
             (self.other_deletes(), "other object", " to delete"),
             (self.warnings.len(), "warning", ""),
         ] {
@@ -101,6 +102,9 @@ impl Layout<'_> {
         let deletes = self.changes(|change| {
             change.action == Action::Delete && !self.summary.clusters.contains(&change.address)
         });
+        let expected = self.summary.expected_deletes.iter();
+        let expected =
+            Vec::from_iter(expected.map(|address| format!("delete {address} (expected)")));
         let forgets = self.changes(|change| change.action == Action::Forget);
         vec![
             self.listed(Fate::PutBack, Tone::Strong),
@@ -110,6 +114,14 @@ impl Layout<'_> {
                 Tone::Bad,
                 &format!("{} to delete", counted(deletes.len(), "resource")),
                 &change_list::lines(deletes),
+            ),
+            self.section(
+                Tone::Bad,
+                &format!(
+                    "{} to delete in deferred blocks",
+                    counted(expected.len(), "resource")
+                ),
+                &expected,
             ),
             self.listed(Fate::PerLine, Tone::Bad),
             self.listed(Fate::Drained, Tone::Bad),
@@ -233,6 +245,8 @@ impl Layout<'_> {
         add_count(&mut later, self.deferred_blocks(), "block", "");
         let expected = self.summary.expected_creates;
         add_count(&mut later, expected, "create", " expected so far");
+        let deletes = self.summary.expected_deletes.len();
+        add_count(&mut later, deletes, "delete", " expected so far");
         [
             self.total("Outside Terraform's plans", &outside.join(", ")),
             self.total("Can only be planned later", &later.join(", with ")),

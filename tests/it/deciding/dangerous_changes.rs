@@ -35,6 +35,7 @@ resource "kubernetes_config_map_v1" "this" {
     namespace = kubernetes_namespace_v1.this.id
   }
 }
+resource "terraform_data" "database" {}
 "#;
 
 /// `header` is a resource's type and name, and `more` is any further line of it.
@@ -84,40 +85,143 @@ fn renamed_objects_stop_an_unattended_run_and_the_printed_blocks_keep_them() {
     with_cloud("gate-certificate", |workspace, cloud| {
         add_provider(workspace);
         workspace.write("shop/main.tf", SHOP);
-        let code = |module: &str, key: &str, r#type: &str, last: String| {
-            let keyed = format!("for_each = toset([\"{key}\"])");
-            [
-                format!("module \"{module}\" {{ source = \"./shop\" }}\n"),
-                config_map("kubernetes_config_map_v1 keyed", "default", "a", &keyed),
-                config_map(&format!("{type} typed"), "default", "b", ""),
-                last,
-            ]
-            .concat()
+        workspace.write("wrapper/main.tf", r#"module "old" { source = "../shop" }"#);
+        let with_volume = config_map("kubernetes_config_map_v1 inner", "default", "e", "")
+            + "resource terraform_data volume {}\n";
+        workspace.write("inner/main.tf", &with_volume);
+        let unknown_namespace = |label: &str| {
+            let header = format!("kubernetes_config_map_v1 {label}");
+            config_map(&header, "${terraform_data.place.output[0]}", "d", "")
+                + &format!(
+                    "resource terraform_data place {{ input = [\"default\", \"{label}\"] }}\n"
+                )
         };
-        let typed = config_map("kubernetes_config_map_v1 last", "default", "c", "");
-        workspace.write("app.tf", code("old", "x", "kubernetes_config_map", typed));
+        let keyed = |key: &str| {
+            let each = format!("for_each = toset([\"{key}\"])");
+            config_map("kubernetes_config_map_v1 keyed", "default", "a", &each)
+        };
+        let old = [
+            "module \"old\" { source = \"./shop\" }\n",
+            &keyed("x"),
+            &config_map("kubernetes_config_map typed", "default", "b", ""),
+            &config_map("kubernetes_config_map_v1 last", "default", "c", ""),
+            &unknown_namespace("first"),
+            &with_volume,
+        ];
+        workspace.write("app.tf", old.concat());
+        workspace.write("gone.tf", "resource terraform_data gone {}");
         workspace.stagectl(UP).exits(0);
         let before = uids(cloud);
 
-        let last = manifest("last", "c", "");
-        workspace.write("app.tf", code("new", "y", "kubernetes_config_map_v1", last));
+        let new = [
+            "module \"new\" { source = \"./wrapper\" }\n",
+            &keyed("y"),
+            &config_map("kubernetes_config_map_v1 typed", "default", "b", ""),
+            &manifest("last", "c", ""),
+            &unknown_namespace("second"),
+            "module \"inner\" { source = \"./inner\" }\n",
+        ];
+        workspace.write("app.tf", new.concat());
+        workspace.write("gone.tf", "");
         let refused = workspace
             .stagectl(UP)
             .exits(4)
             .says(RENAMED)
             .says("configmap shop/settings goes from module.old.kubernetes_config_map_v1.this")
-            .never_says("as far as its name is known")
+            .never_says("module.old.kubernetes_config_map_v1.this, as far as")
+            .says("kubernetes_config_map_v1.second, as far as its name is known")
             .says("from = module.old\n")
+            .says("to   = module.inner.terraform_data.volume")
+            .says("still deletes terraform_data.gone")
             .says(r#"id = "apiVersion=v1,kind=ConfigMap,namespace=default,name=c""#)
-            .says("at a terminal");
+            .says("--allow-recreate");
         assert_eq!(uids(cloud), before);
 
+        // With a known namespace and no other delete, `--refuse-deletes` proves that all is kept.
         paste_blocks(workspace, &refused);
+        workspace.edit("app.tf", "${terraform_data.place.output[0]}", "default");
+        workspace.write("gone.tf", "resource terraform_data gone {}");
         workspace
             .stagectl("up --auto-approve --refuse-deletes")
             .exits(0);
         assert_eq!(uids(cloud), before);
         assert!(cloud.cluster("main").get(SETTINGS).is_some());
+
+        // The code gives the imported object another name, which forces its replacement.
+        cloud
+            .cluster("main")
+            .kubectl("create configmap by-hand --namespace=default");
+        let before = uids(cloud);
+        let import = "import {\nto = kubernetes_config_map_v1.taken\nid = \"default/by-hand\"\n}\n";
+        let taken = config_map("kubernetes_config_map_v1 taken", "default", "other", "");
+        workspace.write("import.tf", taken + import);
+        workspace
+            .stagectl(UP)
+            .exits(4)
+            .says("the import of kubernetes_config_map_v1.taken would delete the object");
+        assert_eq!(uids(cloud), before);
+    });
+}
+
+#[test]
+#[ignore = "slow: the ways past a refused rename"]
+fn a_flag_or_a_listed_block_lets_an_unattended_run_recreate_an_object() {
+    with_cloud("gate-certificate", |workspace, cloud| {
+        add_provider(workspace);
+        let write = |label: &str| {
+            let header = format!("kubernetes_config_map_v1 {label}");
+            let place =
+                format!("resource terraform_data place {{ input = [\"default\", \"{label}\"] }}\n");
+            let object = config_map(&header, "${terraform_data.place.output[0]}", "a", "");
+            workspace.write("app/main.tf", place + &object);
+        };
+        workspace.write("app.tf", r#"module "app" { source = "./app" }"#);
+        write("one");
+        workspace.stagectl(UP).exits(0);
+        let before = uids(cloud);
+
+        write("two");
+        workspace.stagectl(UP).exits(4).says(RENAMED);
+        workspace
+            .stagectl("up --auto-approve --allow-recreate")
+            .exits(0)
+            .says(WARNED);
+        assert_ne!(uids(cloud), before);
+
+        write("three");
+        workspace.write("stages.toml", r#"up.allow_recreate = "module.app""#);
+        workspace.stagectl(UP).exits(0).never_says(WARNED);
+    });
+}
+
+#[test]
+#[ignore = "slow: a variant of refused deletes"]
+fn a_certain_delete_in_a_deferred_block_is_on_the_last_screen_and_is_refused_at_once() {
+    with_cloud("gate-certificate", |workspace, cloud| {
+        add_provider(workspace);
+        let kept = |more: &str| {
+            config_map(
+                "kubernetes_config_map_v1 kept",
+                "default",
+                "${each.key}",
+                more,
+            )
+        };
+        workspace.write("app.tf", kept(r#"for_each = toset(["k1", "k2"])"#));
+        workspace.stagectl(UP).exits(0);
+
+        let later = "for_each = toset([\"k1\"])\ndepends_on = [kubernetes_manifest.widget]";
+        workspace.write("app.tf", kept(later) + WIDGET);
+        workspace
+            .stagectl("plan")
+            .exits(0)
+            .says(r#"delete kubernetes_config_map_v1.kept["k2"] (expected)"#)
+            .says("with 1 delete expected so far");
+        workspace
+            .stagectl("up --auto-approve --refuse-deletes")
+            .exits(4)
+            .says(r#"delete kubernetes_config_map_v1.kept["k2"]"#);
+        assert!(cloud.cluster("main").get("/apis/example.com/v1").is_none());
     });
 }
 
@@ -375,6 +479,23 @@ variable "size" { default = 1 }
 resource "terraform_data" "always" { triggers_replace = timestamp() }
 resource "terraform_data" "source" { input = var.size }
 resource "terraform_data" "once" { triggers_replace = terraform_data.source.output }
+resource "terraform_data" "once_after" {
+  triggers_replace = terraform_data.source.output
+  depends_on       = [terraform_data.always]
+}
+resource "terraform_data" "once_stamped" {
+  triggers_replace = terraform_data.source.output
+  input            = timestamp()
+}
+resource "terraform_data" "always_reading" {
+  triggers_replace = terraform_data.always.id
+  input            = var.size
+  depends_on       = [terraform_data.source]
+}
+resource "terraform_data" "always_triggered" {
+  depends_on = [terraform_data.source]
+  lifecycle { replace_triggered_by = [terraform_data.always] }
+}
 "#;
 
 #[test]
@@ -390,6 +511,8 @@ fn refuse_deletes_stops_an_unattended_run_but_not_for_a_script_that_always_runs(
     up("--var size=2")
         .exits(4)
         .says("replace terraform_data.once")
+        .says("replace terraform_data.once_after")
+        .says("replace terraform_data.once_stamped")
         .says("--refuse-deletes=false")
         .never_says("replace terraform_data.always");
     assert_eq!(workspace.read("terraform.tfstate"), state);

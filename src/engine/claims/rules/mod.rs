@@ -8,6 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::Value;
 
 use crate::engine::approval::Item;
+use crate::engine::facts::objects::{self, Object};
 use crate::engine::facts::plans;
 use crate::engine::facts::releases::{ReleaseChange, release_change};
 use crate::engine::facts::request::Request;
@@ -327,42 +328,23 @@ pub fn may_hold_claims(instance: &Instance) -> bool {
 
 /// The object that a resource stands for, if it is a claim or of a kind that can hold or own one.
 pub fn object_of(instance: &Instance) -> Option<ObjectName> {
-    let text = |place: &str| {
-        let value = instance.attributes.pointer(place);
-        value.and_then(Value::as_str).unwrap_or_default()
+    if plans::is_release(&instance.address) {
+        return None;
+    }
+    let object = Object::stored(instance)?;
+    let r#type = instance.address.resource.r#type.as_str();
+    let mut kind = object.kind.as_deref()?;
+    // A typed resource has its kind in lower case.
+    if objects::is_typed(r#type) {
+        let mut holders = [NAMESPACE, STATEFUL_SET, CLAIM].into_iter();
+        kind = holders.find(|holder| holder.eq_ignore_ascii_case(kind))?;
+    }
+    let namespace = match object.namespace.as_deref()? {
+        // This provider leaves the attribute empty for an object in the default namespace.
+        "" if r#type == "kubectl_manifest" => "default",
+        namespace => namespace,
     };
-    let typed = |kind| {
-        ObjectName::new(
-            kind,
-            text("/metadata/0/namespace"),
-            text("/metadata/0/name"),
-        )
-    };
-    let object = match instance.address.resource.r#type.trim_end_matches("_v1") {
-        "kubernetes_namespace" => typed(NAMESPACE),
-        "kubernetes_stateful_set" => typed(STATEFUL_SET),
-        "kubernetes_persistent_volume_claim" => typed(CLAIM),
-        "kubernetes_manifest" => ObjectName::new(
-            text("/object/value/kind"),
-            text("/object/value/metadata/namespace"),
-            text("/object/value/metadata/name"),
-        ),
-        "kubectl_manifest" => {
-            // This provider leaves the attribute empty for an object in the default namespace.
-            let namespace = match text("/namespace") {
-                "" => "default",
-                namespace => namespace,
-            };
-            ObjectName::new(text("/kind"), namespace, text("/name"))
-        }
-        "kustomization_resource" => match Vec::from_iter(text("/id").split('/'))[..] {
-            [_group, kind, "_", name] => ObjectName::new(kind, "", name),
-            [_group, kind, namespace, name] => ObjectName::new(kind, namespace, name),
-            _ => return None,
-        },
-        _ => return None,
-    };
-    (!object.name.is_empty()).then_some(object)
+    Some(ObjectName::new(kind, namespace, object.name.as_deref()?))
 }
 
 /// Returns the objects that uninstalling a release deletes.

@@ -1,16 +1,26 @@
 //! Writes the `moved`, `removed` and `import` blocks that keep renamed objects.
 
+use std::fmt::Display;
+
 use super::renames::Rename;
 use crate::engine::facts::Facts;
-use crate::model::address::{InstanceAddress, ModuleInstance, Target};
+use crate::model::address::{InstanceAddress, Key, ModuleInstance, Target};
 use crate::model::change::{Action, Change};
 use crate::model::quoted;
 use crate::project::workspace::Moved;
 
-/// Returns lines of HCL. `doomed` is all that the run deletes or replaces.
-pub fn to_keep(facts: Facts<'_>, renames: &[Rename], doomed: &[Change]) -> Vec<String> {
+pub struct Advice {
+    /// Lines of HCL.
+    pub lines: Vec<String>,
+    /// What the run deletes even with those lines, apart from the renamed objects.
+    pub still_deleted: Vec<InstanceAddress>,
+}
+
+/// `doomed` is all that the run deletes or replaces.
+pub fn to_keep(facts: Facts<'_>, renames: &[Rename], doomed: &[Change]) -> Advice {
     let terraform = &facts.request.command;
     let mut blocks = Vec::new();
+    let mut moves = Vec::new();
     for rename in renames {
         let old = &rename.old.address;
         let new = &rename.new.address;
@@ -22,13 +32,20 @@ pub fn to_keep(facts: Facts<'_>, renames: &[Rename], doomed: &[Change]) -> Vec<S
             ));
         } else if is_movable(rename) {
             let mut wider = wider_moves(old, new).into_iter();
-            let Moved { from, to } = wider
-                .find(|moved| fits(facts, moved, renames, doomed))
-                .unwrap_or_else(|| Moved {
-                    from: Target::Resource(old.clone()),
-                    to: Target::Resource(new.clone()),
-                });
-            needed.push(format!("moved {{\n  from = {from}\n  to   = {to}\n}}"));
+            if let Some(moved) = wider.find(|moved| fits(facts, moved, renames, doomed)) {
+                needed.push(moved_block(&moved.from, &moved.to));
+                moves.push(moved);
+            } else if has_document_as_key(old) {
+                needed.push(format!(
+                    "# The keys of {} are whole documents, so each edit deletes an object.\n\
+                     # Key it by kind, namespace and name. Move each object once with\n\
+                     # `{terraform} state mv`, and take its old address from `state list`,\n\
+                     # since a key may be masked here.",
+                    old.block()
+                ));
+            } else {
+                needed.push(moved_block(old, new));
+            }
         } else {
             let id = rename
                 .new
@@ -46,8 +63,75 @@ pub fn to_keep(facts: Facts<'_>, renames: &[Rename], doomed: &[Change]) -> Vec<S
             }
         }
     }
+
+    // The blocks above lift the refusal, so they must not leave the rest of a module behind.
+    let mut still_deleted = Vec::new();
+    let mut taken = Vec::from_iter(renames.iter().map(|rename| rename.new.address.clone()));
+    for change in doomed
+        .iter()
+        .filter(|change| change.action == Action::Delete)
+    {
+        let address = &change.address;
+        let is_renamed = renames.iter().any(|rename| rename.old.address == *address);
+        if is_renamed || facts.done.changed.contains_key(address) {
+            continue;
+        }
+        let is_free = |new: &InstanceAddress| {
+            facts.project.is_configured(&new.block())
+                && facts.state.find(new).is_none()
+                && !taken.contains(new)
+        };
+        let by_move = moves.iter().find_map(|moved| moved.destination(address));
+        let is_moved = by_move.is_some();
+        let destination = if is_moved {
+            by_move.filter(is_free)
+        } else {
+            renames
+                .iter()
+                .filter_map(|rename| along_with(rename, address))
+                .find(is_free)
+        };
+        let Some(destination) = destination else {
+            still_deleted.push(address.clone());
+            continue;
+        };
+        if !is_moved {
+            blocks.push(moved_block(address, &destination));
+        }
+        taken.push(destination);
+    }
     let lines = blocks.iter().flat_map(|block| block.lines());
-    lines.map(str::to_owned).collect()
+    Advice {
+        lines: lines.map(str::to_owned).collect(),
+        still_deleted,
+    }
+}
+
+fn moved_block(from: &impl Display, to: &impl Display) -> String {
+    format!("moved {{\n  from = {from}\n  to   = {to}\n}}")
+}
+
+/// A `for_each` over a set of manifests gives such keys.
+fn has_document_as_key(address: &InstanceAddress) -> bool {
+    matches!(&address.key, Some(Key::Name(key)) if key.contains("apiVersion") && key.contains(':'))
+}
+
+/// The address that a resource gets if it changes its module as the renamed object does.
+fn along_with(rename: &Rename, address: &InstanceAddress) -> Option<InstanceAddress> {
+    let mut from = &rename.old.address.module.0[..];
+    let mut to = &rename.new.address.module.0[..];
+    if from == to {
+        return None;
+    }
+    while !from.is_empty() && from.last() == to.last() {
+        from = &from[..from.len() - 1];
+        to = &to[..to.len() - 1];
+    }
+    let rest = address.module.0.strip_prefix(from)?;
+    Some(InstanceAddress {
+        module: ModuleInstance([to, rest].concat()),
+        ..address.clone()
+    })
 }
 
 /// The cluster providers cannot move an object to another type.
@@ -96,7 +180,7 @@ fn wider_moves(old: &InstanceAddress, new: &InstanceAddress) -> Vec<Moved> {
     }
     let mut from = old.module.0.clone();
     let mut to = new.module.0.clone();
-    while !from.is_empty() && from.last() == to.last() {
+    while from.len() > 1 && to.len() > 1 && from.last() == to.last() {
         from.pop();
         to.pop();
     }

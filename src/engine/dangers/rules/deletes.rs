@@ -1,12 +1,8 @@
 //! Finds what a program deletes or replaces, and which of that is only a script that runs again.
 
-use serde_json::Value;
-
-use crate::engine::approval::values::is_in_every_plan;
+use crate::engine::facts::Facts;
 use crate::engine::facts::step::Step;
-use crate::engine::facts::{Facts, repeats};
 use crate::model::change::{Action, Change};
-use crate::model::edits::{Edited, Edits};
 use crate::project::Project;
 
 /// The deletes and replacements that these steps have yet to make. An object whose block has left
@@ -42,29 +38,4 @@ pub fn describe(change: &Change) -> String {
 
 pub fn is_replaced_script(project: &Project, change: &Change) -> bool {
     change.action == Action::Replace && project.catalog.is_script(&change.address.resource)
-}
-
-/// Whether this is the replacement of a script that every plan replaces.
-pub fn is_always_replaced(project: &Project, edits: &Edits, change: &Change) -> bool {
-    let Some(edit) = edits.get(&Edited::Resource(change.address.clone())) else {
-        return false;
-    };
-    if !is_replaced_script(project, change) || !is_in_every_plan(project, edits, &change.address) {
-        return false;
-    }
-    let mut triggers = edit.replace_paths.iter().filter_map(|path| path.first());
-    let has_known_triggers = !edit.replace_paths.is_empty()
-        && !triggers.any(|name| has_mark(&edit.after_unknown[name.as_str().unwrap_or_default()]));
-    // A trigger is also unknown when it reads a resource that changes just this once.
-    let mut scripts = project.workspace.with_ancestors([&change.address.block()]);
-    scripts.retain(|block| project.catalog.is_script(&block.resource));
-    has_known_triggers || !repeats::likely_among(project, scripts).is_empty()
-}
-
-fn has_mark(marks: &Value) -> bool {
-    match marks {
-        Value::Array(items) => items.iter().any(has_mark),
-        Value::Object(members) => members.values().any(has_mark),
-        other => other == true,
-    }
 }

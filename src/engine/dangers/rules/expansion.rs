@@ -60,6 +60,51 @@ pub fn expand(
     expanded
 }
 
+/// The key that the address has at this depth.
+fn key_at(address: &InstanceAddress, depth: usize) -> Option<&Key> {
+    match address.module.0.get(depth) {
+        Some((_, key)) => key.as_ref(),
+        None => address
+            .key
+            .as_ref()
+            .filter(|_| depth == address.module.0.len()),
+    }
+}
+
+/// The repeated module call or resource that has given a stored address its key at this depth.
+pub fn source_of_key(
+    workspace: &Workspace,
+    address: &InstanceAddress,
+    depth: usize,
+) -> Option<Target> {
+    let mut unkeyed = address.clone();
+    match unkeyed.module.0.get_mut(depth) {
+        Some((_, key)) => *key = None,
+        None => unkeyed.key = None,
+    }
+    repeated_at(workspace, &unkeyed, depth)
+}
+
+/// Whether the code still gives a stored address its key at this depth. It is None if that cannot
+/// be told, or if Terraform may move the object between no key and the index 0.
+pub fn keeps_key(
+    workspace: &Workspace,
+    address: &InstanceAddress,
+    depth: usize,
+    answers: &BTreeMap<Target, Evaluated>,
+) -> Option<bool> {
+    let key = key_at(address, depth);
+    let Some(source) = source_of_key(workspace, address, depth) else {
+        return (key != Some(&Key::Index(0))).then_some(key.is_none());
+    };
+    let keys = answers.get(&source)?.values.get("value")?.as_array()?;
+    let keys = Vec::from_iter(keys.iter().filter_map(key_of));
+    match key {
+        Some(key) => Some(keys.contains(key)),
+        None => (!keys.contains(&Key::Index(0))).then_some(false),
+    }
+}
+
 fn key_of(value: &Value) -> Option<Key> {
     match value {
         Value::String(name) => Some(Key::Name(name.clone())),

@@ -3,7 +3,6 @@
 pub mod blocks;
 pub mod deletes;
 pub mod expansion;
-pub mod objects;
 pub mod renames;
 #[cfg(test)]
 mod tests;
@@ -23,7 +22,9 @@ pub struct Dangers {
     pub doomed: Vec<Change>,
     /// The new resources whose objects have been compared with all of those.
     pub identified: BTreeSet<InstanceAddress>,
-    /// The old addresses of the objects that the user has been warned of.
+    /// The old and new modules that a known name has shown to be two different ones.
+    pub told_apart: BTreeSet<renames::ModulePair>,
+    /// The addresses of the doomed objects that the user has been warned of.
     pub announced: BTreeSet<InstanceAddress>,
     /// The scripts that every plan replaces.
     pub always_replaced: BTreeSet<InstanceAddress>,

@@ -5,12 +5,14 @@
 
 use std::collections::BTreeSet;
 
-use super::objects::Object;
+use super::blocks::Advice;
+use crate::engine::facts::objects::Object;
+use crate::engine::facts::request::Request;
 use crate::engine::facts::{Facts, plans};
-use crate::model::address::{Blocks, InstanceAddress, ProviderAddress};
+use crate::model::address::{Blocks, InstanceAddress, ModuleInstance, ProviderAddress, Target};
 use crate::model::change::{Action, Change};
 use crate::model::planned::Planned;
-use crate::model::problem::Problem;
+use crate::model::problem::{Loss, Problem};
 use crate::model::some_of;
 use crate::model::state::{Instance, State};
 use crate::project::Project;
@@ -32,6 +34,17 @@ pub struct Candidate {
 pub struct Rename {
     pub old: Candidate,
     pub new: Candidate,
+}
+
+/// The module of an old address, and that of a new one.
+pub type ModulePair = (ModuleInstance, ModuleInstance);
+
+fn modules_of(old: &Candidate, new: &Candidate) -> ModulePair {
+    (old.address.module.clone(), new.address.module.clone())
+}
+
+fn is_same_block(old: &Candidate, new: &Candidate) -> bool {
+    old.address.resource == new.address.resource && old.address.key == new.address.key
 }
 
 impl Rename {
@@ -152,17 +165,16 @@ pub fn new_object(
     })
 }
 
-/// The pairs that are one object if their providers lead to one cluster. Where a part of the new
+/// The pairs that are one object if their providers lead to one cluster. Where the new kind or
 /// name is unknown, the pair counts only if it looks like the same block in a renamed module.
 pub fn alike(project: &Project, old: &[Candidate], new: &[Candidate]) -> Vec<Rename> {
     let mut found = Vec::new();
     for old in old {
         let has_left_the_code = !project.is_configured(&old.address.block());
         for new in new {
-            let is_same_code = has_left_the_code
-                && old.address.resource == new.address.resource
-                && old.address.key == new.address.key;
-            let is_convincing = new.object.is_known() || is_same_code;
+            let is_same_code = has_left_the_code && is_same_block(old, new);
+            let is_named = new.object.kind.is_some() && new.object.name.is_some();
+            let is_convincing = is_named || is_same_code;
             // Names alone rule out nearly all pairs, and cost least to compare.
             let may_share_name = new.object.name.is_none() || new.object.name == old.object.name;
             if may_share_name
@@ -175,6 +187,65 @@ pub fn alike(project: &Project, old: &[Candidate], new: &[Candidate]) -> Vec<Ren
                     new: new.clone(),
                 });
             }
+        }
+    }
+    found
+}
+
+/// The modules in which the same block has two names, and which share no named object. An example
+/// is one tenant's module that takes the place of another's.
+pub fn told_apart(old: &[Candidate], new: &[Candidate]) -> BTreeSet<ModulePair> {
+    let mut differing = BTreeSet::new();
+    let mut sharing = BTreeSet::new();
+    for old in old {
+        for new in new.iter().filter(|new| new.object.name.is_some()) {
+            if new.object.name != old.object.name {
+                if is_same_block(old, new) {
+                    differing.insert(modules_of(old, new));
+                }
+            } else if old.object.may_be(&new.object) {
+                sharing.insert(modules_of(old, new));
+            }
+        }
+    }
+    &differing - &sharing
+}
+
+/// Whether the pair rests only on an unknown name, in modules that have been told apart.
+pub fn is_ruled_out(rename: &Rename, told_apart: &BTreeSet<ModulePair>) -> bool {
+    rename.new.object.name.is_none() && told_apart.contains(&modules_of(&rename.old, &rename.new))
+}
+
+/// Whether one entry of `allow_recreate` has both addresses. An entry without keys has all keys.
+pub fn is_routine(project: &Project, rename: &Rename) -> bool {
+    let has = |target: &Target, address: &InstanceAddress| {
+        let unkeyed = InstanceAddress {
+            module: address.module.path().unkeyed(),
+            resource: address.resource.clone(),
+            key: None,
+        };
+        target.covers(address) || target.covers(&unkeyed)
+    };
+    let mut entries = project.config.allow_recreate.iter();
+    entries.any(|entry| {
+        has(&entry.value, &rename.old.address) && has(&entry.value, &rename.new.address)
+    })
+}
+
+/// Whether the run has to stop before it deletes an object that it would create again.
+pub fn is_refused(request: &Request) -> bool {
+    !request.prompts() && !request.only_plans && !request.allow_recreate
+}
+
+/// The in-cluster objects that these changes import only to replace them.
+pub fn replaced_imports(facts: Facts<'_>, changes: &[Change]) -> Vec<InstanceAddress> {
+    let mut found = Vec::new();
+    for change in changes {
+        let address = &change.address;
+        let is_replaced = change.importing && change.action == Action::Replace;
+        let is_in_cluster = facts.project.cluster_provider(&address.block()).is_some();
+        if is_replaced && is_in_cluster && !facts.request.replace.contains(address) {
+            found.push(address.clone());
         }
     }
     found
@@ -210,26 +281,79 @@ pub fn one_to_one(mut pairs: Vec<Rename>) -> Vec<Rename> {
     kept
 }
 
-pub fn warning(renames: &[Rename]) -> String {
+/// Introduces the blocks. They would hand one object's state to another if a guess is wrong, so a
+/// guess is worded as a condition.
+pub fn title_of_blocks(renames: &[Rename]) -> String {
+    let mut conditions = BTreeSet::new();
+    for Rename { old, new } in renames {
+        if new.object.is_known() {
+            continue;
+        }
+        let (from, to) = modules_of(old, new);
+        let is_of_modules = from != to && !from.0.is_empty() && !to.0.is_empty();
+        conditions.insert(if is_of_modules {
+            format!("{to} is {from}")
+        } else {
+            format!("{} is {}", new.address, old.address)
+        });
+    }
+    if conditions.is_empty() {
+        return "to keep the objects, add this to the root module".to_owned();
+    }
     format!(
-        "deleted under one address and created under another, so that all in it is lost: {}. \
-         Unless the code says that it has moved, an unattended `up` stops here",
-        some_of(renames.iter().map(|rename| &rename.old.object))
+        "to keep the objects, and only if {} under a new name, add this to the root module",
+        some_of(conditions)
     )
 }
 
-/// `blocks` are the lines of code that keep the objects.
-pub fn refusal(renames: &[Rename], blocks: &[String]) -> Problem {
+const NEEDS_FLAG: &str = "an unattended `up` needs --allow-recreate";
+
+pub fn warning(renames: &[Rename], advice: &Advice) -> String {
+    let mut text = format!(
+        "deleted under one address and created under another, so that all in it is lost: {}. \
+         Unless the code says that it has moved, {NEEDS_FLAG}. The blocks for that are near the \
+         top of this plan, under \"to keep the objects\"",
+        some_of(renames.iter().map(Rename::describe))
+    );
+    if !advice.still_deleted.is_empty() {
+        text += &format!(
+            ". With them, the run still deletes {}",
+            some_of(&advice.still_deleted)
+        );
+    }
+    text
+}
+
+pub fn refusal(renames: &[Rename], advice: &Advice) -> Problem {
+    let still_deleted = advice.still_deleted.iter();
     Problem::refused("this run would delete objects and create them again under other addresses")
         .notes(renames.iter().map(Rename::describe))
+        .notes(still_deleted.map(|address| format!("with the blocks below, the run still deletes {address}")))
+        .hint(format!("{}:\n{}", title_of_blocks(renames), advice.lines.join("\n")))
+        .hint("if they are meant to be made anew, run `up` at a terminal, or with --allow-recreate")
+        .hint("if that is routine within a block, list it in `allow_recreate` under [up] in stages.toml")
+        .avoiding(Loss::Recreated)
+}
+
+const MATCH_THE_OBJECT: &str = "make the code match the object, for example its namespace";
+
+pub fn import_warning(imports: &[InstanceAddress]) -> String {
+    format!(
+        "the import of {} would delete the object and create it again, so {NEEDS_FLAG}. To keep \
+         it, {MATCH_THE_OBJECT}",
+        some_of(imports)
+    )
+}
+
+pub fn import_refusal(imports: &[InstanceAddress]) -> Problem {
+    let describe = |address| format!("the import of {address} would delete the object");
+    Problem::refused("this run would import objects, and then delete them and create them again")
+        .notes(imports.iter().map(describe))
         .hint(format!(
-            "to keep the objects, add this to the root module:\n{}",
-            blocks.join("\n")
+            "{MATCH_THE_OBJECT}; `stagectl plan` shows what forces the replacement"
         ))
-        .hint(
-            "if they are meant to be made anew, run `up` at a terminal, or remove the old \
-             resources in one run and add the new ones in the next",
-        )
+        .hint("if they are meant to be made anew, run `up` at a terminal, or with --allow-recreate")
+        .avoiding(Loss::Recreated)
 }
 
 /// Whether the create of `new` can have failed on the object that the replacement of `replaced`

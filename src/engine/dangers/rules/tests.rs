@@ -1,8 +1,10 @@
+use std::collections::BTreeMap;
+
 use serde_json::{Value, json};
 
-use super::objects::Object;
 use super::renames::{self, Candidate, Rename};
-use super::{blocks, upgrades};
+use super::{blocks, expansion, upgrades};
+use crate::engine::facts::objects::Object;
 use crate::engine::facts::request::Request;
 use crate::engine::facts::{Done, Facts};
 use crate::engine::tests::decisions::project;
@@ -12,6 +14,7 @@ use crate::model::edits::Edit;
 use crate::model::planned::{HIDDEN, Planned, UNKNOWN};
 use crate::model::state::{Instance, State};
 use crate::project::catalog::upgrades::UPGRADES;
+use crate::project::workspace::Evaluated;
 
 fn instance(address: &str, attributes: Value) -> Instance {
     Instance {
@@ -113,6 +116,90 @@ fn an_unknown_name_counts_only_for_the_same_block_in_another_module() {
     }
 }
 
+#[test]
+fn an_unknown_name_does_not_count_between_modules_that_other_names_tell_apart() {
+    let of = |module: &str, names: [&str; 3]| {
+        let blocks = ["x", "y", "z"].into_iter().zip(names);
+        Vec::from_iter(blocks.map(|(label, name)| {
+            candidate(&format!("module.{module}.kubernetes_secret.{label}"), name)
+        }))
+    };
+    let old = of("acme", ["a", "b", "c"]);
+    for (names, counts) in [
+        ([UNKNOWN, UNKNOWN, UNKNOWN], true),
+        ([UNKNOWN, "other", UNKNOWN], false),
+        ([UNKNOWN, "other", "c"], true),
+    ] {
+        let new = of("globex", names);
+        let pairs = renames::alike(&project("", ""), &old, &new);
+        let is_ruled_out = renames::is_ruled_out(&pairs[0], &renames::told_apart(&old, &new));
+        assert_eq!(is_ruled_out, !counts, "{names:?}");
+        assert!(renames::title_of_blocks(&pairs).contains("only if module.globex is module.acme"));
+    }
+}
+
+#[test]
+fn a_rename_is_routine_only_within_one_listed_block_or_module() {
+    let list = r#"up.allow_recreate = ["module.a.kubernetes_secret.x", "module.b[0]"]"#;
+    let project = project("", list);
+    for (old, new, expected) in [
+        ("module.a[1].S.x[0]", "module.a[1].S.x[1]", true),
+        ("module.a.S.x", "module.a.S.y", false),
+        ("module.a.S.x", "module.b[0].S.x", false),
+        ("module.b[0].S.x", "module.b[0].S.y", true),
+        ("module.b[1].S.x", "module.b[1].S.y", false),
+    ] {
+        let at = |address: &str| candidate(&address.replace('S', "kubernetes_secret"), "a");
+        let rename = Rename {
+            old: at(old),
+            new: at(new),
+        };
+        assert_eq!(
+            renames::is_routine(&project, &rename),
+            expected,
+            "{old} {new}"
+        );
+    }
+}
+
+#[test]
+fn a_key_that_is_a_document_gets_advice_in_place_of_a_block() {
+    let text = advice(
+        "",
+        r#"S.x["apiVersion:v1,a:1"]>S.x["apiVersion:v1,a:2"]"#,
+        &[],
+    );
+    assert!(
+        text.contains("Key it by kind") && !text.contains("moved"),
+        "{text}"
+    );
+}
+
+#[test]
+fn a_stored_key_is_gone_only_if_the_code_surely_lacks_it() {
+    let project = project(
+        "resource \"a_b\" \"many\" { count = 1 }\nresource \"a_b\" \"one\" {}",
+        "",
+    );
+    for (address, keys, expected) in [
+        ("a_b.many[0]", json!([0]), Some(true)),
+        ("a_b.many[1]", json!([0]), Some(false)),
+        ("a_b.many[1]", json!(null), None),
+        ("a_b.many", json!([0]), None),
+        ("a_b.many", json!(["a"]), Some(false)),
+        ("a_b.one", json!(null), Some(true)),
+        ("a_b.one[0]", json!(null), None),
+        ("a_b.one[1]", json!(null), Some(false)),
+    ] {
+        let mut answer = Evaluated::default();
+        answer.values.insert("value".to_owned(), keys);
+        let answers = BTreeMap::from([("a_b.many".parse().unwrap(), answer)]);
+        let found =
+            expansion::keeps_key(&project.workspace, &address.parse().unwrap(), 0, &answers);
+        assert_eq!(found, expected, "{address}");
+    }
+}
+
 fn candidate(address: &str, name: &str) -> Candidate {
     let Instance {
         address, provider, ..
@@ -147,7 +234,7 @@ fn advice(code: &str, pairs: &str, others: &[&str]) -> String {
         state: &state_of(stored.map(|address| instance(&address, Value::Null))),
         done: &Done::default(),
     };
-    let text = blocks::to_keep(facts, &renames, &doomed).join(" ");
+    let text = blocks::to_keep(facts, &renames, &doomed).lines.join(" ");
     let words = Vec::from_iter(text.split_whitespace());
     words.join(" ").replace("kubernetes_secret", "S")
 }
@@ -181,6 +268,18 @@ fn the_widest_move_that_terraform_accepts_is_advised() {
             "module.a.S.x>module.b.S.x",
         ),
         ("", "S.x>module.b.S.x", &[], "S.x>module.b.S.x"),
+        (
+            "",
+            "module.a.S.x>module.p.module.a.S.x",
+            &[],
+            "module.a>module.p.module.a",
+        ),
+        (
+            "",
+            "module.p.module.a.S.x>module.a.S.x",
+            &[],
+            "module.p.module.a>module.a",
+        ),
         ("", "S.x[0]>S.y[0] S.x[1]>S.y[1]", &[], "S.x>S.y"),
         (declared, "S.x[0]>S.y[0]", &[], "S.x[0]>S.y[0]"),
         (declared, r#"S.x[0]>S.x["a"]"#, &[], r#"S.x[0]>S.x["a"]"#),

@@ -3,7 +3,6 @@
 //! A refresh finds many differences that mean nothing, such as counters and the rules that other
 //! resources attach. So an attribute has drifted only if the plan would also change it.
 
-pub mod every_plan;
 mod repair_plan;
 pub mod revisions;
 
@@ -14,9 +13,9 @@ use sha2::{Digest, Sha256};
 
 use crate::engine::approval::Item;
 use crate::engine::facts::plans::is_release;
-use crate::engine::facts::repeats;
 use crate::engine::facts::request::Request;
 use crate::engine::facts::survey::Survey;
+use crate::engine::facts::{every_plan, repeats};
 use crate::model::address::InstanceAddress;
 use crate::model::change::Action;
 use crate::model::drift::{Drift, Drifted, Field, Recurring, Refreshed};

@@ -392,25 +392,23 @@ impl OriginTracer<'_> {
         let block = tree.scopes[site.scope].module.resources.get(&name)?;
         let within = within_instance(block, steps);
         let mut attributes = self.declared(site.scope, Declaration::Resource(name.clone()));
+        let address = tree.scopes[site.scope].address(&name);
+        let wanted = within.and_then(|steps| steps.first()?.key());
+        let reads_argument = argument_names(&block.body).any(|argument| Some(argument) == wanted);
         if name.mode == Mode::Managed {
             attributes.retain(|(_, origin)| *origin != Origin::Sought);
             attributes.extend(only(Origin::Resource));
-        } else {
-            if self
-                .sought
-                .blocks
-                .contains(&tree.scopes[site.scope].address(&name))
-            {
+            if !reads_argument && self.sought.computed_by.contains(&address) {
                 attributes.extend(only(Origin::Sought));
             }
-            let wanted = within.and_then(|steps| steps.first()?.key());
-            let reads_argument =
-                argument_names(&block.body).any(|argument| Some(argument) == wanted);
+        } else {
+            if self.sought.blocks.contains(&address) {
+                attributes.extend(only(Origin::Sought));
+            }
             if !reads_argument {
                 // A data source's answer can depend on any of its arguments.
                 attributes.extend(whole(without_checkout(attributes.clone())));
             }
-            let address = tree.scopes[site.scope].address(&name);
             if !reads_argument && let Some(members) = self.sought.members.get(&address) {
                 attributes.retain(|(_, origin)| *origin != Origin::Sought);
                 attributes.extend(members.iter().map(|path| (path.clone(), Origin::Sought)));

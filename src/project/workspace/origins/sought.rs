@@ -14,6 +14,8 @@ use crate::project::workspace::tree::ScopeId;
 pub struct Sought<'a> {
     /// Data sources or ephemeral resources.
     pub blocks: Blocks,
+    /// Managed resources. Only the attributes that their providers compute count.
+    pub computed_by: Blocks,
     /// Data sources of which only these members count, each by its path. Nothing else that is
     /// sought passes through one of them.
     pub members: BTreeMap<ResourceAddress, Vec<Vec<String>>>,

@@ -1,9 +1,9 @@
 //! Tells the changes that are in every plan from those that an apply would settle.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use crate::engine::approval::values::{Exemptions, Horizon, only_unsettled};
-use crate::engine::facts::{answers, repeats};
+use super::{answers, repeats};
+use crate::engine::approval::values::{Exemptions, Horizon, is_known, only_unsettled};
 use crate::model::address::{Blocks, InstanceAddress};
 use crate::model::change::{Action, Change};
 use crate::model::edits::{Edited, Edits, OUTPUT_VALUE};
@@ -43,6 +43,26 @@ pub fn find(
     planned: &Edits,
     steady: &Blocks,
 ) -> Reasons {
+    judge(project, state, changes, planned, steady).0
+}
+
+/// The resources that every plan replaces, whatever else changes in them this time.
+pub fn always_replaced(
+    project: &Project,
+    state: &State,
+    changes: &[Change],
+    planned: &Edits,
+) -> BTreeSet<InstanceAddress> {
+    judge(project, state, changes, planned, &Blocks::new()).1
+}
+
+fn judge(
+    project: &Project,
+    state: &State,
+    changes: &[Change],
+    planned: &Edits,
+    steady: &Blocks,
+) -> (Reasons, BTreeSet<InstanceAddress>) {
     let workspace = &project.workspace;
     let mut ordered = Vec::new();
     for change in changes.iter().filter(|change| change.address.is_managed()) {
@@ -62,9 +82,13 @@ pub fn find(
         exemptions: Exemptions::new(project, Horizon::AnotherJob),
         recurring: Blocks::new(),
         counted: Blocks::new(),
+        replaced: BTreeSet::new(),
     };
     let mut reasons = Reasons::new();
     for (change, ancestors) in ordered {
+        if change.action == Action::Replace && judge.is_always_replaced(change, &ancestors) {
+            judge.replaced.insert(change.address.clone());
+        }
         if let Some(reason) = judge.reason(change, &ancestors) {
             judge.recurring.insert(change.address.block());
             reasons.insert(change.address.clone(), reason);
@@ -72,7 +96,7 @@ pub fn find(
             judge.counted.insert(change.address.block());
         }
     }
-    reasons
+    (reasons, judge.replaced)
 }
 
 struct Judge<'a> {
@@ -85,6 +109,8 @@ struct Judge<'a> {
     recurring: Blocks,
     /// The blocks so far that have any other change.
     counted: Blocks,
+    /// The resources so far that every plan replaces.
+    replaced: BTreeSet<InstanceAddress>,
 }
 
 impl Judge<'_> {
@@ -113,16 +139,65 @@ impl Judge<'_> {
             return Some(causes.join(", "));
         }
 
-        let triggers = &self.project.workspace.resources.get(&block)?;
-        let triggers = &triggers.replace_triggered_by;
+        let sources = self.followed(change, ancestors, unsettled.has_unknown_argument)?;
+        Some(format!("it follows {}", some_of(&sources)))
+    }
+
+    /// The ancestors that change in every plan, if nothing else can be the cause of this change.
+    fn followed(&self, change: &Change, ancestors: &Blocks, is_unknown: bool) -> Option<Blocks> {
+        let resource = self
+            .project
+            .workspace
+            .resources
+            .get(&change.address.block())?;
+        let triggers = &resource.replace_triggered_by;
         let is_triggered =
             change.action == Action::Replace && !triggers.is_disjoint(&self.recurring);
         let sources = ancestors & &self.recurring;
-        let follows_them = is_triggered || unsettled.has_unknown_argument;
-        if !follows_them || sources.is_empty() || !ancestors.is_disjoint(&self.counted) {
-            return None;
+        let follows_them = (is_triggered || is_unknown) && !sources.is_empty();
+        (follows_them && ancestors.is_disjoint(&self.counted)).then_some(sources)
+    }
+
+    /// Only what forces the replacement counts. A `timestamp()` in another argument does not.
+    fn is_always_replaced(&mut self, change: &Change, ancestors: &Blocks) -> bool {
+        let project = self.project;
+        let address = &change.address;
+        let block = address.block();
+        let edit = self.planned.get(&Edited::Resource(address.clone()));
+        let (Some(edit), Some(resource)) = (edit, project.workspace.resources.get(&block)) else {
+            return false;
+        };
+        let replaced = Blocks::from_iter(self.replaced.iter().map(InstanceAddress::block));
+        if !resource.replace_triggered_by.is_disjoint(&replaced) {
+            return true;
         }
-        Some(format!("it follows {}", some_of(&sources)))
+
+        let paths = edit.replace_paths.iter();
+        let forcing = Vec::from_iter(paths.filter_map(|path| path.first()?.as_str()));
+        let mut unknown = forcing.clone();
+        unknown.retain(|name| !is_known(edit, name));
+        let fresh = repeats::fresh_parts(project, &block);
+        let sought = Sought {
+            computed_by: replaced,
+            ..Sought::default()
+        };
+        let readers = project.workspace.parts_using(&block, sought);
+        for name in &unknown {
+            let is_in_argument =
+                |path: &Vec<String>| path.first().is_some_and(|first| first == name);
+            if fresh.is_from_function(&[name]) || readers.iter().any(is_in_argument) {
+                return true;
+            }
+        }
+
+        let Some(unsettled) = only_unsettled(address, edit, &fresh, &mut self.exemptions) else {
+            return false;
+        };
+        let is_unsettled = |name: &&str| unsettled.attributes.contains_key(*name);
+        forcing.iter().any(is_unsettled)
+            || self
+                .followed(change, ancestors, !unknown.is_empty())
+                .is_some()
     }
 }
 

@@ -56,6 +56,11 @@ fn form_of(r#type: &str) -> Option<Form> {
     })
 }
 
+/// Whether the resource type stands for one kind, as `kubernetes_secret` does.
+pub fn is_typed(r#type: &str) -> bool {
+    matches!(form_of(r#type), Some(Form::Typed(_)))
+}
+
 /// An object's identity within a cluster. A part is None if it is unknown, and empty if it is not
 /// set.
 #[derive(Clone, Debug, Default, PartialEq)]
