@@ -1,6 +1,7 @@
 //! Reads what a Helm upgrade starts from: the cluster's capabilities, the installed revision and
 //! the live objects.
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use futures::{StreamExt, stream};
 use serde_json::Value;
 
@@ -49,12 +50,31 @@ pub async fn installed(
         });
     }
     let record = helm::record_before_upgrade(api, driver, namespace, name).await?;
+    let mut hooks = Vec::new();
+    for hook in record.items("/hooks") {
+        // An upgrade does not read the old hooks, so it does not fail for them either.
+        hooks.extend(objects_in(hook.text("/manifest"), namespace, name).unwrap_or_default());
+    }
     Ok(InstalledRelease {
+        hooks,
+        uses_lookup: mentions_lookup(&record),
         revision: Some(record["version"].as_u64().unwrap_or_default()),
         objects: objects_in(record.text("/manifest"), namespace, name)?,
         values: record["config"].clone(),
         defaults: record["chart"]["values"].clone(),
     })
+}
+
+/// The values count too, since a chart can pass them to `tpl`.
+fn mentions_lookup(record: &Value) -> bool {
+    let mut texts = vec![record["config"].to_string()];
+    for template in record.items("/chart/templates") {
+        let bytes = BASE64_STANDARD
+            .decode(template.text("/data"))
+            .unwrap_or_default();
+        texts.push(String::from_utf8_lossy(&bytes).into_owned());
+    }
+    texts.iter().any(|text| text.contains("lookup "))
 }
 
 /// The objects in a manifest, as Helm installs them.

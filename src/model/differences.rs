@@ -79,6 +79,17 @@ fn compare<'a>(path: String, old: &'a Value, new: &'a Value, all: &mut Vec<Diffe
     }
 }
 
+/// The texts and numbers in a document, at any depth.
+pub fn leaves(value: &Value) -> BTreeSet<String> {
+    match value {
+        Value::Array(items) => items.iter().flat_map(leaves).collect(),
+        Value::Object(members) => members.values().flat_map(leaves).collect(),
+        Value::String(text) => [text.clone()].into(),
+        Value::Number(number) => [number.to_string()].into(),
+        Value::Null | Value::Bool(_) => BTreeSet::new(),
+    }
+}
+
 /// YAML and JSON may spell one number as `1` and as `1.0`.
 fn is_same(old: &Value, new: &Value) -> bool {
     match (old, new) {

@@ -16,6 +16,8 @@ pub struct PlannedRelease {
     pub after: Value,
     /// Whether any of the chart's values is sensitive, or was.
     pub has_secrets: bool,
+    /// The plain values in its planned `values`, `set` and `set_list`.
+    pub leaves: BTreeSet<String>,
 }
 
 /// What a cluster tells a chart through `.Capabilities`.
@@ -36,6 +38,9 @@ pub struct InstalledRelease {
     /// release's volume claims and StatefulSets.
     pub revision: Option<u64>,
     pub objects: Vec<Value>,
+    pub hooks: Vec<Value>,
+    /// Whether its values or the chart's own templates mention `lookup`. Helm keeps no subcharts.
+    pub uses_lookup: bool,
     /// The values that the release was given.
     pub values: Value,
     /// The chart's own values.
@@ -60,11 +65,11 @@ pub struct Rendering {
 }
 
 /// What a chart's templates use that `helm_template` answers differently from a real upgrade.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ChartTraits {
     pub uses_lookup: bool,
     /// They read `.Release.IsUpgrade`, `.Release.IsInstall` or `.Release.Revision`.
     pub reads_revision: bool,
-    /// One of those decides whether a volume claim is rendered at all.
-    pub has_conditional_claim: bool,
+    /// The kinds of the objects for which one of those decides whether they are rendered at all.
+    pub conditional_kinds: BTreeSet<String>,
 }

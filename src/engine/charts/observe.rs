@@ -9,7 +9,7 @@ use crate::engine::access::releases::{ReleaseName, stored_name};
 use crate::engine::access::{Access, requests};
 use crate::engine::facts::releases::is_unfinished_install;
 use crate::engine::facts::request::Request;
-use crate::model::address::{ProviderAddress, Providers};
+use crate::model::address::{InstanceAddress, ProviderAddress, Providers};
 use crate::model::change::Change;
 use crate::model::event::Event;
 use crate::model::problem::Result;
@@ -30,9 +30,10 @@ struct Pending<'c> {
 
 /// The providers that `look` needs to be connected.
 pub fn providers(access: &Access<'_>, changes: &[Change], is_reviewed: bool) -> Providers {
+    let workspace = &access.project().workspace;
     let due = changes
         .iter()
-        .filter(|change| rules::is_due(change, is_reviewed));
+        .filter(|change| rules::is_due(workspace, change, is_reviewed));
     due.filter_map(|change| provider_of(access, change))
         .collect()
 }
@@ -57,17 +58,30 @@ pub async fn look(
     is_reviewed: bool,
 ) -> Result<Vec<ReleaseEffect>> {
     let state = Rc::clone(access.state());
+    let project = Rc::clone(access.project());
+    let workspace = &project.workspace;
     let mut effects = Vec::new();
     let mut clusters = BTreeMap::new();
     let mut planned_releases = None;
     let mut pending = Vec::new();
     for change in changes
         .iter()
-        .filter(|change| rules::is_due(change, is_reviewed))
+        .filter(|change| rules::is_due(workspace, change, is_reviewed))
     {
         let Some(provider) = provider_of(access, change) else {
             continue;
         };
+        let mut adopted = None;
+        if let Some(plan) = plan.filter(|_| rules::may_adopt(workspace, change)) {
+            let planned = planned_release(access, plan, &mut planned_releases, change).await?;
+            let found = planned.and_then(|planned| rules::adopted_name(change, &planned));
+            adopted = found.map(|(namespace, name)| ReleaseName {
+                provider: provider.clone(),
+                namespace,
+                name,
+            });
+        }
+        let adopts = adopted.is_some();
         if !clusters.contains_key(&provider) {
             let found = requests::send(access, &provider, async |cluster| {
                 cluster.capabilities().await
@@ -78,19 +92,22 @@ pub async fn look(
         let capabilities = match &clusters[&provider] {
             Ok(capabilities) => capabilities,
             Err(fault) => {
-                add(rules::unread(change, fault));
+                add(rules::unread(change, adopts, fault));
                 continue;
             }
         };
 
-        let name = state
-            .stored_for(change)
-            .map(|stored| stored_name(access, stored));
+        let stored = state.stored_for(change);
+        let name = adopted.or_else(|| stored.map(|stored| stored_name(access, stored)));
         let mut is_installed = false;
         if let Some(name) = &name {
-            is_installed = has_finished_install(access, name).await?;
+            is_installed = has_record(access, name, adopts).await?;
         }
-        let operation = Operation::of(&state, request, change, is_installed);
+        let operation = if adopts && is_installed {
+            Operation::Upgrade
+        } else {
+            Operation::of(&state, request, change, is_installed)
+        };
         let mut installed = None;
         if let Some(name) = &name {
             match read_installed(access, name, operation).await? {
@@ -100,7 +117,7 @@ pub async fn look(
                 }
                 Ok(_) => {}
                 Err(fault) => {
-                    add(rules::unread(change, &fault));
+                    add(rules::unread(change, adopts, &fault));
                     continue;
                 }
             }
@@ -109,13 +126,11 @@ pub async fn look(
         let Some(plan) = plan.filter(|_| is_rendered) else {
             continue;
         };
-        if planned_releases.is_none() {
-            planned_releases = Some(access.terraform().planned_releases(plan).await?);
-        }
-        if let Some(planned) = planned_releases
-            .as_mut()
-            .and_then(|all| all.remove(&change.address))
+        if let Some(mut planned) =
+            planned_release(access, plan, &mut planned_releases, change).await?
         {
+            let write_only = workspace.names_in(&change.address.block(), "set_wo");
+            arguments::add_write_only(&mut planned, &write_only, installed.as_ref());
             pending.push(Pending {
                 change,
                 provider: provider.clone(),
@@ -131,13 +146,30 @@ pub async fn look(
     Ok(effects)
 }
 
-/// If the record cannot be read, the release counts as installed.
-async fn has_finished_install(access: &mut Access<'_>, name: &ReleaseName) -> Result<bool> {
+/// `all` keeps the plan's releases once they have been read.
+async fn planned_release(
+    access: &Access<'_>,
+    plan: &Plan,
+    all: &mut Option<BTreeMap<InstanceAddress, PlannedRelease>>,
+    change: &Change,
+) -> Result<Option<PlannedRelease>> {
+    if all.is_none() {
+        *all = Some(access.terraform().planned_releases(plan).await?);
+    }
+    Ok(all
+        .as_ref()
+        .and_then(|all| all.get(&change.address))
+        .cloned())
+}
+
+/// The record of an unfinished first install counts only if the release is adopted: one in the state
+/// is installed anew. If the record cannot be read, the release counts as installed.
+async fn has_record(access: &mut Access<'_>, name: &ReleaseName, adopts: bool) -> Result<bool> {
     let record = requests::send(access, &name.provider, async |cluster| {
         cluster.helm_release(&name.namespace, &name.name).await
     });
     Ok(match record.await? {
-        Ok(record) => record.is_some_and(|record| !is_unfinished_install(&record)),
+        Ok(record) => record.is_some_and(|record| adopts || !is_unfinished_install(&record)),
         Err(_) => true,
     })
 }

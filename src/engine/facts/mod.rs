@@ -2,6 +2,7 @@
 //! the run has done so far. Nothing here waits, reads, writes, emits or looks at a clock.
 
 pub mod answers;
+pub mod claim_owners;
 pub mod empty_identities;
 pub mod errors;
 pub mod every_plan;

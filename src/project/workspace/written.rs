@@ -63,6 +63,27 @@ impl Workspace {
         self.text_in_body(scope, &block.body, path)
     }
 
+    /// The names in an argument such as `set_wo = [{ name = "a" }]`, as far as the code spells them out.
+    pub fn names_in(&self, address: &ResourceAddress, argument: &str) -> Vec<String> {
+        let Some((scope, block)) = self.resource_block(address) else {
+            return Vec::new();
+        };
+        let written = block.body.get(argument).map(|value| (scope, value));
+        let chain = std::iter::successors(written, |&(scope, value)| {
+            definition(&self.tree, scope, value)
+        });
+        let list = chain
+            .take(MAX_NESTING)
+            .find(|(_, value)| matches!(value, Expression::Tuple(_)));
+        let Some((scope, Expression::Tuple(items))) = list else {
+            return Vec::new();
+        };
+        let names = items
+            .iter()
+            .filter_map(|item| self.text_in(scope, item, &["name"]));
+        names.filter(|name| !name.contains(COMPUTED)).collect()
+    }
+
     pub fn resource_block(&self, address: &ResourceAddress) -> Option<(ScopeId, &Block)> {
         let scope = self.tree.descend(ROOT, &address.module)?;
         let resources = &self.tree.scopes.get(scope)?.module.resources;

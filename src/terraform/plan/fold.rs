@@ -12,6 +12,7 @@ use crate::kubernetes;
 use crate::model::address::InstanceAddress;
 use crate::model::differences::{self, Difference};
 use crate::model::planned::UNKNOWN;
+use crate::model::secrets::is_named_like_a_secret;
 use crate::ports::terraform::Section;
 
 /// The lines that stand for the changed `values` of each release.
@@ -53,7 +54,7 @@ pub fn changed_values(json: &Path) -> io::Result<ChangedValues> {
     Ok(all)
 }
 
-/// Returns None if the documents cannot be read, so that Terraform's own text stays.
+/// Returns None if the documents cannot be read or paired, so that Terraform's own text stays.
 fn changed_keys(old: &Documents<'_>, new: &Documents<'_>) -> Option<Vec<String>> {
     if *new.texts == UNKNOWN {
         return Some(vec!["# (known after apply)".to_owned()]);
@@ -63,9 +64,16 @@ fn changed_keys(old: &Documents<'_>, new: &Documents<'_>) -> Option<Vec<String>>
     let mut new_values = Value::Object(Map::new());
     for index in 0..old.count().max(new.count()) {
         let number = index + 1;
+        // A document that cannot be shown must not be paired with one that has moved to its place.
+        let is_opaque = old.is_sensitive(index) || new.texts[index] == UNKNOWN;
+        if old.is_sensitive(index) != new.is_sensitive(index)
+            || (is_opaque && old.count() != new.count())
+        {
+            return None;
+        }
         if new.texts[index] == UNKNOWN {
             lines.push(format!("# (document {number} is known after apply)"));
-        } else if old.is_sensitive(index) || new.is_sensitive(index) {
+        } else if old.is_sensitive(index) {
             if old.texts[index] != new.texts[index] {
                 lines.push(format!("# (document {number} changes, and is sensitive)"));
             }
@@ -120,20 +128,71 @@ fn describe(difference: &Difference<'_>, lines: &mut Vec<String>) {
         && old.trim().contains('\n')
     {
         lines.push(format!("~ {path}:"));
-        for (sign, text, other) in [('-', old, new), ('+', new, old)] {
-            for line in text.lines() {
-                let count_in = |text: &str| text.lines().filter(|own| *own == line).count();
-                if count_in(text) > count_in(other) {
-                    lines.push(format!("    {sign} {line}"));
-                }
+        lines.extend(changed_lines(old, new));
+    } else if old.is_null() {
+        lines.push(format!("+ {path}: {}", without_secrets(new)));
+    } else if new.is_null() {
+        lines.push(format!("- {path}: {}", without_secrets(old)));
+    } else {
+        lines.push(format!(
+            "~ {path}: {} -> {}",
+            without_secrets(old),
+            without_secrets(new)
+        ));
+    }
+}
+
+/// The lines that only one text has. If others change their order, this gives all from the first
+/// difference to the last.
+fn changed_lines(old: &str, new: &str) -> Vec<String> {
+    let old = Vec::from_iter(old.lines());
+    let new = Vec::from_iter(new.lines());
+    let mut old = &old[..];
+    let mut new = &new[..];
+    while !old.is_empty() && old.first() == new.first() {
+        old = &old[1..];
+        new = &new[1..];
+    }
+    while !old.is_empty() && old.last() == new.last() {
+        old = &old[..old.len() - 1];
+        new = &new[..new.len() - 1];
+    }
+    let mut surplus = BTreeMap::<&str, i64>::new();
+    for (side, step) in [(old, -1), (new, 1)] {
+        for line in side {
+            *surplus.entry(*line).or_default() += step;
+        }
+    }
+    let stays = |line: &&&str| surplus[**line] == 0;
+    let keeps_order = old.iter().filter(stays).eq(new.iter().filter(stays));
+    let mut lines = Vec::new();
+    for (sign, side) in [('-', old), ('+', new)] {
+        for line in side {
+            if !keeps_order || !stays(&line) {
+                lines.push(format!("    {sign} {line}"));
             }
         }
-    } else if old.is_null() {
-        lines.push(format!("+ {path}: {new}"));
-    } else if new.is_null() {
-        lines.push(format!("- {path}: {old}"));
-    } else {
-        lines.push(format!("~ {path}: {old} -> {new}"));
+    }
+    lines
+}
+
+/// Leaves out the members that are named like secrets, at any depth of a list or a map.
+fn without_secrets(value: &Value) -> Value {
+    match value {
+        Value::Array(items) => items.iter().map(without_secrets).collect(),
+        Value::Object(members) => {
+            let is_secret_pair = value["name"].as_str().is_some_and(is_named_like_a_secret);
+            let mut shown = Map::new();
+            for (key, member) in members {
+                if is_named_like_a_secret(key) || (is_secret_pair && key == "value") {
+                    shown.insert(key.clone(), "(not shown)".into());
+                } else {
+                    shown.insert(key.clone(), without_secrets(member));
+                }
+            }
+            Value::Object(shown)
+        }
+        other => other.clone(),
     }
 }
 
@@ -141,6 +200,7 @@ fn describe(difference: &Difference<'_>, lines: &mut Vec<String>) {
 pub fn fold(diff: &str, changed: &ChangedValues) -> String {
     let mut folded = String::new();
     let mut release = None;
+    let mut is_deleted = false;
     let mut lines = diff.lines();
     while let Some(line) = lines.next() {
         match Section::opened_by(line) {
@@ -148,12 +208,16 @@ pub fn fold(diff: &str, changed: &ChangedValues) -> String {
             Some(_) => release = None,
             None => {}
         }
+        if line.contains(" resource \"") && !line.starts_with("     ") {
+            is_deleted = line.starts_with("  - ");
+        }
         let attribute = release.as_ref().and(opened_attribute(line));
         let keys = match (&release, attribute) {
-            (Some(address), Some(("~", "values"))) => changed.get(address),
+            (Some(address), Some(("~" | "-", "values"))) if !is_deleted => changed.get(address),
             _ => None,
         };
-        let is_hidden = matches!(attribute, Some(("~" | "-", "metadata") | ("-", "values")));
+        let is_hidden = matches!(attribute, Some(("~" | "-", "metadata")))
+            || (is_deleted && attribute == Some(("-", "values")));
         if keys.is_none() && !is_hidden {
             folded.extend([line, "\n"]);
             continue;
@@ -204,9 +268,18 @@ mod tests {
                 "~ a.b: 1 -> 3|~ a.c: 2 -> \"(null)\"|~ password: (changed, not shown)|~ text:|    - y|    + z",
             ),
             (
-                json!([old[0], "other: hidden"]),
-                json!([false, true]),
-                "# (document 2 changes, and is sensitive)",
+                json!(["a: {b: 1, c: 2}\ntext: |\n  y\n  x\n", old[1]]),
+                json!([]),
+                "~ text:|    - x|    - y|    + y|    + x",
+            ),
+            (
+                json!([
+                    old[0],
+                    old[1],
+                    "users: [{env: [{name: PIN, value: d}], name: b, password: c}]"
+                ]),
+                json!([]),
+                r#"+ users[b]: {"env":[{"name":"PIN","value":"(not shown)"}],"name":"b","password":"(not shown)"}"#,
             ),
             (
                 json!([UNKNOWN, old[1]]),
@@ -223,6 +296,53 @@ mod tests {
                 marks: &marks,
             };
             assert_eq!(changed_keys(&old, &new).unwrap().join("|"), expected);
+        }
+    }
+
+    #[test]
+    fn a_sensitive_document_is_paired_only_with_another_in_a_list_of_the_same_length() {
+        let old = Documents {
+            texts: &json!(["a: 1", "b: 1"]),
+            marks: &json!([false, true]),
+        };
+        for (texts, marks, expected) in [
+            (
+                json!(["a: 1", "b: 2"]),
+                json!([false, true]),
+                Some("# (document 2 changes, and is sensitive)"),
+            ),
+            (
+                json!(["a: 1", "a: 0", "b: 1"]),
+                json!([false, false, true]),
+                None,
+            ),
+            (json!(["b: 1", "a: 0"]), json!([true, false]), None),
+            (json!(["a: 1"]), json!([false]), None),
+        ] {
+            let new = Documents {
+                texts: &texts,
+                marks: &marks,
+            };
+            let found = changed_keys(&old, &new).map(|lines| lines.join("|"));
+            assert_eq!(found.as_deref(), expected, "{texts}");
+        }
+    }
+
+    #[test]
+    fn removed_values_are_hidden_only_if_the_release_is_deleted() {
+        let keys =
+            ChangedValues::from([("helm_release.a".parse().unwrap(), vec!["- a: 1".to_owned()])]);
+        for (verb, sign, changed, expected) in [
+            ("updated in-place", '~', &keys, "- a: 1"),
+            ("updated in-place", '~', &ChangedValues::new(), "whole"),
+            ("destroyed", '-', &keys, "1 lines hidden"),
+        ] {
+            let diff = format!(
+                "  # helm_release.a will be {verb}\n  {sign} resource \"helm_release\" \"a\" {{\n\
+                 \x20     - values = [\n          - \"whole\",\n        ] -> null\n    }}\n"
+            );
+            let folded = fold(&diff, changed);
+            assert!(folded.contains(expected), "{folded}");
         }
     }
 

@@ -1,6 +1,6 @@
 //! Reads the arguments of the Helm releases that a plan changes, from the output of `show -json`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io;
 use std::path::Path;
@@ -10,7 +10,9 @@ use serde_json::Value;
 use super::json::{self, Change, Entry};
 use super::marks::has_mark;
 use super::planned::marked;
+use crate::kubernetes;
 use crate::model::address::InstanceAddress;
+use crate::model::differences;
 use crate::model::planned::UNKNOWN;
 use crate::ports::charts::PlannedRelease;
 
@@ -22,6 +24,7 @@ pub fn read(file: &Path) -> io::Result<BTreeMap<InstanceAddress, PlannedRelease>
         let release = PlannedRelease {
             has_secrets: has_secrets(&before, &change.before_sensitive)
                 || has_secrets(&after, &change.after_sensitive),
+            leaves: leaves(&after),
             before,
             after,
         };
@@ -49,6 +52,19 @@ pub fn changes(file: &Path) -> io::Result<BTreeMap<InstanceAddress, Change>> {
 pub fn after(change: &Change) -> io::Result<Value> {
     let unknown = change.after_unknown.parse()?;
     Ok(marked(&change.after.parse()?, &unknown, UNKNOWN))
+}
+
+fn leaves(arguments: &Value) -> BTreeSet<String> {
+    let items = |name: &str| arguments[name].as_array().into_iter().flatten();
+    let mut leaves = BTreeSet::new();
+    for text in items("values").filter_map(Value::as_str) {
+        let document = kubernetes::yaml(text).unwrap_or_default();
+        leaves.extend(differences::leaves(&document));
+    }
+    for setting in items("set").chain(items("set_list")) {
+        leaves.extend(differences::leaves(&setting["value"]));
+    }
+    leaves
 }
 
 fn has_secrets(arguments: &Value, marks: &Value) -> bool {

@@ -14,10 +14,12 @@ use walkdir::WalkDir;
 use crate::model::Environment;
 use crate::ports::charts::ChartTraits;
 use crate::ports::cloud::CloudProvider;
+use crate::ports::drain::DEFINITION;
 
 /// Helm itself unpacks no larger chart.
 const LARGEST_CHART: u64 = 100 << 20;
 const TAR_BLOCK: usize = 512;
+const KINDS_WITH_DATA: [&str; 3] = ["PersistentVolumeClaim", "Namespace", DEFINITION];
 
 /// The chart's folder or archive, if the arguments name one on this machine.
 pub fn local(root: &Path, arguments: &Value) -> Option<PathBuf> {
@@ -121,7 +123,7 @@ fn examine_archive(packed: &[u8], traits: &mut ChartTraits) -> Option<()> {
 
 fn examine_template(text: &str, traits: &mut ChartTraits) {
     static PARTS: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r#"(?s)\{\{-?\s*(.*?)-?\}\}|kind:\s*"?PersistentVolumeClaim\b"#)
+        Regex::new(r#"(?sm)\{\{-?\s*(.*?)-?\}\}|(^[ -]+)?\bkind:\s*["']?([A-Z]\w*)"#)
             .expect("the pattern is valid")
     });
     // For each open block, whether its condition may have another result in a real upgrade.
@@ -129,7 +131,11 @@ fn examine_template(text: &str, traits: &mut ChartTraits) {
     let mut looked_up = Vec::new();
     for part in PARTS.captures_iter(text) {
         let Some(action) = part.get(1).map(|action| action.as_str()) else {
-            traits.has_conditional_claim |= blocks.contains(&true);
+            // An indented kind mostly refers to another object, but may be an item of a `List`.
+            let is_object = part.get(2).is_none() || KINDS_WITH_DATA.contains(&&part[3]);
+            if is_object && blocks.contains(&true) {
+                traits.conditional_kinds.insert(part[3].to_owned());
+            }
             continue;
         };
         if action.starts_with("/*") {
@@ -193,9 +199,21 @@ mod tests {
             let found = (
                 traits.uses_lookup,
                 traits.reads_revision,
-                traits.has_conditional_claim,
+                traits.conditional_kinds.contains("PersistentVolumeClaim"),
             );
             assert_eq!(found, expected, "{template}");
         }
+    }
+
+    #[test]
+    fn the_kind_of_any_conditional_object_is_noted_but_not_that_of_a_reference() {
+        let template = "{{ if not (lookup 1) }}\nkind: Namespace\n---\nkind: 'Cluster'\n\
+                        ref:\n  kind: StatefulSet\n{{ end }}\nkind: Service";
+        let mut traits = ChartTraits::default();
+        examine_template(template, &mut traits);
+        assert_eq!(
+            Vec::from_iter(traits.conditional_kinds),
+            ["Cluster", "Namespace"]
+        );
     }
 }

@@ -201,7 +201,7 @@ impl Chart<'_> {
 impl Templates {
     fn rendering_of(&self, chart: &Chart<'_>) -> Result<Rendering, String> {
         let mut rendering = Rendering {
-            traits: chart.traits,
+            traits: chart.traits.clone(),
             ..Rendering::default()
         };
         for variant in 0..chart.variants.len() {

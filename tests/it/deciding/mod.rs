@@ -6,3 +6,4 @@ mod init;
 mod last_screen;
 mod pipelines;
 mod release_changes;
+mod release_surprises;

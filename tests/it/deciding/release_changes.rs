@@ -15,7 +15,7 @@ use crate::rig::{Cloud, Workspace, with_cloud};
 const UP: &str = "up --auto-approve";
 const LOST: &str = "PersistentVolumeClaim default/data (1Gi), in the upgrade of helm_release.app";
 
-const PROVIDER: &str = r#"
+pub const PROVIDER: &str = r#"
 terraform {
   required_providers {
     helm = { source = "hashicorp/helm", version = "3.1.2" }
@@ -31,7 +31,7 @@ provider "helm" {
 }
 "#;
 
-const RELEASE: &str = r#"
+pub const RELEASE: &str = r#"
 resource "helm_release" "app" {
   name   = "app"
   chart  = "./chart"
@@ -60,7 +60,7 @@ kind: ServiceAccount
 metadata: {name: same}
 "#;
 
-const CLAIM: &str = "
+pub const CLAIM: &str = "
 apiVersion: v1
 kind: PersistentVolumeClaim
 metadata: {name: data}

@@ -118,13 +118,13 @@ fn stand_in(old: &Value, variant: usize) -> Option<String> {
 /// The installed values that Helm puts beneath the new ones, as documents.
 pub fn reused(planned: &PlannedRelease, installed: &InstalledRelease) -> Vec<Value> {
     let after = &planned.after;
-    let has_values = items(&after["values"]).iter().any(has_keys)
-        || SETTINGS.iter().any(|name| is_set(&after[name]));
-    let sources = if after["reset_values"] == true {
+    // The upgrade that `upgrade_install` makes of a create heeds neither argument.
+    let is_update = !planned.before.is_null();
+    let sources = if is_update && after["reset_values"] == true {
         Vec::new()
-    } else if after["reuse_values"] == true {
+    } else if is_update && after["reuse_values"] == true {
         vec![&installed.defaults, &installed.values]
-    } else if has_values {
+    } else if has_values(after) || sends_write_only(planned) {
         Vec::new()
     } else {
         // An upgrade that is given no values at all keeps the old ones.
@@ -132,6 +132,45 @@ pub fn reused(planned: &PlannedRelease, installed: &InstalledRelease) -> Vec<Val
     };
     let sources = sources.into_iter().filter(|values| is_set(values));
     sources.map(|values| values.to_string().into()).collect()
+}
+
+pub fn has_values(arguments: &Value) -> bool {
+    items(&arguments["values"]).iter().any(has_keys)
+        || SETTINGS.iter().any(|name| is_set(&arguments[name]))
+}
+
+/// An upgrade gets the values of `set_wo` only along with a higher revision.
+fn sends_write_only(planned: &PlannedRelease) -> bool {
+    let revision = |arguments: &Value| arguments["set_wo_revision"].as_i64().unwrap_or_default();
+    revision(&planned.after) > revision(&planned.before)
+}
+
+/// A plan lacks `set_wo`. This adds the `names` that the code gives it, as settings whose values are
+/// not known yet.
+pub fn add_write_only(
+    planned: &mut PlannedRelease,
+    names: &[String],
+    installed: Option<&InstalledRelease>,
+) {
+    if installed.is_some() && !sends_write_only(planned) {
+        return;
+    }
+    let add = |arguments: &mut Value, name: &str, value: &str| {
+        let mut settings = items(&arguments["set_sensitive"]).to_vec();
+        settings.push(json!({"name": name, "value": value}));
+        arguments["set_sensitive"] = settings.into();
+    };
+    for name in names {
+        add(&mut planned.after, name, UNKNOWN);
+        // A switch or a number needs stand-ins of its own form.
+        let pointer = format!("/{}", name.replace('.', "/"));
+        if let Some(old) = installed.and_then(|installed| installed.values.pointer(&pointer))
+            && (old.is_boolean() || old.is_number())
+            && planned.before.is_object()
+        {
+            add(&mut planned.before, name, &old.to_string());
+        }
+    }
 }
 
 fn has_keys(document: &Value) -> bool {

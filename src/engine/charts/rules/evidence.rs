@@ -7,11 +7,14 @@ use serde_json::Value;
 use super::arguments::{self, is_set};
 use super::fields::{self, Discretion};
 use super::{Effect, name_of};
+use crate::engine::facts::claim_owners::may_hold_claims;
 use crate::engine::facts::upgrades::{Removals, is_kept_by_upgrade};
 use crate::model::address::InstanceAddress;
 use crate::model::differences;
 use crate::model::some_of;
-use crate::ports::charts::{Capabilities, InstalledRelease, PlannedRelease, Rendering};
+use crate::ports::charts::{
+    Capabilities, ChartTraits, InstalledRelease, PlannedRelease, Rendering,
+};
 use crate::ports::drain::{DEFINITION, ObjectName};
 
 const CLAIM: &str = "PersistentVolumeClaim";
@@ -38,11 +41,11 @@ impl<'a> Evidence<'a> {
         let mut wanted = self.old();
         let first = self.rendered(0);
         let second = self.rendered(1);
-        let are_claims_in_doubt = self.doubt_about_claims().is_some();
+
         wanted.retain(|name, _| {
             let may_go =
                 self.rendering.is_ok() && !(first.contains_key(name) && second.contains_key(name));
-            may_go || (are_claims_in_doubt && name.kind == CLAIM)
+            may_go || self.doubt_about(name).is_some()
         });
         wanted.extend(self.definitions());
         wanted.into_values().cloned().collect()
@@ -53,9 +56,9 @@ impl<'a> Evidence<'a> {
         if self.rendering.is_err() {
             return Vec::new();
         }
-        let old = secret_values(self.old().into_values());
-        let new = secret_values(self.rendered(0).into_values());
-        let mut changed = Vec::new();
+        let old = secret_values(self.old_with_hooks());
+        let new = secret_values(self.variant(0).iter());
+        let mut changed: Vec<String> = Vec::new();
         if self.installed.is_none() {
             // The lines of a whole file, such as `enabled: true`, would be masked in every diff.
             changed.extend(new.into_iter().filter(|value| !value.trim().contains('\n')));
@@ -66,6 +69,14 @@ impl<'a> Evidence<'a> {
             };
             changed.extend(lines(&old).symmetric_difference(&lines(&new)).cloned());
         }
+        // A Secret may hold a value among other text, as a URL holds a password.
+        let old_leaves = self
+            .installed
+            .map(|installed| differences::leaves(&installed.values));
+        let old_leaves = old_leaves.unwrap_or_default();
+        let mut embedded = Vec::from_iter(old_leaves.symmetric_difference(&self.planned.leaves));
+        embedded.retain(|leaf| changed.iter().any(|value| value.contains(leaf.as_str())));
+        changed.extend(embedded.into_iter().cloned());
         changed.retain(|value| value.len() > 3 && !["true", "false"].contains(&value.as_str()));
         changed
     }
@@ -112,6 +123,15 @@ impl<'a> Evidence<'a> {
         )
     }
 
+    fn old_with_hooks(&self) -> impl Iterator<Item = &'a Value> + use<'a> {
+        let installed = self.installed.into_iter();
+        installed.flat_map(|installed| installed.objects.iter().chain(&installed.hooks))
+    }
+
+    fn traits(&self) -> Option<&'a ChartTraits> {
+        self.rendering.ok()?.traits.as_ref()
+    }
+
     fn variant(&self, variant: usize) -> &'a [Value] {
         let objects = self
             .rendering
@@ -147,26 +167,24 @@ impl<'a> Evidence<'a> {
         self.by_name(objects.filter(|object| object["kind"] == DEFINITION))
     }
 
-    /// Why the rendering cannot show that the release's volume claims stay, if it cannot.
-    fn doubt_about_claims(&self) -> Option<&'a str> {
-        let installed = self.installed?;
-        let rendering = match self.rendering {
-            Ok(rendering) => rendering,
-            Err(reason) => return arguments::changes_inputs(self.planned).then_some(reason),
-        };
+    /// Why the rendering cannot show that this installed object stays, if it cannot and the object may
+    /// take volume claims along.
+    fn doubt_about(&self, name: &ObjectName) -> Option<&'a str> {
+        if !may_hold_claims(&name.kind) {
+            return None;
+        }
+        if let Err(reason) = self.rendering {
+            return arguments::changes_inputs(self.planned).then_some(reason);
+        }
         if is_set(&self.planned.after["postrender"])
             && arguments::changes(self.planned, "postrender")
         {
             return Some("its `postrender` changes, which only the apply runs");
         }
-        // A claim that has outlived an upgrade of this very chart will outlive the next one too.
-        let is_proven =
-            installed.revision > Some(1) && !arguments::changes(self.planned, "version");
-        let is_conditional = rendering
-            .traits
-            .is_some_and(|traits| traits.has_conditional_claim);
-        (is_conditional && !is_proven)
-            .then_some("its chart asks the cluster or `.Release` whether to render a claim")
+        let is_conditional = self.traits()?.conditional_kinds.contains(&name.kind);
+        is_conditional.then_some(
+            "its chart asks the cluster or `.Release` whether to render the claim or what holds it",
+        )
     }
 
     fn removals(&self, live: &Live) -> Removals {
@@ -174,7 +192,7 @@ impl<'a> Evidence<'a> {
         let first = self.rendered(0);
         let second = self.rendered(1);
         let has_postrender = is_set(&self.planned.after["postrender"]);
-        let doubt_about_claims = self.doubt_about_claims();
+
         for (name, manifest) in self.old() {
             if fate(&name, manifest, live) != Fate::Deleted {
                 continue;
@@ -184,8 +202,8 @@ impl<'a> Evidence<'a> {
                 .filter(|objects| !objects.contains_key(&name))
                 .count();
             let doubt = match absences {
-                _ if self.rendering.is_err() => doubt_about_claims.filter(|_| name.kind == CLAIM),
-                0 => doubt_about_claims.filter(|_| name.kind == CLAIM),
+                _ if self.rendering.is_err() => self.doubt_about(&name),
+                0 => self.doubt_about(&name),
                 1 => Some("what its chart renders will be known only after apply"),
                 // The post-renderer may be what adds the object, or gives it its name.
                 _ if has_postrender => arguments::changes_inputs(self.planned)
@@ -201,11 +219,11 @@ impl<'a> Evidence<'a> {
             }
         }
         if self.installed.is_some() {
-            // Helm deletes a hook's old object before it creates the new one.
+            // Helm deletes a hook's old object before it creates the new one, unless that is a CRD.
             let hooks = self.upgrade_hooks().into_keys();
-            removals
-                .certain
-                .extend(hooks.filter(|name| name.kind == CLAIM));
+            removals.certain.extend(
+                hooks.filter(|name| name.kind != DEFINITION && may_hold_claims(&name.kind)),
+            );
         }
         removals
     }
@@ -234,7 +252,8 @@ impl<'a> Evidence<'a> {
         let second = self.rendered(1);
         let lines = &mut effect.lines;
         for (name, manifest) in &old {
-            if first.contains_key(name) && second.contains_key(name) {
+            let is_rendered = first.contains_key(name) && second.contains_key(name);
+            if is_rendered && !effect.removals.possible.contains(name) {
                 continue;
             }
             match fate(name, manifest, live) {
@@ -296,8 +315,14 @@ impl<'a> Evidence<'a> {
         let reuses_values = self
             .installed
             .is_some_and(|installed| !arguments::reused(self.planned, installed).is_empty());
-        let objects = self.old().into_values().chain(self.variant(0));
+        // `lookup` can copy any Secret of the cluster, and an adopted release's values have no marks.
+        let has_unmarked_values = self.installed.is_some_and(|installed| {
+            installed.uses_lookup
+                || (is_set(&installed.values) && !arguments::has_values(&self.planned.before))
+        });
+        let objects = self.old_with_hooks().chain(self.variant(0));
         Discretion {
+            hides_old: has_unmarked_values || self.traits().is_none_or(|traits| traits.uses_lookup),
             hides_all: self.hides_values || self.planned.has_secrets || reuses_values,
             secret_values: secret_values(objects),
         }
@@ -309,7 +334,7 @@ impl<'a> Evidence<'a> {
         };
         let after = &self.planned.after;
         let is_upgrade = self.installed.is_some();
-        let traits = rendering.traits.unwrap_or_default();
+        let traits = rendering.traits.clone().unwrap_or_default();
         // Without a cluster, Helm takes every API version that it has ever known to be served.
         let has_unserved_version = self.variant(0).iter().any(|object| {
             let version = object["apiVersion"].as_str().unwrap_or_default();

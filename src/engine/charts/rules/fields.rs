@@ -26,6 +26,8 @@ pub struct Discretion {
     /// A template can encode, hash or cut a sensitive value, so that no mask would find it. A
     /// release that has one therefore shows no values at all.
     pub hides_all: bool,
+    /// The installed manifest may hold secrets of which the plan knows nothing.
+    pub hides_old: bool,
     pub secret_values: BTreeSet<String>,
 }
 
@@ -65,15 +67,19 @@ impl Discretion {
         let mut lines = vec![format!("update {name}")];
         for field in fields.iter().take(MOST_FIELDS) {
             let Difference { path, old, new } = field;
-            lines.push(if !self.may_show(object, field) {
-                format!("  {path}: {}", field.verb())
-            } else if old.is_null() {
-                format!("  {path}: added, {new}")
-            } else if new.is_null() {
-                format!("  {path}: removed, was {old}")
-            } else {
-                format!("  {path}: {old} -> {new}")
-            });
+            lines.push(
+                if !self.may_show(object, field) || (self.hides_old && new.is_null()) {
+                    format!("  {path}: {}", field.verb())
+                } else if old.is_null() {
+                    format!("  {path}: added, {new}")
+                } else if self.hides_old {
+                    format!("  {path}: changed to {new}")
+                } else if new.is_null() {
+                    format!("  {path}: removed, was {old}")
+                } else {
+                    format!("  {path}: {old} -> {new}")
+                },
+            );
         }
         if fields.len() > MOST_FIELDS {
             lines.push(format!("  and {} more fields", fields.len() - MOST_FIELDS));

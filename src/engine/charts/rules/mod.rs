@@ -10,16 +10,19 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
+use self::arguments::is_set;
 pub use self::evidence::{Evidence, Live};
 use crate::engine::facts::releases::{ReleaseChange, release_change};
 use crate::engine::facts::request::Request;
 use crate::engine::facts::upgrades::{Removals, Upgrade, is_kept_by_uninstall};
 use crate::model::address::{InstanceAddress, ProviderAddress};
 use crate::model::change::{Action, Change};
+use crate::model::planned::UNKNOWN;
 use crate::model::state::State;
 use crate::ports::charts::{Capabilities, PlannedRelease};
 use crate::ports::cluster::{Fault, Layer};
 use crate::ports::drain::{ObjectName, name_in};
+use crate::project::workspace::Workspace;
 
 const LONGEST_ERROR: usize = 400;
 
@@ -66,11 +69,35 @@ pub fn upgrades(releases: &[ReleaseEffect]) -> Vec<Upgrade> {
     upgrades
 }
 
-/// An upgrade is always looked into, since it may delete a volume claim. Any other change is looked
-/// into only for a reader who has yet to decide.
-pub fn is_due(change: &Change, is_reviewed: bool) -> bool {
+/// An upgrade is always looked into, since it may delete a volume claim. So is a create that may turn
+/// out to be one. Any other change is looked into only for a reader who has yet to decide.
+pub fn is_due(workspace: &Workspace, change: &Change, is_reviewed: bool) -> bool {
     let is_for_reader = is_reviewed && (change.action.creates() || change.action.deletes());
-    change.address.is_release() && (change.action == Action::Update || is_for_reader)
+    let may_upgrade = change.action == Action::Update || may_adopt(workspace, change);
+    change.address.is_release() && (may_upgrade || is_for_reader)
+}
+
+/// Whether the change may upgrade a release that the state does not have. Only the plan can tell.
+pub fn may_adopt(workspace: &Workspace, change: &Change) -> bool {
+    match change.action {
+        Action::Update => change.importing,
+        Action::Create => workspace.has_argument(&change.address.block(), "upgrade_install"),
+        _ => false,
+    }
+}
+
+/// The namespace and the name under which such a change looks for a release to upgrade.
+pub fn adopted_name(change: &Change, planned: &PlannedRelease) -> Option<(String, String)> {
+    let arguments = if change.importing {
+        &planned.before
+    } else if is_set(&planned.after["upgrade_install"]) {
+        &planned.after
+    } else {
+        return None;
+    };
+    let namespace = arguments["namespace"].as_str().unwrap_or("default");
+    let name = arguments["name"].as_str()?;
+    (namespace != UNKNOWN && name != UNKNOWN).then(|| (namespace.to_owned(), name.to_owned()))
 }
 
 /// What Helm does for a change.
@@ -145,10 +172,12 @@ pub fn uninstall(objects: &[Value], capabilities: &Capabilities) -> Effect {
 }
 
 /// The effect of a change whose cluster or record cannot be read.
-pub fn unread(change: &Change, fault: &Fault) -> Effect {
+pub fn unread(change: &Change, adopts: bool, fault: &Fault) -> Effect {
     let mut effect = Effect::default();
-    // An install deletes nothing, and the check of volume claims speaks for an uninstall.
-    if change.action == Action::Update {
+    // An install deletes nothing, and the check of volume claims speaks for an uninstall. A cluster
+    // that cannot be reached at all may be yet to be created, and then has no release to adopt.
+    let is_reached = matches!(fault.layer, Layer::Api | Layer::Timeout | Layer::Forbidden);
+    if change.action == Action::Update || (adopts && is_reached) {
         effect.warnings.push(format!(
             "the objects that the upgrade of {} changes or deletes cannot be listed: {fault}",
             change.address
@@ -164,7 +193,9 @@ pub fn unread(change: &Change, fault: &Fault) -> Effect {
 /// The provider's errors can quote the values, so little is kept of one if those are sensitive.
 pub fn rendering_error(error: &str, planned: &PlannedRelease) -> String {
     let cause = error.split(": ").next().unwrap_or(error);
-    if planned.has_secrets || error.len() > LONGEST_ERROR {
+    if is_set(&planned.after["set_wo_revision"]) {
+        format!("its chart cannot be rendered, perhaps for lack of the values of `set_wo`: {cause}")
+    } else if planned.has_secrets || error.len() > LONGEST_ERROR {
         format!("its chart cannot be rendered: {cause}")
     } else {
         format!("its chart cannot be rendered: {error}")

@@ -1,7 +1,7 @@
 use serde_json::json;
 
 use super::*;
-use crate::model::planned::UNKNOWN;
+
 use crate::ports::charts::{ChartTraits, InstalledRelease, Rendering};
 
 fn object(kind: &str, data: Value) -> Value {
@@ -16,7 +16,7 @@ fn planned(before: Value, after: Value) -> PlannedRelease {
     PlannedRelease {
         before,
         after,
-        has_secrets: false,
+        ..PlannedRelease::default()
     }
 }
 
@@ -30,7 +30,7 @@ fn rendering(first: &[Value], second: &[Value]) -> Rendering {
 
 fn upgrade(old: &[Value], planned: &PlannedRelease, rendering: Result<&Rendering, &str>) -> Effect {
     let installed = InstalledRelease {
-        revision: Some(1),
+        revision: Some(2),
         objects: old.to_vec(),
         ..InstalledRelease::default()
     };
@@ -55,7 +55,7 @@ fn a_claim_is_in_doubt_unless_the_rendering_shows_its_fate_or_nothing_that_is_re
     let varies = rendering(&[claim()], &[]);
     let mut conditional = stays.clone();
     conditional.traits = Some(ChartTraits {
-        has_conditional_claim: true,
+        conditional_kinds: ["PersistentVolumeClaim".to_owned()].into(),
         ..ChartTraits::default()
     });
     let mut hook = claim();
@@ -131,6 +131,7 @@ fn the_renderings_get_the_values_that_helm_would_use() {
         (json!({"values": ["a: 1"]}), json!(["a: 1"])),
         (json!({"values": []}), json!([old])),
         (json!({"reset_values": true}), json!([])),
+        (json!({"set_wo_revision": 1}), json!([])),
         (
             json!({"values": ["a: 1"], "reuse_values": true}),
             json!([r#"{"default":1}"#, old, "a: 1"]),
@@ -144,4 +145,56 @@ fn the_renderings_get_the_values_that_helm_would_use() {
     let both = variants(set("true"), set(UNKNOWN)).unwrap();
     assert_eq!(both[0]["set"], set("true")["set"]);
     assert_eq!(both[1]["set"], set("false")["set"]);
+}
+
+#[test]
+fn whatever_may_take_claims_along_is_in_doubt_like_a_claim() {
+    let new_values = planned(json!({}), json!({"values": ["a: 1"]}));
+    for (kind, is_doubted, is_deleted_as_hook) in [
+        ("Namespace", true, true),
+        ("CustomResourceDefinition", true, false),
+        ("StatefulSet", true, true),
+        ("Cluster", true, true),
+        ("ConfigMap", false, false),
+    ] {
+        let old = [object(kind, Value::Null)];
+        let unrendered = upgrade(&old, &new_values, Err("why")).removals;
+        assert_eq!(!unrendered.possible.is_empty(), is_doubted, "{kind}");
+
+        // The claim beside it is not conditional, and so is not in doubt.
+        let both = [old[0].clone(), claim()];
+        let mut conditional = rendering(&both, &both);
+        conditional.traits = Some(ChartTraits {
+            conditional_kinds: [kind.to_owned()].into(),
+            ..ChartTraits::default()
+        });
+        let possible = upgrade(&both, &new_values, Ok(&conditional))
+            .removals
+            .possible;
+        assert_eq!(possible.len(), usize::from(is_doubted), "{kind}");
+
+        let mut hooks = old;
+        hooks[0]["metadata"]["annotations"] = json!({"helm.sh/hook": "pre-upgrade"});
+        let hooked = upgrade(&[], &new_values, Ok(&rendering(&hooks, &hooks))).removals;
+        assert_eq!(!hooked.certain.is_empty(), is_deleted_as_hook, "{kind}");
+    }
+}
+
+#[test]
+fn write_only_values_get_stand_ins_if_the_provider_sends_them() {
+    let installed = InstalledRelease {
+        values: json!({"disk": {"on": true}, "pin": "hunter2"}),
+        ..InstalledRelease::default()
+    };
+    let names = ["pin".to_owned(), "disk.on".to_owned()];
+    let sent = json!([{"name": "pin", "value": "unknown1"}, {"name": "disk.on", "value": "false"}]);
+    for (revision, expected) in [(1, Value::Null), (2, sent)] {
+        let mut planned = planned(
+            json!({"set_wo_revision": 1}),
+            json!({"set_wo_revision": revision}),
+        );
+        arguments::add_write_only(&mut planned, &names, Some(&installed));
+        let variants = arguments::variants(&planned, Some(&installed), &Capabilities::default());
+        assert_eq!(variants.unwrap()[1]["set_sensitive"], expected);
+    }
 }

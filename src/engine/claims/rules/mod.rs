@@ -9,10 +9,10 @@ use serde_json::Value;
 
 use crate::engine::approval::Item;
 use crate::engine::facts::objects::{self, Object};
-use crate::engine::facts::plans;
 use crate::engine::facts::releases::{ReleaseChange, release_change};
 use crate::engine::facts::request::Request;
 use crate::engine::facts::upgrades::is_kept_by_uninstall;
+use crate::engine::facts::{claim_owners, plans};
 use crate::model::address::InstanceAddress;
 use crate::model::change::{Action, Change};
 use crate::model::problem::{Loss, Problem, Result};
@@ -24,22 +24,6 @@ use crate::ports::drain::{BoundClaim, DEFINITION, ObjectName, name_in};
 const CLAIM: &str = "PersistentVolumeClaim";
 const NAMESPACE: &str = "Namespace";
 const STATEFUL_SET: &str = "StatefulSet";
-
-/// The kinds that are built in, or are well known to hold only settings. A run that deletes one of
-/// them goes on even if it may not list claims. Any other kind may be an operator's database.
-const KINDS_WITHOUT_CLAIMS: &str = "
-    APIService CSIDriver ClusterRole ClusterRoleBinding ConfigMap CronJob DaemonSet Deployment
-    EndpointSlice Endpoints FlowSchema HorizontalPodAutoscaler Ingress IngressClass Job Lease
-    LimitRange MutatingWebhookConfiguration NetworkPolicy PersistentVolume Pod PodDisruptionBudget
-    PriorityClass PriorityLevelConfiguration ReplicaSet ResourceQuota Role RoleBinding RuntimeClass
-    Secret Service ServiceAccount StorageClass ValidatingAdmissionPolicy
-    ValidatingAdmissionPolicyBinding ValidatingWebhookConfiguration
-
-    AuthorizationPolicy BackendConfig Certificate ClusterIssuer ClusterSecretStore DestinationRule
-    EC2NodeClass ENIConfig ExternalSecret FrontendConfig GRPCRoute Gateway GatewayClass HTTPRoute
-    IngressRoute Issuer ManagedCertificate Middleware NodePool PeerAuthentication PodMonitor
-    PrometheusRule ReferenceGrant ScaledObject SealedSecret SecretProviderClass SecretStore
-    ServiceMonitor TargetGroupBinding VerticalPodAutoscaler VirtualService VolumeSnapshotClass";
 
 /// In place of a namespace, this stands for all of them.
 const ALL_NAMESPACES: &str = "";
@@ -360,8 +344,7 @@ pub fn uninstalled(manifests: &[Value]) -> Vec<ObjectName> {
 pub fn namespaces_at_risk(objects: &[ObjectName]) -> BTreeMap<&str, bool> {
     let mut namespaces = BTreeMap::new();
     for object in objects {
-        let mut harmless_kinds = KINDS_WITHOUT_CLAIMS.split_whitespace();
-        let may_own_claims = !harmless_kinds.any(|kind| kind == object.kind);
+        let may_own_claims = claim_owners::may_hold_claims(&object.kind);
         let namespace = match object.kind.as_str() {
             NAMESPACE => object.name.as_str(),
             DEFINITION => ALL_NAMESPACES,
