@@ -385,7 +385,7 @@ impl<'a> Evidence<'a> {
         for (name, manifest) in self.definitions() {
             match live.get(&name) {
                 Some(None) if self.installed.is_some() => {
-                    findings.push(format!("{} is missing", name.name))
+                    findings.push(format!("{} is missing", name.name));
                 }
                 Some(Some(live)) if fields::definition_differs(live, manifest) => {
                     findings.push(format!("{} differs", name.name));
