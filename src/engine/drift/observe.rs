@@ -7,7 +7,7 @@ use super::records::{self, Undeployed};
 use super::rules::{self, Edits, Evidence};
 use crate::engine::access::releases::{self, Presence};
 use crate::engine::access::{Access, answers, evidence, kubeconfigs};
-use crate::engine::facts::answers::Comparison;
+use crate::engine::facts::answers::reading;
 use crate::engine::facts::every_plan;
 use crate::engine::facts::plans;
 
@@ -136,15 +136,15 @@ pub async fn in_every_plan(
     let state = Rc::clone(access.state());
     let find = |steady: &Blocks| every_plan::find(&project, &state, &plan.changes, planned, steady);
     let reasons = find(&Blocks::new());
-    let mut sources = every_plan::doubtful_sources(&project, &reasons);
+    let sources = every_plan::doubtful_sources(&project, &reasons);
     if sources.is_empty() {
         return Ok(reasons);
     }
     let first = answers::of_plan(access, plan).await?;
     let second = Box::pin(answers::read_again(access, &sources, &first)).await?;
-    let comparison = Comparison::of(&first, &second);
-    sources.retain(|source| comparison.is_steady(source));
-    Ok(find(&sources))
+    let stored = reading(&project, &state);
+    let steady = every_plan::steady_among(sources, &stored, &first, second);
+    Ok(find(&steady))
 }
 
 /// Finds the providers that may not reach the state's cluster, each with the reason. What the plan

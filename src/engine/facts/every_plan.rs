@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{answers, repeats};
+use super::answers::{self, Comparison, Reading};
+use super::repeats;
 use crate::engine::approval::values::{Exemptions, Horizon, is_known, only_unsettled};
 use crate::model::address::{Blocks, InstanceAddress};
 use crate::model::change::{Action, Change};
@@ -15,10 +16,17 @@ use crate::project::{Project, is_local_file};
 /// Why each of these resources changes in every plan.
 pub type Reasons = BTreeMap<InstanceAddress, String>;
 
+/// The data sources that may either look a value up or make one up.
+fn possible_lookups(project: &Project) -> Blocks {
+    let mut sources = answers::sources(project);
+    sources.retain(|source| !project.catalog.issues_credentials(&source.resource));
+    sources
+}
+
 /// The `external` programs and `http` addresses that these resources read. Only a second reading
 /// tells whether such a one makes up its answer, or has looked up a secret that was rotated.
 pub fn doubtful_sources(project: &Project, reasons: &Reasons) -> Blocks {
-    let mut sources = answers::sources(project);
+    let mut sources = possible_lookups(project);
     sources.retain(|source| {
         let is_read_by = |address: &InstanceAddress| {
             let sought = Sought {
@@ -30,12 +38,26 @@ pub fn doubtful_sources(project: &Project, reasons: &Reasons) -> Blocks {
                 .parts_using(&address.block(), sought)
                 .is_empty()
         };
-        !project.catalog.issues_credentials(&source.resource) && reasons.keys().any(is_read_by)
+        reasons.keys().any(is_read_by)
     });
     sources
 }
 
-/// `steady` are the data sources that have given the same answer twice.
+/// The sources whose answer was not seen to change between two readings. A reading that fails
+/// gives no answer, or leaves the one that the state has `stored`, and so excuses nothing.
+pub fn steady_among(
+    mut sources: Blocks,
+    stored: &Reading,
+    first: &Reading,
+    mut second: Reading,
+) -> Blocks {
+    second.retain(|address, answer| stored.get(address) != Some(&*answer));
+    let comparison = Comparison::of(first, &second);
+    sources.retain(|source| !comparison.compared.contains(source) || comparison.is_steady(source));
+    sources
+}
+
+/// `steady` are the data sources that are taken to repeat their answers.
 pub fn find(
     project: &Project,
     state: &State,
@@ -53,7 +75,8 @@ pub fn always_replaced(
     changes: &[Change],
     planned: &Edits,
 ) -> BTreeSet<InstanceAddress> {
-    judge(project, state, changes, planned, &Blocks::new()).1
+    // There is no second reading here, so a new answer is taken for a rotated secret.
+    judge(project, state, changes, planned, &possible_lookups(project)).1
 }
 
 fn judge(
@@ -176,7 +199,7 @@ impl Judge<'_> {
         let forcing = Vec::from_iter(paths.filter_map(|path| path.first()?.as_str()));
         let mut unknown = forcing.clone();
         unknown.retain(|name| !is_known(edit, name));
-        let fresh = repeats::fresh_parts(project, &block);
+        let fresh = repeats::fresh_parts_despite(project, &block, self.steady);
         let sought = Sought {
             computed_by: replaced,
             ..Sought::default()
@@ -311,6 +334,75 @@ mod tests {
                 let count = if expected { 2 } else { 0 };
                 assert_eq!(reasons.len(), count, "{sketch} {changed}: {reasons:?}");
             }
+        }
+    }
+
+    const LOOKUP: &str = r#"
+        data "external" "login" {}
+        data "http" "secret" { request_headers = { Token = data.external.login.result.token } }
+        resource "terraform_data" "script" { triggers_replace = data.http.secret.response_body }
+    "#;
+
+    fn blocks(addresses: &str) -> Blocks {
+        let block = |text: &str| text.parse::<InstanceAddress>().unwrap().block();
+        addresses.split_whitespace().map(block).collect()
+    }
+
+    /// The plan in which a new secret replaces the script.
+    fn rotation(case: &Case) -> (Vec<Change>, Edits) {
+        let changes = case.changes("±script");
+        let trigger = |value: &str| json!({"triggers_replace": value});
+        let mut script = edit(&trigger("old"), &trigger("\0"));
+        script.replaced = script.before.take();
+        script.replace_paths = vec![vec![json!("triggers_replace")]];
+        let planned = Edits::from([(Edited::Resource(changes[0].address.clone()), script)]);
+        (changes, planned)
+    }
+
+    #[test]
+    fn a_steady_lookup_is_not_excused_by_the_token_with_which_it_logs_in() {
+        let case = Case::new(LOOKUP, "");
+        let facts = case.facts();
+        let (changes, planned) = rotation(&case);
+        for (steady, count) in [("", 1), ("data.external.login", 1), ("data.http.secret", 0)] {
+            let steady = blocks(steady);
+            let reasons = find(facts.project, facts.state, &changes, &planned, &steady);
+            assert_eq!(reasons.len(), count, "{steady:?}");
+        }
+    }
+
+    #[test]
+    fn a_new_answer_replaces_a_script_in_every_plan_only_if_it_is_known_to_differ() {
+        let excused = "[catalog]\nanswers_may_differ = ['data.http.secret']";
+        for (config, count) in [("", 0), (excused, 1)] {
+            let case = Case::new(LOOKUP, config);
+            let facts = case.facts();
+            let (changes, planned) = rotation(&case);
+            let replaced = always_replaced(facts.project, facts.state, &changes, &planned);
+            assert_eq!(replaced.len(), count, "{config}");
+        }
+    }
+
+    #[test]
+    fn only_an_answer_that_was_seen_to_change_is_not_steady() {
+        let source = "data.external.a";
+        let reading = |digest: Option<u64>| {
+            let mut reading = Reading::new();
+            if let Some(digest) = digest {
+                let members = BTreeMap::from([(vec!["result".to_owned()], digest)]);
+                reading.insert(source.parse().unwrap(), members);
+            }
+            reading
+        };
+        let (stored, first) = (reading(Some(1)), reading(Some(2)));
+        for (case, second, is_steady) in [
+            ("rotated", Some(2), true),
+            ("made up", Some(3), false),
+            ("failed, with no answer", None, true),
+            ("failed, with the stored answer", Some(1), true),
+        ] {
+            let steady = steady_among(blocks(source), &stored, &first, reading(second));
+            assert_eq!(steady == blocks(source), is_steady, "{case}");
         }
     }
 }

@@ -87,6 +87,11 @@ pub fn fresh_parts_despite(
     if !steady.is_empty() {
         let others = Sought {
             blocks: &fresh_lookups(project) - steady,
+            // A steady lookup does not pass on the token with which it logs in.
+            members: steady
+                .iter()
+                .map(|block| (block.clone(), Vec::new()))
+                .collect(),
             ..Sought::default()
         };
         let is_login = |name: &String| LOGIN_ARGUMENTS.contains(&name.as_str());

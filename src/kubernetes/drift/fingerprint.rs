@@ -22,6 +22,10 @@ pub fn of(live: &Value, differences: &[Difference]) -> String {
         } else {
             parts.push(json!(difference.found));
         }
+        // Scaling to zero may leave no manager, and so no time.
+        if difference.managers.is_empty() && difference.path.is_within("spec.replicas") {
+            parts.push(live["metadata"]["generation"].clone());
+        }
         for entry in live.items("/metadata/managedFields") {
             let mut managers = difference.managers.iter();
             let is_writer = managers.any(|manager| manager == entry.text("/manager"));
@@ -71,5 +75,23 @@ mod tests {
     fn no_value_goes_in_without_a_salt() {
         let unsalted = |value| fingerprint("", "a", value, 1, 1);
         assert_eq!(unsalted("x"), unsalted("y"));
+    }
+
+    #[test]
+    fn a_later_scaling_to_zero_has_another_fingerprint() {
+        for (field, found, is_same) in [("replicas", Some(json!(0)), false), ("paused", None, true)]
+        {
+            let differences = [Difference {
+                path: FieldPath::default().member("spec").member(field),
+                found,
+                wanted: Some(json!(1)),
+                managers: Vec::new(),
+            }];
+            let at = |generation: u8| {
+                let live = json!({"metadata": {"uid": "u", "generation": generation}});
+                of(&live, &differences)
+            };
+            assert_eq!(at(2) == at(4), is_same, "{field}");
+        }
     }
 }

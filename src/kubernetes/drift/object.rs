@@ -10,7 +10,7 @@ use crate::kubernetes::api::{self, ApiClient, ApiResponse, JSON};
 use crate::kubernetes::fields::{self, Correction};
 use crate::kubernetes::json::Fields;
 use crate::kubernetes::manifest::{OWNER, OWNER_NAMESPACE, ObjectLocation};
-use crate::model::fields::{Difference, DriftRules};
+use crate::model::fields::{Difference, DriftRules, Managers};
 use crate::net::transport::fault;
 use crate::ports::cluster::{Fault, Layer};
 
@@ -70,7 +70,10 @@ impl ReleaseObject<'_> {
         let manifest = with_default.as_ref().unwrap_or(self.manifest);
         let compare = |is_autoscaled: bool| {
             let counts = |difference: &Difference| {
-                let is_scaling = is_autoscaled && difference.path.is_within(REPLICAS);
+                let is_parked = with_default.is_some()
+                    && is_by_program(&difference.managers, &self.rules.managers);
+                let is_scaling =
+                    (is_autoscaled || is_parked) && difference.path.is_within(REPLICAS);
                 !is_scaling && in_scope(difference) && self.is_drift(difference)
             };
             fields::from_manifest(live, manifest, &self.rules.managers, &counts)
@@ -193,7 +196,8 @@ fn scales(scaler: &Value, live: &Value) -> bool {
 }
 
 /// A chart that sets no replicas still wants its workload to run. So if that is switched off, it is
-/// compared with the server's default.
+/// compared with the server's default. Like any field that the chart does not set, it is no drift if
+/// a program has written it.
 fn with_default_replicas(manifest: &Value, live: &Value) -> Option<Value> {
     let is_workload = manifest["apiVersion"] == "apps/v1" && manifest["spec"].is_object();
     if !is_workload || live["spec"]["replicas"] != 0 || !manifest["spec"]["replicas"].is_null() {
@@ -202,6 +206,13 @@ fn with_default_replicas(manifest: &Value, live: &Value) -> Option<Value> {
     let mut manifest = manifest.clone();
     manifest["spec"]["replicas"] = 1.into();
     Some(manifest)
+}
+
+/// Whether one of a field's owners is neither a person's tool, nor Helm, nor a repair.
+fn is_by_program(owners: &[String], known: &Managers) -> bool {
+    owners
+        .iter()
+        .any(|owner| !known.is_person(owner) && !known.is_helm(owner) && owner != "stagectl")
 }
 
 /// Whether the API server would call a service that it cannot trust, if this object were created as
@@ -292,6 +303,24 @@ mod tests {
             ),
         ] {
             assert_eq!(lacks_ca(&manifest), expected, "{manifest}");
+        }
+    }
+
+    #[test]
+    fn only_a_program_may_park_a_workload_whose_chart_sets_no_replicas() {
+        let names =
+            json!({"controllers": [], "people": ["kubectl"], "helm": ["helm"], "bookkeeping": []});
+        let known: Managers = serde_json::from_value(names).unwrap();
+        for (names, expected) in [
+            ("", false),
+            ("kubectl", false),
+            ("helm", false),
+            ("stagectl", false),
+            ("downscaler", true),
+            ("kubectl downscaler", true),
+        ] {
+            let owners = Vec::from_iter(names.split_whitespace().map(str::to_owned));
+            assert_eq!(is_by_program(&owners, &known), expected, "{names}");
         }
     }
 }

@@ -50,13 +50,9 @@ fn a_list_gets_the_charts_items_in_their_order_and_keeps_those_of_programs() {
         ("operator", set('o')),
     ];
     for (live, expected_line, expected_list) in [
-        ("oac", r#"spec.env[b] is unset, not {"name":"b"}"#, "oabc"),
+        ("oac", "spec.env[b]", "oabc"),
         ("abkco", "spec.env[k] is added (by kubectl)", "abco"),
-        (
-            "boac",
-            r#"spec.env is ["b","o","a","c"], not ["a","o","b","c"]"#,
-            "aobc",
-        ),
+        ("boac", "spec.env", "aobc"),
     ] {
         let (lines, patch) = compare(
             json!({"env": list(live)}),

@@ -92,6 +92,13 @@ webhooks:
         let service = cluster.get(SERVICE);
 
         workspace
+            .stagectl("drift")
+            .exits(2)
+            .says("sideEffects")
+            .never_says("failurePolicy")
+            .never_says("namespaceSelector")
+            .never_says("rollouts-pod-template-hash");
+        workspace
             .stagectl(REPAIR)
             .exits(0)
             .says(r#"sideEffects is "NoneOnDryRun", not "None" (by a-script)"#)
@@ -99,6 +106,7 @@ webhooks:
         webhooks[0]["sideEffects"] = json!("None");
         assert_eq!(cluster.get(path).unwrap()["webhooks"], webhooks);
         assert_eq!(cluster.get(SERVICE), service);
+        workspace.stagectl("drift").exits(0);
 
         // Whoever edits a selector comes to own all of it, the hash included.
         cluster.kubectl(&replace("service/web", "/spec/selector/app", &json!("old")));

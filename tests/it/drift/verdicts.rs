@@ -41,6 +41,7 @@ fn other_values_of_a_release_are_named_by_their_keys_even_after_an_apply() {
         workspace.write("terraform.tfstate", state);
         apply_something_else(workspace);
 
+        workspace.stagectl("drift").exits(2);
         workspace
             .stagectl("drift --ignore-pending --report report.json")
             .exits(2)
@@ -76,6 +77,7 @@ fn edit_and_upgrade_by_hand(workspace: &Workspace, cloud: &Cloud, sets: &str) {
     let upgrade = "upgrade app chart --reuse-values --set auth=none --disable-openapi-validation";
     helm(workspace, cloud, upgrade);
     apply_something_else(workspace);
+    workspace.stagectl("drift").exits(2);
     workspace
         .stagectl("drift --ignore-pending")
         .exits(2)
@@ -157,9 +159,17 @@ fn an_uninstalled_release_still_counts_after_an_up_that_fails_before_it() {
 
 #[test]
 #[ignore = "slow: needs a cluster"]
-fn a_lost_state_is_not_called_sound() {
+fn a_lost_state_or_a_mistyped_workspace_is_not_called_sound() {
     with_cloud("drift", |workspace, _| {
         workspace.stagectl(UP).exits(0);
+        workspace.set_env("TF_WORKSPACE", "mistyped");
+        workspace
+            .stagectl("drift")
+            .exits(1)
+            .says("the state: it is empty")
+            .never_says("no drift");
+
+        workspace.set_env("TF_WORKSPACE", "default");
         for file in ["terraform.tfstate", "terraform.tfstate.backup"] {
             workspace.write(file, "");
             workspace.remove(file);
