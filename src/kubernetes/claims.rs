@@ -135,7 +135,7 @@ pub async fn release_objects(
 
 /// Where Helm keeps its records outside the cluster, only its annotation shows which claims and
 /// StatefulSets belong to a release.
-async fn annotated_storage(
+pub async fn annotated_storage(
     api: &ApiClient,
     namespace: &str,
     release: &str,

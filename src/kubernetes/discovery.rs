@@ -90,7 +90,7 @@ impl ServedKinds {
         while let Some(answer) = answers.next().await {
             match answer {
                 Ok(kinds) => served.kinds.extend(kinds),
-                Err(fault) if matches!(fault.layer, Layer::Api | Layer::Timeout) => {
+                Err(fault) if is_failure_of_group(fault.layer) => {
                     served.group_failure = Some(fault);
                 }
                 Err(fault) => return Err(fault),
@@ -123,6 +123,14 @@ impl ServedKinds {
     }
 }
 
+/// `/apis` has just accepted the same credentials, so a denial comes from the group's own server.
+fn is_failure_of_group(layer: Layer) -> bool {
+    matches!(
+        layer,
+        Layer::Api | Layer::Timeout | Layer::Forbidden | Layer::Unauthorized
+    )
+}
+
 /// Remembers the names that were found, since a wait asks again and again.
 #[derive(Default)]
 pub struct KnownKinds(RefCell<BTreeMap<String, ApiResource>>);
@@ -135,6 +143,13 @@ impl KnownKinds {
         let name = KindName::parse(text);
         let served = ServedKinds::discover(api, |group| name.may_be_in(group)).await?;
         let kind = served.find(&name).cloned();
+        // A denial must not read as a kind that is not served yet.
+        if kind.is_none()
+            && let Some(fault) = &served.group_failure
+            && matches!(fault.layer, Layer::Forbidden | Layer::Unauthorized)
+        {
+            return Err(fault.clone());
+        }
         // A group that did not answer may hold a better match.
         if let (Some(kind), None) = (&kind, &served.group_failure) {
             self.0.borrow_mut().insert(text.to_owned(), kind.clone());
@@ -276,6 +291,17 @@ mod tests {
                 "{text}"
             );
             assert!(found.is_none_or(|kind| name.may_be_in(kind.group())));
+        }
+    }
+
+    #[test]
+    fn a_group_that_denies_discovery_is_skipped_but_a_lost_connection_is_not() {
+        for (layer, expected) in [
+            (Layer::Forbidden, true),
+            (Layer::Unauthorized, true),
+            (Layer::Tcp, false),
+        ] {
+            assert_eq!(is_failure_of_group(layer), expected, "{layer:?}");
         }
     }
 }

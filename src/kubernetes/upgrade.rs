@@ -12,7 +12,7 @@ use super::helm::{self, Driver};
 use super::json::Fields;
 use super::manifest::{self, ManifestKinds};
 use crate::ports::charts::{Capabilities, InstalledRelease};
-use crate::ports::cluster::Fault;
+use crate::ports::cluster::{Fault, Layer};
 
 /// Like Helm, this leaves out a group that does not answer.
 pub async fn capabilities(api: &ApiClient) -> Result<Capabilities, Fault> {
@@ -49,7 +49,15 @@ pub async fn installed(
             ..InstalledRelease::default()
         });
     }
-    let record = helm::record_before_upgrade(api, driver, namespace, name).await?;
+    let record = match helm::record_before_upgrade(api, driver, namespace, name).await {
+        Err(fault) if fault.layer == Layer::Forbidden => {
+            return Ok(InstalledRelease {
+                objects: claims::annotated_storage(api, namespace, name).await?,
+                ..InstalledRelease::default()
+            });
+        }
+        other => other?,
+    };
     let mut hooks = Vec::new();
     for hook in record.items("/hooks") {
         // An upgrade does not read the old hooks, so it does not fail for them either.

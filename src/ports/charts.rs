@@ -34,8 +34,8 @@ pub struct Capabilities {
 /// The revision from which an upgrade starts.
 #[derive(Clone, Default)]
 pub struct InstalledRelease {
-    /// This is None where Helm keeps its records outside the cluster. `objects` then has only the
-    /// release's volume claims and StatefulSets.
+    /// This is None where Helm keeps its records outside the cluster, or they may not be read.
+    /// `objects` then has only the release's volume claims and StatefulSets.
     pub revision: Option<u64>,
     pub objects: Vec<Value>,
     pub hooks: Vec<Value>,

@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
+use serde_json::Value;
+
 use super::rules::arguments;
 use super::rules::{self, Effect, Evidence, Live, Operation, ReleaseEffect};
 use crate::engine::access::releases::{ReleaseName, stored_name};
@@ -10,7 +12,7 @@ use crate::engine::access::{Access, requests};
 use crate::engine::facts::releases::is_unfinished_install;
 use crate::engine::facts::request::Request;
 use crate::model::address::{InstanceAddress, ProviderAddress, Providers};
-use crate::model::change::Change;
+use crate::model::change::{Action, Change};
 use crate::model::event::Event;
 use crate::model::problem::Result;
 use crate::ports::charts::{Capabilities, ChartRequest, InstalledRelease, PlannedRelease};
@@ -63,7 +65,8 @@ pub async fn look(
     let mut effects = Vec::new();
     let mut clusters = BTreeMap::new();
     let mut planned_releases = None;
-    let mut pending = Vec::new();
+    let mut pending: Vec<Pending<'_>> = Vec::new();
+    let mut subjects = Vec::new();
     for change in changes
         .iter()
         .filter(|change| rules::is_due(workspace, change, is_reviewed))
@@ -81,7 +84,18 @@ pub async fn look(
                 name,
             });
         }
+        // A replacement concerns two releases if it takes one over: that one, and the old one.
+        let is_replaced = change.action == Action::Replace;
+        if adopted.is_some() || !is_replaced {
+            subjects.push((change, provider.clone(), adopted));
+        }
+        if is_replaced && is_reviewed {
+            subjects.push((change, provider, None));
+        }
+    }
+    for (change, provider, adopted) in subjects {
         let adopts = adopted.is_some();
+        let is_successor = adopts && change.action == Action::Replace;
         if !clusters.contains_key(&provider) {
             let found = requests::send(access, &provider, async |cluster| {
                 cluster.capabilities().await
@@ -92,7 +106,7 @@ pub async fn look(
         let capabilities = match &clusters[&provider] {
             Ok(capabilities) => capabilities,
             Err(fault) => {
-                add(rules::unread(change, adopts, fault));
+                add(rules::unread(change, adopts, false, fault));
                 continue;
             }
         };
@@ -102,6 +116,9 @@ pub async fn look(
         let mut is_installed = false;
         if let Some(name) = &name {
             is_installed = has_record(access, name, adopts).await?;
+        }
+        if is_successor && !is_installed {
+            continue;
         }
         let operation = if adopts && is_installed {
             Operation::Upgrade
@@ -117,18 +134,25 @@ pub async fn look(
                 }
                 Ok(_) => {}
                 Err(fault) => {
-                    add(rules::unread(change, adopts, &fault));
+                    add(rules::unread(change, adopts, true, &fault));
                     continue;
                 }
             }
         }
         let is_rendered = operation == Operation::Upgrade || (is_reviewed && operation.installs());
-        let Some(plan) = plan.filter(|_| is_rendered) else {
+        let is_pending = pending
+            .iter()
+            .any(|other| other.change.address == change.address);
+        let Some(plan) = plan.filter(|_| is_rendered && !is_pending) else {
             continue;
         };
         if let Some(mut planned) =
             planned_release(access, plan, &mut planned_releases, change).await?
         {
+            if is_successor {
+                // The old arguments are those of another release.
+                planned.before = Value::Null;
+            }
             let write_only = workspace.names_in(&change.address.block(), "set_wo");
             arguments::add_write_only(&mut planned, &write_only, installed.as_ref());
             pending.push(Pending {

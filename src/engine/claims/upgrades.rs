@@ -54,7 +54,7 @@ pub async fn add_claims(
             if is_certain {
                 loss.add(lost);
             } else {
-                let reason = removals.doubt.clone();
+                let reason = rules::reason_for_doubt(&removals.doubt, &objects, &lost.claim);
                 loss.doubtful.push(DoubtfulClaim { lost, reason });
             }
         }

@@ -191,7 +191,12 @@ impl Judge<'_> {
             return false;
         };
         let replaced = Blocks::from_iter(self.replaced.iter().map(InstanceAddress::block));
-        if !resource.replace_triggered_by.is_disjoint(&replaced) {
+        let triggers = &resource.replace_triggered_by;
+        // A trigger may name an attribute that stays, so nothing else may explain the replacement.
+        let follows_update = edit.replace_paths.is_empty()
+            && !triggers.is_disjoint(&self.recurring)
+            && triggers.is_disjoint(&self.counted);
+        if follows_update || !triggers.is_disjoint(&replaced) {
             return true;
         }
 
@@ -403,6 +408,36 @@ mod tests {
         ] {
             let steady = steady_among(blocks(source), &stored, &first, reading(second));
             assert_eq!(steady == blocks(source), is_steady, "{case}");
+        }
+    }
+
+    #[test]
+    fn a_script_whose_trigger_every_plan_updates_is_always_replaced_whatever_it_depends_on() {
+        const SCRIPT: &str = r#"
+            resource "aws_instance" "web" {}
+            resource "terraform_data" "always" { input = timestamp() }
+            resource "terraform_data" "script" {
+              depends_on = [aws_instance.web, terraform_data.always]
+              lifecycle { replace_triggered_by = [TRIGGERS] }
+            }
+        "#;
+        for (triggers, expected) in [
+            ("terraform_data.always", true),
+            ("aws_instance.web", false),
+            ("terraform_data.always.id, aws_instance.web", false),
+        ] {
+            let case = Case::new(&SCRIPT.replace("TRIGGERS", triggers), "");
+            let facts = case.facts();
+            let changes = case.changes("~web ~always ±script");
+            let always = edit(&json!({"input": "then"}), &json!({"input": "?"}));
+            let mut script = edit(&json!({"id": "1"}), &json!({"id": "?"}));
+            script.replaced = script.before.take();
+            let planned = Edits::from([
+                (Edited::Resource(changes[1].address.clone()), always),
+                (Edited::Resource(changes[2].address.clone()), script),
+            ]);
+            let found = always_replaced(facts.project, facts.state, &changes, &planned);
+            assert_eq!(found.contains(&changes[2].address), expected, "{triggers}");
         }
     }
 }

@@ -1,5 +1,6 @@
 //! Finds a chart's files, and reads from its templates where a rendering may differ from an upgrade.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -69,7 +70,7 @@ pub fn downloaded(
 
 /// Reads the chart and its subcharts, and adds their files to `digest`.
 pub fn read(chart: &Path, digest: &mut Sha256) -> Option<ChartTraits> {
-    let mut traits = ChartTraits::default();
+    let mut templates = Vec::new();
     let entries = WalkDir::new(chart).follow_links(true).sort_by_file_name();
     for entry in entries
         .into_iter()
@@ -81,24 +82,25 @@ pub fn read(chart: &Path, digest: &mut Sha256) -> Option<ChartTraits> {
             let content = fs::read(entry.path()).ok()?;
             digest.update(name.as_bytes());
             digest.update(&content);
-            examine(&name, &content, &mut traits)?;
+            collect(&name, &content, &mut templates)?;
         }
     }
-    Some(traits)
+    Some(examine(&templates))
 }
 
-fn examine(name: &str, content: &[u8], traits: &mut ChartTraits) -> Option<()> {
+fn collect(name: &str, content: &[u8], templates: &mut Vec<String>) -> Option<()> {
     if name.ends_with(".tgz") {
-        return examine_archive(content, traits);
+        return collect_archive(content, templates);
     }
-    if !name.ends_with("NOTES.txt") && !name.ends_with(".md") {
-        examine_template(&String::from_utf8_lossy(content), traits);
+    let text = String::from_utf8_lossy(content);
+    if !name.ends_with("NOTES.txt") && !name.ends_with(".md") && text.contains("{{") {
+        templates.push(text.into_owned());
     }
     Some(())
 }
 
 /// Each file in a tar archive follows a block that has its name and, in octal, its size.
-fn examine_archive(packed: &[u8], traits: &mut ChartTraits) -> Option<()> {
+fn collect_archive(packed: &[u8], templates: &mut Vec<String>) -> Option<()> {
     let mut archive = Vec::new();
     let mut unpacked = GzDecoder::new(packed).take(LARGEST_CHART);
     unpacked.read_to_end(&mut archive).ok()?;
@@ -111,24 +113,50 @@ fn examine_archive(packed: &[u8], traits: &mut ChartTraits) -> Option<()> {
         let size = String::from_utf8_lossy(&header[124..136]);
         let size = usize::from_str_radix(size.trim_matches(['\0', ' ']), 8).ok()?;
         start += TAR_BLOCK;
-        examine(
+        collect(
             name.trim_end_matches('\0'),
             archive.get(start..start + size)?,
-            traits,
+            templates,
         )?;
         start += size.next_multiple_of(TAR_BLOCK);
     }
     Some(())
 }
 
-fn examine_template(text: &str, traits: &mut ChartTraits) {
+/// What is known so far of a chart's named templates. Each name has its quotes.
+#[derive(Clone, Default, PartialEq)]
+struct NamedTemplates {
+    /// Those that use `lookup` or the release's revision, themselves or through an `include`.
+    varying: BTreeSet<String>,
+    /// Those that are included under a condition which an upgrade may decide otherwise.
+    conditional: BTreeSet<String>,
+}
+
+/// Any file may include what any other defines, so all are read until nothing new is learned.
+fn examine(templates: &[String]) -> ChartTraits {
+    let mut traits = ChartTraits::default();
+    let mut named = NamedTemplates::default();
+    loop {
+        let known = named.clone();
+        for text in templates {
+            examine_template(text, &mut named, &mut traits);
+        }
+        if named == known {
+            return traits;
+        }
+    }
+}
+
+fn examine_template(text: &str, named: &mut NamedTemplates, traits: &mut ChartTraits) {
     static PARTS: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r#"(?sm)\{\{-?\s*(.*?)-?\}\}|(^[ -]+)?\bkind:\s*["']?([A-Z]\w*)"#)
             .expect("the pattern is valid")
     });
     // For each open block, whether its condition may have another result in a real upgrade.
     let mut blocks = Vec::new();
-    let mut looked_up = Vec::new();
+    let mut looked_up: Vec<&str> = Vec::new();
+    let mut definition: Option<&str> = None;
+    let mut outer_variables = 0;
     for part in PARTS.captures_iter(text) {
         let Some(action) = part.get(1).map(|action| action.as_str()) else {
             // An indented kind mostly refers to another object, but may be an item of a `List`.
@@ -141,7 +169,7 @@ fn examine_template(text: &str, traits: &mut ChartTraits) {
         if action.starts_with("/*") {
             continue;
         }
-        let words = action.split(|letter: char| letter.is_whitespace() || "()".contains(letter));
+        let words = action.split(|letter: char| letter.is_whitespace() || "()|".contains(letter));
         let words = Vec::from_iter(words.filter(|word| !word.is_empty()));
         let uses_lookup = words.contains(&"lookup");
         let reads_revision = ["IsUpgrade", "IsInstall", "Revision"]
@@ -149,11 +177,29 @@ fn examine_template(text: &str, traits: &mut ChartTraits) {
             .any(|field| action.contains(&format!(".Release.{field}")));
         traits.uses_lookup |= uses_lookup;
         traits.reads_revision |= reads_revision;
-        let may_differ =
-            uses_lookup || reads_revision || words.iter().any(|word| looked_up.contains(word));
+        let mut varies = uses_lookup || reads_revision;
+        for pair in words.windows(2) {
+            if let ["include" | "template", name] = *pair {
+                varies |= named.varying.contains(name);
+                if blocks.contains(&true) {
+                    named.conditional.insert(name.to_owned());
+                }
+            }
+        }
+        if varies && let Some(name) = definition {
+            named.varying.insert(name.to_owned());
+        }
+        let mut variables = words.iter().filter_map(|word| word.split('.').next());
+        let may_differ = varies || variables.any(|variable| looked_up.contains(&variable));
         match words[..] {
             [variable, ":=" | "=", ..] if may_differ => looked_up.push(variable),
-            ["if" | "with" | "range" | "define" | "block", ..] => blocks.push(may_differ),
+            [variable, "=", ..] if blocks.contains(&true) => looked_up.push(variable),
+            ["define", name, ..] => {
+                definition = Some(name);
+                outer_variables = looked_up.len();
+                blocks.push(named.conditional.contains(name));
+            }
+            ["if" | "with" | "range" | "block", ..] => blocks.push(may_differ),
             ["else", ..] => {
                 if let Some(block) = blocks.last_mut() {
                     *block |= may_differ;
@@ -161,6 +207,11 @@ fn examine_template(text: &str, traits: &mut ChartTraits) {
             }
             ["end"] => {
                 blocks.pop();
+                if blocks.is_empty() && definition.is_some() {
+                    definition = None;
+                    // A named template's variables are its own.
+                    looked_up.truncate(outer_variables);
+                }
             }
             _ => {}
         }
@@ -191,11 +242,7 @@ mod tests {
                 (true, false, false),
             ),
         ] {
-            let mut traits = ChartTraits::default();
-            examine_template(
-                &template.replace("CLAIM", "kind: PersistentVolumeClaim"),
-                &mut traits,
-            );
+            let traits = examine(&[template.replace("CLAIM", "kind: PersistentVolumeClaim")]);
             let found = (
                 traits.uses_lookup,
                 traits.reads_revision,
@@ -209,11 +256,50 @@ mod tests {
     fn the_kind_of_any_conditional_object_is_noted_but_not_that_of_a_reference() {
         let template = "{{ if not (lookup 1) }}\nkind: Namespace\n---\nkind: 'Cluster'\n\
                         ref:\n  kind: StatefulSet\n{{ end }}\nkind: Service";
-        let mut traits = ChartTraits::default();
-        examine_template(template, &mut traits);
+        let traits = examine(&[template.to_owned()]);
         assert_eq!(
             Vec::from_iter(traits.conditional_kinds),
             ["Cluster", "Namespace"]
         );
+    }
+
+    #[test]
+    fn a_lookup_is_followed_through_variables_and_named_templates() {
+        let helpers = r#"
+            {{ define "outer" }}{{ include "exists" . }}{{ end }}
+            {{ define "exists" }}{{ if .on }}{{ end }}{{ $old := lookup 1 }}{{ end }}
+            {{ define "first" }}{{ .Release.IsInstall }}{{ end }}
+            {{ define "plain" }}{{ $old := 1 }}{{ if $old }}kind: Namespace{{ end }}{{ end }}
+            {{ define "object" }}kind: Namespace{{ end }}
+        "#;
+        for (template, expected) in [
+            ("{{ $ns := lookup 1 }}{{ if not $ns.metadata }}OBJECT", true),
+            ("{{ $ns := lookup 1 }}{{ if $nsName }}OBJECT", false),
+            (
+                "{{ range (lookup 1).items }}{{ $a = true }}{{ end }}{{ if $a }}OBJECT",
+                true,
+            ),
+            (
+                "{{ range .items }}{{ $a = true }}{{ end }}{{ if $a }}OBJECT",
+                false,
+            ),
+            (r#"{{ if not (include "exists" .) }}OBJECT"#, true),
+            (r#"{{ if include "outer" . }}OBJECT"#, true),
+            (r#"{{ $a := include "first" . }}{{ if $a }}OBJECT"#, true),
+            (r#"{{ if lookup 1 }}{{ include "object" . }}"#, true),
+            (r#"{{ if .on }}{{ include "object" . }}"#, false),
+            (
+                r#"{{ if include "plain" . }}OBJECT {{ include "outer" . }}"#,
+                false,
+            ),
+            (
+                r#"{{ if include "outer" . }}kind: Secret{{ end }}OBJECT"#,
+                false,
+            ),
+        ] {
+            let text = template.replace("OBJECT", "kind: Namespace");
+            let kinds = examine(&[text, helpers.to_owned()]).conditional_kinds;
+            assert_eq!(kinds.contains("Namespace"), expected, "{template}");
+        }
     }
 }

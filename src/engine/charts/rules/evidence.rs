@@ -93,10 +93,12 @@ impl<'a> Evidence<'a> {
                 self.address
             )),
             (Ok(_), None) => self.list_install(live, &mut effect),
-            (Ok(_), Some(installed)) if installed.revision.is_none() => effect.warnings.push(format!(
-                "the objects of {} cannot be listed, since Helm keeps its records outside the cluster",
-                self.address
-            )),
+            (Ok(_), Some(installed)) if installed.revision.is_none() => {
+                effect.warnings.push(format!(
+                    "the objects of {} cannot be listed, since Helm's records cannot be read",
+                    self.address
+                ))
+            }
             (Ok(_), Some(_)) => self.list_upgrade(live, &mut effect),
         }
         if !effect.lines.is_empty() {

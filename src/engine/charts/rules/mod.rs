@@ -81,7 +81,9 @@ pub fn is_due(workspace: &Workspace, change: &Change, is_reviewed: bool) -> bool
 pub fn may_adopt(workspace: &Workspace, change: &Change) -> bool {
     match change.action {
         Action::Update => change.importing,
-        Action::Create => workspace.has_argument(&change.address.block(), "upgrade_install"),
+        Action::Create | Action::Replace => {
+            workspace.has_argument(&change.address.block(), "upgrade_install")
+        }
         _ => false,
     }
 }
@@ -97,7 +99,12 @@ pub fn adopted_name(change: &Change, planned: &PlannedRelease) -> Option<(String
     };
     let namespace = arguments["namespace"].as_str().unwrap_or("default");
     let name = arguments["name"].as_str()?;
-    (namespace != UNKNOWN && name != UNKNOWN).then(|| (namespace.to_owned(), name.to_owned()))
+    // A replacement under the old name finds nothing to take over.
+    let is_own = change.action == Action::Replace
+        && planned.before["name"] == name
+        && planned.before["namespace"].as_str().unwrap_or("default") == namespace;
+    (namespace != UNKNOWN && name != UNKNOWN && !is_own)
+        .then(|| (namespace.to_owned(), name.to_owned()))
 }
 
 /// What Helm does for a change.
@@ -171,19 +178,24 @@ pub fn uninstall(objects: &[Value], capabilities: &Capabilities) -> Effect {
     }
 }
 
-/// The effect of a change whose cluster or record cannot be read.
-pub fn unread(change: &Change, adopts: bool, fault: &Fault) -> Effect {
+/// The effect of a change whose cluster or record cannot be read. `has_answered` says whether the
+/// cluster has answered an earlier request.
+pub fn unread(change: &Change, adopts: bool, has_answered: bool, fault: &Fault) -> Effect {
     let mut effect = Effect::default();
     // An install deletes nothing, and the check of volume claims speaks for an uninstall. A cluster
     // that cannot be reached at all may be yet to be created, and then has no release to adopt.
-    let is_reached = matches!(fault.layer, Layer::Api | Layer::Timeout | Layer::Forbidden);
+    let is_reached =
+        has_answered || matches!(fault.layer, Layer::Api | Layer::Timeout | Layer::Forbidden);
     if change.action == Action::Update || (adopts && is_reached) {
         effect.warnings.push(format!(
             "the objects that the upgrade of {} changes or deletes cannot be listed: {fault}",
             change.address
         ));
-        // Where stagectl lacks the provider's access, a refusal would hit every upgrade for good.
-        if matches!(fault.layer, Layer::Api | Layer::Timeout) {
+        // Without credentials, a refusal would hit every upgrade for good, with or without claims.
+        // The right to install a new release may come from an earlier stage of this run.
+        let cannot_ask = fault.layer == Layer::Unauthorized
+            || (fault.layer == Layer::Forbidden && change.action != Action::Update);
+        if !cannot_ask {
             effect.removals.unread = Some(fault.detail.clone());
         }
     }

@@ -198,3 +198,52 @@ fn write_only_values_get_stand_ins_if_the_provider_sends_them() {
         assert_eq!(variants.unwrap()[1]["set_sensitive"], expected);
     }
 }
+
+#[test]
+fn an_unread_upgrade_needs_consent_unless_the_cluster_cannot_be_asked() {
+    for (action, has_answered, layer, expected) in [
+        (Action::Update, false, Layer::Tcp, true),
+        (Action::Update, false, Layer::Dns, true),
+        (Action::Update, false, Layer::Tls, true),
+        (Action::Update, false, Layer::ExecPlugin, true),
+        (Action::Update, true, Layer::Forbidden, true),
+        (Action::Update, false, Layer::Unauthorized, false),
+        (Action::Create, false, Layer::Tcp, false),
+        (Action::Create, true, Layer::Tcp, true),
+        (Action::Create, true, Layer::Forbidden, false),
+    ] {
+        let change = Change::new("helm_release.a".parse().unwrap(), action);
+        let fault = Fault {
+            layer,
+            detail: "why".to_owned(),
+        };
+        let effect = unread(&change, action == Action::Create, has_answered, &fault);
+        assert_eq!(
+            effect.removals.unread.is_some(),
+            expected,
+            "{action:?} {layer:?}"
+        );
+    }
+}
+
+#[test]
+fn a_replacement_may_take_over_a_release_only_under_another_name() {
+    let change = Change::new("helm_release.a".parse().unwrap(), Action::Replace);
+    for (namespace, name, upgrade_install, expected) in [
+        ("n", "b", true, true),
+        ("m", "a", true, true),
+        ("n", "a", true, false),
+        ("n", "b", false, false),
+    ] {
+        let planned = planned(
+            json!({"namespace": "n", "name": "a"}),
+            json!({"namespace": namespace, "name": name, "upgrade_install": upgrade_install}),
+        );
+        let found = adopted_name(&change, &planned);
+        assert_eq!(
+            found.is_some(),
+            expected,
+            "{namespace}/{name} {upgrade_install}"
+        );
+    }
+}

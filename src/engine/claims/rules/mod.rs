@@ -232,7 +232,8 @@ impl ClaimLoss {
         if !self.doubtful.is_empty() || self.claims.iter().any(|lost| lost.is_by_upgrade) {
             problem = problem.hint(
                 "an upgrade leaves an object in place if you annotate it in the cluster with \
-                 helm.sh/resource-policy=keep",
+                 helm.sh/resource-policy=keep; if a claim goes with its owner or namespace, \
+                 annotate that, and not the claim",
             );
         }
         problem = match self.further_cost_of_flag() {
@@ -367,6 +368,12 @@ pub fn may_go_unlisted(fault: &Fault, may_own_claims: bool) -> bool {
 pub fn goes_only_with_definition(deleted: &[ObjectName], claim: &BoundClaim) -> bool {
     let mut causes = deleted.iter().filter(|object| takes_along(object, claim));
     causes.all(|object| object.kind == DEFINITION)
+}
+
+/// Names the objects that take the claim along, since those are the ones to annotate.
+pub fn reason_for_doubt(doubt: &str, objects: &[ObjectName], claim: &BoundClaim) -> String {
+    let holders = objects.iter().filter(|object| takes_along(object, claim));
+    format!("{doubt}; the upgrade may delete {}", some_of(holders))
 }
 
 /// Whether deleting this object deletes the claim too.

@@ -156,3 +156,21 @@ fn a_refusal_names_the_other_claims_that_its_flag_would_delete() {
     assert!(refusal.notes.concat().contains(named), "{refusal:?}");
     assert!(refusal.hints[0].contains("--target"));
 }
+
+#[test]
+fn a_doubt_names_the_object_that_takes_the_claim_along() {
+    let owner = ObjectName::new("Cluster", "n", "db");
+    let claim = BoundClaim {
+        name: ObjectName::new(CLAIM, "n", "data"),
+        size: "1Gi".to_owned(),
+        owners: [owner.clone()].into(),
+    };
+    for (holder, expected) in [
+        (owner, "Cluster n/db"),
+        (ObjectName::new(NAMESPACE, "", "n"), "Namespace n"),
+    ] {
+        let objects = [ObjectName::new("Cluster", "n", "other"), holder];
+        let reason = reason_for_doubt("why", &objects, &claim);
+        assert_eq!(reason, format!("why; the upgrade may delete {expected}"));
+    }
+}
