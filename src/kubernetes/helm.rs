@@ -113,10 +113,7 @@ pub async fn oldest_record(
         let records = list_records(api, plural, namespace, name).await?;
         let revisions = records.iter().map(|record| record.label("version"));
         if let Some(oldest) = revisions.filter_map(|text| text.parse::<u32>().ok()).min() {
-            let path = record_path(plural, namespace, name, oldest);
-            let record = api.get(&path).await?.json()?;
-            return unpack(record.text("/data/release"), *plural == "secrets")
-                .ok_or_else(unreadable);
+            return read_revision(api, plural, namespace, name, oldest).await;
         }
     }
     Err(fault(
@@ -137,10 +134,7 @@ pub async fn record_before_upgrade(
         let mut records = list_records(api, plural, namespace, name).await?;
         records.retain(|record| record.label("status") == "deployed");
         if let Some(release) = newest(&records) {
-            let path = record_path(plural, namespace, name, release.revision);
-            let record = api.get(&path).await?.json()?;
-            return unpack(record.text("/data/release"), *plural == "secrets")
-                .ok_or_else(unreadable);
+            return read_revision(api, plural, namespace, name, release.revision).await;
         }
     }
     record(api, driver, namespace, name).await
@@ -155,10 +149,20 @@ async fn read<T: DeserializeOwned>(
     let Some((plural, release)) = find(api, driver, namespace, name).await? else {
         return Ok(None);
     };
-    let path = record_path(plural, namespace, name, release.revision);
+    let record = read_revision(api, plural, namespace, name, release.revision).await?;
+    Ok(Some(record))
+}
+
+async fn read_revision<T: DeserializeOwned>(
+    api: &ApiClient,
+    plural: &str,
+    namespace: &str,
+    name: &str,
+    revision: u32,
+) -> Result<T, Fault> {
+    let path = record_path(plural, namespace, name, revision);
     let record = api.get(&path).await?.json()?;
-    let record = unpack(record.text("/data/release"), plural == "secrets");
-    record.map(Some).ok_or_else(unreadable)
+    unpack(record.text("/data/release"), plural == "secrets").ok_or_else(unreadable)
 }
 
 fn unreadable() -> Fault {
