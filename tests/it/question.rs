@@ -86,7 +86,7 @@ fn up_and_down_show_all_stages_and_ask_once() {
         assert!(!workspace.path("hooked").exists());
         assert!(!workspace.path("terraform.tfstate").exists());
         up.type_in("y\n");
-        up.wait_for("Only yes");
+        up.wait_for("type yes in full");
         up.type_in("yes\n");
         let up = up.finish().exits(0).never_says("open-sesame");
         let order = [
