@@ -97,7 +97,7 @@ impl<'a> Evidence<'a> {
                 effect.warnings.push(format!(
                     "the objects of {} cannot be listed, since Helm's records cannot be read",
                     self.address
-                ))
+                ));
             }
             (Ok(_), Some(_)) => self.list_upgrade(live, &mut effect),
         }
