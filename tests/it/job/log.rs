@@ -133,7 +133,7 @@ fn a_secret_that_a_provider_has_copied_reaches_no_summary_and_no_comment() {
             .stagectl(&format!("plan --destroy {flags}"))
             .exits(0);
         let text = workspace.read(file);
-        assert!(text.contains("-       output"), "{text}");
+        assert!(text.contains("output = ["), "{text}");
         assert!(
             !text.contains("correct-horse") && !text.contains("an.oidc.token"),
             "{text}"
