@@ -269,13 +269,22 @@ fn a_merge_request_gets_plans_a_comment_and_an_environment_of_its_own() {
             ["check-pipeline", "comment", "plan:prod", "plan:staging"]
         );
 
-        local(&workspace, "--shell-isolation", &ours)
-            .exits(0)
-            .says("https://review-7.example.test")
-            .says("GITLAB_TOKEN");
+        // `check-pipeline` needs the file as it was generated, so the jobs run from a copy.
+        workspace.write("without-image.yml", workspace.read(".gitlab-ci.yml"));
+        generate(&workspace, "gitlab infra", ".gitlab-ci.yml");
+        local(
+            &workspace,
+            "--file without-image.yml --shell-isolation",
+            &ours,
+        )
+        .exits(0)
+        .says("PASS  check-pipeline")
+        .says("https://review-7.example.test")
+        .says("GITLAB_TOKEN");
         let review = states.state_named("review-7").unwrap();
         assert_eq!(review.addresses(), ["terraform_data.site"]);
         assert!(states.state_named("staging").is_none());
+        workspace.write(".gitlab-ci.yml", workspace.read("without-image.yml"));
         local(&workspace, "review:stop", &ours).exits(0);
         assert!(states.state_named("review-7").is_none());
 
