@@ -28,8 +28,10 @@ fn compare(workspace: &Workspace, arguments: &str) -> BTreeSet<String> {
 pub fn compare_latest(workspace: &Workspace) -> BTreeSet<String> {
     for call in workspace.calls() {
         let changes_nothing = ["plan", "show"].contains(&&*call.subcommand);
-        // An apply is relayed if it has a token to renew.
-        if call.subcommand != "apply" {
+        // An apply is relayed if it has a token to renew. A chart is rendered by the Helm provider
+        // alone, whose schema is small.
+        let renders_charts = call.arguments.ends_with("-out=charts.tfplan");
+        if call.subcommand != "apply" && !renders_charts {
             assert_eq!(call.is_relayed, changes_nothing, "{call:?}");
         }
     }

@@ -49,7 +49,7 @@ fn the_drain_deletes_routes_first_and_bindings_and_endpoint_groups_last_despite_
         let mut down = workspace.start(DOWN);
         down.wait_for("the cluster is asked again");
         cluster.kubectl("delete apiservice v1.karpenter.sh");
-        down.wait_for("HTTPRoute default/shop is held");
+        down.wait_for("HTTPRoute default/shop is not gone yet");
         assert!(!is_going(&GATEWAY.path()));
         let_go(cloud, "httproute/shop");
 
@@ -61,7 +61,7 @@ fn the_drain_deletes_routes_first_and_bindings_and_endpoint_groups_last_despite_
         down.wait_until("it deletes the binding", |_| is_going(&binding.path()));
         let_go(cloud, "targetgroupbinding/shop");
 
-        down.wait_for("ServiceNetworkEndpointGroup default/shop is held");
+        down.wait_for("ServiceNetworkEndpointGroup default/shop is not gone yet");
         assert!(!is_going(&group.path()));
         assert_eq!(cluster.objects(), ["service/default/plain"]);
         let_go(cloud, "negs/shop");
