@@ -18,11 +18,7 @@ pub fn of_latest(workspace: &Workspace) -> String {
             None => sums.push((name.to_owned(), 1, seconds)),
         }
     }
-    // A call in a scratch folder starts with `-chdir`, and is logged without its subcommand.
-    let shown = |(name, count, seconds): (String, usize, f64)| match &*name {
-        "" => format!("{count} other {seconds:.1} s"),
-        _ => format!("{count} `{name}` {seconds:.1} s"),
-    };
+    let shown = |(name, count, seconds)| format!("{count} `{name}` {seconds:.1} s");
     Vec::from_iter(sums.into_iter().map(shown)).join(", ")
 }
 

@@ -311,6 +311,7 @@ pub(in crate::terraform) fn subcommand(command: &Command) -> String {
         .unwrap_or_default();
     let words = command
         .get_args()
+        .skip_while(|word| word.as_encoded_bytes().starts_with(b"-chdir="))
         .take(2)
         .take_while(|word| !word.as_encoded_bytes().starts_with(b"-"));
     let words: Vec<_> = [program]

@@ -23,6 +23,7 @@ use super::tokens::configuration;
 use super::tokens::keeper::Keeper;
 use super::tokens::probes::Probes;
 use super::{caller, nested, schema};
+use crate::project::catalog::takes_token_plugin;
 use crate::terraform::call::attachment::REATTACH;
 
 /// These methods are refused outside an apply.
@@ -169,7 +170,9 @@ impl<'a> RelayServer<'a> {
         // The provider is started now, so that it loads while Terraform reads the other schemas. If
         // that fails, the first request that needs it tries again.
         let start_early = async {
-            if call.purpose != Purpose::Show && !self.has_had_connection.replace(true) {
+            if is_likely_called(self.examined.name(), call.purpose)
+                && !self.has_had_connection.replace(true)
+            {
                 let _ = self.spare(&connection).await;
             }
         };
@@ -303,6 +306,16 @@ impl<'a> RelayServer<'a> {
             provider.schema().await?;
         }
         Ok(Rc::new(provider))
+    }
+}
+
+/// Whether Terraform will probably ask this provider for more than its schema. An apply relays a
+/// cloud's provider only while it is idle, and starting AWS's takes over half a second of CPU.
+fn is_likely_called(provider: &str, purpose: Purpose) -> bool {
+    match purpose {
+        Purpose::Show => false,
+        Purpose::Plan => true,
+        Purpose::Apply => takes_token_plugin(provider),
     }
 }
 
