@@ -141,6 +141,29 @@ fn a_provisioner_and_what_it_needs_stay_in_their_declared_stage() {
 }
 
 #[test]
+fn a_provisioner_has_a_gate_only_if_it_depends_on_what_the_provider_needs() {
+    let code = r#"
+        resource "aws_eks_cluster" "eks" {}
+        resource "aws_eks_access_entry" "grant" { cluster_name = aws_eks_cluster.eks.name }
+        data "aws_eks_cluster" "ready" { depends_on = [aws_eks_access_entry.grant] }
+        data "aws_eks_cluster_auth" "token" { name = aws_eks_cluster.eks.name }
+        provider "kubernetes" {
+          host  = data.aws_eks_cluster.ready.endpoint
+          token = data.aws_eks_cluster_auth.token.token
+        }"#;
+    for (more, expected) in [
+        ("", false),
+        ("depends_on = [aws_eks_access_entry.grant]", true),
+    ] {
+        let script = script("data.aws_eks_cluster_auth.token.token", more);
+        let workspace = from_files(&[("main.tf", code), ("script.tf", &script)]);
+        let split = split(&workspace, &catalog_of(&workspace), &[]).unwrap();
+        let gates = Vec::from_iter(split.token_users.values().map(Option::is_some));
+        assert_eq!(gates, [expected], "{more}");
+    }
+}
+
+#[test]
 fn a_cloud_s_token_counts_only_together_with_a_cluster() {
     let gke = r#"resource "google_container_cluster" "gke" {}
         data "google_client_config" "login" {}"#;
