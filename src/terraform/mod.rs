@@ -38,6 +38,7 @@ use crate::model::event::{Events, NewState};
 use crate::model::stop::Stop;
 use crate::ports::charts::Rendering;
 use crate::process::private_folder::PrivateFolder;
+use crate::project::workspace::Provisioners;
 
 /// Chooses the resources that keep all their attributes when a state is read.
 pub type KeepWhole<'a> = Box<dyn Fn(&ResourceAddress) -> bool + 'a>;
@@ -70,6 +71,8 @@ pub struct Driver<'a> {
     /// Every plan repeats the configuration's warnings, and each is shown only once.
     warnings_shown: RefCell<BTreeSet<String>>,
     sensitive: SensitiveValues,
+    /// The provisioners in the code as it was last read, since a hook may add one.
+    provisioners: RefCell<Provisioners>,
     /// Held while `show` runs, so that a second reader of a plan waits for the first one's file.
     rendering: tokio::sync::Mutex<()>,
     relay: Relay,
@@ -100,6 +103,7 @@ impl<'a> Driver<'a> {
             events,
             warnings_shown: RefCell::default(),
             sensitive: SensitiveValues::default(),
+            provisioners: RefCell::default(),
             rendering: tokio::sync::Mutex::default(),
             relay: Relay::default(),
         }

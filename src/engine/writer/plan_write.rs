@@ -15,6 +15,7 @@ use crate::model::address::Providers;
 use crate::model::change::{Action, Counts};
 use crate::model::problem::Result;
 use crate::ports::terraform::{Applied, Plan};
+use crate::project::workspace::Provisioners;
 
 pub enum PlanWrite<'p> {
     Step(CheckedPlan<'p>),
@@ -118,11 +119,11 @@ impl Write for PlanWrite<'_> {
 
 /// Whether the apply has come to a provisioner or an `action`.
 fn has_run_script(plan: &Plan, applied: &Applied, access: &Access<'_>) -> bool {
-    let workspace = &access.project().workspace;
+    let provisioners = Provisioners::of(&access.project().workspace);
     let has_provisioned = plan.changes.iter().any(|change| {
         (change.action.creates() || change.action.deletes())
             && applied.begun.contains(&change.address)
-            && workspace.has_provisioner(&change.address.block())
+            && provisioners.may_run_for(change)
     });
     has_provisioned || !applied.invoked.is_empty()
 }

@@ -23,6 +23,7 @@ mod moved;
 mod origins;
 mod projection;
 mod providers;
+mod provisioners;
 mod reference;
 mod requirements;
 mod side_effects;
@@ -54,6 +55,7 @@ pub use self::locks::{LOCK_FILE, LockedProvider, locked_providers};
 pub use self::manifest::{Manifest, ModuleRecord};
 pub use self::origins::{Origin, OriginTracer, Sought, is_ci_variable};
 pub use self::projection::{Evaluated, Projection, ProjectionContext, Wanted};
+pub use self::provisioners::Provisioners;
 use self::requirements::Requirements;
 pub use self::trace::{Follow, Start, Traced};
 use self::tree::Tree;
@@ -177,6 +179,7 @@ pub struct Moved {
 pub struct Removed {
     pub from: Target,
     pub destroy: bool,
+    pub has_provisioner: bool,
     pub location: Location,
 }
 

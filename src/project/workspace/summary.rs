@@ -155,6 +155,7 @@ fn add_refactorings(
             from: endpoint(scope, block, "from")?,
             // By default, Terraform destroys the object and OpenTofu forgets it.
             destroy: destroy.unwrap_or(!opentofu),
+            has_provisioner: block.body.blocks("provisioner").next().is_some(),
             location: block.place.location(),
         });
     }

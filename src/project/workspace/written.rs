@@ -71,6 +71,8 @@ impl Workspace {
         flow.map(Flow::resources)
     }
 
+    /// Whether this `resource` block has a provisioner. For a plan's change, ask `Provisioners`,
+    /// which knows the `removed` blocks too.
     pub fn has_provisioner(&self, address: &ResourceAddress) -> bool {
         let written = self.resource_block(address);
         written.is_some_and(|(_, block)| block.body.blocks("provisioner").next().is_some())

@@ -15,7 +15,6 @@ use std::path::{Path, PathBuf};
 use tokio::sync::Mutex;
 
 use super::archive;
-use crate::model::address::ResourceAddress;
 use crate::model::problem::Problem;
 use crate::model::secrets::Secrets;
 use crate::ports::terraform::Plan;
@@ -30,7 +29,6 @@ pub struct SensitiveValues {
     /// The code that makes `console` print the sensitive variables. It is None if the root module
     /// has none.
     variables: Option<Projection>,
-    with_provisioners: BTreeSet<ResourceAddress>,
     /// These two hold the plans for which each source has been read. A diff is rendered while its
     /// plan is applied, and whichever of the two comes second waits on the mutex for the result.
     variables_known_for: Mutex<BTreeSet<PathBuf>>,
@@ -39,12 +37,8 @@ pub struct SensitiveValues {
 
 impl Driver<'_> {
     pub fn mask_sensitive_values(&mut self, workspace: &Workspace, secrets: Secrets) {
-        let mut with_provisioners = BTreeSet::new();
         for block in workspace.resources.keys() {
             secrets.add_name(&block.to_string());
-            if workspace.has_provisioner(block) {
-                with_provisioners.insert(block.clone());
-            }
         }
         for output in workspace.outputs.keys() {
             secrets.add_name(output);
@@ -53,7 +47,6 @@ impl Driver<'_> {
         self.sensitive = SensitiveValues {
             secrets,
             variables: workspace.project_sensitive_variables(),
-            with_provisioners,
             ..SensitiveValues::default()
         };
     }
@@ -123,9 +116,8 @@ impl Driver<'_> {
         &self,
         plan: &Plan,
     ) -> Result<(), Problem> {
-        let mut blocks = plan.changes.iter().map(|change| change.address.block());
-        let runs_provisioner =
-            blocks.any(|block| self.sensitive.with_provisioners.contains(&block));
+        let mut changes = plan.changes.iter();
+        let runs_provisioner = changes.any(|change| self.provisioners.borrow().may_run_for(change));
         if runs_provisioner || !plan.invocations.is_empty() {
             return self.learn_from_plan(&plan.file).await;
         }

@@ -158,12 +158,12 @@ impl Driver<'_> {
             return Ok(None);
         }
 
-        let programs = self.relay.programs.borrow();
+        let provisioners = self.provisioners.borrow();
         let mut served = BTreeSet::new();
         for provider in &offer.providers {
             let types = provider.schema.resource_types()?;
             if needed.contains(without_host(&provider.source))
-                || is_idle(&types, &plan.changes, &plan.invocations, &programs)
+                || is_idle(&types, &plan.changes, &plan.invocations, &provisioners)
             {
                 served.insert(provider.source.clone());
             }

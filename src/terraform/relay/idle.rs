@@ -7,44 +7,13 @@
 
 use std::collections::BTreeSet;
 
-use crate::model::address::Blocks;
 use crate::model::change::{Action, Change};
-use crate::project::workspace::Workspace;
+use crate::project::workspace::Provisioners;
 
 /// Whether this type runs a program of the user's choice. The type decides and not the block, since
 /// a `shell_script` that has left the code still runs the delete command that is in its state.
 fn runs_program(r#type: &str) -> bool {
     matches!(r#type, "external" | "local_command") || r#type.starts_with("shell_")
-}
-
-/// Where the code has programs that an apply may start.
-#[derive(Default)]
-pub struct Programs {
-    /// The blocks that have a provisioner.
-    blocks: Blocks,
-    /// A `removed` block can have a provisioner for the objects that it destroys.
-    may_follow_any_delete: bool,
-}
-
-impl Programs {
-    pub fn of(workspace: &Workspace) -> Self {
-        let mut blocks = Blocks::new();
-        for block in workspace.resources.keys() {
-            if workspace.has_provisioner(block) {
-                blocks.insert(block.clone());
-            }
-        }
-        Self {
-            blocks,
-            may_follow_any_delete: workspace.removed.iter().any(|removed| removed.destroy),
-        }
-    }
-
-    fn may_be_started_by(&self, change: &Change) -> bool {
-        let follows_delete = self.may_follow_any_delete && change.action.deletes();
-        let has_provisioner = self.blocks.contains(&change.address.block());
-        follows_delete || has_provisioner || runs_program(&change.address.resource.r#type)
-    }
 }
 
 /// Whether a provider with these resource types is idle in the apply of these changes and `action`
@@ -56,7 +25,7 @@ pub fn is_idle(
     resource_types: &BTreeSet<String>,
     changes: &[Change],
     invocations: &[String],
-    programs: &Programs,
+    provisioners: &Provisioners,
 ) -> bool {
     let has_change = changes.iter().any(|change| {
         // An import, a move or forgetting writes to no cloud, but is a change all the same.
@@ -68,9 +37,9 @@ pub fn is_idle(
     let invokes_action = !invocations.is_empty();
     // A program may start a Terraform by its full path, which would then find the relay in place of
     // its own provider, and write through it.
-    let starts_program = changes
-        .iter()
-        .any(|change| programs.may_be_started_by(change));
+    let starts_program = changes.iter().any(|change| {
+        provisioners.may_run_for(change) || runs_program(&change.address.resource.r#type)
+    });
     !has_change && !invokes_action && !starts_program
 }
 
@@ -91,9 +60,9 @@ mod tests {
     "#;
 
     fn is_aws_idle(code: &str, changes: &[Change], invocations: &[String]) -> bool {
-        let programs = Programs::of(&from_files(&[("main.tf", code)]));
+        let provisioners = Provisioners::of(&from_files(&[("main.tf", code)]));
         let types = ["aws_vpc".to_owned()].into();
-        is_idle(&types, changes, invocations, &programs)
+        is_idle(&types, changes, invocations, &provisioners)
     }
 
     fn change(address: &str, action: Action) -> Change {
@@ -137,10 +106,14 @@ mod tests {
     }
 
     #[test]
-    fn no_provider_is_idle_beside_an_action_or_a_removed_block_that_destroys() {
+    fn no_provider_is_idle_beside_an_action_or_the_provisioner_of_a_removed_block() {
         let invocations = ["action.local_command.tell".to_owned()];
         assert!(!is_aws_idle(CODE, &[], &invocations));
-        let removed = "removed {\n from = terraform_data.old\n lifecycle { destroy = true }\n}\n";
+        let removed = r#"
+            removed {
+              from = terraform_data.old
+              provisioner "local-exec" { when = destroy }
+            }"#;
         let changes = [change("terraform_data.old", Action::Delete)];
         assert!(!is_aws_idle(removed, &changes, &[]));
     }

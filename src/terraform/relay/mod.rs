@@ -33,10 +33,9 @@ use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::path::PathBuf;
 
-use self::idle::Programs;
 use super::Driver;
 use crate::model::event::Event;
-use crate::project::workspace::Workspace;
+use crate::project::workspace::{Provisioners, Workspace};
 
 /// What the relay remembers during a run.
 #[derive(Default)]
@@ -44,7 +43,6 @@ pub struct Relay {
     /// The resource types in use: in the code, in each state that was read, and in the scratch
     /// folders.
     types: RefCell<BTreeSet<String>>,
-    programs: RefCell<Programs>,
     /// After one fault, the rest of the run does without the relay.
     has_failed: Cell<bool>,
     /// Whether a provider's arguments are read from resources, so that the relay may be needed for
@@ -77,13 +75,14 @@ impl Relay {
 }
 
 impl Driver<'_> {
-    /// Keeps the code's resource types in the relayed schemas. Call this each time the code has
-    /// been read. The types that `moved` and `removed` blocks name are learnt from the state.
+    /// Keeps the code's resource types in the relayed schemas, and notes its provisioners. Call this
+    /// each time the code has been read. The types that `moved` and `removed` blocks name are learnt
+    /// from the state.
     pub fn keep_resource_types(&self, workspace: &Workspace) {
         let blocks = workspace.resources.keys();
         self.relay
             .keep_types(blocks.map(|block| &block.resource.r#type));
-        self.relay.programs.replace(Programs::of(workspace));
+        self.provisioners.replace(Provisioners::of(workspace));
         let mut providers = workspace.providers.values();
         self.relay
             .may_read_credentials

@@ -153,6 +153,29 @@ fn a_value_that_only_the_plan_marks_is_masked_in_the_diff_and_in_a_provisioner_s
 }
 
 #[test]
+fn a_value_that_only_the_plan_marks_is_masked_in_the_output_of_a_removed_block() {
+    let before = r#"
+        resource "terraform_data" "marked" { input = "none" }
+        resource "terraform_data" "old" {}"#;
+    let after = r#"
+        resource "terraform_data" "marked" { input = sensitive(file("licence")) }
+        removed {
+          from = terraform_data.old
+          lifecycle { destroy = true }
+          provisioner "local-exec" {
+            when    = destroy
+            command = "echo it is $(cat licence)"
+          }
+        }"#;
+    let workspace = workspace_of(&[("main.tf", before), ("licence", "hidden-licence")]);
+    workspace.stagectl(UP).exits(0);
+    workspace.write("main.tf", after);
+    let up = workspace.stagectl(&format!("{UP} --format json"));
+    let up = up.exits(0).says("it is (masked)");
+    assert_hides(&all_that_was_said(&workspace, &up), &["hidden-"]);
+}
+
+#[test]
 fn a_password_that_an_apply_has_just_made_is_masked_in_its_warnings_and_errors() {
     let code = r#"
         resource "random_password" "db" {

@@ -91,7 +91,7 @@ fn label_count(parent: &str, name: &str) -> Option<usize> {
         ("", "resource" | "data" | "ephemeral" | "action") | ("check", "data") => 2,
         ("", "variable" | "output" | "module" | "provider" | "check")
         | ("terraform", "backend" | "state_store")
-        | ("resource", "provisioner")
+        | ("resource" | "removed", "provisioner")
         | ("resource" | "data" | "ephemeral" | "provider" | "content", "dynamic") => 1,
         ("", "terraform" | "locals" | "moved" | "removed" | "import")
         | ("terraform", "required_providers" | "cloud" | "encryption")
