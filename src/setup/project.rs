@@ -43,7 +43,7 @@ pub async fn load_initialized(config: Config, driver: &Driver<'_>) -> Result<Pro
     if let Some(data_directory) = driver.planning_data_directory() {
         workspace = load_from(data_directory)?;
     }
-    driver.keep_resource_types(&workspace);
+    driver.note_code(&workspace);
     Project::new(config, workspace)
 }
 

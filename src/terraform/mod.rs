@@ -38,7 +38,7 @@ use crate::model::event::{Events, NewState};
 use crate::model::stop::Stop;
 use crate::ports::charts::Rendering;
 use crate::process::private_folder::PrivateFolder;
-use crate::project::workspace::Provisioners;
+use crate::project::workspace::{Provisioners, Workspace};
 
 /// Chooses the resources that keep all their attributes when a state is read.
 pub type KeepWhole<'a> = Box<dyn Fn(&ResourceAddress) -> bool + 'a>;
@@ -71,7 +71,6 @@ pub struct Driver<'a> {
     /// Every plan repeats the configuration's warnings, and each is shown only once.
     warnings_shown: RefCell<BTreeSet<String>>,
     sensitive: SensitiveValues,
-    /// The provisioners in the code as it was last read, since a hook may add one.
     provisioners: RefCell<Provisioners>,
     /// Held while `show` runs, so that a second reader of a plan waits for the first one's file.
     rendering: tokio::sync::Mutex<()>,
@@ -107,5 +106,12 @@ impl<'a> Driver<'a> {
             rendering: tokio::sync::Mutex::default(),
             relay: Relay::default(),
         }
+    }
+
+    /// Call this each time the code has been read, since a hook may have changed it.
+    pub fn note_code(&self, workspace: &Workspace) {
+        self.keep_resource_types(workspace);
+        self.note_sensitive_variables(workspace);
+        self.provisioners.replace(Provisioners::of(workspace));
     }
 }

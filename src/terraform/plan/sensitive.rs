@@ -7,10 +7,12 @@
 //! - `console` gives the variables, which come from flags, files, the environment and defaults;
 //! - `show -json` gives the values that a plan sets, and runs only if the plan's diff hides one.
 
+use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader};
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use tokio::sync::Mutex;
 
@@ -28,7 +30,7 @@ pub struct SensitiveValues {
     pub secrets: Secrets,
     /// The code that makes `console` print the sensitive variables. It is None if the root module
     /// has none.
-    variables: Option<Projection>,
+    variables: RefCell<Option<Rc<Projection>>>,
     /// These two hold the plans for which each source has been read. A diff is rendered while its
     /// plan is applied, and whichever of the two comes second waits on the mutex for the result.
     variables_known_for: Mutex<BTreeSet<PathBuf>>,
@@ -44,17 +46,18 @@ impl Driver<'_> {
             secrets.add_name(output);
         }
         secrets.add_name(&self.workspace_name());
-        self.sensitive = SensitiveValues {
-            secrets,
-            variables: workspace.project_sensitive_variables(),
-            ..SensitiveValues::default()
-        };
+        self.sensitive.secrets = secrets;
+    }
+
+    pub(in crate::terraform) fn note_sensitive_variables(&self, workspace: &Workspace) {
+        let variables = workspace.project_sensitive_variables();
+        self.sensitive.variables.replace(variables.map(Rc::new));
     }
 
     /// Evaluates the sensitive variables anew each time, since a hook may have written a variable
     /// file.
     pub(in crate::terraform) async fn learn_sensitive_values(&self) {
-        let Some(projection) = &self.sensitive.variables else {
+        let Some(projection) = self.sensitive.variables.borrow().clone() else {
             return;
         };
         let files = projection.files.iter();

@@ -35,7 +35,7 @@ use std::path::PathBuf;
 
 use super::Driver;
 use crate::model::event::Event;
-use crate::project::workspace::{Provisioners, Workspace};
+use crate::project::workspace::Workspace;
 
 /// What the relay remembers during a run.
 #[derive(Default)]
@@ -75,14 +75,13 @@ impl Relay {
 }
 
 impl Driver<'_> {
-    /// Keeps the code's resource types in the relayed schemas, and notes its provisioners. Call this
-    /// each time the code has been read. The types that `moved` and `removed` blocks name are learnt
-    /// from the state.
-    pub fn keep_resource_types(&self, workspace: &Workspace) {
+    /// Keeps the code's resource types in the relayed schemas. The types that `moved` and `removed`
+    /// blocks name are learnt from the state.
+    pub(super) fn keep_resource_types(&self, workspace: &Workspace) {
         let blocks = workspace.resources.keys();
         self.relay
             .keep_types(blocks.map(|block| &block.resource.r#type));
-        self.provisioners.replace(Provisioners::of(workspace));
+
         let mut providers = workspace.providers.values();
         self.relay
             .may_read_credentials

@@ -260,6 +260,25 @@ fn a_hook_before_the_first_apply_does_not_show_a_sensitive_variable() {
 }
 
 #[test]
+fn a_sensitive_variable_that_a_hook_declares_is_masked_in_the_next_hook_s_output() {
+    let stages = r#"
+        [[stage]]
+        name = "first"
+        targets = "terraform_data.a"
+        before_up = [["cp", "key.txt", "key.tf"]]
+        after_up = [["say-key"]]"#;
+    let mut workspace = workspace_of(&[
+        ("main.tf", r#"resource "terraform_data" "a" {}"#),
+        ("key.txt", r#"variable "key" { sensitive = true }"#),
+        ("stages.toml", stages),
+    ]);
+    workspace.install("say-key", "echo \"key is $TF_VAR_key\"");
+    workspace.set_env("TF_VAR_key", "hidden-key");
+    let up = workspace.stagectl(UP).exits(0);
+    up.says("key is (masked)").never_says("hidden-");
+}
+
+#[test]
 fn an_address_stays_readable_when_a_secret_is_one_of_its_words() {
     let code = r#"resource "terraform_data" "postgres" { input = sensitive("postgres") }"#;
     let workspace = workspace_of(&[("main.tf", code)]);
