@@ -38,6 +38,7 @@ use crate::model::event::{Events, NewState};
 use crate::model::stop::Stop;
 use crate::ports::charts::Rendering;
 use crate::process::private_folder::PrivateFolder;
+use crate::project::workspace::{Provisioners, Workspace};
 
 /// Chooses the resources that keep all their attributes when a state is read.
 pub type KeepWhole<'a> = Box<dyn Fn(&ResourceAddress) -> bool + 'a>;
@@ -70,6 +71,7 @@ pub struct Driver<'a> {
     /// Every plan repeats the configuration's warnings, and each is shown only once.
     warnings_shown: RefCell<BTreeSet<String>>,
     sensitive: SensitiveValues,
+    provisioners: RefCell<Provisioners>,
     /// Held while `show` runs, so that a second reader of a plan waits for the first one's file.
     rendering: tokio::sync::Mutex<()>,
     relay: Relay,
@@ -100,8 +102,16 @@ impl<'a> Driver<'a> {
             events,
             warnings_shown: RefCell::default(),
             sensitive: SensitiveValues::default(),
+            provisioners: RefCell::default(),
             rendering: tokio::sync::Mutex::default(),
             relay: Relay::default(),
         }
+    }
+
+    /// Call this each time the code has been read, since a hook may have changed it.
+    pub fn note_code(&self, workspace: &Workspace) {
+        self.keep_resource_types(workspace);
+        self.note_sensitive_variables(workspace);
+        self.provisioners.replace(Provisioners::of(workspace));
     }
 }

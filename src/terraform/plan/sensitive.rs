@@ -7,15 +7,16 @@
 //! - `console` gives the variables, which come from flags, files, the environment and defaults;
 //! - `show -json` gives the values that a plan sets, and runs only if the plan's diff hides one.
 
+use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader};
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use tokio::sync::Mutex;
 
 use super::archive;
-use crate::model::address::ResourceAddress;
 use crate::model::problem::Problem;
 use crate::model::secrets::Secrets;
 use crate::ports::terraform::Plan;
@@ -29,8 +30,7 @@ pub struct SensitiveValues {
     pub secrets: Secrets,
     /// The code that makes `console` print the sensitive variables. It is None if the root module
     /// has none.
-    variables: Option<Projection>,
-    with_provisioners: BTreeSet<ResourceAddress>,
+    variables: RefCell<Option<Rc<Projection>>>,
     /// These two hold the plans for which each source has been read. A diff is rendered while its
     /// plan is applied, and whichever of the two comes second waits on the mutex for the result.
     variables_known_for: Mutex<BTreeSet<PathBuf>>,
@@ -39,29 +39,25 @@ pub struct SensitiveValues {
 
 impl Driver<'_> {
     pub fn mask_sensitive_values(&mut self, workspace: &Workspace, secrets: Secrets) {
-        let mut with_provisioners = BTreeSet::new();
         for block in workspace.resources.keys() {
             secrets.add_name(&block.to_string());
-            if workspace.has_provisioner(block) {
-                with_provisioners.insert(block.clone());
-            }
         }
         for output in workspace.outputs.keys() {
             secrets.add_name(output);
         }
         secrets.add_name(&self.workspace_name());
-        self.sensitive = SensitiveValues {
-            secrets,
-            variables: workspace.project_sensitive_variables(),
-            with_provisioners,
-            ..SensitiveValues::default()
-        };
+        self.sensitive.secrets = secrets;
+    }
+
+    pub(in crate::terraform) fn note_sensitive_variables(&self, workspace: &Workspace) {
+        let variables = workspace.project_sensitive_variables();
+        self.sensitive.variables.replace(variables.map(Rc::new));
     }
 
     /// Evaluates the sensitive variables anew each time, since a hook may have written a variable
     /// file.
     pub(in crate::terraform) async fn learn_sensitive_values(&self) {
-        let Some(projection) = &self.sensitive.variables else {
+        let Some(projection) = self.sensitive.variables.borrow().clone() else {
             return;
         };
         let files = projection.files.iter();
@@ -123,9 +119,8 @@ impl Driver<'_> {
         &self,
         plan: &Plan,
     ) -> Result<(), Problem> {
-        let mut blocks = plan.changes.iter().map(|change| change.address.block());
-        let runs_provisioner =
-            blocks.any(|block| self.sensitive.with_provisioners.contains(&block));
+        let mut changes = plan.changes.iter();
+        let runs_provisioner = changes.any(|change| self.provisioners.borrow().may_run_for(change));
         if runs_provisioner || !plan.invocations.is_empty() {
             return self.learn_from_plan(&plan.file).await;
         }
