@@ -76,4 +76,7 @@ pub struct ChartTraits {
     pub reads_revision: bool,
     /// The kinds of the objects for which one of those decides whether they are rendered at all.
     pub conditional_kinds: BTreeSet<String>,
+    /// The kinds of the namespaces, claims and other objects with storage for which one of those
+    /// decides that, or `.Capabilities` does. Without a cluster, a rendering may lack them.
+    pub conditional_storage: BTreeSet<String>,
 }

@@ -97,7 +97,11 @@ impl Driver<'_> {
             });
             due = rest;
             let templates = self.plan_templates(provider, &charts).await;
-            for chart in charts {
+            for mut chart in charts {
+                if chart.traits.is_none() {
+                    // To render the chart, the provider has downloaded it into Helm's cache.
+                    chart = self.locate(chart.number, &requests[chart.number]);
+                }
                 let result = match &templates {
                     Ok(templates) => templates.rendering_of(&chart),
                     Err(error) => Err(error.to_string()),
@@ -138,7 +142,8 @@ impl Driver<'_> {
         }
         let mut digest = Sha256::new();
         digest.update(json!([request.provider.arguments, variants]).to_string());
-        let traits = files.and_then(|files| chart_files::read(&files, &mut digest));
+        let values = json!(variants).to_string();
+        let traits = files.and_then(|files| chart_files::read(&files, &values, &mut digest));
         Chart {
             number,
             provider: &request.provider,

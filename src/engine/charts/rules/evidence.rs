@@ -183,7 +183,13 @@ impl<'a> Evidence<'a> {
         {
             return Some("its `postrender` changes, which only the apply runs");
         }
-        let is_conditional = self.traits()?.conditional_kinds.contains(&name.kind);
+        let Some(traits) = self.traits() else {
+            let holds_data = [CLAIM, "Namespace"].contains(&name.kind.as_str());
+            let uses_lookup = self.installed.is_some_and(|installed| installed.uses_lookup);
+            return (holds_data && uses_lookup)
+                .then_some("its chart uses `lookup`, and is not in Helm's cache to be searched");
+        };
+        let is_conditional = traits.conditional_kinds.contains(&name.kind);
         is_conditional.then_some(
             "its chart asks the cluster or `.Release` whether to render the claim or what holds it",
         )

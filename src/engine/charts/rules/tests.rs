@@ -85,6 +85,35 @@ fn a_claim_is_in_doubt_unless_the_rendering_shows_its_fate_or_nothing_that_is_re
 }
 
 #[test]
+fn a_chart_that_cannot_be_searched_puts_a_claim_in_doubt_if_the_installed_one_uses_lookup() {
+    for (kind, uses_lookup, expected) in [
+        ("PersistentVolumeClaim", true, 1),
+        ("Namespace", true, 1),
+        ("PersistentVolumeClaim", false, 0),
+        ("StatefulSet", true, 0),
+    ] {
+        let objects = vec![object(kind, Value::Null)];
+        let mut unsearched = rendering(&objects, &objects);
+        unsearched.traits = None;
+        let installed = InstalledRelease {
+            objects,
+            uses_lookup,
+            ..InstalledRelease::default()
+        };
+        let evidence = Evidence {
+            address: &"helm_release.a".parse().unwrap(),
+            planned: &PlannedRelease::default(),
+            capabilities: &Capabilities::default(),
+            installed: Some(&installed),
+            rendering: Ok(&unsearched),
+            hides_values: false,
+        };
+        let possible = evidence.effect(&Live::new()).removals.possible;
+        assert_eq!(possible.len(), expected, "{kind} {uses_lookup}");
+    }
+}
+
+#[test]
 fn a_value_is_shown_only_if_it_is_neither_made_up_nor_possibly_secret() {
     let secret = object("Secret", json!({"login": "aHVudGVyMg=="}));
     let map = |size: u8, url: &str, salt: &str| {

@@ -7,6 +7,7 @@ use serde_json::Value;
 use super::arguments::{self, is_set};
 use super::{Evidence, Live, name_of, rendering_error};
 use crate::engine::facts::claim_owners::may_hold_claims;
+use crate::engine::facts::upgrades::is_kept_by_upgrade;
 use crate::model::address::InstanceAddress;
 use crate::model::change::{Action, Change};
 use crate::model::planned::UNKNOWN;
@@ -157,8 +158,26 @@ impl Comparison {
                 "the upgrade may delete {objects}, since a plan does not have the values of `set_wo`"
             ));
         }
-        None
+        let kind = kind_that_the_cluster_decides(old)?;
+        Some(format!(
+            "its chart asks the cluster or `.Release` whether to render a {kind}"
+        ))
     }
+}
+
+/// A kind of object with data that may be installed although the rendering lacks it. If the
+/// rendering shows that the chart marks such objects `keep`, an upgrade deletes none of them.
+fn kind_that_the_cluster_decides(old: &Rendering) -> Option<&str> {
+    for kind in &old.traits.as_ref()?.conditional_storage {
+        let mut objects = Vec::from_iter(old.variants.iter().flatten());
+        objects.retain(|object| object["kind"] == kind.as_str());
+        let is_harmless = |object: &Value| is_kept_by_upgrade(object) || !may_delete_claims(object);
+        let is_shown_harmless = !objects.is_empty() && objects.into_iter().all(is_harmless);
+        if may_hold_claims(kind) && !is_shown_harmless {
+            return Some(kind.as_str());
+        }
+    }
+    None
 }
 
 fn names_same_chart(planned: &PlannedRelease) -> bool {
@@ -183,6 +202,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::ports::charts::ChartTraits;
 
     fn object(kind: &str) -> Value {
         json!({"kind": kind, "metadata": {"name": "a", "namespace": "n"}})
@@ -224,6 +244,15 @@ mod tests {
             })
         };
         let local = || local_at("/chart");
+        let asking = |kind: &str, object: &Value| {
+            old(object).map(|rendering| Rendering {
+                traits: Some(ChartTraits {
+                    conditional_storage: [kind.to_owned()].into(),
+                    ..ChartTraits::default()
+                }),
+                ..rendering
+            })
+        };
         let moved = json!({"version": "2", "chart": "./chart"});
         let values = json!({"values": ["a: 1"]});
         let version = json!({"version": "2"});
@@ -249,6 +278,11 @@ mod tests {
             (&moved, local(), nothing(), false),
             (&write_only, old(&claim), stays(), true),
             (&write_only, old(&map), nothing(), false),
+            (&values, asking("PersistentVolumeClaim", &map), nothing(), true),
+            (&values, asking("PersistentVolumeClaim", &kept), nothing(), false),
+            (&values, asking("Cluster", &map), nothing(), true),
+            (&values, asking("StatefulSet", &retaining), nothing(), false),
+            (&values, asking("StorageClass", &map), nothing(), false),
         ];
         let address = "helm_release.a".parse().unwrap();
         for (number, (after, old, new, expected)) in cases.into_iter().enumerate() {
