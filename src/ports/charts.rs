@@ -72,6 +72,8 @@ pub struct Rendering {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ChartTraits {
     pub uses_lookup: bool,
+    /// One of them is a volume claim, though the values may switch it off.
+    pub has_claim: bool,
     /// They read `.Release.IsUpgrade`, `.Release.IsInstall` or `.Release.Revision`.
     pub reads_revision: bool,
     /// The kinds of the objects for which one of those decides whether they are rendered at all.

@@ -6,10 +6,12 @@ use std::rc::Rc;
 use serde_json::Value;
 
 use super::rules::arguments;
+use super::rules::without_credentials::predates_run;
 use super::rules::{self, Effect, Evidence, Live, Operation, ReleaseEffect};
 use super::without_credentials::{self, Unasked};
 use crate::engine::access::releases::{ReleaseName, stored_name};
 use crate::engine::access::{Access, requests};
+use crate::engine::facts::Done;
 use crate::engine::facts::releases::is_unfinished_install;
 use crate::engine::facts::request::Request;
 use crate::model::address::{InstanceAddress, ProviderAddress, Providers};
@@ -56,6 +58,7 @@ fn provider_of(access: &Access<'_>, change: &Change) -> Option<ProviderAddress> 
 pub async fn look(
     access: &mut Access<'_>,
     request: &Request,
+    done: &Done,
     plan: Option<&Plan>,
     changes: &[Change],
     is_reviewed: bool,
@@ -109,7 +112,7 @@ pub async fn look(
             Ok(capabilities) => capabilities,
             Err(fault) => {
                 add(rules::unread(change, adopts, false, fault));
-                unread.push((change, provider, fault.clone()));
+                unread.push((change, provider, adopts, fault.clone()));
                 continue;
             }
         };
@@ -138,7 +141,7 @@ pub async fn look(
                 Ok(_) => {}
                 Err(fault) => {
                     add(rules::unread(change, adopts, true, &fault));
-                    unread.push((change, provider, fault));
+                    unread.push((change, provider, adopts, fault));
                     continue;
                 }
             }
@@ -172,8 +175,13 @@ pub async fn look(
         effects.extend(render(access, request, &pending).await?);
     }
     let mut unasked = Vec::new();
-    for (change, provider, fault) in unread {
-        if rules::without_credentials::applies(change, &fault)
+    for (change, provider, adopts, fault) in unread {
+        let may_take_over = adopts
+            && state.managed().any(|stored| {
+                *project.provider_of(stored) == provider
+                    && predates_run(&stored.address, &done.created, changes)
+            });
+        if rules::without_credentials::applies(change, may_take_over, &fault)
             && let Some(plan) = plan
             && let Some(planned) =
                 planned_release(access, plan, &mut planned_releases, change).await?

@@ -1,10 +1,10 @@
 //! Renders the old and the new chart of each upgrade whose cluster stagectl cannot ask.
 
-use super::rules::without_credentials::Comparison;
+use super::rules::without_credentials::{Comparison, doubt_of_takeover};
 use super::rules::{Effect, ReleaseEffect, arguments};
 use crate::engine::access::Access;
 use crate::model::address::ProviderAddress;
-use crate::model::change::Change;
+use crate::model::change::{Action, Change};
 use crate::model::problem::Result;
 use crate::ports::charts::{ChartRequest, PlannedRelease};
 use crate::ports::cloud::CloudProvider;
@@ -23,7 +23,11 @@ pub async fn doubtful(access: &Access<'_>, upgrades: &[Unasked<'_>]) -> Result<V
     for upgrade in upgrades {
         let write_only = workspace.names_in(&upgrade.change.address.block(), "set_wo");
         let comparison = Comparison::new(upgrade.planned.clone(), &write_only);
-        let sides = comparison.variants();
+        let mut sides = comparison.variants();
+        if upgrade.change.action != Action::Update {
+            // The state knows nothing of a release that is taken over.
+            sides[0] = Err(String::new());
+        }
         for variants in sides.iter().flatten() {
             let configured = access.connections().known_arguments(&upgrade.provider);
             charts.push(ChartRequest {
@@ -43,7 +47,12 @@ pub async fn doubtful(access: &Access<'_>, upgrades: &[Unasked<'_>]) -> Result<V
     for (upgrade, (comparison, sides)) in upgrades.iter().zip(comparisons) {
         let [old, new] = sides
             .map(|side| side.and_then(|_| renderings.next().unwrap_or_else(|| Err(String::new()))));
-        if let Some(doubt) = comparison.doubt(&upgrade.change.address, &old, &new) {
+        let doubt = if upgrade.change.action == Action::Update {
+            comparison.doubt(&upgrade.change.address, &old, &new)
+        } else {
+            new.as_ref().ok().and_then(doubt_of_takeover)
+        };
+        if let Some(doubt) = doubt {
             let mut effect = Effect::default();
             effect.removals.unread = Some(format!("stagectl cannot ask the cluster, and {doubt}"));
             effects.push(ReleaseEffect::new(

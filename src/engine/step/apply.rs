@@ -111,7 +111,14 @@ pub async fn step(
 
     let request = writer.request();
     let is_reviewed = request.prompts() && !writer.has_answer();
-    let look = charts::look(access, request, Some(&plan), &plan.changes, is_reviewed);
+    let look = charts::look(
+        access,
+        request,
+        writer.done(),
+        Some(&plan),
+        &plan.changes,
+        is_reviewed,
+    );
     let releases = Box::pin(look).await?;
     let upgrades = charts::rules::upgrades(&releases);
 

@@ -30,7 +30,8 @@ pub async fn take(
 
     let job = async |access: &mut Access<'_>| -> Result<_> {
         let plan = survey.map(|survey| &survey.plan);
-        let releases = Box::pin(charts::look(access, request, plan, &planned, is_reviewed)).await?;
+        let look = charts::look(access, request, writer.done(), plan, &planned, is_reviewed);
+        let releases = Box::pin(look).await?;
         let upgrades = charts::rules::upgrades(&releases);
         let found = Box::pin(claims::survey(access, request, changes, &upgrades)).await?;
         Ok((releases, found))

@@ -192,7 +192,12 @@ fn examine_all(templates: &[String], unknowns: Unknowns) -> ChartTraits {
     }
 }
 
-fn examine_template(text: &str, unknowns: Unknowns, named: &mut NamedTemplates, traits: &mut ChartTraits) {
+fn examine_template(
+    text: &str,
+    unknowns: Unknowns,
+    named: &mut NamedTemplates,
+    traits: &mut ChartTraits,
+) {
     static PARTS: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r#"(?sm)\{\{-?\s*(.*?)-?\}\}|(^[ -]+)?\bkind:\s*["']?([A-Z]\w*)"#)
             .expect("the pattern is valid")
@@ -205,6 +210,7 @@ fn examine_template(text: &str, unknowns: Unknowns, named: &mut NamedTemplates, 
     let has_storage = text.contains("storage:") || text.contains("storageClass");
     for part in PARTS.captures_iter(text) {
         let Some(action) = part.get(1).map(|action| action.as_str()) else {
+            traits.has_claim |= part.get(2).is_none() && &part[3] == "PersistentVolumeClaim";
             // An indented kind mostly refers to another object, but may be an item of a `List`.
             let is_object = part.get(2).is_none() || KINDS_WITH_DATA.contains(&&part[3]);
             if is_object && blocks.contains(&true) {
@@ -315,13 +321,17 @@ mod tests {
                 (true, false, false),
             ),
         ] {
-            let traits = examine(&[template.replace("CLAIM", "kind: PersistentVolumeClaim")], false);
+            let traits = examine(
+                &[template.replace("CLAIM", "kind: PersistentVolumeClaim")],
+                false,
+            );
             let found = (
                 traits.uses_lookup,
                 traits.reads_revision,
                 traits.conditional_kinds.contains("PersistentVolumeClaim"),
             );
             assert_eq!(found, expected, "{template}");
+            assert!(traits.has_claim, "{template}");
         }
     }
 
@@ -359,7 +369,11 @@ mod tests {
         ] {
             let template = ["{{ if .Capabilities.APIVersions.Has 1 }}", object].concat();
             let traits = examine(&[template], false);
-            assert_eq!(traits.conditional_storage.len(), usize::from(expected), "{object}");
+            assert_eq!(
+                traits.conditional_storage.len(),
+                usize::from(expected),
+                "{object}"
+            );
             assert!(traits.conditional_kinds.is_empty(), "{object}");
         }
     }
@@ -389,13 +403,28 @@ mod tests {
             ("{{ if include (print .name) . }}OBJECT", true),
             ("{{ if lookup 1 }}{{ include .name . }}", true),
             ("{{ include .name . }}", false),
-            (r#"{{ if lookup 1 }}{{ include (print $.Template.BasePath "/a") . }}"#, false),
+            (
+                r#"{{ if lookup 1 }}{{ include (print $.Template.BasePath "/a") . }}"#,
+                false,
+            ),
             (r#"{{ include "plain" (lookup 1) }}"#, true),
-            (r#"{{ $a := lookup 1 }}{{ include "plain" (dict "a" $a) }}"#, true),
-            (r#"{{ $_ := set $d "a" (lookup 1) }}{{ if $d.a }}OBJECT"#, true),
+            (
+                r#"{{ $a := lookup 1 }}{{ include "plain" (dict "a" $a) }}"#,
+                true,
+            ),
+            (
+                r#"{{ $_ := set $d "a" (lookup 1) }}{{ if $d.a }}OBJECT"#,
+                true,
+            ),
             (r#"{{ $_ := set $d "a" 1 }}{{ if $d.a }}OBJECT"#, false),
-            (r#"{{ if .Values.a }}OBJECT{{ end }}{{ $_ := set $.Values "a" (lookup 1) }}"#, true),
-            (r#"{{ if .Values.b }}OBJECT{{ end }}{{ $_ := set $.Values "a" (lookup 1) }}"#, false),
+            (
+                r#"{{ if .Values.a }}OBJECT{{ end }}{{ $_ := set $.Values "a" (lookup 1) }}"#,
+                true,
+            ),
+            (
+                r#"{{ if .Values.b }}OBJECT{{ end }}{{ $_ := set $.Values "a" (lookup 1) }}"#,
+                false,
+            ),
             (r#"{{ $a := include "first" . }}{{ if $a }}OBJECT"#, true),
             (r#"{{ if lookup 1 }}{{ include "object" . }}"#, true),
             (r#"{{ if .on }}{{ include "object" . }}"#, false),

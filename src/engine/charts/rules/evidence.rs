@@ -185,7 +185,9 @@ impl<'a> Evidence<'a> {
         }
         let Some(traits) = self.traits() else {
             let holds_data = [CLAIM, "Namespace"].contains(&name.kind.as_str());
-            let uses_lookup = self.installed.is_some_and(|installed| installed.uses_lookup);
+            let uses_lookup = self
+                .installed
+                .is_some_and(|installed| installed.uses_lookup);
             return (holds_data && uses_lookup)
                 .then_some("its chart uses `lookup`, and is not in Helm's cache to be searched");
         };

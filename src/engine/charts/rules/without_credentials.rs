@@ -2,6 +2,8 @@
 //! behind an unverified gate. The chart as rendered with the state's arguments stands in for the
 //! installed release.
 
+use std::collections::BTreeSet;
+
 use serde_json::Value;
 
 use super::arguments::{self, is_set};
@@ -26,8 +28,34 @@ const REPOSITORY_LOGIN: [&str; 5] = [
     "repository_key_file",
 ];
 
-pub fn applies(change: &Change, fault: &Fault) -> bool {
-    change.action == Action::Update && fault.layer == Layer::Unauthorized
+/// `may_take_over` says that the change has `upgrade_install`, in a cluster that was in use before
+/// this run.
+pub fn applies(change: &Change, may_take_over: bool, fault: &Fault) -> bool {
+    (change.action == Action::Update || may_take_over) && fault.layer == Layer::Unauthorized
+}
+
+/// Whether this resource of the state shows that its cluster is older than the run. In a new cluster
+/// the run creates every resource, and there is no release to take over.
+pub fn predates_run(
+    stored: &InstanceAddress,
+    created: &BTreeSet<InstanceAddress>,
+    changes: &[Change],
+) -> bool {
+    let is_made_anew = |change: &Change| change.address == *stored && change.action.creates();
+    !created.contains(stored) && !changes.iter().any(is_made_anew)
+}
+
+/// Why `upgrade_install` may delete a claim of a release whose values are unknown.
+pub fn doubt_of_takeover(new: &Rendering) -> Option<String> {
+    let has_claim = new.traits.as_ref().is_some_and(|traits| traits.has_claim);
+    let is_claim = |object: &Value| object["kind"] == "PersistentVolumeClaim";
+    let is_rendered = new
+        .variants
+        .iter()
+        .all(|objects| objects.iter().any(is_claim));
+    let reason = "`upgrade_install` may take over a release that has the claim which these values \
+                  switch off; if no such release exists, remove `upgrade_install`";
+    (has_claim && !is_rendered).then(|| reason.to_owned())
 }
 
 /// An upgrade, as far as the state and the plan show it.
@@ -278,8 +306,18 @@ mod tests {
             (&moved, local(), nothing(), false),
             (&write_only, old(&claim), stays(), true),
             (&write_only, old(&map), nothing(), false),
-            (&values, asking("PersistentVolumeClaim", &map), nothing(), true),
-            (&values, asking("PersistentVolumeClaim", &kept), nothing(), false),
+            (
+                &values,
+                asking("PersistentVolumeClaim", &map),
+                nothing(),
+                true,
+            ),
+            (
+                &values,
+                asking("PersistentVolumeClaim", &kept),
+                nothing(),
+                false,
+            ),
             (&values, asking("Cluster", &map), nothing(), true),
             (&values, asking("StatefulSet", &retaining), nothing(), false),
             (&values, asking("StorageClass", &map), nothing(), false),
@@ -289,6 +327,40 @@ mod tests {
             let doubt = comparison(json!({}), after).doubt(&address, &old, &new);
             assert_eq!(doubt.is_some(), expected, "case {number}: {doubt:?}");
         }
+    }
+
+    #[test]
+    fn a_takeover_is_in_doubt_only_if_the_values_switch_the_chart_s_claim_off() {
+        for (has_claim, kind, expected) in [
+            (true, "ConfigMap", true),
+            (true, "PersistentVolumeClaim", false),
+            (false, "ConfigMap", false),
+        ] {
+            let mut new = rendered(&[&object(kind)], 2).unwrap();
+            new.traits = Some(ChartTraits {
+                has_claim,
+                ..ChartTraits::default()
+            });
+            assert_eq!(
+                doubt_of_takeover(&new).is_some(),
+                expected,
+                "{has_claim} {kind}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_resource_that_the_run_creates_does_not_show_that_its_cluster_is_older() {
+        let address: InstanceAddress = "helm_release.a".parse().unwrap();
+        let none = BTreeSet::new();
+        let change = |action| [Change::new(address.clone(), action)];
+        assert!(predates_run(&address, &none, &change(Action::Update)));
+        assert!(!predates_run(&address, &none, &change(Action::Create)));
+        assert!(!predates_run(
+            &address,
+            &BTreeSet::from([address.clone()]),
+            &[]
+        ));
     }
 
     #[test]
