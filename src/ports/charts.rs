@@ -72,8 +72,13 @@ pub struct Rendering {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ChartTraits {
     pub uses_lookup: bool,
+    /// One of them is a volume claim, though the values may switch it off.
+    pub has_claim: bool,
     /// They read `.Release.IsUpgrade`, `.Release.IsInstall` or `.Release.Revision`.
     pub reads_revision: bool,
     /// The kinds of the objects for which one of those decides whether they are rendered at all.
     pub conditional_kinds: BTreeSet<String>,
+    /// The kinds of the namespaces, claims and other objects with storage for which one of those
+    /// decides that, or `.Capabilities` does. Without a cluster, a rendering may lack them.
+    pub conditional_storage: BTreeSet<String>,
 }
