@@ -150,7 +150,11 @@ fn shared(own: &Own<'_>, other: &Other) -> Problem {
         Relation::Sibling(pattern) => Problem::usage(format!(
             "all environments that match `{pattern}` would share one state"
         ))
-        .hint("put ${env} into `workspace`, or into the setting that names the state"),
+        .hint(if own.location.may_have_workspaces() {
+            "put ${env} into `workspace`, or into the setting that names the state"
+        } else {
+            "put ${env} into `state_name`, or into the address in `backend_config`"
+        }),
         Relation::Declared | Relation::Mentioned => Problem::usage(format!(
             "the environments {} and {} would share one state",
             own.name, other.name

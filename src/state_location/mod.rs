@@ -81,6 +81,11 @@ impl StateLocation {
         self.backend == "local"
     }
 
+    /// Whether the backend can have any Terraform workspace besides the default one.
+    pub fn may_have_workspaces(&self) -> bool {
+        self.backend != "http"
+    }
+
     /// Takes each part that is unknown from another reading of the same state's settings.
     pub fn completed_by(mut self, other: Self) -> Self {
         for (part, replacement) in self.parts.iter_mut().zip(other.parts) {

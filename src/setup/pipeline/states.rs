@@ -1,4 +1,5 @@
-//! Refuses a pipeline whose jobs would lose a state, or whose workspaces would share one.
+//! Refuses a pipeline whose jobs would lose a state or could not select it, or whose workspaces
+//! would share one.
 
 use super::member::reads_tofu_files;
 use crate::ci::pipeline::Member;
@@ -76,6 +77,13 @@ fn deployments(
             let title = format!("the state of {name} is a local file, which ends with each job");
             return Err(lost_state(title, Job::at(vendor).state_advice()));
         }
+        let workspace = chosen
+            .as_ref()
+            .and_then(|chosen| chosen.workspace.as_deref());
+        let needs_workspaces = workspace.is_some_and(|workspace| workspace != "default");
+        if has_jobs && needs_workspaces && !location.may_have_workspaces() {
+            return Err(no_workspaces(&name));
+        }
         deployments.push(Deployment {
             name,
             own_state: config.own_state(chosen.as_ref()),
@@ -98,6 +106,16 @@ fn variables_of_any_job(vendor: Vendor) -> Environment {
         ("CI_JOB_TOKEN", "none"),
     ];
     Environment::from(variables.map(|(name, value)| (name.to_owned(), value.to_owned())))
+}
+
+fn no_workspaces(name: &str) -> Problem {
+    Problem::usage(format!(
+        "{name} sets `workspace`, but the `http` backend has no Terraform workspaces"
+    ))
+    .hint(
+        "replace `workspace` with `state_name` for GitLab's managed state, or with an address in \
+         `backend_config`",
+    )
 }
 
 fn shared(one: &str, other: &str) -> Problem {

@@ -100,6 +100,20 @@ fn patterns_alone_give_gitlab_its_hidden_jobs_and_github_nothing() {
 }
 
 #[test]
+fn a_terraform_workspace_is_refused_with_an_http_backend() {
+    let workspace = Workspace::empty();
+    workspace.write("main.tf", HTTP_BACKEND);
+    workspace.write("stages.toml", "[env.dev]\nworkspace = 'dev'");
+    workspace
+        .stagectl("ci gitlab")
+        .exits(3)
+        .says("dev in . sets `workspace`")
+        .says("`state_name`");
+    workspace.write("stages.toml", "[env.dev]\nworkspace = 'default'");
+    workspace.stagectl("ci gitlab").exits(0);
+}
+
+#[test]
 fn githubs_drift_job_reads_the_branch_that_deploys() {
     let workflow = generated(&two_workspaces(), "github app");
     let checkout = &workflow["jobs"]["drift-shop-prod"]["steps"][0];
