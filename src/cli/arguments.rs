@@ -62,7 +62,7 @@ pub struct Arguments {
 pub enum Subcommand {
     /// Build the workspace, stage by stage
     Up(up::Flags),
-    /// Tear the workspace down, in reverse
+    /// Empty each cluster, then destroy the rest from the last stage to the first
     Down(down::Flags),
     /// Show what `up` or `down` would do
     Plan(plan::Flags),
@@ -100,9 +100,11 @@ pub enum Subcommand {
     Schema,
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
-    /// Write the man pages into a folder, for a package
-    #[command(hide = true)]
-    Man { folder: PathBuf },
+    /// Write the man pages into a folder
+    Man {
+        /// The folder, which must exist
+        folder: PathBuf,
+    },
 }
 
 impl Subcommand {

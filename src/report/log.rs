@@ -53,6 +53,8 @@ pub struct Log {
     command: Option<Command>,
     /// Whether the program is being shown to the user, who is then asked to approve it.
     is_previewing: bool,
+    /// Whether the last entry is the heading of a stage's plan.
+    is_below_plan_heading: bool,
     suspended: BTreeSet<String>,
     last_screen: LastScreen,
     resources_logged_at: Duration,
@@ -66,6 +68,7 @@ impl Log {
             settings,
             command: None,
             is_previewing: false,
+            is_below_plan_heading: false,
             suspended: BTreeSet::new(),
             last_screen: LastScreen::default(),
             resources_logged_at: Duration::ZERO,
@@ -76,7 +79,7 @@ impl Log {
     pub fn entries(&mut self, event: &Event, progress: &Progress, now: Duration) -> Vec<Entry> {
         self.last_screen.record(event);
         let Event::RunFinished { summary } = event else {
-            return self.entry(event, progress, now).into_iter().collect();
+            return self.entries_during_run(event, progress, now);
         };
         let Settings {
             cleaner,
@@ -113,6 +116,28 @@ impl Log {
 
     pub fn warning(&self, message: &str) -> Entry {
         self.labelled(Tone::Caution, "warning:", message)
+    }
+
+    /// Returns the event's entry. If that ends a stage's plan which has nothing under its heading,
+    /// a line that says so comes first.
+    fn entries_during_run(
+        &mut self,
+        event: &Event,
+        progress: &Progress,
+        now: Duration,
+    ) -> Vec<Entry> {
+        let Some(entry) = self.entry(event, progress, now) else {
+            return Vec::new();
+        };
+        let starts_plan = matches!(event, Event::StagePreviewed { .. });
+        let starts_summary = matches!(event, Event::ProgramSummarized { .. });
+        let mut entries = Vec::new();
+        if self.is_below_plan_heading && (starts_plan || starts_summary) {
+            entries.push(self.line(EntryKind::Notice, "no changes"));
+        }
+        self.is_below_plan_heading = starts_plan;
+        entries.push(entry);
+        entries
     }
 
     fn entry(&mut self, event: &Event, progress: &Progress, now: Duration) -> Option<Entry> {
@@ -409,5 +434,49 @@ impl Log {
             entry.text += &format!("    {}\n", self.settings.cleaner.line(item));
         }
         entry
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::Environment;
+    use crate::model::program_summary::ProgramSummary;
+    use crate::model::secrets::Secrets;
+
+    #[test]
+    fn a_stage_whose_plan_is_empty_says_so_under_its_heading() {
+        let mut log = Log::new(Settings {
+            cleaner: Cleaner::new(Secrets::default(), &Environment::new()),
+            palette: Palette::default(),
+            results_palette: Palette::default(),
+            verbose: false,
+            is_live: true,
+        });
+        let heading = |name: &str| Event::StagePreviewed {
+            stage: name.to_owned(),
+        };
+        let mut text = String::new();
+        for event in [
+            heading("network"),
+            heading("apps"),
+            Event::ActionPlanned {
+                action: "gate",
+                subject: "helm".to_owned(),
+            },
+            heading("traffic"),
+            Event::ProgramSummarized {
+                summary: ProgramSummary::default(),
+            },
+        ] {
+            for entry in log.entries(&event, &Progress::default(), Duration::ZERO) {
+                text += &entry.text;
+            }
+        }
+        let expected = "\nPlan of stage network\n  no changes\n\
+                        \nPlan of stage apps\n  gate: helm\n\
+                        \nPlan of stage traffic\n  no changes\n\
+                        \nSummary\n";
+        assert!(text.starts_with(expected), "{text}");
     }
 }

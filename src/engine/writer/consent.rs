@@ -128,7 +128,7 @@ impl Writer<'_> {
         if self.is_agreed(items) {
             return Ok(());
         }
-        let title = format!("there is no consent for {}", some_of(items));
+        let title = format!("you have not agreed to {}", some_of(items));
         Err(Problem::refused(title).hint("it was not carried out; please report this as a fault"))
     }
 }

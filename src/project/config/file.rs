@@ -181,7 +181,7 @@ pub struct Stage {
     pub name: At<String>,
     /// Addresses as -target takes them. A last stage without any takes all the rest.
     pub targets: Option<Texts>,
-    /// Applies the stage in one step, without cuts.
+    /// Applies the stage in one step, instead of splitting it into several.
     #[serde(default)]
     pub single_step: bool,
     /// Commands that `up` runs before the stage.

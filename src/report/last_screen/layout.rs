@@ -102,6 +102,14 @@ impl Layout<'_> {
         let deletes = self.changes(|change| {
             change.action == Action::Delete && !self.summary.clusters.contains(&change.address)
         });
+        let mut deletes_title = format!("{} to delete", counted(deletes.len(), "resource"));
+        // The clusters have a list of their own, but the totals count them among the deletes.
+        let clusters = self.changes(|change| {
+            change.action == Action::Delete && self.summary.clusters.contains(&change.address)
+        });
+        if !clusters.is_empty() {
+            deletes_title += &format!(", besides {}", counted(clusters.len(), "cluster"));
+        }
         let expected = self.summary.expected_deletes.iter();
         let expected =
             Vec::from_iter(expected.map(|address| format!("delete {address} (expected)")));
@@ -110,11 +118,7 @@ impl Layout<'_> {
             self.listed(Fate::PutBack, Tone::Strong),
             self.listed(Fate::Repaired, Tone::Strong),
             self.listed(Fate::Invoked, Tone::Strong),
-            self.section(
-                Tone::Bad,
-                &format!("{} to delete", counted(deletes.len(), "resource")),
-                &change_list::lines(deletes),
-            ),
+            self.section(Tone::Bad, &deletes_title, &change_list::lines(deletes)),
             self.section(
                 Tone::Bad,
                 &format!(

@@ -109,3 +109,17 @@ fn the_gravest_is_nearest_to_the_question_and_first_in_a_comment() {
         question.unwrap()
     ));
 }
+
+#[test]
+fn the_count_of_deletes_says_that_it_leaves_out_a_deleted_cluster() {
+    let mut summary = summary();
+    summary.stages[1] = stage("cluster", &[("aws_eks_cluster.main", Action::Delete)]);
+    let mut screen = LastScreen::default();
+    screen.record(&Event::ProgramSummarized { summary });
+    let cleaner = Cleaner::new(Secrets::default(), &Environment::new());
+
+    let question = screen.take_for_question(&cleaner, Palette::default());
+    let question = question.unwrap();
+    let list = "1 resource to delete, besides 1 cluster\n  delete helm_release.old\n";
+    assert!(question.contains(list), "{question}");
+}

@@ -55,7 +55,7 @@ pub fn advise(
         return problem;
     }
     problem.hint(format!(
-        "if the provider works although this probe cannot, as with a host that speaks only gRPC, \
+        "if the provider works although this check fails, as with a host that speaks only gRPC, \
          set `skip = [\"{provider}\"]` under [gate]"
     ))
 }

@@ -351,15 +351,15 @@ impl<'a> Evidence<'a> {
             ),
             (
                 traits.uses_lookup,
-                "the chart uses `lookup`, which finds nothing in a preview",
+                "the chart uses `lookup`, which finds nothing before the apply",
             ),
             (
                 is_upgrade && traits.reads_revision,
-                "the chart reads `.Release`, which a preview gives as for an install",
+                "the chart reads `.Release`, which stagectl renders as for an install",
             ),
             (
                 has_unserved_version,
-                "the preview has an API version that the cluster does not serve",
+                "the rendered chart has an API version that the cluster does not serve",
             ),
             (
                 is_set(&after["postrender"]),
