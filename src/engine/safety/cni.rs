@@ -10,6 +10,7 @@ use crate::model::address::{Blocks, InstanceAddress};
 use crate::model::change::{Action, Change};
 use crate::model::problem::{Problem, Result};
 use crate::model::some_of;
+use crate::model::state::{Instance, State};
 use crate::project::split::CniCluster;
 
 /// The values that a plan gives to its resources.
@@ -58,41 +59,74 @@ pub fn check_new_nodes(
 /// cluster's delete, but only after the drain has emptied it.
 pub fn check_replacements(facts: Facts<'_>, steps: &[&Step]) -> Result<()> {
     for found in &facts.project.split.cni_clusters {
-        let deletes_cluster =
-            |change: &Change| change.action.deletes() && change.address.block() == found.cluster;
-        let mut all = steps.iter();
-        let Some(position) = all.position(|step| step.changes.iter().any(deletes_cluster)) else {
-            continue;
-        };
-        let mut pools = Vec::new();
-        for change in steps[position + 1..].iter().flat_map(|step| &step.changes) {
-            if change.action.deletes() && found.pools.contains(&change.address.block()) {
-                pools.push(&change.address);
+        for (position, step) in steps.iter().enumerate() {
+            for cluster in &step.changes {
+                if !cluster.action.deletes() || cluster.address.block() != found.cluster {
+                    continue;
+                }
+                let mut pools = Vec::new();
+                for change in steps[position + 1..].iter().flat_map(|step| &step.changes) {
+                    let deletes_pool =
+                        change.action.deletes() && found.pools.contains(&change.address.block());
+                    if deletes_pool && !is_in_other_cluster(facts.state, change, cluster) {
+                        pools.push(&change.address);
+                    }
+                }
+                if !pools.is_empty() {
+                    return Err(cluster_with_nodes(facts, steps, cluster, pools));
+                }
             }
         }
-        if pools.is_empty() {
-            continue;
-        }
-        let mut changes = steps[position].changes.iter();
-        let is_replaced =
-            changes.any(|change| deletes_cluster(change) && change.action == Action::Replace);
-        let verb = if is_replaced { "replaced" } else { "deleted" };
-        let problem = Problem::refused(format!(
-            "the cluster {} cannot be {verb} while it has {}",
-            found.cluster,
-            some_of(pools)
-        ))
-        .note("EKS deletes no cluster that has node groups, and these change in a later step");
-        if is_replaced {
-            return Err(problem
-                .hint("destroy the cluster first: give its stage to `stagectl down --through`")
-                .hint("that also destroys the rest of that stage, and all later stages"));
-        }
-        return Err(
-            problem.hint("add the new cluster in one run, and remove the old one in the next")
-        );
     }
     Ok(())
+}
+
+/// Whether the state shows that the node group belongs to another instance of the cluster's block.
+/// A node group's ID is `CLUSTER:NAME`, or `CLUSTER/NAME` with the awscc provider.
+fn is_in_other_cluster(state: &State, pool: &Change, cluster: &Change) -> bool {
+    let id = state.stored_for(pool).and_then(|stored| stored.text("id"));
+    let Some((name, _)) = id.and_then(|id| id.split_once([':', '/'])) else {
+        return false;
+    };
+    let Some(deleted) = state.stored_for(cluster) else {
+        return false;
+    };
+    let blocks = Blocks::from([cluster.address.block()]);
+    let mut owners = Vec::from_iter(state.in_blocks(&blocks));
+    owners.retain(|owner| owner.text("name") == Some(name));
+    !owners.is_empty() && owners.iter().all(|owner| owner.address != deleted.address)
+}
+
+fn cluster_with_nodes(
+    facts: Facts<'_>,
+    steps: &[&Step],
+    cluster: &Change,
+    pools: Vec<&InstanceAddress>,
+) -> Problem {
+    let is_replaced = cluster.action == Action::Replace;
+    let verb = if is_replaced { "replaced" } else { "deleted" };
+    let problem = Problem::refused(format!(
+        "the cluster {} cannot be {verb} while it has {}",
+        cluster.address,
+        some_of(pools)
+    ))
+    .note("EKS deletes no cluster that has node groups, and these change in a later step");
+    if is_replaced {
+        return problem
+            .hint("destroy the cluster first: give its stage to `stagectl down --through`")
+            .hint("that also destroys the rest of that stage, and all later stages");
+    }
+    // A run that creates nothing deletes the cluster and its node groups in one step.
+    let catalog = &facts.project.catalog;
+    let mut changes = steps.iter().flat_map(|step| &step.changes);
+    let adds_cluster = changes.any(|change| {
+        change.action == Action::Create && catalog.is_cluster(&change.address.block())
+    });
+    if adds_cluster {
+        problem.hint("add the new cluster in one run, and remove the old one in the next")
+    } else {
+        problem.hint("make the other changes in one run, and remove the cluster in the next")
+    }
 }
 
 fn created(changes: &[Change]) -> impl Iterator<Item = &InstanceAddress> {
@@ -112,14 +146,20 @@ fn creates_first_nodes_alone(
     if !creates_pool || !found.releases.is_disjoint(&step.allowed) {
         return false;
     }
-    let mut new = created(changes).chain(&facts.done.created);
-    let is_new = new.any(|address| address.block() == found.cluster);
-    let has_release = facts.state.in_blocks(&found.releases).next().is_some();
+    if created(changes).any(|address| address.block() == found.cluster) {
+        return true;
+    }
+    // If this run has created the cluster, older objects belong to another cluster. The newer ones
+    // must count, since the extra step for an unknown `count` may lack a release that is installed.
+    let new = &facts.done.created;
+    let is_new = new.iter().any(|address| address.block() == found.cluster);
+    let is_in_cluster = |instance: &Instance| !is_new || new.contains(&instance.address);
+    let has_release = facts.state.in_blocks(&found.releases).any(is_in_cluster);
     let has_nodes = facts
         .state
         .in_blocks(&found.pools)
-        .any(|pool| !pool.tainted);
-    is_new || !(has_release || has_nodes)
+        .any(|pool| !pool.tainted && is_in_cluster(pool));
+    !has_release && !has_nodes
 }
 
 /// Whether the cluster leaves out its cloud's CNI, by the plan that creates it or else by the state.
