@@ -50,7 +50,7 @@ impl Invocation {
         }
         let hint =
             "pass --auto-approve, or --approval FILE from `stagectl plan --save-approval FILE`";
-        Err(Problem::refused("there is no terminal at which to ask for your yes").hint(hint))
+        Err(Problem::refused("there is no terminal on which to ask for confirmation").hint(hint))
     }
 
     /// A digest of the code, for an approval. It covers `stages.toml` too, because the hooks in
