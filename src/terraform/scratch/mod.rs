@@ -2,6 +2,7 @@
 //! expressions, to read data sources, to render charts, and to delete leftovers.
 
 mod chart_files;
+mod chart_templates;
 mod charts;
 mod console;
 mod data_sources;

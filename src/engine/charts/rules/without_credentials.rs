@@ -53,8 +53,9 @@ pub fn doubt_of_takeover(new: &Rendering) -> Option<String> {
         .variants
         .iter()
         .all(|objects| objects.iter().any(is_claim));
-    let reason = "`upgrade_install` may take over a release that has the claim which these values \
-                  switch off; if no such release exists, remove `upgrade_install`";
+    let reason = "its chart has an optional claim that is not rendered, which `upgrade_install` would \
+                  delete from a release that it takes over; if no such release exists, remove \
+                  `upgrade_install`";
     (has_claim && !is_rendered).then(|| reason.to_owned())
 }
 
@@ -194,13 +195,16 @@ impl Comparison {
 }
 
 /// A kind of object with data that may be installed although the rendering lacks it. If the
-/// rendering shows that the chart marks such objects `keep`, an upgrade deletes none of them.
+/// rendering shows that the chart marks such objects `keep`, an upgrade deletes none of them. That
+/// does not hold for claims, which a chart marks one by one.
 fn kind_that_the_cluster_decides(old: &Rendering) -> Option<&str> {
     for kind in &old.traits.as_ref()?.conditional_storage {
         let mut objects = Vec::from_iter(old.variants.iter().flatten());
         objects.retain(|object| object["kind"] == kind.as_str());
         let is_harmless = |object: &Value| is_kept_by_upgrade(object) || !may_delete_claims(object);
-        let is_shown_harmless = !objects.is_empty() && objects.into_iter().all(is_harmless);
+        let is_shown_harmless = kind != "PersistentVolumeClaim"
+            && !objects.is_empty()
+            && objects.into_iter().all(is_harmless);
         if may_hold_claims(kind) && !is_shown_harmless {
             return Some(kind.as_str());
         }
@@ -316,7 +320,7 @@ mod tests {
                 &values,
                 asking("PersistentVolumeClaim", &kept),
                 nothing(),
-                false,
+                true,
             ),
             (&values, asking("Cluster", &map), nothing(), true),
             (&values, asking("StatefulSet", &retaining), nothing(), false),
@@ -330,7 +334,7 @@ mod tests {
     }
 
     #[test]
-    fn a_takeover_is_in_doubt_only_if_the_values_switch_the_chart_s_claim_off() {
+    fn a_takeover_is_in_doubt_only_if_the_chart_has_a_claim_that_is_not_rendered() {
         for (has_claim, kind, expected) in [
             (true, "ConfigMap", true),
             (true, "PersistentVolumeClaim", false),
