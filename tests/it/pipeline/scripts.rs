@@ -36,7 +36,7 @@ fn runner() -> Workspace {
 fn hostile_paths_and_branches_stay_text() {
     let folder = "-l'été: #1 \"$(touch ~)`id` ${{ github.token }} $[[ x ]] << y >> \\";
     let mut workspace = runner();
-    let review = "[env.'r-*']\nworkspace = '${env}'\n[ci]\nreview = 'r-*'\nchanges = '.'";
+    let review = "[env.'r-*']\nstate_name = '${env}'\n[ci]\nreview = 'r-*'\nchanges = '.'";
     workspace.write(
         &format!("{folder}/{folder}"),
         [ENVIRONMENTS, review].concat(),
@@ -108,7 +108,7 @@ fn a_protected_stop_hands_what_was_typed_to_stagectl_as_one_word() {
 #[test]
 fn a_review_s_stop_without_a_number_starts_nothing() {
     let mut workspace = runner();
-    let tables = "[env.dev]\n[env.'dev*']\nworkspace = '${env}'\n[ci]\nreview = 'dev*'";
+    let tables = "[env.dev]\n[env.'dev*']\nstate_name = '${env}'\n[ci]\nreview = 'dev*'";
     workspace.write("stages.toml", tables);
     let workflow = generated(&workspace, "github");
     workspace.set_env("STAGECTL_REVIEW", "");
@@ -119,7 +119,7 @@ fn a_review_s_stop_without_a_number_starts_nothing() {
 #[test]
 fn only_a_review_s_stop_deletes_volumes_unasked() {
     let workspace = runner();
-    let review = "[env.'r-*']\nworkspace = '${env}'\n[ci]\nreview = 'r-*'";
+    let review = "[env.'r-*']\nstate_name = '${env}'\n[ci]\nreview = 'r-*'";
     workspace.write("stages.toml", [ENVIRONMENTS, review].concat());
     let gitlab = generated(&workspace, "gitlab");
     let github = generated(&workspace, "github");
